@@ -1,0 +1,17 @@
+//! The edge: processes, sockets, sysfs, Slurm's commands, and libraries loaded at run time.
+
+pub mod channel;
+pub mod crew;
+pub mod exchange;
+pub mod files;
+pub mod holders;
+mod library;
+pub mod log;
+mod munge;
+pub mod process;
+pub mod scontrol;
+pub mod seal;
+pub mod sibling_step;
+pub mod sysfs;
+pub mod verbs;
+pub mod warden_link;

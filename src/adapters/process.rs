@@ -1,0 +1,69 @@
+//! Starting, bounding and ending child processes, and the descriptors that a process inherits.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+
+/// Sends the child `signal` when the thread that started it ends, however that happens.
+pub fn tie_to_parent(command: &mut Command, signal: Signal) {
+    // SAFETY: prctl is one system call, and so is allowed between fork and exec.
+    unsafe { command.pre_exec(move || Ok(prctl::set_pdeathsig(signal)?)) };
+}
+
+/// `None` if the child is still running at the deadline.
+pub fn wait_until(child: &mut Child, deadline: Instant) -> Option<ExitStatus> {
+    loop {
+        match child.try_wait() {
+            Ok(None) if Instant::now() < deadline => thread::sleep(Duration::from_millis(2)),
+            result => return result.ok().flatten(),
+        }
+    }
+}
+
+/// A process stuck in a driver cannot be killed, so the wait is short.
+pub fn kill(child: &mut Child) -> Option<ExitStatus> {
+    child.kill().ok()?;
+    wait_until(child, Instant::now() + Duration::from_secs(1))
+}
+
+/// Passes on each line of a child's output from a thread of its own. The sender is dropped at the end.
+pub fn forward_lines<T: Send + 'static>(
+    pipe: Option<impl Read + Send + 'static>,
+    sender: Sender<T>,
+    wrap: fn(String) -> T,
+) -> io::Result<()> {
+    let lines = pipe.into_iter().flat_map(|pipe| BufReader::new(pipe).split(b'\n').map_while(Result::ok));
+    let mut lines = lines.map(move |line| wrap(String::from_utf8_lossy(&line).into_owned()));
+    thread::Builder::new().spawn(move || lines.try_for_each(|line| sender.send(line).map_err(drop)))?;
+    Ok(())
+}
+
+/// Drops what srun or slurmstepd had open. Call it before opening anything.
+pub fn close_inherited_descriptors() {
+    let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet. The listing's own is already closed.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Takes over the socket whose number is in `variable`, and keeps it from children. Call it once.
+pub fn inherited_socket(variable: &str) -> Option<UnixStream> {
+    let descriptor: RawFd = env::var(variable).ok()?.parse().ok().filter(|&descriptor| descriptor > 2)?;
+    if !fs::read_link(format!("/proc/self/fd/{descriptor}")).ok()?.to_str()?.starts_with("socket:") {
+        return None;
+    }
+    // SAFETY: it is open, and the launcher left it to this process for this one use.
+    let inherited = unsafe { OwnedFd::from_raw_fd(descriptor) };
+    // The copy is closed on exec.
+    Some(inherited.try_clone().ok()?.into())
+}

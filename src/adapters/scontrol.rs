@@ -1,0 +1,116 @@
+//! Slurm's controller, through scontrol: its output has outlived many changes to the C structures.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+
+use super::channel::time_left;
+use super::process;
+use crate::pure::draining::{MARK, Standing};
+use crate::pure::sibling::inherits;
+
+pub struct Scontrol {
+    pub path: PathBuf,
+    pub deadline: Instant,
+}
+
+/// The value of `key=` in a line of words.
+fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// Free text, which has a line to itself.
+fn texts<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
+    let values = lines.iter().filter_map(move |line| line.trim_start().strip_prefix(key)?.strip_prefix('='));
+    values.map(str::trim).filter(|&text| !text.is_empty() && text != "(null)")
+}
+
+impl Scontrol {
+    fn run(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        let mut command = Command::new(&self.path);
+        command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        keep_only_inherited_variables(&mut command);
+        process::tie_to_parent(&mut command, Signal::SIGKILL);
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.path.display()))?;
+        let (sender, receiver) = channel();
+        process::forward_lines(child.stdout.take(), sender.clone(), Ok)?;
+        process::forward_lines(child.stderr.take(), sender, Err)?;
+        let (mut output, mut complaint) = (Vec::new(), None);
+        let status = loop {
+            match receiver.recv_timeout(time_left(self.deadline)) {
+                Ok(Ok(line)) => output.push(line),
+                Ok(Err(line)) => complaint = Some(line),
+                Err(RecvTimeoutError::Timeout) => break None,
+                Err(RecvTimeoutError::Disconnected) => break process::wait_until(&mut child, self.deadline),
+            }
+        };
+        let what = arguments.iter().take(2).copied().collect::<Vec<_>>().join(" ");
+        match status {
+            Some(status) if status.success() => Ok(output),
+            Some(status) => bail!(
+                "`scontrol {what}` failed: {}",
+                complaint.or(output.pop()).unwrap_or(status.to_string())
+            ),
+            None => {
+                process::kill(&mut child);
+                bail!("Slurm's controller did not answer `scontrol {what}` in time")
+            }
+        }
+    }
+
+    /// The step's nodes as a host list.
+    pub fn step_nodes(&self, job: u32, step: u32) -> Result<String> {
+        let lines = self.run(&["show", "step", &format!("{job}.{step}")])?;
+        let nodes = lines.iter().find_map(|line| field(line, "NodeList"));
+        nodes.map(String::from).context("`scontrol show step` gave no node list")
+    }
+
+    /// Expands a host list, without asking the controller.
+    pub fn host_names(&self, host_list: &str) -> Result<Vec<String>> {
+        self.run(&["show", "hostnames", host_list])
+    }
+
+    pub fn cluster_name(&self) -> Result<String> {
+        let lines = self.run(&["show", "config"])?;
+        let name = lines.iter().find_map(|line| line.strip_prefix("ClusterName")?.split_once('='));
+        Ok(name.context("`scontrol show config` gave no ClusterName")?.1.trim().into())
+    }
+
+    pub fn leaf_switch(&self, node: &str) -> Result<Option<String>> {
+        let lines = self.run(&["show", "topology", node])?;
+        let leaves = lines.iter().filter(|line| field(line, "Level") == Some("0"));
+        Ok(leaves.filter_map(|line| field(line, "SwitchName")).min().map(String::from))
+    }
+
+    pub fn standing(&self, node: &str) -> Result<Standing> {
+        let lines = self.run(&["show", "node", node, "--all"])?;
+        let first = |key| texts(&lines, key).next().map(String::from);
+        Ok(Standing { reason: first("Reason"), comment: first("Comment") })
+    }
+
+    pub fn count_our_drains(&self) -> Result<usize> {
+        Ok(texts(&self.run(&["show", "nodes", "--all"])?, "Reason")
+            .filter(|reason| reason.starts_with(MARK))
+            .count())
+    }
+
+    pub fn drain(&self, node: &str, reason: &str) -> Result<()> {
+        self.run(&["update", &format!("NodeName={node}"), "State=DRAIN", &format!("Reason={reason}")])
+            .map(drop)
+    }
+
+    pub fn annotate(&self, node: &str, comment: &str) -> Result<()> {
+        self.run(&["update", &format!("NodeName={node}"), &format!("Comment={comment}")]).map(drop)
+    }
+}
+
+/// Slurm's commands take options from their environment.
+pub fn keep_only_inherited_variables(command: &mut Command) {
+    for (name, _) in std::env::vars_os().filter(|(name, _)| !inherits(&name.to_string_lossy())) {
+        command.env_remove(name);
+    }
+}

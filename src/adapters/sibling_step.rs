@@ -1,0 +1,55 @@
+//! The srun that runs the probes.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::{process, scontrol};
+
+pub enum Line {
+    Output(String),
+    Complaint(String),
+}
+
+pub struct SiblingStep {
+    srun: Child,
+    lines: Receiver<Line>,
+}
+
+impl SiblingStep {
+    pub fn start(mut srun: Command) -> Result<Self> {
+        scontrol::keep_only_inherited_variables(&mut srun);
+        // PMIx 5.0.2 sizes its shared store by the first fence, and can abort on a larger one.
+        srun.env("PMIX_MCA_gds", "hash");
+        // Out of the terminal's reach: srun takes a single Ctrl-C as a request for its status.
+        srun.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process::tie_to_parent(&mut srun, Signal::SIGTERM);
+        tracing::debug!("starting {srun:?}");
+        let mut srun =
+            srun.spawn().with_context(|| format!("cannot run {}", srun.get_program().display()))?;
+        let (sender, lines) = channel();
+        process::forward_lines(srun.stdout.take(), sender.clone(), Line::Output)?;
+        process::forward_lines(srun.stderr.take(), sender, Line::Complaint)?;
+        Ok(Self { srun, lines })
+    }
+
+    /// `Disconnected` once srun has closed its output.
+    pub fn next_line(&self, patience: Duration) -> Result<Line, RecvTimeoutError> {
+        self.lines.recv_timeout(patience)
+    }
+
+    /// On SIGTERM, srun kills the step's tasks and waits for them. It is left to finish that even past
+    /// the deadline, as killing it would only strand the step.
+    pub fn stop(mut self, deadline: Instant) {
+        if let (Ok(None), Ok(pid)) = (self.srun.try_wait(), self.srun.id().try_into()) {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
+            let status = process::wait_until(&mut self.srun, deadline);
+            tracing::debug!("stopped the sibling: {status:?}");
+        }
+    }
+}

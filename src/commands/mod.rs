@@ -1,0 +1,103 @@
+//! The command line: what people run, and the four parts that the plugin and the program start.
+
+mod launch;
+mod probe;
+mod run;
+mod survey;
+mod warden;
+mod worker;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::adapters::{files, log};
+use crate::pure::report::Report;
+use crate::settings;
+
+const INCONCLUSIVE: u8 = 75;
+const BAD_CONFIGURATION: u8 = 78;
+
+/// Proves RDMA rails with verified transfers. With the Slurm plugin: srun --fabric-check ./app
+#[derive(Parser)]
+#[command(name = "fabric-check", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the rails without the plugin: under srun or mpirun, or alone by loopback. Never drains.
+    ///
+    /// Exits 0 on a pass or a warning, 69 on a failure, 75 if inconclusive, 78 on a bad configuration.
+    Run(run::Arguments),
+    /// Work with the configuration file
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    #[command(hide = true)]
+    Launch(launch::Arguments),
+    #[command(hide = true)]
+    Probe(probe::Arguments),
+    #[command(hide = true)]
+    Warden(warden::Arguments),
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Subcommand)]
+enum ConfigCommand {
+    /// Validate a configuration. Exits 0 if it is valid, and 78 if not.
+    Check {
+        /// The file to validate [default: /etc/slurm/fabric-check.toml]
+        file: Option<PathBuf>,
+    },
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    log::start_debug_log();
+    match command {
+        Command::Run(arguments) => return run::main(&arguments),
+        Command::Config(ConfigCommand::Check { file }) => return check_config(file.as_deref()),
+        Command::Launch(arguments) => launch::main(&arguments),
+        Command::Probe(arguments) => probe::main(&arguments),
+        Command::Warden(arguments) => warden::main(arguments),
+        Command::Worker => worker::main(),
+    }
+    // These speak through their messages. A probe's status would count against the user's job.
+    ExitCode::SUCCESS
+}
+
+fn check_config(file: Option<&Path>) -> ExitCode {
+    if let Err(error) = settings::load(file) {
+        log::tell_user([error.to_string()]);
+        return BAD_CONFIGURATION.into();
+    }
+    let path = file.unwrap_or(Path::new(settings::DEFAULT_PATH));
+    let state = if path.exists() { "is valid" } else { "does not exist, so the defaults apply" };
+    print(&format!("{} {state}\n", path.display()));
+    ExitCode::SUCCESS
+}
+
+/// Unlike `print!`, does not panic when the reader has gone.
+fn print(text: &str) {
+    let _ = io::stdout().lock().write_all(text.as_bytes());
+}
+
+fn to_json(report: &Report) -> String {
+    serde_json::to_string_pretty(report).unwrap_or_default() + "\n"
+}
+
+/// A report that cannot be written changes no verdict.
+fn save_report(report: &Report, path: &Path) {
+    if let Err(error) = files::replace(path, to_json(report).as_bytes()) {
+        log::tell_user([format!(
+            "cannot write the report to {}: {error}; name a file that you can write",
+            path.display()
+        )]);
+    }
+}

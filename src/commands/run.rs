@@ -1,0 +1,79 @@
+//! `fabric-check run`: the check with no plugin and no warden.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use super::survey::Survey;
+use super::{BAD_CONFIGURATION, INCONCLUSIVE, print, save_report, to_json};
+use crate::adapters::exchange::Team;
+use crate::adapters::log::tell_user;
+use crate::pure::blame::judge;
+use crate::pure::finding::{Code, Finding};
+use crate::pure::render::render;
+use crate::pure::report::{Report, Verdict};
+use crate::settings::config::Config;
+use crate::settings::handoff::REFUSED;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the JSON report on standard output
+    #[arg(long)]
+    json: bool,
+    /// Write the JSON report to this file
+    #[arg(long, value_name = "PATH")]
+    report: Option<PathBuf>,
+    /// The configuration [default: /etc/slurm/fabric-check.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn main(arguments: &Arguments) -> ExitCode {
+    let start = Instant::now();
+    let publish = |mut report: Report| {
+        report.seconds = start.elapsed().as_secs_f64();
+        tell_user(render(&report, None));
+        if arguments.json {
+            print(&to_json(&report));
+        }
+        if let Some(path) = &arguments.report {
+            save_report(&report, path);
+        }
+    };
+    let config = match crate::settings::load(arguments.config.as_deref()) {
+        Ok(config) => config,
+        Err(error) => {
+            publish(Report::unchecked(Code::BadConfiguration, error.to_string()));
+            return BAD_CONFIGURATION.into();
+        }
+    };
+    let deadline = start + config.timeout;
+    let mut team = Team::join(deadline, Box::new(drop));
+    let report = match &mut team {
+        Ok(team) => check(team, &config, deadline),
+        Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),
+    };
+    let verdict = report.verdict;
+    // Before leaving the team: mpirun ends every task as soon as one fails.
+    if team.as_ref().is_ok_and(|team| team.rank() == 0) || team.is_err() {
+        publish(report);
+    }
+    match verdict {
+        Verdict::Pass | Verdict::Warn => ExitCode::SUCCESS,
+        Verdict::Inconclusive => INCONCLUSIVE.into(),
+        Verdict::Fail => REFUSED.into(),
+    }
+}
+
+fn check(team: &mut Team, config: &Config, deadline: Instant) -> Report {
+    let unfinished = |error: anyhow::Error| Finding::unchecked(Code::CheckUnfinished, format!("{error:#}"));
+    let mut survey = match Survey::begin(team, config, deadline) {
+        Ok(survey) => survey,
+        Err(error) => return Report::of_findings(vec![unfinished(error)]),
+    };
+    let cut_short = std::iter::repeat_with(|| survey.advance(team)).find(|more| !matches!(more, Ok(true)));
+    let evidence = survey.end();
+    let mut report = Report::of(&evidence, judge(&evidence, config.drain.max_per_step).findings);
+    report.add(cut_short.and_then(Result::err).map(unfinished));
+    report
+}

@@ -1,0 +1,191 @@
+//! Root's part, one on each node of the sibling step: keeps the node's history, confirms failures,
+//! and drains or annotates its own node.
+//!
+//! Its arguments come from slurmstepd. Its socket leads to the job's user, and nothing read from it
+//! is believed: a request only says where to look.
+
+mod hearing;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::adapters::channel::Channel;
+use crate::adapters::files::{HistoryFile, STATE_FOLDER, require_roots};
+use crate::adapters::log::syslog;
+use crate::adapters::process::close_inherited_descriptors;
+use crate::adapters::scontrol::Scontrol;
+use crate::adapters::sysfs::Sysfs;
+use crate::adapters::warden_link::{FromWarden, ToWarden};
+use crate::pure::draining::{Conviction, Measure, Ruling, decide};
+use crate::pure::port::{LinkState, Port, PortId};
+use crate::settings::config::Config;
+
+/// More than an honest probe makes, and a bound on what a user can have root do.
+const MAX_REQUESTS: usize = 64;
+/// A link must stay down this long to count as down.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    job: u32,
+    #[arg(long)]
+    step: u32,
+    /// The job's user.
+    #[arg(long)]
+    uid: u32,
+    #[arg(long)]
+    node: String,
+    #[arg(long)]
+    scontrol: PathBuf,
+    #[arg(long)]
+    config: Option<PathBuf>,
+}
+
+struct Warden {
+    arguments: Arguments,
+    config: Config,
+    /// Why this warden may not act, if its configuration is broken or untrustworthy.
+    disabled: Option<String>,
+    probe: Channel,
+    deadline: Instant,
+    sysfs: Sysfs,
+    /// Packets received by each watched port, before the check's traffic.
+    baseline: BTreeMap<PortId, u64>,
+}
+
+pub fn main(arguments: Arguments) {
+    close_inherited_descriptors();
+    // slurmstepd's own exemption from the out-of-memory killer is not for us.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "0");
+    // Users must be able to read the history, whatever slurmd's mask is.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    let Ok(probe) = Channel::from_stdin() else { return };
+    let (config, disabled) = match trusted_config(arguments.config.as_deref()) {
+        Ok(config) => (config, None),
+        Err(error) => (Config::default(), Some(format!("{error:#}"))),
+    };
+    let deadline = Instant::now() + config.timeout;
+    Warden {
+        arguments,
+        config,
+        disabled,
+        probe,
+        deadline,
+        sysfs: Sysfs::system(),
+        baseline: BTreeMap::new(),
+    }
+    .serve();
+}
+
+fn trusted_config(named: Option<&Path>) -> Result<Config> {
+    let path = named.unwrap_or(Path::new(crate::settings::DEFAULT_PATH));
+    if path.exists() {
+        require_roots(path, 0o022)?;
+    }
+    Ok(crate::settings::load(named)?)
+}
+
+impl Warden {
+    fn serve(mut self) {
+        let mut has_confirmed = false;
+        for _ in 0..MAX_REQUESTS {
+            let answer = match self.probe.receive(self.deadline) {
+                _ if Instant::now() > self.deadline => return,
+                Ok(ToWarden::Watch(ports)) => self.watch(&ports),
+                Ok(ToWarden::Carried(ports)) => self.record(&ports),
+                Ok(ToWarden::NoLink { port, rail, may_drain }) => {
+                    let ruling = self.examine_link(&port, rail, may_drain).unwrap_or_else(unconfirmed);
+                    FromWarden::Rulings(vec![(rail, ruling)])
+                }
+                Ok(ToWarden::Confirm(docket)) if !std::mem::replace(&mut has_confirmed, true) => {
+                    FromWarden::Rulings(self.confirm(&docket))
+                }
+                Ok(ToWarden::Confirm(_) | ToWarden::Gathered(_)) | Err(_) => return,
+            };
+            if self.probe.send(&answer, self.deadline).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The node's ports by this warden's own reading. Names from the probe are only ever compared with these.
+    fn inventory(&self) -> Result<Vec<Port>> {
+        if let Some(why) = &self.disabled {
+            bail!("{why}");
+        }
+        Ok(HistoryFile::in_folder(STATE_FOLDER).load().inventory(self.sysfs.ports(), &self.config.rails))
+    }
+
+    fn scontrol(&self) -> Scontrol {
+        let path = self.config.warden.scontrol.as_ref().unwrap_or(&self.arguments.scontrol);
+        Scontrol { path: path.clone(), deadline: self.deadline }
+    }
+
+    fn watch(&mut self, wanted: &[PortId]) -> FromWarden {
+        let ports = self.inventory().unwrap_or_default().into_iter().filter(|port| wanted.contains(&port.id));
+        self.baseline = ports
+            .filter_map(|port| Some((port.id.clone(), self.sysfs.packets_received(&port.id)?)))
+            .collect();
+        FromWarden::Noted
+    }
+
+    fn record(&self, claimed: &[PortId]) -> FromWarden {
+        let carried = |port: &&Port| {
+            let before = self.baseline.get(&port.id).filter(|_| claimed.contains(&port.id));
+            before.is_some_and(|&before| self.sysfs.packets_received(&port.id) > Some(before))
+                && self.sysfs.state(&port.id) == LinkState::Active
+        };
+        let ports = self.inventory().unwrap_or_default();
+        let seen: Vec<_> = ports.iter().filter(carried).collect();
+        if !seen.is_empty()
+            && let Err(error) = HistoryFile::in_folder(STATE_FOLDER).remember(&seen)
+        {
+            syslog(&format!("{error:#}"));
+        }
+        FromWarden::Noted
+    }
+
+    fn examine_link(&self, id: &PortId, rail: u8, may_drain: bool) -> Result<Ruling> {
+        let look = || {
+            let mut port =
+                self.inventory()?.into_iter().find(|port| port.id == *id).context("no such port")?;
+            if port.state != LinkState::Missing {
+                port.state = self.sysfs.state(&port.id);
+            }
+            anyhow::ensure!(port.state != LinkState::Unknown, "the port's state cannot be read");
+            Ok(Conviction::of_link(&port, rail, may_drain))
+        };
+        let Some(first) = look()? else { return Ok(Ruling::Cleared) };
+        thread::sleep(SECOND_LOOK);
+        anyhow::ensure!(look()?.as_ref() == Some(&first), "the link's state is changing");
+        Ok(self.act(&first))
+    }
+
+    fn act(&self, conviction: &Conviction) -> Ruling {
+        let (scontrol, node) = (self.scontrol(), &self.arguments.node);
+        let reason = conviction.reason(self.arguments.job);
+        let carry_out = || {
+            let drained = if conviction.doubt.is_none() { scontrol.count_our_drains().ok() } else { None };
+            // Read last: Slurm has no conditional update, so keep the gap before writing short.
+            let standing = scontrol.standing(node)?;
+            match decide(conviction.doubt.as_deref(), &self.config.drain, &standing, drained) {
+                Measure::Drain => scontrol.drain(node, &reason).map(|()| Ruling::Drained),
+                Measure::Annotate(why) => scontrol.annotate(node, &reason).map(|()| Ruling::Annotated(why)),
+                Measure::Leave(why) => Ok(Ruling::Left(why)),
+                Measure::AlreadyDrained => Ok(Ruling::AlreadyDrained),
+            }
+        };
+        let ruling = carry_out().unwrap_or_else(|error| Ruling::Left(format!("{error:#}")));
+        syslog(&format!("{node}: {reason}: {ruling:?}"));
+        ruling
+    }
+}
+
+fn unconfirmed(error: anyhow::Error) -> Ruling {
+    Ruling::Unconfirmed(format!("{error:#}"))
+}

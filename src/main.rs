@@ -1,0 +1,5 @@
+//! The `fabric-check` program.
+
+fn main() -> std::process::ExitCode {
+    fabric_check::main()
+}

@@ -1,0 +1,200 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::pure::model::{cluster, dead, examine, faulty, subnet, unplug, with_history};
+use crate::pure::port::{Node, Trouble};
+use crate::pure::round::{Fault, Link, Miss, Outcome};
+use crate::pure::schedule::MAX_ROUNDS;
+
+/// Each finding as `node/rail Code Severity Owner`, with `!` if it may lead to a drain.
+fn summary(evidence: &Evidence) -> Vec<String> {
+    let judgement = judge(evidence, 2);
+    let line = |finding: &Finding| {
+        let drains = judgement.referrals.iter().any(|referral| {
+            referral.may_drain
+                && Some(referral.rail) == finding.rail
+                && Some(evidence.name(referral.subject)) == finding.node.as_deref()
+        });
+        let Finding { code, severity, owner, .. } = finding;
+        let rail = finding.rail.map_or("-".into(), |rail| rail.to_string());
+        let node = finding.node.as_deref().unwrap();
+        format!("{node}/{rail} {code:?} {severity:?} {owner:?}{}", if drains { "!" } else { "" })
+    };
+    judgement.findings.iter().map(line).collect()
+}
+
+fn blame(nodes: Vec<Node>, fabric: impl FnMut(Link) -> Outcome) -> Vec<String> {
+    summary(&examine(nodes, fabric))
+}
+
+fn each(nodes: &[usize], rest: &str) -> Vec<String> {
+    nodes.iter().map(|node| format!("n{node}/{rest}")).collect()
+}
+
+#[test]
+fn a_healthy_step_has_no_findings() {
+    for size in [1, 2, 3, 50] {
+        assert_eq!(blame(cluster(size, 2), dead(&[])), [""; 0]);
+    }
+}
+
+#[test]
+fn a_dead_port_is_blamed_and_its_neighbours_are_not() {
+    assert_eq!(blame(cluster(3, 2), dead(&[(1, 1)])), ["n2/1 RailUnreachable Fail Node!"]);
+}
+
+#[test]
+fn two_dead_ports_are_found_wherever_they_sit() {
+    for second in 1..4 {
+        let found = blame(cluster(4, 1), dead(&[(0, 0), (second, 0)]));
+        assert_eq!(found, each(&[1, second + 1], "0 RailUnreachable Fail Node!"));
+    }
+}
+
+#[test]
+fn past_the_cap_the_fault_is_the_fabrics() {
+    let found = blame(cluster(12, 1), dead(&[(1, 0), (5, 0), (9, 0)]));
+    assert_eq!(found, each(&[2, 6, 10], "0 RailUnreachable Fail Fabric"));
+}
+
+#[test]
+fn two_nodes_cannot_tell_who_is_at_fault() {
+    let found = blame(with_history(cluster(2, 2)), dead(&[(1, 1)]));
+    assert_eq!(found, each(&[1, 2], "1 RailUnreachable Fail Unknown"));
+}
+
+#[test]
+fn a_rail_that_is_dead_everywhere_fails_only_if_expected() {
+    let everywhere = [(0, 1), (1, 1), (2, 1)];
+    assert_eq!(blame(cluster(3, 2), dead(&everywhere)), each(&[1, 2, 3], "1 PortUnproven Warn Unknown"));
+    let known = blame(with_history(cluster(3, 2)), dead(&everywhere));
+    assert_eq!(known, each(&[1, 2, 3], "1 RailUnreachable Fail Fabric"));
+    let only_rail = blame(cluster(3, 1), dead(&[(0, 0), (1, 0)]));
+    assert_eq!(only_rail, each(&[1, 2, 3], "0 RailUnreachable Fail Fabric"));
+}
+
+#[test]
+fn a_cut_between_two_switches_blames_no_node() {
+    let islands = |link: Link| match (link.from.node < 3, link.to.node < 3) {
+        (true, true) | (false, false) => Ok(1.0),
+        _ => Err(Miss::Failed(Fault::NoAnswer)),
+    };
+    assert_eq!(blame(cluster(6, 1), islands), each(&[1, 3, 4, 6], "0 PairUnreachable Fail Fabric"));
+}
+
+#[test]
+fn a_node_alone_on_its_leaf_or_subnet_is_not_drained() {
+    let mut nodes = cluster(8, 1);
+    (0..8).for_each(|node| nodes[node].leaf = Some(if node == 1 { "a" } else { "b" }.into()));
+    assert_eq!(blame(nodes.clone(), dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Fabric"]);
+    nodes[6].leaf = Some("a".into());
+    assert_eq!(blame(nodes.clone(), dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Node!"]);
+    nodes[1].ports[0].network = subnet(9);
+    assert_eq!(blame(nodes, dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Fabric"]);
+}
+
+#[test]
+fn only_some_faults_point_at_the_node() {
+    let found = |fault| blame(cluster(3, 1), faulty(&[(2, 0)], fault));
+    assert_eq!(found(Fault::Corrupt), ["n3/0 PayloadCorrupt Fail Node!"]);
+    assert_eq!(found(Fault::LargeLost), ["n3/0 PathMtu Fail Fabric"]);
+    assert_eq!(found(Fault::UnderLoad), ["n3/0 RailLossy Fail Fabric"]);
+    assert_eq!(found(Fault::NoPartition), ["n3/0 NoSharedPartition Fail Fabric"]);
+}
+
+#[test]
+fn a_failure_that_does_not_repeat_only_warns() {
+    let mut first = true;
+    let hiccup = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::NoAnswer)) } else { Ok(1.0) };
+    assert_eq!(blame(cluster(3, 1), hiccup), each(&[1, 2], "0 RailUnstable Warn Unknown"));
+}
+
+#[test]
+fn a_failure_is_not_established_before_its_retry() {
+    let mut evidence = Evidence::new(cluster(3, 1));
+    let fabric = dead(&[(1, 0)]);
+    evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, fabric(link))));
+    assert_eq!(summary(&evidence), each(&[1, 2, 3], "0 NotChecked Warn Unknown"));
+}
+
+#[test]
+fn a_down_port_is_judged_by_what_is_expected_of_it() {
+    let down = |mut nodes: Vec<Node>, which: &[usize]| {
+        which.iter().for_each(|&node| unplug(&mut nodes[node].ports[1]));
+        blame(nodes, dead(&[]))
+    };
+    assert_eq!(down(with_history(cluster(3, 2)), &[1]), ["n2/1 PortDown Fail Node!"]);
+    assert_eq!(down(with_history(cluster(1, 2)), &[0]), ["n1/1 PortDown Fail Node!"]);
+    assert_eq!(down(with_history(cluster(2, 2)), &[0, 1]), each(&[1, 2], "1 PortDown Fail Fabric"));
+    assert_eq!(down(cluster(3, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
+    assert_eq!(down(cluster(2, 2), &[1]), ["n1/1 PortUnproven Warn Unknown"]);
+    assert_eq!(down(cluster(4, 2), &[1, 2]), [""; 0]);
+    assert_eq!(down(cluster(3, 2), &[0, 1, 2]), [""; 0]);
+}
+
+#[test]
+fn a_port_without_a_subnet_manager_is_the_fabrics() {
+    let mut nodes = with_history(cluster(3, 1));
+    nodes[0].ports[0].state = LinkState::Waiting;
+    assert_eq!(blame(nodes, dead(&[])), ["n1/0 PortInactive Fail Fabric"]);
+}
+
+#[test]
+fn the_jobs_trouble_refuses_only_when_no_port_is_left() {
+    let troubled = |rails, hard| {
+        let mut nodes = cluster(3, rails);
+        nodes[0].ports[0].trouble = Some(Trouble::Memlock { soft: 65536, hard });
+        blame(nodes, dead(&[]))
+    };
+    assert_eq!(troubled(1, None), ["n1/0 MemlockLimit Fail Job"]);
+    assert_eq!(troubled(1, Some(65536)), ["n1/0 MemlockLimit Fail Site"]);
+    assert_eq!(troubled(2, None), ["n1/0 MemlockLimit Warn Job"]);
+}
+
+#[test]
+fn what_was_not_tested_is_never_a_pass() {
+    assert_eq!(blame(cluster(2, 0), dead(&[])), each(&[1, 2], "- NoRdmaDevice Warn Unknown"));
+
+    let mut nodes = cluster(2, 1);
+    nodes[1].ports[0].trouble = Some(Trouble::Unfinished("crashed".into()));
+    assert_eq!(blame(nodes, dead(&[])), ["n2/0 NotChecked Warn Unknown", "n1/- NotChecked Warn Unknown"]);
+
+    let mut nodes = cluster(1, 1);
+    unplug(&mut nodes[0].ports[0]);
+    assert_eq!(blame(nodes, dead(&[])), ["n1/- NoWorkingPort Fail Unknown"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+
+    #[test]
+    fn a_healthy_port_is_never_up_for_draining(
+        size in 1..24usize,
+        broken in prop::collection::vec((0..24usize, 0..2usize), 0..12),
+        lost in prop::collection::vec(prop::bool::weighted(0.15), 1..40),
+    ) {
+        let fabric = dead(&broken);
+        let mut lost = lost.iter().cycle();
+        let evidence = examine(with_history(cluster(size, 2)), |link| match lost.next() {
+            Some(true) => Err(Miss::Untested("lost".into())),
+            _ => fabric(link),
+        });
+        prop_assert!(evidence.rounds <= MAX_ROUNDS);
+        let judgement = judge(&evidence, 2);
+        for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
+            prop_assert!(broken.contains(&(referral.subject.node, referral.subject.port)));
+        }
+        for &(node, rail) in broken.iter().filter(|port| port.0 < size) {
+            let name = Some(format!("n{}", node + 1));
+            prop_assert!(judgement.findings.iter().any(|found| found.node == name && found.rail == Some(rail)));
+        }
+    }
+
+    #[test]
+    fn one_dead_port_among_three_nodes_or_more_is_named(size in 3..40usize, place: usize, rail in 0..2usize) {
+        let node = place % size;
+        let expected = format!("n{}/{rail} RailUnreachable Fail Node!", node + 1);
+        prop_assert_eq!(blame(cluster(size, 2), dead(&[(node, rail)])), [expected]);
+    }
+}

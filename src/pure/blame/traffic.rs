@@ -1,0 +1,134 @@
+//! Ports that were up and open: what their transfers show.
+
+use super::{Charge, Ground, RailView};
+use crate::pure::finding::{Code, Finding, Owner, Severity};
+use crate::pure::port::Seat;
+use crate::pure::round::{Fault, Miss};
+use crate::pure::text::{count, host_list};
+
+pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
+    let usable: Vec<_> =
+        rail.seats.iter().copied().filter(|&seat| rail.evidence.port(seat).usable()).collect();
+    let known = usable.iter().any(|&seat| rail.evidence.port(seat).known);
+    let charge = |&seat: &Seat| {
+        let (finding, partners) = match worst_fault(rail, seat) {
+            None if rail.evidence.proven(seat) => return None,
+            None => (untested(rail, seat)?, None),
+            Some(_) if !rail.settled => (
+                Finding::unchecked(Code::NotChecked, "a transfer failed, and its retry did not finish"),
+                None,
+            ),
+            Some(_) if rail.evidence.proven(seat) => failed_with_some(rail, seat)?,
+            Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault),
+            Some(fault) => nothing_passes(rail, seat, fault, usable.len(), known),
+        };
+        Some(Charge { seat, finding, ground: partners.map(Ground::Traffic) })
+    };
+    usable.iter().filter_map(charge).collect()
+}
+
+/// A finding, with the partners against which wardens should repeat the test.
+type Blame = (Finding, Option<Vec<Seat>>);
+
+fn worst_fault(rail: &RailView<'_>, seat: Seat) -> Option<Fault> {
+    rail.evidence.failures(seat).map(|failure| failure.1).min()
+}
+
+fn code(fault: Fault) -> Code {
+    match fault {
+        Fault::Corrupt => Code::PayloadCorrupt,
+        Fault::NoAnswer | Fault::NoRoute | Fault::Rejected(_) => Code::RailUnreachable,
+        Fault::NoPartition => Code::NoSharedPartition,
+        Fault::LargeLost => Code::PathMtu,
+        Fault::UnderLoad => Code::RailLossy,
+    }
+}
+
+fn names(rail: &RailView<'_>, seats: &[Seat]) -> String {
+    host_list(seats.iter().map(|&seat| rail.evidence.name(seat)))
+}
+
+fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
+    let evidence = rail.evidence;
+    let why = evidence.tests(seat).filter_map(|test| match &test.outcome {
+        Err(Miss::Untested(why)) => Some(why),
+        _ => None,
+    });
+    if let Some(why) = why.last() {
+        return Some(Finding::unchecked(Code::NotChecked, format!("the test did not finish: {why}")));
+    }
+    // A counterpart that is expected, or in trouble, has a finding of its own that says more.
+    let mut others = rail.seats.iter().filter(|&&other| other != seat).map(|&other| evidence.port(other));
+    let message = "not tested: no other node of the step has an active port on this rail";
+    (!others.any(|port| port.known || port.trouble.is_some()))
+        .then(|| Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message))
+}
+
+/// The port works with someone. A partner that works with nobody takes the blame for their failure.
+fn failed_with_some(rail: &RailView<'_>, seat: Seat) -> Option<Blame> {
+    let evidence = rail.evidence;
+    let partners: Vec<_> = evidence.witnesses(seat).into_iter().collect();
+    let fault = evidence.failures(seat).find(|failure| partners.contains(&failure.0))?.1.describe();
+    let always_fails = |&partner: &Seat| {
+        let failures = evidence.failures(seat).filter(|failure| failure.0 == partner).count();
+        failures >= 2 && evidence.tests_between(seat, partner).all(|test| test.outcome.is_err())
+    };
+    Some(match partners.iter().copied().find(always_fails) {
+        Some(partner) => {
+            let message =
+                format!("fails with {} though both work with others: {fault}", evidence.name(partner));
+            (Finding::new(Code::PairUnreachable, Severity::Fail, Owner::Fabric, message), Some(vec![partner]))
+        }
+        None => {
+            let message =
+                format!("failed with {} once, and otherwise passes: {fault}", names(rail, &partners));
+            (Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message), None)
+        }
+    })
+}
+
+fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault) -> Blame {
+    let evidence = rail.evidence;
+    let mut witnesses: Vec<_> = evidence.witnesses(seat).into_iter().collect();
+    if witnesses.is_empty() || evidence.failures(seat).count() < 2 {
+        let message = "a transfer failed, and could not be repeated with a working partner";
+        return (Finding::unchecked(Code::NotChecked, message), None);
+    }
+    witnesses.sort_by_key(|&witness| evidence.distance(seat, witness));
+    witnesses.truncate(2);
+    let distances: Vec<_> = witnesses.iter().map(|&witness| evidence.distance(seat, witness)).collect();
+    let (owner, caveat) = if witnesses.len() < 2 {
+        (Owner::Unknown, "")
+    } else if distances.iter().any(|distance| distance.0) {
+        (Owner::Fabric, " on another subnet")
+    } else if distances.iter().all(|distance| distance.1) {
+        (Owner::Fabric, " on other leaf switches")
+    } else if evidence
+        .failures(seat)
+        .all(|(with, fault)| fault.points_at_node() || !witnesses.contains(&with))
+    {
+        (Owner::Node, "")
+    } else {
+        (Owner::Fabric, "")
+    };
+    let message =
+        format!("{}; tried with {}{caveat}, where the rail works", fault.describe(), names(rail, &witnesses));
+    (Finding::new(code(fault), Severity::Fail, owner, message), Some(witnesses))
+}
+
+/// No transfer passed anywhere on this rail, so nothing tells one port from another.
+fn nothing_passes(rail: &RailView<'_>, seat: Seat, fault: Fault, ports: usize, known: bool) -> Blame {
+    let what = fault.describe();
+    if !known && rail.node_has_a_proven_port(seat) {
+        let message = format!("reaches nobody, and is not known to be a rail: {what}");
+        return (Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message), None);
+    }
+    let (owner, scope) = match ports {
+        1 => (Owner::Unknown, "even by loopback".into()),
+        2 => (Owner::Unknown, "and no third node can show which end is at fault".into()),
+        _ => (Owner::Fabric, format!("on all {}", count(ports, "node"))),
+    };
+    let partner = rail.evidence.failures(seat).map(|failure| failure.0).find(|&partner| partner != seat);
+    let finding = Finding::new(code(fault), Severity::Fail, owner, format!("{what}, {scope}"));
+    (finding, Some(partner.into_iter().collect()))
+}

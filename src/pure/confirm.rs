@@ -1,0 +1,327 @@
+//! The wardens' repeat of a failed test: what they are asked, and what their own results allow.
+//!
+//! The docket comes from the job's user. It only says what to test; every rule here must hold
+//! whatever it contains.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::blame::{Ground, Referral};
+use super::evidence::Evidence;
+use super::port::{Node, Port, PortId, Seat};
+use super::round::{Fault, Link, MAX_ENDS, Miss, Outcome, ends_needed};
+
+const MAX_CASES: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Docket {
+    pub members: Vec<Member>,
+    pub cases: Vec<Case>,
+}
+
+/// A node that takes part, and the ports that it tests. Seats count within the docket.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub ports: Vec<PortId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub rail: u8,
+    pub subject: Seat,
+    pub partners: Vec<Seat>,
+    pub may_drain: bool,
+}
+
+/// What the wardens' test says about a case's subject.
+#[derive(Debug, PartialEq)]
+pub enum Conclusion {
+    Cleared,
+    Unconfirmed(String),
+    /// The failure is real. `doubt` says why it may not be the node's, and forbids a drain.
+    Confirmed {
+        fault: Fault,
+        doubt: Option<String>,
+    },
+}
+
+impl Case {
+    fn subject_links(&self) -> Vec<Link> {
+        let subject = self.subject;
+        match self.partners[..] {
+            [] => vec![Link { from: subject, to: subject }],
+            [only] => vec![Link { from: subject, to: only }],
+            [first, second, ..] => {
+                vec![Link { from: subject, to: first }, Link { from: second, to: subject }]
+            }
+        }
+    }
+
+    fn witness_link(&self) -> Option<Link> {
+        Some(Link { from: *self.partners.first()?, to: *self.partners.get(1)? })
+    }
+
+    fn seats(&self) -> impl Iterator<Item = Seat> {
+        [self.subject].into_iter().chain(self.partners.iter().copied())
+    }
+}
+
+impl Docket {
+    /// As many of the referrals as fit, those that may drain first.
+    pub fn draw_up(evidence: &Evidence, referrals: &[Referral]) -> Self {
+        let mut referrals: Vec<_> = referrals.iter().collect();
+        referrals.sort_by_key(|referral| !referral.may_drain);
+        let mut docket = Self::default();
+        for referral in referrals {
+            let (Ground::Traffic(partners), Ok(rail)) = (&referral.ground, referral.rail.try_into()) else {
+                continue;
+            };
+            let mut larger = docket.clone();
+            let subject = larger.enrol(evidence, referral.subject);
+            let partners = partners.iter().map(|&partner| larger.enrol(evidence, partner)).collect();
+            larger.cases.push(Case { rail, subject, partners, may_drain: referral.may_drain });
+            if larger.is_sound() {
+                docket = larger;
+            }
+            if docket.cases.len() == MAX_CASES {
+                break;
+            }
+        }
+        docket
+    }
+
+    fn enrol(&mut self, evidence: &Evidence, seat: Seat) -> Seat {
+        let (name, id) = (evidence.name(seat), &evidence.port(seat).id);
+        let node = self.position(name).unwrap_or_else(|| {
+            self.members.push(Member { name: name.into(), ports: Vec::new() });
+            self.members.len() - 1
+        });
+        let ports = &mut self.members[node].ports;
+        let port = ports.iter().position(|port| port == id).unwrap_or_else(|| {
+            ports.push(id.clone());
+            ports.len() - 1
+        });
+        Seat { node, port }
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.members.iter().position(|member| member.name == name)
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        let links =
+            self.cases.iter().flat_map(|case| case.subject_links().into_iter().chain(case.witness_link()));
+        links.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Bounded in size, with every seat real and no node or port standing in for two.
+    pub fn is_sound(&self) -> bool {
+        fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
+            let mut seen = BTreeSet::new();
+            items.into_iter().all(|item| seen.insert(item))
+        }
+        let exists =
+            |seat: Seat| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
+        let sound_case = |case: &Case| {
+            case.partners.len() <= 2
+                && case.seats().all(exists)
+                && distinct(case.seats().map(|seat| seat.node))
+        };
+        let sound_member = |(node, member): (usize, &Member)| {
+            let needed = ends_needed(&self.links(), node);
+            distinct(&member.ports)
+                && needed.len() == member.ports.len()
+                && needed.values().all(|&ends| ends <= MAX_ENDS)
+        };
+        self.cases.len() <= MAX_CASES
+            && self.members.len() <= 3 * MAX_CASES
+            && self.cases.iter().all(sound_case)
+            && distinct(self.cases.iter().map(|case| case.subject))
+            && distinct(self.members.iter().map(|member| &member.name))
+            && self.members.iter().enumerate().all(sound_member)
+    }
+}
+
+/// What the wardens have told each other, all of it authenticated.
+pub struct Hearing {
+    /// The docket's members. Each lists the docket's ports in its order, and then all its others.
+    pub nodes: Vec<Node>,
+    /// For each member, whether the job's user held one of those ports meanwhile.
+    pub disturbed: Vec<bool>,
+    pub outcomes: Vec<(Link, Outcome)>,
+}
+
+impl Hearing {
+    fn outcome(&self, link: Link) -> Outcome {
+        let found = self.outcomes.iter().find(|entry| entry.0 == link);
+        found.map_or(Err(Miss::Untested("not tested".into())), |entry| entry.1.clone())
+    }
+
+    pub fn conclude(&self, case: &Case) -> Conclusion {
+        let outcomes: Vec<_> = case.subject_links().into_iter().map(|link| self.outcome(link)).collect();
+        let mut faults = Vec::new();
+        for outcome in &outcomes {
+            match outcome {
+                Ok(_) => {}
+                Err(Miss::Untested(why)) => return Conclusion::Unconfirmed(why.clone()),
+                Err(Miss::Failed(fault)) => faults.push(*fault),
+            }
+        }
+        match faults.iter().min() {
+            None => Conclusion::Cleared,
+            Some(_) if faults.len() < outcomes.len() => {
+                Conclusion::Unconfirmed("it passed with one partner".into())
+            }
+            Some(&fault) => {
+                Conclusion::Confirmed { fault, doubt: self.doubt(case, &faults).map(String::from) }
+            }
+        }
+    }
+
+    fn doubt(&self, case: &Case, faults: &[Fault]) -> Option<&'static str> {
+        let subject = case.subject.of(&self.nodes);
+        let partners = || case.partners.iter().map(|partner| partner.of(&self.nodes));
+        let leaf = |seat: Seat| &self.nodes[seat.node].leaf;
+        let Some(between_witnesses) = case.witness_link() else {
+            return Some("it takes two other nodes to show which end is at fault");
+        };
+        if self.outcome(between_witnesses).is_err() {
+            Some("its partners do not reach each other either")
+        } else if subject.network.is_none() || partners().any(|partner| partner.network != subject.network) {
+            Some("its partners are on another subnet")
+        } else if !partners().all(|partner| partner.slot() == subject.slot())
+            && !self.subnet_names_the_rail(case)
+        {
+            // Separate rails often reuse one subnet, and healthy ports on them cannot reach each other.
+            Some("its partners' ports may be on another rail")
+        } else if case.partners.iter().all(|&partner| leaf(partner) != leaf(case.subject)) {
+            Some("no partner shares its leaf switch, so an uplink may be at fault")
+        } else if case.seats().any(|seat| self.disturbed[seat.node]) {
+            Some("a process of the job's user held the port during the test")
+        } else if !faults.iter().all(|fault| fault.points_at_node()) || !case.may_drain {
+            Some("the fault may be the fabric's")
+        } else {
+            None
+        }
+    }
+
+    /// Each node of the case has only this one port on the subnet.
+    fn subnet_names_the_rail(&self, case: &Case) -> bool {
+        case.seats().all(|seat| {
+            let network = seat.of(&self.nodes).network;
+            let could_share = |port: &&Port| port.network == network || port.trouble.is_some();
+            self.nodes[seat.node].ports.iter().filter(could_share).count() == 1
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::blame::judge;
+    use crate::pure::model::{cluster, dead, examine, faulty, subnet};
+
+    fn seat(node: usize, port: usize) -> Seat {
+        Seat { node, port }
+    }
+
+    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> Docket {
+        let evidence = examine(crate::pure::model::with_history(cluster(nodes, 2)), dead(broken));
+        Docket::draw_up(&evidence, &judge(&evidence, 2).referrals)
+    }
+
+    fn case() -> Case {
+        Case { rail: 0, subject: seat(0, 0), partners: vec![seat(1, 0), seat(2, 0)], may_drain: true }
+    }
+
+    fn hearing(case: &Case, fabric: impl Fn(Link) -> Outcome) -> Hearing {
+        let links = Docket { members: Vec::new(), cases: vec![case.clone()] }.links();
+        let outcomes = links.into_iter().map(|link| (link, fabric(link))).collect();
+        Hearing { nodes: cluster(3, 2), disturbed: vec![false; 3], outcomes }
+    }
+
+    fn doubt(case: &Case, change: impl FnOnce(&mut Hearing)) -> Option<String> {
+        let mut hearing = hearing(case, dead(&[(0, 0)]));
+        change(&mut hearing);
+        match hearing.conclude(case) {
+            Conclusion::Confirmed { doubt, .. } => doubt,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn only_the_suspect_and_two_witnesses_take_part() {
+        let docket = docket_for(100, &[(50, 1)]);
+        assert_eq!((docket.members.len(), docket.members[0].name.as_str()), (3, "n51"));
+        assert_eq!(docket.cases, [Case { rail: 1, ..case() }]);
+    }
+
+    #[test]
+    fn a_dead_rail_makes_a_bounded_docket() {
+        let docket = docket_for(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
+        assert!(docket.is_sound() && docket.cases.len() == MAX_CASES);
+    }
+
+    #[test]
+    fn a_crooked_docket_is_unsound() {
+        let crooked: [fn(&mut Docket); 7] = [
+            |docket| docket.cases[0].partners[1] = docket.cases[0].partners[0],
+            |docket| docket.cases[0].partners[0] = docket.cases[0].subject,
+            |docket| docket.cases[0].subject = seat(9, 0),
+            |docket| docket.cases[0].subject = seat(0, 9),
+            |docket| docket.cases.push(docket.cases[0].clone()),
+            |docket| docket.members[1].name = docket.members[2].name.clone(),
+            |docket| docket.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
+        ];
+        for bend in crooked {
+            let mut docket = docket_for(3, &[(0, 0)]);
+            assert!(docket.is_sound());
+            bend(&mut docket);
+            assert!(!docket.is_sound(), "{docket:?}");
+        }
+    }
+
+    #[test]
+    fn two_failures_and_a_pass_between_the_witnesses_leave_no_doubt() {
+        assert_eq!(doubt(&case(), |_| {}), None);
+    }
+
+    #[test]
+    fn a_pass_clears_and_anything_unfinished_confirms_nothing() {
+        assert_eq!(hearing(&case(), dead(&[])).conclude(&case()), Conclusion::Cleared);
+        assert!(matches!(hearing(&case(), dead(&[(1, 0)])).conclude(&case()), Conclusion::Unconfirmed(_)));
+        let late = |_| Err(Miss::Untested("late".into()));
+        assert_eq!(hearing(&case(), late).conclude(&case()), Conclusion::Unconfirmed("late".into()));
+    }
+
+    #[test]
+    fn each_rule_alone_forbids_a_drain() {
+        let case = case();
+        let with = |fabric: &dyn Fn(Link) -> Outcome| hearing(&case, fabric).outcomes;
+        let doubts = [
+            ("each other", doubt(&case, |it| it.outcomes = with(&dead(&[(0, 0), (1, 0)])))),
+            ("fabric's", doubt(&case, |it| it.outcomes = with(&faulty(&[(0, 0)], Fault::LargeLost)))),
+            ("another subnet", doubt(&case, |it| it.nodes[2].ports[0].network = subnet(7))),
+            ("leaf switch", doubt(&case, |it| it.nodes[0].leaf = Some("alone".into()))),
+            ("held the port", doubt(&case, |it| it.disturbed[2] = true)),
+            ("fabric's", doubt(&Case { may_drain: false, ..case.clone() }, |_| {})),
+            ("two other nodes", doubt(&Case { partners: vec![seat(1, 0)], ..case.clone() }, |_| {})),
+        ];
+        for (expected, doubt) in doubts {
+            assert!(doubt.as_ref().is_some_and(|doubt| doubt.contains(expected)), "{expected}: {doubt:?}");
+        }
+    }
+
+    #[test]
+    fn witnesses_from_another_rail_with_the_same_subnet_prove_nothing() {
+        let across = Case { partners: vec![seat(1, 1), seat(2, 1)], ..case() };
+        let flatten = |it: &mut Hearing| {
+            it.nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.network = subnet(0));
+        };
+        assert!(doubt(&across, flatten).unwrap().contains("another rail"));
+        assert_eq!(doubt(&case(), flatten), None);
+        assert_eq!(doubt(&case(), |it| it.nodes[1].ports[0].pci = Some("elsewhere".into())), None);
+    }
+}

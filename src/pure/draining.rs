@@ -1,0 +1,172 @@
+//! What a warden does to its node about a confirmed fault, and in which words.
+
+use serde::{Deserialize, Serialize};
+
+use super::port::{LinkState, Port, PortId};
+use super::text::printable;
+use crate::settings::config::{Drain, DrainAction};
+
+/// Starts every reason and comment of ours.
+pub const MARK: &str = "FC:";
+const MAX_REASON: usize = 255;
+
+/// A fault that this warden has seen for itself.
+#[derive(Debug, PartialEq)]
+pub struct Conviction {
+    pub rail: u8,
+    pub label: &'static str,
+    pub port: PortId,
+    pub evidence: String,
+    /// Why it may not be the node's fault. Any doubt forbids a drain.
+    pub doubt: Option<String>,
+}
+
+impl Conviction {
+    /// From the warden's own reading of a port that the probe says has no link.
+    pub fn of_link(port: &Port, rail: u8, may_drain: bool) -> Option<Self> {
+        let (label, evidence) = match port.state {
+            LinkState::Down => ("link down", "port state DOWN"),
+            LinkState::Missing => ("NIC gone", "absent from sysfs"),
+            LinkState::Waiting => ("inactive", "link up, not activated by a subnet manager"),
+            LinkState::Active | LinkState::Unknown => return None,
+        };
+        let doubt = if !port.known {
+            Some("the port has never carried a check on this node")
+        } else if port.state == LinkState::Waiting || !may_drain {
+            Some("the fault may be the fabric's")
+        } else {
+            None
+        };
+        let place = port.pci.as_ref().map(|pci| format!(" at {pci}")).unwrap_or_default();
+        let evidence = format!("{evidence}{place}");
+        Some(Self { rail, label, port: port.id.clone(), evidence, doubt: doubt.map(String::from) })
+    }
+
+    /// `sinfo -R` shows 20 characters, so the rail and the cause come first.
+    pub fn reason(&self, job: u32) -> String {
+        let Self { rail, label, port, evidence, .. } = self;
+        let job = format!(" (job {job})");
+        let text = printable(&format!("{MARK}rail{rail} {label} {port}: {evidence}"));
+        let fitting = text.char_indices().take_while(|(at, c)| at + c.len_utf8() <= MAX_REASON - job.len());
+        // scontrol strips double quotes.
+        fitting.map(|(_, c)| if c == '"' { '\'' } else { c }).chain(job.chars()).collect()
+    }
+}
+
+/// What Slurm has on a node.
+#[derive(Debug, Default, PartialEq)]
+pub struct Standing {
+    pub reason: Option<String>,
+    pub comment: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Measure {
+    Drain,
+    /// Each of the others says why it is not more.
+    Annotate(String),
+    Leave(String),
+    AlreadyDrained,
+}
+
+/// `drained` is the number of nodes with a reason of ours, if it could be counted.
+pub fn decide(doubt: Option<&str>, policy: &Drain, standing: &Standing, drained: Option<usize>) -> Measure {
+    let ours = |text: &String| text.starts_with(MARK);
+    let restraint = match (doubt, drained) {
+        _ if policy.action == DrainAction::Report => {
+            return Measure::Leave("the site has chosen to report only".into());
+        }
+        _ if standing.reason.as_ref().is_some_and(ours) => return Measure::AlreadyDrained,
+        (Some(doubt), _) => doubt,
+        _ if policy.action == DrainAction::Annotate || policy.max_per_step == 0 => {
+            "the site has chosen not to drain"
+        }
+        _ if standing.reason.is_some() => "it already has someone else's drain reason",
+        (None, None) => "the cluster's drained nodes could not be counted",
+        (None, Some(drained)) if drained >= policy.max_per_cluster => {
+            "the cluster's cap on drains is reached"
+        }
+        (None, Some(_)) => return Measure::Drain,
+    };
+    if standing.comment.as_ref().is_none_or(ours) {
+        Measure::Annotate(restraint.into())
+    } else {
+        Measure::Leave(format!("{restraint}, and its comment is someone else's"))
+    }
+}
+
+/// A warden's word on one referral.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ruling {
+    Drained,
+    AlreadyDrained,
+    Annotated(String),
+    /// Confirmed, and left alone.
+    Left(String),
+    Cleared,
+    Unconfirmed(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::model::cluster;
+
+    fn port(state: LinkState, known: bool) -> Port {
+        Port { state, known, ..cluster(1, 2).remove(0).ports.remove(1) }
+    }
+
+    fn standing(reason: Option<&str>, comment: Option<&str>) -> Standing {
+        Standing { reason: reason.map(String::from), comment: comment.map(String::from) }
+    }
+
+    #[test]
+    fn a_link_convicts_only_when_down_and_drains_only_when_known() {
+        let doubts =
+            |state, known| Conviction::of_link(&port(state, known), 1, true).map(|it| it.doubt.is_some());
+        assert_eq!(doubts(LinkState::Active, true), None);
+        assert_eq!(doubts(LinkState::Unknown, true), None);
+        assert_eq!(doubts(LinkState::Down, true), Some(false));
+        assert_eq!(doubts(LinkState::Missing, true), Some(false));
+        assert_eq!(doubts(LinkState::Down, false), Some(true));
+        assert_eq!(doubts(LinkState::Waiting, true), Some(true));
+    }
+
+    #[test]
+    fn a_reason_leads_with_rail_and_cause_and_is_one_short_line() {
+        let mut conviction = Conviction::of_link(&port(LinkState::Down, true), 31, true).unwrap();
+        assert_eq!(conviction.reason(7), "FC:rail31 link down rxe1: port state DOWN at 0000:01:00.0 (job 7)");
+        assert!(conviction.reason(7)[..20].contains("link down"));
+
+        conviction.evidence = "\"é\n".repeat(200);
+        let reason = conviction.reason(7);
+        assert!(reason.len() <= 255 && reason.ends_with("(job 7)") && !reason.contains(['\n', '"']));
+    }
+
+    #[test]
+    fn a_drain_needs_no_doubt_a_count_and_room_under_the_cap() {
+        let (policy, clean) = (Drain::default(), Standing::default());
+        assert_eq!(decide(None, &policy, &clean, Some(7)), Measure::Drain);
+        for (doubt, drained) in [(Some("why"), Some(0)), (None, None), (None, Some(8))] {
+            assert!(matches!(decide(doubt, &policy, &clean, drained), Measure::Annotate(_)));
+        }
+    }
+
+    #[test]
+    fn the_site_sets_the_most_that_is_done() {
+        let under =
+            |action| decide(None, &Drain { action, ..Drain::default() }, &Standing::default(), Some(0));
+        assert!(matches!(under(DrainAction::Annotate), Measure::Annotate(_)));
+        assert!(matches!(under(DrainAction::Report), Measure::Leave(_)));
+    }
+
+    #[test]
+    fn other_peoples_words_are_never_replaced() {
+        let with = |doubt, standing| decide(doubt, &Drain::default(), &standing, Some(0));
+        assert!(matches!(with(None, standing(Some("bad fan"), None)), Measure::Annotate(_)));
+        assert!(matches!(with(None, standing(Some("bad fan"), Some("RMA 12"))), Measure::Leave(_)));
+        assert!(matches!(with(Some("why"), standing(None, Some("FC:old"))), Measure::Annotate(_)));
+        assert_eq!(with(None, standing(None, Some("RMA 12"))), Measure::Drain);
+        assert_eq!(with(None, standing(Some("FC:rail0 dead"), None)), Measure::AlreadyDrained);
+    }
+}

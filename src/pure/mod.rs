@@ -1,0 +1,24 @@
+//! Every decision, as functions from facts to actions. Nothing here does I/O or reads a clock.
+#![forbid(unsafe_code)]
+
+pub mod addressing;
+pub mod blame;
+pub mod confirm;
+pub mod draining;
+pub mod evidence;
+pub mod finding;
+pub mod history;
+pub mod payload;
+pub mod port;
+pub mod rails;
+pub mod render;
+pub mod report;
+pub mod roll_call;
+pub mod round;
+pub mod schedule;
+pub mod session;
+pub mod sibling;
+pub mod text;
+
+#[cfg(test)]
+mod model;

@@ -1,0 +1,190 @@
+//! A report as the lines that a user reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::finding::{Code, Finding, Severity};
+use super::port::PortId;
+use super::report::{NodeReport, Report, Status, Verdict};
+use super::text::{count, host_list};
+
+const MAX_GROUPS: usize = 8;
+
+/// `started` is whether the job goes ahead; `None` where there is no job to start.
+pub fn render(report: &Report, started: Option<bool>) -> Vec<String> {
+    let groups =
+        |wanted: fn(&Finding) -> bool| group(report.findings.iter().filter(|finding| wanted(finding)));
+    let fate = match started {
+        Some(true) => ", starting the job anyway",
+        Some(false) => ", job not started",
+        None => "",
+    };
+    let unchecked = groups(|finding| finding.code.inconclusive());
+    let warnings = groups(|finding| finding.severity == Severity::Warn && !finding.code.inconclusive());
+    let mut lines: Vec<_> = groups(|it| it.severity == Severity::Info).iter().map(Group::headline).collect();
+    match report.verdict {
+        Verdict::Pass | Verdict::Warn => lines.push(pass_line(report)),
+        Verdict::Inconclusive if report.findings.iter().any(|finding| finding.code == Code::Interrupted) => {
+            return vec![format!("interrupted{fate}")];
+        }
+        Verdict::Inconclusive => {
+            // What stopped the check comes before the ports that it left unchecked.
+            let first = unchecked
+                .iter()
+                .min_by_key(|group| (group.first.code == Code::NotChecked, group.first.rail.is_none()));
+            let more = if unchecked.len() > 1 {
+                format!(" (and {} more)", unchecked.len() - 1)
+            } else {
+                String::new()
+            };
+            lines.push(format!(
+                "inconclusive{fate}: {}{more}",
+                first.map(Group::headline).unwrap_or_default()
+            ));
+        }
+        Verdict::Fail => {
+            lines.push(format!("FAILED{fate}"));
+            lines.extend(listed(&groups(|finding| finding.severity == Severity::Fail), Group::in_full));
+            lines.extend(listed(&unchecked, |group| vec![format!("  not checked: {}", group.headline())]));
+        }
+    }
+    lines.extend(listed(&warnings, |group| {
+        vec![format!("  warning: {}; {}", group.headline(), group.first.remedy)]
+    }));
+    lines
+}
+
+fn listed<'a>(groups: &[Group<'a>], show: fn(&Group<'a>) -> Vec<String>) -> Vec<String> {
+    let rest = groups.len().saturating_sub(MAX_GROUPS);
+    let rest = (rest > 0).then(|| format!("  and {rest} more, which the JSON report lists"));
+    groups.iter().take(MAX_GROUPS).flat_map(show).chain(rest).collect()
+}
+
+fn pass_line(report: &Report) -> String {
+    fn passed(node: &NodeReport) -> impl Iterator<Item = Option<f32>> {
+        node.rails.iter().filter(|rail| rail.host.status == Status::Pass).map(|rail| rail.host.gbps)
+    }
+    let span = |low: String, high: String| if low == high { high } else { format!("{low}-{high}") };
+    let counts = || report.nodes.iter().map(|node| passed(node).count());
+    let rails = match (counts().min().unwrap_or(0), counts().max().unwrap_or(0)) {
+        (fewest, most) if fewest == most => count(most, "rail"),
+        (fewest, most) => format!("{fewest}-{most} rails"),
+    };
+    let rates = || report.nodes.iter().flat_map(passed).flatten();
+    let (slowest, fastest) = (rates().fold(f32::INFINITY, f32::min), rates().fold(0.0, f32::max));
+    let decimals = if slowest < 10.0 { 2 } else { 0 };
+    let rate = span(format!("{slowest:.decimals$}"), format!("{fastest:.decimals$}"));
+    let how = if report.nodes.len() == 1 { " by loopback" } else { "" };
+    let (nodes, seconds) = (count(report.nodes.len(), "node"), report.seconds);
+    format!("{nodes} x {rails} ok{how}, host memory only, {rate} Gb/s ({seconds:.1} s)")
+}
+
+/// Findings that say the same thing about several ports.
+struct Group<'a> {
+    first: &'a Finding,
+    all: Vec<&'a Finding>,
+}
+
+fn group<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Group<'a>> {
+    // First the nodes on each rail, then the rails that have the same nodes.
+    let mut by_rail: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for finding in findings {
+        by_rail
+            .entry((finding.code, &finding.message, &finding.remedy, finding.rail))
+            .or_default()
+            .push(finding);
+    }
+    let mut by_nodes: BTreeMap<_, Vec<&Finding>> = BTreeMap::new();
+    for ((code, message, remedy, _), same) in by_rail {
+        let nodes: Vec<_> = same.iter().map(|finding| &finding.node).collect();
+        by_nodes.entry((code, nodes, message, remedy)).or_default().extend(same);
+    }
+    by_nodes.into_values().filter_map(|all| Some(Group { first: all.first()?, all })).collect()
+}
+
+impl Group<'_> {
+    fn headline(&self) -> String {
+        fn joined(items: BTreeSet<impl ToString>) -> String {
+            items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+        }
+        let nodes = host_list(self.all.iter().filter_map(|finding| finding.node.as_deref()));
+        let rails: BTreeSet<_> = self.all.iter().filter_map(|finding| finding.rail).collect();
+        let ports =
+            self.all.iter().filter_map(|it| Some(PortId { device: it.device.clone()?, number: it.port? }));
+        let message = &self.first.message;
+        match rails.len() {
+            0 if nodes.is_empty() => message.clone(),
+            0 => format!("{nodes}: {message}"),
+            1 => format!("{nodes} rail {} ({}): {message}", joined(rails), joined(ports.collect())),
+            _ => format!("{nodes} rails {} ({}): {message}", joined(rails), joined(ports.collect())),
+        }
+    }
+
+    fn in_full(&self) -> Vec<String> {
+        let mut done: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for finding in &self.all {
+            if let (Some(what), Some(node)) = (&finding.done, &finding.node) {
+                done.entry(what).or_default().push(node);
+            }
+        }
+        let mut lines = vec![format!("  {}", self.headline())];
+        lines.extend(done.into_iter().map(|(what, nodes)| format!("    done  {} {what}", host_list(nodes))));
+        lines.push(format!("    next  {}", self.first.remedy));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::draining::Ruling;
+    use crate::pure::model::{cluster, dead, report};
+    use crate::pure::port::Trouble;
+
+    #[test]
+    fn a_pass_is_one_line_that_claims_no_more_than_was_tested() {
+        let line = |nodes| render(&report(nodes, dead(&[])), Some(true));
+        assert_eq!(line(cluster(64, 8)), ["64 nodes x 8 rails ok, host memory only, 100 Gb/s (0.0 s)"]);
+        assert_eq!(
+            line(cluster(1, 1)),
+            ["1 node x 1 rail ok by loopback, host memory only, 100 Gb/s (0.0 s)"]
+        );
+        let mut uneven = cluster(3, 2);
+        uneven[0].ports.pop();
+        assert!(line(uneven)[0].starts_with("3 nodes x 1-2 rails ok"));
+    }
+
+    #[test]
+    fn a_failure_says_where_why_what_was_done_and_what_to_do() {
+        let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
+        report.apply("n2", 1, &Ruling::Drained);
+        assert_eq!(
+            render(&report, Some(false)),
+            [
+                "FAILED, job not started",
+                "  n2 rail 1 (rxe1): the port is ACTIVE but RDMA gets no answer; tried with n[1,3], where the rail works",
+                "    done  n2 drained",
+                "    next  have the cable, the switch port and the NIC checked; resubmit on other nodes",
+            ]
+        );
+    }
+
+    #[test]
+    fn the_same_finding_on_every_port_is_said_once() {
+        let mut nodes = cluster(500, 2);
+        for port in nodes.iter_mut().flat_map(|node| &mut node.ports) {
+            port.trouble = Some(Trouble::Memlock { soft: 65536, hard: None });
+        }
+        let lines = render(&report(nodes, dead(&[])), Some(false));
+        assert_eq!(lines.len(), 3);
+        assert!(
+            lines[1]
+                .starts_with("  n[1-500] rails 0,1 (rxe0,rxe1): the locked-memory limit (memlock) is 64 KiB")
+        );
+    }
+
+    #[test]
+    fn an_inconclusive_check_is_one_line_whatever_its_text() {
+        let report = Report::of_findings(vec![Finding::unchecked(Code::NodeSilent, "a\nb\x1b").on("n2")]);
+        assert_eq!(render(&report, Some(true)), ["inconclusive, starting the job anyway: n2: a b "]);
+    }
+}

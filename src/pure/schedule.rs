@@ -1,0 +1,165 @@
+//! Who tests with whom. The number of rounds does not depend on the number of nodes.
+
+use std::collections::HashMap;
+
+use super::evidence::Evidence;
+use super::port::{Network, Seat};
+use super::round::{Link, MAX_ENDS};
+
+/// The ring, and two retries: the first may be needed just to find ports that work.
+pub const MAX_ROUNDS: usize = 3;
+/// A port's ends in the first round: one for each neighbour.
+pub const RING_ENDS: usize = 2;
+
+/// The links of the next round; none when there is nothing more to learn.
+pub fn next_round(evidence: &Evidence) -> Vec<Link> {
+    let mut links = Vec::new();
+    for rail in &evidence.rails {
+        let seats: Vec<_> = rail.iter().copied().filter(|&seat| evidence.port(seat).usable()).collect();
+        match evidence.rounds {
+            MAX_ROUNDS.. => {}
+            // Among other nodes, a port that reaches only itself has proved nothing.
+            _ if seats.len() == 1 && evidence.nodes.len() > 1 => {}
+            0 => links.extend(ring(&seats, 1)),
+            _ => links.extend(retries(evidence, &seats)),
+        }
+    }
+    links
+}
+
+fn ring(seats: &[Seat], stride: usize) -> impl Iterator<Item = Link> {
+    seats
+        .iter()
+        .enumerate()
+        .map(move |(index, &from)| Link { from, to: seats[(index + stride) % seats.len()] })
+}
+
+fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
+    let (proven, suspects): (Vec<_>, Vec<_>) = seats.iter().partition(|&&seat| evidence.proven(seat));
+    let first_retry = evidence.rounds == 1;
+    if proven.is_empty() {
+        // A wider stride may find two working ports that were not neighbours.
+        let stride = evidence.rounds + 1;
+        return match seats.len() {
+            size if size >= 2 * stride => ring(seats, stride).collect(),
+            _ if first_retry => ring(seats, 1).collect(),
+            _ => Vec::new(),
+        };
+    }
+    let mut pairing = Pairing::new(evidence, &proven);
+    for (turn, &suspect) in suspects.iter().enumerate() {
+        if first_retry || evidence.witnesses(suspect).len() < 2 {
+            for (index, partner) in pairing.partners(suspect, turn).into_iter().enumerate() {
+                let (from, to) = if index == 0 { (suspect, partner) } else { (partner, suspect) };
+                pairing.add(Link { from, to });
+            }
+        }
+    }
+    // Two ports that each work with others get a second try together.
+    for &seat in &proven {
+        for partner in evidence.witnesses(seat) {
+            if seat < partner && evidence.tests_between(seat, partner).count() == 1 {
+                pairing.add(Link { from: seat, to: partner });
+            }
+        }
+    }
+    pairing.links
+}
+
+/// Spreads suspects over the proven ports of one rail.
+struct Pairing<'a> {
+    evidence: &'a Evidence,
+    proven: &'a [Seat],
+    by_network: HashMap<Option<Network>, Vec<Seat>>,
+    by_leaf: HashMap<&'a Option<String>, Vec<Seat>>,
+    load: HashMap<Seat, usize>,
+    links: Vec<Link>,
+}
+
+impl<'a> Pairing<'a> {
+    fn new(evidence: &'a Evidence, proven: &'a [Seat]) -> Self {
+        let (mut by_network, mut by_leaf) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for &seat in proven {
+            by_network.entry(evidence.port(seat).network).or_default().push(seat);
+            by_leaf.entry(&evidence.nodes[seat.node].leaf).or_default().push(seat);
+        }
+        Self { evidence, proven, by_network, by_leaf, load: HashMap::new(), links: Vec::new() }
+    }
+
+    fn has_room(&self, seat: Seat) -> bool {
+        self.load.get(&seat).is_none_or(|&load| load < MAX_ENDS)
+    }
+
+    /// Two proven ports: near ones first, and among those the ones not yet tried. Only a few of each
+    /// pool are looked at, which keeps planning linear in the number of nodes.
+    fn partners(&self, suspect: Seat, turn: usize) -> Vec<Seat> {
+        let evidence = self.evidence;
+        let pools = [
+            self.by_leaf.get(&evidence.nodes[suspect.node].leaf).map_or(&[][..], Vec::as_slice),
+            self.by_network.get(&evidence.port(suspect).network).map_or(&[][..], Vec::as_slice),
+            self.proven,
+        ];
+        let mut candidates = Vec::new();
+        for pool in pools {
+            for seat in (0..pool.len().min(4)).map(|step| pool[(2 * turn + step) % pool.len()]) {
+                if self.has_room(seat) && !candidates.contains(&seat) {
+                    candidates.push(seat);
+                }
+            }
+        }
+        candidates.sort_by_key(|&seat| {
+            (evidence.distance(suspect, seat), evidence.tests_between(suspect, seat).count())
+        });
+        candidates.truncate(2);
+        candidates
+    }
+
+    fn add(&mut self, link: Link) {
+        if self.has_room(link.from) && self.has_room(link.to) {
+            *self.load.entry(link.from).or_default() += 1;
+            *self.load.entry(link.to).or_default() += 1;
+            self.links.push(link);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::model::{cluster, dead, examine};
+    use crate::pure::round::ends_needed;
+
+    fn pairs(links: &[Link]) -> Vec<(usize, usize)> {
+        links.iter().map(|link| (link.from.node, link.to.node)).collect()
+    }
+
+    #[test]
+    fn the_first_round_is_a_ring_or_a_loopback() {
+        let first = |nodes| pairs(&next_round(&Evidence::new(cluster(nodes, 1))));
+        assert_eq!(first(1), [(0, 0)]);
+        assert_eq!(first(2), [(0, 1), (1, 0)]);
+        assert_eq!(first(4), [(0, 1), (1, 2), (2, 3), (3, 0)]);
+    }
+
+    #[test]
+    fn a_healthy_step_takes_one_round() {
+        assert_eq!(examine(cluster(64, 8), dead(&[])).rounds, 1);
+    }
+
+    #[test]
+    fn a_suspect_is_retried_with_other_partners() {
+        let evidence = examine(cluster(6, 1), dead(&[(1, 0)]));
+        let witnesses = evidence.witnesses(Seat { node: 1, port: 0 });
+        assert_eq!(witnesses.iter().map(|seat| seat.node).collect::<Vec<_>>(), [0, 2, 3, 4]);
+        assert_eq!(evidence.rounds, 2);
+    }
+
+    #[test]
+    fn a_few_working_ports_are_not_swamped() {
+        let broken: Vec<_> = (2..40).map(|node| (node, 0)).collect();
+        let mut evidence = Evidence::new(cluster(40, 1));
+        let fabric = dead(&broken);
+        evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, fabric(link))));
+        assert_eq!(ends_needed(&next_round(&evidence), 0), [(0, MAX_ENDS)].into());
+    }
+}

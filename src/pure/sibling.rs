@@ -1,0 +1,121 @@
+//! How the probes' own step is asked of srun, and what srun's complaints about it mean.
+
+use crate::settings::handoff::PROBE_OPTION;
+
+/// Slurm's own variables that say how to reach the cluster or tune PMIx. Its others describe the
+/// user's step, and as srun's input they would reshape ours.
+const KEPT: [&str; 8] = [
+    "SLURM_CONF",
+    "SLURM_JWT",
+    "SLURM_SACK_",
+    "SLURM_WORKING_CLUSTER",
+    "SLURM_PMIX_DIRECT_CONN",
+    "SLURM_PMIX_FENCE",
+    "SLURM_PMIX_SAMEARCH",
+    "SLURM_PMIX_TMPDIR",
+];
+
+pub fn inherits(variable: &str) -> bool {
+    let starts = |prefix: &&str| variable.starts_with(prefix);
+    let foreign = ["SLURM", "_SLURM", "SRUN_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "SCONTROL_"];
+    KEPT.iter().any(starts) || variable.starts_with("PMIX_MCA_") || !foreign.iter().any(starts)
+}
+
+/// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`, which the user's srun has set if it passes its
+/// limit on, with a `U` in front if the user insisted.
+pub fn options(
+    job: u32,
+    node_list: &str,
+    nodes: u32,
+    mpi: &str,
+    propagated_memlock: Option<&str>,
+) -> Vec<String> {
+    let mut options = vec![
+        format!("--jobid={job}"),
+        format!("--nodelist={node_list}"),
+        format!("--nodes={nodes}"),
+        format!("--ntasks={nodes}"),
+        format!("--mpi={mpi}"),
+        format!("--{PROBE_OPTION}"),
+    ];
+    let fixed = [
+        "--job-name=fabric-check",
+        "--ntasks-per-node=1",
+        "--overlap",
+        // --overlap does not cover memory that the job asked for by the CPU.
+        "--mem=0",
+        "--cpu-bind=none",
+        "--chdir=/",
+        "--export=ALL",
+        "--input=none",
+        "--prolog=none",
+        "--epilog=none",
+        // A probe that has finished must not start the clock on one that is draining its node.
+        "--wait=0",
+        "--kill-on-bad-exit=0",
+    ];
+    options.extend(fixed.map(String::from));
+    match propagated_memlock {
+        None => options.push("--propagate=NONE".into()),
+        Some(limit) if limit.starts_with('U') => options.push("--propagate=MEMLOCK".into()),
+        Some(_) => {}
+    }
+    options
+}
+
+pub fn says_mpi_type_is_unknown(complaint: &str) -> bool {
+    complaint.to_lowercase().contains("invalid mpi type")
+}
+
+/// The node whose probe a line of srun's standard error says has died.
+///
+/// Slurm kills the whole step when a PMIx client dies, so only the first such line names the cause.
+pub fn lost_node(complaint: &str) -> Option<&str> {
+    // slurmstepd: error:  mpi/pmix_v4: _errhandler: n2 [1]: pmixp_client_v2.c:211: Error handler invoked
+    if let Some((_, rest)) = complaint.split_once(" _errhandler: ") {
+        return rest.split(' ').next();
+    }
+    // srun: error: n2: task 1: Killed
+    let (node, _) = complaint.split_once("srun: error: ")?.1.split_once(": task ")?;
+    Some(node)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_step_does_not_shape_the_sibling() {
+        for name in [
+            "SLURM_NTASKS",
+            "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_x",
+            "_SLURM_SPANK_OPTION_x",
+            "SRUN_OUTPUT",
+            "PMIX_RANK",
+        ] {
+            assert!(!inherits(name), "{name}");
+        }
+        for name in
+            ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "NCCL_IB_TC", "PMIX_MCA_psec"]
+        {
+            assert!(inherits(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_memlock_limit_travels_as_it_does_for_the_user() {
+        let propagate =
+            |limit| options(1, "n1", 1, "pmix", limit).into_iter().find(|it| it.starts_with("--propagate"));
+        assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));
+        assert_eq!(propagate(Some("U65536")).as_deref(), Some("--propagate=MEMLOCK"));
+        assert_eq!(propagate(Some("65536")), None);
+    }
+
+    #[test]
+    fn a_lost_probe_is_read_from_either_complaint() {
+        assert_eq!(lost_node("srun: error: n2: task 1: Killed"), Some("n2"));
+        let stepd = "slurmstepd-n3: error:  mpi/pmix_v4: _errhandler: n3 [2]: pmixp_client_v2.c:211: Error handler invoked";
+        assert_eq!(lost_node(stepd), Some("n3"));
+        assert_eq!(lost_node("srun: error: Unable to create step for job 7: Step limit reached"), None);
+    }
+}

@@ -1,0 +1,72 @@
+//! Small pieces of wording.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Keeps text from a device, a library or a user from forging a line or steering a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn bytes(size: u64) -> String {
+    match size {
+        0 => "0".into(),
+        _ if size.is_multiple_of(1 << 20) => format!("{} MiB", size >> 20),
+        _ if size.is_multiple_of(1 << 10) => format!("{} KiB", size >> 10),
+        _ => format!("{size} bytes"),
+    }
+}
+
+/// Folds names as Slurm does: `n[1-3,7],login`.
+pub fn host_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut stems: BTreeMap<&str, BTreeSet<(usize, &str)>> = BTreeMap::new();
+    let mut plain = BTreeSet::new();
+    for name in names {
+        let (stem, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        if digits.is_empty() {
+            plain.insert(name.to_owned());
+        } else {
+            stems.entry(stem).or_default().insert((digits.len(), digits));
+        }
+    }
+    let folded = stems.iter().map(|(stem, numbers)| {
+        let numbers: Vec<_> = numbers.iter().map(|entry| entry.1).collect();
+        let ranges = numbers.chunk_by(|a, b| follows(a, b)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            single => single.concat(),
+        });
+        let ranges = ranges.collect::<Vec<_>>().join(",");
+        if numbers.len() == 1 { format!("{stem}{ranges}") } else { format!("{stem}[{ranges}]") }
+    });
+    folded.chain(plain).collect::<Vec<_>>().join(",")
+}
+
+fn follows(first: &str, second: &str) -> bool {
+    let next = first.parse::<u64>().ok().and_then(|number| number.checked_add(1));
+    next.is_some_and(|next| format!("{next:0width$}", width = first.len()) == second)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn host_lists_fold_and_keep_padding() {
+        for (names, folded) in [
+            ("n2", "n2"),
+            ("n3 n1 n2 n7 n2", "n[1-3,7]"),
+            ("n9 n10 n11", "n[9-11]"),
+            ("gpu009 gpu010 gpu11 login", "gpu[11,009-010],login"),
+        ] {
+            assert_eq!(host_list(names.split(' ')), folded);
+        }
+    }
+
+    #[test]
+    fn sizes_take_the_largest_exact_unit() {
+        assert_eq!([0, 65536, 8 << 20, 1000].map(bytes), ["0", "64 KiB", "8 MiB", "1000 bytes"]);
+    }
+}

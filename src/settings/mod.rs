@@ -1,0 +1,11 @@
+//! What the plugin and the program both read: the flag's words, the configuration, and the names
+//! through which they talk to each other.
+#![forbid(unsafe_code)]
+
+pub mod config;
+mod config_file;
+pub mod handoff;
+pub mod request;
+pub mod suggest;
+
+pub use config_file::{ConfigError, DEFAULT_PATH, load};

@@ -1,0 +1,67 @@
+//! The program as a person runs it, with no cluster.
+#![cfg(test)]
+
+use std::fs;
+use std::process::Command;
+
+/// Status, standard output and standard error.
+fn run(arguments: &[&str]) -> (i32, String, String) {
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_fabric-check")).args(arguments).env_clear().output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn with_file(content: &str, arguments: &[&str]) -> (i32, String, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, content).unwrap();
+    run(&[arguments, &[file.path().to_str().unwrap()]].concat())
+}
+
+#[test]
+fn the_shipped_configuration_is_valid() {
+    let (status, output, _) = run(&["config", "check", "slurm/fabric-check.toml"]);
+    assert_eq!((status, output.as_str()), (0, "slurm/fabric-check.toml is valid\n"));
+}
+
+#[test]
+fn a_bad_configuration_exits_78_with_the_cause() {
+    let (status, _, error) = with_file("timeuot = \"5s\"", &["config", "check"]);
+    assert_eq!(status, 78);
+    assert!(error.contains("line 1") && error.contains("`timeuot`; did you mean `timeout`?"), "{error}");
+
+    for unreadable in ["/nonexistent.toml", "/dev/zero", "/"] {
+        let (status, _, error) = run(&["config", "check", unreadable]);
+        assert!(status == 78 && error.contains(&format!("{unreadable}: cannot be read")), "{error}");
+    }
+}
+
+#[test]
+fn run_reports_a_bad_configuration_as_json_too() {
+    let (status, output, _) = with_file("exchange = \"pmi\"", &["run", "--json", "--config"]);
+    let report: serde_json::Value = serde_json::from_str(&output).unwrap();
+    assert_eq!(
+        (status, report["schema"].as_i64(), report["verdict"].as_str()),
+        (78, Some(1), Some("inconclusive"))
+    );
+    assert_eq!(report["findings"][0]["code"], "bad-configuration");
+}
+
+#[test]
+fn a_node_with_nothing_to_check_is_inconclusive() {
+    let devices =
+        fs::read_dir("/sys/class/infiniband").into_iter().flatten().map(|entry| entry.unwrap().file_name());
+    let ignore_all = format!("[rails]\nignore = {:?}", devices.collect::<Vec<_>>());
+    let (status, _, error) =
+        with_file(&ignore_all, &["run", "--report=/nonexistent/report.json", "--config"]);
+    assert_eq!(status, 75);
+    assert!(error.contains("no RDMA port to check") && error.contains("cannot write the report"), "{error}");
+}
+
+#[test]
+fn bad_usage_exits_2_with_a_suggestion() {
+    for (arguments, suggestion) in [(&["rnu"][..], "'run'"), (&["run", "--jsno"], "'--json'")] {
+        let (status, _, error) = run(arguments);
+        assert!(status == 2 && error.contains(suggestion), "{error}");
+    }
+}
