@@ -1,0 +1,59 @@
+//! The Slurm plugin behind `srun --fabric-check`.
+//!
+//! It only decides whether to check, starts `fabric-check`, and enforces the verdict. Every hook
+//! reports success, whatever happens: an error in srun strands the user's step, and one in a batch
+//! step drains the node.
+
+mod child;
+mod interrupt;
+mod node;
+mod options;
+mod site;
+mod slurm;
+mod srun;
+
+use std::ffi::{c_char, c_int, c_uint};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use slurm::{Context, Spank, sys};
+
+/// Carries the verdict to the tasks. Names that start with `SLURM_` survive `--export=NONE`.
+const VERDICT: &str = "SLURM_FABRIC_CHECK_VERDICT";
+
+/// The plugin's name, for Slurm's loader.
+#[unsafe(no_mangle)]
+pub static plugin_name: [u8; 13] = *b"fabric_check\0";
+/// The kind of plugin.
+#[unsafe(no_mangle)]
+pub static plugin_type: [u8; 6] = *b"spank\0";
+/// The Slurm release that this was built for. Slurm loads it in no other.
+#[unsafe(no_mangle)]
+pub static plugin_version: c_uint = sys::SLURM_VERSION_NUMBER;
+
+macro_rules! hooks {
+    ($($name:ident in $contexts:pat => $handler:path;)*) => {$(
+        /// A SPANK hook.
+        ///
+        /// # Safety
+        /// Only Slurm calls this, with a live handle and the plugin's `count` arguments.
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(handle: sys::spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int {
+            let _ = catch_unwind(AssertUnwindSafe(|| {
+                if matches!(slurm::context(), $contexts) {
+                    // SAFETY: Slurm vouches for all three, for the length of this call.
+                    $handler(&unsafe { Spank::new(handle, count, arguments) });
+                }
+            }));
+            0
+        }
+    )*};
+}
+
+hooks! {
+    slurm_spank_init in Context::Srun | Context::Allocator | Context::Node => options::register;
+    slurm_spank_local_user_init in Context::Srun => srun::check_step;
+    slurm_spank_init_post_opt in Context::Node => node::start_warden;
+    slurm_spank_task_init in Context::Node => node::before_task;
+    slurm_spank_task_post_fork in Context::Node => node::release_socket;
+    slurm_spank_exit in Context::Node => node::end_warden;
+}

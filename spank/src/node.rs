@@ -1,0 +1,95 @@
+//! In slurmstepd: the sibling step's warden, and the verdict in each task of the user's step.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use fabric_check::settings::handoff::{REFUSED, START, WARDEN_FD};
+use fabric_check::settings::request::Depth;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+
+use crate::site::{Site, tell_user};
+use crate::slurm::Spank;
+use crate::{VERDICT, child, options};
+
+struct Warden {
+    process: Child,
+    /// The probe's end of their socket, until the probe has been forked.
+    socket: Option<UnixStream>,
+}
+
+static WARDEN: Mutex<Option<Warden>> = Mutex::new(None);
+
+fn warden() -> MutexGuard<'static, Option<Warden>> {
+    WARDEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Later hooks may run in a temporary clone of slurmstepd, so the socket is made in this one.
+/// With no warden the check still reports, and drains nothing.
+pub fn start_warden(spank: &Spank) {
+    if options::given().probe {
+        *warden() = spawn_warden(spank).ok();
+    }
+}
+
+/// Everything comes from slurmstepd itself. The step's environment is the user's, and is not read.
+fn spawn_warden(spank: &Spank) -> io::Result<Warden> {
+    let ((job, step), uid) = spank.ordinary_step().zip(spank.uid()).ok_or(io::ErrorKind::Unsupported)?;
+    let site = Site::from_arguments(&spank.arguments).map_err(io::Error::other)?;
+    let node = env::var("SLURMD_NODENAME").map_err(io::Error::other)?;
+    let (socket, theirs) = UnixStream::pair()?;
+    let mut command = site.command("warden", job, step);
+    command.args([format!("--uid={uid}"), format!("--node={node}")]);
+    let prefix = env::current_exe()?.ancestors().nth(2).ok_or(io::ErrorKind::NotFound)?.to_owned();
+    command.arg("--scontrol").arg(prefix.join("bin/scontrol"));
+    command.env_clear().envs(env::var_os("SLURM_CONF").map(|path| ("SLURM_CONF", path))).current_dir("/");
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(Warden { process: child::spawn(&mut command)?, socket: Some(socket) })
+}
+
+/// In the task's own process, as the user, just before exec.
+pub fn before_task(spank: &Spank) {
+    let Some((job, step)) = spank.ordinary_step() else { return };
+    if let Some(socket) = warden().as_ref().and_then(|warden| warden.socket.as_ref())
+        && fcntl(socket, FcntlArg::F_SETFD(FdFlag::empty())).is_ok()
+    {
+        spank.set_variable(WARDEN_FD, &socket.as_raw_fd().to_string());
+    }
+    for trace in options::TRACES {
+        spank.take_variable(trace);
+    }
+    let verdict = spank.take_variable(VERDICT);
+    let start = match verdict.as_ref().and_then(|verdict| verdict.strip_prefix(&format!("{job}.{step}:"))) {
+        Some(word) => word == START,
+        // srun never ran the hook, as with --async.
+        None => {
+            options::given().request().filter(|request| request.depth != Depth::Off).is_none_or(|request| {
+                if spank.is_first_task() {
+                    tell_user(if request.strict { "not checked, job not started" } else { "not checked" });
+                }
+                !request.strict
+            })
+        }
+    };
+    if !start {
+        // SAFETY: ends this process at once, without running slurmstepd's exit handlers.
+        unsafe { libc::_exit(REFUSED.into()) };
+    }
+}
+
+/// Now only the probe holds the socket, so the warden sees it close when the probe ends.
+pub fn release_socket(_: &Spank) {
+    if let Some(warden) = warden().as_mut() {
+        warden.socket = None;
+    }
+}
+
+pub fn end_warden(_: &Spank) {
+    if let Some(Warden { mut process, socket }) = warden().take() {
+        drop(socket);
+        child::end(&mut process, Instant::now() + Duration::from_millis(500));
+    }
+}

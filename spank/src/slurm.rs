@@ -1,0 +1,121 @@
+//! Safe access to what Slurm offers a plugin.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::time::Duration;
+
+#[allow(warnings, missing_docs, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
+pub mod sys {
+    include!(concat!(env!("OUT_DIR"), "/slurm.rs"));
+}
+
+/// Steps from here up are a job's batch script, its extern step and salloc's shell.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+const DEFAULT_CREDENTIAL_LIFE: u64 = 120;
+
+#[derive(PartialEq)]
+pub enum Context {
+    Srun,
+    /// sbatch or salloc.
+    Allocator,
+    /// slurmstepd.
+    Node,
+    Other,
+}
+
+pub fn context() -> Context {
+    // SAFETY: takes no arguments.
+    match unsafe { sys::spank_context() } {
+        sys::S_CTX_LOCAL => Context::Srun,
+        sys::S_CTX_ALLOCATOR => Context::Allocator,
+        sys::S_CTX_REMOTE => Context::Node,
+        _ => Context::Other,
+    }
+}
+
+/// # Safety
+/// `text` is null, or a string that ends in NUL.
+pub unsafe fn owned(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+}
+
+/// `cred_expire`, from the slurm.conf that srun has already read: it must be known before anything
+/// is asked of a controller that may be slow.
+pub fn credential_life() -> Duration {
+    // SAFETY: the name ends in NUL.
+    let configuration =
+        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"slurm_conf".as_ptr()) }.cast::<sys::slurm_conf_t>();
+    // SAFETY: the type is from the header of the only release that will load this plugin.
+    let auth_info = unsafe { configuration.as_ref().and_then(|configuration| owned(configuration.authinfo)) };
+    let seconds =
+        auth_info.and_then(|text| text.split_once("cred_expire=")?.1.split(',').next()?.trim().parse().ok());
+    // Slurm ignores anything under five seconds.
+    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_LIFE))
+}
+
+pub struct Spank {
+    handle: sys::spank_t,
+    /// From plugstack.conf.
+    pub arguments: Vec<String>,
+}
+
+impl Spank {
+    /// # Safety
+    /// The arguments are a hook's, and the result does not outlive that hook.
+    pub unsafe fn new(handle: sys::spank_t, count: c_int, arguments: *mut *mut c_char) -> Self {
+        // SAFETY: there are `count` strings.
+        let argument = |index| unsafe { owned(*arguments.add(index)) };
+        Self { handle, arguments: (0..count.try_into().unwrap_or(0)).filter_map(argument).collect() }
+    }
+
+    pub fn register(&self, mut option: sys::spank_option) {
+        // SAFETY: Slurm copies the option and its strings.
+        unsafe { sys::spank_option_register(self.handle, &mut option) };
+    }
+
+    /// Only for items that are 32 bits wide.
+    fn number(&self, item: sys::spank_item_t) -> Option<u32> {
+        let mut value = 0u32;
+        // SAFETY: each caller's item takes one pointer to a 32-bit integer.
+        (unsafe { sys::spank_get_item(self.handle, item, &raw mut value) } == 0).then_some(value)
+    }
+
+    /// The job and step, if this is a step that srun launches tasks in.
+    pub fn ordinary_step(&self) -> Option<(u32, u32)> {
+        Some((
+            self.number(sys::S_JOB_ID)?,
+            self.number(sys::S_JOB_STEPID).filter(|&step| step < FIRST_SPECIAL_STEP)?,
+        ))
+    }
+
+    pub fn nodes(&self) -> Option<u32> {
+        self.number(sys::S_JOB_NNODES)
+    }
+
+    pub fn uid(&self) -> Option<u32> {
+        self.number(sys::S_JOB_UID)
+    }
+
+    pub fn is_first_task(&self) -> bool {
+        self.number(sys::S_TASK_GLOBAL_ID) == Some(0)
+    }
+
+    /// Removes a short variable from the task's environment, and returns what it held.
+    pub fn take_variable(&self, name: &str) -> Option<String> {
+        const ROOM: c_int = 128;
+        let (name, mut value) = (CString::new(name).ok()?, [0; ROOM as usize]);
+        // SAFETY: the name ends in NUL, the buffer has that much room, and on success it holds a string.
+        unsafe {
+            let found = sys::spank_getenv(self.handle, name.as_ptr(), value.as_mut_ptr(), ROOM) == 0;
+            sys::spank_unsetenv(self.handle, name.as_ptr());
+            found.then(|| owned(value.as_ptr()))?
+        }
+    }
+
+    pub fn set_variable(&self, name: &str, value: &str) {
+        if let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) {
+            // SAFETY: both end in NUL, and Slurm copies them.
+            unsafe { sys::spank_setenv(self.handle, name.as_ptr(), value.as_ptr(), 1) };
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! In srun, after the step is created and before its tasks are launched.
+
+use std::env;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use fabric_check::settings;
+use fabric_check::settings::handoff::{REFUSE, START};
+use fabric_check::settings::request::{Depth, Request, Resolution, resolve};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::interrupt::Interrupts;
+use crate::site::{Site, tell_user};
+use crate::slurm::{Spank, credential_life};
+use crate::{VERDICT, child, options};
+
+/// Between `launch`'s ceiling and ours, for it to start and to report.
+const MARGIN: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(50);
+
+pub fn check_step(spank: &Spank) {
+    let given = options::given();
+    let (Some((job, step)), Some(nodes), false) = (spank.ordinary_step(), spank.nodes(), given.probe) else {
+        return;
+    };
+    let flag = given.request();
+    if nodes == 1 && flag.is_none() {
+        return;
+    }
+    let setup = Site::from_arguments(&spank.arguments).and_then(|site| {
+        Ok((settings::load(site.config.as_deref()).map_err(|error| error.to_string())?, site))
+    });
+    let start = match (setup, flag) {
+        (Err(_), Some(Request { depth: Depth::Off, .. })) => return,
+        (Err(problem), None) => return tell_user(&format!("the site's settings are ignored: {problem}")),
+        (Err(problem), Some(request)) => inconclusive(request, &problem),
+        (Ok((config, site)), _) => {
+            let request = match resolve(flag, &config.steps, nodes) {
+                Resolution::Unchecked => return,
+                Resolution::Asked(request) | Resolution::SiteDefault(request) => request,
+                Resolution::Enforced(request) => {
+                    tell_user("this site does not allow `off`, so the step is checked");
+                    request
+                }
+            };
+            // The step's credential is already running out, and launching needs some of what is left.
+            let ceiling = config.timeout.min(credential_life() / 2);
+            let mut launch = site.command("launch", job, step);
+            launch.args([format!("--nodes={nodes}"), format!("--words={request}")]);
+            launch.arg(format!("--timeout={}ms", ceiling.saturating_sub(MARGIN).as_millis()));
+            launch.args(given.report.map(|path| format!("--report={path}")));
+            let decision = run(launch, Instant::now() + ceiling);
+            if Interrupts::caught() {
+                if !matches!(decision, Ok(false)) {
+                    tell_user("interrupted, job not started");
+                }
+                false
+            } else {
+                decision.unwrap_or_else(|error| {
+                    inconclusive(request, &format!("{}: {error}", site.program.display()))
+                })
+            }
+        }
+    };
+    // SAFETY: srun's other threads do not read the environment now; srun sets its own just the same.
+    unsafe { env::set_var(VERDICT, format!("{job}.{step}:{}", if start { START } else { REFUSE })) };
+}
+
+fn inconclusive(request: Request, problem: &str) -> bool {
+    let fate = if request.strict { "job not started" } else { "starting the job anyway" };
+    tell_user(&format!("inconclusive, {fate}: {problem}"));
+    !request.strict
+}
+
+/// Whether `launch` lets the step start.
+fn run(mut command: Command, deadline: Instant) -> io::Result<bool> {
+    let _interrupts = Interrupts::catch();
+    let (mut output, theirs) = UnixStream::pair()?;
+    output.set_read_timeout(Some(TICK))?;
+    command.arg("--srun").arg(env::current_exe()?).stdin(Stdio::null()).stdout(OwnedFd::from(theirs));
+    let mut launch = child::spawn(&mut command)?;
+    drop(command);
+
+    let (mut said, mut told) = (Vec::new(), false);
+    // Reading ends without an error only when `launch` has closed its end.
+    while output.read_to_end(&mut said).is_err() && Instant::now() < deadline {
+        if Interrupts::caught() && !std::mem::replace(&mut told, true) {
+            let _ = kill(Pid::from_raw(launch.id().cast_signed()), Signal::SIGTERM);
+        }
+    }
+    child::end(&mut launch, deadline);
+    match String::from_utf8_lossy(&said).lines().next() {
+        Some(START) => Ok(true),
+        Some(REFUSE) => Ok(false),
+        _ => Err(io::Error::other("it gave no verdict")),
+    }
+}
