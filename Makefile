@@ -1,0 +1,79 @@
+# make demo     boot a test cluster, and show a job start and a job refused
+# make test     everything that CI runs
+# make          build the program, and the plugin for this machine's Slurm
+# make install  install them on this node; honours PREFIX, SYSCONFDIR and DESTDIR
+
+PREFIX ?= /usr/local
+SYSCONFDIR ?= /etc/slurm
+PLUGINDIR ?= $(PREFIX)/lib/slurm
+SUITES ?= trixie bookworm
+
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+PROGRAM ?= $(TARGET)/release/fabric-check
+PLUGIN ?= $(TARGET)/release/libspank_fabric_check.so
+
+# Evaluated as each recipe starts, by when `deps` has installed PMIx.
+pmix = $$(pkg-config --variable=$(1) pmix)
+WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
+	PMIX_INCLUDE_DIR="$${PMIX_INCLUDE_DIR:-$(call pmix,includedir)}"
+
+SCRIPTS = .ci/run packaging/install-dependencies packaging/enable-on-node $(addprefix tests/lab/, \
+	lab demo supervisor guest/init guest/mount-root guest/restart-slurm programs/build)
+
+.PHONY: build install uninstall deps test lint unit-test lab-test demo
+.NOTPARALLEL:
+
+# Two commands, so that the plugin is built without the program's dependencies.
+build:
+	packaging/install-dependencies build
+	$(WITH_PMIX) $(CARGO) build --locked --release --package fabric-check
+	$(CARGO) build --locked --release --package fabric-check-spank
+
+# Under sudo there is often no cargo; then this installs what `make` has built.
+install: $(if $(PREBUILT),,$(if $(shell command -v $(CARGO)),build))
+	@test -e $(PROGRAM) -a -e $(PLUGIN) || { echo "nothing is built: run 'make' first" >&2; exit 1; }
+	install -D -m 755 $(PROGRAM) $(DESTDIR)$(PREFIX)/bin/fabric-check
+	install -D -m 644 $(PLUGIN) $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so
+	install -d $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d $(DESTDIR)/var/lib/fabric-check
+	test -e $(DESTDIR)$(SYSCONFDIR)/fabric-check.toml || \
+		install -m 644 slurm/fabric-check.toml $(DESTDIR)$(SYSCONFDIR)/
+	test -e $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf || \
+		sed -e 's|@PLUGIN@|$(PLUGINDIR)/spank_fabric_check.so|' \
+		-e 's|@PROGRAM@|$(PREFIX)/bin/fabric-check$(if $(filter-out /etc/slurm,$(SYSCONFDIR)), config=$(SYSCONFDIR)/fabric-check.toml)|' \
+		slurm/plugstack.conf | install -m 644 /dev/stdin $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
+ifeq ($(DESTDIR),)
+	packaging/enable-on-node $(SYSCONFDIR)
+endif
+
+# Keeps the configuration, the history and the account.
+uninstall:
+	rm -f $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
+	rm -f $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so $(DESTDIR)$(PREFIX)/bin/fabric-check
+
+deps:
+	packaging/install-dependencies build lab lint
+
+test: lint unit-test lab-test
+
+lint: deps
+	$(CARGO) fmt --all --check
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --features lab -- -D warnings
+	shellcheck --external-sources --check-sourced $(SCRIPTS)
+	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/lab/programs
+
+unit-test: deps
+	$(WITH_PMIX) $(CARGO) test --locked --package fabric-check
+
+# Tests that do not depend on Slurm's release run on the first suite only.
+# `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
+lab-test: deps
+	$(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
+	for suite in $(SUITES); do \
+		$(WITH_PMIX) tests/lab/lab with --suite $$suite -- $(CARGO) test --locked --features lab --test lab -- \
+			--test-threads=1 $(ONLY) $$(test $$suite = $(firstword $(SUITES)) || echo --skip any_slurm::) || exit; \
+	done
+
+demo:
+	packaging/install-dependencies build lab
+	$(WITH_PMIX) tests/lab/lab with -- tests/lab/demo

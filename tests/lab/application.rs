@@ -1,0 +1,109 @@
+//! On a healthy cluster, the application cannot tell that it was checked.
+
+use crate::support::{Lab, NODES, PASS, REPORT};
+
+#[test]
+fn a_healthy_check_is_one_line_and_moves_real_packets() {
+    let lab = Lab::take();
+    let counters = || {
+        let counters =
+            lab.everywhere("cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/{sent,rcvd}_pkts");
+        counters
+            .iter()
+            .flat_map(|node| node.lines())
+            .map(|count| count.parse().unwrap())
+            .collect::<Vec<u64>>()
+    };
+    let before = counters();
+    let output = lab.user(&format!("srun -N3 --fabric-check {REPORT} hostname"));
+    assert_eq!(output.exits(0).sorted_lines(), NODES);
+    assert!(output.stderr.starts_with(PASS) && output.stderr.lines().count() == 1, "{output:#?}");
+
+    // The payload alone is eight packets each way.
+    let moved: Vec<_> = counters().iter().zip(before).map(|(after, before)| after - before).collect();
+    assert!(moved.len() == 12 && moved.iter().all(|&packets| packets >= 16), "{moved:?}");
+
+    let report = lab.report();
+    assert_eq!((&report["schema"], &report["verdict"]), (&1.into(), &"pass".into()));
+    for (node, rail) in (0..3).flat_map(|node| [(node, 0), (node, 1)]) {
+        let entry = &report["nodes"][node]["rails"][rail];
+        assert_eq!(report["nodes"][node]["name"], NODES[node]);
+        assert_eq!(
+            (&entry["device"], &entry["host"]["status"]),
+            (&format!("rxe{rail}").into(), &"pass".into())
+        );
+        assert!(entry["host"]["gbps"].as_f64().unwrap() > 0.0 && entry["gpu"]["status"] == "skipped");
+    }
+    assert_eq!(lab.root("n1", "stat -c %U /tmp/layer/report.json"), "user");
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}
+
+#[test]
+fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
+    let lab = Lab::take();
+    let job = lab.allocate();
+    let app =
+        "sed s/^/in:/; env; ls /proc/self/fd; grep ^Sig[BI] /proc/self/status; ulimit -a; umask; exit 42";
+    let observe = |flags: &str| {
+        let output = lab
+            .user(&format!("printf 'one\\ntwo\\n' | srun --jobid={job} -N3 --label {flags} bash -c '{app}'"));
+        output.exits(42).prints("2: in:one\n").prints("2: in:two\n");
+        // These differ between any two steps, so only their names are compared.
+        let varies = ["SLURM_STEP_ID", "SLURM_STEPID", "_PORT", "SLURM_TASK_PID"];
+        let mask = |line: &str| match line.split_once('=') {
+            Some((name, _)) if varies.iter().any(|end| name.ends_with(end)) => name.to_owned(),
+            _ => line.to_owned(),
+        };
+        (output.sorted_lines().into_iter().map(mask).collect::<Vec<_>>(), output)
+    };
+    let (plain, _) = observe("");
+    let (checked, output) = observe(&format!("--fabric-check {REPORT}"));
+    output.says(PASS);
+    let differing: Vec<_> =
+        checked.iter().chain(&plain).filter(|it| !plain.contains(it) || !checked.contains(it)).collect();
+    assert_eq!(differing, [""; 0]);
+    assert_eq!(checked, plain);
+}
+
+#[test]
+fn open_mpi_reduces_with_uneven_tasks() {
+    let lab = Lab::take();
+    let layout = "printf 'n1\\nn2\\nn2\\nn2\\nn3\\nn3\\n' >/tmp/layer/hosts; SLURM_HOSTFILE=/tmp/layer/hosts";
+    let output = lab
+        .user(&format!("{layout} srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce"));
+    let expected: Vec<_> = (0..6).map(|rank| format!("rank {rank} of 6: sum 21")).collect();
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
+}
+
+#[test]
+fn a_pmix_client_gets_every_key_after_a_fence_that_collects_nothing() {
+    let lab = Lab::take();
+    let output = lab.user("srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client");
+    let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
+}
+
+#[test]
+fn a_step_with_no_mpi_runs_and_sees_none() {
+    let lab = Lab::take();
+    let output = lab.user("srun -N3 --mpi=none --fabric-check bash -c 'echo $HOSTNAME ${!PMI*}'");
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), NODES);
+}
+
+#[test]
+fn without_slurms_pmix_plugin_the_check_uses_pmi2() {
+    let lab = Lab::take();
+    let plugins = "/usr/lib/x86_64-linux-gnu/slurm-wlm";
+    lab.afterwards(&format!(
+        "[ ! -d /tmp/plugins ] || {{ mv /tmp/plugins/* {plugins}; rmdir /tmp/plugins; }}"
+    ));
+    lab.root("n1", &format!("mkdir /tmp/plugins; mv {plugins}/mpi_pmix* /tmp/plugins"));
+    lab.user("srun --mpi=pmix true").says("Invalid MPI type");
+    assert_eq!(lab.user("srun -N3 --fabric-check hostname").exits(0).says(PASS).sorted_lines(), NODES);
+
+    // The wardens' sealed messages are longer than one PMI-2 value.
+    lab.fault("black-hole", "n3", 0);
+    lab.user("srun -N3 --fabric-check true").exits(69);
+    lab.assert_only_drained("n3|FC:rail0 dead");
+}

@@ -1,0 +1,114 @@
+//! Checks that cannot finish: frozen and killed probes, Ctrl-C, scancel, and a short credential.
+//!
+//! The layer holds each check open in mid-test, with its queue pairs made, until the test has acted.
+
+use crate::support::{APP, LAYER, Lab, REPORT, findings};
+
+#[test]
+fn a_frozen_probe_is_named_and_the_job_starts() {
+    let lab = Lab::take();
+    lab.configure("timeout = \"20s\"");
+    lab.turn_on("n2", "pause");
+    let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));
+    lab.root("n2", &format!("kill -STOP {}; rm /tmp/layer/pause", lab.paused_probe("n2")));
+
+    let output = srun.finish();
+    output.exits(0).says("inconclusive, starting the job anyway: n2: its probe stopped answering");
+    assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
+    assert_eq!(findings(&lab.report(), &["code", "node"]), ["node-silent n2"]);
+    assert_eq!(lab.started(), 3);
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}
+
+#[test]
+fn a_killed_probe_is_named_and_the_job_starts() {
+    let lab = Lab::take();
+    for (node, exchange) in [("n3", "pmix"), ("n1", "pmi2")] {
+        lab.configure(&format!("exchange = \"{exchange}\""));
+        lab.turn_on(node, "pause");
+        let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
+        lab.root(node, &format!("kill -KILL {}; rm /tmp/layer/pause", lab.paused_probe(node)));
+        srun.finish()
+            .exits(0)
+            .says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
+        assert_eq!(lab.started(), 3);
+    }
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}
+
+#[test]
+fn ctrl_c_starts_nothing_and_leaves_nothing() {
+    let lab = Lab::take();
+    lab.turn_on("n2", "pause");
+    let mut srun = lab.start_on_terminal(&format!(
+        "{LAYER} exec srun --jobid={} -N3 --fabric-check=warn {APP}",
+        lab.allocate()
+    ));
+    lab.paused_probe("n2");
+    assert!(lab.root("n1", "rdma resource show qp").contains("type RC"));
+    srun.type_in("\x03");
+    srun.finish().exits(69).prints("fabric-check: interrupted, job not started");
+    assert_eq!(lab.started(), 0);
+    lab.assert_nothing_left();
+    lab.assert_nodes_untouched();
+}
+
+#[test]
+fn a_signal_to_srun_alone_starts_nothing_and_leaves_nothing() {
+    let lab = Lab::take();
+    let job = lab.allocate();
+    lab.turn_on("n2", "pause");
+    for (signal, status) in [("TERM", 69), ("KILL", 137)] {
+        let srun = lab.start(&format!(
+            "{LAYER} srun --jobid={job} -N3 --fabric-check {APP} & echo $! >/tmp/layer/pid; wait $!"
+        ));
+        lab.paused_probe("n2");
+        lab.root("n1", &format!("kill -{signal} $(cat /tmp/layer/pid)"));
+        srun.finish().exits(status);
+        lab.assert_nothing_left();
+        assert_eq!(lab.started(), 0);
+    }
+}
+
+#[test]
+fn scancel_of_the_job_starts_nothing_and_leaves_nothing() {
+    let lab = Lab::take();
+    lab.turn_on("n2", "pause");
+    let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
+    lab.paused_probe("n2");
+    lab.user("scancel --me").exits(0);
+    assert_ne!(srun.finish().says("interrupted, job not started").status, 0);
+    lab.assert_nothing_left();
+    assert_eq!(lab.started(), 0);
+    lab.assert_nodes_untouched();
+}
+
+#[test]
+fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
+    let lab = Lab::take();
+    let job = lab.allocate();
+    lab.turn_on("n2", "pause");
+    let srun = lab.start(&format!("{LAYER} srun --jobid={job} -N3 --fabric-check {APP}"));
+    lab.paused_probe("n2");
+    lab.user(&format!("scancel {job}.0"));
+    lab.root("n2", "rm /tmp/layer/pause");
+    assert_ne!(srun.finish().says("interrupted, job not started").status, 0);
+    lab.assert_nothing_left();
+    assert_eq!(lab.started(), 0);
+}
+
+#[test]
+fn a_check_ends_before_the_steps_credential_does() {
+    let lab = Lab::take();
+    lab.configure("timeout = \"10m\"");
+    lab.configure_slurm("AuthInfo=cred_expire=20");
+    assert!(lab.root("n1", "scontrol show config").contains("cred_expire=20"));
+    lab.turn_on("n2", "freeze");
+    let output = lab.user(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
+    output.exits(0).says("inconclusive, starting the job anyway").says("cut short");
+    assert_eq!(lab.started(), 3);
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}

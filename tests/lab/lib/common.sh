@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Messages, the host's prerequisites, and the way into a running lab.
+
+UNSHARE=(unshare --net --pid --fork --kill-child)
+NSENTER=(nsenter --net)
+if ((UID != 0)); then
+    # A user namespace gives the right to make bridges.
+    UNSHARE+=(--map-root-user)
+    NSENTER+=(--user --preserve-credentials)
+fi
+
+say() { echo "lab: $*" >&2; }
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# wait_for SECONDS COMMAND...
+wait_for() {
+    local deadline=$((SECONDS + $1))
+    shift
+    until "$@"; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.2
+    done
+}
+
+check_host() {
+    local need missing=()
+    [[ $(uname -m) == x86_64 ]] || die "the guests are x86_64 and run this machine's build; this is $(uname -m)"
+    for need in qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap tar2sqfs:squashfs-tools-ng \
+        ip:iproute2 ssh:openssh-client cpio:cpio depmod:kmod xz:xz-utils unshare:util-linux \
+        newuidmap:uidmap make:make cc:gcc cargo:rustup; do
+        command -v "${need%:*}" >/dev/null || missing+=("${need%:*} (from ${need#*:})")
+    done
+    ((${#missing[@]} == 0)) || die "missing: ${missing[*]}. 'make deps' installs Debian's packages."
+    [[ -w /dev/net/tun ]] || die "cannot open /dev/net/tun: load the tun module, or pass the device into this container"
+    "${UNSHARE[@]}" true 2>/dev/null ||
+        die "cannot make network and process namespaces: allow user namespaces, or run as root with CAP_SYS_ADMIN"
+}
+
+in_lab() { "${NSENTER[@]}" --target "$(supervisor_pid)" "$@"; }
+
+lock_state() {
+    [[ -d $STATE ]] || mkdir -m 700 "$STATE"
+    [[ -O $STATE && ! -L $STATE ]] || die "$STATE belongs to someone else; remove it"
+    exec {LOCK}<"$STATE"
+    flock --nonblock "$LOCK" || die "another 'lab up' is at work; wait for it to end"
+}
+
+# Prints nothing if no lab runs. The start time guards against a reused process id.
+supervisor_pid() {
+    local pid started
+    [[ -O $STATE && -s $STATE/supervisor ]] || return 0
+    read -r pid started <"$STATE/supervisor"
+    if [[ $(cut -d' ' -f3,22 "/proc/$pid/stat" 2>/dev/null) == [^Z]" $started" ]]; then
+        echo "$pid"
+    fi
+}
+
+load_shape() {
+    [[ $(supervisor_pid) ]] || die "no lab is running; start one with 'tests/lab/lab up'"
+    read -r NODES RAILS SUITE _ <"$STATE/shape"
+}
+
+node_names() { seq -f 'n%g' "$NODES"; }
+
+check_node() {
+    if [[ ! $1 =~ ^n[1-9]$ ]] || ((${1#n} > NODES)); then
+        bad_usage "no node '$1': this lab has n1 to n$NODES"
+    fi
+}
+
+# guest_shell ACCOUNT NODE SSH_OPTION SCRIPT
+guest_shell() {
+    in_lab ssh -F "$STATE/ssh_config" -l "$1" "$3" "$2" "$4"
+}
+
+# on NODE WORD...: the words are a shell command for root.
+on() {
+    local node=$1
+    shift
+    guest_shell root "$node" -T "$*"
+}
+
+# each_node FUNCTION: calls it with every node's name, side by side.
+each_node() {
+    local node pid pids=() status=0
+    for node in $(node_names); do
+        "$1" "$node" </dev/null &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
+    return "$status"
+}

@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Building the product for the guests, and installing it there with `make install`'s own rules.
+
+# for_guests COMPILER...: links against the guests' C library.
+for_guests() {
+    local libraries=$SYSROOT/usr/lib/x86_64-linux-gnu
+    (cd "$PROJECT" && "$@" -C "link-arg=--sysroot=$SYSROOT" -C "link-arg=-B$libraries" \
+        -L "$libraries" -L "$SYSROOT/lib/x86_64-linux-gnu")
+}
+
+# cargo rustc gives the flags to the last crate only, so both suites share the dependencies.
+build_for_guests() {
+    CARGO_INCREMENTAL=1 for_guests cargo rustc --quiet --locked --release --target-dir "$CACHE/build" "$@" --
+}
+
+stage_product() {
+    local built=$CACHE/build/release
+    say "building fabric-check for $SUITE"
+    build_for_guests --package fabric-check --bin fabric-check
+    SLURM_INCLUDE_DIR=$IMAGE/include build_for_guests --package fabric-check-spank --lib
+    [[ $CACHE/lab-relay -nt $LAB/relay.rs ]] ||
+        for_guests rustc --edition 2024 -C strip=debuginfo "$LAB/relay.rs" -o "$CACHE/lab-relay"
+    rm -rf "$CACHE/stage"
+    make --silent -C "$PROJECT" install DESTDIR="$CACHE/stage" PREFIX=/usr SYSCONFDIR=/etc/slurm \
+        PREBUILT=yes PROGRAM="$built/fabric-check" PLUGIN="$built/libspank_fabric_check.so"
+    install -D "$CACHE/lab-relay" "$CACHE/stage/usr/local/bin/lab-relay"
+    install -D "$PROJECT/packaging/enable-on-node" "$CACHE/stage/usr/local/sbin/enable-on-node"
+}
+
+install_on() {
+    tar -c -C "$CACHE/stage" --owner=0 --group=0 --mode=go+rX-w . |
+        on "$1" 'tar -x -C / --no-overwrite-dir --touch && enable-on-node /etc/slurm >/dev/null'
+}
+
+install_product() { each_node install_on; }

@@ -1,0 +1,10 @@
+//! Tests on real Slurm, PMIx, MUNGE and verbs. They need a running lab: `make lab-test`.
+#![cfg(test)]
+
+mod any_slurm;
+mod application;
+mod deadlines;
+mod faults;
+mod flag;
+mod support;
+mod trust;

@@ -1,0 +1,263 @@
+//! Driving the lab from a test.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use serde_json::Value;
+
+pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
+pub const CONFIG: &str = "/etc/slurm/fabric-check.toml";
+/// Put before a command, to give its probes the stand-in layer of `programs/verbs_layer.c`.
+pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
+/// An application that leaves a trace even if its output is lost.
+pub const APP: &str = "touch /tmp/layer/started";
+pub const REPORT: &str = "--fabric-check-report=/tmp/layer/report.json";
+pub const PASS: &str = "fabric-check: 3 nodes x 2 rails ok";
+
+#[derive(Debug)]
+pub struct Output {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn exits(&self, status: i32) -> &Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.stderr.contains(text), "no {text:?} in {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(&self, text: &str) -> &Self {
+        assert!(self.stdout.contains(text), "no {text:?} in {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says_nothing(&self) -> &Self {
+        assert_eq!(self.stderr, "", "{self:#?}");
+        self
+    }
+
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+}
+
+pub struct Running(Child);
+
+impl Running {
+    pub fn type_in(&mut self, keys: &str) {
+        self.0.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn finish(self) -> Output {
+        let output = self.0.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Output {
+            status: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+fn lab(arguments: &[&str]) -> Running {
+    let mut command = Command::new("timeout");
+    command
+        .args(["--foreground", "180", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab")])
+        .args(arguments);
+    Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+}
+
+/// The lab, for one test. It is put back as it was, whether or not the test passes.
+pub struct Lab {
+    undo: RefCell<Vec<String>>,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Lab {
+    pub fn take() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let lab =
+            Self { undo: RefCell::default(), _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
+        lab.everywhere("rm -rf /tmp/layer && install -d -o user /tmp/layer");
+        lab
+    }
+
+    pub fn start(&self, script: &str) -> Running {
+        lab(&["run", "n1", "--user", "--", "bash", "-c", script])
+    }
+
+    pub fn start_on_terminal(&self, script: &str) -> Running {
+        lab(&["run", "n1", "--user", "--tty", "--", "bash", "-c", script])
+    }
+
+    /// As the ordinary user, on n1.
+    pub fn user(&self, script: &str) -> Output {
+        self.start(script).finish()
+    }
+
+    /// Must succeed.
+    #[track_caller]
+    pub fn root(&self, node: &str, script: &str) -> String {
+        lab(&["run", node, "--", "bash", "-ec", script]).finish().exits(0).stdout.trim().to_owned()
+    }
+
+    /// As root on every node, side by side. Must succeed.
+    #[track_caller]
+    pub fn everywhere(&self, script: &str) -> [String; 3] {
+        let running = NODES.map(|node| lab(&["run", node, "--", "bash", "-ec", script]));
+        running.map(|running| running.finish().exits(0).stdout.trim().to_owned())
+    }
+
+    /// Runs `script` as root on every node when the test ends.
+    pub fn afterwards(&self, script: &str) {
+        self.undo.borrow_mut().push(script.into());
+    }
+
+    /// Has `path` restored on every node when the test ends.
+    pub fn preserve(&self, path: &str) {
+        self.everywhere(&format!("[ -e {path}.kept ] || cp -a {path} {path}.kept"));
+        self.afterwards(&format!("[ ! -e {path}.kept ] || mv {path}.kept {path}"));
+    }
+
+    pub fn configure(&self, toml: &str) {
+        self.preserve(CONFIG);
+        self.everywhere(&format!("cat >{CONFIG} <<'END'\n{toml}\nEND"));
+    }
+
+    pub fn configure_slurm(&self, lines: &str) {
+        self.afterwards("lab-restart-slurm");
+        self.preserve("/etc/slurm/slurm.conf");
+        self.everywhere(&format!("echo '{lines}' >>/etc/slurm/slurm.conf; lab-restart-slurm"));
+        self.heal();
+    }
+
+    pub fn fault(&self, name: &str, node: &str, rail: u8) {
+        lab(&["fault", name, node, &rail.to_string()]).finish().exits(0);
+    }
+
+    pub fn heal(&self) {
+        lab(&["heal"]).finish().exits(0);
+    }
+
+    pub fn turn_on(&self, node: &str, behaviour: &str) {
+        self.root(node, &format!("install -o user /dev/null /tmp/layer/{behaviour}"));
+    }
+
+    /// A healthy check, after which every warden knows its rails.
+    pub fn learn_rails(&self) {
+        self.user("srun -N3 --fabric-check true").exits(0).says(PASS);
+    }
+
+    /// Allocates all three nodes, and returns the job's id.
+    pub fn allocate(&self) -> String {
+        let granted = self.user("salloc -N3 --no-shell");
+        granted
+            .exits(0)
+            .stderr
+            .split("Granted job allocation ")
+            .nth(1)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .into()
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, node: &str, condition: &str) {
+        self.root(node, &format!("until {condition}; do ((SECONDS < 60)); sleep 0.1; done"));
+    }
+
+    /// Waits until a worker on `node` is held by the layer's `pause`, and returns its probe's pid.
+    pub fn paused_probe(&self, node: &str) -> String {
+        self.wait_until(node, "[ -s /tmp/layer/paused ]");
+        self.root(node, "head -n1 /tmp/layer/paused; rm /tmp/layer/paused")
+    }
+
+    /// How many nodes have run [`APP`] since the last call.
+    pub fn started(&self) -> usize {
+        self.everywhere("if rm /tmp/layer/started 2>/dev/null; then echo yes; fi")
+            .iter()
+            .filter(|it| *it == "yes")
+            .count()
+    }
+
+    /// `node|reason` for every drained node.
+    pub fn drained(&self) -> Vec<String> {
+        self.root("n1", "sinfo -R --noheader --Node --format='%N|%E'").lines().map(String::from).collect()
+    }
+
+    /// `node|comment` for every node that has one.
+    pub fn annotated(&self) -> Vec<String> {
+        let listing = self.root("n1", "sinfo --noheader --Node --Format='NodeList:|,Comment:'");
+        listing.lines().filter(|line| !line.ends_with("|(null)")).map(String::from).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_nodes_untouched(&self) {
+        assert_eq!([self.drained(), self.annotated()].concat(), [""; 0]);
+    }
+
+    /// `node|reason` must start with `start`, and no other node be drained.
+    #[track_caller]
+    pub fn assert_only_drained(&self, start: &str) {
+        let drained = self.drained();
+        assert!(drained.len() == 1 && drained[0].starts_with(start), "{drained:?}");
+    }
+
+    /// Slurm ends a step a moment after its srun, so this allows for that.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        let leftovers = "squeue --noheader --steps --format='%i %j' | grep '\\.[0-9]'; \
+                         pgrep --list-full '^(fabric-check|srun|exe)$'; rdma resource show qp | grep 'type RC'";
+        let script = format!(
+            "while left=$({leftovers}; true); [ \"$left\" ] && ((SECONDS < 15)); do sleep 0.2; done; echo \"$left\""
+        );
+        assert_eq!(self.everywhere(&script), ["", "", ""]);
+    }
+
+    /// The report that [`REPORT`] asked for.
+    pub fn report(&self) -> Value {
+        serde_json::from_str(&self.root("n1", "cat /tmp/layer/report.json")).unwrap()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let mut steps = vec![lab(&["run", "n1", "--", "scancel", "--user=user"]).finish()];
+        let undo: Vec<_> = self.undo.take().into_iter().rev().collect();
+        if !undo.is_empty() {
+            let script = undo.join("\n");
+            steps.extend(
+                NODES.map(|node| lab(&["run", node, "--", "bash", "-ec", &script])).map(Running::finish),
+            );
+        }
+        steps.push(lab(&["heal"]).finish());
+        if !thread::panicking() {
+            assert!(steps.iter().all(|step| step.status == 0), "could not put the lab back: {steps:#?}");
+        }
+    }
+}
+
+/// The named fields of each finding, joined by spaces.
+pub fn findings(report: &Value, fields: &[&str]) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let line =
+        |finding: &Value| fields.iter().map(|field| text(&finding[field])).collect::<Vec<_>>().join(" ");
+    report["findings"].as_array().unwrap().iter().map(line).collect()
+}
