@@ -1,8 +1,9 @@
-//! Catching Ctrl-C and its kin while the check runs.
+//! Noticing Ctrl-C, its kin, and scancel while the check runs.
 //!
 //! srun has no tasks to pass them to yet, and would go on to start the application.
 
 use std::ffi::c_int;
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
@@ -47,4 +48,27 @@ impl Drop for Interrupts {
             let _ = unsafe { sigaction(*signal, action) };
         }
     }
+}
+
+/// Whether a connection waits on one of srun's ports.
+///
+/// That is the only sign of `scancel JOB.STEP` before launch: the step still reads RUNNING, and srun
+/// takes the message only as it launches the tasks. It may also be something harmless.
+pub fn controller_is_calling() -> bool {
+    let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).any(|fd: c_int| {
+        let (mut listening, mut size): (c_int, libc::socklen_t) = (0, c_int::BITS / 8);
+        let mut waiting = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        // SAFETY: both calls only look at the descriptor, and write within the places that they are given.
+        unsafe {
+            libc::getsockopt(
+                fd,
+                libc::SOL_SOCKET,
+                libc::SO_ACCEPTCONN,
+                (&raw mut listening).cast(),
+                &mut size,
+            );
+            listening != 0 && libc::poll(&mut waiting, 1, 0) == 1
+        }
+    })
 }

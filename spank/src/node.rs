@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, io, thread};
 
 use fabric_check::settings::handoff::{REFUSED, START, WARDEN_FD};
 use fabric_check::settings::request::Depth;
@@ -13,7 +13,10 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::site::{Site, tell_user};
 use crate::slurm::Spank;
-use crate::{VERDICT, child, options};
+use crate::{HOLD, VERDICT, child, options};
+
+/// Long enough for srun to read a waiting cancellation and have this task killed.
+const TIME_TO_CANCEL: Duration = Duration::from_secs(5);
 
 struct Warden {
     process: Child,
@@ -58,11 +61,15 @@ pub fn before_task(spank: &Spank) {
     {
         spank.set_variable(WARDEN_FD, &socket.as_raw_fd().to_string());
     }
-    for trace in options::TRACES {
-        spank.take_variable(trace);
+    for trace in options::traces() {
+        spank.take_variable(&trace);
     }
     let verdict = spank.take_variable(VERDICT);
     let start = match verdict.as_ref().and_then(|verdict| verdict.strip_prefix(&format!("{job}.{step}:"))) {
+        Some(HOLD) => {
+            thread::sleep(TIME_TO_CANCEL);
+            true
+        }
         Some(word) => word == START,
         // srun never ran the hook, as with --async.
         None => {

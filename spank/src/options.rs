@@ -18,11 +18,13 @@ const NO_VALUE: c_int = 0;
 const NEEDS_VALUE: c_int = 1;
 const MAY_HAVE_VALUE: c_int = 2;
 
-/// How Slurm hands these options down to a task. An application must not find them there.
-pub const TRACES: [&str; 2] = [
-    "SLURM_SPANK__SLURM_SPANK_OPTION_fabric_check_fabric_check",
-    "SLURM_SPANK__SLURM_SPANK_OPTION_fabric_check_fabric_check_report",
-];
+/// The variables in which Slurm hands these options down. An application must not find them.
+pub fn traces() -> impl Iterator<Item = String> {
+    let forms = |prefix| {
+        ["", "_report"].map(|end| format!("{prefix}_SLURM_SPANK_OPTION_fabric_check_fabric_check{end}"))
+    };
+    ["", "SLURM_SPANK_"].into_iter().flat_map(forms)
+}
 
 #[derive(Clone)]
 pub struct Options {

@@ -13,10 +13,10 @@ use fabric_check::settings::request::{Depth, Request, Resolution, resolve};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::interrupt::Interrupts;
+use crate::interrupt::{Interrupts, controller_is_calling};
 use crate::site::{Site, tell_user};
 use crate::slurm::{Spank, credential_life};
-use crate::{VERDICT, child, options};
+use crate::{HOLD, VERDICT, child, options};
 
 /// Between `launch`'s ceiling and ours, for it to start and to report.
 const MARGIN: Duration = Duration::from_millis(500);
@@ -66,8 +66,13 @@ pub fn check_step(spank: &Spank) {
             }
         }
     };
+    let word = match start {
+        true if controller_is_calling() => HOLD,
+        true => START,
+        false => REFUSE,
+    };
     // SAFETY: srun's other threads do not read the environment now; srun sets its own just the same.
-    unsafe { env::set_var(VERDICT, format!("{job}.{step}:{}", if start { START } else { REFUSE })) };
+    unsafe { env::set_var(VERDICT, format!("{job}.{step}:{word}")) };
 }
 
 fn inconclusive(request: Request, problem: &str) -> bool {

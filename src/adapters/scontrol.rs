@@ -69,6 +69,15 @@ impl Scontrol {
         nodes.map(String::from).context("`scontrol show step` gave no node list")
     }
 
+    /// False if in doubt.
+    pub fn job_has_ended(&self, job: u32) -> bool {
+        let lines = self.run(&["show", "job", &job.to_string()]).unwrap_or_default();
+        // Asked for an array's first id, scontrol shows every task.
+        let mut record = lines.iter().skip_while(|line| field(line, "JobId") != Some(&job.to_string()));
+        let state = record.find_map(|line| field(line, "JobState"));
+        matches!(state, Some("CANCELLED" | "COMPLETING"))
+    }
+
     /// Expands a host list, without asking the controller.
     pub fn host_names(&self, host_list: &str) -> Result<Vec<String>> {
         self.run(&["show", "hostnames", host_list])

@@ -128,6 +128,8 @@ impl Launch<'_> {
         }
         let gaps = if call.complete(self.arguments.nodes as usize) || self.interrupted() {
             Vec::new()
+        } else if timed_out.is_none() && self.scontrol(self.ceiling()).job_has_ended(self.arguments.job) {
+            vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
         } else {
             let expected = self.scontrol(self.ceiling()).host_names(&node_list).unwrap_or_default();
             call.explain(&expected, timed_out)

@@ -58,12 +58,10 @@ fn ctrl_c_starts_nothing_and_leaves_nothing() {
 #[test]
 fn a_signal_to_srun_alone_starts_nothing_and_leaves_nothing() {
     let lab = Lab::take();
-    let job = lab.allocate();
     lab.turn_on("n2", "pause");
     for (signal, status) in [("TERM", 69), ("KILL", 137)] {
-        let srun = lab.start(&format!(
-            "{LAYER} srun --jobid={job} -N3 --fabric-check {APP} & echo $! >/tmp/layer/pid; wait $!"
-        ));
+        let srun =
+            lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP} & echo $! >/tmp/layer/pid; wait $!"));
         lab.paused_probe("n2");
         lab.root("n1", &format!("kill -{signal} $(cat /tmp/layer/pid)"));
         srun.finish().exits(status);
@@ -94,7 +92,7 @@ fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
     lab.paused_probe("n2");
     lab.user(&format!("scancel {job}.0"));
     lab.root("n2", "rm /tmp/layer/pause");
-    assert_ne!(srun.finish().says("interrupted, job not started").status, 0);
+    assert_ne!(srun.finish().says("Job step aborted").status, 0);
     lab.assert_nothing_left();
     assert_eq!(lab.started(), 0);
 }

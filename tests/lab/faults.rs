@@ -13,10 +13,7 @@ fn a_black_hole_refuses_the_step_and_drains_that_node_alone() {
     let steps = format!(
         "srun {APP}; echo first $?; srun --fabric-check=off printenv SLURMD_NODENAME; echo second $?"
     );
-    let submit = format!(
-        "sbatch --wait -N3 --fabric-check {REPORT} -o /tmp/layer/out -e /tmp/layer/err --wrap='{steps}'"
-    );
-    let output = lab.user(&format!("{submit} >/dev/null; cat /tmp/layer/out; cat /tmp/layer/err >&2"));
+    let output = lab.batch(&format!("--fabric-check {REPORT}"), &steps);
     assert_eq!(output.sorted_lines(), ["first 69", "n1", "n2", "n3", "second 0"], "{output:#?}");
     output
         .says("fabric-check: FAILED, job not started\n")
@@ -53,10 +50,12 @@ fn a_port_that_carried_a_check_and_is_down_is_drained_for_its_link() {
     let steps = format!(
         "srun --fabric-check {APP}; echo first $?; srun --fabric-check=warn printenv SLURMD_NODENAME"
     );
-    let output =
-        lab.user(&format!("sbatch --wait -N3 -o /tmp/layer/out --wrap='{steps}'; cat /tmp/layer/out"));
-    output.prints("n3 rail 1 (rxe1): the link is down").prints("done  n3 drained").prints("first 69");
-    output.prints("done  n3 already drained").prints("\nn1\n").prints("\nn2\n").prints("\nn3\n");
+    let output = lab.batch("", &steps);
+    assert_eq!(output.sorted_lines(), ["first 69", "n1", "n2", "n3"], "{output:#?}");
+    output
+        .says("n3 rail 1 (rxe1): the link is down")
+        .says("done  n3 drained")
+        .says("done  n3 already drained");
     assert_eq!(lab.started(), 0);
     lab.assert_only_drained("n3|FC:rail1 link down rxe1: ");
 }

@@ -84,8 +84,7 @@ fn a_broken_configuration_stops_no_job_and_drains_nothing() {
     assert_eq!(lab.started(), 3);
 
     lab.configure("[drain\n");
-    lab.user(&format!("sbatch --wait -N3 --fabric-check=off --output=/dev/null --wrap='srun {APP}'"))
-        .exits(0);
+    lab.batch("", &format!("srun {APP}")).exits(0);
     assert_eq!(lab.started(), 3);
     lab.user(&format!("srun -N3 {APP}")).exits(0).says("line 1");
     assert_eq!(lab.started(), 3);

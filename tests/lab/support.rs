@@ -163,6 +163,14 @@ impl Lab {
         self.user("srun -N3 --fabric-check true").exits(0).says(PASS);
     }
 
+    /// Runs a batch job on all three nodes, and returns its output. `sbatch --wait` is slow to notice the end.
+    pub fn batch(&self, options: &str, script: &str) -> Output {
+        let submit =
+            format!("sbatch --parsable -N3 {options} -o /tmp/layer/out -e /tmp/layer/err --wrap='{script}'");
+        let wait = "while squeue --noheader --jobs=$job | grep -q .; do sleep 0.5; done";
+        self.user(&format!("job=$({submit}) || exit; {wait}; cat /tmp/layer/out; cat /tmp/layer/err >&2"))
+    }
+
     /// Allocates all three nodes, and returns the job's id.
     pub fn allocate(&self) -> String {
         let granted = self.user("salloc -N3 --no-shell");
@@ -224,7 +232,7 @@ impl Lab {
     #[track_caller]
     pub fn assert_nothing_left(&self) {
         let leftovers = "squeue --noheader --steps --format='%i %j' | grep '\\.[0-9]'; \
-                         pgrep --list-full '^(fabric-check|srun|exe)$'; rdma resource show qp | grep 'type RC'";
+                         pgrep --list-full '^(fabric-check|srun|exe|slurmstepd)$' | grep -v infinity; rdma resource show qp | grep 'type RC'";
         let script = format!(
             "while left=$({leftovers}; true); [ \"$left\" ] && ((SECONDS < 15)); do sleep 0.2; done; echo \"$left\""
         );

@@ -185,12 +185,10 @@ impl Client {
     }
 
     fn get(&self, rank: u32, key: &CStr) -> Result<Fetched> {
-        // The fence has brought everything here; a request to another node could wait for ever.
-        let local_only = flag(pmix_sys::PMIX_IMMEDIATE)?;
         let (process, mut value) = (pmix_proc_t { rank, ..self.me }, ptr::null_mut());
         // SAFETY: the inputs are live for the call, and the result's place is writable.
         check(&self.api, "PMIx_Get", unsafe {
-            (self.api.PMIx_Get)(&process, key.as_ptr(), &local_only, 1, &mut value)
+            (self.api.PMIx_Get)(&process, key.as_ptr(), ptr::null(), 0, &mut value)
         })?;
         ptr::NonNull::new(value).map(Fetched).context("PMIx_Get returned nothing")
     }
