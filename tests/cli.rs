@@ -60,7 +60,9 @@ fn a_node_with_nothing_to_check_is_inconclusive() {
 
 #[test]
 fn bad_usage_exits_2_with_a_suggestion() {
-    for (arguments, suggestion) in [(&["rnu"][..], "'run'"), (&["run", "--jsno"], "'--json'")] {
+    for (arguments, suggestion) in
+        [(&["rnu"][..], "'run'"), (&["config", "chk"], "'check'"), (&["run", "--jsno"], "'--json'")]
+    {
         let (status, _, error) = run(arguments);
         assert!(status == 2 && error.contains(suggestion), "{error}");
     }

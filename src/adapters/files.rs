@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{FcntlArg, Flock, FlockArg, OFlag, fcntl};
 
 use crate::pure::history::{History, SCHEMA};
-use crate::pure::port::Port;
+use crate::pure::port::{Port, PortId};
 
 pub const STATE_FOLDER: &str = "/var/lib/fabric-check";
 
@@ -80,7 +80,7 @@ impl HistoryFile {
     }
 
     /// Leaves a file that it cannot read as it is.
-    pub fn remember(&self, ports: &[&Port]) -> Result<()> {
+    pub fn remember(&self, present: &[Port], carried: &[PortId]) -> Result<()> {
         let update = || {
             fs::create_dir_all(&self.0)?;
             // Another step's warden is recording the same; whatever it misses, the next check records.
@@ -88,8 +88,11 @@ impl HistoryFile {
                 return Ok(());
             };
             let mut history = self.read()?;
-            ports.iter().for_each(|port| history.remember(port));
-            replace(&self.path(), &serde_json::to_vec_pretty(&history)?)?;
+            let before = history.clone();
+            history.remember(present, carried);
+            if history != before {
+                replace(&self.path(), &serde_json::to_vec_pretty(&history)?)?;
+            }
             anyhow::Ok(())
         };
         update().with_context(|| format!("cannot update {}", self.path().display()))
@@ -104,7 +107,6 @@ impl HistoryFile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::port::PortId;
 
     fn port() -> Port {
         Port::new(PortId { device: "mlx5_0".into(), number: 1 }, None)
@@ -114,18 +116,18 @@ mod tests {
     fn a_remembered_port_is_read_back() {
         let folder = tempfile::tempdir().unwrap();
         let file = HistoryFile::in_folder(folder.path().join("new"));
-        file.remember(&[&port()]).unwrap();
+        file.remember(&[port()], &[port().id]).unwrap();
         assert!(file.load().inventory(vec![port()], &Default::default())[0].known);
     }
 
     #[test]
     fn a_damaged_or_newer_history_is_ignored_and_kept() {
-        for content in ["{", r#"{"schema":2,"rails":[]}"#] {
+        for content in ["{", r#"{"schema":2,"ports":[]}"#] {
             let folder = tempfile::tempdir().unwrap();
             let file = HistoryFile::in_folder(folder.path());
             fs::write(file.path(), content).unwrap();
             assert_eq!(file.load(), History::default());
-            assert!(file.remember(&[&port()]).is_err());
+            assert!(file.remember(&[port()], &[port().id]).is_err());
             assert_eq!(fs::read_to_string(file.path()).unwrap(), content);
         }
     }

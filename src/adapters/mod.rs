@@ -2,9 +2,9 @@
 
 pub mod channel;
 pub mod crew;
+pub mod disturbance;
 pub mod exchange;
 pub mod files;
-pub mod holders;
 mod library;
 pub mod log;
 mod munge;

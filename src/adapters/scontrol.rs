@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::channel::time_left;
 use super::process;
-use crate::pure::draining::{MARK, Standing};
+use crate::pure::draining::{Standing, Tally};
 use crate::pure::sibling::inherits;
 
 pub struct Scontrol {
@@ -31,6 +31,11 @@ fn texts<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str>
 
 impl Scontrol {
     fn run(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        Ok(self.run_with_complaint(arguments)?.0)
+    }
+
+    /// Also gives the last line of standard error, for the commands that fail with status 0.
+    fn run_with_complaint(&self, arguments: &[&str]) -> Result<(Vec<String>, String)> {
         let mut command = Command::new(&self.path);
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         keep_only_inherited_variables(&mut command);
@@ -50,7 +55,7 @@ impl Scontrol {
         };
         let what = arguments.iter().take(2).copied().collect::<Vec<_>>().join(" ");
         match status {
-            Some(status) if status.success() => Ok(output),
+            Some(status) if status.success() => Ok((output, complaint.unwrap_or_default())),
             Some(status) => bail!(
                 "`scontrol {what}` failed: {}",
                 complaint.or(output.pop()).unwrap_or(status.to_string())
@@ -90,7 +95,13 @@ impl Scontrol {
     }
 
     pub fn leaf_switch(&self, node: &str) -> Result<Option<String>> {
-        let lines = self.run(&["show", "topology", node])?;
+        let (mut lines, mut complaint) =
+            self.run_with_complaint(&["show", "topology", &format!("node={node}")])?;
+        // Before Slurm 25.05 the name stands alone; from then on, that would name a topology.
+        if complaint.contains("named node=") {
+            (lines, complaint) = self.run_with_complaint(&["show", "topology", node])?;
+        }
+        ensure!(!complaint.contains("slurm_load_topo"), "`scontrol show topology` failed: {complaint}");
         let leaves = lines.iter().filter(|line| field(line, "Level") == Some("0"));
         Ok(leaves.filter_map(|line| field(line, "SwitchName")).min().map(String::from))
     }
@@ -101,15 +112,17 @@ impl Scontrol {
         Ok(Standing { reason: first("Reason"), comment: first("Comment") })
     }
 
-    pub fn count_our_drains(&self) -> Result<usize> {
-        Ok(texts(&self.run(&["show", "nodes", "--all"])?, "Reason")
-            .filter(|reason| reason.starts_with(MARK))
-            .count())
+    pub fn count_our_drains(&self, job: u32) -> Result<Tally> {
+        Ok(Tally::of(texts(&self.run(&["show", "nodes", "--all"])?, "Reason"), job))
     }
 
     pub fn drain(&self, node: &str, reason: &str) -> Result<()> {
         self.run(&["update", &format!("NodeName={node}"), "State=DRAIN", &format!("Reason={reason}")])
             .map(drop)
+    }
+
+    pub fn undrain(&self, node: &str) -> Result<()> {
+        self.run(&["update", &format!("NodeName={node}"), "State=UNDRAIN"]).map(drop)
     }
 
     pub fn annotate(&self, node: &str, comment: &str) -> Result<()> {
@@ -121,5 +134,39 @@ impl Scontrol {
 pub fn keep_only_inherited_variables(command: &mut Command) {
     for (name, _) in std::env::vars_os().filter(|(name, _)| !inherits(&name.to_string_lossy())) {
         command.env_remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The lab has no Slurm from 25.05 on, so a script answers as each release does.
+    fn leaf(answers: &str) -> Result<Option<String>> {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("scontrol");
+        let leaves = "echo SwitchName=top Level=1; echo SwitchName=leaf Level=0";
+        let text = format!("#!/bin/sh\nleaves() {{ {leaves}; }}\ncase $3 in {answers}; esac\n");
+        // Written by a child: a descriptor open for writing here could leak into another test's fork.
+        let write = r#"printf %s "$0" >"$1"; chmod +x "$1""#;
+        assert!(Command::new("sh").args(["-c", write, &text]).arg(&script).status().unwrap().success());
+        Scontrol { path: script, deadline: Instant::now() + Duration::from_secs(60) }.leaf_switch("n1")
+    }
+
+    #[test]
+    fn the_leaf_is_found_with_either_syntax() {
+        let older = "n1) leaves;; *) echo contains no switch or node named $3 >&2;";
+        let newer = "node=n1) leaves;; *) echo slurm_load_topo error >&2;";
+        for release in [older, newer] {
+            assert_eq!(leaf(release).unwrap().as_deref(), Some("leaf"));
+        }
+    }
+
+    #[test]
+    fn a_controller_that_fails_is_not_taken_for_no_topology() {
+        assert_eq!(leaf("*) echo contains no switch or node named $3 >&2;").unwrap(), None);
+        assert!(leaf("*) echo slurm_load_topo error: Socket timed out >&2;").is_err());
     }
 }

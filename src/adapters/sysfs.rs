@@ -47,9 +47,11 @@ impl Sysfs {
         for device in entries(&self.classes.join("infiniband")) {
             let pci = self.pci_address(&device);
             let numbers = entries(&self.device(&device).join("ports")).filter_map(|name| name.parse().ok());
-            ports.extend(
-                numbers.map(|number| Port::new(PortId { device: device.clone(), number }, pci.clone())),
-            );
+            let virtual_function = self.device(&device).join("device/physfn").exists();
+            ports.extend(numbers.map(|number| Port {
+                virtual_function,
+                ..Port::new(PortId { device: device.clone(), number }, pci.clone())
+            }));
         }
         ports
     }
@@ -117,6 +119,7 @@ mod tests {
             std::os::unix::fs::symlink(place(to), place(from)).unwrap();
         };
         link("infiniband/aux/device", "devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0");
+        link("infiniband/aux/device/physfn", "devices/0000:00:01.0/10001:c0:00.0");
         write("infiniband/aux/ports/2/state", "2: INIT\n");
         write("infiniband/aux/node_type", "7: unspecified\n");
         write("infiniband/aux/ports/2/counters/port_rcv_packets", "N/A (no PMA)\n");
@@ -128,6 +131,7 @@ mod tests {
         let sysfs = Sysfs { classes: root.path().into() };
         let mut ports = sysfs.ports();
         ports.sort_by_key(|port| port.id.clone());
+        assert_eq!(ports.iter().map(|port| port.virtual_function).collect::<Vec<_>>(), [true, false]);
         let facts = ports.iter().map(|Port { id, pci, .. }| {
             (
                 id.to_string(),

@@ -120,25 +120,26 @@ impl Launch<'_> {
         let node_list = self.scontrol(self.deadline()).step_nodes(self.arguments.job, self.arguments.step)?;
 
         let first_choice = if config.exchange == ExchangeChoice::Pmi2 { "pmi2" } else { "pmix" };
-        let (mut call, mut timed_out) = self.run_probes(&node_list, first_choice)?;
+        let (mut call, mut overdue) = self.run_probes(&node_list, first_choice)?;
         let no_pmix =
             call.complaints_before_start().iter().any(|line| sibling::says_mpi_type_is_unknown(line));
         if no_pmix && config.exchange == ExchangeChoice::Auto {
-            (call, timed_out) = self.run_probes(&node_list, "pmi2")?;
+            (call, overdue) = self.run_probes(&node_list, "pmi2")?;
         }
         let gaps = if call.complete(self.arguments.nodes as usize) || self.interrupted() {
             Vec::new()
-        } else if timed_out.is_none() && self.scontrol(self.ceiling()).job_has_ended(self.arguments.job) {
+        } else if let Some(findings) = overdue {
+            findings
+        } else if self.scontrol(self.ceiling()).job_has_ended(self.arguments.job) {
             vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
         } else {
-            let expected = self.scontrol(self.ceiling()).host_names(&node_list).unwrap_or_default();
-            call.explain(&expected, timed_out)
+            vec![call.explain_early_end()]
         };
         Ok(call.into_report(gaps))
     }
 
-    /// Also returns when it stopped waiting, if that was at the deadline.
-    fn run_probes(&self, node_list: &str, mpi: &str) -> Result<(RollCall, Option<Duration>)> {
+    /// Also says who held the check up, if it ran into the deadline.
+    fn run_probes(&self, node_list: &str, mpi: &str) -> Result<(RollCall, Option<Vec<Finding>>)> {
         let Arguments { job, nodes, srun, config, .. } = self.arguments;
         let mut srun = Command::new(srun);
         srun.args(sibling::options(
@@ -154,12 +155,15 @@ impl Launch<'_> {
 
         let sibling = SiblingStep::start(srun)?;
         let mut call = RollCall::default();
-        let timed_out = loop {
+        let overdue = loop {
             if self.interrupted() || call.doomed() {
                 break None;
             }
             if Instant::now() >= self.deadline() {
-                break Some(self.start.elapsed());
+                // Now, since ending the step of a frozen node can take all the time that is left.
+                let now = self.start.elapsed();
+                let expected = self.scontrol(self.ceiling()).host_names(node_list).unwrap_or_default();
+                break Some(call.explain_delay(&expected, now));
             }
             match sibling.next_line(TICK) {
                 Ok(Line::Output(line)) => call.hear(&line, self.start.elapsed()),
@@ -172,6 +176,6 @@ impl Launch<'_> {
             }
         };
         sibling.stop(self.ceiling());
-        Ok((call, timed_out))
+        Ok((call, overdue))
     }
 }

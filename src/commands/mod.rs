@@ -11,7 +11,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::adapters::{files, log};
 use crate::pure::report::Report;
@@ -58,7 +59,7 @@ enum ConfigCommand {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::try_parse().unwrap_or_else(|error| with_nearest_command(error).exit()).command;
     log::start_debug_log();
     match command {
         Command::Run(arguments) => return run::main(&arguments),
@@ -70,6 +71,22 @@ pub fn main() -> ExitCode {
     }
     // These speak through their messages. A probe's status would count against the user's job.
     ExitCode::SUCCESS
+}
+
+/// clap's own suggestions miss slips in short words, and include the hidden commands.
+fn with_nearest_command(mut error: clap::Error) -> clap::Error {
+    let Some(typed) = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string) else {
+        return error;
+    };
+    let top = Cli::command();
+    let level =
+        std::env::args_os().skip(1).fold(&top, |level, word| level.find_subcommand(word).unwrap_or(level));
+    let valid: Vec<_> =
+        level.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name()).collect();
+    if let Some(nearest) = settings::suggest::nearest(&typed, &valid) {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::String(nearest.into()));
+    }
+    error
 }
 
 fn check_config(file: Option<&Path>) -> ExitCode {

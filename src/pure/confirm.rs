@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blame::{Ground, Referral};
 use super::evidence::Evidence;
-use super::port::{Node, Port, PortId, Seat};
+use super::port::{Network, Node, Port, PortId, Seat};
 use super::round::{Fault, Link, MAX_ENDS, Miss, Outcome, ends_needed};
 
 const MAX_CASES: usize = 8;
@@ -52,7 +52,7 @@ impl Case {
         let subject = self.subject;
         match self.partners[..] {
             [] => vec![Link { from: subject, to: subject }],
-            [only] => vec![Link { from: subject, to: only }],
+            [only] => vec![Link { from: subject, to: only }, Link { from: only, to: subject }],
             [first, second, ..] => {
                 vec![Link { from: subject, to: first }, Link { from: second, to: subject }]
             }
@@ -144,13 +144,31 @@ impl Docket {
     }
 }
 
+/// A way in which the job's user can make a healthy port fail.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Disturbance {
+    PortHeld,
+    NeighbourTableFull,
+}
+
+impl Disturbance {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::PortHeld => "a process of the job's user held the port during the test",
+            Self::NeighbourTableFull => "a node's neighbour (ARP) table overflowed during the test",
+        }
+    }
+}
+
 /// What the wardens have told each other, all of it authenticated.
 pub struct Hearing {
     /// The docket's members. Each lists the docket's ports in its order, and then all its others.
     pub nodes: Vec<Node>,
-    /// For each member, whether the job's user held one of those ports meanwhile.
-    pub disturbed: Vec<bool>,
+    /// For each member, what may have spoilt the test there.
+    pub disturbances: Vec<Option<Disturbance>>,
     pub outcomes: Vec<(Link, Outcome)>,
+    /// The site's word that a subnet joins all the ports that are in it.
+    pub one_fabric: bool,
 }
 
 impl Hearing {
@@ -171,7 +189,7 @@ impl Hearing {
         }
         match faults.iter().min() {
             None => Conclusion::Cleared,
-            Some(_) if faults.len() < outcomes.len() => {
+            Some(_) if faults.len() < case.partners.len() => {
                 Conclusion::Unconfirmed("it passed with one partner".into())
             }
             Some(&fault) => {
@@ -198,8 +216,13 @@ impl Hearing {
             Some("its partners' ports may be on another rail")
         } else if case.partners.iter().all(|&partner| leaf(partner) != leaf(case.subject)) {
             Some("no partner shares its leaf switch, so an uplink may be at fault")
-        } else if case.seats().any(|seat| self.disturbed[seat.node]) {
-            Some("a process of the job's user held the port during the test")
+        } else if subject.network.is_some_and(Network::is_anonymous)
+            && leaf(case.subject).is_none()
+            && !self.one_fabric
+        {
+            Some("its partners may be on another fabric with the same default subnet (see drain.one_fabric)")
+        } else if let Some(disturbance) = case.seats().find_map(|seat| self.disturbances[seat.node]) {
+            Some(disturbance.describe())
         } else if !faults.iter().all(|fault| fault.points_at_node()) || !case.may_drain {
             Some("the fault may be the fabric's")
         } else {
@@ -239,7 +262,7 @@ mod tests {
     fn hearing(case: &Case, fabric: impl Fn(Link) -> Outcome) -> Hearing {
         let links = Docket { members: Vec::new(), cases: vec![case.clone()] }.links();
         let outcomes = links.into_iter().map(|link| (link, fabric(link))).collect();
-        Hearing { nodes: cluster(3, 2), disturbed: vec![false; 3], outcomes }
+        Hearing { nodes: cluster(3, 2), disturbances: vec![None; 3], outcomes, one_fabric: false }
     }
 
     fn doubt(case: &Case, change: impl FnOnce(&mut Hearing)) -> Option<String> {
@@ -305,13 +328,45 @@ mod tests {
             ("fabric's", doubt(&case, |it| it.outcomes = with(&faulty(&[(0, 0)], Fault::LargeLost)))),
             ("another subnet", doubt(&case, |it| it.nodes[2].ports[0].network = subnet(7))),
             ("leaf switch", doubt(&case, |it| it.nodes[0].leaf = Some("alone".into()))),
-            ("held the port", doubt(&case, |it| it.disturbed[2] = true)),
+            ("held the port", doubt(&case, |it| it.disturbances[2] = Some(Disturbance::PortHeld))),
+            ("ARP", doubt(&case, |it| it.disturbances[0] = Some(Disturbance::NeighbourTableFull))),
             ("fabric's", doubt(&Case { may_drain: false, ..case.clone() }, |_| {})),
             ("two other nodes", doubt(&Case { partners: vec![seat(1, 0)], ..case.clone() }, |_| {})),
         ];
         for (expected, doubt) in doubts {
             assert!(doubt.as_ref().is_some_and(|doubt| doubt.contains(expected)), "{expected}: {doubt:?}");
         }
+    }
+
+    #[test]
+    fn a_pair_that_fails_one_way_is_confirmed_from_either_end() {
+        let one_way =
+            |link: Link| if link.from.node == 0 { Err(Miss::Failed(Fault::NoAnswer)) } else { Ok(1.0) };
+        for (subject, partner) in [(0, 1), (1, 0)] {
+            let case = Case { subject: seat(subject, 0), partners: vec![seat(partner, 0)], ..case() };
+            let conclusion = hearing(&case, one_way).conclude(&case);
+            assert!(matches!(conclusion, Conclusion::Confirmed { doubt: Some(_), .. }), "{conclusion:?}");
+        }
+    }
+
+    #[test]
+    fn a_default_subnet_needs_a_shared_leaf_or_the_sites_word() {
+        let link_local = Network::Ip { base: "fe80::".parse().unwrap(), bits: 64 };
+        let infiniband = |prefix| Network::InfiniBand { prefix, manager: 1 };
+        let doubt_on = |network, leaf: Option<&str>, one_fabric| {
+            doubt(&case(), |it| {
+                it.one_fabric = one_fabric;
+                for node in &mut it.nodes {
+                    (node.ports[0].network, node.leaf) = (Some(network), leaf.map(String::from));
+                }
+            })
+        };
+        for network in [link_local, infiniband(0xfe80_0000_0000_0000)] {
+            assert!(doubt_on(network, None, false).unwrap().contains("another fabric"));
+            assert_eq!(doubt_on(network, Some("leaf"), false), None);
+            assert_eq!(doubt_on(network, None, true), None);
+        }
+        assert_eq!(doubt_on(infiniband(0xfe80_0000_0000_0001), None, false), None);
     }
 
     #[test]

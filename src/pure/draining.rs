@@ -7,7 +7,7 @@ use super::text::printable;
 use crate::settings::config::{Drain, DrainAction};
 
 /// Starts every reason and comment of ours.
-pub const MARK: &str = "FC:";
+const MARK: &str = "FC:";
 const MAX_REASON: usize = 255;
 
 /// A fault that this warden has seen for itself.
@@ -45,11 +45,45 @@ impl Conviction {
     /// `sinfo -R` shows 20 characters, so the rail and the cause come first.
     pub fn reason(&self, job: u32) -> String {
         let Self { rail, label, port, evidence, .. } = self;
-        let job = format!(" (job {job})");
+        let job = job_note(job);
         let text = printable(&format!("{MARK}rail{rail} {label} {port}: {evidence}"));
         let fitting = text.char_indices().take_while(|(at, c)| at + c.len_utf8() <= MAX_REASON - job.len());
         // scontrol strips double quotes.
         fitting.map(|(_, c)| if c == '"' { '\'' } else { c }).chain(job.chars()).collect()
+    }
+}
+
+fn job_note(job: u32) -> String {
+    format!(" (job {job})")
+}
+
+/// How many nodes have a drain reason of ours.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    cluster: usize,
+    /// Counted for the job, since its user can start any number of steps.
+    job: usize,
+}
+
+impl Tally {
+    pub fn of<'a>(reasons: impl Iterator<Item = &'a str>, job: u32) -> Self {
+        let (ours, note): (Vec<_>, _) = (reasons.filter(|it| it.starts_with(MARK)).collect(), job_note(job));
+        Self { cluster: ours.len(), job: ours.iter().filter(|reason| reason.contains(&note)).count() }
+    }
+
+    fn and_one_more(self) -> Self {
+        Self { cluster: self.cluster + 1, job: self.job + 1 }
+    }
+
+    /// The cap that this many drains break.
+    pub fn excess(self, policy: &Drain) -> Option<&'static str> {
+        if self.cluster > policy.max_per_cluster {
+            Some("the cluster's cap on drains is reached")
+        } else if self.job > policy.max_per_step {
+            Some("the job's cap on drains is reached")
+        } else {
+            None
+        }
     }
 }
 
@@ -69,8 +103,8 @@ pub enum Measure {
     AlreadyDrained,
 }
 
-/// `drained` is the number of nodes with a reason of ours, if it could be counted.
-pub fn decide(doubt: Option<&str>, policy: &Drain, standing: &Standing, drained: Option<usize>) -> Measure {
+/// `drained` is `None` if it could not be counted.
+pub fn decide(doubt: Option<&str>, policy: &Drain, standing: &Standing, drained: Option<Tally>) -> Measure {
     let ours = |text: &String| text.starts_with(MARK);
     let restraint = match (doubt, drained) {
         _ if policy.action == DrainAction::Report => {
@@ -83,10 +117,10 @@ pub fn decide(doubt: Option<&str>, policy: &Drain, standing: &Standing, drained:
         }
         _ if standing.reason.is_some() => "it already has someone else's drain reason",
         (None, None) => "the cluster's drained nodes could not be counted",
-        (None, Some(drained)) if drained >= policy.max_per_cluster => {
-            "the cluster's cap on drains is reached"
-        }
-        (None, Some(_)) => return Measure::Drain,
+        (None, Some(drained)) => match drained.and_one_more().excess(policy) {
+            Some(cap) => cap,
+            None => return Measure::Drain,
+        },
     };
     if standing.comment.as_ref().is_none_or(ours) {
         Measure::Annotate(restraint.into())
@@ -146,23 +180,34 @@ mod tests {
     #[test]
     fn a_drain_needs_no_doubt_a_count_and_room_under_the_cap() {
         let (policy, clean) = (Drain::default(), Standing::default());
-        assert_eq!(decide(None, &policy, &clean, Some(7)), Measure::Drain);
-        for (doubt, drained) in [(Some("why"), Some(0)), (None, None), (None, Some(8))] {
+        let tally = |cluster, job| Some(Tally { cluster, job });
+        assert_eq!(decide(None, &policy, &clean, tally(7, 1)), Measure::Drain);
+        for (doubt, drained) in
+            [(Some("why"), tally(0, 0)), (None, None), (None, tally(8, 0)), (None, tally(2, 2))]
+        {
             assert!(matches!(decide(doubt, &policy, &clean, drained), Measure::Annotate(_)));
         }
     }
 
     #[test]
+    fn only_our_reasons_are_counted() {
+        let reasons =
+            ["FC:rail0 dead (job 7) [root@2026-01-01]", "FC:rail0 dead (job 77)", "bad fan (job 7)"];
+        assert_eq!(Tally::of(reasons.into_iter(), 7), Tally { cluster: 2, job: 1 });
+    }
+
+    #[test]
     fn the_site_sets_the_most_that_is_done() {
-        let under =
-            |action| decide(None, &Drain { action, ..Drain::default() }, &Standing::default(), Some(0));
+        let under = |action| {
+            decide(None, &Drain { action, ..Drain::default() }, &Standing::default(), Some(Tally::default()))
+        };
         assert!(matches!(under(DrainAction::Annotate), Measure::Annotate(_)));
         assert!(matches!(under(DrainAction::Report), Measure::Leave(_)));
     }
 
     #[test]
     fn other_peoples_words_are_never_replaced() {
-        let with = |doubt, standing| decide(doubt, &Drain::default(), &standing, Some(0));
+        let with = |doubt, standing| decide(doubt, &Drain::default(), &standing, Some(Tally::default()));
         assert!(matches!(with(None, standing(Some("bad fan"), None)), Measure::Annotate(_)));
         assert!(matches!(with(None, standing(Some("bad fan"), Some("RMA 12"))), Measure::Leave(_)));
         assert!(matches!(with(Some("why"), standing(None, Some("FC:old"))), Measure::Annotate(_)));

@@ -81,6 +81,11 @@ impl Evidence {
         self.tests(seat).filter(move |test| test.link.partner_of(seat) == partner)
     }
 
+    /// Every test of this very link, in its direction.
+    pub fn outcomes(&self, link: Link) -> impl Iterator<Item = &Outcome> {
+        self.tests(link.from).filter(move |test| test.link == link).map(|test| &test.outcome)
+    }
+
     /// Lower is better: a fair witness shares the suspect's subnet, and one its leaf switch.
     pub fn distance(&self, a: Seat, b: Seat) -> (bool, bool) {
         (self.port(a).network != self.port(b).network, self.nodes[a.node].leaf != self.nodes[b.node].leaf)

@@ -69,7 +69,7 @@ impl Code {
                 "run `ulimit -l unlimited` before srun or sbatch, or add --propagate=NONE to srun"
             }
             Self::AddressSetting => "correct the setting, or unset it",
-            Self::DeviceUnusable => "give the job /dev/infiniband, libibverbs and the provider for this NIC",
+            Self::DeviceUnusable => "give the job /dev/infiniband, and the libibverbs provider for this NIC",
             Self::WordUnavailable => "leave the word out",
             Self::NoRdmaDevice => "if the node has an RDMA NIC, have its driver checked",
             Self::NotChecked | Self::CheckUnfinished => "run again with FABRIC_CHECK_LOG=debug to see more",
@@ -152,7 +152,9 @@ mod tests {
     fn the_manual_lists_exactly_the_codes() {
         let error = serde_json::from_str::<Code>("\"?\"").unwrap_err().to_string();
         let codes: Vec<_> = error.split('`').skip(3).step_by(2).collect();
-        let rows = include_str!("../../docs/findings.md").lines().filter_map(|line| line.strip_prefix("| `"));
+        let first_section =
+            include_str!("../../docs/findings.md").lines().take_while(|it| !it.starts_with("## "));
+        let rows = first_section.filter_map(|line| line.strip_prefix("| `"));
         assert_eq!(rows.filter_map(|row| row.split('`').next()).collect::<Vec<_>>(), codes);
     }
 }

@@ -1,4 +1,7 @@
 //! A node's memory of which ports have carried a check, and so are expected to work.
+//!
+//! It holds only while the node has no port that it has not seen. A new name or slot means that
+//! someone has rearranged the hardware, and then a port that is gone or down may be meant to be.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,59 +10,94 @@ use crate::settings::config::Rails;
 
 pub const SCHEMA: u32 = 1;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct History {
     pub schema: u32,
-    rails: Vec<Carrier>,
+    ports: Vec<Seen>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Carrier {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Seen {
     device: String,
     port: u8,
     pci: Option<String>,
+    carried: bool,
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { schema: SCHEMA, rails: Vec::new() }
+        Self { schema: SCHEMA, ports: Vec::new() }
     }
 }
 
-impl Carrier {
-    fn as_port(&self) -> Port {
-        Port::new(PortId { device: self.device.clone(), number: self.port }, self.pci.clone())
+impl Seen {
+    fn of(port: &Port) -> Self {
+        Self { device: port.id.device.clone(), port: port.id.number, pci: port.pci.clone(), carried: false }
     }
+
+    fn has_name_of(&self, port: &Port) -> bool {
+        (&self.device, self.port) == (&port.id.device, port.id.number)
+    }
+
+    fn has_slot_of(&self, port: &Port) -> bool {
+        (self.pci.as_deref().unwrap_or(&self.device), self.port) == port.slot()
+    }
+
+    /// The kernel hands a lost card's name to the next one, so a name that is taken gives way to the address.
+    fn as_missing(&self, present: &[Port]) -> Port {
+        let taken = present.iter().any(|port| self.has_name_of(port));
+        let device = self.pci.as_ref().filter(|_| taken).unwrap_or(&self.device).clone();
+        let port = Port::new(PortId { device, number: self.port }, self.pci.clone());
+        Port { known: true, state: LinkState::Missing, ..port }
+    }
+}
+
+/// Virtual functions come and go by design.
+fn lasting(ports: &[Port]) -> impl Iterator<Item = &Port> {
+    ports.iter().filter(|port| !port.virtual_function)
 }
 
 impl History {
-    pub fn remember(&mut self, port: &Port) {
-        self.rails.retain(|carrier| {
-            let old = carrier.as_port();
-            old.slot() != port.slot() && old.id != port.id
-        });
-        self.rails.push(Carrier {
-            device: port.id.device.clone(),
-            port: port.id.number,
-            pci: port.pci.clone(),
-        });
+    fn describes(&self, present: &[Port]) -> bool {
+        lasting(present)
+            .all(|port| self.ports.iter().any(|seen| seen.has_name_of(port)) && self.position(port).is_some())
+    }
+
+    /// By slot, since names can swap at boot. The name only tells apart devices that share a slot.
+    fn position(&self, port: &Port) -> Option<usize> {
+        let in_slot = self.ports.iter().enumerate().filter(|(_, seen)| seen.has_slot_of(port));
+        in_slot.min_by_key(|(_, seen)| (!seen.has_name_of(port), seen.carried)).map(|entry| entry.0)
+    }
+
+    /// `present` is every port of the node, ignored ones too.
+    pub fn remember(&mut self, present: &[Port], carried: &[PortId]) {
+        if !self.describes(present) {
+            self.ports = lasting(present).map(Seen::of).collect();
+        }
+        for port in lasting(present).filter(|port| carried.contains(&port.id)) {
+            if let Some(index) = self.position(port) {
+                self.ports[index].carried = true;
+            }
+        }
     }
 
     /// The ports to check: those present and not ignored, marked if known, and known ones that are gone.
     pub fn inventory(&self, mut ports: Vec<Port>, rails: &Rails) -> Vec<Port> {
-        let remembered: Vec<_> = self.rails.iter().map(Carrier::as_port).collect();
-        for port in &mut ports {
-            port.known = rails.expects(&port.id.device, port.id.number)
-                || remembered.iter().any(|old| old.slot() == port.slot());
-        }
-        // A card that was moved keeps its name, and one that was renamed keeps its slot.
-        let gone: Vec<_> = remembered
-            .into_iter()
-            .filter(|old| !ports.iter().any(|port| port.slot() == old.slot() || port.id == old.id))
-            .collect();
-        ports.extend(gone.into_iter().map(|old| Port { known: true, state: LinkState::Missing, ..old }));
+        let holds = self.describes(&ports);
+        let gone = self.ports.iter().filter(|seen| {
+            holds
+                && seen.carried
+                && !rails.ignores(&seen.device, seen.port)
+                && !ports.iter().any(|port| seen.has_slot_of(port))
+        });
+        let gone: Vec<_> = gone.map(|seen| seen.as_missing(&ports)).collect();
         ports.retain(|port| !rails.ignores(&port.id.device, port.id.number));
-        ports.sort_by(|a, b| a.slot().cmp(&b.slot()));
+        for port in &mut ports {
+            let carried = self.position(port).is_some_and(|index| self.ports[index].carried);
+            port.known = rails.expects(&port.id.device, port.id.number) || (holds && carried);
+        }
+        ports.extend(gone);
+        ports.sort_by(|a, b| (a.slot(), &a.id).cmp(&(b.slot(), &b.id)));
         ports
     }
 }
@@ -68,44 +106,91 @@ impl History {
 mod tests {
     use super::*;
 
-    fn port(device: &str, pci: &str) -> Port {
-        Port::new(PortId { device: device.into(), number: 1 }, Some(pci.into()))
-    }
-
+    /// Two rails and an unused port, as schema 1 stores them.
     fn stored() -> History {
-        serde_json::from_str(r#"{"schema":1,"rails":[{"device":"mlx5_0","port":1,"pci":"a"}]}"#).unwrap()
+        let json = r#"{"schema": 1, "ports": [
+            {"device": "mlx5_0", "port": 1, "pci": "a", "carried": true},
+            {"device": "mlx5_1", "port": 1, "pci": "b", "carried": false},
+            {"device": "mlx5_2", "port": 1, "pci": "c", "carried": true}]}"#;
+        serde_json::from_str(json).unwrap()
     }
 
-    fn survey(ports: &[Port], rails: &str) -> Vec<(String, bool, LinkState)> {
-        let found = stored().inventory(ports.to_vec(), &toml::from_str(rails).unwrap());
-        found.into_iter().map(|port| (port.id.device, port.known, port.state)).collect()
+    /// From `NAME@SLOT ...`. A slot that starts with `v` is a virtual function.
+    fn ports(text: &str) -> Vec<Port> {
+        let port = |(device, slot): (&str, &str)| Port {
+            virtual_function: slot.starts_with('v'),
+            ..Port::new(PortId { device: device.into(), number: 1 }, Some(slot.into()))
+        };
+        text.split_whitespace().map(|word| port(word.split_once('@').unwrap())).collect()
+    }
+
+    /// The known ports, with `?` after a missing one.
+    fn known(history: &History, present: &str, rails: &str) -> String {
+        let found = history.inventory(ports(present), &toml::from_str(rails).unwrap());
+        let word =
+            |port: &Port| format!("{}{}", port.id, if port.state == LinkState::Missing { "?" } else { "" });
+        found.iter().filter(|port| port.known).map(word).collect::<Vec<_>>().join(" ")
+    }
+
+    fn remember(history: &mut History, present: &str, carried: &str) {
+        let carried = carried.split(' ').map(|device| PortId { device: device.into(), number: 1 });
+        history.remember(&ports(present), &carried.collect::<Vec<_>>());
     }
 
     #[test]
-    fn a_rail_is_known_by_its_slot_whatever_its_name() {
-        assert_eq!(
-            survey(&[port("mlx5_0", "b"), port("mlx5_1", "a")], ""),
-            [("mlx5_1".into(), true, LinkState::Unknown), ("mlx5_0".into(), false, LinkState::Unknown)]
-        );
+    fn a_rail_is_known_by_its_slot_when_names_swap() {
+        assert_eq!(known(&stored(), "mlx5_1@a mlx5_0@b mlx5_2@c", ""), "mlx5_1 mlx5_2");
     }
 
     #[test]
-    fn a_rail_that_vanished_is_missing_unless_moved_or_ignored() {
-        assert_eq!(survey(&[], ""), [("mlx5_0".into(), true, LinkState::Missing)]);
-        assert_eq!(survey(&[port("mlx5_0", "b")], ""), [("mlx5_0".into(), false, LinkState::Unknown)]);
-        assert_eq!(survey(&[], "ignore = ['mlx5_0']"), []);
+    fn a_rail_that_vanished_is_missing_unless_ignored() {
+        assert_eq!(known(&stored(), "", ""), "mlx5_0? mlx5_2?");
+        assert_eq!(known(&stored(), "mlx5_2@c", "ignore = ['mlx5_0']"), "mlx5_2");
+    }
+
+    #[test]
+    fn a_vanished_rail_whose_name_was_reused_goes_by_its_address() {
+        assert_eq!(known(&stored(), "mlx5_0@b mlx5_1@c", ""), "a? mlx5_1");
+    }
+
+    #[test]
+    fn rearranged_hardware_is_expected_to_do_nothing() {
+        for present in ["mlx5_0@b mlx5_1@c mlx5_2@d", "mlx5_bond_0@a mlx5_1@b", "ibp1@a ibp2@b ibp3@c"] {
+            assert_eq!(known(&stored(), present, ""), "", "{present}");
+        }
+    }
+
+    #[test]
+    fn rearranged_hardware_is_learnt_afresh() {
+        let mut history = stored();
+        remember(&mut history, "mlx5_bond_0@a mlx5_1@b", "mlx5_bond_0");
+        assert_eq!(known(&history, "", ""), "mlx5_bond_0?");
+    }
+
+    #[test]
+    fn learning_one_port_does_not_forget_a_missing_one() {
+        let mut history = stored();
+        remember(&mut history, "mlx5_0@a mlx5_1@b", "mlx5_1");
+        assert_eq!(known(&history, "mlx5_0@a mlx5_1@b", ""), "mlx5_0 mlx5_1 mlx5_2?");
+    }
+
+    #[test]
+    fn virtual_functions_come_and_go_unnoticed() {
+        let (mut history, present) = (stored(), "mlx5_0@a mlx5_1@b mlx5_2@c mlx5_3@v1");
+        remember(&mut history, present, "mlx5_3");
+        assert_eq!((known(&history, present, "").as_str(), &history), ("mlx5_0 mlx5_2", &stored()));
+    }
+
+    #[test]
+    fn devices_that_share_a_slot_are_known_one_by_one() {
+        let mut history = History::default();
+        remember(&mut history, "mlx5_0@a mlx5_1@a", "mlx5_1");
+        assert_eq!(known(&history, "mlx5_0@a mlx5_1@a", ""), "mlx5_1");
     }
 
     #[test]
     fn the_configuration_expects_only_ports_that_the_node_has() {
-        let found = survey(&[port("mlx5_0", "a"), port("mlx5_1", "b")], "expect = ['mlx5_1', 'mlx5_7']");
-        assert_eq!(found.iter().map(|entry| entry.1).collect::<Vec<_>>(), [true, true]);
-    }
-
-    #[test]
-    fn remembering_a_moved_card_forgets_its_old_slot() {
-        let mut history = stored();
-        history.remember(&port("mlx5_0", "b"));
-        assert_eq!(history.rails, [Carrier { device: "mlx5_0".into(), port: 1, pci: Some("b".into()) }]);
+        let expected = known(&History::default(), "mlx5_0@a mlx5_1@b", "expect = ['mlx5_1', 'mlx5_7']");
+        assert_eq!(expected, "mlx5_1");
     }
 }

@@ -50,6 +50,17 @@ pub enum Network {
     Ip { base: IpAddr, bits: u8 },
 }
 
+impl Network {
+    /// InfiniBand's default prefix and link-local addresses are the same on fabrics that never meet.
+    pub fn is_anonymous(self) -> bool {
+        match self {
+            Self::InfiniBand { prefix, .. } => prefix == 0xfe80 << 48,
+            Self::Ip { base: IpAddr::V4(base), .. } => base.is_link_local(),
+            Self::Ip { base: IpAddr::V6(base), .. } => base.is_unicast_link_local(),
+        }
+    }
+}
+
 /// Why a port cannot be tested, apart from its link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trouble {
@@ -71,6 +82,7 @@ pub enum Trouble {
 pub struct Port {
     pub id: PortId,
     pub pci: Option<String>,
+    pub virtual_function: bool,
     /// A rail by the configuration, or by the node's history.
     pub known: bool,
     pub state: LinkState,
@@ -83,7 +95,8 @@ pub type Slot<'a> = (&'a str, u8);
 
 impl Port {
     pub fn new(id: PortId, pci: Option<String>) -> Self {
-        Self { id, pci, known: false, state: LinkState::Unknown, network: None, trouble: None }
+        let state = LinkState::Unknown;
+        Self { id, pci, virtual_function: false, known: false, state, network: None, trouble: None }
     }
 
     pub fn usable(&self) -> bool {

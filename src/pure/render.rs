@@ -111,11 +111,13 @@ impl Group<'_> {
         let ports =
             self.all.iter().filter_map(|it| Some(PortId { device: it.device.clone()?, number: it.port? }));
         let message = &self.first.message;
+        let ports = Some(joined(ports.collect())).filter(|it| !it.is_empty());
+        let ports = ports.map(|ports| format!(" ({ports})")).unwrap_or_default();
         match rails.len() {
             0 if nodes.is_empty() => message.clone(),
             0 => format!("{nodes}: {message}"),
-            1 => format!("{nodes} rail {} ({}): {message}", joined(rails), joined(ports.collect())),
-            _ => format!("{nodes} rails {} ({}): {message}", joined(rails), joined(ports.collect())),
+            1 => format!("{nodes} rail {}{ports}: {message}", joined(rails)),
+            _ => format!("{nodes} rails {}{ports}: {message}", joined(rails)),
         }
     }
 
@@ -150,7 +152,11 @@ mod tests {
         );
         let mut uneven = cluster(3, 2);
         uneven[0].ports.pop();
-        assert!(line(uneven)[0].starts_with("3 nodes x 1-2 rails ok"));
+        let lines = line(uneven);
+        assert!(lines[0].starts_with("3 nodes x 1-2 rails ok"));
+        assert!(
+            lines[1].starts_with("  warning: n1 rail 1: has no port on this rail, which works on 2 nodes;")
+        );
     }
 
     #[test]

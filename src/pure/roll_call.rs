@@ -123,20 +123,19 @@ impl RollCall {
         if self.probes.is_empty() { &self.complaints } else { &[] }
     }
 
-    /// Why the check did not complete. `timed_out` is the time at which `launch` stopped waiting.
-    pub fn explain(&self, expected: &[String], timed_out: Option<Duration>) -> Vec<Finding> {
-        let unfinished = |message: String| vec![Finding::unchecked(Code::CheckUnfinished, message)];
-        if let Some(loss) = &self.loss {
-            return vec![loss.clone()];
-        }
-        let Some(now) = timed_out else {
+    /// Why the probes' step ended without completing the check.
+    pub fn explain_early_end(&self) -> Finding {
+        self.loss.clone().unwrap_or_else(|| {
             let what = if self.probes.is_empty() { "did not start" } else { "ended early" };
             let said = self.complaints.iter().find(|line| line.contains("error")).or(self.complaints.first());
-            return unfinished(format!(
-                "the probes' step {what}{}",
-                said.map(|it| format!(": {it}")).unwrap_or_default()
-            ));
-        };
+            let said = said.map(|it| format!(": {it}")).unwrap_or_default();
+            Finding::unchecked(Code::CheckUnfinished, format!("the probes' step {what}{said}"))
+        })
+    }
+
+    /// Who held the check up until `now`, when `launch` stopped waiting.
+    pub fn explain_delay(&self, expected: &[String], now: Duration) -> Vec<Finding> {
+        let unfinished = |message: String| vec![Finding::unchecked(Code::CheckUnfinished, message)];
         let limit = format!("the check was cut short after {:.0} s", now.as_secs_f32());
         if self.probes.is_empty() {
             return unfinished(format!("{limit}, before the probes' step had started"));
@@ -186,7 +185,7 @@ mod tests {
     }
 
     fn explained(call: &RollCall) -> Vec<String> {
-        let findings = call.explain(&["n1".into(), "n2".into()], Some(Duration::from_secs(9)));
+        let findings = call.explain_delay(&["n1".into(), "n2".into()], Duration::from_secs(9));
         findings.into_iter().map(|it| format!("{}: {}", it.node.unwrap_or_default(), it.message)).collect()
     }
 
@@ -210,7 +209,8 @@ mod tests {
         call.overhear("srun: error: n2: task 1: Killed");
         call.overhear("srun: error: n1: task 0: Killed");
         assert!(call.doomed());
-        assert_eq!(explained(&call), ["n2: its probe died (task 1: Killed)"]);
+        let Finding { node, message, .. } = call.explain_early_end();
+        assert_eq!((node.as_deref(), message.as_str()), (Some("n2"), "its probe died (task 1: Killed)"));
     }
 
     #[test]
@@ -218,7 +218,7 @@ mod tests {
         let mut call = RollCall::default();
         call.overhear("srun: error: Step limit reached");
         assert_eq!(
-            call.explain(&[], None)[0].message,
+            call.explain_early_end().message,
             "the probes' step did not start: srun: error: Step limit reached"
         );
     }

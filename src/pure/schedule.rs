@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Test};
 use super::port::{Network, Seat};
-use super::round::{Link, MAX_ENDS};
+use super::round::{Link, MAX_ENDS, Miss};
 
 /// The ring, and two retries: the first may be needed just to find ports that work.
 pub const MAX_ROUNDS: usize = 3;
@@ -55,11 +55,12 @@ fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
             }
         }
     }
-    // Two ports that each work with others get a second try together.
+    // A link that failed between two working ports gets a second try, the same way round.
     for &seat in &proven {
-        for partner in evidence.witnesses(seat) {
-            if seat < partner && evidence.tests_between(seat, partner).count() == 1 {
-                pairing.add(Link { from: seat, to: partner });
+        for Test { link, outcome } in evidence.tests(seat).filter(|test| test.link.from == seat) {
+            let failed = matches!(outcome, Err(Miss::Failed(_)));
+            if failed && evidence.proven(link.to) && evidence.outcomes(*link).count() == 1 {
+                pairing.add(*link);
             }
         }
     }

@@ -83,6 +83,7 @@ pub struct Drain {
     pub max_per_step: usize,
     #[serde(deserialize_with = "number::<_, _, 0, 1_000_000>")]
     pub max_per_cluster: usize,
+    pub one_fabric: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -142,7 +143,7 @@ impl Default for Traffic {
 
 impl Default for Drain {
     fn default() -> Self {
-        Self { action: DrainAction::Drain, max_per_step: 2, max_per_cluster: 8 }
+        Self { action: DrainAction::Drain, max_per_step: 2, max_per_cluster: 8, one_fabric: false }
     }
 }
 

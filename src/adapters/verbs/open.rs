@@ -36,7 +36,10 @@ impl From<CallError> for Trouble {
 impl From<OpenError> for Trouble {
     fn from(error: OpenError) -> Self {
         match error {
-            OpenError::Library(error) => Self::CannotOpen(format!("libibverbs: {error:#}")),
+            // The application may bring its own, or need less of it than the check does.
+            OpenError::Library(error) => {
+                Self::Unfinished(format!("{error:#}; install libibverbs 32 or later"))
+            }
             OpenError::NotListed => Self::CannotOpen(
                 "libibverbs does not list the device: its provider or its device file is missing".into(),
             ),

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Warden, unconfirmed};
 use crate::adapters::crew::Crew;
+use crate::adapters::disturbance;
 use crate::adapters::exchange::Gather;
-use crate::adapters::holders;
 use crate::adapters::seal::Seal;
 use crate::adapters::warden_link::{FromWarden, ToWarden};
 use crate::pure::addressing::Tuning;
@@ -118,11 +118,12 @@ impl Warden {
         let mut crew = self.clean_crew(ports)?;
         let (leaves, offers): (Vec<_>, Vec<Offers>) =
             court.gather(&(leaf, crew.open(&ends)))?.into_iter().unzip();
-        let (transcript, disturbed) =
-            holders::watch(self.arguments.uid, &verbs_nodes, || crew.run_round(&mut court, &links, &offers));
+        let (transcript, disturbance) = disturbance::watch(self.arguments.uid, &verbs_nodes, || {
+            crew.run_round(&mut court, &links, &offers)
+        });
         let transcript = transcript?;
         drop(crew);
-        let disturbed = court.gather(&disturbed)?;
+        let disturbances = court.gather(&disturbance)?;
 
         let nodes = docket.members.iter().zip(leaves).zip(offers).map(|((member, leaf), offers)| Node {
             name: member.name.clone(),
@@ -130,7 +131,12 @@ impl Warden {
             ports: offers.into_values().map(|offer| offer.port).collect(),
         });
         let outcomes = assign_ends(&links).into_iter().map(|ends| transcript.outcome(ends));
-        Ok(Hearing { nodes: nodes.collect(), disturbed, outcomes: links.into_iter().zip(outcomes).collect() })
+        Ok(Hearing {
+            nodes: nodes.collect(),
+            disturbances,
+            outcomes: links.into_iter().zip(outcomes).collect(),
+            one_fabric: self.config.drain.one_fabric,
+        })
     }
 
     /// The docket's ports in its order, and then the node's others.

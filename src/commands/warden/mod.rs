@@ -5,6 +5,7 @@
 //! is believed: a request only says where to look.
 
 mod hearing;
+mod measures;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use crate::adapters::process::close_inherited_descriptors;
 use crate::adapters::scontrol::Scontrol;
 use crate::adapters::sysfs::Sysfs;
 use crate::adapters::warden_link::{FromWarden, ToWarden};
-use crate::pure::draining::{Conviction, Measure, Ruling, decide};
+use crate::pure::draining::{Conviction, Ruling};
 use crate::pure::port::{LinkState, Port, PortId};
 use crate::settings::config::Config;
 
@@ -135,15 +136,14 @@ impl Warden {
     }
 
     fn record(&self, claimed: &[PortId]) -> FromWarden {
-        let carried = |port: &&Port| {
-            let before = self.baseline.get(&port.id).filter(|_| claimed.contains(&port.id));
-            before.is_some_and(|&before| self.sysfs.packets_received(&port.id) > Some(before))
-                && self.sysfs.state(&port.id) == LinkState::Active
+        let has_carried = |(id, before): &(&PortId, &u64)| {
+            claimed.contains(id)
+                && self.sysfs.packets_received(id) > Some(**before)
+                && self.sysfs.state(id) == LinkState::Active
         };
-        let ports = self.inventory().unwrap_or_default();
-        let seen: Vec<_> = ports.iter().filter(carried).collect();
-        if !seen.is_empty()
-            && let Err(error) = HistoryFile::in_folder(STATE_FOLDER).remember(&seen)
+        let carried: Vec<_> = self.baseline.iter().filter(has_carried).map(|entry| entry.0.clone()).collect();
+        if !carried.is_empty()
+            && let Err(error) = HistoryFile::in_folder(STATE_FOLDER).remember(&self.sysfs.ports(), &carried)
         {
             syslog(&format!("{error:#}"));
         }
@@ -164,25 +164,6 @@ impl Warden {
         thread::sleep(SECOND_LOOK);
         anyhow::ensure!(look()?.as_ref() == Some(&first), "the link's state is changing");
         Ok(self.act(&first))
-    }
-
-    fn act(&self, conviction: &Conviction) -> Ruling {
-        let (scontrol, node) = (self.scontrol(), &self.arguments.node);
-        let reason = conviction.reason(self.arguments.job);
-        let carry_out = || {
-            let drained = if conviction.doubt.is_none() { scontrol.count_our_drains().ok() } else { None };
-            // Read last: Slurm has no conditional update, so keep the gap before writing short.
-            let standing = scontrol.standing(node)?;
-            match decide(conviction.doubt.as_deref(), &self.config.drain, &standing, drained) {
-                Measure::Drain => scontrol.drain(node, &reason).map(|()| Ruling::Drained),
-                Measure::Annotate(why) => scontrol.annotate(node, &reason).map(|()| Ruling::Annotated(why)),
-                Measure::Leave(why) => Ok(Ruling::Left(why)),
-                Measure::AlreadyDrained => Ok(Ruling::AlreadyDrained),
-            }
-        };
-        let ruling = carry_out().unwrap_or_else(|error| Ruling::Left(format!("{error:#}")));
-        syslog(&format!("{node}: {reason}: {ruling:?}"));
-        ruling
     }
 }
 

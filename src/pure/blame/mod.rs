@@ -61,10 +61,13 @@ impl RailView<'_> {
 /// Can be called after any round. `max_drains` is the step's cap.
 pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     let settled = next_round(evidence).is_empty();
-    let mut charges = Vec::new();
+    let (mut charges, mut judgement) = (Vec::new(), Judgement::default());
     for (rail, seats) in evidence.rails.iter().enumerate() {
         let proven = seats.iter().filter(|&&seat| evidence.proven(seat)).count();
         let view = RailView { evidence, seats, proven, settled };
+        judgement
+            .findings
+            .extend(ports::absentees(&view).into_iter().map(|it| Finding { rail: Some(rail), ..it }));
         let mut of_rail = ports::charges(&view);
         of_rail.extend(traffic::charges(&view));
         let accused = of_rail.iter().filter(|charge| charge.finding.owner == Owner::Node).count();
@@ -78,7 +81,6 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
         charges.iter_mut().for_each(|(_, charge)| take_as_shared(charge));
     }
 
-    let mut judgement = Judgement::default();
     let mut explained = BTreeSet::new();
     for (rail, Charge { seat, finding, ground }) in charges {
         if finding.severity == Severity::Fail || finding.code.inconclusive() {

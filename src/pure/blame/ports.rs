@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::{Charge, Ground, RailView};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::port::{LinkState, Port, Seat, Slot, Trouble};
+use crate::pure::port::{LinkState, Node, Port, Seat, Slot, Trouble};
 use crate::pure::text;
 
 pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
@@ -16,17 +16,11 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
             let finding = if port.known {
                 let owner = if code == Code::PortInactive { Owner::Fabric } else { Owner::Node };
                 Finding::new(code, Severity::Fail, owner, message)
-            } else if census
-                .get_or_init(|| take_census(rail))
-                .get(&kind(rail, seat))
-                .is_some_and(Census::one_odd)
-            {
-                let message = format!("{message}, while this port works on every like node");
-                Finding::new(code, Severity::Fail, Owner::Unknown, message)
             } else {
-                return None;
+                census.get_or_init(|| take_census(rail)).get(&kind(rail, seat))?.judge(code, message)?
             };
-            return Some(Charge { seat, finding, ground: Some(Ground::Link) });
+            let ground = (finding.severity == Severity::Fail).then_some(Ground::Link);
+            return Some(Charge { seat, finding, ground });
         }
         let finding = match &port.trouble {
             Some(trouble) => blame_trouble(rail, seat, trouble),
@@ -36,6 +30,31 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
         Some(Charge { seat, finding, ground: None })
     };
     rail.seats.iter().filter_map(charge).collect()
+}
+
+/// Nodes that are like those on which the rail works, but for lacking its port. With no history to
+/// say that they ever had it, that only warns.
+pub(super) fn absentees(rail: &RailView<'_>) -> Vec<Finding> {
+    let nodes = &rail.evidence.nodes;
+    let models: Vec<_> = rail.seats.iter().filter(|&&seat| rail.evidence.proven(seat)).take(2).collect();
+    let lacks_only_ports = |node: &Node, model: &&Seat| {
+        let (slots, wanted) = (kind(rail, **model), rail.evidence.port(**model).slot());
+        node.ports.iter().map(Port::slot).all(|slot| slot != wanted && slots.contains(&slot))
+    };
+    let absent = nodes.iter().enumerate().filter(|(index, node)| {
+        rail.seats.binary_search_by_key(index, |seat| seat.node).is_err()
+            && !node.ports.is_empty()
+            && models.len() == 2
+            && models.iter().all(|model| lacks_only_ports(node, model))
+    });
+    let finding = |(_, node): (_, &Node)| {
+        let message =
+            format!("has no port on this rail, which works on {}", text::count(rail.proven, "node"));
+        Finding::new(Code::PortMissing, Severity::Warn, Owner::Unknown, message)
+            .advising("if the node should have this NIC, have the card and its driver checked")
+            .on(&node.name)
+    };
+    absent.map(finding).collect()
 }
 
 fn link_fault(state: LinkState) -> Option<(Code, &'static str)> {
@@ -61,8 +80,17 @@ struct Census {
 }
 
 impl Census {
-    fn one_odd(&self) -> bool {
-        self.proven >= 2 && self.others == 1
+    /// For a port that has no link and is not a known rail.
+    fn judge(&self, code: Code, what: &str) -> Option<Finding> {
+        if self.proven >= 2 && self.others == 1 {
+            let message = format!("{what}, while this port works on every like node");
+            Some(Finding::new(code, Severity::Fail, Owner::Unknown, message))
+        } else {
+            let message =
+                format!("{what}, while this port works on {}", text::count(self.proven, "like node"));
+            (self.proven > 0)
+                .then(|| Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message))
+        }
     }
 }
 

@@ -111,6 +111,39 @@ fn a_failure_that_does_not_repeat_only_warns() {
 }
 
 #[test]
+fn a_wrong_byte_fails_even_if_it_does_not_repeat() {
+    for (size, named) in [(1, &[1][..]), (3, &[1, 2])] {
+        let mut first = true;
+        let once = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::Corrupt)) } else { Ok(1.0) };
+        assert_eq!(blame(cluster(size, 1), once), each(named, "0 PayloadCorrupt Fail Unknown"));
+    }
+}
+
+#[test]
+fn a_link_that_fails_one_way_is_found_whichever_way() {
+    for (size, from, to) in [(2, 0, 1), (2, 1, 0), (4, 1, 2), (4, 3, 0)] {
+        let one_way = |link: Link| {
+            if (link.from.node, link.to.node) == (from, to) {
+                Err(Miss::Failed(Fault::NoAnswer))
+            } else {
+                Ok(1.0)
+            }
+        };
+        let pair = [from.min(to) + 1, from.max(to) + 1];
+        assert_eq!(blame(cluster(size, 1), one_way), each(&pair, "0 PairUnreachable Fail Fabric"));
+    }
+}
+
+#[test]
+fn a_node_that_lacks_a_port_is_pointed_out_only_among_its_like() {
+    let mut nodes = cluster(3, 2);
+    nodes[1].ports.pop();
+    assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown"]);
+    nodes[1].ports[0].pci = Some("another kind of node".into());
+    assert_eq!(blame(nodes, dead(&[])), [""; 0]);
+}
+
+#[test]
 fn a_failure_is_not_established_before_its_retry() {
     let mut evidence = Evidence::new(cluster(3, 1));
     let fabric = dead(&[(1, 0)]);
@@ -129,7 +162,7 @@ fn a_down_port_is_judged_by_what_is_expected_of_it() {
     assert_eq!(down(with_history(cluster(2, 2)), &[0, 1]), each(&[1, 2], "1 PortDown Fail Fabric"));
     assert_eq!(down(cluster(3, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
     assert_eq!(down(cluster(2, 2), &[1]), ["n1/1 PortUnproven Warn Unknown"]);
-    assert_eq!(down(cluster(4, 2), &[1, 2]), [""; 0]);
+    assert_eq!(down(cluster(4, 2), &[1, 2]), each(&[2, 3], "1 PortUnproven Warn Unknown"));
     assert_eq!(down(cluster(3, 2), &[0, 1, 2]), [""; 0]);
 }
 

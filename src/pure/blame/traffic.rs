@@ -3,7 +3,7 @@
 use super::{Charge, Ground, RailView};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::port::Seat;
-use crate::pure::round::{Fault, Miss};
+use crate::pure::round::{Fault, Link, Miss};
 use crate::pure::text::{count, host_list};
 
 pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
@@ -68,22 +68,28 @@ fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
 fn failed_with_some(rail: &RailView<'_>, seat: Seat) -> Option<Blame> {
     let evidence = rail.evidence;
     let partners: Vec<_> = evidence.witnesses(seat).into_iter().collect();
-    let fault = evidence.failures(seat).find(|failure| partners.contains(&failure.0))?.1.describe();
-    let always_fails = |&partner: &Seat| {
-        let failures = evidence.failures(seat).filter(|failure| failure.0 == partner).count();
-        failures >= 2 && evidence.tests_between(seat, partner).all(|test| test.outcome.is_err())
+    let failures = evidence.failures(seat).filter(|failure| partners.contains(&failure.0));
+    let (worst_with, fault) = failures.min_by_key(|failure| failure.1)?;
+    let what = fault.describe();
+    let always_fails = |link| {
+        let failures = evidence.outcomes(link).filter(|outcome| matches!(outcome, Err(Miss::Failed(_))));
+        failures.count() >= 2 && evidence.outcomes(link).all(Result::is_err)
     };
-    Some(match partners.iter().copied().find(always_fails) {
-        Some(partner) => {
-            let message =
-                format!("fails with {} though both work with others: {fault}", evidence.name(partner));
-            (Finding::new(Code::PairUnreachable, Severity::Fail, Owner::Fabric, message), Some(vec![partner]))
-        }
-        None => {
-            let message =
-                format!("failed with {} once, and otherwise passes: {fault}", names(rail, &partners));
-            (Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message), None)
-        }
+    let cut_off = partners.iter().copied().find(|&other| {
+        always_fails(Link { from: seat, to: other }) || always_fails(Link { from: other, to: seat })
+    });
+    // A NIC retransmits what is lost, but nothing repairs a wrong byte: once is enough.
+    Some(if fault == Fault::Corrupt {
+        let message = format!("{what} with {}, though other transfers pass", evidence.name(worst_with));
+        let partners = Some(worst_with).into_iter().filter(|&partner| partner != seat).collect();
+        (Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message), Some(partners))
+    } else if let Some(partner) = cut_off {
+        let message =
+            format!("fails with {} though both ports work otherwise: {what}", evidence.name(partner));
+        (Finding::new(Code::PairUnreachable, Severity::Fail, Owner::Fabric, message), Some(vec![partner]))
+    } else {
+        let message = format!("failed with {} once, and otherwise passes: {what}", names(rail, &partners));
+        (Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message), None)
     })
 }
 
