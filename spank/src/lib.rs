@@ -32,6 +32,11 @@ pub static plugin_type: [u8; 6] = *b"spank\0";
 #[unsafe(no_mangle)]
 pub static plugin_version: c_uint = sys::SLURM_VERSION_NUMBER;
 
+/// Every call from Slurm goes through this. A panic reads as success.
+fn shield(work: impl FnOnce() -> c_int) -> c_int {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(0)
+}
+
 macro_rules! hooks {
     ($($name:ident in $contexts:pat => $handler:path;)*) => {$(
         /// A SPANK hook.
@@ -40,13 +45,13 @@ macro_rules! hooks {
         /// Only Slurm calls this, with a live handle and the plugin's `count` arguments.
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(handle: sys::spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int {
-            let _ = catch_unwind(AssertUnwindSafe(|| {
+            shield(|| {
                 if matches!(slurm::context(), $contexts) {
                     // SAFETY: Slurm vouches for all three, for the length of this call.
                     $handler(&unsafe { Spank::new(handle, count, arguments) });
                 }
-            }));
-            0
+                0
+            })
         }
     )*};
 }
@@ -58,4 +63,18 @@ hooks! {
     slurm_spank_task_init in Context::Node => node::before_task;
     slurm_spank_task_post_fork in Context::Node => node::release_socket;
     slurm_spank_exit in Context::Node => node::end_warden;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_does_not_cross_into_slurm() {
+        // A panic that reached the edge of this function would abort the tests.
+        extern "C" fn hook(fail: bool) -> c_int {
+            shield(|| if fail { panic!("a bug") } else { -1 })
+        }
+        assert_eq!([hook(true), hook(false)], [0, -1]);
+    }
 }

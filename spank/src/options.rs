@@ -1,12 +1,12 @@
 //! The options that the plugin adds to srun, sbatch and salloc.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::panic::catch_unwind;
 use std::sync::{Mutex, PoisonError};
 
 use fabric_check::settings::handoff::PROBE_OPTION;
 use fabric_check::settings::request::Request;
 
+use crate::shield;
 use crate::site::tell_user;
 use crate::slurm::{self, Context, Spank, sys};
 
@@ -70,13 +70,15 @@ pub fn register(spank: &Spank) {
 }
 
 unsafe extern "C" fn on_option(option: c_int, value: *const c_char, remote: c_int) -> c_int {
-    let outcome = catch_unwind(|| {
-        // SAFETY: Slurm passes null or a string.
-        let problem = take(option, unsafe { slurm::owned(value) }.unwrap_or_default()).err()?;
+    // SAFETY: Slurm passes null or a string.
+    shield(|| match take(option, unsafe { slurm::owned(value) }.unwrap_or_default()) {
         // On a node it is too late to complain, and an error there can drain it.
-        (remote == 0).then(|| tell_user(&problem))
-    });
-    if matches!(outcome, Ok(Some(()))) { -1 } else { 0 }
+        Err(problem) if remote == 0 => {
+            tell_user(&problem);
+            -1
+        }
+        _ => 0,
+    })
 }
 
 fn take(option: c_int, value: String) -> Result<(), String> {
