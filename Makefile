@@ -24,15 +24,17 @@ SCRIPTS = .ci/run packaging/install-dependencies packaging/enable-on-node $(addp
 .PHONY: build install uninstall deps test lint unit-test lab-test demo
 .NOTPARALLEL:
 
-# Two commands, so that the plugin is built without the program's dependencies.
+# Apart, so that the plugin is built without the program's dependencies. It is always built afresh:
+# packaged headers keep their old dates, so cargo would not notice an upgrade of Slurm.
 build:
 	packaging/install-dependencies build
 	$(WITH_PMIX) $(CARGO) build --locked --release --package fabric-check
+	$(CARGO) clean --locked --release --quiet --package fabric-check-spank
 	$(CARGO) build --locked --release --package fabric-check-spank
 
-# Under sudo there is often no cargo; then this installs what `make` has built.
-install: $(if $(PREBUILT),,$(if $(shell command -v $(CARGO)),build))
-	@test -e $(PROGRAM) -a -e $(PLUGIN) || { echo "nothing is built: run 'make' first" >&2; exit 1; }
+# Installs what `make` has built, and builds only if there is nothing: under sudo, cargo is
+# often missing, or would leave root's files in the user's folders.
+install: $(if $(and $(wildcard $(PROGRAM)),$(wildcard $(PLUGIN))),,build)
 	install -D -m 755 $(PROGRAM) $(DESTDIR)$(PREFIX)/bin/fabric-check
 	install -D -m 644 $(PLUGIN) $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so
 	install -d $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d $(DESTDIR)/var/lib/fabric-check
@@ -63,7 +65,7 @@ lint: deps
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/lab/programs
 
 unit-test: deps
-	$(WITH_PMIX) $(CARGO) test --locked --package fabric-check
+	$(WITH_PMIX) $(CARGO) test --locked --workspace
 
 # Tests that do not depend on Slurm's release run on the first suite only.
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.

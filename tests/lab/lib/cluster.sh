@@ -63,8 +63,9 @@ start_cluster() {
     describe_shape >"$STATE/shape"
     write_ssh_config
     pack_initramfs
-    setsid --fork "${UNSHARE[@]}" "$LAB/supervisor" "$STATE" "$NODES" "$RAILS" "$KERNEL/vmlinuz" \
-        "$IMAGE/root.squashfs" </dev/null >"$STATE/supervisor.log" 2>&1 {LOCK}>&-
+    "${DETACH[@]}" "${UNSHARE[@]}" "$LAB/supervisor" "$STATE" "$NODES" "$RAILS" "$KERNEL/vmlinuz" \
+        "$IMAGE/root.squashfs" </dev/null >"$STATE/supervisor.log" 2>&1 {LOCK}>&- &
+    disown
     if ! wait_for 10 test -s "$STATE/supervisor" || ! wait_for 300 booted_or_gone || ! all_connected; then
         tail -n 15 "$STATE"/*.log >&2
         die "the guests did not come up; the ends of their logs are above"

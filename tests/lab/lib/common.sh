@@ -46,7 +46,7 @@ lock_state() {
     [[ -d $STATE ]] || mkdir -m 700 "$STATE"
     [[ -O $STATE && ! -L $STATE ]] || die "$STATE belongs to someone else; remove it"
     exec {LOCK}<"$STATE"
-    flock --nonblock "$LOCK" || die "another 'lab up' is at work; wait for it to end"
+    flock --nonblock "$LOCK" || die "another 'lab up' or 'lab with' is at work; wait for it to end"
 }
 
 # Prints nothing if no lab runs. The start time guards against a reused process id.

@@ -26,7 +26,8 @@ cached() {
         rm -rf "${CACHE:?}/$name"-*
         mkdir -p "$folder.part"
         # Not written as a condition, which would turn errexit off inside the recipe.
-        trap 'rm -rf "$folder.part"; explain_failure "$name"' EXIT
+        # shellcheck disable=SC2064 # Expanded now, since these variables are gone by the exit.
+        trap "rm -rf ${folder@Q}.part; explain_failure $name" EXIT
         ("$make" "$folder.part") </dev/null >"$CACHE/$name.log" 2>&1
         trap - EXIT
         mv "$folder.part" "$folder"
@@ -73,6 +74,8 @@ make_kernel() {
 # The product links against the oldest guest's C library, whatever this machine has.
 make_sysroot() {
     unpack_packages bookworm libc6-dev,libgcc-s1 "$1"
+    # The package's link is absolute, and would lead to this machine's loader.
+    ln -sfn ../lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 "$1/lib64/ld-linux-x86-64.so.2"
 }
 
 build_images() {

@@ -22,7 +22,7 @@ stage_product() {
         for_guests rustc --edition 2024 -C strip=debuginfo "$LAB/relay.rs" -o "$CACHE/lab-relay"
     rm -rf "$CACHE/stage"
     make --silent -C "$PROJECT" install DESTDIR="$CACHE/stage" PREFIX=/usr SYSCONFDIR=/etc/slurm \
-        PREBUILT=yes PROGRAM="$built/fabric-check" PLUGIN="$built/libspank_fabric_check.so"
+        PROGRAM="$built/fabric-check" PLUGIN="$built/libspank_fabric_check.so"
     install -D "$CACHE/lab-relay" "$CACHE/stage/usr/local/bin/lab-relay"
     install -D "$PROJECT/packaging/enable-on-node" "$CACHE/stage/usr/local/sbin/enable-on-node"
 }
