@@ -1,4 +1,4 @@
-//! Transfers, blame and `fabric-check run`: what does not depend on Slurm's release.
+//! Transfers, blame, history, `run` and the demo: what does not depend on Slurm's release.
 
 use serde_json::Value;
 
@@ -182,4 +182,57 @@ fn without_authentication_a_dead_rail_is_reported_and_not_drained() {
         .says("n2 rail 1 (rxe1)")
         .says("could not be confirmed: MUNGE");
     lab.assert_nodes_untouched();
+}
+
+#[test]
+fn rearranged_hardware_is_learnt_afresh_and_not_drained() {
+    let lab = Lab::take();
+    lab.learn_rails();
+    lab.afterwards("[ ! -e /sys/class/infiniband/bond0 ] || rdma dev set bond0 name rxe0; [ -e /sys/class/infiniband/rxe1 ] || rdma link add rxe1 type rxe netdev rail1; chmod 666 /dev/infiniband/*");
+    // As bonding two ports leaves it: one device, under a new name.
+    lab.root("n2", "rdma link delete rxe1; rdma dev set rxe0 name bond0");
+    lab.user("srun -N3 --fabric-check true").exits(0).says("warning: n2 rail 1: has no port on this rail");
+    lab.assert_nodes_untouched();
+    assert_eq!(
+        lab.root("n2", "jq -c '[.ports[] | .device, .carried]' /var/lib/fabric-check/history.json"),
+        r#"["bond0",true]"#
+    );
+}
+
+#[test]
+fn one_job_drains_no_more_than_its_cap_however_many_steps_it_runs() {
+    let lab = Lab::take();
+    lab.configure("[rails]\nexpect = [\"rxe1\"]\n[drain]\nmax_per_step = 1");
+    let job = lab.allocate();
+    for (node, done) in [("n1", "n1 drained"), ("n2", "n2 annotated, not drained: the job's cap")] {
+        lab.fault("port-down", node, 1);
+        lab.user(&format!("srun --jobid={job} -N1 -w {node} --fabric-check true")).exits(69).says(done);
+    }
+    lab.assert_only_drained("n1|FC:rail1 link down");
+}
+
+#[test]
+fn without_libibverbs_the_check_is_inconclusive() {
+    let lab = Lab::take();
+    let hide = "mount --bind /dev/null /usr/lib/x86_64-linux-gnu/libibverbs.so.1";
+    let output =
+        lab.root("n1", &format!("unshare --mount bash -ec '{hide}; fabric-check run 2>&1 || echo $?'"));
+    assert!(output.contains("install libibverbs") && output.ends_with("75"), "{output}");
+}
+
+#[test]
+fn a_site_with_no_plugstack_is_given_one_once() {
+    let lab = Lab::take();
+    lab.preserve("/etc/slurm/plugstack.conf");
+    lab.everywhere("rm /etc/slurm/plugstack.conf");
+    lab.user("srun --fabric-check true").says("unrecognized option");
+    lab.everywhere("umask 077; enable-on-node /etc/slurm; enable-on-node /etc/slurm");
+    assert_eq!(lab.root("n1", "grep -c include /etc/slurm/plugstack.conf"), "1");
+    lab.learn_rails();
+}
+
+#[test]
+fn the_demo_shows_a_start_a_refusal_and_the_drain() {
+    let lab = Lab::take();
+    lab.demo().exits(0).prints(PASS).prints("FAILED, job not started").prints("n2 FC:rail1 dead rxe1");
 }

@@ -2,17 +2,26 @@
 //!
 //! The layer holds each check open in mid-test, with its queue pairs made, until the test has acted.
 
-use crate::support::{APP, LAYER, Lab, REPORT, findings};
+use crate::support::{APP, LAYER, Lab, REPORT, Running, findings};
+
+/// A held worker is given up after a third of the timeout, which must leave a test time to act.
+const PATIENT: &str = "timeout = \"60s\"";
+
+/// Ends, with a list of n2's queue pairs, once a check is held there.
+fn pause_n2(lab: &Lab) -> Running {
+    lab.configure(PATIENT);
+    lab.when_paused("n2", "rdma resource show qp")
+}
 
 #[test]
 fn a_frozen_probe_is_named_and_the_job_starts() {
     let lab = Lab::take();
     lab.configure("timeout = \"20s\"");
-    lab.turn_on("n2", "pause");
-    let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));
-    lab.root("n2", &format!("kill -STOP {}; rm /tmp/layer/pause", lab.paused_probe("n2")));
+    let freezer = lab.when_paused("n2", "kill -STOP $probe; rm /tmp/layer/pause");
+    let output = lab.user(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));
+    freezer.finish().exits(0);
 
-    let output = srun.finish();
+    // The plugin waits no longer than `timeout`, so a verdict with a name is one that came in time.
     output.exits(0).says("inconclusive, starting the job anyway: n2: its probe stopped answering");
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     assert_eq!(findings(&lab.report(), &["code", "node"]), ["node-silent n2"]);
@@ -25,13 +34,11 @@ fn a_frozen_probe_is_named_and_the_job_starts() {
 fn a_killed_probe_is_named_and_the_job_starts() {
     let lab = Lab::take();
     for (node, exchange) in [("n3", "pmix"), ("n1", "pmi2")] {
-        lab.configure(&format!("exchange = \"{exchange}\""));
-        lab.turn_on(node, "pause");
-        let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
-        lab.root(node, &format!("kill -KILL {}; rm /tmp/layer/pause", lab.paused_probe(node)));
-        srun.finish()
-            .exits(0)
-            .says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
+        lab.configure(&format!("{PATIENT}\nexchange = \"{exchange}\""));
+        let killer = lab.when_paused(node, "kill -KILL $probe; rm /tmp/layer/pause");
+        let output = lab.user(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
+        killer.finish().exits(0);
+        output.exits(0).says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
         assert_eq!(lab.started(), 3);
     }
     lab.assert_nodes_untouched();
@@ -41,15 +48,14 @@ fn a_killed_probe_is_named_and_the_job_starts() {
 #[test]
 fn ctrl_c_starts_nothing_and_leaves_nothing() {
     let lab = Lab::take();
-    lab.turn_on("n2", "pause");
+    let (job, paused) = (lab.allocate(), pause_n2(&lab));
     let mut srun = lab.start_on_terminal(&format!(
-        "{LAYER} exec srun --jobid={} -N3 --fabric-check=warn {APP}",
-        lab.allocate()
+        "{LAYER} exec srun --jobid={job} -N3 --fabric-check=warn {REPORT} {APP}"
     ));
-    lab.paused_probe("n2");
-    assert!(lab.root("n1", "rdma resource show qp").contains("type RC"));
+    paused.finish().exits(0).prints("type RC");
     srun.type_in("\x03");
     srun.finish().exits(69).prints("fabric-check: interrupted, job not started");
+    assert_eq!(findings(&lab.report(), &["code"]), ["interrupted"]);
     assert_eq!(lab.started(), 0);
     lab.assert_nothing_left();
     lab.assert_nodes_untouched();
@@ -58,14 +64,15 @@ fn ctrl_c_starts_nothing_and_leaves_nothing() {
 #[test]
 fn a_signal_to_srun_alone_starts_nothing_and_leaves_nothing() {
     let lab = Lab::take();
-    lab.turn_on("n2", "pause");
     for (signal, status) in [("TERM", 69), ("KILL", 137)] {
-        let srun =
-            lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP} & echo $! >/tmp/layer/pid; wait $!"));
-        lab.paused_probe("n2");
-        lab.root("n1", &format!("kill -{signal} $(cat /tmp/layer/pid)"));
+        let paused = pause_n2(&lab);
+        let in_front = "sh -c 'echo $$ >/tmp/layer/pid; exec \"$@\"' -";
+        let srun = lab.start(&format!("{LAYER} {in_front} srun -N3 --fabric-check {REPORT} {APP}; exit $?"));
+        paused.finish().exits(0).prints("type RC");
+        lab.root("n1", &format!("rm -f /tmp/layer/report.json; kill -{signal} $(cat /tmp/layer/pid)"));
         srun.finish().exits(status);
         lab.assert_nothing_left();
+        assert_eq!(findings(&lab.report(), &["code"]), ["interrupted"]);
         assert_eq!(lab.started(), 0);
     }
 }
@@ -73,9 +80,9 @@ fn a_signal_to_srun_alone_starts_nothing_and_leaves_nothing() {
 #[test]
 fn scancel_of_the_job_starts_nothing_and_leaves_nothing() {
     let lab = Lab::take();
-    lab.turn_on("n2", "pause");
+    let paused = pause_n2(&lab);
     let srun = lab.start(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
-    lab.paused_probe("n2");
+    paused.finish().exits(0).prints("type RC");
     lab.user("scancel --me").exits(0);
     assert_ne!(srun.finish().says("interrupted, job not started").status, 0);
     lab.assert_nothing_left();
@@ -86,10 +93,9 @@ fn scancel_of_the_job_starts_nothing_and_leaves_nothing() {
 #[test]
 fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
     let lab = Lab::take();
-    let job = lab.allocate();
-    lab.turn_on("n2", "pause");
+    let (job, paused) = (lab.allocate(), pause_n2(&lab));
     let srun = lab.start(&format!("{LAYER} srun --jobid={job} -N3 --fabric-check {APP}"));
-    lab.paused_probe("n2");
+    paused.finish().exits(0).prints("type RC");
     lab.user(&format!("scancel {job}.0"));
     lab.root("n2", "rm /tmp/layer/pause");
     assert_ne!(srun.finish().says("Job step aborted").status, 0);

@@ -106,3 +106,17 @@ fn other_peoples_reasons_are_kept_and_the_clusters_cap_holds() {
     assert_eq!(first_words(lab.drained()), ["n1|bad fan", "n2|FC:rail1 link down"]);
     assert_eq!(first_words(lab.annotated()), ["n1|FC:rail1 link down", "n3|FC:rail1 link down"]);
 }
+
+#[test]
+fn a_drain_that_a_rival_has_put_over_the_cap_is_taken_back() {
+    let lab = Lab::take();
+    let rival =
+        "case $* in *n2*=DRAIN*) /usr/bin/scontrol update NodeName=n3 State=DRAIN Reason=FC:rival;; esac";
+    lab.root("n2", &format!("printf '#!/bin/sh\n%s\nexec /usr/bin/scontrol \"$@\"' '{rival}' | install /dev/stdin /tmp/layer/scontrol"));
+    lab.configure("[rails]\nexpect = [\"rxe1\"]\n[drain]\nmax_per_cluster = 1\n[warden]\nscontrol = \"/tmp/layer/scontrol\"");
+    lab.fault("port-down", "n2", 1);
+    lab.user("srun -N1 -w n2 --fabric-check true")
+        .exits(69)
+        .says("n2 annotated, not drained: the cluster's cap");
+    lab.assert_only_drained("n3|FC:rival");
+}

@@ -75,9 +75,13 @@ impl Running {
 }
 
 fn lab(arguments: &[&str]) -> Running {
+    script("lab", arguments)
+}
+
+fn script(name: &str, arguments: &[&str]) -> Running {
     let mut command = Command::new("timeout");
     command
-        .args(["--foreground", "180", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab")])
+        .args(["--foreground", "180", &format!("{}/tests/lab/{name}", env!("CARGO_MANIFEST_DIR"))])
         .args(arguments);
     Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
 }
@@ -154,6 +158,10 @@ impl Lab {
         lab(&["heal"]).finish().exits(0);
     }
 
+    pub fn demo(&self) -> Output {
+        script("demo", &[]).finish()
+    }
+
     pub fn turn_on(&self, node: &str, behaviour: &str) {
         self.root(node, &format!("install -o user /dev/null /tmp/layer/{behaviour}"));
     }
@@ -186,15 +194,12 @@ impl Lab {
             .into()
     }
 
-    #[track_caller]
-    pub fn wait_until(&self, node: &str, condition: &str) {
-        self.root(node, &format!("until {condition}; do ((SECONDS < 60)); sleep 0.1; done"));
-    }
-
-    /// Waits until a worker on `node` is held by the layer's `pause`, and returns its probe's pid.
-    pub fn paused_probe(&self, node: &str) -> String {
-        self.wait_until(node, "[ -s /tmp/layer/paused ]");
-        self.root(node, "head -n1 /tmp/layer/paused; rm /tmp/layer/paused")
+    /// Has the layer hold `node`'s workers, and runs `script` there as root once all four ends are held.
+    /// `$probe` is their probe. The guest does the waiting, so nothing slow comes between the two.
+    pub fn when_paused(&self, node: &str, script: &str) -> Running {
+        self.root(node, "install -o user /dev/null /tmp/layer/paused; touch /tmp/layer/pause");
+        let wait = "until mapfile -t held </tmp/layer/paused; ((${#held[@]} == 4)); do ((SECONDS < 60)); sleep 0.1; done";
+        lab(&["run", node, "--", "bash", "-ec", &format!("{wait}; probe=${{held[0]}}; {script}")])
     }
 
     /// How many nodes have run [`APP`] since the last call.
