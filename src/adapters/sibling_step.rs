@@ -43,13 +43,16 @@ impl SiblingStep {
         self.lines.recv_timeout(patience)
     }
 
-    /// On SIGTERM, srun kills the step's tasks and waits for them. It is left to finish that even past
-    /// the deadline, as killing it would only strand the step.
-    pub fn stop(mut self, deadline: Instant) {
+    /// On SIGTERM, srun kills the step's tasks and waits for them.
+    pub fn stop(&mut self) {
         if let (Ok(None), Ok(pid)) = (self.srun.try_wait(), self.srun.id().try_into()) {
             let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
-            let status = process::wait_until(&mut self.srun, deadline);
-            tracing::debug!("stopped the sibling: {status:?}");
         }
+    }
+
+    /// Past the deadline srun is left to finish, as killing it would only strand the step.
+    pub fn wait(mut self, deadline: Instant) {
+        let status = process::wait_until(&mut self.srun, deadline);
+        tracing::debug!("the sibling has ended: {status:?}");
     }
 }

@@ -53,11 +53,13 @@ struct Launch<'a> {
     arguments: &'a Arguments,
     start: Instant,
     interrupted: Arc<AtomicBool>,
+    /// Told to stop, and perhaps still ending.
+    sibling: Option<SiblingStep>,
 }
 
 pub fn main(arguments: &Arguments) {
     close_inherited_descriptors();
-    let launch = Launch { arguments, start: Instant::now(), interrupted: Arc::default() };
+    let mut launch = Launch { arguments, start: Instant::now(), interrupted: Arc::default(), sibling: None };
     let mut report = match crate::settings::load(arguments.config.as_deref()) {
         Ok(config) => launch
             .check(&config)
@@ -71,7 +73,7 @@ pub fn main(arguments: &Arguments) {
     (report.job, report.step) = (Some(arguments.job), Some(arguments.step));
     report.seconds = launch.start.elapsed().as_secs_f64();
 
-    // First, since a report on a slow file system must not cost the decision.
+    // First, since a slow file system or a frozen node must not cost the decision.
     let starts = report.lets_start(arguments.words);
     tell_user(render(&report, Some(starts)));
     print(&format!("{}\n", if starts { START } else { REFUSE }));
@@ -79,6 +81,10 @@ pub fn main(arguments: &Arguments) {
         let path =
             pattern.replace("%j", &arguments.job.to_string()).replace("%s", &arguments.step.to_string());
         save_report(&report, Path::new(&path));
+    }
+    // The plugin starts the application only once this process has ended.
+    if let Some(sibling) = launch.sibling.take() {
+        sibling.wait(launch.ceiling());
     }
 }
 
@@ -112,7 +118,7 @@ impl Launch<'_> {
         Scontrol { path: self.arguments.srun.with_file_name("scontrol"), deadline }
     }
 
-    fn check(&self, config: &Config) -> Result<Report> {
+    fn check(&mut self, config: &Config) -> Result<Report> {
         for &signal in TERM_SIGNALS.iter().chain(&[libc::SIGHUP]) {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
@@ -128,8 +134,9 @@ impl Launch<'_> {
         }
         let gaps = if call.complete(self.arguments.nodes as usize) || self.interrupted() {
             Vec::new()
-        } else if let Some(findings) = overdue {
-            findings
+        } else if let Some(now) = overdue {
+            let expected = self.scontrol(self.ceiling()).host_names(&node_list).unwrap_or_default();
+            call.explain_delay(&expected, now)
         } else if self.scontrol(self.ceiling()).job_has_ended(self.arguments.job) {
             vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
         } else {
@@ -138,8 +145,8 @@ impl Launch<'_> {
         Ok(call.into_report(gaps))
     }
 
-    /// Also says who held the check up, if it ran into the deadline.
-    fn run_probes(&self, node_list: &str, mpi: &str) -> Result<(RollCall, Option<Vec<Finding>>)> {
+    /// Also returns when it stopped waiting, if that was at the deadline.
+    fn run_probes(&mut self, node_list: &str, mpi: &str) -> Result<(RollCall, Option<Duration>)> {
         let Arguments { job, nodes, srun, config, .. } = self.arguments;
         let mut srun = Command::new(srun);
         srun.args(sibling::options(
@@ -153,17 +160,14 @@ impl Launch<'_> {
         srun.arg(env::current_exe()?).args(["probe", &format!("--timeout={}ms", left.as_millis())]);
         srun.args(config.iter().flat_map(|path| [Path::new("--config"), path]));
 
-        let sibling = SiblingStep::start(srun)?;
+        let mut sibling = SiblingStep::start(srun)?;
         let mut call = RollCall::default();
         let overdue = loop {
             if self.interrupted() || call.doomed() {
                 break None;
             }
             if Instant::now() >= self.deadline() {
-                // Now, since ending the step of a frozen node can take all the time that is left.
-                let now = self.start.elapsed();
-                let expected = self.scontrol(self.ceiling()).host_names(node_list).unwrap_or_default();
-                break Some(call.explain_delay(&expected, now));
+                break Some(self.start.elapsed());
             }
             match sibling.next_line(TICK) {
                 Ok(Line::Output(line)) => call.hear(&line, self.start.elapsed()),
@@ -175,7 +179,8 @@ impl Launch<'_> {
                 Err(RecvTimeoutError::Disconnected) => break None,
             }
         };
-        sibling.stop(self.ceiling());
+        sibling.stop();
+        self.sibling = Some(sibling);
         Ok((call, overdue))
     }
 }

@@ -69,7 +69,7 @@ impl Code {
                 "run `ulimit -l unlimited` before srun or sbatch, or add --propagate=NONE to srun"
             }
             Self::AddressSetting => "correct the setting, or unset it",
-            Self::DeviceUnusable => "give the job /dev/infiniband, and the libibverbs provider for this NIC",
+            Self::DeviceUnusable => "give the job the right to open /dev/infiniband/uverbs*",
             Self::WordUnavailable => "leave the word out",
             Self::NoRdmaDevice => "if the node has an RDMA NIC, have its driver checked",
             Self::NotChecked | Self::CheckUnfinished => "run again with FABRIC_CHECK_LOG=debug to see more",

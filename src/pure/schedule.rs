@@ -55,6 +55,12 @@ fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
             }
         }
     }
+    // A dead uplink shows as suspects that reach each other, or as working ports that do not.
+    if !suspects.is_empty() {
+        let untried =
+            |link: &Link| link.from != link.to && evidence.tests_between(link.from, link.to).next().is_none();
+        ring(&suspects, 1).chain(ring(&proven, 1)).filter(untried).for_each(|link| pairing.add(link));
+    }
     // A link that failed between two working ports gets a second try, the same way round.
     for &seat in &proven {
         for Test { link, outcome } in evidence.tests(seat).filter(|test| test.link.from == seat) {

@@ -6,7 +6,7 @@ pub const REFUSED: u8 = 69;
 /// Starts every line that a user reads.
 pub const PREFIX: &str = "fabric-check:";
 
-/// `launch` prints one of these on its standard output, as its last act.
+/// `launch` prints one of these on its standard output.
 pub const START: &str = "start";
 pub const REFUSE: &str = "refuse";
 

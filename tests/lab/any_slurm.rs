@@ -212,12 +212,28 @@ fn one_job_drains_no_more_than_its_cap_however_many_steps_it_runs() {
 }
 
 #[test]
-fn without_libibverbs_the_check_is_inconclusive() {
+fn without_libibverbs_or_its_provider_the_check_is_inconclusive() {
     let lab = Lab::take();
-    let hide = "mount --bind /dev/null /usr/lib/x86_64-linux-gnu/libibverbs.so.1";
-    let output =
-        lab.root("n1", &format!("unshare --mount bash -ec '{hide}; fabric-check run 2>&1 || echo $?'"));
-    assert!(output.contains("install libibverbs") && output.ends_with("75"), "{output}");
+    for (library, remedy) in
+        [("libibverbs.so.1", "install libibverbs"), ("libibverbs/librxe-*", "install its provider")]
+    {
+        let hide = format!("mount --bind /dev/null /usr/lib/x86_64-linux-gnu/{library}");
+        let output =
+            lab.root("n1", &format!("unshare --mount bash -ec '{hide}; fabric-check run 2>&1 || echo $?'"));
+        assert!(output.contains(remedy) && output.ends_with("75"), "{output}");
+    }
+}
+
+#[test]
+fn a_lossy_rail_drains_nothing() {
+    let lab = Lab::take();
+    lab.fault("lossy", "n2", 1);
+    // Long enough to send hundreds of packets, so that some are lost.
+    lab.configure("[traffic]\nsample = \"1s\"");
+    lab.user(&format!("srun -N3 --fabric-check=warn {APP}")).exits(0);
+    assert!(!lab.root("n2", "tc -s qdisc show dev rail1").contains("(dropped 0,"));
+    assert_eq!((lab.started(), lab.drained().len()), (3, 0));
+    lab.assert_nothing_left();
 }
 
 #[test]

@@ -36,12 +36,12 @@ impl From<CallError> for Trouble {
 impl From<OpenError> for Trouble {
     fn from(error: OpenError) -> Self {
         match error {
-            // The application may bring its own, or need less of it than the check does.
+            // In both cases the application may bring its own, as in a container.
             OpenError::Library(error) => {
                 Self::Unfinished(format!("{error:#}; install libibverbs 32 or later"))
             }
-            OpenError::NotListed => Self::CannotOpen(
-                "libibverbs does not list the device: its provider or its device file is missing".into(),
+            OpenError::NotListed => Self::Unfinished(
+                "libibverbs does not list the device: install its provider, and check /dev/infiniband".into(),
             ),
             OpenError::Call(
                 error @ CallError { errno: libc::EPERM | libc::EACCES | libc::ENOENT | libc::ENOSYS, .. },

@@ -70,6 +70,7 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
             .extend(ports::absentees(&view).into_iter().map(|it| Finding { rail: Some(rail), ..it }));
         let mut of_rail = ports::charges(&view);
         of_rail.extend(traffic::charges(&view));
+        traffic::insist_on_wrong_bytes(&view, &mut of_rail);
         let accused = of_rail.iter().filter(|charge| charge.finding.owner == Owner::Node).count();
         if accused > 1 && accused * 2 > seats.len() {
             of_rail.iter_mut().for_each(take_as_shared);

@@ -4,6 +4,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::pure::model::{cluster, dead, examine, faulty, subnet, unplug, with_history};
 use crate::pure::port::{Node, Trouble};
+use crate::pure::report::{Report, Verdict};
 use crate::pure::round::{Fault, Link, Miss, Outcome};
 use crate::pure::schedule::MAX_ROUNDS;
 
@@ -120,6 +121,23 @@ fn a_wrong_byte_fails_even_if_it_does_not_repeat() {
 }
 
 #[test]
+fn a_wrong_byte_fails_on_a_port_that_is_no_known_rail() {
+    let found = |size| blame(cluster(size, 2), faulty(&[(0, 1)], Fault::Corrupt));
+    assert_eq!(found(1), ["n1/1 PayloadCorrupt Fail Unknown"]);
+    assert_eq!(found(2), each(&[1, 2], "1 PayloadCorrupt Fail Unknown"));
+}
+
+#[test]
+fn a_failure_whose_retry_is_lost_is_not_a_pass() {
+    let found = |fault| {
+        let mut outcomes = [Err(Miss::Failed(fault)), Ok(1.0), Ok(1.0)].into_iter();
+        blame(cluster(3, 1), |_| outcomes.next().unwrap_or(Err(Miss::Untested("lost".into()))))
+    };
+    assert_eq!(found(Fault::NoAnswer), each(&[1, 2], "0 NotChecked Warn Unknown"));
+    assert_eq!(found(Fault::Corrupt), each(&[1, 2], "0 PayloadCorrupt Fail Unknown"));
+}
+
+#[test]
 fn a_link_that_fails_one_way_is_found_whichever_way() {
     for (size, from, to) in [(2, 0, 1), (2, 1, 0), (4, 1, 2), (4, 3, 0)] {
         let one_way = |link: Link| {
@@ -222,6 +240,22 @@ proptest! {
             let name = Some(format!("n{}", node + 1));
             prop_assert!(judgement.findings.iter().any(|found| found.node == name && found.rail == Some(rail)));
         }
+    }
+
+    #[test]
+    fn a_split_fabric_never_passes_and_drains_no_node_that_has_company(
+        islands in prop::collection::vec(0..3usize, 4..12),
+    ) {
+        let evidence = examine(cluster(islands.len(), 1), |link| {
+            if islands[link.from.node] == islands[link.to.node] { Ok(1.0) } else { Err(Miss::Failed(Fault::NoAnswer)) }
+        });
+        let judgement = judge(&evidence, 2);
+        for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
+            let own = islands[referral.subject.node];
+            prop_assert_eq!(islands.iter().filter(|&&island| island == own).count(), 1);
+        }
+        let whole = islands.iter().all(|&island| island == islands[0]);
+        prop_assert_eq!(Report::of(&evidence, judgement.findings).verdict <= Verdict::Warn, whole);
     }
 
     #[test]

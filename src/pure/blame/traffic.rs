@@ -1,5 +1,8 @@
 //! Ports that were up and open: what their transfers show.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use super::{Charge, Ground, RailView};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::port::Seat;
@@ -10,6 +13,7 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
     let usable: Vec<_> =
         rail.seats.iter().copied().filter(|&seat| rail.evidence.port(seat).usable()).collect();
     let known = usable.iter().any(|&seat| rail.evidence.port(seat).known);
+    let split = is_split(rail);
     let charge = |&seat: &Seat| {
         let (finding, partners) = match worst_fault(rail, seat) {
             None if rail.evidence.proven(seat) => return None,
@@ -19,7 +23,7 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
                 None,
             ),
             Some(_) if rail.evidence.proven(seat) => failed_with_some(rail, seat)?,
-            Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault),
+            Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault, split),
             Some(fault) => nothing_passes(rail, seat, fault, usable.len(), known),
         };
         Some(Charge { seat, finding, ground: partners.map(Ground::Traffic) })
@@ -27,11 +31,38 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
     usable.iter().filter_map(charge).collect()
 }
 
+/// A NIC retransmits what is lost, but nothing repairs a wrong byte, so once is enough. Where the
+/// other rules have failed neither end of such a transfer, both fail.
+pub(super) fn insist_on_wrong_bytes(rail: &RailView<'_>, charges: &mut Vec<Charge>) {
+    let failed = charges.iter().filter(|charge| charge.finding.severity == Severity::Fail);
+    let failed: BTreeSet<_> = failed.map(|charge| charge.seat).collect();
+    let charge = |&seat: &Seat| {
+        let unanswered = |&(partner, fault): &_| fault == Fault::Corrupt && !failed.contains(&partner);
+        let (partner, fault) = rail.evidence.failures(seat).find(unanswered)?;
+        let message = format!("{} with {}", fault.describe(), rail.evidence.name(partner));
+        let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
+        let partners = if partner == seat { Vec::new() } else { vec![partner] };
+        Some(Charge { seat, finding, ground: Some(Ground::Traffic(partners)) })
+    };
+    let added: Vec<_> = rail.seats.iter().filter(|seat| !failed.contains(seat)).filter_map(charge).collect();
+    charges.retain(|old| added.binary_search_by_key(&old.seat, |new| new.seat).is_err());
+    charges.extend(added);
+}
+
 /// A finding, with the partners against which wardens should repeat the test.
 type Blame = (Finding, Option<Vec<Seat>>);
 
 fn worst_fault(rail: &RailView<'_>, seat: Seat) -> Option<Fault> {
     rail.evidence.failures(seat).map(|failure| failure.1).min()
+}
+
+/// Two ports that work do not reach each other. Then a port that fails with two more may just be
+/// in another part of the fabric.
+fn is_split(rail: &RailView<'_>) -> bool {
+    let evidence = rail.evidence;
+    let apart = |seat, other| evidence.tests_between(seat, other).all(|test| test.outcome.is_err());
+    let mut proven = rail.seats.iter().copied().filter(|&seat| evidence.proven(seat));
+    proven.any(|seat| evidence.witnesses(seat).into_iter().any(|other| apart(seat, other)))
 }
 
 fn code(fault: Fault) -> Code {
@@ -68,32 +99,32 @@ fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
 fn failed_with_some(rail: &RailView<'_>, seat: Seat) -> Option<Blame> {
     let evidence = rail.evidence;
     let partners: Vec<_> = evidence.witnesses(seat).into_iter().collect();
-    let failures = evidence.failures(seat).filter(|failure| partners.contains(&failure.0));
-    let (worst_with, fault) = failures.min_by_key(|failure| failure.1)?;
-    let what = fault.describe();
-    let always_fails = |link| {
-        let failures = evidence.outcomes(link).filter(|outcome| matches!(outcome, Err(Miss::Failed(_))));
-        failures.count() >= 2 && evidence.outcomes(link).all(Result::is_err)
-    };
-    let cut_off = partners.iter().copied().find(|&other| {
-        always_fails(Link { from: seat, to: other }) || always_fails(Link { from: other, to: seat })
-    });
-    // A NIC retransmits what is lost, but nothing repairs a wrong byte: once is enough.
-    Some(if fault == Fault::Corrupt {
-        let message = format!("{what} with {}, though other transfers pass", evidence.name(worst_with));
-        let partners = Some(worst_with).into_iter().filter(|&partner| partner != seat).collect();
-        (Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message), Some(partners))
-    } else if let Some(partner) = cut_off {
-        let message =
-            format!("fails with {} though both ports work otherwise: {what}", evidence.name(partner));
-        (Finding::new(Code::PairUnreachable, Severity::Fail, Owner::Fabric, message), Some(vec![partner]))
-    } else {
-        let message = format!("failed with {} once, and otherwise passes: {what}", names(rail, &partners));
-        (Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message), None)
+    let what = evidence.failures(seat).find(|failure| partners.contains(&failure.0))?.1.describe();
+    let failures = |link| evidence.outcomes(link).filter(|it| matches!(it, Err(Miss::Failed(_)))).count();
+    let links =
+        partners.iter().flat_map(|&other| [Link { from: seat, to: other }, Link { from: other, to: seat }]);
+    let never_passed = links.filter(|&link| evidence.outcomes(link).all(Result::is_err));
+    let worst =
+        never_passed.map(|link| (failures(link), link.partner_of(seat))).min_by_key(|it| Reverse(it.0));
+    Some(match worst {
+        Some((2.., partner)) => {
+            let message =
+                format!("fails with {} though both ports work otherwise: {what}", evidence.name(partner));
+            (Finding::new(Code::PairUnreachable, Severity::Fail, Owner::Fabric, message), Some(vec![partner]))
+        }
+        Some((1, partner)) => {
+            let message =
+                format!("a transfer with {} failed, and could not be repeated", evidence.name(partner));
+            (Finding::unchecked(Code::NotChecked, message), None)
+        }
+        _ => {
+            let message = format!("failed with {} once, and then passed: {what}", names(rail, &partners));
+            (Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message), None)
+        }
     })
 }
 
-fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault) -> Blame {
+fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault, split: bool) -> Blame {
     let evidence = rail.evidence;
     let mut witnesses: Vec<_> = evidence.witnesses(seat).into_iter().collect();
     if witnesses.is_empty() || evidence.failures(seat).count() < 2 {
@@ -109,6 +140,8 @@ fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault) -> Blame {
         (Owner::Fabric, " on another subnet")
     } else if distances.iter().all(|distance| distance.1) {
         (Owner::Fabric, " on other leaf switches")
+    } else if split {
+        (Owner::Fabric, " in one part of a split fabric")
     } else if evidence
         .failures(seat)
         .all(|(with, fault)| fault.points_at_node() || !witnesses.contains(&with))
