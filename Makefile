@@ -19,7 +19,7 @@ WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 	PMIX_INCLUDE_DIR="$${PMIX_INCLUDE_DIR:-$(call pmix,includedir)}"
 
 SCRIPTS = .ci/run packaging/install-dependencies packaging/enable-on-node $(addprefix tests/lab/, \
-	lab demo supervisor guest/init guest/mount-root guest/restart-slurm programs/build)
+	lab demo check-lab supervisor guest/init guest/mount-root guest/restart-slurm programs/build)
 
 .PHONY: build install uninstall deps test lint unit-test lab-test demo
 .NOTPARALLEL:
@@ -71,6 +71,7 @@ unit-test: deps
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
 lab-test: deps
 	$(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
+	$(WITH_PMIX) tests/lab/check-lab $(firstword $(SUITES))
 	for suite in $(SUITES); do \
 		$(WITH_PMIX) tests/lab/lab with --suite $$suite -- $(CARGO) test --locked --features lab --test lab -- \
 			--test-threads=1 $(ONLY) $$(test $$suite = $(firstword $(SUITES)) || echo --skip any_slurm::) || exit; \

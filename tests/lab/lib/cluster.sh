@@ -8,6 +8,11 @@ describe_shape() {
     echo "$NODES $RAILS $SUITE $KERNEL $IMAGE $files"
 }
 
+load_shape() {
+    [[ $(supervisor_pid) ]] || die "no lab is running; start one with 'tests/lab/lab up'"
+    read -r NODES RAILS SUITE _ <"$STATE/shape"
+}
+
 # The initramfs carries the guests' configuration and this lab's fresh keys.
 pack_initramfs() {
     local tree=$STATE/initramfs files=$STATE/initramfs/files node

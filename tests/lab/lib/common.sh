@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Messages, the host's prerequisites, and the way into a running lab.
 
+# Short, since it holds sockets; the same for every checkout, so that one lab runs at a time.
+STATE=/tmp/fabric-check-lab-$UID
+
 UNSHARE=(unshare --net --pid --fork --kill-child)
 NSENTER=(nsenter --net)
 if ((UID != 0)); then
@@ -57,11 +60,6 @@ supervisor_pid() {
     if [[ $(cut -d' ' -f3,22 "/proc/$pid/stat" 2>/dev/null) == [^Z]" $started" ]]; then
         echo "$pid"
     fi
-}
-
-load_shape() {
-    [[ $(supervisor_pid) ]] || die "no lab is running; start one with 'tests/lab/lab up'"
-    read -r NODES RAILS SUITE _ <"$STATE/shape"
 }
 
 node_names() { seq -f 'n%g' "$NODES"; }
