@@ -24,9 +24,15 @@ fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// Free text, which has a line to itself.
-fn texts<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
-    let values = lines.iter().filter_map(move |line| line.trim_start().strip_prefix(key)?.strip_prefix('='));
-    values.map(str::trim).filter(|&text| !text.is_empty() && text != "(null)")
+fn text(lines: &[String], key: &str) -> Option<String> {
+    let value = lines.iter().find_map(|line| line.trim_start().strip_prefix(key)?.strip_prefix('='))?.trim();
+    (!value.is_empty() && value != "(null)").then(|| value.into())
+}
+
+/// From one node's lines of `scontrol show node`.
+fn standing(lines: &[String]) -> Standing {
+    let state = lines.iter().find_map(|line| field(line, "State"));
+    Standing::new(state.is_some_and(|it| it.contains("DRAIN")), text(lines, "Reason"), text(lines, "Comment"))
 }
 
 impl Scontrol {
@@ -107,13 +113,13 @@ impl Scontrol {
     }
 
     pub fn standing(&self, node: &str) -> Result<Standing> {
-        let lines = self.run(&["show", "node", node, "--all"])?;
-        let first = |key| texts(&lines, key).next().map(String::from);
-        Ok(Standing { reason: first("Reason"), comment: first("Comment") })
+        Ok(standing(&self.run(&["show", "node", node, "--all"])?))
     }
 
     pub fn count_our_drains(&self, job: u32) -> Result<Tally> {
-        Ok(Tally::of(texts(&self.run(&["show", "nodes", "--all"])?, "Reason"), job))
+        let lines = self.run(&["show", "nodes", "--all"])?;
+        let nodes = lines.chunk_by(|_, next| !next.starts_with("NodeName="));
+        Ok(Tally::of(nodes.filter_map(|node| standing(node).reason), job))
     }
 
     pub fn drain(&self, node: &str, reason: &str) -> Result<()> {

@@ -66,7 +66,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of<'a>(reasons: impl Iterator<Item = &'a str>, job: u32) -> Self {
+    pub fn of(reasons: impl Iterator<Item = String>, job: u32) -> Self {
         let (ours, note): (Vec<_>, _) = (reasons.filter(|it| it.starts_with(MARK)).collect(), job_note(job));
         Self { cluster: ours.len(), job: ours.iter().filter(|reason| reason.contains(&note)).count() }
     }
@@ -91,7 +91,14 @@ impl Tally {
 #[derive(Debug, Default, PartialEq)]
 pub struct Standing {
     pub reason: Option<String>,
-    pub comment: Option<String>,
+    comment: Option<String>,
+}
+
+impl Standing {
+    /// With no accounting storage, Slurm 24.11 leaves the reason on a node that has been resumed.
+    pub fn new(drained: bool, reason: Option<String>, comment: Option<String>) -> Self {
+        Self { reason: reason.filter(|reason| drained || !reason.starts_with(MARK)), comment }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -193,7 +200,7 @@ mod tests {
     fn only_our_reasons_are_counted() {
         let reasons =
             ["FC:rail0 dead (job 7) [root@2026-01-01]", "FC:rail0 dead (job 77)", "bad fan (job 7)"];
-        assert_eq!(Tally::of(reasons.into_iter(), 7), Tally { cluster: 2, job: 1 });
+        assert_eq!(Tally::of(reasons.map(String::from).into_iter(), 7), Tally { cluster: 2, job: 1 });
     }
 
     #[test]

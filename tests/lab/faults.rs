@@ -120,3 +120,15 @@ fn a_drain_that_a_rival_has_put_over_the_cap_is_taken_back() {
         .says("n2 annotated, not drained: the cluster's cap");
     lab.assert_only_drained("n3|FC:rival");
 }
+
+#[test]
+fn a_node_that_was_resumed_counts_against_no_cap_and_can_be_drained_again() {
+    let lab = Lab::take();
+    lab.configure("[rails]\nexpect = [\"rxe1\"]\n[drain]\nmax_per_cluster = 1");
+    let job = lab.allocate();
+    lab.root("n1", "scontrol update NodeName=n[2-3] State=DRAIN Reason=FC:old; scontrol update NodeName=n[2-3] State=RESUME");
+    lab.heal();
+    lab.fault("port-down", "n2", 1);
+    lab.user(&format!("srun --jobid={job} -N1 -w n2 --fabric-check true")).exits(69).says("done  n2 drained");
+    lab.assert_only_drained("n2|FC:rail1 link down");
+}
