@@ -62,7 +62,8 @@ lint: deps
 	$(CARGO) fmt --all --check
 	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --features lab -- -D warnings
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
-	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/lab/programs
+	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/lab/programs \
+		$$(cppcheck --help | grep -q check-level && echo --check-level=exhaustive)
 
 unit-test: deps
 	$(WITH_PMIX) $(CARGO) test --locked --workspace
