@@ -21,7 +21,7 @@ fn a_frozen_probe_is_named_and_the_job_starts() {
     let output = lab.user(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));
     freezer.finish().exits(0);
 
-    // The plugin waits no longer than `timeout`, so a verdict with a name is one that came in time.
+    // The plugin waits for `timeout` at most, so a verdict with a name is one that came in time.
     output.exits(0).says("inconclusive, starting the job anyway: n2: its probe stopped answering");
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     assert_eq!(findings(&lab.report(), &["code", "node"]), ["node-silent n2"]);

@@ -60,7 +60,7 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        // SAFETY: allocated with this layout, and no longer registered.
+        // SAFETY: allocated with this layout, and deregistered by now.
         unsafe { dealloc(self.start.as_ptr(), self.layout) };
     }
 }
