@@ -5,12 +5,14 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+
+use super::channel::time_left;
 
 /// Sends the child `signal` when the thread that started it ends, however that happens.
 pub fn tie_to_parent(command: &mut Command, signal: Signal) {
@@ -44,6 +46,13 @@ pub fn forward_lines<T: Send + 'static>(
     let mut lines = lines.map(move |line| wrap(String::from_utf8_lossy(&line).into_owned()));
     thread::Builder::new().spawn(move || lines.try_for_each(|line| sender.send(line).map_err(drop)))?;
     Ok(())
+}
+
+/// Waits for standard input to end, and says whether it did in time.
+pub fn input_ends_by(deadline: Instant) -> io::Result<bool> {
+    let (sender, lines) = channel();
+    forward_lines(Some(io::stdin()), sender, drop)?;
+    Ok(lines.recv_timeout(time_left(deadline)) != Err(RecvTimeoutError::Timeout))
 }
 
 /// Drops what srun or slurmstepd had open. Call it before opening anything.

@@ -27,7 +27,7 @@ impl SiblingStep {
         // PMIx 5.0.2 sizes its shared store by the first fence, and can abort on a larger one.
         srun.env("PMIX_MCA_gds", "hash");
         // Out of the terminal's reach: srun takes a single Ctrl-C as a request for its status.
-        srun.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        srun.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         process::tie_to_parent(&mut srun, Signal::SIGTERM);
         tracing::debug!("starting {srun:?}");
         let mut srun =
@@ -41,6 +41,11 @@ impl SiblingStep {
     /// `Disconnected` once srun has closed its output.
     pub fn next_line(&self, patience: Duration) -> Result<Line, RecvTimeoutError> {
         self.lines.recv_timeout(patience)
+    }
+
+    /// Ends the probes' standard input, which is their signal to begin the exchange.
+    pub fn release(&mut self) {
+        self.srun.stdin = None;
     }
 
     /// On SIGTERM, srun kills the step's tasks and waits for them.

@@ -169,6 +169,9 @@ impl Launch<'_> {
             if Instant::now() >= self.deadline() {
                 break Some(self.start.elapsed());
             }
+            if call.all_present(*nodes as usize) {
+                sibling.release();
+            }
             match sibling.next_line(TICK) {
                 Ok(Line::Output(line)) => call.hear(&line, self.start.elapsed()),
                 Ok(Line::Complaint(line)) => {

@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::print;
 use super::survey::{Survey, node_name};
 use crate::adapters::exchange::{Gather, Team};
+use crate::adapters::process::input_ends_by;
 use crate::adapters::warden_link::{FromWarden, ToWarden, WardenLink};
 use crate::pure::blame::{Ground, Referral, judge};
 use crate::pure::confirm::Docket;
@@ -74,6 +75,8 @@ impl Probe {
 
     fn check(&mut self, team: &mut Team, arguments: &Arguments) -> Result<()> {
         let config = crate::settings::load(arguments.config.as_deref())?;
+        // Slurm 22.05's fence hangs if data reaches a node that is still starting its task.
+        anyhow::ensure!(input_ends_by(self.deadline)?, "not every probe started in time");
         let mut survey = Survey::begin(team, &config, self.deadline)?;
         let Some(me) = team.position() else { anyhow::bail!("two probes have the node name {}", self.name) };
         self.tell_warden_of_new_ports(&survey.evidence, me, ToWarden::Watch, |seat| {

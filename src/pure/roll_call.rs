@@ -114,6 +114,10 @@ impl RollCall {
         self.loss.is_some()
     }
 
+    pub fn all_present(&self, nodes: usize) -> bool {
+        self.probes.len() >= nodes
+    }
+
     pub fn complete(&self, nodes: usize) -> bool {
         self.report.is_some() && self.probes.values().filter(|probe| probe.done).count() >= nodes
     }

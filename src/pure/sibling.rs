@@ -47,7 +47,7 @@ pub fn options(
         "--cpu-bind=none",
         "--chdir=/",
         "--export=ALL",
-        "--input=none",
+        "--input=all",
         "--prolog=none",
         "--epilog=none",
         // A probe that has finished must not start the clock on one that is draining its node.

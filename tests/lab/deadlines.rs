@@ -2,7 +2,7 @@
 //!
 //! The layer holds each check open in mid-test, with its queue pairs made, until the test has acted.
 
-use crate::support::{APP, LAYER, Lab, REPORT, Running, findings};
+use crate::support::{APP, LAYER, Lab, PASS, REPORT, Running, findings};
 
 /// A held worker is given up after a third of the timeout, which must leave a test time to act.
 const PATIENT: &str = "timeout = \"60s\"";
@@ -115,4 +115,24 @@ fn a_check_ends_before_the_steps_credential_does() {
     assert_eq!(lab.started(), 3);
     lab.assert_nodes_untouched();
     lab.assert_nothing_left();
+}
+
+#[test]
+fn no_probe_enters_the_exchange_before_the_last_has_started() {
+    let lab = Lab::take();
+    lab.configure(PATIENT);
+    lab.turn_on("n2", "freeze");
+    let srun =
+        lab.start(&format!("{LAYER} FABRIC_CHECK_LOG=debug srun -N3 --fabric-check true 2>/tmp/layer/log"));
+    let find =
+        "until probe=$(pgrep --runstates T --exact fabric-check); do ((SECONDS < 60)); sleep 0.1; done";
+    // The pause gives the others time to go wrong.
+    let probe = lab.root("n2", &format!("{find}; sleep 3; echo $probe"));
+    let early = lab.root("n1", "cat /tmp/layer/log");
+    lab.root("n2", &format!("kill -CONT {probe}"));
+    srun.finish().exits(0);
+
+    let log = lab.root("n1", "cat /tmp/layer/log");
+    assert!(!early.contains("enters all-gather"), "{early}");
+    assert!(log.contains("enters all-gather") && log.contains(PASS), "{log}");
 }
