@@ -4,13 +4,12 @@ use crate::settings::handoff::PROBE_OPTION;
 
 /// Slurm's own variables that say how to reach the cluster or tune PMIx. Its others describe the
 /// user's step, and as srun's input they would reshape ours.
-const KEPT: [&str; 8] = [
+const KEPT: [&str; 7] = [
     "SLURM_CONF",
     "SLURM_JWT",
     "SLURM_SACK_",
     "SLURM_WORKING_CLUSTER",
     "SLURM_PMIX_DIRECT_CONN",
-    "SLURM_PMIX_FENCE",
     "SLURM_PMIX_SAMEARCH",
     "SLURM_PMIX_TMPDIR",
 ];
@@ -88,6 +87,8 @@ mod tests {
     fn the_users_step_does_not_shape_the_sibling() {
         for name in [
             "SLURM_NTASKS",
+            // On Slurm 22.05, gets fail after a forced tree fence.
+            "SLURM_PMIX_FENCE",
             "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_x",
             "_SLURM_SPANK_OPTION_x",
             "SRUN_OUTPUT",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{APP, LAYER, Lab, NO_DIRECT, NODES, PASS, REPORT, findings};
+use crate::support::{APP, LAYER, Lab, NODES, PASS, REPORT, findings};
 
 const RUN: &str = "srun -N3 --mpi=pmi2 fabric-check run --json";
 
@@ -14,9 +14,7 @@ fn json(text: &str) -> Value {
 fn run_works_alone_under_srun_and_under_mpirun() {
     let lab = Lab::take();
     lab.user("fabric-check run").exits(0).says("1 node x 2 rails ok by loopback");
-    for launcher in
-        [&format!("{NO_DIRECT} srun -N3 -n5 --mpi=pmix"), "salloc --quiet -N3 -n4 mpirun --bind-to none"]
-    {
+    for launcher in ["srun -N3 -n5 --mpi=pmix", "salloc --quiet -N3 -n4 mpirun --bind-to none"] {
         let output = lab.user(&format!("{launcher} fabric-check run --json"));
         assert_eq!(json(&output.exits(0).stdout)["verdict"], "pass");
         assert_eq!(output.stderr.matches(PASS).count(), 1, "{output:#?}");

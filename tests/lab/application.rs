@@ -1,6 +1,6 @@
 //! On a healthy cluster, the application cannot tell that it was checked.
 
-use crate::support::{Lab, NO_DIRECT, NODES, PASS, REPORT};
+use crate::support::{Lab, NODES, PASS, REPORT};
 
 #[test]
 fn a_healthy_check_is_one_line_and_moves_real_packets() {
@@ -70,9 +70,8 @@ fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
 fn open_mpi_reduces_with_uneven_tasks() {
     let lab = Lab::take();
     let layout = "printf 'n1\\nn2\\nn2\\nn2\\nn3\\nn3\\n' >/tmp/layer/hosts; SLURM_HOSTFILE=/tmp/layer/hosts";
-    let output = lab.user(&format!(
-        "{layout} {NO_DIRECT} srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce"
-    ));
+    let output = lab
+        .user(&format!("{layout} srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce"));
     let expected: Vec<_> = (0..6).map(|rank| format!("rank {rank} of 6: sum 21")).collect();
     assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
 }
@@ -80,7 +79,7 @@ fn open_mpi_reduces_with_uneven_tasks() {
 #[test]
 fn a_pmix_client_gets_every_key_after_a_fence_that_collects_nothing() {
     let lab = Lab::take();
-    let output = lab.user(&format!("{NO_DIRECT} srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client"));
+    let output = lab.user("srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client");
     let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
     assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
 }

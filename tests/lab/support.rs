@@ -12,8 +12,6 @@ pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 pub const CONFIG: &str = "/etc/slurm/fabric-check.toml";
 /// Put before a command, to give its probes the stand-in layer of `programs/verbs_layer.c`.
 pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
-/// Put before a test's own PMIx step. Else Slurm 22.05 may hang it, checked or not, if a node starts late.
-pub const NO_DIRECT: &str = "SLURM_PMIX_DIRECT_CONN=false";
 /// An application that leaves a trace even if its output is lost.
 pub const APP: &str = "touch /tmp/layer/started";
 pub const REPORT: &str = "--fabric-check-report=/tmp/layer/report.json";

@@ -2,14 +2,15 @@
 //!
 //! Where the rail is really dead, the tampering is all that stands between n2 and a drain.
 
-use crate::support::{CONFIG, LAYER, Lab, NO_DIRECT, Output};
+use crate::support::{CONFIG, LAYER, Lab, Output};
 
 /// `Rulings` for rail 1, as the relay prints them.
 const DRAINED: &str = r"warden: \x01\x01\x01\x00";
 const CLEARED: &str = r"warden: \x01\x01\x01\x04";
 
+/// Over PMI-2: with no `launch` to hold the probes until all have started, Slurm 22.05's PMIx can hang.
 fn relay(lab: &Lab, environment: &str, mode: &str) -> Output {
-    lab.user(&format!("{environment} {NO_DIRECT} srun -N3 --mpi=pmix --fabric-check-probe lab-relay {mode}"))
+    lab.user(&format!("{environment} srun -N3 --mpi=pmi2 --fabric-check-probe lab-relay {mode}"))
 }
 
 fn drain_then_replay(lab: &Lab, refusal: &str) {
