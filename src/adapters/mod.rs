@@ -7,6 +7,7 @@ pub mod exchange;
 pub mod files;
 mod library;
 pub mod log;
+pub mod machine;
 mod munge;
 pub mod process;
 pub mod scontrol;

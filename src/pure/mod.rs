@@ -19,6 +19,7 @@ pub mod schedule;
 pub mod session;
 pub mod sibling;
 pub mod text;
+pub mod topology;
 
 #[cfg(test)]
 mod model;

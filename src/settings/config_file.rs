@@ -42,13 +42,15 @@ fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
 fn parse(bytes: &[u8]) -> Result<Config, String> {
     let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8 text; save it as UTF-8".to_owned())?;
     let text = text.trim_start_matches('\u{feff}');
-    toml::from_str(text).map_err(|error| {
+    let config: Config = toml::from_str(text).map_err(|error| {
         let problem = reword(error.message());
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return problem };
         let index = before.matches('\n').count();
         let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(60).collect();
         format!("line {} ({line}): {problem}", index + 1).replace(char::is_control, " ")
-    })
+    })?;
+    config.check_roles()?;
+    Ok(config)
 }
 
 /// Serde quotes the unknown name and then the valid ones, each in backticks.
@@ -113,6 +115,26 @@ mod tests {
             ("[rails]\nignore = [\"mlx5_0:0\"]", "is not a port"),
             ("[warden]\nscontrol = \"scontrol\"", "starts with /"),
             ("[steps]\ndefault = \"quick,strict\"", "leave `strict` to users"),
+            ("[gpu]\ndirect = \"expect\"", "did you mean `expected`?"),
+            ("[speed]\nfraction = 65", "from 0.05 to 0.95"),
+            ("[speed]\nfraction = nan", "from 0.05 to 0.95"),
+            ("[speed]\nmin_bandwidth = 300", "such as \"300 Gb/s\""),
+            ("[speed]\nmin_bandwidth = \"40 GB/s\"", "a rate in bits"),
+            ("[speed]\nmax_latency = \"-1us\"", "such as \"10us\""),
+            ("[rails]\npairs = { mlx5_0 = \"gpu0\" }", "PCI address"),
+            ("[rails]\npairs = { mlx5_0 = [] }", "PCI address"),
+            ("[rails]\npairs = { a = \"19:00.0\", \"a:1\" = \"3b:00.0\" }", "twice in rails.pairs"),
+            (
+                "[rails]\nexpect = [\"a\"]\nignore = [\"a:2\"]",
+                "`a` is under both rails.expect and rails.ignore",
+            ),
+            ("[rails]\npairs.a = \"19:00.0\"\nstorage = [\"a\"]", "both rails.pairs and rails.storage"),
+            ("rails.ignore = [\"a\"]\n[[group]]\nnodes = \"n1\"\nrails.expect = [\"a\"]", "[[group]] 1: `a`"),
+            ("[group]\nnodes = \"n1\"", "[[group]]"),
+            ("[[group]]\ngpu.scheduled = false", "`nodes`"),
+            ("[[group]]\nnodes = \"n[1-\"", "is not a host list"),
+            ("[[group]]\nnodes = \"n1\"\nspeed.sample = \"1h\"", "line 3"),
+            ("[[group]]\nnodes = \"n1\"\nrails.ignor = []", "did you mean `ignore`?"),
             ("version = 2", "reads version 1, not 2"),
         ] {
             assert!(error(text).contains(remedy), "{text}: {}", error(text));
@@ -131,5 +153,43 @@ mod tests {
         let rails = parse(b"[rails]\nexpect = [\"mlx5_1\", \"mlx5_2:2\"]").unwrap().rails;
         assert!(rails.expects("mlx5_1", 1) && rails.expects("mlx5_2", 2));
         assert!(!rails.expects("mlx5_10", 1) && !rails.expects("mlx5_2", 1));
+    }
+
+    #[test]
+    fn floors_and_pairs_are_read_as_people_write_them() {
+        let config = parse(
+            br#"speed = { min_bandwidth = "80Mb/s", max_latency = "2.5 us", fraction = 0.95 }
+                rails.pairs = { a = "3B:00.0", "b:2" = ["00000000:19:00.0", "10000:01:00.0"] }"#,
+        )
+        .unwrap();
+        assert_eq!(config.speed.min_bandwidth, Some(0.08));
+        assert_eq!(config.speed.max_latency, Some(Duration::from_nanos(2500)));
+        assert_eq!(config.rails.gpus_of("a", 1), ["0000:3b:00.0"]);
+        assert_eq!(config.rails.gpus_of("b", 2), ["0000:19:00.0", "10000:01:00.0"]);
+        assert!(config.rails.gpus_of("b", 1).is_empty());
+    }
+
+    #[test]
+    fn the_first_matching_group_overrides_key_by_key() {
+        let config = parse(
+            br#"rails = { expect = ["a"], ignore = ["b"] }
+                speed = { fraction = 0.5, min_bandwidth = "300 Gb/s" }
+                [[group]]
+                nodes = "gpu[001-064],x1"
+                rails.ignore = []
+                speed.min_bandwidth = "90 Gb/s"
+                [[group]]
+                nodes = "x[1-2]"
+                gpu.scheduled = false"#,
+        )
+        .unwrap();
+        let facts = |name| {
+            let Config { rails, gpu, speed, .. } = config.for_node(name);
+            assert!(rails.expects("a", 1) && speed.fraction == 0.5);
+            (rails.ignores("b", 1), speed.min_bandwidth, gpu.scheduled)
+        };
+        assert_eq!(facts("x1"), (false, Some(90.0), true));
+        assert_eq!(facts("x2"), (true, Some(300.0), false));
+        assert_eq!(facts("gpu065"), (true, Some(300.0), true));
     }
 }

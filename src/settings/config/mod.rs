@@ -1,11 +1,19 @@
 //! The configuration's keys, defaults and ranges. `slurm/fabric-check.toml` describes each.
 
+mod group;
+mod host_list;
+mod rails;
+mod values;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use self::group::Group;
+pub use self::rails::{Rails, pci_address};
+use self::values::{absolute, bandwidth, fraction, latency, millis, number, some_number};
 use super::request::{Depth, Request};
 
 const FORMAT_VERSION: u32 = 1;
@@ -20,9 +28,13 @@ pub struct Config {
     pub exchange: ExchangeChoice,
     pub steps: Steps,
     pub rails: Rails,
+    pub gpu: Gpu,
     pub traffic: Traffic,
+    pub speed: Speed,
     pub drain: Drain,
     pub warden: Warden,
+    #[serde(rename = "group", deserialize_with = "group::list")]
+    pub groups: Vec<Group>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -41,19 +53,21 @@ pub struct Steps {
     pub allow_off: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [rails] section")]
-pub struct Rails {
-    pub expect: Vec<PortPattern>,
-    pub ignore: Vec<PortPattern>,
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [gpu] section")]
+pub struct Gpu {
+    pub direct: GpuDirect,
+    /// Whether Slurm hands out the GPUs. If not, a job holds every GPU that it can see.
+    pub scheduled: bool,
 }
 
-/// `mlx5_0` or `mlx5_0:2`. Names match exactly.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct PortPattern {
-    device: String,
-    port: Option<u8>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GpuDirect {
+    /// Expected where it has worked on the node, or works on like nodes in the step.
+    Auto,
+    Expected,
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -73,6 +87,20 @@ pub struct Traffic {
     pub sample: Duration,
     #[serde(deserialize_with = "millis::<_, 100, 30_000>")]
     pub give_up_after: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [speed] section")]
+pub struct Speed {
+    #[serde(deserialize_with = "fraction")]
+    pub fraction: f32,
+    /// In Gb/s.
+    #[serde(deserialize_with = "bandwidth")]
+    pub min_bandwidth: Option<f32>,
+    #[serde(deserialize_with = "latency")]
+    pub max_latency: Option<Duration>,
+    #[serde(deserialize_with = "millis::<_, 1, 5_000>")]
+    pub sample: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -114,9 +142,12 @@ impl Default for Config {
             exchange: ExchangeChoice::Auto,
             steps: Steps::default(),
             rails: Rails::default(),
+            gpu: Gpu::default(),
             traffic: Traffic::default(),
+            speed: Speed::default(),
             drain: Drain::default(),
             warden: Warden::default(),
+            groups: Vec::new(),
         }
     }
 }
@@ -124,6 +155,12 @@ impl Default for Config {
 impl Default for Steps {
     fn default() -> Self {
         Self { default: Request { depth: Depth::Off, ..Request::default() }, allow_off: true }
+    }
+}
+
+impl Default for Gpu {
+    fn default() -> Self {
+        Self { direct: GpuDirect::Auto, scheduled: true }
     }
 }
 
@@ -141,6 +178,12 @@ impl Default for Traffic {
     }
 }
 
+impl Default for Speed {
+    fn default() -> Self {
+        Self { fraction: 0.65, min_bandwidth: None, max_latency: None, sample: Duration::from_millis(100) }
+    }
+}
+
 impl Default for Drain {
     fn default() -> Self {
         Self { action: DrainAction::Drain, max_per_step: 2, max_per_cluster: 8, one_fabric: false }
@@ -150,41 +193,6 @@ impl Default for Drain {
 impl Default for Warden {
     fn default() -> Self {
         Self { account: "fabric-check".into(), key_file: None, munge_socket: None, scontrol: None }
-    }
-}
-
-impl Rails {
-    pub fn expects(&self, device: &str, port: u8) -> bool {
-        self.expect.iter().any(|pattern| pattern.matches(device, port))
-    }
-
-    pub fn ignores(&self, device: &str, port: u8) -> bool {
-        self.ignore.iter().any(|pattern| pattern.matches(device, port))
-    }
-}
-
-impl PortPattern {
-    fn matches(&self, device: &str, port: u8) -> bool {
-        self.device == device && self.port.is_none_or(|only| only == port)
-    }
-}
-
-impl TryFrom<String> for PortPattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let invalid =
-            || format!("`{}` is not a port; give each as \"mlx5_0\" or \"mlx5_0:1\"", text.escape_debug());
-        let (device, port) = match text.trim().split_once(':') {
-            Some((device, port)) => {
-                (device, Some(port.parse().ok().filter(|&port| port > 0).ok_or_else(invalid)?))
-            }
-            None => (text.trim(), None),
-        };
-        if device.is_empty() || !device.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
-            return Err(invalid());
-        }
-        Ok(Self { device: device.into(), port })
     }
 }
 
@@ -205,41 +213,4 @@ fn lenient_request<'de, D: Deserializer<'de>>(input: D) -> Result<Request, D::Er
         ));
     }
     Ok(request)
-}
-
-fn number<'de, D, T, const MIN: i64, const MAX: i64>(input: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: TryFrom<i64>,
-{
-    i64::deserialize(input)
-        .ok()
-        .filter(|value| (MIN..=MAX).contains(value))
-        .and_then(|value| T::try_from(value).ok())
-        .ok_or_else(|| D::Error::custom(format!("give a whole number from {MIN} to {MAX}, without quotes")))
-}
-
-fn some_number<'de, D, T, const MIN: i64, const MAX: i64>(input: D) -> Result<Option<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: TryFrom<i64>,
-{
-    number::<D, T, MIN, MAX>(input).map(Some)
-}
-
-fn millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(input: D) -> Result<Duration, D::Error> {
-    let (min, max) = (Duration::from_millis(MIN), Duration::from_millis(MAX));
-    String::deserialize(input)
-        .ok()
-        .and_then(|text| humantime::parse_duration(&text).ok())
-        .filter(|duration| (min..=max).contains(duration))
-        .ok_or_else(|| {
-            let (min, max) = (humantime::format_duration(min), humantime::format_duration(max));
-            D::Error::custom(format!("give a time with its unit, in quotes, from \"{min}\" to \"{max}\""))
-        })
-}
-
-fn absolute<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
-    let path = PathBuf::deserialize(input)?;
-    if path.is_absolute() { Ok(Some(path)) } else { Err(D::Error::custom("give a path that starts with /")) }
 }

@@ -1,0 +1,91 @@
+//! Reading one value, with an error that says what to give instead.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+pub fn number<'de, D, T, const MIN: i64, const MAX: i64>(input: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: TryFrom<i64>,
+{
+    i64::deserialize(input)
+        .ok()
+        .filter(|value| (MIN..=MAX).contains(value))
+        .and_then(|value| T::try_from(value).ok())
+        .ok_or_else(|| D::Error::custom(format!("give a whole number from {MIN} to {MAX}, without quotes")))
+}
+
+pub fn some_number<'de, D, T, const MIN: i64, const MAX: i64>(input: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: TryFrom<i64>,
+{
+    number::<D, T, MIN, MAX>(input).map(Some)
+}
+
+pub fn millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
+    input: D,
+) -> Result<Duration, D::Error> {
+    let (min, max) = (Duration::from_millis(MIN), Duration::from_millis(MAX));
+    String::deserialize(input)
+        .ok()
+        .and_then(|text| humantime::parse_duration(&text).ok())
+        .filter(|duration| (min..=max).contains(duration))
+        .ok_or_else(|| {
+            let (min, max) = (humantime::format_duration(min), humantime::format_duration(max));
+            D::Error::custom(format!("give a time with its unit, in quotes, from \"{min}\" to \"{max}\""))
+        })
+}
+
+pub fn absolute<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = PathBuf::deserialize(input)?;
+    if path.is_absolute() { Ok(Some(path)) } else { Err(D::Error::custom("give a path that starts with /")) }
+}
+
+pub fn some_millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
+    input: D,
+) -> Result<Option<Duration>, D::Error> {
+    millis::<D, MIN, MAX>(input).map(Some)
+}
+
+pub fn latency<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    let units = [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
+    let seconds = quantity(input, &units).filter(|seconds| (0.99e-7..=5.0).contains(seconds));
+    let seconds = seconds.ok_or_else(|| {
+        D::Error::custom("give a time with its unit, in quotes, from \"100ns\" to \"5s\", such as \"10us\"")
+    })?;
+    Ok(Some(Duration::from_secs_f64(seconds)))
+}
+
+/// In Gb/s. Case matters, since `GB/s` is eight times as much.
+#[expect(clippy::cast_possible_truncation, reason = "the range is checked")]
+pub fn bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f32>, D::Error> {
+    let units = [("Mb/s", 1e-3), ("Gb/s", 1.0), ("Tb/s", 1e3), ("Mbps", 1e-3), ("Gbps", 1.0), ("Tbps", 1e3)];
+    let gbps = quantity(input, &units).filter(|gbps| (1e-3..=1e5).contains(gbps)).ok_or_else(|| {
+        D::Error::custom(
+            "give a rate in bits, with its unit, in quotes, from \"1 Mb/s\" to \"100 Tb/s\", such as \"300 Gb/s\"",
+        )
+    })?;
+    Ok(Some(gbps as f32))
+}
+
+fn quantity<'de, D: Deserializer<'de>>(input: D, units: &[(&str, f64)]) -> Option<f64> {
+    let text = String::deserialize(input).ok()?;
+    units
+        .iter()
+        .find_map(|(unit, scale)| Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale))
+}
+
+pub fn fraction<'de, D: Deserializer<'de>>(input: D) -> Result<f32, D::Error> {
+    f32::deserialize(input)
+        .ok()
+        .filter(|value| (0.05..=0.95).contains(value))
+        .ok_or_else(|| D::Error::custom("give a number from 0.05 to 0.95, without quotes"))
+}
+
+pub fn some_fraction<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f32>, D::Error> {
+    fraction(input).map(Some)
+}
