@@ -10,6 +10,7 @@ pub mod log;
 pub mod machine;
 mod munge;
 pub mod process;
+mod rooted;
 pub mod scontrol;
 pub mod seal;
 pub mod sibling_step;

@@ -1,54 +1,55 @@
 //! RDMA ports as sysfs shows them. Whatever cannot be read is unknown, never a fault.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::rooted::Rooted;
 use crate::pure::port::{LinkState, Port, PortId};
+use crate::settings::config::pci_address;
 
+#[derive(Clone)]
 pub struct Sysfs {
-    classes: PathBuf,
-}
-
-fn read(path: PathBuf) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+    classes: Rooted,
 }
 
 /// The number in a value such as `4: ACTIVE`.
-fn leading_number(path: PathBuf) -> Option<u32> {
-    read(path)?.split(':').next()?.parse().ok()
+fn leading_number(file: Rooted) -> Option<u32> {
+    file.text()?.split(':').next()?.parse().ok()
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+pub(super) fn is_pci_address(name: &str) -> bool {
+    pci_address(name).is_some_and(|spelled| spelled == name)
 }
 
-fn is_pci_address(name: &str) -> bool {
-    let parts: Vec<_> = name.split([':', '.']).collect();
-    matches!(parts.iter().map(|part| part.len()).collect::<Vec<_>>()[..], [4..=8, 2, 2, 1])
-        && parts.concat().chars().all(|c| c.is_ascii_hexdigit())
+/// The nearest PCI function at or above a device, which may be an auxiliary or a virtio one.
+pub(super) fn pci_function(device: &Rooted) -> Option<Rooted> {
+    device.resolved()?.ancestors().find(|folder| is_pci_address(folder.name()))
 }
 
 impl Sysfs {
     pub fn system() -> Self {
-        Self { classes: "/sys/class".into() }
+        Self::under(&Rooted::at(Path::new("/")))
     }
 
-    fn device(&self, name: &str) -> PathBuf {
+    pub(super) fn under(root: &Rooted) -> Self {
+        Self { classes: root.join("sys/class") }
+    }
+
+    pub(super) fn device(&self, name: &str) -> Rooted {
         self.classes.join("infiniband").join(name)
     }
 
-    fn port(&self, id: &PortId) -> PathBuf {
+    pub(super) fn port(&self, id: &PortId) -> Rooted {
         self.device(&id.device).join(format!("ports/{}", id.number))
     }
 
     /// Asks no NIC anything, so a wedged one cannot block it.
     pub fn ports(&self) -> Vec<Port> {
         let mut ports = Vec::new();
-        for device in entries(&self.classes.join("infiniband")) {
-            let pci = self.pci_address(&device);
-            let numbers = entries(&self.device(&device).join("ports")).filter_map(|name| name.parse().ok());
+        for device in self.classes.join("infiniband").entries() {
+            let pci = self.function(&device).map(|function| function.name().to_owned());
+            let numbers = self.device(&device).join("ports").entries();
             let virtual_function = self.device(&device).join("device/physfn").exists();
-            ports.extend(numbers.map(|number| Port {
+            ports.extend(numbers.iter().filter_map(|name| name.parse().ok()).map(|number| Port {
                 virtual_function,
                 ..Port::new(PortId { device: device.clone(), number }, pci.clone())
             }));
@@ -56,18 +57,12 @@ impl Sysfs {
         ports
     }
 
-    /// The nearest PCI function above the device. A software device only names its interface.
-    fn pci_address(&self, device: &str) -> Option<String> {
-        let hardware = fs::canonicalize(self.device(device).join("device")).ok().or_else(|| {
-            let interface = read(self.device(device).join("parent"))?;
-            fs::canonicalize(self.classes.join("net").join(interface).join("device")).ok()
-        })?;
-        hardware
-            .iter()
-            .rev()
-            .filter_map(|part| part.to_str())
-            .find(|name| is_pci_address(name))
-            .map(String::from)
+    /// The device's PCI function. A software device only names its interface.
+    pub(super) fn function(&self, device: &str) -> Option<Rooted> {
+        pci_function(&self.device(device).join("device")).or_else(|| {
+            let interface = self.device(device).join("parent").text()?;
+            pci_function(&self.classes.join("net").join(interface).join("device"))
+        })
     }
 
     pub fn state(&self, id: &PortId) -> LinkState {
@@ -86,37 +81,43 @@ impl Sysfs {
             "hw_counters/rx_pkts",
             "hw_counters/rx_rdma_ucast_pkts",
         ];
-        counters
-            .iter()
-            .filter_map(|name| read(self.port(id).join(name))?.parse().ok())
-            .reduce(u64::wrapping_add)
+        counters.iter().filter_map(|name| self.port(id).join(name).parsed()).reduce(u64::wrapping_add)
     }
 
     /// The names under `/dev/infiniband` that open these devices.
     pub fn verbs_nodes(&self, devices: &[&str]) -> Vec<String> {
+        let wanted = self.verbs_devices().filter(|(_, device)| devices.contains(&device.as_str()));
+        wanted.map(|(node, _)| node).collect()
+    }
+
+    /// Each name under `/dev/infiniband`, with the device that it opens.
+    pub(super) fn verbs_devices(&self) -> impl Iterator<Item = (String, String)> {
         let folder = self.classes.join("infiniband_verbs");
-        let opens =
-            |node: &String| read(folder.join(node).join("ibdev")).is_some_and(|it| devices.contains(&&*it));
-        entries(&folder).filter(opens).collect()
+        folder.entries().into_iter().filter_map(move |node| {
+            let device = folder.join(&node).join("ibdev").text()?;
+            Some((node, device))
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
     fn ports_are_found_under_any_kind_of_parent() {
         let root = tempfile::tempdir().unwrap();
         let place = |path: &str| {
-            let path = root.path().join(path);
+            let path = root.path().join("sys/class").join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             path
         };
         let write = |path, content| fs::write(place(path), content).unwrap();
         let link = |from, to: &str| {
             fs::create_dir_all(place(to)).unwrap();
-            std::os::unix::fs::symlink(place(to), place(from)).unwrap();
+            std::os::unix::fs::symlink(Path::new("/sys/class").join(to), place(from)).unwrap();
         };
         link("infiniband/aux/device", "devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0");
         link("infiniband/aux/device/physfn", "devices/0000:00:01.0/10001:c0:00.0");
@@ -128,7 +129,7 @@ mod tests {
         write("infiniband/soft/ports/1/hw_counters/rcvd_pkts", "12\n");
         link("net/eth1/device", "devices/0000:00:03.0/virtio1");
 
-        let sysfs = Sysfs { classes: root.path().into() };
+        let sysfs = Sysfs::under(&Rooted::at(root.path()));
         let mut ports = sysfs.ports();
         ports.sort_by_key(|port| port.id.clone());
         assert_eq!(ports.iter().map(|port| port.virtual_function).collect::<Vec<_>>(), [true, false]);

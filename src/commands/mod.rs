@@ -1,5 +1,6 @@
 //! The command line: what people run, and the four parts that the plugin and the program start.
 
+mod inspect;
 mod launch;
 mod probe;
 mod run;
@@ -35,6 +36,10 @@ enum Command {
     ///
     /// Exits 0 on a pass or a warning, 69 on a failure, 75 if inconclusive, 78 on a bad configuration.
     Run(run::Arguments),
+    /// Show this node's ports, their roles and their GPUs. Sends no traffic.
+    ///
+    /// Exits 0 on a pass or a warning, 69 on a failure, 75 if inconclusive, 78 on a bad configuration.
+    Inspect(inspect::Arguments),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -63,6 +68,7 @@ pub fn main() -> ExitCode {
     log::start_debug_log();
     match command {
         Command::Run(arguments) => return run::main(&arguments),
+        Command::Inspect(arguments) => return inspect::main(&arguments),
         Command::Config(ConfigCommand::Check { file }) => return check_config(file.as_deref()),
         Command::Launch(arguments) => launch::main(&arguments),
         Command::Probe(arguments) => probe::main(&arguments),

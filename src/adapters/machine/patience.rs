@@ -1,0 +1,44 @@
+//! Reads that enter a driver or a network file system, either of which can be stuck.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Runs the reads side by side. One that takes too long is left behind, and gives `None`.
+pub fn within<T, F>(patience: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Clone + Send + 'static,
+{
+    let start = |read: F| {
+        let (sender, answer) = mpsc::channel();
+        let task = move || _ = sender.send(read());
+        // The job's limits may allow no more threads.
+        if thread::Builder::new().stack_size(256 << 10).spawn(task.clone()).is_err() {
+            task();
+        }
+        answer
+    };
+    let answers: Vec<_> = reads.into_iter().map(start).collect();
+    let deadline = Instant::now() + patience;
+    let left = || deadline.saturating_duration_since(Instant::now());
+    answers.iter().map(|answer| answer.recv_timeout(left()).ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_read_costs_only_its_own_answer() {
+        let reads = [3600, 0].map(|seconds| {
+            move || {
+                thread::sleep(Duration::from_secs(seconds));
+                seconds
+            }
+        });
+        assert_eq!(within(PATIENCE, reads), [None, Some(0)]);
+    }
+}

@@ -1,0 +1,148 @@
+//! RDMA and Slingshot ports, with all that bears on their roles.
+
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use super::interfaces::Interfaces;
+use super::patience::{PATIENCE, within};
+use super::pci;
+use crate::adapters::rooted::Rooted;
+use crate::adapters::sysfs::{Sysfs, pci_function};
+use crate::pure::addressing::Gid;
+use crate::pure::port::{LinkState, Port, PortId};
+use crate::pure::topology::hardware::{Layer, Nic};
+use crate::pure::topology::pci::leading_quantity;
+
+const AMAZON: u32 = 0x1d0f;
+const NVLINK_MARK: &[u8] = b"SMDL=SW_MNG";
+/// Product data come from the card a few bytes at a time, and the mark is near their start.
+const MAX_PRODUCT_DATA: u64 = 1024;
+
+pub fn read(root: &Rooted) -> Vec<Nic> {
+    let (sysfs, interfaces) = (Sysfs::under(root), Interfaces::read(root));
+    let ports = sysfs.ports();
+    let with_verbs: Vec<_> = sysfs.verbs_devices().map(|(_, device)| device).collect();
+    let has_verbs = |port: &Port| with_verbs.contains(&port.id.device);
+    let mut nics: Vec<_> = ports
+        .iter()
+        .map(|port| Nic {
+            // The kernel gives a multi-plane card's management sub-device no verbs node.
+            subnet_management_only: !has_verbs(port)
+                && ports.iter().any(|other| port.pci.is_some() && other.pci == port.pci && has_verbs(other)),
+            ..rdma_port(&sysfs, &interfaces, &port.id)
+        })
+        .collect();
+
+    let reads = nics.iter().map(|nic| {
+        let (sysfs, nic) = (sysfs.clone(), nic.clone());
+        move || ask_the_card(&sysfs, nic)
+    });
+    let answers = within(PATIENCE, reads);
+    for (nic, answer) in nics.iter_mut().zip(answers) {
+        if let Some(answer) = answer {
+            *nic = answer;
+        }
+    }
+
+    let cxi = root.join("sys/class/cxi");
+    nics.extend(cxi.entries().into_iter().map(|name| slingshot_port(&cxi.join(name))));
+    nics
+}
+
+/// What the kernel knows without the card's help.
+fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
+    let device = sysfs.device(&id.device);
+    let parent = device.join("parent").text();
+    let folder =
+        sysfs.function(&id.device).or_else(|| interfaces.functions(parent.as_ref()?).into_iter().next());
+    let software =
+        parent.is_some() || device.join("node_desc").text().is_some_and(|it| it.starts_with("Software"));
+    let names = parent.map_or_else(|| interface_names(sysfs, id, folder.as_ref()), |parent| vec![parent]);
+    let function = folder.as_ref().map(pci::function);
+    let layer = match sysfs.port(id).join("link_layer").text().as_deref() {
+        Some("InfiniBand") => Layer::InfiniBand,
+        Some("Ethernet") => Layer::Ethernet,
+        _ if function.as_ref().is_some_and(|function| function.model >> 16 == AMAZON) => Layer::Efa,
+        _ => Layer::Unknown,
+    };
+    Nic {
+        product: device.join("hca_type").text(),
+        layer,
+        software,
+        virtual_function: folder.is_some_and(|folder| folder.join("physfn").exists()),
+        default_route: names.iter().any(|name| interfaces.carries_default_route(name)),
+        bond: names.iter().map(|name| interfaces.bond(name)).find(|it| !it.is_empty()).unwrap_or_default(),
+        ..Nic::new(id.clone(), function)
+    }
+}
+
+/// A RoCE port's first GID names its interface. Otherwise the function's are matched by port.
+fn interface_names(sysfs: &Sysfs, id: &PortId, function: Option<&Rooted>) -> Vec<String> {
+    if let Some(name) = sysfs.port(id).join("gid_attrs/ndevs/0").text() {
+        return vec![name];
+    }
+    let Some(folder) = function.map(|function| function.join("net")) else { return Vec::new() };
+    let mut names = folder.entries();
+    names.retain(|name| {
+        folder
+            .join(name)
+            .join("dev_port")
+            .parsed::<u32>()
+            .is_none_or(|port| port == u32::from(id.number.saturating_sub(1)))
+    });
+    names
+}
+
+/// These reads become firmware commands.
+fn ask_the_card(sysfs: &Sysfs, mut nic: Nic) -> Nic {
+    nic.state = sysfs.state(&nic.id);
+    nic.rate = sysfs.port(&nic.id).join("rate").text();
+    if nic.may_manage_nvlink() {
+        let data = sysfs.function(&nic.id.device).and_then(|it| it.join("vpd").bytes(MAX_PRODUCT_DATA).ok());
+        nic.marked_for_nvlink =
+            data.is_some_and(|data| data.windows(NVLINK_MARK.len()).any(|it| it == NVLINK_MARK));
+    }
+    nic
+}
+
+fn slingshot_port(entry: &Rooted) -> Nic {
+    let device = entry.join("device");
+    // Cassini 1 has the first of each; later chips have the second.
+    let either = |names: [&str; 2]| names.iter().find_map(|name| device.join(name).text());
+    let state = match either(["port/link", "port/0/link/state"]).as_deref() {
+        Some("up") => LinkState::Active,
+        Some("down") => LinkState::Down,
+        _ => LinkState::Unknown,
+    };
+    // `BS_200G`, `ck400G`
+    let speed = either(["port/speed", "port/0/link/speed"])
+        .and_then(|speed| leading_quantity(speed.trim_start_matches(|c: char| !c.is_ascii_digit())));
+    let mut function = pci_function(&device).as_ref().map(pci::function);
+    // The kernel does not know the extended speed at which the card's own link may run.
+    let extended =
+        device.join("properties/current_esm_link_speed").text().and_then(|it| leading_quantity(&it));
+    for hop in function.iter_mut().flat_map(|function| function.path.iter_mut().rev().take(2)) {
+        hop.link.speed = extended.or(hop.link.speed);
+    }
+    Nic {
+        state,
+        layer: Layer::Slingshot,
+        rate: speed.map(|speed| format!("{speed} Gb/sec")),
+        virtual_function: device.join("physfn").exists(),
+        ..Nic::new(PortId { device: entry.name().into(), number: 1 }, function)
+    }
+}
+
+/// The filled slots of a port's GID table. It has hundreds, so this is not for every job.
+pub fn gid_table(root: &Path, id: &PortId) -> Vec<Gid> {
+    let port = Sysfs::under(&Rooted::at(root)).port(id);
+    let gid = |slot: &String| {
+        // An empty slot is all zeros, or on older kernels just the link-local prefix.
+        let value: Ipv6Addr = port.join("gids").join(slot).parsed()?;
+        let empty = [0, 0xfe80 << 112].contains(&value.to_bits());
+        let roce_v2 = || port.join("gid_attrs/types").join(slot).text().is_some_and(|kind| kind == "RoCE v2");
+        let index = slot.parse().ok().filter(|_| !empty)?;
+        Some(Gid { index, value, roce_v2: roce_v2() })
+    };
+    port.join("gids").entries().iter().filter_map(gid).collect()
+}

@@ -1,0 +1,61 @@
+//! What a node's layout shows to be wrong, with no traffic.
+
+use super::hardware::{Hardware, Nic};
+use super::layout::{Layout, Role};
+use crate::pure::finding::{Code, Finding, Owner, Severity};
+use crate::pure::port::{LinkState, PortId};
+use crate::pure::text::printable;
+use crate::settings::config::Rails;
+
+pub fn about(port: &PortId, finding: Finding) -> Finding {
+    Finding { device: Some(printable(&port.device)), port: Some(port.number), ..finding }
+}
+
+/// GPUs that `rails.pairs` names for this node's ports, and that the node lacks.
+pub fn of_pairs(hardware: &Hardware, rails: &Rails) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for Nic { id, .. } in &hardware.ports {
+        for address in rails.gpus_of(&id.device, id.number) {
+            if !hardware.gpus.iter().any(|gpu| gpu.function.address == *address) {
+                let message = format!("rails.pairs names the GPU {address}, which this node lacks");
+                findings.push(about(
+                    id,
+                    Finding::new(Code::TopologySetting, Severity::Warn, Owner::Site, message),
+                ));
+            }
+        }
+    }
+    findings
+}
+
+pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails) -> Vec<Finding> {
+    let heeded = || hardware.ports.iter().filter(|port| !rails.ignores(&port.id.device, port.id.number));
+    if heeded().next().is_none() {
+        return vec![Finding::unchecked(Code::NoRdmaDevice, "no RDMA port to check")];
+    }
+    let rail_ports = hardware.ports.iter().zip(&layout.ports).filter(|(_, placed)| placed.role == Role::Rail);
+    let mut findings: Vec<_> = rail_ports.filter_map(|(port, _)| of_rail(port, rails)).collect();
+    if heeded().all(|port| matches!(port.state, LinkState::Down | LinkState::Waiting)) {
+        let message = "no RDMA port has an active link";
+        findings.push(Finding::new(Code::NoWorkingPort, Severity::Fail, Owner::Unknown, message));
+    }
+    findings
+}
+
+fn of_rail(port: &Nic, rails: &Rails) -> Option<Finding> {
+    let expected = rails.expects(&port.id.device, port.id.number);
+    let (severity, owner) =
+        if expected { (Severity::Fail, Owner::Node) } else { (Severity::Warn, Owner::Unknown) };
+    let finding = match port.state {
+        LinkState::Active => return None,
+        LinkState::Down | LinkState::Missing => {
+            Finding::new(Code::PortDown, severity, owner, "the link is down")
+        }
+        LinkState::Waiting => {
+            Finding::new(Code::PortInactive, severity, Owner::Fabric, "the link waits for a subnet manager")
+        }
+        LinkState::Unknown => Finding::unchecked(Code::NotChecked, "the link's state cannot be read")
+            .advising("have the NIC and its driver checked"),
+    };
+    Some(about(&port.id, finding))
+}
