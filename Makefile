@@ -54,7 +54,7 @@ uninstall:
 	rm -f $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so $(DESTDIR)$(PREFIX)/bin/fabric-check
 
 deps:
-	packaging/install-dependencies build lab lint
+	packaging/install-dependencies build test lab lint
 
 test: lint unit-test lab-test
 

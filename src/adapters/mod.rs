@@ -5,6 +5,7 @@ pub mod crew;
 pub mod disturbance;
 pub mod exchange;
 pub mod files;
+pub mod gpu;
 mod library;
 pub mod log;
 pub mod machine;
