@@ -53,7 +53,7 @@ pub fn register(spank: &Spank) {
         spank.register(sys::spank_option { name, arginfo, usage, has_arg, val, cb: Some(on_option) });
     };
     let usage =
-        c"Prove the RDMA rails before the step starts. Words: quick or off; on failure, abort or warn; \
+        c"Prove the RDMA rails before the step starts. Words: quick, full or off; on failure, abort or warn; \
                   strict also refuses an inconclusive check.";
     add(CHECK, c"fabric-check", MAY_HAVE_VALUE, c"WORD,...", usage);
     let usage = c"Write the fabric check's JSON report here. %j is the job and %s the step.";

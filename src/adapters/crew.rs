@@ -1,171 +1,208 @@
-//! A node's workers, one process for each port, and the round that they run with other nodes' workers.
+//! A node's workers, one process for each port and each GPU on it, and the round that they run with other
+//! nodes' workers.
 //!
-//! Drivers run only in workers, so a crash or a stuck call costs one port's result.
+//! Drivers run only in workers, so a crash or a stuck call costs one result.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::signal::Signal;
-use nix::unistd::User;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::channel::Channel;
 use super::exchange::Gather;
-use super::process;
-use crate::pure::addressing::{Address, Tuning};
-use crate::pure::port::{LinkState, Port, Trouble};
-use crate::pure::round::{Answers, End, Link, Offer, Offers, Transcript, answer, assign_ends, handles};
+use super::process::{self, Account};
+use super::worker_link::{GpuOrder, Order, Part, WorkerLink};
+use crate::pure::addressing::Tuning;
+use crate::pure::gpu::Access;
+use crate::pure::port::{LinkState, Memory, Port, Station, Trouble};
+use crate::pure::round::{
+    Answers, Effort, EndId, Found, Offer, Offers, Outcome, Transcript, Trial, answer, assign_ends, fault_of,
+    handles,
+};
 
-/// A worker's orders. After `Open`, each has an entry for every end, and so has its answer.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Drops the ends of the last round and makes new ones. Answered with an `Offer`.
-    Open {
-        port: Port,
-        tuning: Tuning,
-        ends: usize,
-    },
-    Connect(Vec<Option<(Address, End)>>),
-    Send(Vec<bool>),
-    Attest,
+/// How a lane's workers are started.
+pub struct Berth {
+    pub order: GpuOrder,
+    /// Variables to set, or to unset.
+    pub environment: Vec<(&'static str, Option<&'static str>)>,
 }
 
-struct Worker {
-    process: Child,
-    channel: Channel,
-}
-
-impl Worker {
-    fn start(account: Option<&User>) -> std::io::Result<Self> {
-        let (near, far) = UnixStream::pair()?;
-        // Still this very program, should an upgrade have replaced its file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("fabric-check").arg("worker").stdin(OwnedFd::from(far)).stdout(Stdio::null());
-        if let Some(account) = account {
-            command.uid(account.uid.as_raw()).gid(account.gid.as_raw()).env_clear();
-        }
-        process::tie_to_parent(&mut command, Signal::SIGKILL);
-        Ok(Self { process: command.spawn()?, channel: Channel::new(near) })
-    }
-
-    fn cause_of_loss(&mut self, error: &std::io::Error) -> String {
-        let hung = error.kind() == std::io::ErrorKind::TimedOut;
-        match process::kill(&mut self.process) {
-            Some(status) if !hung => format!("its worker died ({status})"),
-            _ => "its worker is stuck".into(),
-        }
-    }
+pub struct Terms {
+    pub tuning: Tuning,
+    /// How long a link that is measured alone sends.
+    pub long_sample: Duration,
+    /// Workers run as this account if given, and else as this process does.
+    pub account: Option<Account>,
+    /// How long a worker may take over one order.
+    pub patience: Duration,
 }
 
 pub struct Crew {
     ports: Vec<Port>,
-    tuning: Tuning,
-    /// Workers run as this account if given, and else as this process does.
-    account: Option<User>,
-    /// How long a worker may take over one order.
-    patience: Duration,
-    workers: BTreeMap<usize, Result<Worker, String>>,
+    /// One for each of the node's lanes.
+    berths: Vec<Berth>,
+    terms: Terms,
+    workers: BTreeMap<Station, Result<WorkerLink, String>>,
 }
 
+/// One of this node's ends in a round.
+struct Duty<'a> {
+    trial: &'a Trial,
+    sends: bool,
+    peer: EndId,
+}
+
+/// Each station's duties, in the order of its ends.
+type Duties<'a> = BTreeMap<Station, Vec<Duty<'a>>>;
+
 impl Crew {
-    pub fn new(ports: Vec<Port>, tuning: Tuning, account: Option<User>, patience: Duration) -> Self {
-        Self { ports, tuning, account, patience, workers: BTreeMap::new() }
+    pub fn new(ports: Vec<Port>, berths: Vec<Berth>, terms: Terms) -> Self {
+        Self { ports, berths, terms, workers: BTreeMap::new() }
     }
 
-    /// Gives all the orders before it awaits any answer, so that ports work side by side.
+    fn berth(&self, station: Station) -> Option<&Berth> {
+        match station.1 {
+            Memory::Host => None,
+            Memory::Gpu { lane, .. } => self.berths.get(lane),
+        }
+    }
+
+    /// Gives all the orders before it awaits any answer, so that ports and GPUs work side by side.
     fn order<T: DeserializeOwned>(
         &mut self,
-        orders: BTreeMap<usize, Order>,
-    ) -> BTreeMap<usize, Result<T, String>> {
-        let deadline = Instant::now() + self.patience;
-        for (&port, order) in &orders {
-            let start =
-                || Worker::start(self.account.as_ref()).map_err(|error| format!("no worker: {error}"));
-            if let Ok(worker) = self.workers.entry(port).or_insert_with(start) {
-                // A failure here shows again, with its cause, when the answer is read.
-                let _ = worker.channel.send(order, deadline);
+        orders: impl IntoIterator<Item = (Station, Order)>,
+    ) -> BTreeMap<Station, Result<T, String>> {
+        let deadline = Instant::now() + self.terms.patience;
+        let mut ordered = Vec::new();
+        for (station, order) in orders {
+            if !self.workers.contains_key(&station) {
+                let environment = self.berth(station).map_or(&[][..], |berth| &berth.environment);
+                let started = WorkerLink::start(self.terms.account.as_ref(), environment);
+                self.workers.insert(station, started.map_err(|error| format!("no worker: {error}")));
             }
+            if let Some(Ok(worker)) = self.workers.get(&station) {
+                worker.give(&order, deadline);
+            }
+            ordered.push(station);
         }
-        let ordered = self.workers.iter_mut().filter(|(port, _)| orders.contains_key(port));
-        let answers = ordered.map(|(&port, slot)| {
-            let answer = slot.as_mut().map_err(|lost| lost.clone()).and_then(|worker| {
-                worker.channel.receive(deadline).map_err(|error| worker.cause_of_loss(&error))
-            });
+        let ordered = self.workers.iter_mut().filter(|(station, _)| ordered.contains(station));
+        let answers = ordered.map(|(&station, slot)| {
+            let answer = slot.as_mut().map_err(|lost| lost.clone()).and_then(|it| it.answer(deadline));
             if let Err(lost) = &answer {
                 *slot = Err(lost.clone());
             }
-            (port, answer)
+            (station, answer)
         });
         answers.collect()
     }
 
-    /// Reads the ports afresh and makes the given number of ends on each. Every port gets an offer,
-    /// if only to say what went wrong.
-    pub fn open(&mut self, ends: &BTreeMap<usize, usize>) -> Offers {
-        let present = ends.iter().filter(|(port, _)| self.ports[**port].state != LinkState::Missing);
-        let open = |(&port, &ends): (&usize, _)| {
-            (port, Order::Open { port: self.ports[port].clone(), tuning: self.tuning.clone(), ends })
+    /// Reads the ports afresh and makes the given number of ends on each station. Every station gets an
+    /// offer, if only to say what went wrong.
+    pub fn open(&mut self, ends: &BTreeMap<Station, usize>, effort: Effort) -> Offers {
+        let mut tuning = self.terms.tuning.clone();
+        if effort == Effort::Nothing {
+            tuning.queue_pairs = 1;
+        }
+        let present = ends.iter().filter(|(station, _)| self.ports[station.0].state != LinkState::Missing);
+        let open = |(&station, &ends): (&Station, _)| {
+            let gpu = match station.1 {
+                Memory::Host => None,
+                Memory::Gpu { lane, choice } => Some((self.berths[lane].order.clone(), choice)),
+            };
+            (station, Order::Open { port: self.ports[station.0].clone(), gpu, tuning: tuning.clone(), ends })
         };
-        let mut answers = self.order::<Offer>(present.map(open).collect());
-        let offer = |&index: &usize| match answers.remove(&index).transpose() {
-            Ok(Some(offer)) => (index, offer),
-            other => {
-                let port =
-                    Port { trouble: other.err().map(Trouble::Unfinished), ..self.ports[index].clone() };
-                (index, Offer { port, address: None, ends: Vec::new() })
-            }
+        let orders: Vec<_> = present.map(open).collect();
+        let mut answers = self.order::<Offer>(orders);
+        let offer = |&station: &Station| {
+            let lost = match answers.remove(&station).transpose() {
+                Ok(Some(offer)) => return (station, offer),
+                other => other.err(),
+            };
+            let port = self.ports[station.0].clone();
+            let found = match station.1 {
+                Memory::Host => Found::Port(Port { trouble: lost.map(Trouble::Unfinished), ..port }),
+                Memory::Gpu { .. } => {
+                    Found::Gpu(Access::Unfinished(lost.unwrap_or("its port is gone".into())))
+                }
+            };
+            (station, Offer::without_ends(found))
         };
         ends.keys().map(offer).collect()
     }
 
-    /// The three all-gathers that follow the offers. Every node calls this, with or without links of its own.
+    /// The all-gathers that follow the offers. Every node calls this, with or without links of its own.
     pub fn run_round(
         &mut self,
         team: &mut impl Gather,
-        links: &[Link],
+        trials: &[Trial],
         offers: &[Offers],
     ) -> Result<Transcript> {
-        // For each port, each of its ends in order: whether it sends, and the end that it faces.
-        let mut parts: BTreeMap<usize, Vec<_>> = BTreeMap::new();
-        for [from, to] in assign_ends(links) {
+        let mut duties = Duties::new();
+        for (trial, [from, to]) in trials.iter().zip(assign_ends(trials)) {
             for (own, sends, peer) in [(from, true, to), (to, false, from)] {
-                if Some(own.0.node) == team.position() && handles(offers, own).is_some() {
-                    parts.entry(own.0.port).or_default().push((sends, peer));
+                if Some(own.0.seat.node) == team.position() && handles(offers, own).is_some() {
+                    duties.entry(own.0.station()).or_default().push(Duty { trial, sends, peer });
                 }
             }
         }
-        let orders =
-            |order: &dyn Fn(&[_]) -> Order| parts.iter().map(|(&port, ends)| (port, order(ends))).collect();
+        let peer =
+            |duty: &Duty<'_>| handles(offers, duty.peer).map(|(address, end)| (address.clone(), end.clone()));
+        let connect = duties.iter().map(|(&at, own)| (at, Order::Connect(own.iter().map(peer).collect())));
+        let ready: Vec<Answers<_>> = team.gather(&self.order(connect))?;
 
-        let ready: Answers<_> = self.order(orders(&|ends| {
-            let peers = ends.iter().map(|&(_, peer)| handles(offers, peer));
-            Order::Connect(
-                peers.map(|peer| peer.map(|(address, end)| (address.clone(), end.clone()))).collect(),
-            )
-        }));
-        let ready = team.gather(&ready)?;
+        let is_ready = |duty: &Duty<'_>| answer(&ready, duty.peer) == Ok(&Ok(()));
+        let waves = 0..=trials.iter().map(|trial| trial.wave).max().unwrap_or(0);
+        let sent =
+            waves.map(|wave| team.gather(&self.send(&duties, wave, &is_ready))).collect::<Result<_>>()?;
 
-        let sent: Answers<_> = self.order(orders(&|ends| {
-            Order::Send(
-                ends.iter().map(|&(sends, peer)| sends && answer(&ready, peer) == Ok(&Ok(()))).collect(),
-            )
-        }));
-        let sent = team.gather(&sent)?;
-
-        let checked: Answers<_> = self.order(orders(&|_| Order::Attest));
-        Ok(Transcript { checked: team.gather(&checked)?, ready, sent })
+        let checked = team.gather(&self.order(duties.keys().map(|&station| (station, Order::Attest))))?;
+        Ok(Transcript { ready, sent, checked })
     }
-}
 
-impl Drop for Crew {
+    /// Host memory goes first, so that a port's two samples do not share it, and so that no GPU waits
+    /// again for a partner that has just been silent.
+    fn send(
+        &mut self,
+        duties: &Duties<'_>,
+        wave: usize,
+        is_ready: &dyn Fn(&Duty<'_>) -> bool,
+    ) -> Answers<Option<Outcome>> {
+        let (mut sent, mut failed) = (Answers::new(), Vec::new());
+        for in_host in [true, false] {
+            let part = |duty: &Duty<'_>| {
+                let Trial { link, effort, ping, .. } = *duty.trial;
+                let sample = match effort {
+                    Effort::Nothing => None,
+                    Effort::Sample => Some(self.terms.tuning.sample),
+                    Effort::Alone => Some(self.terms.long_sample),
+                };
+                match (
+                    duty.trial.wave == wave && is_ready(duty) && !failed.contains(&link.seats()),
+                    duty.sends,
+                ) {
+                    (true, true) => Part::Send { sample, ping },
+                    (true, false) if ping => Part::Echo,
+                    _ => Part::Idle,
+                }
+            };
+            let is_due =
+                |own: &[Duty<'_>]| own.iter().any(|it| it.trial.wave == wave && (it.sends || it.trial.ping));
+            let due = duties.iter().filter(|(at, own)| (at.1 == Memory::Host) == in_host && is_due(own));
+            let orders: Vec<_> =
+                due.map(|(&at, own)| (at, Order::Send(own.iter().map(part).collect()))).collect();
+            sent.extend(self.order::<Vec<Option<Outcome>>>(orders));
+
+            let results = sent.iter().flat_map(|(at, words)| duties[at].iter().zip(words.iter().flatten()));
+            let failures = results.filter(|(_, word)| word.as_ref().and_then(fault_of).is_some());
+            failed =
+                failures.filter(|it| it.0.trial.link.is_host()).map(|it| it.0.trial.link.seats()).collect();
+        }
+        sent
+    }
+
+    /// Ends the workers, so that nothing of the check holds a port or a GPU. A later order starts new ones.
     /// The kernel frees a killed worker's queue pairs and memory before it can be reaped.
-    fn drop(&mut self) {
+    pub fn dismiss(&mut self) {
         let deadline = Instant::now() + Duration::from_secs(2);
         for worker in self.workers.values_mut().flatten() {
             let _ = worker.process.kill();
@@ -173,5 +210,12 @@ impl Drop for Crew {
         for worker in self.workers.values_mut().flatten() {
             process::wait_until(&mut worker.process, deadline);
         }
+        self.workers.retain(|_, worker| worker.is_err());
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.dismiss();
     }
 }

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{FcntlArg, Flock, FlockArg, OFlag, fcntl};
 
 use crate::pure::history::{History, SCHEMA};
-use crate::pure::port::{Port, PortId};
 
 pub const STATE_FOLDER: &str = "/var/lib/fabric-check";
 
@@ -80,7 +79,7 @@ impl HistoryFile {
     }
 
     /// Leaves a file that it cannot read as it is.
-    pub fn remember(&self, present: &[Port], carried: &[PortId]) -> Result<()> {
+    pub fn update(&self, change: impl FnOnce(&mut History)) -> Result<()> {
         let update = || {
             fs::create_dir_all(&self.0)?;
             // Another step's warden is recording the same; whatever it misses, the next check records.
@@ -89,7 +88,7 @@ impl HistoryFile {
             };
             let mut history = self.read()?;
             let before = history.clone();
-            history.remember(present, carried);
+            change(&mut history);
             if history != before {
                 replace(&self.path(), &serde_json::to_vec_pretty(&history)?)?;
             }
@@ -107,6 +106,7 @@ impl HistoryFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pure::port::{Port, PortId};
 
     fn port() -> Port {
         Port::new(PortId { device: "mlx5_0".into(), number: 1 }, None)
@@ -116,7 +116,7 @@ mod tests {
     fn a_remembered_port_is_read_back() {
         let folder = tempfile::tempdir().unwrap();
         let file = HistoryFile::in_folder(folder.path().join("new"));
-        file.remember(&[port()], &[port().id]).unwrap();
+        file.update(|it| it.remember(&[port()], &[port().id])).unwrap();
         assert!(file.load().inventory(vec![port()], &Default::default())[0].known);
     }
 
@@ -127,7 +127,7 @@ mod tests {
             let file = HistoryFile::in_folder(folder.path());
             fs::write(file.path(), content).unwrap();
             assert_eq!(file.load(), History::default());
-            assert!(file.remember(&[port()], &[port().id]).is_err());
+            assert!(file.update(|it| it.remember(&[port()], &[port().id])).is_err());
             assert_eq!(fs::read_to_string(file.path()).unwrap(), content);
         }
     }

@@ -1,7 +1,7 @@
 //! Where words go: the user's terminal, the debug log, and syslog.
 
 use std::ffi::CString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use nix::sys::termios::{OutputFlags, tcgetattr};
 use tracing::level_filters::LevelFilter;
@@ -25,6 +25,39 @@ pub fn tell_user(lines: impl IntoIterator<Item = impl AsRef<str>>) {
         lines.into_iter().map(|line| format!("{PREFIX} {}{end}", printable(line.as_ref()))).collect();
     // A closed standard error must not change the verdict.
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// A line on the user's terminal that is redrawn in place, and wiped at the end. A file gets none of it.
+pub struct Progress {
+    wanted: bool,
+    shown: bool,
+}
+
+impl Progress {
+    pub fn new(wanted: bool) -> Self {
+        let can_redraw =
+            io::stderr().is_terminal() && std::env::var("TERM").ok().is_none_or(|it| it != "dumb");
+        Self { wanted: wanted && can_redraw, shown: false }
+    }
+
+    pub fn show(&mut self, doing: &str) {
+        if self.wanted {
+            self.shown = true;
+            Self::redraw(&format!("{PREFIX} {}", printable(doing)));
+        }
+    }
+
+    fn redraw(line: &str) {
+        let _ = io::stderr().write_all(format!("\r\x1b[K{line}").as_bytes());
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown {
+            Self::redraw("");
+        }
+    }
 }
 
 pub fn syslog(message: &str) {

@@ -11,8 +11,24 @@ use std::{env, fs, thread};
 
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 
 use super::channel::time_left;
+
+#[derive(Clone)]
+pub struct Account {
+    pub user: Uid,
+    pub group: Gid,
+    pub other_groups: Vec<Gid>,
+}
+
+pub fn run_as(command: &mut Command, account: &Account) {
+    let Account { user, group, other_groups } = account.clone();
+    let change =
+        move || Ok(setgroups(&other_groups).and_then(|()| setgid(group)).and_then(|()| setuid(user))?);
+    // SAFETY: these are system calls that allocate nothing, and so are allowed between fork and exec.
+    unsafe { command.pre_exec(change) };
+}
 
 /// Sends the child `signal` when the thread that started it ends, however that happens.
 pub fn tie_to_parent(command: &mut Command, signal: Signal) {
@@ -48,11 +64,14 @@ pub fn forward_lines<T: Send + 'static>(
     Ok(())
 }
 
-/// Waits for standard input to end, and says whether it did in time.
-pub fn input_ends_by(deadline: Instant) -> io::Result<bool> {
+/// The first line of standard input, or an empty one at its end; `None` if neither comes in time.
+pub fn input_by(deadline: Instant) -> io::Result<Option<String>> {
     let (sender, lines) = channel();
-    forward_lines(Some(io::stdin()), sender, drop)?;
-    Ok(lines.recv_timeout(time_left(deadline)) != Err(RecvTimeoutError::Timeout))
+    forward_lines(Some(io::stdin()), sender, |line| line)?;
+    Ok(match lines.recv_timeout(time_left(deadline)) {
+        Err(RecvTimeoutError::Timeout) => None,
+        line => Some(line.unwrap_or_default()),
+    })
 }
 
 /// Drops what srun or slurmstepd had open. Call it before opening anything.

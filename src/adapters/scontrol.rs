@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,6 +13,7 @@ use super::channel::time_left;
 use super::process;
 use crate::pure::draining::{Standing, Tally};
 use crate::pure::sibling::inherits;
+use crate::pure::sibling_gpus::{JobGpus, Share};
 
 pub struct Scontrol {
     pub path: PathBuf,
@@ -73,20 +75,36 @@ impl Scontrol {
         }
     }
 
-    /// The step's nodes as a host list.
-    pub fn step_nodes(&self, job: u32, step: u32) -> Result<String> {
-        let lines = self.run(&["show", "step", &format!("{job}.{step}")])?;
-        let nodes = lines.iter().find_map(|line| field(line, "NodeList"));
-        nodes.map(String::from).context("`scontrol show step` gave no node list")
+    /// The step's nodes as a host list, and the GPUs that its job has there.
+    pub fn step(&self, job: u32, step: u32) -> Result<(String, Share)> {
+        let (step, gpus) = thread::scope(|scope| {
+            let gpus =
+                thread::Builder::new().spawn_scoped(scope, || self.job(job).map(|it| JobGpus::of(&it)))?;
+            let step = self.run(&["show", "step", &format!("{job}.{step}")])?;
+            anyhow::Ok((step, gpus.join().ok().context("`scontrol show job` could not be read")??))
+        })?;
+        let nodes = step.iter().find_map(|line| field(line, "NodeList"));
+        let nodes = nodes.context("`scontrol show step` gave no node list")?;
+        let share = match gpus.even() {
+            _ if gpus.declined_by(&step) => Share::Declined,
+            Some(count) => Share::of(&[count]),
+            None => Share::of(&gpus.on(&self.host_names(nodes)?)),
+        };
+        Ok((nodes.into(), share))
+    }
+
+    fn job(&self, job: u32) -> Result<Vec<String>> {
+        let id = job.to_string();
+        let lines = self.run(&["show", "job", &id, "--details"])?;
+        // Asked for an array's first id, scontrol shows every task.
+        let mut records = lines.chunk_by(|_, next| !next.starts_with("JobId="));
+        Ok(records.find(|record| field(&record[0], "JobId") == Some(&id)).unwrap_or_default().into())
     }
 
     /// False if in doubt.
     pub fn job_has_ended(&self, job: u32) -> bool {
-        let lines = self.run(&["show", "job", &job.to_string()]).unwrap_or_default();
-        // Asked for an array's first id, scontrol shows every task.
-        let mut record = lines.iter().skip_while(|line| field(line, "JobId") != Some(&job.to_string()));
-        let state = record.find_map(|line| field(line, "JobState"));
-        matches!(state, Some("CANCELLED" | "COMPLETING"))
+        let record = self.job(job).unwrap_or_default();
+        matches!(record.iter().find_map(|line| field(line, "JobState")), Some("CANCELLED" | "COMPLETING"))
     }
 
     /// Expands a host list, without asking the controller.

@@ -1,5 +1,6 @@
 //! The srun that runs the probes.
 
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
@@ -43,9 +44,12 @@ impl SiblingStep {
         self.lines.recv_timeout(patience)
     }
 
-    /// Ends the probes' standard input, which is their signal to begin the exchange.
-    pub fn release(&mut self) {
-        self.srun.stdin = None;
+    /// The probes' signal to begin the exchange is a line that says how long they have.
+    pub fn release(&mut self, left: Duration) {
+        if let Some(mut input) = self.srun.stdin.take() {
+            // If srun has ended, its output says so.
+            let _ = input.write_all(format!("{}ms\n", left.as_millis()).as_bytes());
+        }
     }
 
     /// On SIGTERM, srun kills the step's tasks and waits for them.

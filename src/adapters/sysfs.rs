@@ -65,6 +65,10 @@ impl Sysfs {
         })
     }
 
+    pub fn has_pci_function(&self, address: &str) -> bool {
+        self.classes.join("../bus/pci/devices").join(address).exists()
+    }
+
     pub fn state(&self, id: &PortId) -> LinkState {
         leading_number(self.port(id).join("state")).map_or(LinkState::Unknown, LinkState::from_code)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::Channel;
 use super::process::inherited_socket;
 use crate::pure::confirm::Docket;
-use crate::pure::draining::Ruling;
+use crate::pure::draining::{Matter, Ruling};
 use crate::pure::port::PortId;
 use crate::settings::handoff::WARDEN_FD;
 
@@ -26,13 +26,15 @@ pub enum ToWarden {
     Watch(Vec<PortId>),
     /// It has passed on these.
     Carried(Vec<PortId>),
+    /// GPUDirect works between these ports and GPUs.
+    TryGpus(Vec<(PortId, String)>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWarden {
     Contribution(Vec<u8>),
-    /// By rail. This ends a confirmation.
-    Rulings(Vec<(u8, Ruling)>),
+    /// This ends a confirmation.
+    Rulings(Vec<(Matter, Ruling)>),
     Noted,
 }
 

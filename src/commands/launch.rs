@@ -12,15 +12,18 @@ use anyhow::{Result, ensure};
 use signal_hook::consts::TERM_SIGNALS;
 
 use super::{print, save_report};
-use crate::adapters::log::tell_user;
+use crate::adapters::channel::time_left;
+use crate::adapters::log::{Progress, tell_user};
 use crate::adapters::process::close_inherited_descriptors;
 use crate::adapters::scontrol::Scontrol;
 use crate::adapters::sibling_step::{Line, SiblingStep};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
+use crate::pure::gpu_settings::MASKS;
 use crate::pure::render::render;
 use crate::pure::report::Report;
 use crate::pure::roll_call::RollCall;
 use crate::pure::sibling;
+use crate::pure::sibling_gpus::Share;
 use crate::settings::config::{Config, ExchangeChoice};
 use crate::settings::handoff::{REFUSE, START};
 use crate::settings::request::{Depth, OnFailure, Request};
@@ -90,7 +93,6 @@ pub fn main(arguments: &Arguments) {
 
 fn unavailable_words(words: Request) -> impl Iterator<Item = Finding> {
     let substitutes = [
-        (words.depth == Depth::Full, "full", "quick"),
         (words.on_failure == OnFailure::Degrade, "degrade", "abort"),
         (words.on_failure == OnFailure::Requeue, "requeue", "abort"),
     ];
@@ -123,14 +125,15 @@ impl Launch<'_> {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
         ensure!(env::var_os("SLURM_HET_SIZE").is_none(), "this version does not check heterogeneous jobs");
-        let node_list = self.scontrol(self.deadline()).step_nodes(self.arguments.job, self.arguments.step)?;
+        let (node_list, share) =
+            self.scontrol(self.deadline()).step(self.arguments.job, self.arguments.step)?;
 
         let first_choice = if config.exchange == ExchangeChoice::Pmi2 { "pmi2" } else { "pmix" };
-        let (mut call, mut overdue) = self.run_probes(&node_list, first_choice)?;
+        let (mut call, mut overdue) = self.run_probes(&node_list, share, first_choice)?;
         let no_pmix =
             call.complaints_before_start().iter().any(|line| sibling::says_mpi_type_is_unknown(line));
         if no_pmix && config.exchange == ExchangeChoice::Auto {
-            (call, overdue) = self.run_probes(&node_list, "pmi2")?;
+            (call, overdue) = self.run_probes(&node_list, share, "pmi2")?;
         }
         let gaps = if call.complete(self.arguments.nodes as usize) || self.interrupted() {
             Vec::new()
@@ -146,8 +149,14 @@ impl Launch<'_> {
     }
 
     /// Also returns when it stopped waiting, if that was at the deadline.
-    fn run_probes(&mut self, node_list: &str, mpi: &str) -> Result<(RollCall, Option<Duration>)> {
-        let Arguments { job, nodes, srun, config, .. } = self.arguments;
+    fn run_probes(
+        &mut self,
+        node_list: &str,
+        share: Share,
+        mpi: &str,
+    ) -> Result<(RollCall, Option<Duration>)> {
+        let Arguments { job, nodes, srun, config, words, .. } = self.arguments;
+        let full = words.depth == Depth::Full;
         let mut srun = Command::new(srun);
         srun.args(sibling::options(
             *job,
@@ -156,12 +165,18 @@ impl Launch<'_> {
             mpi,
             env::var("SLURM_RLIMIT_MEMLOCK").ok().as_deref(),
         ));
+        srun.args(share.option());
+        // Slurm sets its own for the probes. The user's would hide GPUs that the job holds.
+        for mask in MASKS.iter().filter(|_| share.has_gpus()) {
+            srun.env_remove(mask);
+        }
         let left = self.ceiling().saturating_duration_since(Instant::now());
         srun.arg(env::current_exe()?).args(["probe", &format!("--timeout={}ms", left.as_millis())]);
-        srun.args(config.iter().flat_map(|path| [Path::new("--config"), path]));
+        srun.args(config.iter().flat_map(|path| [Path::new("--config"), path]))
+            .args(full.then_some("--full"));
 
         let mut sibling = SiblingStep::start(srun)?;
-        let mut call = RollCall::default();
+        let (mut call, mut progress) = (RollCall::default(), Progress::new(full));
         let overdue = loop {
             if self.interrupted() || call.doomed() {
                 break None;
@@ -170,7 +185,10 @@ impl Launch<'_> {
                 break Some(self.start.elapsed());
             }
             if call.all_present(*nodes as usize) {
-                sibling.release();
+                sibling.release(time_left(self.deadline()));
+            }
+            if let Some(doing) = call.doing.take() {
+                progress.show(&doing);
             }
             match sibling.next_line(TICK) {
                 Ok(Line::Output(line)) => call.hear(&line, self.start.elapsed()),

@@ -6,22 +6,25 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::print;
 use super::survey::{Survey, node_name};
+use crate::adapters::channel::time_left;
 use crate::adapters::exchange::{Gather, Team};
-use crate::adapters::process::input_ends_by;
+use crate::adapters::process::input_by;
+use crate::adapters::this_node::boot_id;
 use crate::adapters::warden_link::{FromWarden, ToWarden, WardenLink};
-use crate::pure::blame::{Ground, Referral, judge};
+use crate::pure::blame::{Ground, Judgement, Referral, judge};
 use crate::pure::confirm::Docket;
-use crate::pure::draining::Ruling;
+use crate::pure::draining::{Matter, Ruling};
 use crate::pure::evidence::Evidence;
+use crate::pure::plan::is_worth_measuring;
 use crate::pure::port::{PortId, Seat};
 use crate::pure::report::Report;
 use crate::pure::roll_call::{HEARTBEAT, Word};
-use crate::pure::schedule::next_round;
 use crate::pure::session::GATHERS;
+use crate::settings::config::Config;
 
 /// Keeping the node's history is not worth holding up a job for longer.
 const HISTORY_PATIENCE: Duration = Duration::from_secs(2);
@@ -31,6 +34,8 @@ pub struct Arguments {
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Duration,
     #[arg(long)]
+    full: bool,
+    #[arg(long)]
     config: Option<PathBuf>,
 }
 
@@ -38,6 +43,7 @@ struct Probe {
     name: String,
     deadline: Instant,
     warden: WardenLink,
+    editions: usize,
 }
 
 pub fn main(arguments: &Arguments) {
@@ -45,6 +51,7 @@ pub fn main(arguments: &Arguments) {
         name: node_name(),
         deadline: Instant::now() + arguments.timeout,
         warden: WardenLink::inherited(),
+        editions: 0,
     };
     let team = start_heartbeat(&probe.name).and_then(|on_stage| Team::join(probe.deadline, on_stage));
     let (result, team) = match team {
@@ -74,46 +81,92 @@ impl Probe {
     }
 
     fn check(&mut self, team: &mut Team, arguments: &Arguments) -> Result<()> {
-        let config = crate::settings::load(arguments.config.as_deref())?;
+        let config = crate::settings::load(arguments.config.as_deref())?.for_node(&self.name);
         // Slurm 22.05's fence hangs if data reaches a node that is still starting its task.
-        anyhow::ensure!(input_ends_by(self.deadline)?, "not every probe started in time");
-        let mut survey = Survey::begin(team, &config, self.deadline)?;
+        let left = input_by(self.deadline)?.context("not every probe started in time")?;
+        // Sooner than our own deadline, by the time that this step took to start.
+        let awaited_until = humantime::parse_duration(&left).map_or(self.deadline, |it| Instant::now() + it);
+        let mut survey = Survey::begin(team, &config, arguments.full, awaited_until)?;
         let Some(me) = team.position() else { anyhow::bail!("two probes have the node name {}", self.name) };
-        self.tell_warden_of_new_ports(&survey.evidence, me, ToWarden::Watch, |seat| {
-            survey.evidence.port(seat).usable()
-        });
+        let evidence = &survey.evidence;
+        self.tell_warden_of_new_ports(evidence, me, ToWarden::Watch, |seat| evidence.port(seat).usable());
 
-        // What is established reaches `launch` at once, in case a later all-gather never ends.
-        let referrals = loop {
-            survey.advance(team)?;
-            let evidence = &survey.evidence;
-            let judgement = judge(evidence, config.drain.max_per_step);
-            // Every probe has the same report. Two send it, so that losing one does not lose it.
-            if me == 0 || me + 1 == evidence.nodes.len() {
-                let report = Report::of(evidence, judgement.findings);
-                Word::of_report(&report, evidence.rounds).iter().for_each(|word| self.say(word));
-            }
-            if next_round(evidence).is_empty() {
-                break judgement.referrals;
-            }
-        };
-        let evidence = survey.end();
-        self.tell_warden_of_new_ports(&evidence, me, ToWarden::Carried, |seat| evidence.proven(seat));
+        let speaker = (me == 0 && arguments.full).then(|| self.name.clone());
+        let mut announce =
+            |doing| speaker.iter().zip([doing]).for_each(|(name, it)| print(&Word::Doing(it).line(name)));
+        let mut latest = None;
+        while survey.prove(team, &mut announce)? {
+            latest = Some(self.publish(&survey.evidence, me, &config));
+        }
+        let judgement = latest.unwrap_or_else(|| self.publish(&survey.evidence, me, &config));
+        let evidence = &survey.evidence;
+        self.tell_warden_of_new_ports(evidence, me, ToWarden::Carried, |seat| evidence.proven(seat));
 
-        let own = || referrals.iter().filter(|referral| referral.subject.node == me);
-        let docket = Docket::draw_up(&evidence, &referrals);
-        let rulings = if docket.cases.is_empty() { Vec::new() } else { self.relay(team, &evidence, docket)? };
-        for referral in own() {
-            let ruling = match referral.ground {
-                Ground::Link => self.refer_link(&evidence, referral),
-                Ground::Traffic(_) => {
-                    rulings.iter().find(|it| usize::from(it.0) == referral.rail).map(|it| it.1.clone())
-                }
-            };
-            let ruling = ruling.unwrap_or_else(|| Ruling::Unconfirmed("no warden examined it".into()));
-            self.say(&Word::Ruled(referral.rail, ruling));
+        if !judgement.referrals.is_empty() {
+            announce("having the failures confirmed".into());
+            // To a warden, our own workers would be the user's processes holding the ports.
+            survey.crew.dismiss();
+            self.refer(team, &survey.evidence, me, &judgement.referrals)?;
+        }
+        if is_worth_measuring(&survey.evidence, &judgement.findings) && survey.measure(team, &mut announce)? {
+            self.publish(&survey.evidence, me, &config);
+        }
+        survey.crew.dismiss();
+        // The warden's try must not make a check that has finished late.
+        if time_left(awaited_until) > config.timeout / 3 {
+            self.tell_warden_of_new_gpus(&survey, me, Instant::now() + config.timeout / 4);
         }
         Ok(())
+    }
+
+    /// What is established reaches `launch` at once, in case a later all-gather never ends.
+    fn publish(&mut self, evidence: &Evidence, me: usize, config: &Config) -> Judgement {
+        let judgement = judge(evidence, config.drain.max_per_step);
+        self.editions += 1;
+        // Every probe has the same report. Two send it, so that losing one does not lose it.
+        if me == 0 || me + 1 == evidence.nodes.len() {
+            let report = Report::of(evidence, judgement.findings.clone());
+            Word::of_report(&report, self.editions).iter().for_each(|word| self.say(word));
+        }
+        judgement
+    }
+
+    fn refer(
+        &mut self,
+        team: &mut Team,
+        evidence: &Evidence,
+        me: usize,
+        referrals: &[Referral],
+    ) -> Result<()> {
+        let docket = Docket::draw_up(evidence, referrals);
+        let rulings = if docket.len() == 0 { Vec::new() } else { self.relay(team, evidence, docket)? };
+        for referral in referrals.iter().filter(|referral| referral.subject.seat.node == me) {
+            let Ok(rail) = referral.rail.try_into() else { continue };
+            let matter =
+                Matter { rail, gpu: referral.subject.lane(&evidence.nodes).map(|it| it.gpu.clone()) };
+            let ruling = match referral.ground {
+                Ground::Link => self.refer_link(evidence, referral, rail),
+                _ => rulings.iter().find(|it| it.0 == matter).map(|it| it.1.clone()),
+            };
+            let ruling = ruling.unwrap_or_else(|| Ruling::Unconfirmed("no warden examined it".into()));
+            self.say(&Word::Ruled(matter, ruling));
+        }
+        Ok(())
+    }
+
+    fn tell_warden_of_new_gpus(&mut self, survey: &Survey, me: usize, deadline: Instant) {
+        let (Survey { evidence, machine, .. }, boot) = (survey, boot_id());
+        let places = evidence.seats_of(me).flat_map(|seat| seat.gpu_places(&evidence.nodes));
+        let new = places.filter(|&place| evidence.gpu.working(place).is_some()).filter_map(|place| {
+            let (port, lane) = (evidence.port(place.seat), place.lane(&evidence.nodes)?);
+            let is_new =
+                !lane.known && machine.history.would_learn_gpu(&machine.present, port, &lane.gpu, &boot);
+            is_new.then(|| (port.id.clone(), lane.gpu.clone()))
+        });
+        let new: Vec<_> = new.collect();
+        if !new.is_empty() {
+            self.warden.ask(&ToWarden::TryGpus(new), deadline);
+        }
     }
 
     /// Once a node's ports are all known, a healthy check asks nothing of its warden.
@@ -132,10 +185,9 @@ impl Probe {
         }
     }
 
-    fn refer_link(&mut self, evidence: &Evidence, referral: &Referral) -> Option<Ruling> {
-        let port = evidence.port(referral.subject).id.clone();
-        let request =
-            ToWarden::NoLink { port, rail: referral.rail.try_into().ok()?, may_drain: referral.may_drain };
+    fn refer_link(&mut self, evidence: &Evidence, referral: &Referral, rail: u8) -> Option<Ruling> {
+        let port = evidence.port(referral.subject.seat).id.clone();
+        let request = ToWarden::NoLink { port, rail, may_drain: referral.may_drain };
         match self.warden.ask(&request, self.deadline)? {
             FromWarden::Rulings(mut rulings) => Some(rulings.pop()?.1),
             _ => None,
@@ -144,7 +196,12 @@ impl Probe {
 
     /// Carries the wardens' sealed messages. Every probe joins every all-gather, with nothing to say
     /// if its warden takes no part, or has stopped.
-    fn relay(&mut self, team: &mut Team, evidence: &Evidence, docket: Docket) -> Result<Vec<(u8, Ruling)>> {
+    fn relay(
+        &mut self,
+        team: &mut Team,
+        evidence: &Evidence,
+        docket: Docket,
+    ) -> Result<Vec<(Matter, Ruling)>> {
         let place = |name: &String| evidence.nodes.iter().position(|node| node.name == *name);
         let members: Vec<_> = docket.members.iter().filter_map(|member| place(&member.name)).collect();
         let takes_part = docket.position(&self.name).is_some();

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use super::survey::Survey;
+use super::survey::{Survey, node_name};
 use super::{BAD_CONFIGURATION, INCONCLUSIVE, print, save_report, to_json};
 use crate::adapters::exchange::Team;
-use crate::adapters::log::tell_user;
+use crate::adapters::log::{Progress, tell_user};
 use crate::pure::blame::judge;
 use crate::pure::finding::{Code, Finding};
+use crate::pure::plan::is_worth_measuring;
 use crate::pure::render::render;
 use crate::pure::report::{Report, Verdict};
 use crate::settings::config::Config;
@@ -17,6 +18,9 @@ use crate::settings::handoff::REFUSED;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Also try every NIC with every other, both ways to register GPU memory, and each rail alone
+    #[arg(long)]
+    full: bool,
     /// Print the JSON report on standard output
     #[arg(long)]
     json: bool,
@@ -41,7 +45,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         }
     };
     let config = match crate::settings::load(arguments.config.as_deref()) {
-        Ok(config) => config,
+        Ok(config) => config.for_node(&node_name()),
         Err(error) => {
             publish(Report::unchecked(Code::BadConfiguration, error.to_string()));
             return BAD_CONFIGURATION.into();
@@ -50,7 +54,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     let deadline = start + config.timeout;
     let mut team = Team::join(deadline, Box::new(drop));
     let report = match &mut team {
-        Ok(team) => check(team, &config, deadline),
+        Ok(team) => check(team, &config, arguments.full, deadline),
         Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),
     };
     let verdict = report.verdict;
@@ -65,15 +69,24 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     }
 }
 
-fn check(team: &mut Team, config: &Config, deadline: Instant) -> Report {
+fn check(team: &mut Team, config: &Config, full: bool, deadline: Instant) -> Report {
     let unfinished = |error: anyhow::Error| Finding::unchecked(Code::CheckUnfinished, format!("{error:#}"));
-    let mut survey = match Survey::begin(team, config, deadline) {
+    let mut survey = match Survey::begin(team, config, full, deadline) {
         Ok(survey) => survey,
         Err(error) => return Report::of_findings(vec![unfinished(error)]),
     };
-    let cut_short = std::iter::repeat_with(|| survey.advance(team)).find(|more| !matches!(more, Ok(true)));
-    let evidence = survey.end();
-    let mut report = Report::of(&evidence, judge(&evidence, config.drain.max_per_step).findings);
-    report.add(cut_short.and_then(Result::err).map(unfinished));
+    let findings = |survey: &Survey| judge(&survey.evidence, config.drain.max_per_step).findings;
+    let mut progress = Progress::new(full && team.rank() == 0);
+    let mut examine = || {
+        let mut announce = |doing: String| progress.show(&doing);
+        while survey.prove(team, &mut announce)? {}
+        if is_worth_measuring(&survey.evidence, &findings(&survey)) {
+            survey.measure(team, &mut announce)?;
+        }
+        Ok(())
+    };
+    let cut_short = examine().err().map(unfinished);
+    let mut report = Report::of(&survey.evidence, findings(&survey));
+    report.add(cut_short);
     report
 }

@@ -2,26 +2,46 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::adapters::crew::Crew;
+use crate::adapters::channel::time_left;
+use crate::adapters::crew::{Crew, Terms};
 use crate::adapters::exchange::{Gather, Team};
-use crate::adapters::files::{HistoryFile, STATE_FOLDER};
-use crate::adapters::sysfs::Sysfs;
+use crate::adapters::this_node;
 use crate::pure::addressing::Tuning;
 use crate::pure::evidence::Evidence;
-use crate::pure::port::{Node, Seat, Trouble};
-use crate::pure::round::{Offers, assign_ends, ends_needed};
-use crate::pure::schedule::{RING_ENDS, next_round};
+use crate::pure::finding::Finding;
+use crate::pure::gpu_settings::Environment;
+use crate::pure::outfit::Machine;
+use crate::pure::plan::{Purpose, Round, next_measurement, next_proof};
+use crate::pure::port::{Choice, Memory, Node, Place};
+use crate::pure::round::{Effort, Offers, ends_needed, ports_offered};
+use crate::pure::schedule::RING_ENDS;
 use crate::settings::config::Config;
+
+/// Kept back from the measurements, for the verdict to reach the user.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 pub struct Survey {
     pub evidence: Evidence,
-    crew: Crew,
-    /// The first round's ends, which travel with the inventory to save an all-gather.
+    pub machine: Machine,
+    pub crew: Crew,
+    /// The first ring's ends, which travel with the inventory to save an all-gather.
     first_offers: Option<Vec<Offers>>,
+    deadline: Instant,
+    longest_measurement: Duration,
+}
+
+/// A node's part of the first all-gather. Its ports are in its offers.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    node: Node,
+    offers: Offers,
+    notes: Vec<Finding>,
+    full: bool,
 }
 
 /// Slurm's name for this node, which need not be its host name.
@@ -46,77 +66,120 @@ fn first_task_of_node() -> bool {
     names.iter().find_map(|name| env::var(name).ok()).is_none_or(|rank| rank == "0")
 }
 
-impl Survey {
-    /// Opens this node's ports and learns everyone else's.
-    pub fn begin(team: &mut Team, config: &Config, deadline: Instant) -> Result<Self> {
-        let ports =
-            HistoryFile::in_folder(STATE_FOLDER).load().inventory(Sysfs::system().ports(), &config.rails);
-        let ends = (0..ports.len()).map(|port| (port, RING_ENDS)).collect();
-        let tuning = Tuning::of_site(&config.traffic).for_job(|name| env::var(name).ok());
-        // A stuck worker must leave time for the rest to finish and say so.
-        let mut crew = Crew::new(ports, tuning, None, deadline.saturating_duration_since(Instant::now()) / 3);
-        let own = first_task_of_node().then(|| (node_name(), leaf_switch(), crew.open(&ends)));
+fn environment() -> Environment {
+    env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
 
-        let (mut members, mut nodes, mut offers, mut seen) =
-            (Vec::new(), Vec::new(), Vec::new(), HashSet::new());
-        for (rank, entry) in team.gather(&own)?.into_iter().enumerate() {
-            if let Some((name, leaf, offered)) = entry.filter(|entry| seen.insert(entry.0.clone())) {
-                members.push(rank);
-                nodes.push(Node {
-                    name,
-                    leaf,
-                    ports: offered.values().map(|offer| offer.port.clone()).collect(),
-                });
-                offers.push(offered);
-            }
-        }
-        anyhow::ensure!(
-            !members.is_empty(),
-            "no task is the first on its node; start fabric-check with srun or mpirun"
-        );
-        team.narrow_to(members);
-        Ok(Self { evidence: Evidence::new(nodes), crew, first_offers: Some(offers) })
+impl Survey {
+    /// Opens this node's ports and GPUs, and learns everyone else's. `config` is this node's.
+    pub fn begin(team: &mut Team, config: &Config, full: bool, deadline: Instant) -> Result<Self> {
+        let job = environment();
+        let speaks = first_task_of_node();
+        let (machine, notes) = if speaks { this_node::read(config, &job) } else { Default::default() };
+        let holding = job.holding(config.gpu.scheduled);
+        let mut node =
+            Node { name: node_name(), leaf: leaf_switch(), ..machine.outfit(config, &job, holding) };
+
+        let in_host = (0..node.ports.len()).map(|port| (port, Memory::Host));
+        let lanes = node.gpus.lanes.iter().enumerate();
+        let in_gpus = lanes.map(|(lane, it)| (it.port, Memory::Gpu { lane, choice: Choice::First }));
+        let ends = in_host.chain(in_gpus).map(|station| (station, RING_ENDS)).collect();
+        let me = nix::unistd::getuid().as_raw();
+        let berths = this_node::berths(&machine.layout, &node.gpus.lanes, &job, holding, move |it| it == me);
+        let terms = Terms {
+            tuning: Tuning::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from)),
+            long_sample: config.speed.sample,
+            account: None,
+            // A stuck worker must leave time for the rest to finish and say so.
+            patience: time_left(deadline) / 3,
+        };
+        let mut crew = Crew::new(std::mem::take(&mut node.ports), berths, terms);
+        let own =
+            speaks.then(|| Introduction { node, offers: crew.open(&ends, Effort::Sample), notes, full });
+
+        let (mut evidence, offers) = meet(team, own)?;
+        evidence.crosses_rails = job.crosses_rails();
+        let (first_offers, longest_measurement) = (Some(offers), Duration::ZERO);
+        Ok(Self { evidence, machine, crew, first_offers, deadline, longest_measurement })
     }
 
-    /// Runs the next round, and says whether there was one.
-    pub fn advance(&mut self, team: &mut Team) -> Result<bool> {
-        let links = next_round(&self.evidence);
-        if links.is_empty() {
-            return Ok(false);
-        }
-        let offers = match self.first_offers.take() {
-            Some(offers) => offers,
-            None => {
-                let needed = team.position().map(|node| ends_needed(&links, node)).unwrap_or_default();
-                team.gather(&self.crew.open(&needed))?
-            }
-        };
-        let transcript = self.crew.run_round(team, &links, &offers)?;
-
-        for (node, offered) in offers.into_iter().enumerate() {
-            for (port, offer) in offered {
-                if let Some(facts) = self.evidence.port_mut(Seat { node, port }) {
-                    *facts = offer.port;
-                }
-            }
-        }
-        for (seat, how) in transcript.lost_workers() {
-            if let Some(facts) = self.evidence.port_mut(seat) {
-                facts.trouble = Some(Trouble::Unfinished(how.clone()));
-            }
-        }
-        let outcomes = assign_ends(&links).into_iter().map(|ends| transcript.outcome(ends));
-        let outcomes = links.into_iter().zip(outcomes);
-        self.evidence.record_round(outcomes.inspect(|(link, outcome)| {
-            if Some(link.from.node) == team.position() {
-                tracing::debug!("{link:?}: {outcome:?}");
-            }
-        }));
+    /// Runs the next round that proves something, and says whether there was one.
+    pub fn prove(&mut self, team: &mut Team, announce: &mut dyn FnMut(String)) -> Result<bool> {
+        let Some(round) = next_proof(&self.evidence) else { return Ok(false) };
+        announce(round.describe(&self.evidence));
+        self.run(team, &round)?;
         Ok(true)
     }
 
-    /// Ends the workers, so that nothing of the check holds a port.
-    pub fn end(self) -> Evidence {
-        self.evidence
+    /// Runs all the measurements that there is time for, and says whether any was due.
+    pub fn measure(&mut self, team: &mut Team, announce: &mut dyn FnMut(String)) -> Result<bool> {
+        let mut any = false;
+        while let Some(round) = next_measurement(&self.evidence) {
+            announce(round.describe(&self.evidence));
+            let start = Instant::now();
+            self.run(team, &round)?;
+            self.longest_measurement = self.longest_measurement.max(start.elapsed());
+            any = true;
+        }
+        Ok(any)
+    }
+
+    fn run(&mut self, team: &mut Team, round: &Round) -> Result<()> {
+        let offers = match self.first_offers.take().filter(|_| round.purpose == Purpose::Rails) {
+            Some(offers) => offers,
+            None => {
+                let needed = team.position().map(|node| ends_needed(&round.trials, node)).unwrap_or_default();
+                let offers = self.crew.open(&needed, round.effort());
+                let hurried = time_left(self.deadline) < TIME_TO_REPORT + self.longest_measurement * 3 / 2;
+                let (offers, hurried): (Vec<_>, Vec<_>) =
+                    team.gather(&(offers, hurried))?.into_iter().unzip();
+                if round.is_measurement() && hurried.contains(&true) {
+                    self.evidence.out_of_time = true;
+                    return Ok(());
+                }
+                offers
+            }
+        };
+        let transcript = self.crew.run_round(team, &round.trials, &offers)?;
+
+        // What befalls a measurement is told with it, and takes back nothing that was proved.
+        if !round.is_measurement() {
+            learn(&mut self.evidence, &offers);
+            transcript.lost_workers().for_each(|(place, how)| self.evidence.lose_worker(place, how));
+        }
+        let outcomes = transcript.outcomes(&round.trials);
+        for (link, outcome) in outcomes.iter().filter(|it| Some(it.0.from.seat.node) == team.position()) {
+            tracing::debug!("{link:?}: {outcome:?}");
+        }
+        self.evidence.record(round.purpose, outcomes);
+        Ok(())
+    }
+}
+
+/// The first all-gather, after which the team has one task for each node.
+fn meet(team: &mut Team, own: Option<Introduction>) -> Result<(Evidence, Vec<Offers>)> {
+    let mut seen = HashSet::new();
+    let all = team.gather(&own)?.into_iter().enumerate().filter_map(|(rank, entry)| Some((rank, entry?)));
+    let (members, all): (Vec<_>, Vec<_>) = all.filter(|(_, it)| seen.insert(it.node.name.clone())).unzip();
+    anyhow::ensure!(
+        !all.is_empty(),
+        "no task is the first on its node; start fabric-check with srun or mpirun"
+    );
+    team.narrow_to(members);
+
+    let full = all.iter().all(|it| it.full);
+    let notes =
+        all.iter().flat_map(|it| it.notes.iter().map(|note| note.clone().on(&it.node.name))).collect();
+    let with_ports = |it: Introduction| (Node { ports: ports_offered(&it.offers), ..it.node }, it.offers);
+    let (nodes, offers): (Vec<_>, Vec<_>) = all.into_iter().map(with_ports).unzip();
+    let mut evidence = Evidence::new(nodes);
+    (evidence.full, evidence.notes) = (full, notes);
+    learn(&mut evidence, &offers);
+    Ok((evidence, offers))
+}
+
+fn learn(evidence: &mut Evidence, offers: &[Offers]) {
+    for (node, offered) in offers.iter().enumerate() {
+        offered.iter().for_each(|(&at, offer)| evidence.update(Place::at(node, at), offer.found.clone()));
     }
 }

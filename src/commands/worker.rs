@@ -1,16 +1,17 @@
-//! The process that drives one port, on the orders of a probe or a warden.
+//! The process that drives one port, in host memory or in one GPU's, on the orders of a probe or a warden.
 
 use std::io;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::adapters::channel::Channel;
-use crate::adapters::crew::Order;
 use crate::adapters::sysfs::Sysfs;
-use crate::adapters::verbs::{Endpoint, OpenPort};
+use crate::adapters::verbs::{Endpoint, OpenGpu, OpenPort};
+use crate::adapters::worker_link::{GpuOrder, Order, Part};
 use crate::pure::addressing::Tuning;
-use crate::pure::port::{LinkState, Port, Trouble};
-use crate::pure::round::{Attestation, Miss, Offer};
+use crate::pure::gpu::Access;
+use crate::pure::port::{Choice, LinkState, Port, Trouble};
+use crate::pure::round::{Attestation, Found, Miss, Offer};
 
 /// Longer than any check. A worker normally ends much sooner, with its parent.
 const LIFETIME: Duration = Duration::from_secs(660);
@@ -18,7 +19,9 @@ const LIFETIME: Duration = Duration::from_secs(660);
 #[derive(Default)]
 struct Worker {
     ends: Vec<Endpoint>,
-    port: Option<OpenPort>,
+    port: Option<(OpenPort, Tuning)>,
+    /// Kept from round to round, since a GPU runtime is slow to start.
+    gpu: Option<OpenGpu>,
 }
 
 pub fn main() {
@@ -34,42 +37,74 @@ fn serve() -> io::Result<()> {
     let mut worker = Worker::default();
     loop {
         match channel.receive(deadline)? {
-            Order::Open { port, tuning, ends } => {
-                channel.send(&worker.open(port, &tuning, ends), deadline)?
+            Order::Open { port, gpu, tuning, ends } => {
+                channel.send(&worker.open(port, gpu, tuning, ends), deadline)?;
             }
             Order::Connect(peers) => {
                 let ready = worker.side_by_side(peers, |end, peer| match peer {
                     Some((address, peer)) => end.connect(&address, peer),
-                    None => Err(Miss::Untested("its partner's port could not be opened".into())),
+                    None => Err(Miss::Untested("its partner could not open its end".into())),
                 })?;
                 channel.send(&ready, deadline)?;
             }
-            Order::Send(senders) => {
-                channel
-                    .send(&worker.side_by_side(senders, |end, sends| sends.then(|| end.send()))?, deadline)?;
+            Order::Send(parts) => {
+                let sent = worker.side_by_side(parts, |end, part| match part {
+                    Part::Idle => None,
+                    Part::Send { sample, ping } => Some(end.send(sample, ping)),
+                    Part::Echo => {
+                        end.echo();
+                        None
+                    }
+                })?;
+                channel.send(&sent, deadline)?;
             }
-            Order::Attest => channel.send(&worker.attest()?, deadline)?,
+            Order::Attest => channel.send(&worker.attest(), deadline)?,
         }
     }
 }
 
 impl Worker {
-    fn open(&mut self, mut port: Port, tuning: &Tuning, ends: usize) -> Offer {
-        *self = Self::default();
+    fn open(
+        &mut self,
+        mut port: Port,
+        gpu: Option<(GpuOrder, Choice)>,
+        tuning: Tuning,
+        ends: usize,
+    ) -> Offer {
+        (self.ends, self.port) = (Vec::new(), None);
         let sysfs = Sysfs::system();
         port.state = sysfs.state(&port.id);
-        let mut open = || {
+        let open = || {
             if !sysfs.is_channel_adapter(&port.id) {
                 return Err(Trouble::Unsupported("the device is neither InfiniBand nor RoCE".into()));
             }
-            let opened = self.port.insert(OpenPort::open(&port.id, tuning)?);
-            self.ends = opened.make_ends(ends, tuning)?;
+            let (opened, tuning) = self.port.insert((OpenPort::open(&port.id, &tuning)?, tuning));
+            if gpu.is_none() {
+                self.ends = opened.make_ends(ends, tuning)?;
+            }
             Ok(())
         };
-        port.trouble = if port.state == LinkState::Active { open().err() } else { None };
-        port.network = self.port.as_ref().map(|opened| opened.network);
-        let address = self.port.as_ref().map(|opened| opened.address.clone());
-        Offer { port, address, ends: self.ends.iter().map(Endpoint::handles).collect() }
+        port.trouble = (port.state == LinkState::Active).then(open).and_then(Result::err);
+        port.network = self.port.as_ref().map(|(opened, _)| opened.network);
+        let found = match gpu {
+            None => Found::Port(port),
+            Some((order, choice)) => {
+                Found::Gpu(self.open_gpu(&order, choice, ends).unwrap_or_else(|why| why))
+            }
+        };
+        let address = self.port.as_ref().map(|(opened, _)| opened.address.clone());
+        Offer { found, address, ends: self.ends.iter().map(Endpoint::handles).collect() }
+    }
+
+    fn open_gpu(&mut self, order: &GpuOrder, choice: Choice, ends: usize) -> Result<Access, Access> {
+        let (port, tuning) =
+            self.port.as_ref().ok_or(Access::Unfinished("its port could not be opened".into()))?;
+        let gpu = match &mut self.gpu {
+            Some(gpu) => gpu,
+            none => none.insert(OpenGpu::open(port, order, choice)?),
+        };
+        self.ends = gpu.make_ends(port, ends, tuning)?;
+        Ok(gpu.access())
     }
 
     /// A dead partner costs a second or so, which should be paid once and not for each end.
@@ -88,14 +123,15 @@ impl Worker {
         })
     }
 
-    fn attest(&self) -> io::Result<Vec<Attestation>> {
-        let port_active = self.port.as_ref().is_some_and(OpenPort::is_active);
+    fn attest(&self) -> Vec<Attestation> {
+        let Some((port, tuning)) = &self.port else { return Vec::new() };
+        let port_active = port.is_active();
+        let flusher = self.gpu.as_ref().map(|_| port.flusher(tuning));
         let attest = |end: &Endpoint| {
-            Ok(Attestation {
-                port_active,
-                listening: end.listening(),
-                verified: end.verified().map_err(io::Error::other)?,
-            })
+            let flushed = flusher.as_ref().is_none_or(|it| it.as_ref().is_ok_and(|it| end.flush(it).is_ok()));
+            // Without the flush, bytes that differ may only be late.
+            let verified = end.verified().filter(|&same| same || flushed);
+            Attestation { port_active, listening: end.listening(), verified }
         };
         self.ends.iter().map(attest).collect()
     }

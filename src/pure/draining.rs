@@ -136,6 +136,19 @@ pub fn decide(doubt: Option<&str>, policy: &Drain, standing: &Standing, drained:
     }
 }
 
+/// What a ruling is about, on the warden's own node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Matter {
+    pub rail: u8,
+    pub gpu: Option<String>,
+}
+
+impl Matter {
+    pub fn rail(rail: u8) -> Self {
+        Self { rail, gpu: None }
+    }
+}
+
 /// A warden's word on one referral.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ruling {

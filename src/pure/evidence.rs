@@ -2,49 +2,139 @@
 
 use std::collections::BTreeSet;
 
-use super::port::{Node, Port, Seat};
+use super::finding::Finding;
+use super::gpu::Access;
+use super::gpudirect::GpuEvidence;
+use super::mesh::Mesh;
+use super::plan::Purpose;
+use super::port::{Node, Place, Port, Seat, Trouble};
 use super::rails::{Rail, match_rails};
-use super::round::{Fault, Link, Miss, Outcome};
+use super::rematch::{Rematch, rematch};
+use super::round::{Fault, Found, Link, Miss, Outcome};
+use super::speed::Timings;
+use super::topology::Role;
 
 #[derive(Clone, Debug)]
-pub struct Test {
-    pub link: Link,
+pub struct Test<T = Seat> {
+    pub link: Link<T>,
     pub outcome: Outcome,
 }
 
-#[derive(Debug)]
+impl<T> Test<T> {
+    pub fn is_corrupt(&self) -> bool {
+        self.outcome == Err(Miss::Failed(Fault::Corrupt))
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Evidence {
     pub nodes: Vec<Node>,
     pub rails: Vec<Rail>,
-    /// How many rounds have ended.
+    /// What nodes found as they read themselves.
+    pub notes: Vec<Finding>,
+    /// The depth that was asked for.
+    pub full: bool,
+    /// The variable which shows that the job sends between different rails.
+    pub crosses_rails: Option<String>,
+    /// How many rounds have tested these rails in host memory.
     pub rounds: usize,
     tests: Vec<Test>,
     /// Positions in `tests`, by node and port.
     by_seat: Vec<Vec<Vec<usize>>>,
+    pub rematched: bool,
+    /// Ports that reach another rail than the same slot of other nodes does.
+    pub crossed: Vec<Seat>,
+    pub gpu: GpuEvidence,
+    pub mesh: Mesh,
+    pub timings: Timings,
+    /// The nodes have agreed to leave the remaining measurements out.
+    pub out_of_time: bool,
 }
 
 impl Evidence {
     pub fn new(nodes: Vec<Node>) -> Self {
         let by_seat = nodes.iter().map(|node| vec![Vec::new(); node.ports.len()]).collect();
-        Self { rails: match_rails(&nodes), nodes, rounds: 0, tests: Vec::new(), by_seat }
+        Self { rails: match_rails(&nodes), nodes, by_seat, ..Self::default() }
+    }
+
+    /// Takes a worker's latest word on its place.
+    pub fn update(&mut self, place: Place, found: Found) {
+        match (found, self.nodes.get_mut(place.seat.node).and_then(|it| it.ports.get_mut(place.seat.port))) {
+            (Found::Port(port), Some(facts)) => *facts = port,
+            (Found::Gpu(access), Some(_)) => drop(self.gpu.access.insert(place, access)),
+            (_, None) => {}
+        }
+    }
+
+    pub fn lose_worker(&mut self, place: Place, how: &str) {
+        let port = self.nodes.get(place.seat.node).and_then(|node| node.ports.get(place.seat.port));
+        let found = match port.filter(|_| place.is_host()) {
+            Some(port) => {
+                Found::Port(Port { trouble: Some(Trouble::Unfinished(how.into())), ..port.clone() })
+            }
+            None => Found::Gpu(Access::Unfinished(how.into())),
+        };
+        self.update(place, found);
+    }
+
+    pub fn record(&mut self, purpose: Purpose, outcomes: Vec<(Link<Place>, Outcome)>) {
+        let in_host = outcomes.iter().filter(|entry| entry.0.is_host());
+        let in_host = in_host.map(|(link, outcome)| (link.seats(), outcome.clone()));
+        match purpose {
+            Purpose::Rails => {
+                self.gpu.record(&outcomes);
+                self.record_round(in_host);
+            }
+            Purpose::Gpus => {
+                self.gpu.record(&outcomes);
+                self.gpu.rounds += 1;
+                in_host.for_each(|(link, outcome)| self.add(Test { link, outcome }));
+            }
+            Purpose::Rematch => {
+                if let Some(corrected) = rematch(self, &in_host.collect()) {
+                    self.start_over(corrected);
+                }
+                self.rematched = true;
+            }
+            Purpose::Mesh => {
+                in_host.for_each(|(link, outcome)| self.mesh.entry(link).or_default().push(outcome))
+            }
+            Purpose::Speed(series) => {
+                let tests = outcomes.into_iter().map(|(link, outcome)| Test { link, outcome });
+                self.timings.entry(series).or_default().push(tests.collect());
+            }
+        }
     }
 
     pub fn record_round(&mut self, outcomes: impl IntoIterator<Item = (Link, Outcome)>) {
-        for (link, outcome) in outcomes {
-            for seat in BTreeSet::from([link.from, link.to]) {
-                self.by_seat[seat.node][seat.port].push(self.tests.len());
-            }
-            self.tests.push(Test { link, outcome });
-        }
+        outcomes.into_iter().for_each(|(link, outcome)| self.add(Test { link, outcome }));
         self.rounds += 1;
+    }
+
+    fn add(&mut self, test: Test) {
+        for seat in BTreeSet::from([test.link.from, test.link.to]) {
+            self.by_seat[seat.node][seat.port].push(self.tests.len());
+        }
+        self.tests.push(test);
+    }
+
+    /// Failures between ports that were wrongly matched show nothing. A wrong byte always does.
+    fn start_over(&mut self, Rematch { rails, crossed }: Rematch) {
+        (self.rails, self.crossed, self.rounds) = (rails, crossed, 0);
+        self.by_seat.iter_mut().flatten().for_each(Vec::clear);
+        self.gpu.keep_only_wrong_bytes();
+        let earlier = std::mem::take(&mut self.tests).into_iter();
+        earlier.filter(Test::is_corrupt).for_each(|test| self.add(test));
+    }
+
+    /// The ports of a rail that jobs compute over and that have passed.
+    pub fn working_seats(&self, rail: usize) -> impl Iterator<Item = Seat> {
+        let seats = self.rails[rail].iter().copied();
+        seats.filter(|&seat| self.proven(seat) && self.port(seat).role != Role::Storage)
     }
 
     pub fn port(&self, seat: Seat) -> &Port {
         seat.of(&self.nodes)
-    }
-
-    pub fn port_mut(&mut self, seat: Seat) -> Option<&mut Port> {
-        self.nodes.get_mut(seat.node)?.ports.get_mut(seat.port)
     }
 
     pub fn name(&self, seat: Seat) -> &str {

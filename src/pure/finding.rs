@@ -23,6 +23,18 @@ pub enum Code {
     MemlockLimit,
     AddressSetting,
     DeviceUnusable,
+    GpudirectUnavailable,
+    GpudirectFailed,
+    GpuPayloadCorrupt,
+    GpudirectPathBroken,
+    GpudirectRuledOut,
+    GpuSkipped,
+    RailSlow,
+    BandwidthBelowFloor,
+    LatencyAboveLimit,
+    RailCrossed,
+    FabricRailOnly,
+    FabricPartial,
     WordUnavailable,
     TopologySetting,
     NoRdmaDevice,
@@ -71,6 +83,27 @@ impl Code {
             }
             Self::AddressSetting => "correct the setting, or unset it",
             Self::DeviceUnusable => "give the job the right to open /dev/infiniband/uverbs*",
+            Self::GpudirectUnavailable => {
+                "have the peer-memory module loaded, or a kernel and GPU driver with dma-buf installed; \
+                 resubmit on other nodes"
+            }
+            Self::GpudirectFailed | Self::GpuPayloadCorrupt => {
+                "have ACS and the IOMMU between this GPU and its NIC checked, and then both cards; \
+                 resubmit on other nodes"
+            }
+            Self::GpudirectPathBroken => {
+                "make the job use the path that works, and have the GPU driver checked"
+            }
+            Self::GpudirectRuledOut => "change the setting, or the job will copy through host memory",
+            Self::GpuSkipped => "run the check while the GPU is idle and in its default compute mode",
+            Self::RailSlow | Self::BandwidthBelowFloor | Self::LatencyAboveLimit => {
+                "have the link's rate and error counters, and the card's PCIe width, checked"
+            }
+            Self::RailCrossed => {
+                "have the cables put as on the other nodes, since jobs pair NICs by position"
+            }
+            Self::FabricRailOnly => "keep traffic on its rail, or forward it inside the node, as NCCL does",
+            Self::FabricPartial => "have the routes and uplinks between the rails checked",
             Self::WordUnavailable => "leave the word out",
             Self::TopologySetting => "correct the setting; `fabric-check inspect` shows the ports and GPUs",
             Self::NoRdmaDevice => "if the node has an RDMA NIC, have its driver checked",
@@ -109,6 +142,8 @@ pub struct Finding {
     pub rail: Option<usize>,
     pub device: Option<String>,
     pub port: Option<u8>,
+    /// The PCI address of the GPU, where the finding is about its memory.
+    pub gpu: Option<String>,
     pub message: String,
     pub remedy: String,
     /// What the node's warden did about it, or why it did nothing.
@@ -125,6 +160,7 @@ impl Finding {
             rail: None,
             device: None,
             port: None,
+            gpu: None,
             message: printable(message.as_ref()),
             remedy: code.remedy().into(),
             done: None,

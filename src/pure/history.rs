@@ -1,4 +1,4 @@
-//! A node's memory of which ports have carried a check, and so are expected to work.
+//! A node's memory of which ports have carried a check, and from which GPUs, and so are expected to work.
 //!
 //! It holds only while the node has no port that it has not seen. A new name or slot means that
 //! someone has rearranged the hardware, and then a port that is gone or down may be meant to be.
@@ -22,6 +22,17 @@ struct Seen {
     port: u8,
     pci: Option<String>,
     carried: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    gpus: Vec<GpuSeen>,
+}
+
+/// A GPU whose memory the warden has itself tried through a port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct GpuSeen {
+    pci: String,
+    worked: bool,
+    /// The boot in which it was tried. A failure is tried again only after the next.
+    boot: String,
 }
 
 impl Default for History {
@@ -32,7 +43,13 @@ impl Default for History {
 
 impl Seen {
     fn of(port: &Port) -> Self {
-        Self { device: port.id.device.clone(), port: port.id.number, pci: port.pci.clone(), carried: false }
+        Self {
+            device: port.id.device.clone(),
+            port: port.id.number,
+            pci: port.pci.clone(),
+            carried: false,
+            gpus: Vec::new(),
+        }
     }
 
     fn has_name_of(&self, port: &Port) -> bool {
@@ -69,11 +86,38 @@ impl History {
         in_slot.min_by_key(|(_, seen)| (!seen.has_name_of(port), seen.carried)).map(|entry| entry.0)
     }
 
-    /// `present` is every port of the node, ignored ones too.
-    pub fn remember(&mut self, present: &[Port], carried: &[PortId]) {
+    fn start_afresh_if_rearranged(&mut self, present: &[Port]) {
         if !self.describes(present) {
             self.ports = lasting(present).map(Seen::of).collect();
         }
+    }
+
+    fn gpu(&self, present: &[Port], port: &Port, gpu: &str) -> Option<&GpuSeen> {
+        let index = self.position(port).filter(|_| self.describes(present))?;
+        self.ports[index].gpus.iter().find(|seen| seen.pci == gpu)
+    }
+
+    pub fn gpudirect_has_worked(&self, present: &[Port], port: &Port, gpu: &str) -> bool {
+        self.gpu(present, port, gpu).is_some_and(|seen| seen.worked)
+    }
+
+    /// Whether a try by the warden could add to the history.
+    pub fn would_learn_gpu(&self, present: &[Port], port: &Port, gpu: &str, boot: &str) -> bool {
+        !port.virtual_function && self.gpu(present, port, gpu).is_none_or(|it| !it.worked && it.boot != boot)
+    }
+
+    pub fn remember_gpu(&mut self, present: &[Port], port: &Port, gpu: &str, worked: bool, boot: &str) {
+        self.start_afresh_if_rearranged(present);
+        if let Some(index) = self.position(port).filter(|_| self.would_learn_gpu(present, port, gpu, boot)) {
+            let gpus = &mut self.ports[index].gpus;
+            gpus.retain(|seen| seen.pci != gpu);
+            gpus.push(GpuSeen { pci: gpu.into(), worked, boot: boot.into() });
+        }
+    }
+
+    /// `present` is every port of the node, ignored ones too.
+    pub fn remember(&mut self, present: &[Port], carried: &[PortId]) {
+        self.start_afresh_if_rearranged(present);
         for port in lasting(present).filter(|port| carried.contains(&port.id)) {
             if let Some(index) = self.position(port) {
                 self.ports[index].carried = true;
@@ -186,6 +230,22 @@ mod tests {
         let mut history = History::default();
         remember(&mut history, "mlx5_0@a mlx5_1@a", "mlx5_1");
         assert_eq!(known(&history, "mlx5_0@a mlx5_1@a", ""), "mlx5_1");
+    }
+
+    #[test]
+    fn gpudirect_is_tried_once_a_boot_until_it_works_and_is_then_expected() {
+        let (mut history, present) = (stored(), ports("mlx5_0@a mlx5_1@b mlx5_2@c"));
+        let mut try_in = |boot, worked| {
+            let wanted = history.would_learn_gpu(&present, &present[0], "g", boot);
+            history.remember_gpu(&present, &present[0], "g", worked, boot);
+            (wanted, history.gpudirect_has_worked(&present, &present[0], "g"))
+        };
+        let tries = [try_in("1", false), try_in("1", true), try_in("2", true), try_in("3", false)];
+        assert_eq!(tries, [(true, false), (false, false), (true, true), (false, true)]);
+
+        assert!(!history.gpudirect_has_worked(&present, &present[1], "g"));
+        assert!(!history.gpudirect_has_worked(&present, &present[0], "another"));
+        assert!(!history.gpudirect_has_worked(&ports("mlx5_0@a mlx5_1@new"), &present[0], "g"));
     }
 
     #[test]

@@ -5,6 +5,10 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::gpu::Gpus;
+use super::speed::Bounds;
+use super::topology::Role;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortId {
     pub device: String,
@@ -83,6 +87,11 @@ pub struct Port {
     pub id: PortId,
     pub pci: Option<String>,
     pub virtual_function: bool,
+    pub role: Role,
+    /// The card's PCI vendor and device.
+    pub model: u32,
+    /// The gigabits a second that its link and its PCIe path can carry.
+    pub capacity: Option<f32>,
     /// A rail by the configuration, or by the node's history.
     pub known: bool,
     pub state: LinkState,
@@ -95,8 +104,18 @@ pub type Slot<'a> = (&'a str, u8);
 
 impl Port {
     pub fn new(id: PortId, pci: Option<String>) -> Self {
-        let state = LinkState::Unknown;
-        Self { id, pci, virtual_function: false, known: false, state, network: None, trouble: None }
+        Self {
+            id,
+            pci,
+            virtual_function: false,
+            role: Role::Rail,
+            model: 0,
+            capacity: None,
+            known: false,
+            state: LinkState::Unknown,
+            network: None,
+            trouble: None,
+        }
     }
 
     pub fn usable(&self) -> bool {
@@ -108,12 +127,16 @@ impl Port {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
     /// Its leaf switch, where Slurm's topology shows one.
     pub leaf: Option<String>,
     pub ports: Vec<Port>,
+    /// Ports that are not tested, since their role says that jobs do not use them.
+    pub set_aside: Vec<(PortId, Role)>,
+    pub gpus: Gpus,
+    pub bounds: Bounds,
 }
 
 /// One port of one node, by their positions in the gathered facts.
@@ -126,5 +149,58 @@ pub struct Seat {
 impl Seat {
     pub fn of(self, nodes: &[Node]) -> &Port {
         &nodes[self.node].ports[self.port]
+    }
+
+    pub fn host(self) -> Place {
+        Place { seat: self, memory: Memory::Host }
+    }
+}
+
+/// Of the ways to register a GPU's memory that work, the one that the job would take, or the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Choice {
+    First,
+    Second,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Memory {
+    Host,
+    /// `lane` is a position among the node's lanes.
+    Gpu {
+        lane: usize,
+        choice: Choice,
+    },
+}
+
+/// A port with the memory behind it. Each has a worker of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub seat: Seat,
+    pub memory: Memory,
+}
+
+/// A place within its node.
+pub type Station = (usize, Memory);
+
+impl Place {
+    pub fn at(node: usize, (port, memory): Station) -> Self {
+        Self { seat: Seat { node, port }, memory }
+    }
+
+    pub fn station(self) -> Station {
+        (self.seat.port, self.memory)
+    }
+
+    pub fn is_host(self) -> bool {
+        self.memory == Memory::Host
+    }
+
+    /// The same GPU, registered the other way.
+    pub fn second(self) -> Self {
+        match self.memory {
+            Memory::Host => self,
+            Memory::Gpu { lane, .. } => Self { memory: Memory::Gpu { lane, choice: Choice::Second }, ..self },
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::port::{LinkState, Network, Node, Port, Seat, Slot};
+use super::topology::Role;
 
 /// Seats in node order, at most one on each node.
 pub type Rail = Vec<Seat>;
@@ -26,7 +27,14 @@ pub fn match_rails(nodes: &[Node]) -> Vec<Rail> {
     let in_use = |port: &Port| port.known || port.state != LinkState::Down;
     let mut rails = join_by_slot(groups, nodes);
     rails.retain(|rail| rail.iter().any(|seat| in_use(seat.of(nodes))));
-    rails.sort_by_cached_key(|rail| (usual_slot(rail, nodes), rail.first().copied()));
+    in_order(rails, nodes)
+}
+
+/// By slot, with storage networks last.
+pub fn in_order(mut rails: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
+    let is_storage = |rail: &Rail| rail.iter().all(|seat| seat.of(nodes).role == Role::Storage);
+    rails.retain(|rail| !rail.is_empty());
+    rails.sort_by_cached_key(|rail| (is_storage(rail), usual_slot(rail, nodes), rail.first().copied()));
     rails
 }
 
@@ -91,17 +99,10 @@ fn usual_slot<'a>(seats: &[Seat], nodes: &'a [Node]) -> Option<Slot<'a>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::model::{cluster, subnet, unplug};
+    use crate::pure::model::{self, cluster, flatten, subnet, unplug};
 
-    /// Each rail as the port index that every node has on it.
     fn shape(nodes: &[Node]) -> Vec<String> {
-        let cell = |rail: &Rail, node| {
-            rail.iter().find(|seat| seat.node == node).map_or("-".into(), |seat| seat.port.to_string())
-        };
-        match_rails(nodes)
-            .iter()
-            .map(|rail| (0..nodes.len()).map(|node| cell(rail, node)).collect())
-            .collect()
+        model::shape(nodes, &match_rails(nodes))
     }
 
     #[test]
@@ -114,8 +115,7 @@ mod tests {
 
     #[test]
     fn one_flat_subnet_is_split_by_slot_even_with_a_port_down() {
-        let mut nodes = cluster(3, 3);
-        nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.network = subnet(0));
+        let mut nodes = flatten(cluster(3, 3));
         unplug(&mut nodes[0].ports[0]);
         nodes[2].ports.remove(1);
         assert_eq!(shape(&nodes), ["000", "11-", "221"]);
@@ -123,8 +123,7 @@ mod tests {
 
     #[test]
     fn unlike_nodes_in_one_subnet_pair_in_order() {
-        let mut nodes = cluster(2, 2);
-        nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.network = subnet(0));
+        let mut nodes = flatten(cluster(2, 2));
         nodes[1].ports[0].pci = Some("0000:a0:00.0".into());
         nodes[1].ports[1].pci = Some("0000:b0:00.0".into());
         assert_eq!(shape(&nodes), ["00", "11"]);

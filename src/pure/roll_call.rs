@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::draining::Ruling;
+use super::draining::{Matter, Ruling};
 use super::finding::{Code, Finding};
 use super::report::Report;
 use super::sibling::lost_node;
@@ -25,7 +25,9 @@ pub enum Word {
     Piece(String),
     /// The pieces so far make up a report. A later edition replaces an earlier one.
     Edition(usize),
-    Ruled(usize, Ruling),
+    Ruled(Matter, Ruling),
+    /// What the check is doing now.
+    Doing(String),
     GaveUp(String),
     Done,
 }
@@ -60,7 +62,8 @@ struct Attendance {
 pub struct RollCall {
     probes: BTreeMap<String, Attendance>,
     report: Option<(usize, Report)>,
-    rulings: Vec<(String, usize, Ruling)>,
+    rulings: Vec<(String, Matter, Ruling)>,
+    pub doing: Option<String>,
     /// The first thing that doomed the check.
     loss: Option<Finding>,
     complaints: Vec<String>,
@@ -85,7 +88,8 @@ impl RollCall {
                     self.report = Some((edition, report));
                 }
             }
-            Word::Ruled(rail, ruling) => self.rulings.push((node, rail, ruling)),
+            Word::Ruled(matter, ruling) => self.rulings.push((node, matter, ruling)),
+            Word::Doing(what) => self.doing = Some(what),
             Word::GaveUp(why) => {
                 self.loss.get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on(&node));
             }
@@ -168,8 +172,8 @@ impl RollCall {
     /// The latest report, with the wardens' rulings and with `gaps`.
     pub fn into_report(self, gaps: Vec<Finding>) -> Report {
         let Some((_, mut report)) = self.report else { return Report::of_findings(gaps) };
-        for (node, rail, ruling) in &self.rulings {
-            report.apply(node, *rail, ruling);
+        for (node, matter, ruling) in &self.rulings {
+            report.apply(node, matter, ruling);
         }
         report.add(gaps);
         report

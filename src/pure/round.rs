@@ -1,27 +1,85 @@
 //! One round of testing: what the nodes tell each other, and what that proves about each link.
 //!
-//! A round takes four all-gathers: offers, ready, sent and checked. Probes and wardens run the same one.
+//! A round takes four all-gathers: offers, ready, sent and checked. Links that must not run side by side
+//! are put in waves, each with a "sent" of its own. Probes and wardens run the same round.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use super::addressing::Address;
-use super::port::{Port, Seat};
+use super::gpu::Access;
+use super::port::{Place, Port, Seat, Station};
 
-/// The most link ends that a port holds in one round.
+/// The most link ends that a port holds while a failure is retried.
 pub const MAX_ENDS: usize = 8;
 
 /// `from` writes to `to` and reads from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Link {
-    pub from: Seat,
-    pub to: Seat,
+pub struct Link<T = Seat> {
+    pub from: T,
+    pub to: T,
+}
+
+impl<T: Copy + PartialEq> Link<T> {
+    pub fn partner_of(self, end: T) -> T {
+        if self.from == end { self.to } else { self.from }
+    }
+
+    pub fn touches(self, end: T) -> bool {
+        self.from == end || self.to == end
+    }
+
+    pub fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from }
+    }
 }
 
 impl Link {
-    pub fn partner_of(self, seat: Seat) -> Seat {
-        if self.from == seat { self.to } else { self.from }
+    pub fn in_host_memory(self) -> Link<Place> {
+        Link { from: self.from.host(), to: self.to.host() }
+    }
+}
+
+impl Link<Place> {
+    pub fn seats(self) -> Link {
+        Link { from: self.from.seat, to: self.to.seat }
+    }
+
+    pub fn is_host(self) -> bool {
+        self.from.is_host() && self.to.is_host()
+    }
+}
+
+/// Each member sends to the one `stride` after it.
+pub fn ring<T: Copy>(members: &[T], stride: usize) -> impl Iterator<Item = Link<T>> {
+    let link = move |(index, &from)| Link { from, to: members[(index + stride) % members.len()] };
+    members.iter().enumerate().map(link)
+}
+
+/// What follows a link's verified transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Effort {
+    Nothing,
+    /// A short sample of the bandwidth, while other links run.
+    Sample,
+    /// A longer one, with nothing else running on either node.
+    Alone,
+}
+
+/// A link to test in a round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    pub link: Link<Place>,
+    pub effort: Effort,
+    /// Whether to measure the latency, which takes host memory at both ends.
+    pub ping: bool,
+    pub wave: usize,
+}
+
+impl Trial {
+    pub fn new(link: Link<Place>, effort: Effort) -> Self {
+        Self { link, effort, ping: false, wave: 0 }
     }
 }
 
@@ -35,18 +93,38 @@ pub struct End {
     pub seed: u64,
 }
 
+/// What a worker found as it opened its station.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Found {
+    Port(Port),
+    Gpu(Access),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
-    pub port: Port,
+    pub found: Found,
     pub address: Option<Address>,
     pub ends: Vec<End>,
 }
 
-/// A node's offers, by port.
-pub type Offers = BTreeMap<usize, Offer>;
+impl Offer {
+    pub fn without_ends(found: Found) -> Self {
+        Self { found, address: None, ends: Vec::new() }
+    }
+}
 
-/// A node's word on each end of each port, or on why the port's worker gave none.
-pub type Answers<T> = BTreeMap<usize, Result<Vec<T>, String>>;
+pub type Offers = BTreeMap<Station, Offer>;
+
+pub fn ports_offered(offers: &Offers) -> Vec<Port> {
+    let port = |offer: &Offer| match &offer.found {
+        Found::Port(port) => Some(port.clone()),
+        Found::Gpu(_) => None,
+    };
+    offers.values().filter_map(port).collect()
+}
+
+/// A node's word on each end of each station, or on why the station's worker gave none.
+pub type Answers<T> = BTreeMap<Station, Result<Vec<T>, String>>;
 
 /// A failure that the NIC reported or the payload showed. A deadline of our own is never one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -98,8 +176,22 @@ pub enum Miss {
     Untested(String),
 }
 
-/// A pass carries the link's gigabits a second.
-pub type Outcome = Result<f32, Miss>;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    /// Zero if no sample was asked for.
+    pub gbps: f32,
+    /// Half of a one-byte write's round trip, in microseconds.
+    pub latency: Option<f32>,
+}
+
+pub type Outcome = Result<Pace, Miss>;
+
+pub fn fault_of(outcome: &Outcome) -> Option<Fault> {
+    match outcome {
+        Err(Miss::Failed(fault)) => Some(*fault),
+        _ => None,
+    }
+}
 
 /// An end's word after it has heard the results.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,57 +199,64 @@ pub struct Attestation {
     pub port_active: bool,
     /// Its queue pairs were still able to answer.
     pub listening: bool,
-    /// Its inbox holds the partner's pattern.
-    pub verified: bool,
+    /// Its inbox holds the partner's pattern; `None` if it could not be read.
+    pub verified: Option<bool>,
 }
 
-/// An end, as its seat and its position among that seat's ends.
-pub type EndId = (Seat, usize);
+/// An end, as its place and its position among that place's ends.
+pub type EndId = (Place, usize);
 
-/// Gives each link its two ends. Every node derives the same from the same list.
-pub fn assign_ends(links: &[Link]) -> Vec<[EndId; 2]> {
-    let mut used: HashMap<Seat, usize> = HashMap::new();
-    let mut next = |seat| {
-        let count = used.entry(seat).or_default();
+/// Gives each trial its two ends. Every node derives the same from the same list.
+pub fn assign_ends(trials: &[Trial]) -> Vec<[EndId; 2]> {
+    let mut used: HashMap<Place, usize> = HashMap::new();
+    let mut next = |place| {
+        let count = used.entry(place).or_default();
         *count += 1;
-        (seat, *count - 1)
+        (place, *count - 1)
     };
-    links.iter().map(|link| [next(link.from), next(link.to)]).collect()
+    trials.iter().map(|trial| [next(trial.link.from), next(trial.link.to)]).collect()
 }
 
-/// How many ends each port of `node` needs.
-pub fn ends_needed(links: &[Link], node: usize) -> BTreeMap<usize, usize> {
+/// How many ends each station of `node` needs.
+pub fn ends_needed(trials: &[Trial], node: usize) -> BTreeMap<Station, usize> {
     let mut needed = BTreeMap::new();
-    for seat in links.iter().flat_map(|link| [link.from, link.to]).filter(|seat| seat.node == node) {
-        *needed.entry(seat.port).or_default() += 1;
+    let places = trials.iter().flat_map(|trial| [trial.link.from, trial.link.to]);
+    for place in places.filter(|place| place.seat.node == node) {
+        *needed.entry(place.station()).or_default() += 1;
     }
     needed
 }
 
-pub fn handles(offers: &[Offers], (seat, end): EndId) -> Option<(&Address, &End)> {
-    let offer = offers.get(seat.node)?.get(&seat.port)?;
+pub fn handles(offers: &[Offers], (place, end): EndId) -> Option<(&Address, &End)> {
+    let offer = offers.get(place.seat.node)?.get(&place.station())?;
     Some((offer.address.as_ref()?, offer.ends.get(end)?))
 }
 
-pub fn answer<T>(all: &[Answers<T>], (seat, end): EndId) -> Result<&T, Miss> {
-    match all.get(seat.node).and_then(|answers| answers.get(&seat.port)) {
+pub fn answer<T>(all: &[Answers<T>], (place, end): EndId) -> Result<&T, Miss> {
+    match all.get(place.seat.node).and_then(|answers| answers.get(&place.station())) {
         Some(Err(lost)) => Err(Miss::Untested(lost.clone())),
         Some(Ok(ends)) if end < ends.len() => Ok(&ends[end]),
         _ => Err(Miss::Untested("a port was not ready".into())),
     }
 }
 
-/// Every node's answers to the last three all-gathers.
+/// Every node's answers to the all-gathers that follow the offers.
 pub struct Transcript {
     pub ready: Vec<Answers<Result<(), Miss>>>,
-    pub sent: Vec<Answers<Option<Outcome>>>,
+    /// By wave.
+    pub sent: Vec<Vec<Answers<Option<Outcome>>>>,
     pub checked: Vec<Answers<Attestation>>,
 }
 
 impl Transcript {
+    pub fn outcomes(&self, trials: &[Trial]) -> Vec<(Link<Place>, Outcome)> {
+        let outcome = |(trial, ends): (&Trial, _)| (trial.link, self.outcome(trial.wave, ends));
+        trials.iter().zip(assign_ends(trials)).map(outcome).collect()
+    }
+
     /// A failure counts only if both ends, having heard of it, attest that they were still up.
     /// So a message that is dropped or late leaves a link untested, and never fails it.
-    pub fn outcome(&self, [from, to]: [EndId; 2]) -> Outcome {
+    fn outcome(&self, wave: usize, [from, to]: [EndId; 2]) -> Outcome {
         let untested = |why: &str| Err(Miss::Untested(why.into()));
         let (near, far) = (answer(&self.checked, from)?, answer(&self.checked, to)?);
         if !near.port_active || !far.port_active {
@@ -165,18 +264,23 @@ impl Transcript {
         }
         answer(&self.ready, from)?.clone()?;
         answer(&self.ready, to)?.clone()?;
-        match answer(&self.sent, from)? {
+        let verified = [near.verified, far.verified];
+        match answer(&self.sent[wave], from)? {
             None => untested("nothing was sent"),
-            Some(Ok(_)) if !near.verified || !far.verified => Err(Miss::Failed(Fault::Corrupt)),
-            Some(Err(Miss::Failed(_))) if !far.listening => untested("the partner had stopped listening"),
+            Some(Ok(_)) if verified.contains(&Some(false)) => Err(Miss::Failed(Fault::Corrupt)),
+            Some(Ok(_)) if verified.contains(&None) => untested("what arrived could not be read back"),
+            // A NIC that cannot reach its own memory says so, and then stops listening.
+            Some(Err(Miss::Failed(fault))) if !far.listening && !matches!(fault, Fault::Rejected(_)) => {
+                untested("the partner had stopped listening")
+            }
             Some(outcome) => outcome.clone(),
         }
     }
 
-    /// The ports whose worker was lost, with how.
-    pub fn lost_workers(&self) -> impl Iterator<Item = (Seat, &String)> {
+    /// The places whose worker was lost, with how.
+    pub fn lost_workers(&self) -> impl Iterator<Item = (Place, &String)> {
         self.checked.iter().enumerate().flat_map(|(node, answers)| {
-            answers.iter().filter_map(move |(&port, word)| Some((Seat { node, port }, word.as_ref().err()?)))
+            answers.iter().filter_map(move |(&at, word)| Some((Place::at(node, at), word.as_ref().err()?)))
         })
     }
 }
@@ -184,29 +288,33 @@ impl Transcript {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pure::model::{PASS, SILENCE};
+    use crate::pure::port::Memory;
 
-    const UP: Attestation = Attestation { port_active: true, listening: true, verified: true };
-    const SILENCE: Outcome = Err(Miss::Failed(Fault::NoAnswer));
+    const UP: Attestation = Attestation { port_active: true, listening: true, verified: Some(true) };
+    const STATION: Station = (0, Memory::Host);
 
     fn outcome(sent: Outcome, partner: Result<Attestation, &str>) -> Outcome {
         fn one<T>(word: T) -> Answers<T> {
-            [(0, Ok(vec![word]))].into()
+            [(STATION, Ok(vec![word]))].into()
         }
-        let partner = [(0, partner.map(|word| vec![word]).map_err(String::from))].into();
+        let partner = [(STATION, partner.map(|word| vec![word]).map_err(String::from))].into();
         let transcript = Transcript {
             ready: vec![one(Ok(())), one(Ok(()))],
-            sent: vec![one(Some(sent)), one(None)],
+            sent: vec![vec![one(Some(sent)), one(None)]],
             checked: vec![one(UP), partner],
         };
-        transcript.outcome([0, 1].map(|node| (Seat { node, port: 0 }, 0)))
+        transcript.outcome(0, [0, 1].map(|node| (Place::at(node, STATION), 0)))
     }
 
     #[test]
     fn a_pass_needs_the_receivers_verification() {
-        assert_eq!(outcome(Ok(9.0), Ok(UP)), Ok(9.0));
-        let garbled = Attestation { verified: false, ..UP };
-        assert_eq!(outcome(Ok(9.0), Ok(garbled)), Err(Miss::Failed(Fault::Corrupt)));
-        assert!(matches!(outcome(Ok(9.0), Err("crashed")), Err(Miss::Untested(_))));
+        assert_eq!(outcome(PASS, Ok(UP)), PASS);
+        let garbled = Attestation { verified: Some(false), ..UP };
+        assert_eq!(outcome(PASS, Ok(garbled)), Err(Miss::Failed(Fault::Corrupt)));
+        for partner in [Ok(Attestation { verified: None, ..UP }), Err("crashed")] {
+            assert!(matches!(outcome(PASS, partner), Err(Miss::Untested(_))));
+        }
     }
 
     #[test]
@@ -219,10 +327,16 @@ mod tests {
     }
 
     #[test]
+    fn a_refusal_by_the_partners_nic_counts_though_it_ends_the_connection() {
+        let refusal = Err(Miss::Failed(Fault::Rejected(11)));
+        assert_eq!(outcome(refusal.clone(), Ok(Attestation { listening: false, ..UP })), refusal);
+    }
+
+    #[test]
     fn a_loopback_link_takes_two_ends_of_one_port() {
-        let seat = Seat { node: 0, port: 3 };
-        let links = [Link { from: seat, to: seat }];
-        assert_eq!(assign_ends(&links), [[(seat, 0), (seat, 1)]]);
-        assert_eq!(ends_needed(&links, 0), [(3, 2)].into());
+        let place = Place::at(0, STATION);
+        let trials = [Trial::new(Link { from: place, to: place }, Effort::Sample)];
+        assert_eq!(assign_ends(&trials), [[(place, 0), (place, 1)]]);
+        assert_eq!(ends_needed(&trials, 0), [(STATION, 2)].into());
     }
 }

@@ -1,10 +1,10 @@
-//! Who tests with whom. The number of rounds does not depend on the number of nodes.
+//! Who tests with whom in host memory. The number of rounds does not depend on the number of nodes.
 
 use std::collections::HashMap;
 
 use super::evidence::{Evidence, Test};
 use super::port::{Network, Seat};
-use super::round::{Link, MAX_ENDS, Miss};
+use super::round::{Link, MAX_ENDS, Miss, ring};
 
 /// The ring, and two retries: the first may be needed just to find ports that work.
 pub const MAX_ROUNDS: usize = 3;
@@ -25,13 +25,6 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link> {
         }
     }
     links
-}
-
-fn ring(seats: &[Seat], stride: usize) -> impl Iterator<Item = Link> {
-    seats
-        .iter()
-        .enumerate()
-        .map(move |(index, &from)| Link { from, to: seats[(index + stride) % seats.len()] })
 }
 
 fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
@@ -134,7 +127,6 @@ impl<'a> Pairing<'a> {
 mod tests {
     use super::*;
     use crate::pure::model::{cluster, dead, examine};
-    use crate::pure::round::ends_needed;
 
     fn pairs(links: &[Link]) -> Vec<(usize, usize)> {
         links.iter().map(|link| (link.from.node, link.to.node)).collect()
@@ -167,6 +159,7 @@ mod tests {
         let mut evidence = Evidence::new(cluster(40, 1));
         let fabric = dead(&broken);
         evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, fabric(link))));
-        assert_eq!(ends_needed(&next_round(&evidence), 0), [(0, MAX_ENDS)].into());
+        let links = next_round(&evidence);
+        assert_eq!(links.iter().filter(|link| link.touches(Seat { node: 0, port: 0 })).count(), MAX_ENDS);
     }
 }

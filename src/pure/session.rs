@@ -6,7 +6,7 @@ use super::confirm::Docket;
 
 /// Keeps anything else that root has ever sealed from being read as a warden's message. The number
 /// changes with the messages' layout.
-const PURPOSE: &str = "fabric-check warden 1";
+const PURPOSE: &str = "fabric-check warden 2";
 
 /// A confirmation's all-gathers: a round's four, and the word on disturbances.
 pub const GATHERS: usize = 5;
@@ -88,9 +88,9 @@ mod tests {
     use crate::pure::confirm::Member;
 
     fn wardens(salt: u8) -> Vec<Session> {
-        let members = ["n1", "n2", "n3"].map(|name| Member { name: name.into(), ports: Vec::new() }).into();
+        let members = ["n1", "n2", "n3"].map(|name| Member { name: name.into(), ..Member::default() }).into();
         let context =
-            Context { cluster: "c".into(), job: 7, step: 1, docket: Docket { members, cases: Vec::new() } };
+            Context { cluster: "c".into(), job: 7, step: 1, docket: Docket { members, ..Docket::default() } };
         (0..3).map(|me| Session::new(context.clone(), me.into(), [salt + me; 16])).collect()
     }
 

@@ -20,6 +20,18 @@ pub fn bytes(size: u64) -> String {
     }
 }
 
+/// Three figures or so, for a rate or a time.
+pub fn figure(value: f32) -> String {
+    let decimals = if value < 10.0 { 2 } else { usize::from(value < 100.0) };
+    format!("{value:.decimals$}")
+}
+
+/// The least and the greatest, or one figure if they read the same; `None` for no values.
+pub fn span(values: impl Iterator<Item = f32> + Clone) -> Option<String> {
+    let (low, high) = (figure(values.clone().reduce(f32::min)?), figure(values.reduce(f32::max)?));
+    Some(if low == high { high } else { format!("{low}-{high}") })
+}
+
 /// Folds names as Slurm does: `n[1-3,7],login`.
 pub fn host_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut stems: BTreeMap<&str, BTreeSet<(usize, &str)>> = BTreeMap::new();

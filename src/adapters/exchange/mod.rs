@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::process::inherited_socket;
 
 /// Starts every contribution. It changes with the layout of any message between probes.
-const PROTOCOL: u8 = 1;
+const PROTOCOL: u8 = 2;
 
 /// A typed all-gather among the nodes of a test.
 pub trait Gather {
@@ -66,7 +66,11 @@ impl Team {
         } else {
             Box::new(Alone)
         };
-        Ok(Self { transport, rank: 0, members: None, gathers: 0, on_stage })
+        Ok(Self { transport, on_stage, ..Self::alone() })
+    }
+
+    pub fn alone() -> Self {
+        Self { transport: Box::new(Alone), rank: 0, members: None, gathers: 0, on_stage: Box::new(drop) }
     }
 
     pub fn rank(&self) -> usize {

@@ -243,7 +243,7 @@ mod tests {
     fn the_real_runtime_has_the_whole_table_and_says_no_gpu() {
         let (mask, nothing) = ("HIP_VISIBLE_DEVICES", "-1");
         if env::var(mask).is_ok_and(|it| it == nothing) {
-            assert_eq!(Gpu::open(Vendor::Amd, "0000:03:00.0", |_| true).err(), Some(GpuError::NoGpu));
+            assert_eq!(Gpu::open(Vendor::Amd, "0000:03:00.0", false, |_| true).err(), Some(GpuError::NoGpu));
             return;
         }
         // Again, in a process from which any GPU of this machine is hidden.

@@ -21,7 +21,9 @@ pub enum GpuError {
     /// The runtime sees no device. HIP says the same when it may not open the driver.
     NoGpu,
     /// The runtime sees other GPUs, and not this one.
-    NotVisible,
+    NotVisible {
+        visible: usize,
+    },
     Busy,
     Full,
     /// Any compute mode but the default, in which our context could keep another process out.
@@ -35,8 +37,8 @@ impl fmt::Display for GpuError {
         out.write_str(match self {
             Self::NoRuntime(text) | Self::Failed(text) => text,
             Self::NoGpu => "the GPU runtime sees no GPU",
-            Self::NotVisible => "the GPU runtime sees other GPUs, and not this one",
-            Self::Busy => "the GPU is busy or unavailable",
+            Self::NotVisible { .. } => "the GPU runtime sees other GPUs, and not this one",
+            Self::Busy => "the GPU is busy: another process is using it",
             Self::Full => "the GPU's memory is full",
             Self::Exclusive => "the GPU's compute mode is exclusive or prohibited",
         })
@@ -73,22 +75,24 @@ pub struct Gpu {
 
 impl Gpu {
     /// `pci` is the physical function, as sysfs names it. `is_pci_function` says whether sysfs has
-    /// an address of that form. No other GPU gets a context.
+    /// an address of that form. No other GPU gets a context, nor does this one if it is `in_use`.
     pub fn open(
         vendor: Vendor,
         pci: &str,
+        in_use: bool,
         is_pci_function: impl Fn(&str) -> bool,
     ) -> Result<Arc<Self>, GpuError> {
+        let if_free = |ordinal| if in_use { Err(GpuError::Busy) } else { Ok(ordinal) };
         let device: Box<dyn Device> = match vendor {
             Vendor::Amd => {
                 let runtime = hip::Runtime::start()?;
                 let ordinal = choose(runtime.count()?, |it| runtime.pci_address(it), pci, is_pci_function)?;
-                Box::new(runtime.open(ordinal)?)
+                Box::new(runtime.open(if_free(ordinal)?)?)
             }
             Vendor::Nvidia => {
                 let driver = cuda::Driver::start()?;
                 let ordinal = choose(driver.count()?, |it| driver.pci_address(it), pci, is_pci_function)?;
-                Box::new(driver.open(ordinal)?)
+                Box::new(driver.open(if_free(ordinal)?)?)
             }
         };
         Ok(Arc::new(Self { device }))
@@ -107,8 +111,11 @@ fn choose(
     pci: &str,
     is_pci_function: impl Fn(&str) -> bool,
 ) -> Result<c_int, GpuError> {
-    let (mut visible, mut otherwise) =
-        (Vec::new(), if count > 0 { GpuError::NotVisible } else { GpuError::NoGpu });
+    let mut otherwise = match count.try_into() {
+        Ok(0) | Err(_) => GpuError::NoGpu,
+        Ok(visible) => GpuError::NotVisible { visible },
+    };
+    let mut visible = Vec::new();
     for ordinal in 0..count {
         match address_of(ordinal) {
             Ok(address) => visible.push((ordinal, address)),

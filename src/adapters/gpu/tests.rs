@@ -63,6 +63,6 @@ fn a_gpu_that_gives_no_address_matters_only_if_it_may_be_ours() {
     let among = |count, pci| choose(count, address_of, pci, |_| true);
     assert_eq!(among(3, "0000:02:00.0"), Ok(2));
     assert_eq!(among(3, "0000:01:00.0"), Err(lost.clone()));
-    assert_eq!(among(1, "0000:01:00.0"), Err(GpuError::NotVisible));
+    assert_eq!(among(1, "0000:01:00.0"), Err(GpuError::NotVisible { visible: 1 }));
     assert_eq!(among(0, "0000:01:00.0"), Err(GpuError::NoGpu));
 }

@@ -2,7 +2,7 @@
 
 mod gpus;
 mod interfaces;
-mod patience;
+pub(super) mod patience;
 mod pci;
 mod ports;
 mod topology_file;
@@ -18,13 +18,8 @@ use crate::pure::topology::hardware::Hardware;
 use crate::pure::topology::{Layout, findings, lay_out};
 use crate::settings::config::Config;
 
-/// `config` is already this node's. With no `topo_file`, NCCL's default one is used if it exists.
-pub fn layout(root: &Path, config: &Config, topo_file: Option<&Path>) -> (Layout, Vec<Finding>) {
-    let (_, layout, findings) = describe(root, config, topo_file);
-    (layout, findings)
-}
-
-/// The layout, with the facts that it rests on.
+/// The layout, with the facts that it rests on. `config` is already this node's. With no `topo_file`,
+/// NCCL's default one is used if it exists.
 pub fn describe(root: &Path, config: &Config, topo_file: Option<&Path>) -> (Hardware, Layout, Vec<Finding>) {
     let root = Rooted::at(root);
     let mut hardware = Hardware::new(ports::read(&root), gpus::read(&root), numa_costs(&root));

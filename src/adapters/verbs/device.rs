@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::slice;
 
 use super::sys::*;
-use super::{Api, CallError, Handle, succeeded};
+use super::{Api, CallError, DmabufApi, Handle, succeeded};
 use crate::adapters::library;
 use crate::pure::addressing::Gid;
 
@@ -16,6 +16,7 @@ pub(super) struct Device {
     pub domain: Handle<ibv_pd>,
     pub context: Handle<ibv_context>,
     pub api: Api,
+    pub dmabuf: Option<DmabufApi>,
 }
 
 pub(super) enum OpenError {
@@ -27,12 +28,13 @@ pub(super) enum OpenError {
 impl Device {
     /// Uses whichever libibverbs the environment leads to, as the job will.
     pub fn open(name: &str) -> Result<Self, OpenError> {
-        let api = library::load("libibverbs.so.1").and_then(Api::find).map_err(OpenError::Library)?;
+        let library = library::load("libibverbs.so.1").map_err(OpenError::Library)?;
+        let (api, dmabuf) = (Api::find(library).map_err(OpenError::Library)?, DmabufApi::find(library).ok());
         let context = open_context(&api, name)?;
         // SAFETY: the context is live, and the two calls are counterparts.
         let domain =
             unsafe { Handle::new("ibv_alloc_pd", (api.ibv_alloc_pd)(context.as_ptr()), api.ibv_dealloc_pd) };
-        Ok(Self { domain: domain.map_err(OpenError::Call)?, context, api })
+        Ok(Self { domain: domain.map_err(OpenError::Call)?, context, api, dmabuf })
     }
 
     pub fn query_port(&self, port: u8) -> Result<ibv_port_attr, CallError> {

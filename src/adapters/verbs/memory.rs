@@ -8,18 +8,17 @@ use std::sync::Arc;
 
 use super::device::Device;
 use super::sys::*;
-use super::{CallError, Handle};
+use super::{CallError, Handle, Setback};
 
 const PAGE: usize = 4096;
-const ACCESS: u32 =
+pub(super) const ACCESS: u32 =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
 
 /// A registered buffer.
 pub(super) trait Memory: Send {
     fn region(&self) -> Region;
-    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), CallError>;
-    /// Returns all that completed transfers have written.
-    fn load(&self, offset: usize, length: usize) -> Result<Vec<u8>, CallError>;
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback>;
+    fn load(&self, offset: usize, length: usize) -> Result<Vec<u8>, Setback>;
 }
 
 /// How NICs name a buffer.
@@ -28,6 +27,14 @@ pub(super) struct Region {
     pub address: u64,
     pub local_key: u32,
     pub remote_key: u32,
+}
+
+impl Region {
+    pub fn of(registration: &Handle<ibv_mr>, address: u64) -> Self {
+        // SAFETY: the registration is live, and its keys never change.
+        let ibv_mr { lkey, rkey, .. } = unsafe { *registration.as_ptr() };
+        Self { address, local_key: lkey, remote_key: rkey }
+    }
 }
 
 pub(super) struct HostMemory {
@@ -81,19 +88,17 @@ impl HostMemory {
 
 impl Memory for HostMemory {
     fn region(&self) -> Region {
-        // SAFETY: the registration is live, and its keys never change.
-        let ibv_mr { lkey, rkey, .. } = unsafe { *self.registration.as_ptr() };
-        Region { address: self.pages.start.as_ptr() as u64, local_key: lkey, remote_key: rkey }
+        Region::of(&self.registration, self.pages.start.as_ptr() as u64)
     }
 
-    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), CallError> {
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback> {
         let to = self.pages.at(offset, bytes.len())?;
         // SAFETY: the range is within the pages, to which no reference exists.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
         Ok(())
     }
 
-    fn load(&self, offset: usize, length: usize) -> Result<Vec<u8>, CallError> {
+    fn load(&self, offset: usize, length: usize) -> Result<Vec<u8>, Setback> {
         let from = self.pages.at(offset, length)?;
         // SAFETY: the range is within the pages. The reads are volatile since the NIC writes there.
         Ok((0..length).map(|index| unsafe { from.add(index).read_volatile() }).collect())

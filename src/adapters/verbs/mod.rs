@@ -2,11 +2,15 @@
 
 mod device;
 mod endpoint;
+mod gpu_memory;
+mod gpudirect;
+mod latency;
 mod memory;
 mod open;
 mod queue;
 
 pub use endpoint::Endpoint;
+pub use gpudirect::OpenGpu;
 pub use open::OpenPort;
 
 #[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
@@ -20,7 +24,9 @@ use std::{fmt, io};
 
 use sys::*;
 
+use super::gpu::GpuError;
 use super::library::function_table;
+use crate::pure::round::Miss;
 
 function_table!(Api as in sys {
     ibv_get_device_list: fn(*mut c_int) -> *mut *mut ibv_device;
@@ -43,6 +49,11 @@ function_table!(Api as in sys {
     ibv_destroy_qp: fn(*mut ibv_qp) -> c_int;
 });
 
+// From libibverbs 34 on.
+function_table!(DmabufApi as in sys {
+    ibv_reg_dmabuf_mr: fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+});
+
 /// A call that failed, and its errno.
 #[derive(Debug)]
 struct CallError {
@@ -59,6 +70,42 @@ impl fmt::Display for CallError {
 impl CallError {
     fn last(call: &'static str) -> Self {
         Self { call, errno: io::Error::last_os_error().raw_os_error().unwrap_or(0) }
+    }
+}
+
+/// Why memory could not be had, registered or copied.
+#[derive(Debug)]
+enum Setback {
+    Call(CallError),
+    Gpu(GpuError),
+    /// The GPU's runtime gave no dma-buf.
+    Export(GpuError),
+}
+
+impl fmt::Display for Setback {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(error) => error.fmt(out),
+            Self::Gpu(error) | Self::Export(error) => error.fmt(out),
+        }
+    }
+}
+
+impl From<CallError> for Setback {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl From<Setback> for Miss {
+    fn from(setback: Setback) -> Self {
+        Self::Untested(setback.to_string())
+    }
+}
+
+impl From<CallError> for Miss {
+    fn from(error: CallError) -> Self {
+        Setback::from(error).into()
     }
 }
 

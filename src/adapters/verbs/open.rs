@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::CallError;
 use super::device::{Device, OpenError};
 use super::endpoint::{BUFFER, Endpoint};
-use super::memory::HostMemory;
+use super::gpu_memory::{Flusher, GpuMemory};
+use super::memory::{HostMemory, Memory};
 use super::queue::{Origin, Queues};
 use super::sys::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET};
+use super::{CallError, Setback};
+use crate::adapters::gpu::Gpu;
 use crate::pure::addressing::{self, Address, InfiniBand, Tuning};
+use crate::pure::gpu_settings::Path;
 use crate::pure::port::{LinkState, Network, PortId, Trouble};
+use crate::pure::round::Miss;
 
 /// A generous bound on what providers pin for one queue pair and its share of the completion queue.
 const PINNED_BY_A_QUEUE_PAIR: usize = 64 << 10;
@@ -83,14 +87,33 @@ impl OpenPort {
             .is_ok_and(|port| LinkState::from_code(port.state) == LinkState::Active)
     }
 
+    fn make_end(&self, memory: impl Memory + 'static, tuning: &Tuning) -> Result<Endpoint, Setback> {
+        let queues = Queues::create(&self.device, tuning.queue_pairs)?;
+        Endpoint::new(queues, Box::new(memory), self.origin, self.address.clone(), tuning.clone())
+    }
+
+    pub(super) fn try_path(&self, gpu: &Arc<Gpu>, path: Path) -> Result<(), Setback> {
+        GpuMemory::register(&self.device, gpu, path, BUFFER).map(drop)
+    }
+
+    pub(super) fn make_gpu_end(
+        &self,
+        gpu: &Arc<Gpu>,
+        path: Path,
+        tuning: &Tuning,
+    ) -> Result<Endpoint, Setback> {
+        self.make_end(GpuMemory::register(&self.device, gpu, path, BUFFER)?, tuning)
+    }
+
+    pub fn flusher(&self, tuning: &Tuning) -> Result<Flusher, Miss> {
+        Flusher::new(&self.device, self.origin, &self.address, tuning)
+    }
+
     pub fn make_ends(&self, count: usize, tuning: &Tuning) -> Result<Vec<Endpoint>, Trouble> {
-        let make = |_| {
-            let memory = Box::new(HostMemory::register(&self.device, BUFFER)?);
-            let queues = Queues::create(&self.device, tuning.queue_pairs)?;
-            Endpoint::new(queues, memory, self.origin, self.address.clone(), tuning.clone())
-        };
+        let make = |_| self.make_end(HostMemory::register(&self.device, BUFFER)?, tuning);
         let pinned = count * (BUFFER + usize::from(tuning.queue_pairs) * PINNED_BY_A_QUEUE_PAIR);
-        (0..count).map(make).collect::<Result<_, _>>().map_err(|error| {
+        (0..count).map(make).collect::<Result<_, _>>().map_err(|setback| {
+            let Setback::Call(error) = setback else { return Trouble::Unfinished(setback.to_string()) };
             match getrlimit(Resource::RLIMIT_MEMLOCK) {
                 // With an ample limit, the same errors mean that the device has run out of something.
                 Ok((soft, hard))

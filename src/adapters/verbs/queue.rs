@@ -1,19 +1,22 @@
 //! Reliable-connection queue pairs that share one completion queue.
 
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use super::device::Device;
 use super::memory::Region;
 use super::sys::*;
 use super::{CallError, Handle, succeeded};
 use crate::pure::addressing::{Path, RETRIES, Tuning};
-use crate::pure::round::End;
+use crate::pure::round::{End, Fault, Miss};
 
 /// The most requests that a queue pair has under way, and the most that are posted at once.
 pub(super) const DEPTH: u32 = 64;
 const MAX_BATCH: usize = DEPTH as usize / 2;
+/// Polling spins for this long and then naps, so a slow or dead link leaves the CPU to others.
+pub(super) const SPIN: Duration = Duration::from_micros(200);
 
 pub(super) struct Queues {
     pairs: Vec<Handle<ibv_qp>>,
@@ -46,7 +49,7 @@ pub(super) struct Transfer {
 pub(super) struct Completion {
     pub pair: usize,
     pub count: u32,
-    pub status: ibv_wc_status,
+    status: ibv_wc_status,
 }
 
 /// Differs each time, so that a stray packet of an earlier connection is not accepted.
@@ -225,7 +228,28 @@ impl Queues {
         succeeded("ibv_post_send", unsafe { post(self.pairs[pair].as_ptr(), first, &mut ptr::null_mut()) })
     }
 
-    pub fn poll(&self) -> Result<Option<Completion>, CallError> {
+    /// `silence` is what it means, at this point of the test, that the partner does not answer.
+    pub fn complete(&self, deadline: Instant, silence: Fault) -> Result<Completion, Miss> {
+        let start = Instant::now();
+        loop {
+            // The time is read first, so that a worker that was descheduled still gets a last poll.
+            let now = Instant::now();
+            match self.poll()? {
+                Some(done) if done.status == IBV_WC_SUCCESS => return Ok(done),
+                Some(done) if done.status == IBV_WC_RETRY_EXC_ERR => return Err(Miss::Failed(silence)),
+                Some(done) => return Err(Miss::Failed(Fault::Rejected(done.status))),
+                None if now > deadline => {
+                    return Err(Miss::Untested("a transfer neither ended nor failed".into()));
+                }
+                None if now - start > SPIN => {
+                    thread::sleep(((now - start) / 8).min(Duration::from_millis(10)))
+                }
+                None => std::hint::spin_loop(),
+            }
+        }
+    }
+
+    fn poll(&self) -> Result<Option<Completion>, CallError> {
         // SAFETY: the context is live; the header's inline function reads the same field.
         let poll = unsafe { (*self.device.context.as_ptr()).ops.poll_cq };
         let mut entry = ibv_wc::default();

@@ -1,85 +1,57 @@
-//! Repeating a failed test with other wardens, in a clean environment, over sealed messages.
+//! Repeating a failed test with other wardens, and ruling on it.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
-
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
-use nix::unistd::User;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Warden, unconfirmed};
-use crate::adapters::crew::Crew;
-use crate::adapters::disturbance;
 use crate::adapters::exchange::Gather;
-use crate::adapters::seal::Seal;
-use crate::adapters::warden_link::{FromWarden, ToWarden};
-use crate::pure::addressing::Tuning;
-use crate::pure::confirm::{Case, Conclusion, Docket, Hearing, Member};
-use crate::pure::draining::{Conviction, Ruling};
-use crate::pure::port::{LinkState, Node, Port};
-use crate::pure::round::{Offers, assign_ends, ends_needed};
-use crate::pure::session::{Context, Envelope, Session};
+use crate::adapters::{disturbance, this_node};
+use crate::pure::confirm::{Case, Conclusion, Docket, GpuCase, GpuConclusion, Hearing, Member};
+use crate::pure::draining::{Conviction, Matter, Ruling};
+use crate::pure::gpu::{Gpus, Lane};
+use crate::pure::port::{LinkState, Memory, Node, Place, Port};
+use crate::pure::round::{Effort, Found, Offers, ends_needed, ports_offered};
 use crate::pure::text::host_list;
 
-/// An all-gather among the docket's wardens, by way of their probes.
-struct Court<'a> {
-    warden: &'a Warden,
-    docket: &'a Docket,
-    me: usize,
-    seal: Seal,
-    session: Session,
-}
-
-impl Gather for Court<'_> {
-    fn position(&self) -> Option<usize> {
-        Some(self.me)
-    }
-
-    fn gather<T: Serialize + DeserializeOwned>(&mut self, own: &T) -> Result<Vec<T>> {
-        let Warden { probe, config, deadline, .. } = self.warden;
-        // Evidence that was held back may be about a fault that has since been repaired.
-        let deadline = (Instant::now() + config.timeout / 3).min(*deadline);
-        let own = self.session.wrap(postcard::to_stdvec(own)?);
-        probe.send(&FromWarden::Contribution(self.seal.seal(&postcard::to_stdvec(&own)?)?), deadline)?;
-        let gathered = probe.receive(deadline).ok().filter(|_| Instant::now() <= deadline);
-        let Some(ToWarden::Gathered(sealed)) = gathered else {
-            bail!("the other wardens' messages did not come in time")
-        };
-
-        let open = |(index, (sealed, member)): (usize, (&Vec<u8>, &Member))| -> Result<Envelope> {
-            if index == self.me {
-                return Ok(own.clone());
-            }
-            ensure!(!sealed.is_empty(), "the warden of {} took no part", member.name);
-            let opened = self.seal.open(sealed).and_then(|bytes| Ok(postcard::from_bytes(&bytes)?));
-            opened.with_context(|| format!("the message from {} is not authentic", member.name))
-        };
-        let envelopes =
-            sealed.iter().zip(&self.docket.members).enumerate().map(open).collect::<Result<_>>()?;
-        let bodies = self.session.unwrap_all(envelopes).map_err(|why| anyhow!(why))?;
-        bodies.iter().map(|body| Ok(postcard::from_bytes(body)?)).collect()
-    }
+/// The node as the docket counts it: the docket's ports in its order and then the others, and its lanes.
+/// A user could otherwise name a pair that was never meant to work.
+fn as_in_docket(node: Node, member: &Member) -> Result<(Vec<Port>, Vec<Lane>)> {
+    let lane = |(port, gpu): &(usize, String)| {
+        let is_it = |lane: &&Lane| lane.gpu == *gpu && node.ports[lane.port].id == member.ports[*port];
+        let own = node.gpus.lanes.iter().find(is_it);
+        Ok(Lane {
+            port: *port,
+            ..own.context("the node's own layout does not pair this GPU and port")?.clone()
+        })
+    };
+    let lanes = member.lanes.iter().map(lane).collect::<Result<_>>()?;
+    let (mut ports, wanted) = (node.ports, &member.ports);
+    ports.retain(|port| port.state != LinkState::Missing);
+    ports.sort_by_key(|port| wanted.iter().position(|id| *id == port.id).unwrap_or(usize::MAX));
+    ensure!(ports.iter().map(|port| &port.id).take(wanted.len()).eq(wanted), "no such port");
+    Ok((ports, lanes))
 }
 
 impl Warden {
     /// Rules on the cases about this node. As a witness it only takes part.
-    pub(super) fn confirm(&self, docket: &Docket) -> Vec<(u8, Ruling)> {
+    pub(super) fn confirm(&self, docket: &Docket) -> Vec<(Matter, Ruling)> {
         let Some(me) = docket.position(&self.arguments.node).filter(|_| docket.is_sound()) else {
             return Vec::new();
         };
         let hearing = self.hear(docket, me);
-        let rule = |case: &Case| match &hearing {
-            Ok(hearing) => self.rule(hearing, case),
-            Err(error) => unconfirmed(anyhow!("{error:#}")),
+        let rule = |by: &dyn Fn(&Hearing) -> Ruling| {
+            hearing.as_ref().map_or_else(|error| unconfirmed(anyhow!("{error:#}")), by)
         };
-        docket
-            .cases
-            .iter()
-            .filter(|case| case.subject.node == me)
-            .map(|case| (case.rail, rule(case)))
-            .collect()
+        let of_ports = docket.cases.iter().filter(|case| case.subject.node == me);
+        let of_ports = of_ports.map(|case| (Matter::rail(case.rail), rule(&|it| self.rule(it, case))));
+        let of_gpus =
+            docket.gpu_cases.iter().filter(|case| case.subject.seat.node == me).filter_map(|case| {
+                let gpu = docket.gpu(case.subject)?;
+                Some((
+                    Matter { rail: case.rail, gpu: Some(gpu.into()) },
+                    rule(&|it| self.rule_on_gpu(it, case, gpu)),
+                ))
+            });
+        of_ports.chain(of_gpus).collect()
     }
 
     fn rule(&self, hearing: &Hearing, case: &Case) -> Ruling {
@@ -93,85 +65,88 @@ impl Warden {
                 none if none.is_empty() => "itself".into(),
                 names => names,
             };
-        let port = case.subject.of(&hearing.nodes);
+        let port = case.subject.of(&hearing.nodes).id.clone();
         let evidence = format!("{}; confirmed with {partners}", fault.describe());
-        self.act(&Conviction {
-            rail: case.rail,
-            label: fault.label(),
-            port: port.id.clone(),
-            evidence,
-            doubt,
-        })
+        self.act(&Conviction { rail: case.rail, label: fault.label(), port, evidence, doubt })
+    }
+
+    fn rule_on_gpu(&self, hearing: &Hearing, case: &GpuCase, gpu: &str) -> Ruling {
+        match hearing.conclude_gpu(case) {
+            GpuConclusion::Cleared => Ruling::Cleared,
+            GpuConclusion::Unconfirmed(why) => Ruling::Unconfirmed(why),
+            GpuConclusion::Confirmed { evidence, doubt } => self.act(&Conviction {
+                rail: case.rail,
+                label: "GPUDirect",
+                port: case.subject.seat.of(&hearing.nodes).id.clone(),
+                evidence: format!("GPU {gpu}: {evidence}"),
+                doubt: doubt.map(String::from),
+            }),
+        }
     }
 
     fn hear(&self, docket: &Docket, me: usize) -> Result<Hearing> {
-        let ports = self.ports_for(docket, me)?;
+        let (machine, node) = self.read_node()?;
+        let (ports, lanes) = as_in_docket(node, &docket.members[me])?;
         let devices: Vec<_> = docket.members[me].ports.iter().map(|id| id.device.as_str()).collect();
-        let verbs_nodes = self.sysfs.verbs_nodes(&devices);
-        let links = docket.links();
+        let watched =
+            [self.sysfs.verbs_nodes(&devices), this_node::gpu_files(&machine.layout, &lanes)].concat();
+        let trials = docket.trials();
         // The other ports are opened with no ends, just to show which subnets they are on.
-        let mut ends: BTreeMap<_, _> = (0..ports.len()).map(|port| (port, 0)).collect();
-        ends.extend(ends_needed(&links, me));
+        let others = (0..ports.len()).map(|port| ((port, Memory::Host), 0));
+        let ends = others.chain(ends_needed(&trials, me)).collect();
 
         let mut court = self.open_court(docket, me)?;
         let leaf = self.scontrol().leaf_switch(&self.arguments.node)?;
-        let mut crew = self.clean_crew(ports)?;
-        let (leaves, offers): (Vec<_>, Vec<Offers>) =
-            court.gather(&(leaf, crew.open(&ends)))?.into_iter().unzip();
-        let (transcript, disturbance) = disturbance::watch(self.arguments.uid, &verbs_nodes, || {
-            crew.run_round(&mut court, &links, &offers)
+        let mut crew = self.clean_crew(&machine.layout, ports, &lanes, self.config.timeout / 3)?;
+        let (heard, disturbance) = disturbance::watch(self.arguments.uid, &watched, || {
+            let own = ((leaf, lanes), crew.open(&ends, Effort::Sample));
+            let (facts, offers): (Vec<_>, Vec<Offers>) = court.gather(&own)?.into_iter().unzip();
+            let transcript = crew.run_round(&mut court, &trials, &offers)?;
+            anyhow::Ok((facts, offers, transcript))
         });
-        let transcript = transcript?;
+        let (facts, offers, transcript) = heard?;
         drop(crew);
         let disturbances = court.gather(&disturbance)?;
 
-        let nodes = docket.members.iter().zip(leaves).zip(offers).map(|((member, leaf), offers)| Node {
-            name: member.name.clone(),
-            leaf,
-            ports: offers.into_values().map(|offer| offer.port).collect(),
+        let nodes =
+            docket.members.iter().zip(facts).zip(&offers).map(|((member, (leaf, lanes)), offers)| Node {
+                name: member.name.clone(),
+                leaf,
+                ports: ports_offered(offers),
+                gpus: Gpus { lanes, ..Gpus::default() },
+                ..Node::default()
+            });
+        let access = offers.iter().enumerate().flat_map(|(node, offers)| {
+            offers.iter().filter_map(move |(&station, offer)| match &offer.found {
+                Found::Gpu(access) => Some((Place::at(node, station), access.clone())),
+                Found::Port(_) => None,
+            })
         });
-        let outcomes = assign_ends(&links).into_iter().map(|ends| transcript.outcome(ends));
         Ok(Hearing {
             nodes: nodes.collect(),
+            access: access.collect(),
             disturbances,
-            outcomes: links.into_iter().zip(outcomes).collect(),
+            outcomes: transcript.outcomes(&trials),
             one_fabric: self.config.drain.one_fabric,
         })
     }
+}
 
-    /// The docket's ports in its order, and then the node's others.
-    fn ports_for(&self, docket: &Docket, me: usize) -> Result<Vec<Port>> {
-        let wanted = &docket.members[me].ports;
-        let mut ports = self.inventory()?;
-        ports.retain(|port| port.state != LinkState::Missing);
-        ports.sort_by_key(|port| wanted.iter().position(|id| *id == port.id).unwrap_or(usize::MAX));
-        ensure!(ports.iter().map(|port| &port.id).take(wanted.len()).eq(wanted), "no such port");
-        Ok(ports)
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::model::{cluster, with_gpus};
 
-    fn open_court<'a>(&'a self, docket: &'a Docket, me: usize) -> Result<Court<'a>> {
-        let seal = Seal::new(&self.config.warden)?;
-        let cluster = self.scontrol().cluster_name()?;
-        let context =
-            Context { cluster, job: self.arguments.job, step: self.arguments.step, docket: docket.clone() };
-        let mut nonce = [0; 16];
-        getrandom::fill(&mut nonce)?;
-        Ok(Court { warden: self, docket, me, seal, session: Session::new(context, me, nonce) })
-    }
-
-    /// Workers under the service account, with the site's settings and none of the job's.
-    fn clean_crew(&self, ports: Vec<Port>) -> Result<Crew> {
-        let name = &self.config.warden.account;
-        let account = User::from_name(name)?
-            .with_context(|| format!("there is no account `{name}`; `make install` adds it"))?;
-        ensure!(
-            ![0, self.arguments.uid].contains(&account.uid.as_raw()),
-            "the account `{name}` is root or the job's user"
-        );
-        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)
-            .context("cannot lift the memlock limit")?;
-        let mut tuning = Tuning::of_site(&self.config.traffic);
-        tuning.give_up_after *= 2;
-        Ok(Crew::new(ports, tuning, Some(account), self.config.timeout / 3))
+    #[test]
+    fn only_the_nodes_own_pairs_are_heard() {
+        let node = with_gpus(cluster(1, 2)).remove(0);
+        let member = |gpu: usize| Member {
+            name: node.name.clone(),
+            ports: vec![node.ports[1].id.clone()],
+            lanes: vec![(0, node.gpus.lanes[gpu].gpu.clone())],
+        };
+        let (ports, lanes) = as_in_docket(node.clone(), &member(1)).unwrap();
+        assert_eq!((&ports[lanes[0].port], ports.len()), (&node.ports[1], 2));
+        assert!(as_in_docket(node.clone(), &member(0)).is_err());
     }
 }

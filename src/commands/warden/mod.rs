@@ -4,6 +4,9 @@
 //! Its arguments come from slurmstepd. Its socket leads to the job's user, and nothing read from it
 //! is believed: a request only says where to look.
 
+mod court;
+mod crew;
+mod gpu_history;
 mod hearing;
 mod measures;
 
@@ -21,7 +24,8 @@ use crate::adapters::process::close_inherited_descriptors;
 use crate::adapters::scontrol::Scontrol;
 use crate::adapters::sysfs::Sysfs;
 use crate::adapters::warden_link::{FromWarden, ToWarden};
-use crate::pure::draining::{Conviction, Ruling};
+use crate::pure::draining::{Conviction, Matter, Ruling};
+use crate::pure::history::History;
 use crate::pure::port::{LinkState, Port, PortId};
 use crate::settings::config::Config;
 
@@ -67,7 +71,7 @@ pub fn main(arguments: Arguments) {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     let Ok(probe) = Channel::from_stdin() else { return };
     let (config, disabled) = match trusted_config(arguments.config.as_deref()) {
-        Ok(config) => (config, None),
+        Ok(config) => (config.for_node(&arguments.node), None),
         Err(error) => (Config::default(), Some(format!("{error:#}"))),
     };
     let deadline = Instant::now() + config.timeout;
@@ -93,7 +97,7 @@ fn trusted_config(named: Option<&Path>) -> Result<Config> {
 
 impl Warden {
     fn serve(mut self) {
-        let mut has_confirmed = false;
+        let (mut has_confirmed, mut has_tried_gpus) = (false, false);
         for _ in 0..MAX_REQUESTS {
             let answer = match self.probe.receive(self.deadline) {
                 _ if Instant::now() > self.deadline => return,
@@ -101,12 +105,18 @@ impl Warden {
                 Ok(ToWarden::Carried(ports)) => self.record(&ports),
                 Ok(ToWarden::NoLink { port, rail, may_drain }) => {
                     let ruling = self.examine_link(&port, rail, may_drain).unwrap_or_else(unconfirmed);
-                    FromWarden::Rulings(vec![(rail, ruling)])
+                    FromWarden::Rulings(vec![(Matter::rail(rail), ruling)])
                 }
                 Ok(ToWarden::Confirm(docket)) if !std::mem::replace(&mut has_confirmed, true) => {
                     FromWarden::Rulings(self.confirm(&docket))
                 }
-                Ok(ToWarden::Confirm(_) | ToWarden::Gathered(_)) | Err(_) => return,
+                Ok(ToWarden::TryGpus(pairs)) if !std::mem::replace(&mut has_tried_gpus, true) => {
+                    if let Err(error) = self.try_gpus(&pairs) {
+                        syslog(&format!("cannot try GPUDirect: {error:#}"));
+                    }
+                    FromWarden::Noted
+                }
+                Ok(ToWarden::Confirm(_) | ToWarden::TryGpus(_) | ToWarden::Gathered(_)) | Err(_) => return,
             };
             if self.probe.send(&answer, self.deadline).is_err() {
                 return;
@@ -114,11 +124,13 @@ impl Warden {
         }
     }
 
+    fn ensure_enabled(&self) -> Result<()> {
+        self.disabled.as_ref().map_or(Ok(()), |why| bail!("{why}"))
+    }
+
     /// The node's ports by this warden's own reading. Names from the probe are only ever compared with these.
     fn inventory(&self) -> Result<Vec<Port>> {
-        if let Some(why) = &self.disabled {
-            bail!("{why}");
-        }
+        self.ensure_enabled()?;
         Ok(HistoryFile::in_folder(STATE_FOLDER).load().inventory(self.sysfs.ports(), &self.config.rails))
     }
 
@@ -142,10 +154,8 @@ impl Warden {
                 && self.sysfs.state(id) == LinkState::Active
         };
         let carried: Vec<_> = self.baseline.iter().filter(has_carried).map(|entry| entry.0.clone()).collect();
-        if !carried.is_empty()
-            && let Err(error) = HistoryFile::in_folder(STATE_FOLDER).remember(&self.sysfs.ports(), &carried)
-        {
-            syslog(&format!("{error:#}"));
+        if !carried.is_empty() {
+            update_history(|history| history.remember(&self.sysfs.ports(), &carried));
         }
         FromWarden::Noted
     }
@@ -164,6 +174,12 @@ impl Warden {
         thread::sleep(SECOND_LOOK);
         anyhow::ensure!(look()?.as_ref() == Some(&first), "the link's state is changing");
         Ok(self.act(&first))
+    }
+}
+
+fn update_history(change: impl FnOnce(&mut History)) {
+    if let Err(error) = HistoryFile::in_folder(STATE_FOLDER).update(change) {
+        syslog(&format!("{error:#}"));
     }
 }
 

@@ -1,15 +1,20 @@
 //! From evidence to findings: what is wrong, whose fault it is, and what the wardens should confirm.
 
+mod gpu;
+#[cfg(test)]
+mod gpu_tests;
 mod ports;
+mod speed;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod wiring;
 
 use std::collections::BTreeSet;
 
 use super::evidence::Evidence;
 use super::finding::{Code, Finding, Owner, Severity};
-use super::port::{LinkState, Seat};
+use super::port::{LinkState, Place, Seat};
 use super::schedule::next_round;
 use super::text::printable;
 
@@ -17,7 +22,7 @@ use super::text::printable;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Referral {
     pub rail: usize,
-    pub subject: Seat,
+    pub subject: Place,
     pub ground: Ground,
     pub may_drain: bool,
 }
@@ -28,6 +33,8 @@ pub enum Ground {
     Link,
     /// It takes traffic with these partners; with none, by loopback.
     Traffic(Vec<Seat>),
+    /// It takes traffic with this partner's host memory. GPUDirect works for the witnesses.
+    Gpu { partner: Seat, witnesses: Vec<Place> },
 }
 
 #[derive(Debug, Default)]
@@ -36,9 +43,9 @@ pub struct Judgement {
     pub referrals: Vec<Referral>,
 }
 
-/// A finding about one port.
+/// A finding about one port, or about one GPU on it.
 struct Charge {
-    seat: Seat,
+    place: Place,
     finding: Finding,
     ground: Option<Ground>,
 }
@@ -71,43 +78,64 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
         let mut of_rail = ports::charges(&view);
         of_rail.extend(traffic::charges(&view));
         traffic::insist_on_wrong_bytes(&view, &mut of_rail);
-        let accused = of_rail.iter().filter(|charge| charge.finding.owner == Owner::Node).count();
-        if accused > 1 && accused * 2 > seats.len() {
-            of_rail.iter_mut().for_each(take_as_shared);
+        let mut of_gpus = gpu::charges(&view);
+        for charges in [&mut of_rail, &mut of_gpus] {
+            let accused = accused_nodes(charges.iter());
+            if accused > 1 && accused * 2 > seats.len() {
+                charges.iter_mut().for_each(take_as_shared);
+            }
         }
-        charges.extend(of_rail.into_iter().map(|charge| (rail, charge)));
+        charges.extend(of_rail.into_iter().chain(of_gpus).map(|charge| (rail, charge)));
     }
-    let accused = charges.iter().filter(|(_, charge)| charge.finding.owner == Owner::Node);
-    if accused.map(|(_, charge)| charge.seat.node).collect::<BTreeSet<_>>().len() > max_drains.max(1) {
+    if accused_nodes(charges.iter().map(|entry| &entry.1)) > max_drains.max(1) {
         charges.iter_mut().for_each(|(_, charge)| take_as_shared(charge));
     }
 
     let mut explained = BTreeSet::new();
-    for (rail, Charge { seat, finding, ground }) in charges {
+    for (rail, Charge { place, finding, ground }) in charges {
         if finding.severity == Severity::Fail || finding.code.inconclusive() {
-            explained.insert(seat.node);
+            explained.insert(place.seat.node);
         }
         let may_drain = finding.owner == Owner::Node && max_drains > 0;
-        judgement.referrals.extend(ground.map(|ground| Referral { rail, subject: seat, ground, may_drain }));
-        let id = &evidence.port(seat).id;
-        let (device, port) = (Some(printable(&id.device)), Some(id.number));
-        judgement.findings.push(Finding {
-            rail: Some(rail),
-            device,
-            port,
-            ..finding.on(evidence.name(seat))
-        });
+        judgement.referrals.extend(ground.map(|ground| Referral { rail, subject: place, ground, may_drain }));
+        judgement.findings.push(about(evidence, rail, place, finding));
     }
     let unexplained = (0..evidence.nodes.len()).filter(|node| !explained.contains(node));
     judgement.findings.extend(unexplained.filter_map(|node| nothing_proven(evidence, node)));
+    judgement.findings.extend(evidence.notes.iter().cloned());
+    judgement.findings.extend(gpu::unseen(evidence));
+    judgement.findings.extend(wiring::findings(evidence));
+    judgement.findings.extend(speed::findings(evidence));
     judgement
 }
 
-/// Many nodes do not break at once; a switch does.
+fn about(evidence: &Evidence, rail: usize, place: Place, finding: Finding) -> Finding {
+    let id = &evidence.port(place.seat).id;
+    Finding {
+        rail: Some(rail),
+        device: Some(printable(&id.device)),
+        port: Some(id.number),
+        gpu: place.lane(&evidence.nodes).map(|lane| printable(&lane.gpu)),
+        ..finding.on(evidence.name(place.seat))
+    }
+}
+
+fn accused_nodes<'a>(charges: impl Iterator<Item = &'a Charge>) -> usize {
+    let accused = charges.filter(|charge| charge.finding.owner == Owner::Node);
+    accused.map(|charge| charge.place.seat.node).collect::<BTreeSet<_>>().len()
+}
+
+/// Many nodes do not break at once; a switch does, or what the site has installed on all of them.
 fn take_as_shared(charge: &mut Charge) {
     if charge.finding.owner == Owner::Node {
-        charge.finding.owner = Owner::Fabric;
-        charge.finding.remedy = "several nodes fail at once: have the switch that they share checked".into();
+        let (owner, shared) = if charge.place.is_host() {
+            (Owner::Fabric, "switch")
+        } else {
+            (Owner::Site, "drivers and firmware settings")
+        };
+        charge.finding.owner = owner;
+        charge.finding.remedy =
+            format!("several nodes fail at once: have the {shared} that they share checked");
     }
 }
 

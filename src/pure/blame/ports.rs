@@ -20,14 +20,14 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
                 census.get_or_init(|| take_census(rail)).get(&kind(rail, seat))?.judge(code, message)?
             };
             let ground = (finding.severity == Severity::Fail).then_some(Ground::Link);
-            return Some(Charge { seat, finding, ground });
+            return Some(Charge { place: seat.host(), finding, ground });
         }
         let finding = match &port.trouble {
             Some(trouble) => blame_trouble(rail, seat, trouble),
             None if port.usable() => return None,
             None => Finding::unchecked(Code::NotChecked, "the port's state cannot be read"),
         };
-        Some(Charge { seat, finding, ground: None })
+        Some(Charge { place: seat.host(), finding, ground: None })
     };
     rail.seats.iter().filter_map(charge).collect()
 }

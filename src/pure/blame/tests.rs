@@ -2,35 +2,14 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::pure::model::{cluster, dead, examine, faulty, subnet, unplug, with_history};
+use crate::pure::model::{PASS, cluster, dead, each, examine, faulty, subnet, summary, unplug, with_history};
 use crate::pure::port::{Node, Trouble};
 use crate::pure::report::{Report, Verdict};
 use crate::pure::round::{Fault, Link, Miss, Outcome};
 use crate::pure::schedule::MAX_ROUNDS;
 
-/// Each finding as `node/rail Code Severity Owner`, with `!` if it may lead to a drain.
-fn summary(evidence: &Evidence) -> Vec<String> {
-    let judgement = judge(evidence, 2);
-    let line = |finding: &Finding| {
-        let drains = judgement.referrals.iter().any(|referral| {
-            referral.may_drain
-                && Some(referral.rail) == finding.rail
-                && Some(evidence.name(referral.subject)) == finding.node.as_deref()
-        });
-        let Finding { code, severity, owner, .. } = finding;
-        let rail = finding.rail.map_or("-".into(), |rail| rail.to_string());
-        let node = finding.node.as_deref().unwrap();
-        format!("{node}/{rail} {code:?} {severity:?} {owner:?}{}", if drains { "!" } else { "" })
-    };
-    judgement.findings.iter().map(line).collect()
-}
-
 fn blame(nodes: Vec<Node>, fabric: impl FnMut(Link) -> Outcome) -> Vec<String> {
     summary(&examine(nodes, fabric))
-}
-
-fn each(nodes: &[usize], rest: &str) -> Vec<String> {
-    nodes.iter().map(|node| format!("n{node}/{rest}")).collect()
 }
 
 #[test]
@@ -78,7 +57,7 @@ fn a_rail_that_is_dead_everywhere_fails_only_if_expected() {
 #[test]
 fn a_cut_between_two_switches_blames_no_node() {
     let islands = |link: Link| match (link.from.node < 3, link.to.node < 3) {
-        (true, true) | (false, false) => Ok(1.0),
+        (true, true) | (false, false) => PASS,
         _ => Err(Miss::Failed(Fault::NoAnswer)),
     };
     assert_eq!(blame(cluster(6, 1), islands), each(&[1, 3, 4, 6], "0 PairUnreachable Fail Fabric"));
@@ -107,7 +86,7 @@ fn only_some_faults_point_at_the_node() {
 #[test]
 fn a_failure_that_does_not_repeat_only_warns() {
     let mut first = true;
-    let hiccup = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::NoAnswer)) } else { Ok(1.0) };
+    let hiccup = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::NoAnswer)) } else { PASS };
     assert_eq!(blame(cluster(3, 1), hiccup), each(&[1, 2], "0 RailUnstable Warn Unknown"));
 }
 
@@ -115,7 +94,7 @@ fn a_failure_that_does_not_repeat_only_warns() {
 fn a_wrong_byte_fails_even_if_it_does_not_repeat() {
     for (size, named) in [(1, &[1][..]), (3, &[1, 2])] {
         let mut first = true;
-        let once = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::Corrupt)) } else { Ok(1.0) };
+        let once = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::Corrupt)) } else { PASS };
         assert_eq!(blame(cluster(size, 1), once), each(named, "0 PayloadCorrupt Fail Unknown"));
     }
 }
@@ -130,7 +109,7 @@ fn a_wrong_byte_fails_on_a_port_that_is_no_known_rail() {
 #[test]
 fn a_failure_whose_retry_is_lost_is_not_a_pass() {
     let found = |fault| {
-        let mut outcomes = [Err(Miss::Failed(fault)), Ok(1.0), Ok(1.0)].into_iter();
+        let mut outcomes = [Err(Miss::Failed(fault)), PASS, PASS].into_iter();
         blame(cluster(3, 1), |_| outcomes.next().unwrap_or(Err(Miss::Untested("lost".into()))))
     };
     assert_eq!(found(Fault::NoAnswer), each(&[1, 2], "0 NotChecked Warn Unknown"));
@@ -144,7 +123,7 @@ fn a_link_that_fails_one_way_is_found_whichever_way() {
             if (link.from.node, link.to.node) == (from, to) {
                 Err(Miss::Failed(Fault::NoAnswer))
             } else {
-                Ok(1.0)
+                PASS
             }
         };
         let pair = [from.min(to) + 1, from.max(to) + 1];
@@ -234,7 +213,7 @@ proptest! {
         prop_assert!(evidence.rounds <= MAX_ROUNDS);
         let judgement = judge(&evidence, 2);
         for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
-            prop_assert!(broken.contains(&(referral.subject.node, referral.subject.port)));
+            prop_assert!(broken.contains(&(referral.subject.seat.node, referral.subject.seat.port)));
         }
         for &(node, rail) in broken.iter().filter(|port| port.0 < size) {
             let name = Some(format!("n{}", node + 1));
@@ -247,11 +226,11 @@ proptest! {
         islands in prop::collection::vec(0..3usize, 4..12),
     ) {
         let evidence = examine(cluster(islands.len(), 1), |link| {
-            if islands[link.from.node] == islands[link.to.node] { Ok(1.0) } else { Err(Miss::Failed(Fault::NoAnswer)) }
+            if islands[link.from.node] == islands[link.to.node] { PASS } else { Err(Miss::Failed(Fault::NoAnswer)) }
         });
         let judgement = judge(&evidence, 2);
         for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
-            let own = islands[referral.subject.node];
+            let own = islands[referral.subject.seat.node];
             prop_assert_eq!(islands.iter().filter(|&&island| island == own).count(), 1);
         }
         let whole = islands.iter().all(|&island| island == islands[0]);

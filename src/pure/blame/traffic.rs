@@ -26,7 +26,7 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
             Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault, split),
             Some(fault) => nothing_passes(rail, seat, fault, usable.len(), known),
         };
-        Some(Charge { seat, finding, ground: partners.map(Ground::Traffic) })
+        Some(Charge { place: seat.host(), finding, ground: partners.map(Ground::Traffic) })
     };
     usable.iter().filter_map(charge).collect()
 }
@@ -35,17 +35,17 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
 /// other rules have failed neither end of such a transfer, both fail.
 pub(super) fn insist_on_wrong_bytes(rail: &RailView<'_>, charges: &mut Vec<Charge>) {
     let failed = charges.iter().filter(|charge| charge.finding.severity == Severity::Fail);
-    let failed: BTreeSet<_> = failed.map(|charge| charge.seat).collect();
+    let failed: BTreeSet<_> = failed.map(|charge| charge.place.seat).collect();
     let charge = |&seat: &Seat| {
         let unanswered = |&(partner, fault): &_| fault == Fault::Corrupt && !failed.contains(&partner);
         let (partner, fault) = rail.evidence.failures(seat).find(unanswered)?;
         let message = format!("{} with {}", fault.describe(), rail.evidence.name(partner));
         let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
         let partners = if partner == seat { Vec::new() } else { vec![partner] };
-        Some(Charge { seat, finding, ground: Some(Ground::Traffic(partners)) })
+        Some(Charge { place: seat.host(), finding, ground: Some(Ground::Traffic(partners)) })
     };
     let added: Vec<_> = rail.seats.iter().filter(|seat| !failed.contains(seat)).filter_map(charge).collect();
-    charges.retain(|old| added.binary_search_by_key(&old.seat, |new| new.seat).is_err());
+    charges.retain(|old| added.binary_search_by_key(&old.place, |new| new.place).is_err());
     charges.extend(added);
 }
 

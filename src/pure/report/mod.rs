@@ -1,15 +1,20 @@
 //! The JSON report, and the verdict that follows from its findings.
 
-use std::collections::HashMap;
+mod fabric;
+mod nodes;
 
 use serde::{Deserialize, Serialize};
 
-use super::draining::Ruling;
+pub use self::fabric::{Fabric, Matrix};
+pub use self::nodes::{GpuReport, Measurement, NodeReport, RailReport, Status};
+use super::draining::{Matter, Ruling};
 use super::evidence::Evidence;
 use super::finding::{Code, Finding, Owner, Severity};
-use super::port::{LinkState, Node, Seat};
 use super::text::printable;
 use crate::settings::request::{OnFailure, Request};
+
+/// A finding's `done`, when its node was drained for it.
+pub const DRAINED: &str = "drained";
 
 /// In rising order: an established failure outranks an inconclusive result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,37 +36,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub nodes: Vec<NodeReport>,
     pub actions: Vec<Action>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct NodeReport {
-    pub name: String,
-    pub rails: Vec<RailReport>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RailReport {
-    pub rail: usize,
-    pub device: String,
-    pub port: u8,
-    pub host: Measurement,
-    pub gpu: Measurement,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Measurement {
-    pub status: Status,
-    pub gbps: Option<f32>,
-    /// Why it was skipped.
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Pass,
-    Fail,
-    Skipped,
+    /// At the full depth only.
+    pub fabric: Option<Fabric>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,29 +53,6 @@ enum ActionKind {
     Annotate,
 }
 
-impl Measurement {
-    fn skipped(reason: &str) -> Self {
-        Self { status: Status::Skipped, gbps: None, reason: Some(reason.into()) }
-    }
-
-    fn of_host(evidence: &Evidence, seat: Seat, finding: Option<&Finding>) -> Self {
-        if finding.is_some_and(|finding| finding.severity == Severity::Fail) {
-            return Self { status: Status::Fail, gbps: None, reason: None };
-        }
-        if !evidence.proven(seat) {
-            let active = evidence.port(seat).state == LinkState::Active;
-            let otherwise =
-                if active { "no partner on this rail" } else { "no link, and not known to be a rail" };
-            return Self::skipped(finding.map_or(otherwise, |finding| &finding.message));
-        }
-        // The port's own sending is preferred to what its partner measured.
-        let passes = evidence
-            .tests(seat)
-            .filter_map(|test| Some((test.link.from != seat, *test.outcome.as_ref().ok()?)));
-        Self { status: Status::Pass, gbps: passes.min_by_key(|pass| pass.0).map(|pass| pass.1), reason: None }
-    }
-}
-
 impl Report {
     fn new(nodes: Vec<NodeReport>) -> Self {
         let (findings, actions) = (Vec::new(), Vec::new());
@@ -112,6 +65,7 @@ impl Report {
             findings,
             nodes,
             actions,
+            fabric: None,
         }
     }
 
@@ -127,23 +81,7 @@ impl Report {
     }
 
     pub fn of(evidence: &Evidence, findings: Vec<Finding>) -> Self {
-        let name = |node: &Node| NodeReport { name: printable(&node.name), rails: Vec::new() };
-        let mut nodes: Vec<_> = evidence.nodes.iter().map(name).collect();
-        let about: HashMap<_, _> = findings.iter().map(|it| ((it.node.as_deref(), it.rail), it)).collect();
-        for (rail, seats) in evidence.rails.iter().enumerate() {
-            for &seat in seats {
-                let finding = about.get(&(Some(evidence.name(seat)), Some(rail))).copied();
-                let id = &evidence.port(seat).id;
-                nodes[seat.node].rails.push(RailReport {
-                    rail,
-                    device: printable(&id.device),
-                    port: id.number,
-                    host: Measurement::of_host(evidence, seat, finding),
-                    gpu: Measurement::skipped("this version tests host memory only"),
-                });
-            }
-        }
-        let mut report = Self::new(nodes);
+        let mut report = Self { fabric: Fabric::of(evidence), ..Self::new(nodes::of(evidence, &findings)) };
         report.add(findings);
         report
     }
@@ -160,12 +98,12 @@ impl Report {
         }
     }
 
-    pub fn apply(&mut self, node: &str, rail: usize, ruling: &Ruling) {
-        let about =
-            |finding: &&mut Finding| finding.node.as_deref() == Some(node) && finding.rail == Some(rail);
+    pub fn apply(&mut self, node: &str, matter: &Matter, ruling: &Ruling) {
+        let wanted = (Some(node), Some(matter.rail.into()), &matter.gpu, Severity::Fail);
+        let about = |it: &&mut Finding| (it.node.as_deref(), it.rail, &it.gpu, it.severity) == wanted;
         let Some(finding) = self.findings.iter_mut().find(about) else { return };
         let (done, action) = match ruling {
-            Ruling::Drained => ("drained".into(), Some(ActionKind::Drain)),
+            Ruling::Drained => (DRAINED.into(), Some(ActionKind::Drain)),
             Ruling::AlreadyDrained => ("already drained by fabric-check".into(), None),
             Ruling::Annotated(why) => (format!("annotated, not drained: {why}"), Some(ActionKind::Annotate)),
             Ruling::Left(why) => (format!("confirmed, not drained: {why}"), None),
@@ -181,7 +119,8 @@ impl Report {
             }
         };
         finding.done = Some(printable(&done));
-        self.actions.extend(action.map(|action| Action { node: node.into(), action }));
+        let action = action.map(|action| Action { node: node.into(), action });
+        self.actions.extend(action.filter(|action| !self.actions.contains(action)));
     }
 
     /// The one decision that every task of the step obeys.
@@ -204,7 +143,7 @@ mod tests {
     #[test]
     fn the_json_has_the_published_fields() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", 1, &Ruling::Drained);
+        report.apply("n2", &Matter::rail(1), &Ruling::Drained);
         let json = serde_json::to_value(&report).unwrap();
         assert_eq!((&json["schema"], &json["verdict"]), (&json!(1), &json!("fail")));
         assert_eq!(json["actions"], json!([{"node": "n2", "action": "drain"}]));
@@ -214,9 +153,11 @@ mod tests {
         assert_eq!(json!(fields), json!(["rail-unreachable", "fail", "node", "n2", 1, "rxe1"]));
         assert_eq!(
             json["nodes"][1]["rails"][0],
-            json!({"rail": 0, "device": "rxe0", "port": 1,
-                   "host": {"status": "pass", "gbps": 100.0, "reason": null},
-                   "gpu": {"status": "skipped", "gbps": null, "reason": "this version tests host memory only"}})
+            json!({"rail": 0, "device": "rxe0", "port": 1, "role": "rail",
+                   "host": {"status": "pass", "gbps": 100.0, "concurrent": true, "latency_us": 2.0, "reason": null},
+                   "gpu": {"status": "skipped", "gbps": null, "concurrent": null, "latency_us": null,
+                           "reason": "the step has no GPUs", "pci": null, "path": null, "paths": {}},
+                   "other_gpus": []})
         );
         assert_eq!(json["nodes"][1]["rails"][1]["host"]["status"], "fail");
     }
@@ -224,7 +165,7 @@ mod tests {
     #[test]
     fn a_failure_that_wardens_cannot_repeat_is_the_jobs() {
         let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
-        report.apply("n2", 0, &Ruling::Cleared);
+        report.apply("n2", &Matter::rail(0), &Ruling::Cleared);
         assert_eq!(
             (report.verdict, report.findings[0].owner, report.actions.len()),
             (Verdict::Fail, Owner::Job, 0)

@@ -1,11 +1,13 @@
 //! A report as the lines that a user reads.
 
+mod summary;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::{Code, Finding, Severity};
 use super::port::PortId;
-use super::report::{NodeReport, Report, Status, Verdict};
-use super::text::{count, host_list};
+use super::report::{DRAINED, Report, Verdict};
+use super::text::host_list;
 
 const MAX_GROUPS: usize = 8;
 
@@ -20,9 +22,9 @@ pub fn render(report: &Report, started: Option<bool>) -> Vec<String> {
     };
     let unchecked = groups(|finding| finding.code.inconclusive());
     let warnings = groups(|finding| finding.severity == Severity::Warn && !finding.code.inconclusive());
-    let mut lines: Vec<_> = groups(|it| it.severity == Severity::Info).iter().map(Group::headline).collect();
+    let mut lines = Vec::new();
     match report.verdict {
-        Verdict::Pass | Verdict::Warn => lines.push(pass_line(report)),
+        Verdict::Pass | Verdict::Warn => lines.push(summary::pass_line(report)),
         Verdict::Inconclusive if report.findings.iter().any(|finding| finding.code == Code::Interrupted) => {
             return vec![format!("interrupted{fate}")];
         }
@@ -50,6 +52,10 @@ pub fn render(report: &Report, started: Option<bool>) -> Vec<String> {
     lines.extend(listed(&warnings, |group| {
         vec![format!("  warning: {}; {}", group.headline(), group.first.remedy)]
     }));
+    lines.extend(listed(&groups(|it| it.severity == Severity::Info), |it| {
+        vec![format!("  note: {}", it.headline())]
+    }));
+    lines.extend(report.fabric.iter().flat_map(|fabric| summary::tables(report, fabric)));
     lines
 }
 
@@ -57,25 +63,6 @@ fn listed<'a>(groups: &[Group<'a>], show: fn(&Group<'a>) -> Vec<String>) -> Vec<
     let rest = groups.len().saturating_sub(MAX_GROUPS);
     let rest = (rest > 0).then(|| format!("  and {rest} more, which the JSON report lists"));
     groups.iter().take(MAX_GROUPS).flat_map(show).chain(rest).collect()
-}
-
-fn pass_line(report: &Report) -> String {
-    fn passed(node: &NodeReport) -> impl Iterator<Item = Option<f32>> {
-        node.rails.iter().filter(|rail| rail.host.status == Status::Pass).map(|rail| rail.host.gbps)
-    }
-    let span = |low: String, high: String| if low == high { high } else { format!("{low}-{high}") };
-    let counts = || report.nodes.iter().map(|node| passed(node).count());
-    let rails = match (counts().min().unwrap_or(0), counts().max().unwrap_or(0)) {
-        (fewest, most) if fewest == most => count(most, "rail"),
-        (fewest, most) => format!("{fewest}-{most} rails"),
-    };
-    let rates = || report.nodes.iter().flat_map(passed).flatten();
-    let (slowest, fastest) = (rates().fold(f32::INFINITY, f32::min), rates().fold(0.0, f32::max));
-    let decimals = if slowest < 10.0 { 2 } else { 0 };
-    let rate = span(format!("{slowest:.decimals$}"), format!("{fastest:.decimals$}"));
-    let how = if report.nodes.len() == 1 { " by loopback" } else { "" };
-    let (nodes, seconds) = (count(report.nodes.len(), "node"), report.seconds);
-    format!("{nodes} x {rails} ok{how}, host memory only, {rate} Gb/s ({seconds:.1} s)")
 }
 
 /// Findings that say the same thing about several ports.
@@ -111,8 +98,12 @@ impl Group<'_> {
         let ports =
             self.all.iter().filter_map(|it| Some(PortId { device: it.device.clone()?, number: it.port? }));
         let message = &self.first.message;
-        let ports = Some(joined(ports.collect())).filter(|it| !it.is_empty());
-        let ports = ports.map(|ports| format!(" ({ports})")).unwrap_or_default();
+        let gpus = joined(self.all.iter().filter_map(|finding| finding.gpu.as_ref()).collect());
+        let ports = match joined(ports.collect()) {
+            none if none.is_empty() => none,
+            ports if gpus.is_empty() => format!(" ({ports})"),
+            ports => format!(" ({ports}, GPU {gpus})"),
+        };
         match rails.len() {
             0 if nodes.is_empty() => message.clone(),
             0 => format!("{nodes}: {message}"),
@@ -128,6 +119,12 @@ impl Group<'_> {
                 done.entry(what).or_default().push(node);
             }
         }
+        // A node is drained once, however many of its ports fail.
+        let drained = done.get(DRAINED).cloned().unwrap_or_default();
+        done.iter_mut()
+            .filter(|it| *it.0 != DRAINED)
+            .for_each(|it| it.1.retain(|node| !drained.contains(node)));
+        done.retain(|_, nodes| !nodes.is_empty());
         let mut lines = vec![format!("  {}", self.headline())];
         lines.extend(done.into_iter().map(|(what, nodes)| format!("    done  {} {what}", host_list(nodes))));
         lines.push(format!("    next  {}", self.first.remedy));
@@ -138,17 +135,22 @@ impl Group<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::draining::Ruling;
+    use crate::pure::draining::{Matter, Ruling};
     use crate::pure::model::{cluster, dead, report};
     use crate::pure::port::Trouble;
 
     #[test]
     fn a_pass_is_one_line_that_claims_no_more_than_was_tested() {
         let line = |nodes| render(&report(nodes, dead(&[])), Some(true));
-        assert_eq!(line(cluster(64, 8)), ["64 nodes x 8 rails ok, host memory only, 100 Gb/s (0.0 s)"]);
+        assert_eq!(
+            line(cluster(64, 8)),
+            ["64 nodes x 8 rails ok, host memory only (the step has no GPUs), 100 Gb/s concurrent (0.0 s)"]
+        );
         assert_eq!(
             line(cluster(1, 1)),
-            ["1 node x 1 rail ok by loopback, host memory only, 100 Gb/s (0.0 s)"]
+            [
+                "1 node x 1 rail ok by loopback, host memory only (the step has no GPUs), 100 Gb/s concurrent (0.0 s)"
+            ]
         );
         let mut uneven = cluster(3, 2);
         uneven[0].ports.pop();
@@ -162,7 +164,7 @@ mod tests {
     #[test]
     fn a_failure_says_where_why_what_was_done_and_what_to_do() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", 1, &Ruling::Drained);
+        report.apply("n2", &Matter::rail(1), &Ruling::Drained);
         assert_eq!(
             render(&report, Some(false)),
             [

@@ -3,29 +3,18 @@
 //! The docket comes from the job's user. It only says what to test; every rule here must hold
 //! whatever it contains.
 
-use std::collections::BTreeSet;
+mod docket;
+mod gpu;
+
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::blame::{Ground, Referral};
-use super::evidence::Evidence;
-use super::port::{Network, Node, Port, PortId, Seat};
-use super::round::{Fault, Link, MAX_ENDS, Miss, Outcome, ends_needed};
-
-const MAX_CASES: usize = 8;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Docket {
-    pub members: Vec<Member>,
-    pub cases: Vec<Case>,
-}
-
-/// A node that takes part, and the ports that it tests. Seats count within the docket.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    pub name: String,
-    pub ports: Vec<PortId>,
-}
+pub use self::docket::{Docket, Member};
+pub use self::gpu::{GpuCase, GpuConclusion};
+use super::gpu::Access;
+use super::port::{Network, Node, Place, Port, Seat};
+use super::round::{Fault, Link, Miss, Outcome};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
@@ -63,84 +52,12 @@ impl Case {
         Some(Link { from: *self.partners.first()?, to: *self.partners.get(1)? })
     }
 
+    fn links(&self) -> impl Iterator<Item = Link> {
+        self.subject_links().into_iter().chain(self.witness_link())
+    }
+
     fn seats(&self) -> impl Iterator<Item = Seat> {
         [self.subject].into_iter().chain(self.partners.iter().copied())
-    }
-}
-
-impl Docket {
-    /// As many of the referrals as fit, those that may drain first.
-    pub fn draw_up(evidence: &Evidence, referrals: &[Referral]) -> Self {
-        let mut referrals: Vec<_> = referrals.iter().collect();
-        referrals.sort_by_key(|referral| !referral.may_drain);
-        let mut docket = Self::default();
-        for referral in referrals {
-            let (Ground::Traffic(partners), Ok(rail)) = (&referral.ground, referral.rail.try_into()) else {
-                continue;
-            };
-            let mut larger = docket.clone();
-            let subject = larger.enrol(evidence, referral.subject);
-            let partners = partners.iter().map(|&partner| larger.enrol(evidence, partner)).collect();
-            larger.cases.push(Case { rail, subject, partners, may_drain: referral.may_drain });
-            if larger.is_sound() {
-                docket = larger;
-            }
-            if docket.cases.len() == MAX_CASES {
-                break;
-            }
-        }
-        docket
-    }
-
-    fn enrol(&mut self, evidence: &Evidence, seat: Seat) -> Seat {
-        let (name, id) = (evidence.name(seat), &evidence.port(seat).id);
-        let node = self.position(name).unwrap_or_else(|| {
-            self.members.push(Member { name: name.into(), ports: Vec::new() });
-            self.members.len() - 1
-        });
-        let ports = &mut self.members[node].ports;
-        let port = ports.iter().position(|port| port == id).unwrap_or_else(|| {
-            ports.push(id.clone());
-            ports.len() - 1
-        });
-        Seat { node, port }
-    }
-
-    pub fn position(&self, name: &str) -> Option<usize> {
-        self.members.iter().position(|member| member.name == name)
-    }
-
-    pub fn links(&self) -> Vec<Link> {
-        let links =
-            self.cases.iter().flat_map(|case| case.subject_links().into_iter().chain(case.witness_link()));
-        links.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
-    /// Bounded in size, with every seat real and no node or port standing in for two.
-    pub fn is_sound(&self) -> bool {
-        fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
-            let mut seen = BTreeSet::new();
-            items.into_iter().all(|item| seen.insert(item))
-        }
-        let exists =
-            |seat: Seat| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
-        let sound_case = |case: &Case| {
-            case.partners.len() <= 2
-                && case.seats().all(exists)
-                && distinct(case.seats().map(|seat| seat.node))
-        };
-        let sound_member = |(node, member): (usize, &Member)| {
-            let needed = ends_needed(&self.links(), node);
-            distinct(&member.ports)
-                && needed.len() == member.ports.len()
-                && needed.values().all(|&ends| ends <= MAX_ENDS)
-        };
-        self.cases.len() <= MAX_CASES
-            && self.members.len() <= 3 * MAX_CASES
-            && self.cases.iter().all(sound_case)
-            && distinct(self.cases.iter().map(|case| case.subject))
-            && distinct(self.members.iter().map(|member| &member.name))
-            && self.members.iter().enumerate().all(sound_member)
     }
 }
 
@@ -154,7 +71,7 @@ pub enum Disturbance {
 impl Disturbance {
     fn describe(self) -> &'static str {
         match self {
-            Self::PortHeld => "a process of the job's user held the port during the test",
+            Self::PortHeld => "a process of the job's user held the port or the GPU during the test",
             Self::NeighbourTableFull => "a node's neighbour (ARP) table overflowed during the test",
         }
     }
@@ -164,21 +81,23 @@ impl Disturbance {
 pub struct Hearing {
     /// The docket's members. Each lists the docket's ports in its order, and then all its others.
     pub nodes: Vec<Node>,
+    pub access: HashMap<Place, Access>,
     /// For each member, what may have spoilt the test there.
     pub disturbances: Vec<Option<Disturbance>>,
-    pub outcomes: Vec<(Link, Outcome)>,
+    pub outcomes: Vec<(Link<Place>, Outcome)>,
     /// The site's word that a subnet joins all the ports that are in it.
     pub one_fabric: bool,
 }
 
 impl Hearing {
-    fn outcome(&self, link: Link) -> Outcome {
+    fn outcome(&self, link: Link<Place>) -> Outcome {
         let found = self.outcomes.iter().find(|entry| entry.0 == link);
         found.map_or(Err(Miss::Untested("not tested".into())), |entry| entry.1.clone())
     }
 
     pub fn conclude(&self, case: &Case) -> Conclusion {
-        let outcomes: Vec<_> = case.subject_links().into_iter().map(|link| self.outcome(link)).collect();
+        let outcomes: Vec<_> =
+            case.subject_links().into_iter().map(|link| self.outcome(link.in_host_memory())).collect();
         let mut faults = Vec::new();
         for outcome in &outcomes {
             match outcome {
@@ -205,7 +124,7 @@ impl Hearing {
         let Some(between_witnesses) = case.witness_link() else {
             return Some("it takes two other nodes to show which end is at fault");
         };
-        if self.outcome(between_witnesses).is_err() {
+        if self.outcome(between_witnesses.in_host_memory()).is_err() {
             Some("its partners do not reach each other either")
         } else if subject.network.is_none() || partners().any(|partner| partner.network != subject.network) {
             Some("its partners are on another subnet")
@@ -243,16 +162,10 @@ impl Hearing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::blame::judge;
-    use crate::pure::model::{cluster, dead, examine, faulty, subnet};
+    use crate::pure::model::{PASS, cluster, dead, faulty, subnet};
 
     fn seat(node: usize, port: usize) -> Seat {
         Seat { node, port }
-    }
-
-    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> Docket {
-        let evidence = examine(crate::pure::model::with_history(cluster(nodes, 2)), dead(broken));
-        Docket::draw_up(&evidence, &judge(&evidence, 2).referrals)
     }
 
     fn case() -> Case {
@@ -260,9 +173,9 @@ mod tests {
     }
 
     fn hearing(case: &Case, fabric: impl Fn(Link) -> Outcome) -> Hearing {
-        let links = Docket { members: Vec::new(), cases: vec![case.clone()] }.links();
-        let outcomes = links.into_iter().map(|link| (link, fabric(link))).collect();
-        Hearing { nodes: cluster(3, 2), disturbances: vec![None; 3], outcomes, one_fabric: false }
+        let outcomes = case.links().map(|link| (link.in_host_memory(), fabric(link))).collect();
+        let (access, disturbances) = (HashMap::new(), vec![None; 3]);
+        Hearing { nodes: cluster(3, 2), access, disturbances, outcomes, one_fabric: false }
     }
 
     fn doubt(case: &Case, change: impl FnOnce(&mut Hearing)) -> Option<String> {
@@ -271,38 +184,6 @@ mod tests {
         match hearing.conclude(case) {
             Conclusion::Confirmed { doubt, .. } => doubt,
             other => panic!("{other:?}"),
-        }
-    }
-
-    #[test]
-    fn only_the_suspect_and_two_witnesses_take_part() {
-        let docket = docket_for(100, &[(50, 1)]);
-        assert_eq!((docket.members.len(), docket.members[0].name.as_str()), (3, "n51"));
-        assert_eq!(docket.cases, [Case { rail: 1, ..case() }]);
-    }
-
-    #[test]
-    fn a_dead_rail_makes_a_bounded_docket() {
-        let docket = docket_for(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
-        assert!(docket.is_sound() && docket.cases.len() == MAX_CASES);
-    }
-
-    #[test]
-    fn a_crooked_docket_is_unsound() {
-        let crooked: [fn(&mut Docket); 7] = [
-            |docket| docket.cases[0].partners[1] = docket.cases[0].partners[0],
-            |docket| docket.cases[0].partners[0] = docket.cases[0].subject,
-            |docket| docket.cases[0].subject = seat(9, 0),
-            |docket| docket.cases[0].subject = seat(0, 9),
-            |docket| docket.cases.push(docket.cases[0].clone()),
-            |docket| docket.members[1].name = docket.members[2].name.clone(),
-            |docket| docket.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
-        ];
-        for bend in crooked {
-            let mut docket = docket_for(3, &[(0, 0)]);
-            assert!(docket.is_sound());
-            bend(&mut docket);
-            assert!(!docket.is_sound(), "{docket:?}");
         }
     }
 
@@ -341,7 +222,7 @@ mod tests {
     #[test]
     fn a_pair_that_fails_one_way_is_confirmed_from_either_end() {
         let one_way =
-            |link: Link| if link.from.node == 0 { Err(Miss::Failed(Fault::NoAnswer)) } else { Ok(1.0) };
+            |link: Link| if link.from.node == 0 { Err(Miss::Failed(Fault::NoAnswer)) } else { PASS };
         for (subject, partner) in [(0, 1), (1, 0)] {
             let case = Case { subject: seat(subject, 0), partners: vec![seat(partner, 0)], ..case() };
             let conclusion = hearing(&case, one_way).conclude(&case);

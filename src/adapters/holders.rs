@@ -1,0 +1,62 @@
+//! Which device files other processes have open. Only root can see those of other users.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn numbered(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_number =
+        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    fs::read_dir(folder).into_iter().flatten().flatten().filter(is_number).map(|entry| entry.path())
+}
+
+/// Those of `names` that a process of a `chosen` user holds; all of them if no process can be seen.
+pub fn held(chosen: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+    let mut processes = numbered(Path::new("/proc")).peekable();
+    if names.is_empty() || processes.peek().is_none() {
+        return names.iter().collect();
+    }
+    let files = processes.filter(|process| user(process).is_some_and(&chosen)).flat_map(|it| files(&it));
+    files.filter_map(|path| names.iter().find(|name| path.ends_with(name))).collect()
+}
+
+fn files(process: &Path) -> Vec<PathBuf> {
+    // A process whose first thread has ended shows nothing under its own folder.
+    let alive = numbered(&process.join("task")).find(|task| fs::read_link(task.join("exe")).is_ok());
+    let Some(task) = alive else { return Vec::new() };
+    // Links are read and never followed: a file on a hung mount would block.
+    let open = numbered(&task.join("fd")).filter_map(|entry| fs::read_link(entry).ok());
+    // A mapping keeps the device open after its descriptor is closed.
+    let maps = fs::read(task.join("maps")).unwrap_or_default();
+    open.chain(String::from_utf8_lossy(&maps).lines().map(PathBuf::from)).collect()
+}
+
+/// The folder's owner would not do: a process can have it shown as root's.
+fn user(process: &Path) -> Option<u32> {
+    let status = fs::read(process.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next())?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_held(path: &Path, suffix: &str, uid: u32) -> bool {
+        let name = format!("{}{suffix}", path.file_name().unwrap().to_str().unwrap());
+        !held(|it| it == uid, &[name]).is_empty()
+    }
+
+    #[test]
+    fn only_that_users_hold_on_that_device_counts() {
+        let (file, me) = (tempfile::NamedTempFile::new().unwrap(), nix::unistd::getuid().as_raw());
+        assert!(is_held(file.path(), "", me));
+        assert!(!is_held(file.path(), "0", me));
+        assert!(!is_held(file.path(), "", me + 1));
+    }
+
+    #[test]
+    fn a_file_that_is_only_mapped_is_held() {
+        assert!(is_held(&std::env::current_exe().unwrap(), "", nix::unistd::getuid().as_raw()));
+    }
+}

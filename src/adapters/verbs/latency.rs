@@ -1,0 +1,87 @@
+//! Latency as `ib_write_lat` defines it: the median of half the round trip of a tiny RDMA write, which
+//! each side notices by watching its own memory.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::memory::Memory;
+use super::queue::{Direction, Queues, SPIN, Transfer};
+use crate::pure::round::{End, Fault, Miss};
+
+/// Each ping is one byte that differs from the last. This one ends the series.
+const STOP: u8 = u8::MAX;
+const FEWEST: usize = 9;
+
+pub(super) struct Rally<'a> {
+    pub queues: &'a Queues,
+    pub memory: &'a mut dyn Memory,
+    pub peer: &'a End,
+    /// Where each side has two bytes, both zero: the one that it receives, and the one that it sends.
+    pub offset: usize,
+    /// How long to wait for the partner's byte.
+    pub patience: Duration,
+}
+
+impl Rally<'_> {
+    /// In microseconds; `None` if the partner did not answer.
+    pub fn serve(&mut self, duration: Duration) -> Result<Option<f32>, Miss> {
+        let (start, mut trips) = (Instant::now(), Vec::with_capacity(STOP.into()));
+        for ping in 1..STOP {
+            let sent = Instant::now();
+            self.post(ping)?;
+            let answered = self.await_other_than(ping - 1)?.is_some();
+            trips.push(sent.elapsed());
+            self.reap()?;
+            if !answered {
+                return Ok(None);
+            }
+            if trips.len() >= FEWEST && start.elapsed() > duration {
+                break;
+            }
+        }
+        self.post(STOP)?;
+        self.reap()?;
+        trips.sort();
+        Ok(Some(trips[trips.len() / 2].as_secs_f32() * 1e6 / 2.0))
+    }
+
+    /// The sender's bandwidth sample, which follows at once, copies its last ping over our byte. So the
+    /// sender leaves [`STOP`] in both of its bytes.
+    pub fn echo(&mut self) -> Result<(), Miss> {
+        let mut last = 0;
+        while let Some(ping) = self.await_other_than(last)?.filter(|&ping| ping != STOP) {
+            self.post(ping)?;
+            self.reap()?;
+            last = ping;
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, ping: u8) -> Result<(), Miss> {
+        if ping == STOP {
+            self.memory.store(self.offset, &[STOP])?;
+        }
+        let (local_offset, remote_offset) = (self.offset + 1, self.offset);
+        self.memory.store(local_offset, &[ping])?;
+        let write = Transfer { direction: Direction::Write, local_offset, remote_offset, length: 1 };
+        Ok(self.queues.post(0, 1, write, self.memory.region(), self.peer)?)
+    }
+
+    fn reap(&self) -> Result<(), Miss> {
+        self.queues.complete(Instant::now() + self.patience, Fault::UnderLoad).map(drop)
+    }
+
+    fn await_other_than(&self, last: u8) -> Result<Option<u8>, Miss> {
+        let start = Instant::now();
+        loop {
+            let waited = start.elapsed();
+            match self.memory.load(self.offset, 1)?.first() {
+                Some(&byte) if byte != last => return Ok(Some(byte)),
+                _ if waited > self.patience => return Ok(None),
+                // A nap would be counted as latency.
+                _ if waited > SPIN => thread::yield_now(),
+                _ => std::hint::spin_loop(),
+            }
+        }
+    }
+}

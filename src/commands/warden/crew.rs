@@ -1,0 +1,60 @@
+//! The warden's own view of its node, and its workers: the site's settings, and none of the job's.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use nix::unistd::{Gid, User};
+
+use super::Warden;
+use crate::adapters::crew::{Crew, Terms};
+use crate::adapters::process::Account;
+use crate::adapters::this_node;
+use crate::pure::addressing::Tuning;
+use crate::pure::gpu::Lane;
+use crate::pure::gpu_settings::{Environment, Holding};
+use crate::pure::outfit::Machine;
+use crate::pure::port::{Node, Port};
+use crate::pure::topology::Layout;
+
+/// Accounts below this are the system's, whose daemons keep every GPU open without using it.
+const FIRST_PERSON: u32 = 1000;
+
+impl Warden {
+    pub(super) fn read_node(&self) -> Result<(Machine, Node)> {
+        self.ensure_enabled()?;
+        let (machine, _) = this_node::read(&self.config, &Environment::default());
+        let node = machine.outfit(&self.config, &Environment::default(), Holding::Visible);
+        Ok((machine, node))
+    }
+
+    /// It leaves alone a GPU that someone else's job is using.
+    pub(super) fn clean_crew(
+        &self,
+        layout: &Layout,
+        ports: Vec<Port>,
+        lanes: &[Lane],
+        patience: Duration,
+    ) -> Result<Crew> {
+        let name = &self.config.warden.account;
+        let account = User::from_name(name)?
+            .with_context(|| format!("there is no account `{name}`; `make install` adds it"))?;
+        let (own, user) = (account.uid.as_raw(), self.arguments.uid);
+        ensure!(![0, user].contains(&own), "the account `{name}` is root or the job's user");
+        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)
+            .context("cannot lift the memlock limit")?;
+        let groups = this_node::owning_groups(&this_node::gpu_files(layout, lanes));
+        let other_groups = groups.into_iter().map(Gid::from_raw).collect();
+        let account = Some(Account { user: account.uid, group: account.gid, other_groups });
+
+        let is_rival = move |uid| uid >= FIRST_PERSON && uid != user && uid != own;
+        let berths = this_node::berths(layout, lanes, &Environment::default(), Holding::Visible, is_rival);
+        let mut tuning = Tuning::of_site(&self.config.traffic);
+        tuning.give_up_after *= 2;
+        Ok(Crew::new(
+            ports,
+            berths,
+            Terms { tuning, long_sample: self.config.speed.sample, account, patience },
+        ))
+    }
+}

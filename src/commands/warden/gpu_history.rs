@@ -1,0 +1,43 @@
+//! Learning where GPUDirect has worked on this node. No counter shows that, so the warden tries it.
+
+use anyhow::Result;
+
+use super::{Warden, update_history};
+use crate::adapters::exchange::Team;
+use crate::adapters::this_node::boot_id;
+use crate::pure::gpu::Access;
+use crate::pure::port::{Choice, Memory, Place, PortId};
+use crate::pure::round::{Effort, Found, Link, Trial, ends_needed};
+
+impl Warden {
+    /// By loopback, on those of the `claimed` pairs that the history has room for.
+    pub(super) fn try_gpus(&self, claimed: &[(PortId, String)]) -> Result<()> {
+        let ((machine, node), boot) = (self.read_node()?, boot_id());
+        let mut lanes = node.gpus.lanes;
+        lanes.retain(|lane| {
+            let port = &node.ports[lane.port];
+            claimed.iter().any(|(id, gpu)| *id == port.id && *gpu == lane.gpu)
+                && machine.history.would_learn_gpu(&machine.present, port, &lane.gpu, &boot)
+        });
+        let trials = lanes.iter().enumerate().map(|(lane, it)| {
+            let place = Place::at(0, (it.port, Memory::Gpu { lane, choice: Choice::First }));
+            Trial::new(Link { from: place, to: place }, Effort::Nothing)
+        });
+        let trials: Vec<_> = trials.collect();
+
+        let mut crew =
+            self.clean_crew(&machine.layout, node.ports.clone(), &lanes, self.config.timeout / 5)?;
+        let offers = [crew.open(&ends_needed(&trials, 0), Effort::Nothing)];
+        let outcomes = crew.run_round(&mut Team::alone(), &trials, &offers)?.outcomes(&trials);
+        update_history(|history| {
+            for (lane, (link, outcome)) in lanes.iter().zip(outcomes) {
+                // A GPU that was busy may be free for the next check.
+                if !matches!(offers[0][&link.from.station()].found, Found::Gpu(Access::Skipped(_))) {
+                    let port = &node.ports[lane.port];
+                    history.remember_gpu(&machine.present, port, &lane.gpu, outcome.is_ok(), &boot);
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! Ports that work in host memory: what their GPUs show. Where host memory fails, no GPU is blamed.
+
+use std::collections::HashMap;
+
+use super::{Charge, Ground, RailView};
+use crate::pure::evidence::Evidence;
+use crate::pure::finding::{Code, Finding, Owner, Severity};
+use crate::pure::gpu::{Access, LaneKind};
+use crate::pure::gpu_settings::Path;
+use crate::pure::gpudirect::Standing;
+use crate::pure::gpudirect::schedule::{host_partner, is_unexplained};
+use crate::pure::port::Place;
+use crate::pure::round::{Fault, Miss, fault_of};
+use crate::pure::text::{count, host_list};
+
+/// A GPU and its port.
+struct Case<'a> {
+    evidence: &'a Evidence,
+    first: Place,
+    /// Up to two like lanes of other nodes on which GPUDirect works.
+    witnesses: Vec<Place>,
+}
+
+pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
+    let evidence = rail.evidence;
+    let seats = rail.seats.iter().filter(|&&seat| evidence.proven(seat));
+    let places: Vec<_> = seats.flat_map(|seat| seat.gpu_places(&evidence.nodes)).collect();
+    let mut working: HashMap<Option<LaneKind<'_>>, Vec<Place>> = HashMap::new();
+    for &place in places.iter().filter(|&&place| evidence.gpu.working(place).is_some()) {
+        let like = working.entry(place.lane_kind(&evidence.nodes)).or_default();
+        if like.len() < 3 && like.last().is_none_or(|last| last.seat != place.seat) {
+            like.push(place);
+        }
+    }
+    let charge = |&first: &Place| {
+        let like = working.get(&first.lane_kind(&evidence.nodes)).into_iter().flatten().copied();
+        let case =
+            Case { evidence, first, witnesses: like.filter(|it| it.seat != first.seat).take(2).collect() };
+        let finding = case.judge()?;
+        let partner = host_partner(evidence, first.seat).filter(|_| finding.severity == Severity::Fail);
+        let ground = partner.map(|partner| Ground::Gpu { partner, witnesses: case.witnesses });
+        Some(Charge { place: first, finding, ground })
+    };
+    places.iter().filter_map(charge).collect()
+}
+
+/// Nodes to which Slurm has given GPUs that the check could not find.
+pub(super) fn unseen(evidence: &Evidence) -> impl Iterator<Item = Finding> {
+    evidence.nodes.iter().enumerate().filter_map(|(node, facts)| {
+        let granted =
+            facts.gpus.granted.filter(|_| evidence.seats_of(node).any(|seat| evidence.proven(seat)))?;
+        let places = evidence.seats_of(node).flat_map(|seat| seat.gpu_places(&evidence.nodes));
+        let access: Vec<_> = places.filter_map(|place| evidence.gpu.access.get(&place)).collect();
+        let shown = |access: &&Access| match access {
+            Access::NotHeld { visible } => Some(*visible),
+            _ => None,
+        };
+        let why = match access.iter().filter_map(shown).max() {
+            Some(visible) if visible < granted => format!("the GPU runtime shows {visible}"),
+            _ if access.iter().all(|access| shown(access).is_some()) => "none is paired with a rail".into(),
+            _ => return None,
+        };
+        let message = format!("Slurm gave the step {}, and {why}", count(granted, "GPU"));
+        let remedy = "have the GPUs and their driver checked; `fabric-check inspect` shows the pairs";
+        Some(Finding::unchecked(Code::NotChecked, message).advising(remedy).on(&facts.name))
+    })
+}
+
+impl Case<'_> {
+    fn judge(&self) -> Option<Finding> {
+        let gpu = &self.evidence.gpu;
+        let places = || [self.first, self.first.second()].into_iter();
+        let broken = |place| match gpu.standing(place) {
+            Standing::Broken(fault) => Some((fault, place)),
+            _ => None,
+        };
+        let worst = places().filter_map(broken).min();
+        if let Some((Fault::Corrupt, place)) = worst {
+            let finding = self.failure(Code::GpuPayloadCorrupt, &self.how_it_fails(place));
+            // Nothing repairs a wrong byte, whether or not GPUDirect is expected.
+            let owner = if finding.owner == Owner::Node { Owner::Node } else { Owner::Unknown };
+            return Some(Finding { severity: Severity::Fail, owner, ..finding });
+        }
+        if let Some(finding) = places().find_map(|place| self.between_gpus(place)) {
+            return Some(finding);
+        }
+        let both = match gpu.access.get(&self.first)? {
+            Access::Ready { both, .. } => *both,
+            Access::Refused(errors) => {
+                let what = format!("host memory passes, and GPU memory cannot be registered: {errors}");
+                return Some(self.failure(Code::GpudirectUnavailable, &what));
+            }
+            access => return self.unopened(access),
+        };
+        let tried = || places().take(1 + usize::from(both));
+        match (gpu.working(self.first), worst) {
+            (None, Some((_, place))) if tried().all(|place| broken(place).is_some()) => {
+                Some(self.failure(Code::GpudirectFailed, &self.how_it_fails(place)))
+            }
+            (None, _) => Some(self.unfinished(tried().find(|&place| broken(place).is_none())?)),
+            (Some(good), Some((fault, bad))) => {
+                let (good, bad) = (gpu.path(good)?, gpu.path(bad)?);
+                let message = format!("GPU memory works via {good}, but not via {bad}: {}", fault.describe());
+                Some(Finding::new(Code::GpudirectPathBroken, Severity::Warn, Owner::Unknown, message))
+            }
+            (Some(good), None) if !both => self.ruled_out(gpu.path(good)?).or_else(|| self.unstable(good)),
+            (Some(good), None) => match tried().find(|&place| gpu.standing(place) == Standing::Undecided) {
+                Some(place) if self.evidence.full || place == self.first => Some(self.unfinished(place)),
+                _ => self.unstable(good),
+            },
+        }
+    }
+
+    /// Only what is expected can fail: elsewhere, jobs stage through host memory.
+    fn failure(&self, code: Code, what: &str) -> Finding {
+        let known = self.first.lane(&self.evidence.nodes).is_some_and(|lane| lane.known);
+        let like = host_list(self.witnesses.iter().map(|place| self.evidence.name(place.seat)));
+        match (known, like.is_empty()) {
+            (_, false) => {
+                Finding::new(code, Severity::Fail, Owner::Node, format!("{what}; GPUDirect works on {like}"))
+            }
+            (true, true) => Finding::new(code, Severity::Fail, Owner::Node, what),
+            (false, true) if code == Code::GpuPayloadCorrupt => {
+                Finding::new(code, Severity::Warn, Owner::Site, what)
+            }
+            (false, true) => Finding::new(code, Severity::Warn, Owner::Site, what).advising(
+                "jobs will be slower without GPUDirect: have it set up, or set gpu.direct = \"none\"",
+            ),
+        }
+    }
+
+    fn how_it_fails(&self, place: Place) -> String {
+        let gpu = &self.evidence.gpu;
+        let failures =
+            || gpu.tests_with_hosts(place).filter_map(|it| Some((fault_of(&it.outcome)?, it.link)));
+        let sends = failures().any(|(_, link)| link.from == place);
+        let direction = match (sends, failures().any(|(_, link)| link.to == place)) {
+            (true, true) => "to and from",
+            (true, false) => "sending to",
+            (false, _) => "receiving from",
+        };
+        let via = gpu.path(place).map(|path| format!(" via {path}")).unwrap_or_default();
+        let what = failures().min().map(|failure| failure.0.describe()).unwrap_or_default();
+        format!("host memory passes, GPU memory fails{via} ({direction} a partner's host memory): {what}")
+    }
+
+    /// A failure with another GPU that neither end's test against host memory accounts for.
+    fn between_gpus(&self, place: Place) -> Option<Finding> {
+        let gpu = &self.evidence.gpu;
+        let failures = gpu.failures_with_gpus(place).filter(|&(link, fault)| {
+            let accounted_for = |end| matches!(gpu.standing(end), Standing::Broken(_));
+            let repeated = gpu.outcomes(link).filter_map(fault_of).count() > 1;
+            match fault {
+                Fault::Corrupt => !accounted_for(link.from) && !accounted_for(link.to),
+                _ => repeated && is_unexplained(self.evidence, link),
+            }
+        });
+        let (link, fault) = failures.min_by_key(|failure| failure.1)?;
+        let code = if fault == Fault::Corrupt { Code::GpuPayloadCorrupt } else { Code::GpudirectFailed };
+        let partner = self.evidence.name(link.partner_of(place).seat);
+        let message =
+            format!("host memory passes, GPU memory fails with {partner}'s GPU: {}", fault.describe());
+        Some(Finding::new(code, Severity::Fail, Owner::Unknown, message))
+    }
+
+    fn unopened(&self, access: &Access) -> Option<Finding> {
+        let granted = self.evidence.nodes[self.first.seat.node].gpus.granted.is_some();
+        let skipped = |owner, why| {
+            Finding::new(Code::GpuSkipped, Severity::Warn, owner, format!("GPU memory not tested: {why}"))
+        };
+        let unchecked = |why| Finding::unchecked(Code::NotChecked, format!("GPU memory not tested: {why}"));
+        let install = "put the GPU runtime on the loader's path, or set gpu.direct = \"none\"";
+        match access {
+            Access::Ready { .. } | Access::Refused(_) | Access::NotHeld { .. } => None,
+            Access::Skipped(why) => Some(skipped(Owner::Job, why)),
+            Access::NoRuntime(why) if granted => Some(unchecked(why).advising(install)),
+            Access::NoRuntime(why) => Some(skipped(Owner::Site, why).advising(install)),
+            Access::Unfinished(why) => Some(unchecked(why)),
+        }
+    }
+
+    fn unfinished(&self, place: Place) -> Finding {
+        let gpu = &self.evidence.gpu;
+        let lost = match gpu.access.get(&place) {
+            Some(Access::Unfinished(why) | Access::Skipped(why)) => Some(why),
+            _ => gpu
+                .tests(place)
+                .filter_map(|test| match &test.outcome {
+                    Err(Miss::Untested(why)) => Some(why),
+                    _ => None,
+                })
+                .last(),
+        };
+        let why = lost.map_or("it could not be repeated", String::as_str);
+        Finding::unchecked(Code::NotChecked, format!("the test of GPU memory did not finish: {why}"))
+    }
+
+    fn ruled_out(&self, only: Path) -> Option<Finding> {
+        let settings = &self.evidence.nodes[self.first.seat.node].gpus.ruled_out;
+        let (_, setting) = settings.iter().find(|entry| entry.0 == only)?;
+        let message = format!("GPU memory works only via {only}, which {setting} rules out");
+        Some(Finding::new(Code::GpudirectRuledOut, Severity::Warn, Owner::Job, message))
+    }
+
+    /// A failure that no broken partner accounts for, and that did not repeat.
+    fn unstable(&self, place: Place) -> Option<Finding> {
+        let gpu = &self.evidence.gpu;
+        let with_hosts = gpu.tests_with_hosts(place).filter_map(|it| Some((it.link, fault_of(&it.outcome)?)));
+        let with_gpus = gpu.failures_with_gpus(place).filter(|it| is_unexplained(self.evidence, it.0));
+        let (link, fault) = with_hosts.chain(with_gpus).next()?;
+        Some(if gpu.outcomes(link).any(Result::is_ok) {
+            let message = format!("GPU memory failed once, and then passed: {}", fault.describe());
+            Finding::new(Code::RailUnstable, Severity::Warn, Owner::Unknown, message)
+        } else {
+            self.unfinished(place)
+        })
+    }
+}

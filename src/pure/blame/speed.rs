@@ -1,0 +1,152 @@
+//! Rails that were measured alone: which port, or which pair, is slow.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::about;
+use crate::pure::evidence::{Evidence, Test};
+use crate::pure::finding::{Code, Finding, Owner, Severity};
+use crate::pure::port::Place;
+use crate::pure::round::{Fault, Link, Miss};
+use crate::pure::speed::{Series, Shortfall, Table, schedule};
+use crate::pure::text::figure;
+
+pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
+    let (mut findings, mut slow_in_host) = (Vec::new(), BTreeSet::new());
+    for (&series, rounds) in &evidence.timings {
+        let table = Table::alone(evidence, series);
+        let mut found = mishaps(evidence, &table, rounds.iter().flatten());
+        // One slow figure is a reason to look again, and no more.
+        if rounds.len() > 1 {
+            let failed = |place: &Place| found.get(place).is_some_and(|it| it.severity == Severity::Fail);
+            let slow: Vec<_> =
+                slow_places(evidence, &table).into_iter().filter(|it| !failed(&it.0)).collect();
+            found.extend(slow);
+        }
+        for (place, finding) in found {
+            // A port that is slow in host memory is slow in GPU memory for the same reason.
+            let news = slow_in_host.insert((place.seat, finding.code, finding.severity));
+            if news && (!series.gpu || !place.is_host()) {
+                findings.push(about(evidence, series.rail, place, finding));
+            }
+        }
+    }
+    findings.extend(left_out(evidence));
+    findings
+}
+
+fn left_out(evidence: &Evidence) -> Option<Finding> {
+    let pending =
+        Series::all(evidence).filter(|&it| evidence.out_of_time && !schedule::links(evidence, it).is_empty());
+    let rails: BTreeSet<_> = pending.map(|series| series.rail).collect();
+    let rails = rails.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"))?;
+    let message = format!("no time was left to measure alone: rail {rails}");
+    Some(
+        Finding::unchecked(Code::NotChecked, message)
+            .advising("have `timeout` raised, or `speed.sample` lowered"),
+    )
+}
+
+/// Measurements that gave no figure.
+fn mishaps<'a>(
+    evidence: &Evidence,
+    table: &Table<'_>,
+    tests: impl Iterator<Item = &'a Test<Place>>,
+) -> BTreeMap<Place, Finding> {
+    let mut found: BTreeMap<Place, Finding> = BTreeMap::new();
+    for Test { link, outcome } in tests {
+        for place in [link.from, link.to] {
+            let with = evidence.name(link.partner_of(place).seat);
+            let unmeasured = |why: &str| {
+                Finding::unchecked(
+                    Code::NotChecked,
+                    format!("the measurement with {with} did not finish: {why}"),
+                )
+            };
+            let finding = match outcome {
+                Ok(_) if table.lacks_latency(*link) => unmeasured("no ping was answered"),
+                Ok(_) => continue,
+                Err(Miss::Untested(why)) => unmeasured(why),
+                Err(Miss::Failed(Fault::Corrupt)) => {
+                    let code = if link.is_host() { Code::PayloadCorrupt } else { Code::GpuPayloadCorrupt };
+                    let message = format!("{} with {with}", Fault::Corrupt.describe());
+                    Finding::new(code, Severity::Fail, Owner::Unknown, message)
+                }
+                Err(Miss::Failed(fault)) => unmeasured(&fault.describe()),
+            };
+            if found.get(&place).is_none_or(|earlier| earlier.severity < finding.severity) {
+                found.insert(place, finding);
+            }
+        }
+    }
+    found
+}
+
+/// A port is slow if it is so with every partner, two at least, as sender or as receiver. A slow link
+/// with no such end is the fabric's, unless there was no third node to ask.
+fn slow_places(evidence: &Evidence, table: &Table<'_>) -> BTreeMap<Place, Finding> {
+    let short: BTreeMap<_, _> =
+        table.links().filter_map(|link| Some((link, table.shortfall(link)?))).collect();
+    let (mut ports, mut pairs) = (BTreeMap::new(), BTreeMap::new());
+    for &link in short.keys() {
+        let like =
+            |place: Place| table.links_of(place).filter(move |it| (it.from == place) == (link.from == place));
+        let always_short =
+            |&place: &Place| like(place).count() > 1 && like(place).all(|it| short.contains_key(&it));
+        let slow: Vec<_> = [link.from, link.to].into_iter().filter(always_short).collect();
+        for &place in &slow {
+            let best = like(place).max_by(|&a, &b| table.pace(a).gbps.total_cmp(&table.pace(b).gbps));
+            let best = best.unwrap_or(link);
+            let way = if link.from == place { "sends" } else { "receives" };
+            ports.entry(place).or_insert_with(|| describe(table, best, short[&best], way, Owner::Node));
+        }
+        for place in [link.from, link.to].into_iter().filter(|_| slow.is_empty()) {
+            let others = [link.from, link.to].iter().all(|&end| like(end).count() > 1);
+            let way = if link.from == place { "sends to" } else { "receives from" };
+            let way = format!("{way} {}", evidence.name(link.partner_of(place).seat));
+            let owner = if others { Owner::Fabric } else { Owner::Unknown };
+            pairs.entry(place).or_insert_with(|| describe(table, link, short[&link], &way, owner));
+        }
+    }
+    let measured: BTreeSet<_> = table.links().flat_map(|link| [link.from, link.to]).collect();
+    if 2 * ports.len() > measured.len() {
+        ports.values_mut().for_each(|finding: &mut Finding| finding.owner = Owner::Fabric);
+    }
+    pairs.extend(ports);
+    pairs
+}
+
+fn describe(table: &Table<'_>, link: Link<Place>, shortfall: Shortfall, way: &str, owner: Owner) -> Finding {
+    let pace = table.pace(link);
+    let memory = if link.is_host() { "host" } else { "GPU" };
+    let rate = format!("measured alone in {memory} memory, it {way} at {} Gb/s", figure(pace.gbps));
+    let (code, severity, message) = match shortfall {
+        Shortfall::Floor(floor) => (
+            Code::BandwidthBelowFloor,
+            Severity::Fail,
+            format!("{rate}; the site's floor is {}", figure(floor)),
+        ),
+        Shortfall::Latency(limit) => {
+            let (latency, limit) = (figure(pace.latency.unwrap_or_default()), figure(limit));
+            let message = format!(
+                "measured alone, it {way} with a latency of {latency} us; the site's limit is {limit}"
+            );
+            (Code::LatencyAboveLimit, Severity::Fail, message)
+        }
+        Shortfall::Peers(peers) => (
+            Code::RailSlow,
+            Severity::Warn,
+            format!("{rate}; like nodes reach {} on this rail", figure(peers)),
+        ),
+        Shortfall::Capacity(most) => (
+            Code::RailSlow,
+            Severity::Warn,
+            format!("{rate}; the ports and PCIe paths can carry {}", figure(most)),
+        ),
+    };
+    let finding = Finding::new(code, severity, owner, message);
+    if owner == Owner::Fabric {
+        finding.advising("have the switches between these nodes checked for congestion and errors")
+    } else {
+        finding
+    }
+}

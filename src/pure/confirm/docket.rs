@@ -1,0 +1,240 @@
+//! What the wardens are asked to test.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Case, GpuCase};
+use crate::pure::blame::{Ground, Referral};
+use crate::pure::evidence::Evidence;
+use crate::pure::port::{Choice, Memory, Place, PortId, Seat};
+use crate::pure::round::{Effort, Link, MAX_ENDS, Trial, ends_needed};
+
+const MAX_CASES: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Docket {
+    pub members: Vec<Member>,
+    pub cases: Vec<Case>,
+    pub gpu_cases: Vec<GpuCase>,
+}
+
+/// A node that takes part, and the ports and GPUs that it tests. Seats and lanes count within the docket.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub ports: Vec<PortId>,
+    /// Each as a position in `ports`, and a GPU's PCI address.
+    pub lanes: Vec<(usize, String)>,
+}
+
+fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|held| *held == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
+    let mut seen = BTreeSet::new();
+    items.into_iter().all(|item| seen.insert(item))
+}
+
+impl Docket {
+    /// As many of the referrals as fit: those that may drain first, and one for each node before a second.
+    pub fn draw_up(evidence: &Evidence, referrals: &[Referral]) -> Self {
+        let mut heard = BTreeSet::new();
+        let by_traffic = referrals.iter().filter(|referral| referral.ground != Ground::Link);
+        let mut ranked: Vec<_> =
+            by_traffic.map(|it| ((!it.may_drain, !heard.insert(it.subject.seat.node)), it)).collect();
+        ranked.sort_by_key(|entry| entry.0);
+        let mut docket = Self::default();
+        for (_, referral) in ranked {
+            docket = docket.with(evidence, referral).filter(Self::is_sound).unwrap_or(docket);
+            if docket.len() == MAX_CASES {
+                break;
+            }
+        }
+        docket
+    }
+
+    pub fn len(&self) -> usize {
+        self.cases.len() + self.gpu_cases.len()
+    }
+
+    fn with(&self, evidence: &Evidence, referral: &Referral) -> Option<Self> {
+        let (mut larger, rail, may_drain) =
+            (self.clone(), referral.rail.try_into().ok()?, referral.may_drain);
+        let subject = larger.enrol(evidence, referral.subject);
+        match &referral.ground {
+            Ground::Link => return None,
+            Ground::Traffic(partners) => {
+                let partners = partners.iter().map(|seat| larger.enrol(evidence, seat.host()).seat).collect();
+                larger.cases.push(Case { rail, subject: subject.seat, partners, may_drain });
+            }
+            Ground::Gpu { partner, witnesses } => {
+                let partner = larger.enrol(evidence, partner.host()).seat;
+                // One witness proves nothing to a warden.
+                let witnesses = witnesses.iter().filter(|_| witnesses.len() == 2);
+                let witnesses = witnesses.map(|&place| larger.enrol(evidence, place)).collect();
+                larger.gpu_cases.push(GpuCase { rail, subject, partner, witnesses, may_drain });
+            }
+        }
+        Some(larger)
+    }
+
+    fn enrol(&mut self, evidence: &Evidence, place: Place) -> Place {
+        let name = evidence.name(place.seat);
+        let node = self.position(name).unwrap_or_else(|| {
+            self.members.push(Member { name: name.into(), ..Member::default() });
+            self.members.len() - 1
+        });
+        let member = &mut self.members[node];
+        let port = position_or_push(&mut member.ports, evidence.port(place.seat).id.clone());
+        let memory = place.lane(&evidence.nodes).map_or(Memory::Host, |lane| Memory::Gpu {
+            lane: position_or_push(&mut member.lanes, (port, lane.gpu.clone())),
+            choice: Choice::First,
+        });
+        Place::at(node, (port, memory))
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.members.iter().position(|member| member.name == name)
+    }
+
+    /// The PCI address of the place's GPU.
+    pub fn gpu(&self, place: Place) -> Option<&str> {
+        let Memory::Gpu { lane, .. } = place.memory else { return None };
+        Some(&self.members.get(place.seat.node)?.lanes.get(lane)?.1)
+    }
+
+    pub fn trials(&self) -> Vec<Trial> {
+        let in_host = self.cases.iter().flat_map(Case::links).map(Link::in_host_memory);
+        let links: BTreeSet<_> = in_host.chain(self.gpu_cases.iter().flat_map(GpuCase::links)).collect();
+        links.into_iter().map(|link| Trial::new(link, Effort::Sample)).collect()
+    }
+
+    /// Bounded in size, with every seat and lane real, and no node, port or GPU standing in for two.
+    pub fn is_sound(&self) -> bool {
+        let exists =
+            |seat: Seat| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
+        let is_lane = |place: Place| match place.memory {
+            Memory::Gpu { lane, choice: Choice::First } if exists(place.seat) => {
+                self.members[place.seat.node].lanes.get(lane).is_some_and(|lane| lane.0 == place.seat.port)
+            }
+            _ => false,
+        };
+        let sound_case = |case: &Case| {
+            case.partners.len() <= 2
+                && case.seats().all(exists)
+                && distinct(case.seats().map(|seat| seat.node))
+        };
+        let sound_gpu_case = |case: &GpuCase| {
+            matches!(case.witnesses.len(), 0 | 2)
+                && exists(case.partner)
+                && case.gpus().all(is_lane)
+                && distinct(case.gpus().map(|place| place.seat.node))
+        };
+        let sound_member = |(node, member): (usize, &Member)| {
+            let needed = ends_needed(&self.trials(), node);
+            let ports: BTreeSet<_> = needed.keys().map(|station| station.0).collect();
+            let lanes = needed.keys().filter(|it| matches!(it.1, Memory::Gpu { choice: Choice::First, .. }));
+            distinct(&member.ports)
+                && distinct(&member.lanes)
+                && (ports.len(), lanes.count()) == (member.ports.len(), member.lanes.len())
+                && needed.values().all(|&ends| ends <= MAX_ENDS)
+        };
+        self.len() <= MAX_CASES
+            && self.members.len() <= 4 * MAX_CASES
+            && self.cases.iter().all(sound_case)
+            && self.gpu_cases.iter().all(sound_gpu_case)
+            && distinct(self.cases.iter().map(|case| case.subject))
+            && distinct(self.gpu_cases.iter().map(|case| case.subject))
+            && distinct(self.members.iter().map(|member| &member.name))
+            && self.members.iter().enumerate().all(sound_member)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::blame::judge;
+    use crate::pure::model::{cluster, dead, dead_gpus, examine, examine_with, gpu, with_gpus, with_history};
+
+    fn docket_of(evidence: &Evidence) -> Docket {
+        Docket::draw_up(evidence, &judge(evidence, 2).referrals)
+    }
+
+    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> Docket {
+        docket_of(&examine(with_history(cluster(nodes, 2)), dead(broken)))
+    }
+
+    fn gpu_docket(nodes: usize, broken: &[(usize, usize)]) -> Docket {
+        docket_of(&examine_with(with_gpus(cluster(nodes, 8)), dead_gpus(broken)))
+    }
+
+    #[test]
+    fn only_the_suspect_and_two_witnesses_take_part() {
+        let docket = docket_for(100, &[(50, 1)]);
+        assert_eq!((docket.members.len(), docket.members[0].name.as_str()), (3, "n51"));
+        let [subject, partners @ ..] = [0, 1, 2].map(|node| Seat { node, port: 0 });
+        assert_eq!(docket.cases, [Case { rail: 1, subject, partners: partners.into(), may_drain: true }]);
+    }
+
+    #[test]
+    fn a_dead_rail_makes_a_bounded_docket() {
+        let docket = docket_for(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
+        assert!(docket.is_sound() && docket.cases.len() == MAX_CASES);
+    }
+
+    #[test]
+    fn a_node_with_eight_broken_gpus_leaves_room_for_another() {
+        let broken: Vec<_> = (0..8).map(|rail| (1, rail)).chain([(4, 7)]).collect();
+        let docket = gpu_docket(6, &broken);
+        let subject = |case: &GpuCase| docket.members[case.subject.seat.node].name.clone();
+        assert_eq!(docket.gpu_cases.iter().map(subject).take(3).collect::<Vec<_>>(), ["n2", "n5", "n2"]);
+    }
+
+    fn assert_unsound(sound: Docket, bends: &[fn(&mut Docket)]) {
+        assert!(sound.is_sound() && sound.len() == 1);
+        for bend in bends {
+            let mut docket = sound.clone();
+            bend(&mut docket);
+            assert!(!docket.is_sound(), "{docket:?}");
+        }
+    }
+
+    #[test]
+    fn a_crooked_docket_is_unsound() {
+        assert_unsound(
+            docket_for(3, &[(0, 0)]),
+            &[
+                |docket| docket.cases[0].partners[1] = docket.cases[0].partners[0],
+                |docket| docket.cases[0].partners[0] = docket.cases[0].subject,
+                |docket| docket.cases[0].subject = Seat { node: 9, port: 0 },
+                |docket| docket.cases[0].subject = Seat { node: 0, port: 9 },
+                |docket| docket.cases.push(docket.cases[0].clone()),
+                |docket| docket.members[1].name = docket.members[2].name.clone(),
+                |docket| docket.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
+            ],
+        );
+    }
+
+    #[test]
+    fn a_crooked_gpu_case_is_unsound() {
+        assert_unsound(
+            gpu_docket(3, &[(0, 0)]),
+            &[
+                |docket| docket.gpu_cases[0].witnesses[1] = docket.gpu_cases[0].witnesses[0],
+                |docket| docket.gpu_cases[0].witnesses[0] = docket.gpu_cases[0].subject,
+                |docket| docket.gpu_cases[0].witnesses[0].memory = Memory::Host,
+                |docket| docket.gpu_cases[0].subject = docket.gpu_cases[0].subject.second(),
+                |docket| docket.gpu_cases[0].subject = gpu(0, 9),
+                |docket| docket.gpu_cases[0].partner.node = 9,
+                |docket| docket.gpu_cases.push(docket.gpu_cases[0].clone()),
+                |docket| docket.members[0].lanes[0].0 = 9,
+                |docket| docket.members[0].lanes.push((0, "idle".into())),
+            ],
+        );
+    }
+}

@@ -1,0 +1,221 @@
+//! The wardens' repeat of a failure in GPU memory.
+
+use serde::{Deserialize, Serialize};
+
+use super::Hearing;
+use crate::pure::gpu::Access;
+use crate::pure::port::{Place, Seat};
+use crate::pure::round::{Fault, Link, Miss, fault_of};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuCase {
+    pub rail: u8,
+    pub subject: Place,
+    /// Lends its host memory. On a single node it is the subject's own port.
+    pub partner: Seat,
+    /// Like lanes of other nodes, to show that GPUDirect is to be expected.
+    pub witnesses: Vec<Place>,
+    pub may_drain: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum GpuConclusion {
+    Cleared,
+    Unconfirmed(String),
+    Confirmed { evidence: String, doubt: Option<&'static str> },
+}
+
+impl GpuCase {
+    fn control(&self) -> Link<Place> {
+        Link { from: self.subject.seat, to: self.partner }.in_host_memory()
+    }
+
+    fn both_ways(&self, place: Place) -> [Link<Place>; 2] {
+        let link = Link { from: place, to: self.partner.host() };
+        [link, link.reversed()]
+    }
+
+    fn witness_link(&self) -> Option<Link<Place>> {
+        Some(Link { from: *self.witnesses.first()?, to: *self.witnesses.get(1)? })
+    }
+
+    pub(super) fn links(&self) -> impl Iterator<Item = Link<Place>> {
+        let tests = [self.subject, self.subject.second()].map(|place| self.both_ways(place));
+        tests.into_iter().flatten().chain([self.control()]).chain(self.witness_link())
+    }
+
+    pub(super) fn gpus(&self) -> impl Iterator<Item = Place> {
+        [self.subject].into_iter().chain(self.witnesses.iter().copied())
+    }
+}
+
+impl Hearing {
+    pub fn conclude_gpu(&self, case: &GpuCase) -> GpuConclusion {
+        let unconfirmed = |why: &str| GpuConclusion::Unconfirmed(why.into());
+        match self.outcome(case.control()) {
+            Ok(_) => {}
+            Err(Miss::Untested(why)) => return unconfirmed(&why),
+            Err(Miss::Failed(_)) => return unconfirmed("host memory fails too"),
+        }
+        let both = match self.access.get(&case.subject) {
+            Some(Access::Ready { both, .. }) => *both,
+            Some(Access::Refused(errors)) => {
+                let evidence = format!("its memory cannot be registered: {errors}");
+                return GpuConclusion::Confirmed { evidence, doubt: self.gpu_doubt(case, true) };
+            }
+            Some(Access::Skipped(why) | Access::NoRuntime(why) | Access::Unfinished(why)) => {
+                return unconfirmed(why);
+            }
+            Some(Access::NotHeld { .. }) | None => return unconfirmed("the warden cannot see this GPU"),
+        };
+        let places = [case.subject, case.subject.second()].into_iter().take(1 + usize::from(both));
+        let paths: Vec<_> =
+            places.map(|place| case.both_ways(place).map(|link| self.outcome(link))).collect();
+        let faults = || paths.iter().flatten().filter_map(fault_of);
+        let corrupts = paths.iter().any(|ways| ways.iter().all(|way| fault_of(way) == Some(Fault::Corrupt)));
+        let untested = paths.iter().flatten().find_map(|outcome| match outcome {
+            Err(Miss::Untested(why)) => Some(why),
+            _ => None,
+        });
+        let one_works = paths.iter().any(|ways| ways.iter().all(Result::is_ok));
+        match (faults().min(), untested) {
+            (Some(fault), _) if fault == Fault::Corrupt || !one_works && untested.is_none() => {
+                let fails_always =
+                    paths.iter().flatten().all(|way| fault_of(way).is_some_and(Fault::points_at_node));
+                let evidence = format!("host memory passes, GPU memory fails: {}", fault.describe());
+                GpuConclusion::Confirmed { evidence, doubt: self.gpu_doubt(case, corrupts || fails_always) }
+            }
+            (_, Some(why)) => unconfirmed(why),
+            (Some(_), None) => unconfirmed("one way of registering its memory works"),
+            (None, None) => GpuConclusion::Cleared,
+        }
+    }
+
+    fn gpu_doubt(&self, case: &GpuCase, consistent: bool) -> Option<&'static str> {
+        let kind = case.subject.lane_kind(&self.nodes);
+        let works_on_like_nodes = case.witness_link().is_some_and(|link| self.outcome(link).is_ok())
+            && case.witnesses.iter().all(|witness| witness.lane_kind(&self.nodes) == kind);
+        let mut nodes = case.gpus().map(|place| place.seat.node).chain([case.partner.node]);
+        if !works_on_like_nodes && !case.subject.lane(&self.nodes).is_some_and(|lane| lane.known) {
+            Some("GPUDirect is not known to work on this node, or on two like it")
+        } else if let Some(disturbance) = nodes.find_map(|node| self.disturbances[node]) {
+            Some(disturbance.describe())
+        } else if !consistent {
+            Some("it does not fail every time, or only as a congested fabric would")
+        } else if !case.may_drain {
+            Some("the fault may be shared by many nodes")
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pure::confirm::Disturbance;
+    use crate::pure::gpu_settings::Path;
+    use crate::pure::model::{BOTH_PATHS, PASS, SILENCE, cluster, gpu, with_gpus};
+    use crate::pure::round::Outcome;
+    use crate::pure::topology::Distance;
+
+    const CORRUPT: Outcome = Err(Miss::Failed(Fault::Corrupt));
+
+    fn case() -> GpuCase {
+        let partner = Seat { node: 1, port: 0 };
+        GpuCase {
+            rail: 0,
+            subject: gpu(0, 0),
+            partner,
+            witnesses: vec![gpu(1, 0), gpu(2, 0)],
+            may_drain: true,
+        }
+    }
+
+    /// `first` and `second` are how the subject's two paths fare.
+    fn conclude(
+        case: &GpuCase,
+        [first, second]: [Outcome; 2],
+        change: impl FnOnce(&mut Hearing),
+    ) -> GpuConclusion {
+        let outcome =
+            |link: Link<Place>| match (link.touches(case.subject), link.touches(case.subject.second())) {
+                (true, _) => (link, first.clone()),
+                (_, true) => (link, second.clone()),
+                _ => (link, PASS),
+            };
+        let mut hearing = Hearing {
+            nodes: with_gpus(cluster(3, 1)),
+            access: (0..3).map(|node| (gpu(node, 0), BOTH_PATHS)).collect(),
+            disturbances: vec![None; 3],
+            outcomes: case.links().map(outcome).collect(),
+            one_fabric: false,
+        };
+        change(&mut hearing);
+        hearing.conclude_gpu(case)
+    }
+
+    fn doubt(case: &GpuCase, change: impl FnOnce(&mut Hearing)) -> &'static str {
+        match conclude(case, [SILENCE, SILENCE], change) {
+            GpuConclusion::Confirmed { doubt, .. } => doubt.unwrap_or("none"),
+            _ => "not confirmed",
+        }
+    }
+
+    fn fail(hearing: &mut Hearing, link: Link<Place>, outcome: Outcome) {
+        hearing.outcomes.insert(0, (link, outcome));
+    }
+
+    #[test]
+    fn neither_path_or_a_wrong_byte_leaves_no_doubt() {
+        let drains = |paths, access: Access| {
+            let conclusion = conclude(&case(), paths, |it| drop(it.access.insert(gpu(0, 0), access)));
+            matches!(conclusion, GpuConclusion::Confirmed { doubt: None, .. })
+        };
+        let lost = || Err(Miss::Untested("no ends".into()));
+        assert!(drains([SILENCE, SILENCE], BOTH_PATHS));
+        assert!(drains([SILENCE, lost()], Access::Ready { path: Path::Peermem, both: false }));
+        assert!(drains([lost(), lost()], Access::Refused("EFAULT".into())));
+        assert!(drains([PASS, CORRUPT], BOTH_PATHS));
+        assert!(!drains([SILENCE, PASS], BOTH_PATHS));
+        assert!(!drains([SILENCE, lost()], BOTH_PATHS));
+        for access in [
+            Access::Skipped("full".into()),
+            Access::Unfinished("crashed".into()),
+            Access::NotHeld { visible: 0 },
+        ] {
+            assert!(!drains([lost(), lost()], access));
+        }
+        assert_eq!(conclude(&case(), [PASS, PASS], |_| {}), GpuConclusion::Cleared);
+    }
+
+    #[test]
+    fn a_node_that_never_had_gpudirect_is_drained_only_beside_two_like_nodes_that_have() {
+        let (case, alone) = (case(), GpuCase { witnesses: vec![gpu(1, 0)], ..case() });
+        assert_eq!(doubt(&alone, |it| it.nodes[0].gpus.lanes[0].known = true), "none");
+        for doubt in [
+            doubt(&alone, |_| {}),
+            doubt(&case, |it| fail(it, case.witness_link().unwrap(), SILENCE)),
+            doubt(&case, |it| it.nodes[2].gpus.lanes[0].model += 1),
+            doubt(&case, |it| it.nodes[1].ports[0].model += 1),
+            doubt(&case, |it| it.nodes[0].gpus.lanes[0].distance = Distance::Remote),
+        ] {
+            assert!(doubt.contains("not known to work"), "{doubt}");
+        }
+    }
+
+    #[test]
+    fn each_other_rule_alone_forbids_a_drain() {
+        let case = case();
+        let congested = Err(Miss::Failed(Fault::UnderLoad));
+        for (expected, doubt) in [
+            ("not confirmed", doubt(&case, |it| fail(it, case.control(), SILENCE))),
+            ("held the port", doubt(&case, |it| it.disturbances[1] = Some(Disturbance::PortHeld))),
+            ("every time", doubt(&case, |it| fail(it, case.both_ways(case.subject)[0], PASS))),
+            ("congested", doubt(&case, |it| fail(it, case.both_ways(case.subject)[1], congested))),
+            ("shared", doubt(&GpuCase { may_drain: false, ..case.clone() }, |_| {})),
+        ] {
+            assert!(doubt.contains(expected), "{expected}: {doubt}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Who tests with whom in GPU memory.
+
+use std::collections::BTreeSet;
+
+use super::Standing;
+use crate::pure::evidence::Evidence;
+use crate::pure::port::{Place, Seat};
+use crate::pure::round::{Link, fault_of, ring};
+
+/// Against host memory, once more to settle a single failure, and then the other path or the pair.
+const MAX_ROUNDS: usize = 3;
+
+/// Rings beside the host's first. Where a port serves several GPUs, its rail has a ring for each.
+pub fn first_rings(evidence: &Evidence) -> Vec<Link<Place>> {
+    let mut links = Vec::new();
+    for rail in &evidence.rails {
+        let mut rings: Vec<Vec<Place>> = Vec::new();
+        for &seat in rail.iter().filter(|&&seat| evidence.port(seat).usable()) {
+            let ready = seat.gpu_places(&evidence.nodes).filter(|&place| evidence.gpu.path(place).is_some());
+            for (index, place) in ready.enumerate() {
+                rings.resize(rings.len().max(index + 1), Vec::new());
+                rings[index].push(place);
+            }
+        }
+        // A GPU with no counterpart on another node meets host memory in the next round.
+        rings.retain(|members| members.len() > 1 || evidence.nodes.len() == 1);
+        links.extend(rings.iter().flat_map(|members| ring(members, 1)));
+    }
+    links
+}
+
+/// The links that tell one end from the other, with their controls; none when all is settled.
+pub fn next_round(evidence: &Evidence) -> Vec<Link<Place>> {
+    let mut links = BTreeSet::new();
+    let seats = evidence.rails.iter().flatten().filter(|_| evidence.gpu.rounds < MAX_ROUNDS);
+    for first in seats.flat_map(|seat| seat.gpu_places(&evidence.nodes)) {
+        let Some(partner) = evidence.gpu.path(first).and_then(|_| host_partner(evidence, first.seat)) else {
+            continue;
+        };
+        let in_doubt = evidence.gpu.standing(first) != Standing::Works;
+        let second = evidence.gpu.second(first).filter(|_| evidence.full || in_doubt);
+        for place in [first].into_iter().chain(second).filter(|&place| needs_trial(evidence, place)) {
+            let link = Link { from: place, to: partner.host() };
+            links.extend([link, link.reversed()]);
+        }
+        let failed = evidence.gpu.failures_with_gpus(first).map(|failure| failure.0);
+        links.extend(failed.filter(|&link| {
+            is_unexplained(evidence, link)
+                && evidence.gpu.outcomes(link).filter_map(fault_of).count() == 1
+                && evidence.gpu.outcomes(link).all(Result::is_err)
+        }));
+    }
+    let controls: Vec<_> = links.iter().map(|link| link.seats()).collect();
+    let controls = controls.into_iter().map(|link| link.min(link.reversed()).in_host_memory());
+    links.extend(controls);
+    links.into_iter().collect()
+}
+
+/// A port with which this one has passed in host memory, if possible the one that it sends to.
+pub fn host_partner(evidence: &Evidence, seat: Seat) -> Option<Seat> {
+    let passed = evidence.tests(seat).filter(|test| test.outcome.is_ok() && evidence.proven(seat));
+    let passed = passed.map(|test| (test.link.from != seat, test.link.partner_of(seat)));
+    passed.filter(|&(_, partner)| evidence.proven(partner)).min_by_key(|entry| entry.0).map(|entry| entry.1)
+}
+
+fn needs_trial(evidence: &Evidence, place: Place) -> bool {
+    let gpu = &evidence.gpu;
+    let can_open = gpu.path(place).is_some() || !gpu.access.contains_key(&place);
+    let accused = || {
+        gpu.tests_with_hosts(place).next().is_none()
+            && gpu.failures_with_gpus(place).any(|(link, _)| evidence.proven(link.partner_of(place).seat))
+    };
+    can_open
+        && match gpu.standing(place) {
+            Standing::Undecided => true,
+            Standing::Works => accused(),
+            Standing::Broken(_) => false,
+        }
+}
+
+/// Whether both ends of a failed link between GPUs have since passed against host memory.
+pub fn is_unexplained(evidence: &Evidence, link: Link<Place>) -> bool {
+    [link.from, link.to].into_iter().all(|place| {
+        evidence.gpu.standing(place) == Standing::Works
+            && evidence.gpu.tests_with_hosts(place).any(|test| test.outcome.is_ok())
+    })
+}

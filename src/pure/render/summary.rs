@@ -1,0 +1,142 @@
+//! The line for a pass, and the tables of the full depth.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::pure::gpu_settings::Path;
+use crate::pure::mesh::Shape;
+use crate::pure::report::{Fabric, GpuReport, Matrix, Measurement, NodeReport, RailReport, Report, Status};
+use crate::pure::text::{count, span};
+use crate::pure::topology::Role;
+
+fn passed(node: &NodeReport) -> impl Iterator<Item = &RailReport> + Clone {
+    node.rails.iter().filter(|rail| rail.host.status == Status::Pass && rail.role != Role::Storage)
+}
+
+fn listing(paths: impl IntoIterator<Item = Path>) -> String {
+    let paths: BTreeSet<_> = paths.into_iter().collect();
+    paths.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+}
+
+pub(super) fn pass_line(report: &Report) -> String {
+    let counts = || report.nodes.iter().map(|node| passed(node).count());
+    let rails = match (counts().min().unwrap_or(0), counts().max().unwrap_or(0)) {
+        (fewest, most) if fewest == most => count(most, "rail"),
+        (fewest, most) => format!("{fewest}-{most} rails"),
+    };
+    let ports: Vec<_> = report.nodes.iter().flat_map(passed).collect();
+    let gpus: Vec<_> =
+        ports.iter().map(|port| &port.gpu).filter(|gpu| gpu.result.status == Status::Pass).collect();
+    let (memory, results): (_, Vec<_>) = if gpus.is_empty() {
+        (format!("host memory only{}", why_no_gpu(&ports)), ports.iter().map(|port| &port.host).collect())
+    } else {
+        let part = (gpus.len() < ports.len()).then(|| format!(" on {} of {} ports", gpus.len(), ports.len()));
+        let paths = listing(gpus.iter().filter_map(|gpu| gpu.path));
+        (
+            format!("GPU memory via {paths}{}", part.unwrap_or_default()),
+            gpus.iter().map(|gpu| &gpu.result).collect(),
+        )
+    };
+    let how = if report.nodes.len() == 1 { " by loopback" } else { "" };
+    let (nodes, seconds) = (count(report.nodes.len(), "node"), report.seconds);
+    format!("{nodes} x {rails} ok{how}, {memory}, {} ({seconds:.1} s)", rates(&results))
+}
+
+/// A reason that a warning gives is not said twice.
+fn why_no_gpu(ports: &[&RailReport]) -> String {
+    let reasons: BTreeSet<_> = ports.iter().map(|port| port.gpu.result.reason.as_deref()).collect();
+    match (reasons.first(), reasons.len(), ports.iter().all(|port| port.gpu.pci.is_none())) {
+        (Some(Some(reason)), 1, true) => format!(" ({reason})"),
+        _ => String::new(),
+    }
+}
+
+fn rates(results: &[&Measurement]) -> String {
+    let concurrent = results.iter().any(|result| result.concurrent == Some(true));
+    let label = if concurrent { "concurrent" } else { "alone" };
+    span(results.iter().filter_map(|result| result.gbps))
+        .map_or("-".into(), |span| format!("{span} Gb/s {label}"))
+}
+
+pub(super) fn tables(report: &Report, fabric: &Fabric) -> Vec<String> {
+    let mut lines = aligned(speeds(report));
+    let shape = match fabric.shape {
+        Some(Shape::Full) => "full",
+        Some(Shape::RailOnly) => "rail-only",
+        Some(Shape::Partial) => "partial",
+        None if fabric.matrices.is_empty() => return lines,
+        None => "unknown",
+    };
+    lines
+        .push(format!("  the fabric is {shape}; ok: reaches, -: does not, 2/3: on some nodes, ?: not tried"));
+    for (heading, local) in [("between nodes", false), ("inside a node", true)] {
+        lines.extend(aligned(matrix(
+            heading,
+            fabric.matrices.iter().filter(|it| (it.from == it.to) == local),
+        )));
+    }
+    lines
+}
+
+fn speeds(report: &Report) -> Vec<Vec<String>> {
+    let mut by_rail: BTreeMap<usize, Vec<&RailReport>> = BTreeMap::new();
+    report
+        .nodes
+        .iter()
+        .flat_map(|node| &node.rails)
+        .for_each(|port| by_rail.entry(port.rail).or_default().push(port));
+    let row = |(rail, ports): (&usize, &Vec<&RailReport>)| {
+        let works =
+            |gpu: &GpuReport| gpu.paths.clone().into_iter().filter(|it| it.1 == Status::Pass).map(|it| it.0);
+        let paths = Some(listing(ports.iter().flat_map(|port| works(&port.gpu)))).filter(|it| !it.is_empty());
+        let latency = span(ports.iter().filter_map(|port| port.host.latency_us)).map(|span| span + " us");
+        vec![
+            format!("rail {rail}"),
+            rates(&ports.iter().map(|port| &port.host).collect::<Vec<_>>()),
+            latency.unwrap_or("-".into()),
+            rates(&ports.iter().map(|port| &port.gpu.result).collect::<Vec<_>>()),
+            paths.unwrap_or("-".into()),
+        ]
+    };
+    let heading = ["", "host memory", "latency", "GPU memory", "via"].map(String::from).into();
+    [heading].into_iter().filter(|_| !by_rail.is_empty()).chain(by_rail.iter().map(row)).collect()
+}
+
+/// All the nodes' matrices laid over each other.
+fn matrix<'a>(heading: &str, matrices: impl Iterator<Item = &'a Matrix>) -> Vec<Vec<String>> {
+    let mut cells: BTreeMap<(usize, usize), Vec<Option<bool>>> = BTreeMap::new();
+    for matrix in matrices {
+        for (&row, reaches) in matrix.rows.iter().zip(&matrix.reaches) {
+            let tried =
+                matrix.columns.iter().zip(reaches).filter(|it| matrix.from != matrix.to || *it.0 != row);
+            tried.for_each(|(&column, &reached)| cells.entry((row, column)).or_default().push(reached));
+        }
+    }
+    let rails: BTreeSet<_> = cells.keys().flat_map(|&(row, column)| [row, column]).collect();
+    let cell = |all: &Vec<Option<bool>>| match all.iter().filter(|&&reached| reached == Some(true)).count() {
+        _ if all.contains(&None) => "?".into(),
+        0 => "-".into(),
+        some if some < all.len() => format!("{some}/{}", all.len()),
+        _ => "ok".into(),
+    };
+    let line = |start: String, rest: &dyn Fn(usize) -> String| {
+        [start].into_iter().chain(rails.iter().map(|&it| rest(it))).collect()
+    };
+    let rows = rails.iter().map(|&row| {
+        line(format!("rail {row}"), &|column| cells.get(&(row, column)).map(cell).unwrap_or_default())
+    });
+    (!rails.is_empty())
+        .then(|| line(heading.into(), &|rail| rail.to_string()))
+        .into_iter()
+        .chain(rows)
+        .collect()
+}
+
+fn aligned(rows: Vec<Vec<String>>) -> Vec<String> {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(String::len).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("  {cell:<0$}", width(column)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,221 @@
+//! The report's results for each port and GPU.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use crate::pure::evidence::Evidence;
+use crate::pure::finding::{Finding, Severity};
+use crate::pure::gpu::{Absence, Access};
+use crate::pure::gpu_settings::Path;
+use crate::pure::gpudirect::Standing;
+use crate::pure::port::{LinkState, Node, Place, Seat};
+use crate::pure::round::{Link, Pace};
+use crate::pure::speed::{Series, Table};
+use crate::pure::text::printable;
+use crate::pure::topology::Role;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub rails: Vec<RailReport>,
+    /// Ports that their role keeps out of the check.
+    pub other_ports: Vec<OtherPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OtherPort {
+    device: String,
+    port: u8,
+    role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RailReport {
+    pub rail: usize,
+    pub device: String,
+    pub port: u8,
+    pub role: Role,
+    pub host: Measurement,
+    /// Where the port serves several GPUs: one that failed, or else one that passed.
+    pub gpu: GpuReport,
+    pub other_gpus: Vec<GpuReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    pub status: Status,
+    pub gbps: Option<f32>,
+    /// Whether other rails were running when the figures were taken.
+    pub concurrent: Option<bool>,
+    pub latency_us: Option<f32>,
+    /// Why it was skipped.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuReport {
+    #[serde(flatten)]
+    pub result: Measurement,
+    pub pci: Option<String>,
+    /// The one that the result is about.
+    pub path: Option<Path>,
+    /// One that registers is skipped unless it has carried a transfer.
+    pub paths: BTreeMap<Path, Status>,
+}
+
+/// In the order of what a reader needs to see first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Fail,
+    Pass,
+    #[default]
+    Skipped,
+}
+
+impl Measurement {
+    fn skipped(reason: &str) -> Self {
+        Self { reason: Some(printable(reason)), ..Self::default() }
+    }
+}
+
+struct Reporter<'a> {
+    evidence: &'a Evidence,
+    /// The gravest about each node, rail and GPU.
+    findings: HashMap<(&'a str, usize, Option<&'a str>), &'a Finding>,
+    alone: BTreeMap<Series, Table<'a>>,
+}
+
+pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
+    let mut findings: Vec<_> = findings.iter().collect();
+    findings.sort_by_key(|finding| finding.severity);
+    let findings =
+        findings.into_iter().filter_map(|it| Some(((it.node.as_deref()?, it.rail?, it.gpu.as_deref()), it)));
+    let alone = evidence.timings.keys().map(|&series| (series, Table::alone(evidence, series))).collect();
+    let reporter = Reporter { evidence, findings: findings.collect(), alone };
+
+    let mut nodes: Vec<_> = evidence.nodes.iter().map(without_rails).collect();
+    for (rail, seats) in evidence.rails.iter().enumerate() {
+        seats.iter().for_each(|&seat| nodes[seat.node].rails.push(reporter.rail(rail, seat)));
+    }
+    nodes
+}
+
+fn without_rails(node: &Node) -> NodeReport {
+    let other_ports = node.set_aside.iter();
+    let other_ports = other_ports.map(|(id, role)| OtherPort {
+        device: printable(&id.device),
+        port: id.number,
+        role: *role,
+    });
+    NodeReport { name: printable(&node.name), rails: Vec::new(), other_ports: other_ports.collect() }
+}
+
+impl Reporter<'_> {
+    fn finding(&self, rail: usize, place: Place) -> Option<&Finding> {
+        let gpu = place.lane(&self.evidence.nodes).map(|lane| lane.gpu.as_str());
+        self.findings.get(&(self.evidence.name(place.seat), rail, gpu)).copied()
+    }
+
+    fn rail(&self, rail: usize, seat: Seat) -> RailReport {
+        let (evidence, port) = (self.evidence, self.evidence.port(seat));
+        let mut gpus: Vec<_> = seat.gpu_places(&evidence.nodes).map(|place| self.gpu(rail, place)).collect();
+        gpus.sort_by_key(|gpu| gpu.result.status);
+        let gpu = if gpus.is_empty() {
+            let reason = evidence.nodes[seat.node]
+                .gpus
+                .absence
+                .map_or("no GPU goes with this port", Absence::describe);
+            GpuReport { result: Measurement::skipped(reason), ..GpuReport::default() }
+        } else {
+            gpus.remove(0)
+        };
+        let (device, host) = (printable(&port.id.device), self.host(rail, seat));
+        RailReport { rail, device, port: port.id.number, role: port.role, host, gpu, other_gpus: gpus }
+    }
+
+    fn host(&self, rail: usize, seat: Seat) -> Measurement {
+        let (evidence, finding) = (self.evidence, self.finding(rail, seat.host()));
+        let passes = evidence
+            .tests(seat)
+            .filter_map(|it| Some((it.link.in_host_memory(), *it.outcome.as_ref().ok()?)));
+        let measured = self.measured(rail, seat.host(), passes);
+        if finding.is_some_and(|finding| finding.severity == Severity::Fail) {
+            Measurement { status: Status::Fail, ..measured }
+        } else if evidence.proven(seat) {
+            measured
+        } else if evidence.port(seat).state == LinkState::Active {
+            Measurement::skipped(finding.map_or("no partner on this rail", |finding| &finding.message))
+        } else {
+            Measurement::skipped(finding.map_or("no link, and not known to be a rail", |it| &it.message))
+        }
+    }
+
+    /// A figure taken alone is preferred, and then the place's own sending to what a partner measured.
+    fn measured(
+        &self,
+        rail: usize,
+        place: Place,
+        passes: impl Iterator<Item = (Link<Place>, Pace)>,
+    ) -> Measurement {
+        let table = self.alone.get(&Series { rail, gpu: !place.is_host() });
+        let alone = table
+            .into_iter()
+            .flat_map(|table| table.links_of(place).map(|link| (false, link, table.pace(link))));
+        let all = alone.chain(passes.map(|(link, pace)| (true, link, pace)));
+        let rank = |entry: &(bool, Link<Place>, Pace)| (!entry.0, entry.1.from == place);
+        let best = all.max_by(|a, b| rank(a).cmp(&rank(b)).then(a.2.gbps.total_cmp(&b.2.gbps)));
+        Measurement {
+            status: Status::Pass,
+            gbps: best.map(|entry| entry.2.gbps),
+            concurrent: best.map(|entry| entry.0),
+            latency_us: best.and_then(|entry| entry.2.latency),
+            reason: None,
+        }
+    }
+
+    fn gpu(&self, rail: usize, first: Place) -> GpuReport {
+        let (evidence, finding) = (self.evidence, self.finding(rail, first));
+        let gpu = &evidence.gpu;
+        let working = gpu.working(first).filter(|_| evidence.proven(first.seat));
+        let paths = if evidence.proven(first.seat) { self.paths(first) } else { BTreeMap::new() };
+        let measured = working.map(|place| {
+            self.measured(
+                rail,
+                place,
+                gpu.tests(place).filter_map(|it| Some((it.link, *it.outcome.as_ref().ok()?))),
+            )
+        });
+        let neither_works = !paths.is_empty() && paths.values().all(|&status| status == Status::Fail);
+        let result = match (measured, gpu.access.get(&first)) {
+            (measured, _) if neither_works || finding.is_some_and(|it| it.severity == Severity::Fail) => {
+                Measurement { status: Status::Fail, ..measured.unwrap_or_default() }
+            }
+            (Some(measured), _) => measured,
+            (_, Some(Access::NotHeld { .. })) => Measurement::skipped("the job does not hold this GPU"),
+            _ => Measurement::skipped(
+                finding.map_or("host memory has not passed on this port", |it| &it.message),
+            ),
+        };
+        let pci = first.lane(&evidence.nodes).map(|lane| printable(&lane.gpu));
+        let path = gpu.path(working.unwrap_or(first)).filter(|_| result.status != Status::Skipped);
+        GpuReport { result, pci, path, paths }
+    }
+
+    fn paths(&self, first: Place) -> BTreeMap<Path, Status> {
+        let gpu = &self.evidence.gpu;
+        let status = |place| match gpu.standing(place) {
+            Standing::Works => Status::Pass,
+            Standing::Broken(_) => Status::Fail,
+            Standing::Undecided => Status::Skipped,
+        };
+        let of_path = |wanted| match gpu.access.get(&first)? {
+            Access::Ready { path, .. } if *path == wanted => Some((wanted, status(first))),
+            Access::Ready { both: true, .. } => Some((wanted, status(first.second()))),
+            Access::Ready { .. } | Access::Refused(_) => Some((wanted, Status::Fail)),
+            _ => None,
+        };
+        [Path::Peermem, Path::Dmabuf].into_iter().filter_map(of_path).collect()
+    }
+}

@@ -1,0 +1,189 @@
+//! Whether a rail is slow: against the same rail on like nodes, against what its port and PCIe path can
+//! carry, and against the site's own bounds.
+//!
+//! Only figures that were measured alone are judged. The others pick the rails to measure.
+
+pub mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::evidence::{Evidence, Test};
+use super::gpu::LaneKind;
+use super::port::{Place, Seat, Slot};
+use super::round::{Link, Pace};
+use crate::settings::config;
+
+/// Among this many links in the middle of a class, enough leave out any one port.
+const MIDDLE: usize = 33;
+
+/// A node's thresholds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub fraction: f32,
+    pub min_gbps: Option<f32>,
+    /// In microseconds.
+    pub max_latency: Option<f32>,
+}
+
+impl From<&config::Speed> for Bounds {
+    fn from(speed: &config::Speed) -> Self {
+        let max_latency = speed.max_latency.map(|latency| latency.as_secs_f32() * 1e6);
+        Self { fraction: speed.fraction, min_gbps: speed.min_bandwidth, max_latency }
+    }
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self::from(&config::Speed::default())
+    }
+}
+
+/// One rail in one kind of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Series {
+    pub rail: usize,
+    pub gpu: bool,
+}
+
+/// The rounds in which each series was measured alone: its ring, and a second look.
+pub type Timings = BTreeMap<Series, Vec<Vec<Test<Place>>>>;
+
+impl Series {
+    pub fn all(evidence: &Evidence) -> impl Iterator<Item = Self> + use<> {
+        (0..evidence.rails.len()).flat_map(|rail| [false, true].map(|gpu| Self { rail, gpu }))
+    }
+
+    /// In GPU memory each port takes part with its nearest GPU, or else lends its host memory.
+    pub fn members(self, evidence: &Evidence) -> Vec<Place> {
+        let member = |seat: Seat| {
+            let nearest = seat.gpu_places(&evidence.nodes).next().filter(|_| self.gpu);
+            nearest.and_then(|place| evidence.gpu.working(place)).unwrap_or(seat.host())
+        };
+        evidence.working_seats(self.rail).map(member).collect()
+    }
+
+    pub fn includes(self, link: Link<Place>) -> bool {
+        self.gpu != link.is_host()
+    }
+}
+
+/// The bar that a link misses. The site's come first, since they fail the check.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortfall {
+    Floor(f32),
+    Latency(f32),
+    Peers(f32),
+    Capacity(f32),
+}
+
+/// Links of one class have like hardware at both ends.
+type Class<'a> = [(u32, Slot<'a>, Option<LaneKind<'a>>); 2];
+
+/// The best that each link of a series has done.
+pub struct Table<'a> {
+    evidence: &'a Evidence,
+    best: BTreeMap<Link<Place>, Pace>,
+    /// Slowest first.
+    classes: HashMap<Class<'a>, Vec<Link<Place>>>,
+    by_place: HashMap<Place, BTreeSet<Link<Place>>>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(evidence: &'a Evidence, tests: impl IntoIterator<Item = Test<Place>>) -> Self {
+        let mut best: BTreeMap<_, Pace> = BTreeMap::new();
+        for (link, pace) in tests.into_iter().filter_map(|test| Some((test.link, test.outcome.ok()?))) {
+            let entry = best.entry(link).or_insert(pace);
+            entry.gbps = entry.gbps.max(pace.gbps);
+            entry.latency = entry.latency.into_iter().chain(pace.latency).reduce(f32::min);
+        }
+        let mut links: Vec<_> = best.keys().copied().collect();
+        links.sort_by(|a, b| best[a].gbps.total_cmp(&best[b].gbps));
+        let mut table = Self { evidence, best, classes: HashMap::new(), by_place: HashMap::new() };
+        for link in links {
+            table.classes.entry(table.class(link)).or_default().push(link);
+            for place in [link.from, link.to] {
+                table.by_place.entry(place).or_default().insert(link);
+            }
+        }
+        table
+    }
+
+    pub fn alone(evidence: &'a Evidence, series: Series) -> Self {
+        Self::new(evidence, evidence.timings.get(&series).into_iter().flatten().flatten().cloned())
+    }
+
+    fn class(&self, link: Link<Place>) -> Class<'a> {
+        let nodes = &self.evidence.nodes;
+        [link.from, link.to]
+            .map(|at| (at.seat.of(nodes).model, at.seat.of(nodes).slot(), at.lane_kind(nodes)))
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = Link<Place>> {
+        self.best.keys().copied()
+    }
+
+    pub fn links_of(&self, place: Place) -> impl Iterator<Item = Link<Place>> + Clone {
+        self.by_place.get(&place).into_iter().flatten().copied()
+    }
+
+    pub fn pace(&self, link: Link<Place>) -> Pace {
+        self.best.get(&link).copied().unwrap_or_default()
+    }
+
+    /// The median of like links. A slow port slows all of its own, so each end's are left out in turn.
+    fn peers(&self, link: Link<Place>) -> Option<f32> {
+        let class = self.classes.get(&self.class(link))?;
+        let middle = class.iter().skip(class.len().saturating_sub(MIDDLE) / 2).take(MIDDLE);
+        let median = |keep: &dyn Fn(Link<Place>) -> bool| {
+            let kept: Vec<_> = middle.clone().filter(|&&other| keep(other)).collect();
+            Some(self.best[*kept.get(kept.len().checked_sub(1)? / 2)?].gbps)
+        };
+        let without = [link.from, link.to].map(|end| median(&|other| !other.touches(end)));
+        without.into_iter().flatten().reduce(f32::max).or_else(|| median(&|other| other != link))
+    }
+
+    /// Unknown unless it is known at both ends.
+    fn capacity(&self, link: Link<Place>) -> Option<f32> {
+        Some(self.capacity_at(link.from)?.min(self.capacity_at(link.to)?))
+    }
+
+    fn capacity_at(&self, place: Place) -> Option<f32> {
+        place.lane(&self.evidence.nodes).map_or(self.evidence.port(place.seat).capacity, |lane| lane.capacity)
+    }
+
+    /// Between unlike nodes the laxer bound holds, and no floor holds that the partner could not carry.
+    pub fn bounds(&self, link: Link<Place>) -> Bounds {
+        let [near, far] = [link.from, link.to].map(|place| self.evidence.nodes[place.seat.node].bounds);
+        let carried =
+            |partner| move |&floor: &f32| self.capacity_at(partner).is_none_or(|most| most >= floor);
+        let min_gbps = match (near.min_gbps, far.min_gbps) {
+            (Some(near), Some(far)) => Some(near.min(far)),
+            (near, far) => near.filter(carried(link.to)).or(far.filter(carried(link.from))),
+        };
+        let max_latency = near.max_latency.into_iter().chain(far.max_latency).reduce(f32::max);
+        Bounds { fraction: near.fraction.min(far.fraction), min_gbps, max_latency }
+    }
+
+    pub fn shortfall(&self, link: Link<Place>) -> Option<Shortfall> {
+        self.shortfall_within(link, self.bounds(link))
+    }
+
+    fn shortfall_within(&self, link: Link<Place>, bounds: Bounds) -> Option<Shortfall> {
+        let Pace { gbps, latency } = *self.best.get(&link)?;
+        let far_below = |&rate: &f32| gbps < bounds.fraction * rate;
+        let floor = bounds.min_gbps.filter(|&floor| gbps < floor).map(Shortfall::Floor);
+        floor
+            .or(bounds.max_latency.filter(|&ceiling| latency > Some(ceiling)).map(Shortfall::Latency))
+            .or_else(|| self.peers(link).filter(far_below).map(Shortfall::Peers))
+            .or_else(|| self.capacity(link).filter(far_below).map(Shortfall::Capacity))
+    }
+
+    /// The site bounds the link's latency, and there is no figure for it.
+    pub fn lacks_latency(&self, link: Link<Place>) -> bool {
+        link.is_host() && self.bounds(link).max_latency.is_some() && self.pace(link).latency.is_none()
+    }
+}

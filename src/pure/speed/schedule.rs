@@ -1,0 +1,85 @@
+//! Which rails are measured alone, and in what order.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::{Series, Table};
+use crate::pure::evidence::{Evidence, Test};
+use crate::pure::port::Place;
+use crate::pure::round::{Effort, Link, MAX_ENDS, Trial, ring};
+
+/// With eight rails running at once, healthy ones have read a third of their rate.
+const CONCURRENT_SHARE: f32 = 0.3;
+/// How far along the ring a sound third node is looked for.
+const REACH: usize = 8;
+
+/// The next series to measure, with its trials.
+pub fn next_round(evidence: &Evidence) -> Option<(Series, Vec<Trial>)> {
+    Series::all(evidence).find_map(|series| {
+        let links = links(evidence, series);
+        (!links.is_empty()).then(|| (series, in_waves(links)))
+    })
+}
+
+/// What is still to be measured of a series.
+pub fn links(evidence: &Evidence, series: Series) -> Vec<Link<Place>> {
+    let rounds = evidence.timings.get(&series).map_or(0, Vec::len);
+    let members = if rounds < 2 { series.members(evidence) } else { Vec::new() };
+    let links = match rounds {
+        _ if members.len() < evidence.nodes.len().min(2) => Vec::new(),
+        0 if evidence.full || looks_slow(evidence, series, &members) => ring(&members, 1).collect(),
+        0 => Vec::new(),
+        _ => second_look(&Table::alone(evidence, series), &members),
+    };
+    links.into_iter().filter(|&link| series.includes(link)).collect()
+}
+
+/// By the samples that were taken with every rail running.
+fn looks_slow(evidence: &Evidence, series: Series, members: &[Place]) -> bool {
+    let sampled = |&place: &Place| -> Vec<_> {
+        let in_host = |test: &Test| Test { link: test.link.in_host_memory(), outcome: test.outcome.clone() };
+        if series.gpu {
+            evidence.gpu.tests(place).filter(|_| !place.is_host()).cloned().collect()
+        } else {
+            evidence.tests(place.seat).map(in_host).collect()
+        }
+    };
+    let table = Table::new(evidence, members.iter().flat_map(sampled));
+    table.links().any(|link| {
+        let sharing = |place: Place| place.seat.gpu_places(&evidence.nodes).count();
+        let sharing = if series.gpu { sharing(link.from).max(sharing(link.to)) } else { 1 };
+        let mut bounds = table.bounds(link);
+        bounds.fraction = bounds.fraction.min(CONCURRENT_SHARE / sharing as f32);
+        table.shortfall_within(link, bounds).is_some() || table.lacks_latency(link)
+    })
+}
+
+/// Each doubtful link again, and each of its ends with a third node.
+fn second_look(table: &Table<'_>, members: &[Place]) -> Vec<Link<Place>> {
+    let doubtful = |&link: &Link<Place>| table.shortfall(link).is_some() || table.lacks_latency(link);
+    let doubtful: BTreeSet<_> = table.links().filter(doubtful).collect();
+    let suspects: HashSet<_> = doubtful.iter().flat_map(|link| [link.from, link.to]).collect();
+    let (mut links, mut load) = (BTreeSet::new(), HashMap::<Place, usize>::new());
+    for &link in &doubtful {
+        let start = members.binary_search(&link.to).unwrap_or(0);
+        let later = (1..=REACH.min(members.len())).map(|step| members[(start + step) % members.len()]);
+        let free = later.filter(|&it| !link.touches(it) && load.get(&it).is_none_or(|&held| held < MAX_ENDS));
+        if let Some(third) = free.min_by_key(|other| (suspects.contains(other), other.is_host())) {
+            *load.entry(third).or_default() += 2;
+            links.extend([Link { to: third, ..link }, Link { from: third, ..link }]);
+        }
+    }
+    links.extend(doubtful);
+    links.into_iter().collect()
+}
+
+/// No node has two links in one wave. A ring takes two waves, or three if its length is odd.
+fn in_waves(links: Vec<Link<Place>>) -> Vec<Trial> {
+    let mut busy = HashSet::new();
+    let place = |link: Link<Place>| {
+        let nodes = [link.from.seat.node, link.to.seat.node];
+        let wave = (0..).find(|&wave| nodes.iter().all(|&node| !busy.contains(&(node, wave)))).unwrap_or(0);
+        busy.extend(nodes.map(|node| (node, wave)));
+        Trial { link, effort: Effort::Alone, ping: link.is_host(), wave }
+    };
+    links.into_iter().map(place).collect()
+}
