@@ -67,6 +67,7 @@ lint: deps
 
 unit-test: deps
 	$(WITH_PMIX) $(CARGO) test --locked --workspace
+	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO) test --locked --workspace --test inspect -- --ignored)
 
 # Tests that do not depend on Slurm's release run on the first suite only.
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
