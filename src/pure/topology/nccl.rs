@@ -6,8 +6,10 @@ use super::hardware::Hardware;
 use super::pci::{Function, Hop, Link, lanes, leading_quantity};
 use crate::settings::config::pci_address;
 
-/// Several times a large machine's. It also bounds the parser's recursion.
+/// Several times a large machine's.
 const MAX_XML_NODES: u32 = 8192;
+/// Comparing two paths takes the product of their lengths.
+const MAX_DEPTH: usize = 32;
 
 /// Moves the functions that the file lists to where it puts them. On an error nothing has moved.
 pub fn apply(text: &str, hardware: &mut Hardware) -> Result<(), String> {
@@ -18,6 +20,9 @@ pub fn apply(text: &str, hardware: &mut Hardware) -> Result<(), String> {
         return Err("is not an NCCL topology, which starts with <system>".into());
     }
     let listed: Vec<_> = document.descendants().filter_map(|node| Some((address(node)?, node))).collect();
+    if listed.iter().any(|(_, node)| node.ancestors().nth(MAX_DEPTH).is_some()) {
+        return Err("is nested deeper than any PCI tree".into());
+    }
     let ports = hardware.ports.iter_mut().filter_map(|port| port.function.as_mut());
     let mut moved = false;
     for function in ports.chain(hardware.gpus.iter_mut().map(|gpu| &mut gpu.function)) {
