@@ -1,6 +1,8 @@
 //! Output, exit statuses, settings and bad input.
 
+use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
@@ -68,6 +70,46 @@ fn a_group_sets_roles_and_pairs_on_its_own_nodes() {
 }
 
 #[test]
+fn the_configuration_makes_a_rail_of_any_port() {
+    let tree = Tree::with_rails(&[NDR]);
+    tree.rdma(&tree.on_root_bus("0000:50:00.0", CONNECTX_6, 0), "far", &[ROCE, ROCE]);
+    assert_eq!(tree.inspect().roles(), "rail: mlx5_0; storage: far far:2");
+    for config in ["rails.expect = ['far:2']", "rails.pairs.'far:2' = '13:00.0'"] {
+        let found = tree.inspect_with(config, &[]);
+        assert_eq!(found.port("far:2")["reason"], "the configuration says so");
+        assert_eq!(
+            (found.port("mlx5_0")["role"].as_str(), found.pairs()),
+            (Some("rail"), "13>mlx5_0,far:2".into())
+        );
+        assert_eq!(found.port("far")["role"], "storage");
+    }
+}
+
+#[test]
+fn a_configured_rail_does_not_displace_the_others() {
+    let tree = Tree::new();
+    tree.rdma(&tree.on_root_bus("0000:10:00.0", CONNECTX_7, 0), "fast", &[NDR]);
+    tree.rdma(&tree.on_root_bus("0000:20:00.0", CONNECTX_6, 0), "slow", &[ROCE]);
+    assert_eq!(tree.inspect_with("rails.expect = ['slow']", &[]).roles(), "rail: fast slow");
+    assert_eq!(tree.inspect_with("rails.storage = ['fast']", &[]).roles(), "rail: slow; storage: fast");
+}
+
+#[test]
+fn a_bad_override_is_refused_with_its_cause_even_for_other_nodes() {
+    let tree = Tree::with_rails(&[NDR]);
+    tree.write("proc/sys/kernel/hostname", "cpu1");
+    for (group, cause) in [
+        ("nodes = 'gpu[1-'", "line 2 (nodes = 'gpu[1-'): `gpu[1-` is not a host list"),
+        ("nodes = 'gpu1'\nrails.pairs.mlx5_0 = 0", "give a GPU's PCI address"),
+        ("nodes = 'gpu1'\nrails.storage = ['mlx5_*']", "`mlx5_*` is not a port"),
+        ("nodes = 'gpu1'\nrails = { expect = ['a'], storage = ['a:1'] }", "[[group]] 1: `a` is under both"),
+    ] {
+        let (status, output, error) = run(tree.root(), &format!("[[group]]\n{group}"), &[], &[]);
+        assert!(status == 78 && output.is_empty() && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_pair_with_an_absent_gpu_warns_and_falls_back() {
     let found = Tree::with_rails(&[NDR]).inspect_with("rails.pairs.mlx5_0 = 'AA:00.0'", &[]);
     assert_eq!(
@@ -103,6 +145,11 @@ fn a_topology_file_that_cannot_be_used_warns_and_changes_nothing() {
     assert!(Command::new("mkfifo").arg(tree.place("pipe")).status().unwrap().success());
     tree.write("cut", "<system><cpu>");
     tree.write("deep", "<pci>".repeat(100_000));
+    let bridges = "<pci busid='ffff:ff:01.0'>".repeat(4000);
+    tree.write(
+        "nested",
+        format!("<system>{bridges}<pci busid='0000:13:00.0'/>{}</system>", "</pci>".repeat(4000)),
+    );
     tree.write("huge", " ".repeat(2 << 20));
     tree.write("hwloc", "<topology/>");
     tree.write("other", "<system><pci busid='0000:99:00.0'/></system>");
@@ -111,6 +158,7 @@ fn a_topology_file_that_cannot_be_used_warns_and_changes_nothing() {
         ("/pipe", "not a regular file"),
         ("/cut", "is not XML"),
         ("/deep", "is not XML"),
+        ("/nested", "nested deeper"),
         ("/huge", "larger than"),
         ("/hwloc", "starts with <system>"),
         ("/other", "lists none"),
@@ -156,4 +204,41 @@ fn values_that_no_kernel_prints_are_unknown() {
     );
     let fields = ["state", "link_layer", "rate_gbps", "model", "numa"].map(|key| &found.port("mlx5_0")[key]);
     assert_eq!(json!(fields), json!(["unknown", "unknown", null, null, null]));
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = |path: PathBuf| if path.is_dir() { files_under(&path) } else { vec![path] };
+    entries.filter(|path| !path.is_symlink()).flat_map(files).collect()
+}
+
+#[test]
+fn no_damaged_file_hides_a_port_or_fails_the_node() {
+    let tree = Tree::with_rails(&[ROCE]);
+    let card = "sys/bus/pci/devices/0000:14:00.0";
+    tree.pcie(card, &["current", "max"], "32.0 GT/s PCIe", "16");
+    tree.interface(card, "eth0");
+    tree.default_routes(&[("eth0", 0)]);
+    for (file, content) in [
+        ("proc/sys/kernel/hostname", "gpu017"),
+        ("proc/driver/nvidia/gpus/0000:13:00.0/information", "Device Minor: 0"),
+        ("sys/class/infiniband/mlx5_0/ports/1/gids/0", "::ffff:10.0.0.1"),
+        ("sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "eth0"),
+        ("sys/class/kfd/kfd/topology/nodes/1/properties", "location_id 4864\ndrm_render_minor 128"),
+        ("sys/devices/system/node/node0/distance", "10"),
+    ] {
+        tree.write(file, content);
+    }
+    let files = files_under(tree.root());
+    assert!(files.len() > 30);
+    for file in files {
+        let sound = fs::read(&file).unwrap();
+        for damage in [&b""[..], b"\xff\0\x1b[2J", b"-99999999999999999999"] {
+            fs::write(&file, damage).unwrap();
+            let (status, output, error) = run(tree.root(), "", &[], &[]);
+            let shown = output.contains(": 1 rail, ") && !output.contains(['\0', '\x1b']);
+            assert!([0, 75].contains(&status) && shown, "{}: {output}{error}", file.display());
+        }
+        fs::write(&file, sound).unwrap();
+    }
 }

@@ -5,6 +5,98 @@ use serde_json::json;
 use crate::tree::*;
 
 #[test]
+fn one_node_has_all_five_roles() {
+    let tree = Tree::with_rails(&[NDR]);
+    let nvlink = tree.under_switch(0x10, (0x15, 0), CONNECTX_7, 0);
+    tree.pcie(&nvlink, &["current", "max"], "16.0 GT/s PCIe", "2");
+    tree.rdma(&nvlink, "switches", &[NDR]);
+    for (bus, device, link) in [(50, "front", ROCE), (60, "disks", ROCE), (70, "spare", ROCE_DOWN)] {
+        let card = tree.on_root_bus(&format!("0000:{bus}:00.0"), CONNECTX_6, 0);
+        tree.interface(&card, &format!("eth{bus}"));
+        tree.rdma(&card, device, &[link]);
+    }
+    tree.default_routes(&[("eth50", 0)]);
+    let found = tree.inspect();
+    assert_eq!(
+        found.roles(),
+        "rail: mlx5_0; storage: disks; management: front; nvlink-management: switches; unused: spare"
+    );
+    assert_eq!((found.pairs(), found.verdict()), ("13>mlx5_0".into(), "0 pass".into()));
+}
+
+#[test]
+fn the_numa_node_decides_first_and_then_the_pci_tree() {
+    let tree = Tree::new();
+    // On node 0, only the root buses tell the two pairs apart.
+    for (address, device, numa) in [("10:01", "a", 0), ("20:01", "b", 0), ("30:01", "c", 3)] {
+        tree.rdma(&tree.on_root_bus(&format!("0000:{address}.0"), CONNECTX_7, numa), device, &[NDR]);
+    }
+    for (address, numa) in [("01:00", 3), ("10:02", 0), ("20:02", 0), ("40:00", 8)] {
+        tree.on_root_bus(&format!("0000:{address}.0"), H100, numa);
+    }
+    for (costs, pairs) in [("12 32 10", "40>a"), ("32 12 10", "40>c")] {
+        for (node, row) in [(0, "10 32 32"), (3, "32 10 32"), (8, costs)] {
+            tree.write(&format!("sys/devices/system/node/node{node}/distance"), row);
+        }
+        let found = tree.inspect();
+        assert_eq!(found.pairs(), format!("01>c 10:02.0>a 20:02.0>b {pairs}"));
+        assert_eq!(found.distances(), "numa remote");
+    }
+
+    // Sub-NUMA clustering may part functions that share a root bus.
+    tree.on_root_bus("0000:10:02.0", H100, 3);
+    assert!(tree.inspect().pairs().contains("10:02.0>c"));
+}
+
+#[test]
+fn ties_are_handed_out_evenly() {
+    for (rails, gpus, pairs) in
+        [(2, 4, "20>n0 21>n1 22>n0 23>n1"), (4, 2, "20>n0,n2 21>n1,n3"), (3, 3, "20>n0 21>n1 22>n2")]
+    {
+        let tree = Tree::new();
+        for rail in 0..rails {
+            tree.rdma(&tree.under_switch(0x10, (0x13 + rail, 0), CONNECTX_7, 0), &format!("n{rail}"), &[NDR]);
+        }
+        for gpu in 0..gpus {
+            tree.under_switch(0x10, (0x20 + gpu, 0), H100, 0);
+        }
+        assert_eq!(tree.inspect().pairs(), pairs);
+    }
+}
+
+#[test]
+fn each_cabled_port_of_a_card_is_a_rail() {
+    let tree = Tree::with_rails(&[NDR]);
+    tree.rdma(&tree.under_switch(0x10, (0x14, 1), CONNECTX_7, 0), "second", &[NDR]);
+    tree.under_switch(0x10, (0x15, 0), H100, 0);
+    assert_eq!(tree.inspect().pairs(), "13>mlx5_0 15>second");
+}
+
+#[test]
+fn a_bond_beside_a_gpu_is_one_rail() {
+    let tree = Tree::new();
+    tree.under_switch(0x10, (0x13, 0), H100, 0);
+    let members = [0, 1].map(|function| tree.under_switch(0x10, (0x14, function), CONNECTX_7, 0));
+    tree.interface(&members[0], "eth0");
+    tree.interface(&members[1], "eth1");
+    tree.stacked("bond0", &["eth0", "eth1"]);
+    tree.default_routes(&[("bond0", 0)]);
+    let device = tree.rdma(&members[0], "mlx5_bond_0", &[ROCE]);
+    tree.write(&format!("{device}/ports/1/gid_attrs/ndevs/0"), "bond0");
+    let found = tree.inspect();
+    assert_eq!((found.roles(), found.pairs()), ("rail: mlx5_bond_0".into(), "13>mlx5_bond_0".into()));
+    assert_eq!(found.port("mlx5_bond_0")["bond"], json!(["0000:14:00.0", "0000:14:00.1"]));
+}
+
+#[test]
+fn a_gpus_virtual_function_is_no_second_gpu() {
+    let tree = Tree::with_rails(&[NDR]);
+    let share = tree.under_switch(0x10, (0x13, 4), H100, 0);
+    tree.link(&format!("{share}/physfn"), "sys/bus/pci/devices/0000:13:00.0");
+    assert_eq!(tree.inspect().pairs(), "13>mlx5_0");
+}
+
+#[test]
 fn a_rail_that_goes_down_keeps_its_role_and_its_gpu() {
     let found = Tree::with_rails(&[NDR, NDR_DOWN]).inspect();
     assert_eq!(found.roles(), "rail: mlx5_0 mlx5_1");
