@@ -124,7 +124,7 @@ mod tests {
             std::os::unix::fs::symlink(Path::new("/sys/class").join(to), place(from)).unwrap();
         };
         link("infiniband/aux/device", "devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0");
-        link("infiniband/aux/device/physfn", "devices/0000:00:01.0/10001:c0:00.0");
+        link("devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0/physfn", "devices/0000:00:01.0/10001:c0:00.0");
         write("infiniband/aux/ports/2/state", "2: INIT\n");
         write("infiniband/aux/node_type", "7: unspecified\n");
         write("infiniband/aux/ports/2/counters/port_rcv_packets", "N/A (no PMA)\n");

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::evidence::Evidence;
 use super::port::{Network, Seat};
 use super::rails::{Rail, in_order};
-use super::round::{Link, Outcome};
+use super::round::{Link, Miss, Outcome};
 
 /// Miscabling is rare, and unlike nodes come in a few kinds. More groups than this mean a broken fabric.
 const MAX_STRAYS: usize = 64;
@@ -58,7 +58,9 @@ impl<'a> Groups<'a> {
         let home = Some(self.cores[&group.rail]).filter(|&core| core != index).map(|core| &self.all[core]);
         let subnet_decides = home.is_some_and(|home| network(home) == network(group));
         let could_join = |core: &&Group| {
-            let on_node = |seat: &Seat| core.seats.binary_search_by_key(&seat.node, |it| it.node).is_ok();
+            // A core is at home already, and moves only to fill a gap.
+            let taken = if home.is_some() { &core.seats } else { &self.evidence.rails[core.rail] };
+            let on_node = |seat: &Seat| taken.binary_search_by_key(&seat.node, |it| it.node).is_ok();
             core.rail != group.rail
                 && is_infiniband(core) == is_infiniband(group)
                 && (!subnet_decides || network(core) == network(group))
@@ -101,6 +103,12 @@ pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, Outcome>) -> Option
     let mut questions = groups.questions();
     // Where every rail answers, those that are at home settle first, and the rest pair off in order.
     let answers = |entry: &(&Group, Link)| outcomes.get(&entry.1).is_some_and(Result::is_ok);
+    let is_open = |(group, asked): &(&Group, Vec<(&Group, Link)>)| {
+        asked[0].0.rail == group.rail
+            && matches!(outcomes.get(&asked[0].1), None | Some(Err(Miss::Untested(_))))
+    };
+    // A group leaves its rail only on that rail's answer.
+    questions.retain(|question| !is_open(question));
     questions.sort_by_key(|(group, asked)| !(asked[0].0.rail == group.rail && answers(&asked[0])));
     for (group, asked) in questions {
         let is_free = |core: &Group| {

@@ -136,7 +136,12 @@ impl Group<'_> {
 mod tests {
     use super::*;
     use crate::pure::draining::{Matter, Ruling};
-    use crate::pure::model::{cluster, dead, report};
+    use crate::pure::gpu::Access;
+    use crate::pure::gpu_settings::Path;
+    use crate::pure::model::{
+        PASS, SILENCE, cluster, dead, dead_gpus, examine_fully, examine_with, gpu, hosts, opened, report,
+        report_of, run, with_gpus,
+    };
     use crate::pure::port::Trouble;
 
     #[test]
@@ -158,6 +163,54 @@ mod tests {
         assert!(lines[0].starts_with("3 nodes x 1-2 rails ok"));
         assert!(
             lines[1].starts_with("  warning: n1 rail 1: has no port on this rail, which works on 2 nodes;")
+        );
+    }
+
+    #[test]
+    fn a_pass_in_gpu_memory_names_the_paths_and_what_was_left_out() {
+        let line = |access: Access| {
+            let mut evidence = opened(with_gpus(cluster(3, 2)));
+            evidence.gpu.access.insert(gpu(1, 1), access);
+            render(&report_of(&run(evidence, |_| PASS)), Some(true)).remove(0)
+        };
+        assert_eq!(
+            line(Access::Ready { path: Path::Peermem, both: false }),
+            "3 nodes x 2 rails ok, GPU memory via peer memory and dma-buf, 100 Gb/s concurrent (0.0 s)"
+        );
+        assert!(line(Access::Skipped("full".into())).contains("GPU memory via dma-buf on 5 of 6 ports"));
+    }
+
+    #[test]
+    fn a_node_with_several_broken_gpus_is_said_to_be_drained_once() {
+        let mut report = report_of(&examine_with(with_gpus(cluster(3, 2)), dead_gpus(&[(1, 0), (1, 1)])));
+        for (rail, ruling) in [(0, Ruling::Drained), (1, Ruling::AlreadyDrained)] {
+            report.apply("n2", &Matter { rail, gpu: Some(format!("0000:8{rail}:00.0")) }, &ruling);
+        }
+        let lines = render(&report, Some(false));
+        let start =
+            "  n2 rails 0,1 (rxe0,rxe1, GPU 0000:80:00.0,0000:81:00.0): host memory passes, GPU memory fails";
+        assert!(lines[1].starts_with(start), "{lines:?}");
+        assert_eq!((lines[2].as_str(), lines.len()), ("    done  n2 drained", 4));
+    }
+
+    #[test]
+    fn the_full_depth_prints_each_rail_and_the_matrices() {
+        let rail_only = hosts(|link| if link.from.port == link.to.port { PASS } else { SILENCE });
+        let lines = render(&report_of(&examine_fully(with_gpus(cluster(3, 2)), rail_only)), Some(true));
+        assert_eq!(
+            lines[2..],
+            [
+                "          host memory     latency  GPU memory      via",
+                "  rail 0  100 Gb/s alone  2.00 us  100 Gb/s alone  peer memory and dma-buf",
+                "  rail 1  100 Gb/s alone  2.00 us  100 Gb/s alone  peer memory and dma-buf",
+                "  the fabric is rail-only; ok: reaches, -: does not, 2/3: on some nodes, ?: not tried",
+                "  between nodes  0   1",
+                "  rail 0         ok  -",
+                "  rail 1         -   ok",
+                "  inside a node  0  1",
+                "  rail 0            -",
+                "  rail 1         -",
+            ]
         );
     }
 

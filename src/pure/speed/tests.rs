@@ -1,1 +1,143 @@
+use crate::pure::evidence::Evidence;
+use crate::pure::model::{
+    PASS, at, cluster, each, each_port, examine_fully, examine_with, gpu, opened, report_of, run, summary,
+    with_gpus,
+};
+use crate::pure::plan::next_measurement;
+use crate::pure::port::{Node, Seat};
+use crate::pure::round::{Effort, Outcome, Pace, Trial};
 
+const NONE: [&str; 0] = [];
+const SUSPECT: Seat = Seat { node: 1, port: 1 };
+
+/// Healthy links read 100.
+fn suspect_at(gbps: f32) -> impl Fn(Trial) -> Outcome {
+    move |trial| if trial.link.seats().touches(SUSPECT) { at(gbps) } else { PASS }
+}
+
+fn bounded(min_gbps: Option<f32>, max_latency: Option<f32>) -> Vec<Node> {
+    let mut nodes = cluster(3, 2);
+    nodes
+        .iter_mut()
+        .for_each(|node| (node.bounds.min_gbps, node.bounds.max_latency) = (min_gbps, max_latency));
+    nodes
+}
+
+fn measured(evidence: &Evidence) -> Vec<(usize, bool)> {
+    evidence.timings.keys().map(|series| (series.rail, series.gpu)).collect()
+}
+
+#[test]
+fn a_slow_port_is_named_against_the_same_rail_of_other_nodes() {
+    for nodes in [3, 4, 50] {
+        assert_eq!(summary(&examine_fully(cluster(nodes, 2), suspect_at(50.0))), ["n2/1 RailSlow Warn Node"]);
+        assert_eq!(summary(&examine_fully(cluster(nodes, 2), suspect_at(70.0))), NONE);
+    }
+}
+
+#[test]
+fn a_rail_that_is_slow_everywhere_is_judged_by_what_it_can_carry() {
+    let nodes = || each_port(cluster(3, 1), |port| port.capacity = Some(400.0));
+    assert_eq!(summary(&examine_fully(nodes(), |_| PASS)), each(&[1, 2, 3], "0 RailSlow Warn Fabric"));
+    assert_eq!(summary(&examine_fully(nodes(), |_| at(300.0))), NONE);
+}
+
+#[test]
+fn a_slower_kind_of_node_is_not_slow() {
+    let mut nodes = cluster(6, 2);
+    nodes[1].ports[1].model = 9;
+    assert_eq!(summary(&examine_fully(nodes, suspect_at(25.0))), NONE);
+}
+
+#[test]
+fn concurrent_figures_only_pick_the_rails_to_measure() {
+    let crowded = |trial: Trial| if trial.effort == Effort::Alone { PASS } else { suspect_at(10.0)(trial) };
+    let evidence = examine_with(cluster(4, 2), crowded);
+    assert_eq!((summary(&evidence).len(), measured(&evidence)), (0, vec![(1, false)]));
+    let labels = report_of(&evidence).nodes.remove(0).rails.into_iter().map(|rail| rail.host.concurrent);
+    assert_eq!(labels.collect::<Vec<_>>(), [Some(true), Some(false)]);
+
+    assert_eq!(summary(&examine_with(cluster(4, 2), suspect_at(10.0))), ["n2/1 RailSlow Warn Node"]);
+}
+
+#[test]
+fn a_third_of_the_rate_with_all_rails_running_costs_no_measurement() {
+    let nodes = each_port(cluster(4, 8), |port| port.capacity = Some(300.0));
+    assert_eq!(measured(&examine_with(nodes, |_| PASS)), []);
+}
+
+#[test]
+fn one_slow_figure_is_looked_at_again() {
+    let mut first = true;
+    let hiccup =
+        |it: Trial| if it.effort == Effort::Alone && std::mem::take(&mut first) { at(1.0) } else { PASS };
+    assert_eq!(summary(&examine_fully(cluster(3, 1), hiccup)), NONE);
+}
+
+#[test]
+fn a_slow_pair_is_the_fabrics() {
+    let pair =
+        |it: Trial| if (it.link.from.seat.node, it.link.to.seat.node) == (0, 1) { at(10.0) } else { PASS };
+    assert_eq!(summary(&examine_fully(cluster(5, 1), pair)), each(&[1, 2], "0 RailSlow Warn Fabric"));
+}
+
+#[test]
+fn the_sites_bounds_fail_the_check_at_either_depth() {
+    let late = |it: Trial| {
+        let latency = if it.link.seats().touches(SUSPECT) { 20.0 } else { 2.0 };
+        Ok(Pace { gbps: 100.0, latency: it.ping.then_some(latency) })
+    };
+    for full in [false, true] {
+        let found = |nodes, fabric: &dyn Fn(Trial) -> Outcome| {
+            let mut evidence = opened(nodes);
+            evidence.full = full;
+            summary(&run(evidence, fabric))
+        };
+        assert_eq!(
+            found(bounded(Some(90.0), None), &suspect_at(80.0)),
+            ["n2/1 BandwidthBelowFloor Fail Node"]
+        );
+        assert_eq!(found(bounded(None, Some(10.0)), &late), ["n2/1 LatencyAboveLimit Fail Node"]);
+        assert_eq!(found(bounded(Some(90.0), Some(30.0)), &late), NONE);
+        let mute = found(bounded(None, Some(10.0)), &|_| Ok(Pace { gbps: 100.0, latency: None }));
+        assert!(!mute.is_empty() && mute.iter().all(|it| it.contains("NotChecked")), "{mute:?}");
+    }
+}
+
+#[test]
+fn a_gpu_is_called_slow_only_if_its_port_is_not() {
+    let named = |fabric: &dyn Fn(Trial) -> Outcome| {
+        let findings = report_of(&examine_fully(with_gpus(cluster(4, 2)), fabric)).findings;
+        findings.into_iter().map(|it| (it.node.unwrap(), it.gpu.is_some())).collect::<Vec<_>>()
+    };
+    assert_eq!(named(&|it| if it.link.touches(gpu(1, 1)) { at(10.0) } else { PASS }), [("n2".into(), true)]);
+    assert_eq!(named(&suspect_at(10.0)), [("n2".into(), false)]);
+}
+
+#[test]
+fn a_rail_is_measured_with_nothing_else_running_on_its_nodes() {
+    for nodes in [1, 2, 5, 6] {
+        let mut evidence = examine_with(cluster(nodes, 3), |_| PASS);
+        evidence.full = true;
+        while let Some(round) = next_measurement(&evidence) {
+            let alone: Vec<_> = round.trials.iter().filter(|it| it.effort == Effort::Alone).collect();
+            for (index, one) in alone.iter().enumerate() {
+                let meets = |other: &&Trial| {
+                    let nodes = |it: &Trial| [it.link.from.seat.node, it.link.to.seat.node];
+                    other.wave == one.wave && nodes(one).iter().any(|node| nodes(other).contains(node))
+                };
+                assert!(one.wave < 3 && !alone[..index].iter().any(meets));
+                assert_eq!(one.link.from.seat.port, alone[0].link.from.seat.port);
+            }
+            evidence.record(round.purpose, round.trials.iter().map(|it| (it.link, PASS)).collect());
+        }
+        assert_eq!(measured(&evidence).len(), 3);
+    }
+}
+
+#[test]
+fn what_there_was_no_time_to_measure_is_not_passed() {
+    let mut evidence = opened(bounded(Some(200.0), None));
+    evidence.out_of_time = true;
+    assert_eq!(summary(&run(evidence, |_| PASS)), ["-/- NotChecked Warn Unknown"]);
+}
