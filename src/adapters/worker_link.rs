@@ -21,6 +21,7 @@ use crate::pure::topology::Vendor;
 
 /// After `Open`, each has an entry for every end, and so has its answer.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "each is made only to be sent")]
 pub enum Order {
     /// Drops the ends of the last round and makes new ones. Answered with an `Offer`.
     Open {

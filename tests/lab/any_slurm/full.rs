@@ -1,0 +1,78 @@
+//! The full depth, rails that are matched by what they reach, and the speed thresholds.
+
+use serde_json::json;
+
+use crate::support::{Lab, PASS, REPORT, findings, rails};
+
+/// Emulated nodes that share two cores are slow, and not evenly so.
+const PATIENT: &str = "timeout = \"55s\"\n[speed]\nfraction = 0.05\n";
+
+#[test]
+fn a_full_check_measures_each_rail_alone_and_shows_its_progress_and_matrix() {
+    let lab = Lab::take();
+    lab.gpus("hip");
+    lab.configure(PATIENT);
+    lab.rewire("joined");
+    let shown = lab.start_on_terminal(&format!("TERM=xterm srun -N3 --gres=gpu:2 --fabric-check=full,strict {REPORT} true")).finish();
+    shown.exits(0).prints("measuring rail 1 alone in GPU memory").prints("the fabric is full").prints("rail 1         ok  ok");
+    let report = lab.report();
+    let fields = ["/host/concurrent", "/gpu/concurrent", "/gpu/paths/peermem", "/gpu/paths/dmabuf"];
+    assert_eq!(rails(&report, &fields), ["false false pass pass"; 6]);
+    let figures = [rails(&report, &["/host/latency_us"]), rails(&report, &["/gpu/gbps"])].concat();
+    assert!(figures.iter().all(|figure| figure.parse::<f32>().is_ok_and(|it| it > 0.0)), "{figures:?}");
+    assert_eq!(report["fabric"]["matrices"].as_array().unwrap().len(), 6);
+}
+
+#[test]
+fn a_rail_only_fabric_is_healthy_and_warns_a_job_that_crosses_rails() {
+    let lab = Lab::take();
+    lab.configure(PATIENT);
+    let output = lab.user(&format!("NVSHMEM_SYMMETRIC_SIZE=1G srun -N2 --fabric-check=full,strict {REPORT} true"));
+    output.exits(0).says("the fabric is rail-only").says("NVSHMEM_SYMMETRIC_SIZE suggests");
+    assert!(!output.stderr.contains("measuring"), "{output:?}");
+    let report = lab.report();
+    assert_eq!(findings(&report, &["code", "severity"]), ["fabric-rail-only warn"]);
+    assert_eq!(report["fabric"]["matrices"][0]["reaches"], json!([[true, false], [false, true]]));
+    lab.assert_nodes_untouched();
+}
+
+#[test]
+fn swapped_cables_in_one_subnet_are_matched_by_what_they_reach() {
+    let lab = Lab::take();
+    lab.rewire("flat");
+    lab.fault("crossed", "n2", 0);
+    lab.user(&format!("srun -N3 --fabric-check=strict {REPORT} true")).exits(0).says(PASS);
+    assert_eq!(rails(&lab.report(), &["/device"]), ["rxe0", "rxe1", "rxe1", "rxe0", "rxe0", "rxe1"]);
+    assert_eq!(findings(&lab.report(), &["node", "code"]), ["n2 rail-crossed"; 2]);
+    lab.assert_nodes_untouched();
+}
+
+/// Every link is shaped, so that no figure depends on the speed of the machine.
+fn shape_rail_1(lab: &Lab, settings: &str, rates: [&str; 3]) {
+    lab.configure(&format!("timeout = \"55s\"\n[rails]\nignore = [\"rxe0\"]\n{settings}"));
+    lab.afterwards("tc qdisc del dev rail1 root");
+    for (node, rate) in crate::support::NODES.into_iter().zip(rates) {
+        lab.root(node, &format!("tc qdisc replace dev rail1 root tbf rate {rate} burst 16k limit 4m"));
+    }
+}
+
+#[test]
+fn a_slow_port_is_named_beside_its_peers_and_drains_nothing() {
+    let lab = Lab::take();
+    shape_rail_1(&lab, "", ["10mbit", "2mbit", "10mbit"]);
+    lab.user(&format!("srun -N3 --fabric-check=full {REPORT} true")).exits(0).says("measured alone in host memory, it sends at");
+    assert_eq!(findings(&lab.report(), &["node", "code", "owner"]), ["n2 rail-slow node"]);
+    lab.assert_nodes_untouched();
+}
+
+#[test]
+fn a_quick_check_enforces_the_sites_floors() {
+    let lab = Lab::take();
+    shape_rail_1(&lab, "[speed]\nmin_bandwidth = \"4 Mb/s\"", ["10mbit", "2mbit", "10mbit"]);
+    lab.user(&format!("srun -N3 --fabric-check {REPORT} true")).exits(69);
+    assert_eq!(findings(&lab.report(), &["node", "code"]), ["n2 bandwidth-below-floor"]);
+
+    lab.configure("[rails]\nignore = [\"rxe1\"]\n[speed]\nmax_latency = \"1us\"");
+    lab.user("fabric-check run").exits(69).says("with a latency of").says("the site's limit is 1.00");
+    lab.assert_nodes_untouched();
+}

@@ -1,0 +1,167 @@
+//! GPUDirect, through the stand-in runtimes.
+
+use crate::support::{APP, Lab, PASS, REPORT, findings, rails};
+
+/// RCCL uses dma-buf only when told to.
+const SRUN: &str = "NCCL_DMABUF_ENABLE=1 srun -N3 --gres=gpu:2";
+
+fn check(words: &str) -> String {
+    format!("{SRUN} --fabric-check={words} {REPORT} {APP}")
+}
+
+fn lab_with(vendor: &str) -> Lab {
+    let lab = Lab::take();
+    lab.gpus(vendor);
+    lab
+}
+
+fn named(lab: &Lab) -> Vec<String> {
+    findings(&lab.report(), &["node", "rail", "code", "owner"])
+}
+
+fn a_pass_by_peer_memory_and_by_dmabuf(vendor: &str) {
+    let lab = lab_with(vendor);
+    for (missing, path, words) in [("no-dmabuf", "peermem", "peer memory"), ("no-peermem", "dmabuf", "dma-buf")] {
+        lab.everywhere(&format!("rm -f /tmp/layer/no-*; : >/tmp/layer/{missing}"));
+        let output = lab.user(&check("strict"));
+        output.exits(0).says(&format!("{PASS}, GPU memory via {words}, "));
+        assert_eq!(rails(&lab.report(), &["/gpu/status", "/gpu/path"]), vec![format!("pass {path}"); 6]);
+    }
+    assert_eq!(lab.started(), 3);
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}
+
+fn ends_that_differ_pass_and_a_path_that_is_ruled_out_warns(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault("no-peermem", "n2", 1);
+    lab.fault_all("no-dmabuf", "n3");
+    lab.user(&format!("NCCL_DMABUF_ENABLE=0 srun -N3 --gres=gpu:2 --fabric-check=strict {REPORT} true"))
+        .exits(0)
+        .says("GPU memory via peer memory and dma-buf, ")
+        .says("works only via dma-buf, which NCCL_DMABUF_ENABLE=0 rules out");
+    let paths = ["peermem", "peermem", "peermem", "dmabuf", "peermem", "peermem"];
+    assert_eq!(rails(&lab.report(), &["/gpu/status", "/gpu/path"]), paths.map(|path| format!("pass {path}")));
+    assert_eq!(named(&lab), ["n2 1 gpudirect-ruled-out job"]);
+}
+
+fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault_all("no-gpudirect", "n2");
+    lab.user(&check("quick")).exits(69).says("host memory passes, and GPU memory cannot be registered").says("n2 drained");
+    assert_eq!(named(&lab), ["n2 0 gpudirect-unavailable node", "n2 1 gpudirect-unavailable node"]);
+    assert_eq!(lab.started(), 0);
+    lab.assert_only_drained("n2|FC:rail0 GPUDirect rxe0: GPU 0000:");
+}
+
+fn a_payload_corrupted_in_gpu_memory_only_is_caught(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault("gpu-corrupt", "n2", 1);
+    lab.user(&check("quick")).exits(69).says("data arrives changed");
+    assert_eq!(named(&lab), ["n2 1 gpu-payload-corrupt node"]);
+    assert_eq!(rails(&lab.report(), &["/host/status"]), ["pass"; 6]);
+    lab.assert_only_drained("n2|FC:rail1 GPUDirect");
+}
+
+fn a_dead_rail_is_not_called_gpudirect(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault("black-hole", "n2", 1);
+    lab.user(&check("quick")).exits(69);
+    assert_eq!(named(&lab), ["n2 1 rail-unreachable node"]);
+    assert_eq!(rails(&lab.report(), &["/gpu/status"]), ["pass", "pass", "pass", "skipped", "pass", "pass"]);
+    lab.assert_only_drained("n2|FC:rail1 dead");
+}
+
+fn a_runtime_that_crashes_or_hangs_is_inconclusive(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault("gpu-crash", "n2", 0);
+    lab.fault("gpu-hang", "n3", 1);
+    lab.user(&check("quick")).exits(0).says("inconclusive, starting the job anyway");
+    let found = findings(&lab.report(), &["node", "rail", "code", "message"]);
+    assert_eq!(found.len(), 2, "{found:?}");
+    assert!(found[0].starts_with("n2 0 not-checked") && found[0].contains("SIGSEGV"), "{found:?}");
+    assert!(found[1].starts_with("n3 1 not-checked") && found[1].contains("stuck"), "{found:?}");
+    assert_eq!((rails(&lab.report(), &["/host/status"]), lab.started()), (vec!["pass".into(); 6], 3));
+    lab.assert_nodes_untouched();
+    lab.assert_nothing_left();
+}
+
+fn a_management_nic_and_swapped_names_leave_the_step_healthy(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.add_management_nic("n1");
+    lab.fault("swapped", "n2", 0);
+    lab.user(&check("strict")).exits(0).says(&format!("{PASS}, GPU memory via dma-buf, "));
+    let report = lab.report();
+    assert_eq!(findings(&report, &["code"]), [""; 0]);
+    assert_eq!(rails(&report, &["/device"]), ["rxe0", "rxe1", "rxe1", "rxe0", "rxe0", "rxe1"]);
+    let gpus = rails(&report, &["/gpu/pci"]);
+    assert!(gpus[0] != gpus[1] && gpus[..2] == gpus[2..4], "{gpus:?}");
+    assert_eq!(report["nodes"][0]["other_ports"][0]["role"], "management");
+}
+
+fn a_gpu_that_is_busy_full_or_exclusive_is_skipped_with_the_reason(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.fault("gpu-full", "n2", 0);
+    lab.fault("gpu-exclusive", "n3", 0);
+    let hold_rail_1s_gpu = "exec 9<$(tail -1 /run/lab-gpus/inventory | cut -d' ' -f2)";
+    lab.user(&format!("{hold_rail_1s_gpu}; {} 9<&-; exit $?", check("strict")))
+        .exits(0)
+        .says("GPU memory via dma-buf on 3 of 6 ports");
+    let results = rails(&lab.report(), &["/gpu/status", "/gpu/reason"]);
+    for (index, reason) in [(1, "busy"), (2, "full"), (4, "exclusive")] {
+        assert!(results[index].starts_with("skipped") && results[index].contains(reason), "{results:?}");
+    }
+    lab.assert_nodes_untouched();
+}
+
+macro_rules! for_both_vendors {
+    ($($test:ident)*) => {
+        mod cuda { $(#[test] fn $test() { super::$test("cuda") })* }
+        mod hip { $(#[test] fn $test() { super::$test("hip") })* }
+    };
+}
+
+for_both_vendors! {
+    a_pass_by_peer_memory_and_by_dmabuf
+    ends_that_differ_pass_and_a_path_that_is_ruled_out_warns
+    neither_path_drains_that_node_as_gpudirect
+    a_payload_corrupted_in_gpu_memory_only_is_caught
+    a_dead_rail_is_not_called_gpudirect
+    a_runtime_that_crashes_or_hangs_is_inconclusive
+    a_management_nic_and_swapped_names_leave_the_step_healthy
+    a_gpu_that_is_busy_full_or_exclusive_is_skipped_with_the_reason
+}
+
+#[test]
+fn memory_that_registers_and_carries_nothing_is_blamed_on_its_own_end() {
+    let lab = lab_with("hip");
+    lab.fault("gpu-dead", "n2", 1);
+    lab.fault("dmabuf-dead", "n3", 0);
+    lab.user(&check("quick")).exits(69).says("to and from a partner's host memory");
+    assert_eq!(named(&lab), ["n3 0 gpudirect-path-broken unknown", "n2 1 gpudirect-failed node"]);
+    lab.assert_only_drained("n2|FC:rail1 GPUDirect");
+}
+
+#[test]
+fn missing_gpudirect_warns_until_it_has_worked_on_the_node() {
+    let lab = lab_with("hip");
+    let alone = "srun -w n2 --gres=gpu:2 --fabric-check true";
+    lab.fault("no-gpudirect", "n2", 1);
+    lab.user(alone).exits(0).says("on 1 of 2 ports").says("warning: n2 rail 1 (rxe1, GPU 0000:");
+    lab.assert_nodes_untouched();
+    lab.fault("no-gpudirect", "n2", 0);
+    lab.user(alone).exits(69).says("n2 drained");
+    lab.assert_only_drained("n2|FC:rail0 GPUDirect");
+}
+
+#[test]
+fn the_site_can_say_that_it_has_no_gpudirect_or_that_it_must() {
+    let lab = lab_with("hip");
+    lab.everywhere(": >/tmp/layer/no-gpudirect");
+    lab.configure("[gpu]\ndirect = \"none\"");
+    lab.user(&check("strict")).exits(0).says("host memory only (the site has no GPUDirect)");
+    lab.configure("[gpu]\ndirect = \"expected\"");
+    lab.user(&check("quick")).exits(69);
+    assert_eq!(findings(&lab.report(), &["code", "owner"]), ["gpudirect-unavailable site"; 6]);
+    assert_eq!((lab.drained().len(), lab.annotated().len()), (0, 3));
+}
