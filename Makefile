@@ -19,7 +19,8 @@ WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 	PMIX_INCLUDE_DIR="$${PMIX_INCLUDE_DIR:-$(call pmix,includedir)}"
 
 SCRIPTS = .ci/run packaging/install-dependencies packaging/enable-on-node $(addprefix tests/lab/, \
-	lab demo check-lab supervisor guest/init guest/mount-root guest/restart-slurm programs/build)
+	lab demo check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
+	guest/gpus guest/address-rails programs/in-image/build)
 
 .PHONY: build install uninstall deps test lint unit-test lab-test demo
 .NOTPARALLEL:
@@ -56,7 +57,10 @@ uninstall:
 deps:
 	packaging/install-dependencies build test lab lint
 
-test: lint unit-test lab-test
+# The images are built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; lab-test reports an image that failed.
+test: deps
+	tests/lab/lab images $(SUITES) | $(MAKE) --no-print-directory lint unit-test
+	$(MAKE) --no-print-directory lab-test
 
 lint: deps
 	$(CARGO) fmt --all --check
@@ -72,10 +76,10 @@ unit-test: deps
 # Tests that do not depend on Slurm's release run on the first suite only.
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
 lab-test: deps
-	$(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
+	tests/lab/lab images $(SUITES) | $(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
 	$(WITH_PMIX) tests/lab/check-lab $(firstword $(SUITES))
 	for suite in $(SUITES); do \
-		$(WITH_PMIX) tests/lab/lab with --suite $$suite -- $(CARGO) test --locked --features lab --test lab -- \
+		$(WITH_PMIX) tests/lab/lab with --suite $$suite --gpus hip -- $(CARGO) test --locked --features lab --test lab -- \
 			--test-threads=1 $(ONLY) $$(test $$suite = $(firstword $(SUITES)) || echo --skip any_slurm::) || exit; \
 	done
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 pub const CONFIG: &str = "/etc/slurm/fabric-check.toml";
-/// Put before a command, to give its probes the stand-in layer of `programs/verbs_layer.c`.
+/// Put before a command, to give its probes the behaviours of `programs/layer/`. Those of GPUs need no asking.
 pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
 /// An application that leaves a trace even if its output is lost.
 pub const APP: &str = "touch /tmp/layer/started";
@@ -86,6 +87,9 @@ fn script(name: &str, arguments: &[&str]) -> Running {
     Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
 }
 
+/// Whether the last test has left the lab as a test should find it.
+static IS_RESET: AtomicBool = AtomicBool::new(false);
+
 /// The lab, for one test. It is put back as it was, whether or not the test passes.
 pub struct Lab {
     undo: RefCell<Vec<String>>,
@@ -95,10 +99,11 @@ pub struct Lab {
 impl Lab {
     pub fn take() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        let lab =
-            Self { undo: RefCell::default(), _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
-        lab.everywhere("rm -rf /tmp/layer && install -d -o user /tmp/layer");
-        lab
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        if !IS_RESET.swap(false, Ordering::SeqCst) {
+            lab(&["reset"]).finish().exits(0);
+        }
+        Self { undo: RefCell::default(), _turn: turn }
     }
 
     pub fn start(&self, script: &str) -> Running {
@@ -134,24 +139,50 @@ impl Lab {
 
     /// Has `path` restored on every node when the test ends.
     pub fn preserve(&self, path: &str) {
-        self.everywhere(&format!("[ -e {path}.kept ] || cp -a {path} {path}.kept"));
+        self.change(path, ":");
+    }
+
+    /// Preserves `path`, and runs `script` as root on every node.
+    fn change(&self, path: &str, script: &str) {
         self.afterwards(&format!("[ ! -e {path}.kept ] || mv {path}.kept {path}"));
+        self.everywhere(&format!("[ -e {path}.kept ] || cp -a {path} {path}.kept; {script}"));
     }
 
     pub fn configure(&self, toml: &str) {
-        self.preserve(CONFIG);
-        self.everywhere(&format!("cat >{CONFIG} <<'END'\n{toml}\nEND"));
+        let quoted = toml.replace('\'', r"'\''");
+        self.change(CONFIG, &format!("printf '%s\\n' '{quoted}' >{CONFIG}"));
     }
 
     pub fn configure_slurm(&self, lines: &str) {
         self.afterwards("lab-restart-slurm");
-        self.preserve("/etc/slurm/slurm.conf");
-        self.everywhere(&format!("echo '{lines}' >>/etc/slurm/slurm.conf; lab-restart-slurm"));
+        let path = "/etc/slurm/slurm.conf";
+        self.change(path, &format!("echo '{lines}' >>{path}; lab-restart-slurm"));
         self.heal();
     }
 
     pub fn fault(&self, name: &str, node: &str, rail: u8) {
         lab(&["fault", name, node, &rail.to_string()]).finish().exits(0);
+    }
+
+    /// A GPU fault, for all of the node's GPUs.
+    #[allow(dead_code)]
+    pub fn fault_all(&self, name: &str, node: &str) {
+        lab(&["fault", name, node, "all"]).finish().exits(0);
+    }
+
+    /// `flat` or `joined`.
+    #[allow(dead_code)]
+    pub fn rewire(&self, name: &str) {
+        lab(&["fault", name]).finish().exits(0);
+    }
+
+    /// Gives every node GPUs of `hip` or `cuda`. They stay so after the test.
+    #[allow(dead_code)]
+    pub fn gpus(&self, vendor: &str) {
+        self.everywhere(&format!(
+            "[ -d /run/lab-gpus ] || {{ echo 'start the lab with --gpus' >&2; exit 1; }}; \
+             read -r now </run/lab-gpus/vendor; [ $now = {vendor} ] || lab-gpus {vendor}"
+        ));
     }
 
     pub fn heal(&self) {
@@ -204,7 +235,7 @@ impl Lab {
 
     /// How many nodes have run [`APP`] since the last call.
     pub fn started(&self) -> usize {
-        self.everywhere("if rm /tmp/layer/started 2>/dev/null; then echo yes; fi")
+        self.everywhere("if [ -e /tmp/layer/started ]; then echo yes; exec rm /tmp/layer/started; fi")
             .iter()
             .filter(|it| *it == "yes")
             .count()
@@ -223,7 +254,12 @@ impl Lab {
 
     #[track_caller]
     pub fn assert_nodes_untouched(&self) {
-        assert_eq!([self.drained(), self.annotated()].concat(), [""; 0]);
+        let listing = self.root("n1", "sinfo --noheader --Node --Format='NodeList:|,StateLong:|,Comment:'");
+        let touched = |line: &str| {
+            !line.ends_with("|(null)")
+                || ["|drain", "|down", "|fail", "|inval"].iter().any(|it| line.contains(it))
+        };
+        assert!(listing.lines().count() == NODES.len() && !listing.lines().any(touched), "{listing}");
     }
 
     /// `node|reason` must start with `start`, and no other node be drained.
@@ -236,7 +272,7 @@ impl Lab {
     /// Slurm ends a step a moment after its srun, so this allows for that.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
-        let leftovers = "squeue --noheader --steps --format='%i %j' | grep '\\.[0-9]'; \
+        let leftovers = "[ $HOSTNAME != n1 ] || squeue --noheader --steps --format='%i %j' | grep '\\.[0-9]'; \
                          pgrep --list-full '^(fabric-check|srun|exe|slurmstepd)$' | grep -v infinity; rdma resource show qp | grep 'type RC'";
         let script = format!(
             "while left=$({leftovers}; true); [ \"$left\" ] && ((SECONDS < 15)); do sleep 0.2; done; echo \"$left\""
@@ -252,17 +288,22 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        let mut steps = vec![lab(&["run", "n1", "--", "scancel", "--user=user"]).finish()];
+        let mut steps = Vec::new();
         let undo: Vec<_> = self.undo.take().into_iter().rev().collect();
+        if !undo.is_empty() || thread::panicking() {
+            steps.push(lab(&["run", "n1", "--", "scancel", "--user=user"]).finish());
+        }
         if !undo.is_empty() {
             let script = undo.join("\n");
             steps.extend(
                 NODES.map(|node| lab(&["run", node, "--", "bash", "-ec", &script])).map(Running::finish),
             );
         }
-        steps.push(lab(&["heal"]).finish());
+        // A test that has failed leaves its files to be looked at.
+        steps.push(lab(&[if thread::panicking() { "heal" } else { "reset" }]).finish());
         if !thread::panicking() {
             assert!(steps.iter().all(|step| step.status == 0), "could not put the lab back: {steps:#?}");
+            IS_RESET.store(true, Ordering::SeqCst);
         }
     }
 }

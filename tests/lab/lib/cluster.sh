@@ -3,27 +3,34 @@
 
 # Everything that takes a reboot to change.
 describe_shape() {
-    local files
+    local files gpus=some
+    if [[ $GPUS == none ]]; then gpus=none; fi
     files=$(cat "$LAB"/guest/* "$LAB/supervisor" "$LAB/lib/cluster.sh" | sha256sum | cut -c1-12)
-    echo "$NODES $RAILS $SUITE $KERNEL $IMAGE $files"
+    echo "$NODES $RAILS $SUITE $gpus $KERNEL $IMAGE $files"
 }
 
 load_shape() {
     [[ $(supervisor_pid) ]] || die "no lab is running; start one with 'tests/lab/lab up'"
-    read -r NODES RAILS SUITE _ <"$STATE/shape"
+    read -r NODES RAILS SUITE GPUS _ <"$STATE/shape"
 }
 
 # The initramfs carries the guests' configuration and this lab's fresh keys.
 pack_initramfs() {
-    local tree=$STATE/initramfs files=$STATE/initramfs/files node
+    local tree=$STATE/initramfs files=$STATE/initramfs/files node command
     cp -r "$KERNEL/initramfs" "$tree"
     install -m 755 "$LAB/guest/mount-root" "$tree/init"
-    install -D -m 755 "$LAB/guest/init" "$files/usr/local/sbin/lab-init"
-    install -D -m 755 "$LAB/guest/restart-slurm" "$files/usr/local/sbin/lab-restart-slurm"
+    for command in init restart-slurm gpus address-rails; do
+        install -D -m 755 "$LAB/guest/$command" "$files/usr/local/sbin/lab-$command"
+    done
     install -D -m 644 -t "$files/etc/slurm" "$LAB"/guest/{slurm,cgroup}.conf
     install -D -m 644 -t "$files/etc/ssh" "$LAB/guest/sshd_config" "$STATE/key.pub"
     install -m 600 "$STATE/key" "$files/etc/ssh/host_key"
     sed -i "s/@NODES@/$NODES/" "$files/etc/slurm/slurm.conf"
+    if [[ $GPUS != none ]]; then
+        sed -i "s/^NodeName=.*/GresTypes=gpu\n& Gres=gpu:$RAILS/" "$files/etc/slurm/slurm.conf"
+    fi
+    # The image names this machine's name server, for which the default route would make lookups wait.
+    : >"$files/etc/resolv.conf"
     head -c 128 /dev/urandom >"$files/etc/munge.key"
     echo '127.0.0.1 localhost' >"$files/etc/hosts"
     for node in $(node_names); do echo "10.77.0.${node#n} $node" >>"$files/etc/hosts"; done
@@ -69,7 +76,7 @@ start_cluster() {
     write_ssh_config
     pack_initramfs
     "${DETACH[@]}" "${UNSHARE[@]}" "$LAB/supervisor" "$STATE" "$NODES" "$RAILS" "$KERNEL/vmlinuz" \
-        "$IMAGE/root.squashfs" </dev/null >"$STATE/supervisor.log" 2>&1 {LOCK}>&- &
+        "$IMAGE/root.squashfs" "$GPUS" </dev/null >"$STATE/supervisor.log" 2>&1 {LOCK}>&- &
     disown
     if ! wait_for 10 test -s "$STATE/supervisor" || ! wait_for 300 booted_or_gone || ! all_connected; then
         tail -n 15 "$STATE"/*.log >&2

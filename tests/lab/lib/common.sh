@@ -54,10 +54,10 @@ lock_state() {
 
 # Prints nothing if no lab runs. The start time guards against a reused process id.
 supervisor_pid() {
-    local pid started
+    local pid started stat
     [[ -O $STATE && -s $STATE/supervisor ]] || return 0
     read -r pid started <"$STATE/supervisor"
-    if [[ $(cut -d' ' -f3,22 "/proc/$pid/stat" 2>/dev/null) == [^Z]" $started" ]]; then
+    if read -ra stat 2>/dev/null <"/proc/$pid/stat" && [[ ${stat[2]} != Z && ${stat[21]} == "$started" ]]; then
         echo "$pid"
     fi
 }
@@ -82,13 +82,19 @@ on() {
     guest_shell root "$node" -T "$*"
 }
 
-# each_node FUNCTION: calls it with every node's name, side by side.
+# each_node COMMAND...: calls it with every node's name added, side by side.
 each_node() {
-    local node pid pids=() status=0
+    local node pids=()
     for node in $(node_names); do
-        "$1" "$node" </dev/null &
+        "$@" "$node" </dev/null &
         pids+=($!)
     done
-    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
+    wait_for_all "${pids[@]}"
+}
+
+# wait_for_all PID...: fails if any of them does.
+wait_for_all() {
+    local pid status=0
+    for pid in "$@"; do wait "$pid" || status=$?; done
     return "$status"
 }

@@ -1,53 +1,82 @@
 # shellcheck shell=bash
-# Breaking rails, and putting everything back.
+# Breaking rails and GPUs, and rewiring the fabric.
 
-FAULTS="port-down black-hole small-mtu slow lossy"
+RAIL_FAULTS="port-down black-hole small-mtu slow lossy crossed"
+GPU_FAULTS="no-peermem no-dmabuf no-gpudirect gpu-corrupt gpu-dead dmabuf-dead
+    gpu-crash gpu-hang gpu-full gpu-busy gpu-exclusive gpu-trace"
+# A guest with one of these files has something to undo. Looking costs far less than undoing.
+SHAPED=/run/lab-shaped
+READDRESSED=/run/lab-readdressed
 
-inject() {
-    local name=$1 node=$2 rail=$3
-    check_node "$node"
-    if [[ ! $rail =~ ^[0-9]$ ]] || ((rail >= RAILS)); then
-        bad_usage "no rail '$rail': this lab has $RAILS, counted from 0"
+check_rail() {
+    if [[ ! $1 =~ ^[0-9]$ ]] || (($1 >= RAILS)); then
+        bad_usage "no rail '$1': this lab has $RAILS, counted from 0"
     fi
+}
+
+bridge_of() { in_lab ip -oneline link show "$1" | sed -n 's/.* master \([^ ]*\).*/\1/p'; }
+
+# cross NODE RAIL
+cross() {
+    local one=$1-rail$2 other=$1-rail$((($2 + 1) % RAILS)) bridges
+    ((RAILS >= 2)) || die "crossing cables takes two rails"
+    bridges=("$(bridge_of "$one")" "$(bridge_of "$other")")
+    [[ ${bridges[0]} && ${bridges[1]} ]] || die "one of those cables is a black hole; cross them first"
+    in_lab ip link set "$one" master "${bridges[1]}"
+    in_lab ip link set "$other" master "${bridges[0]}"
+    each_node forget_neighbours
+}
+
+forget_neighbours() { on "$1" 'ip neigh flush to 10.78.0.0/16'; }
+
+break_rail() {
+    local name=$1 node=$2 rail=$3 shape
+    check_rail "$rail"
+    shape=": >$SHAPED; tc qdisc replace dev rail$rail root"
     case $name in
     port-down) on "$node" "ip link set rail$rail down" ;;
-    # These two are made outside the guest, whose port stays ACTIVE.
+    slow) on "$node" "$shape tbf rate 40mbit burst 64k limit 4m" ;;
+    lossy) on "$node" "$shape netem loss 5%" ;;
+    # These are made outside the guest, whose port stays ACTIVE.
     black-hole) in_lab ip link set "$node-rail$rail" nomaster ;;
     small-mtu) in_lab ip link set "$node-rail$rail" mtu 600 ;;
-    slow) on "$node" "tc qdisc replace dev rail$rail root tbf rate 40mbit burst 64k limit 4m" ;;
-    lossy) on "$node" "tc qdisc replace dev rail$rail root netem loss 5%" ;;
-    *) bad_usage "unknown fault '$name'" ;;
-    esac </dev/null
+    crossed) cross "$node" "$rail" ;;
+    esac
 }
 
-heal_node() {
-    local rail script='rm -f /var/lib/fabric-check/*; '
-    for ((rail = 0; rail < RAILS; rail++)); do
-        in_lab ip link set "$1-rail$rail" mtu 9000 master "rail$rail"
-        script+="tc qdisc del dev rail$rail root 2>/dev/null; ip link set rail$rail up; ip neigh flush dev rail$rail; "
-    done
-    on "$1" "$script"
-}
-
-resume_nodes() {
-    local node state comment settled=0 listing
-    listing=$(on n1 "sinfo --noheader --Node --Format='NodeList:|,StateCompact:|,Comment:'" 2>&1 </dev/null) || return
-    while IFS='|' read -r node state comment; do
-        [[ $state =~ ^(idle|mix|alloc)$ ]] || settled=1
-        if [[ $state =~ ^(drain|drng|down) ]]; then
-            on n1 "scontrol update NodeName=$node State=RESUME" </dev/null
-        fi
-        if [[ $comment != '(null)' ]]; then
-            on n1 "scontrol update NodeName=$node Comment=" </dev/null
-        fi
-    done <<<"$listing"
-    return "$settled"
-}
-
-heal() {
-    each_node heal_node
-    if ! wait_for 120 resume_nodes; then
-        on n1 'sinfo; tail -n 15 /var/log/slurm/*.log' >&2 </dev/null || true
-        die "Slurm's nodes did not come into service; their state is above"
+break_gpu() {
+    local file=/tmp/layer/$1 node=$2 rail=$3
+    [[ $GPUS != none ]] || die "this lab has no GPUs; start it with --gpus hip or --gpus cuda"
+    if [[ $rail != all ]]; then
+        check_rail "$rail"
+        file+=.$rail
     fi
+    on "$node" "umask 0; : >$file"
+}
+
+is_among() { [[ $1 =~ ^[a-z-]+$ && " $2 " == *[[:space:]]"$1"[[:space:]]* ]]; }
+
+# inject NAME NODE RAIL
+inject() {
+    check_node "$2"
+    if is_among "$1" "$RAIL_FAULTS"; then
+        break_rail "$@"
+    elif is_among "$1" "$GPU_FAULTS"; then
+        break_gpu "$@"
+    else
+        bad_usage "unknown fault '$1'"
+    fi </dev/null
+}
+
+readdress() { on "$2" ": >$READDRESSED; lab-address-rails $1"; }
+
+# rewire flat|joined
+rewire() {
+    local node rail
+    if [[ $1 == joined ]]; then
+        for node in $(node_names); do
+            for ((rail = 0; rail < RAILS; rail++)); do echo "link set $node-rail$rail master rail0"; done
+        done | in_lab ip -batch -
+    fi
+    each_node readdress "$1"
 }

@@ -16,11 +16,14 @@ explain_failure() {
 
 # cached NAME FUNCTION INPUT_FILE...: prints the folder that FUNCTION has filled.
 cached() {
-    local name=$1 make=$2 folder
+    local name=$1 make=$2 folder building
     shift 2
     folder=$CACHE/$name-$(
         { declare -f "$make" && declare -p GUEST_PACKAGES MODULES && cat "$@" /dev/null; } | sha256sum | cut -c1-12
     )
+    mkdir -p "$CACHE"
+    exec {building}>"$CACHE/$name.lock"
+    flock --wait 1800 "$building" || die "something else has been building $name for half an hour"
     if [[ ! -d $folder ]]; then
         say "building $name (once; log in $CACHE/$name.log)"
         rm -rf "${CACHE:?}/$name"-*
@@ -45,8 +48,9 @@ make_root() {
     mkdir -p "$1/include/slurm"
     mmdebstrap --variant=apt --include="$GUEST_PACKAGES" \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+        --dpkgopt='path-exclude=/usr/share/man/man?/*' --dpkgopt=force-unsafe-io \
         --customize-hook="chroot \"\$1\" mkdir /usr/local/src/lab" \
-        --customize-hook="sync-in '$LAB/programs' /usr/local/src/lab" \
+        --customize-hook="sync-in '$LAB/programs/in-image' /usr/local/src/lab" \
         --customize-hook="chroot \"\$1\" sh /usr/local/src/lab/build" \
         --customize-hook="sync-out /usr/include/slurm '$1/include/slurm'" \
         "$SUITE" - | tar2sqfs --quiet --compressor lz4 "$1/root.squashfs"
@@ -78,8 +82,23 @@ make_sysroot() {
     ln -sfn ../lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 "$1/lib64/ld-linux-x86-64.so.2"
 }
 
+cached_kernel() { cached kernel make_kernel; }
+cached_sysroot() { cached sysroot make_sysroot; }
+cached_root() { cached "$SUITE" make_root "$LAB"/programs/in-image/*; }
+
+# build_images SUITE...: side by side, since each mostly waits for the mirror or the disk.
+# A pipeline, because Ctrl-C would not reach commands in the background.
+# shellcheck disable=SC2260 # Nothing is meant to flow through it.
 build_images() {
-    KERNEL=$(cached kernel make_kernel)
-    SYSROOT=$(cached sysroot make_sysroot)
-    IMAGE=$(cached "$SUITE" make_root "$LAB"/programs/*)
+    if (($#)); then
+        SUITE=$1 cached_root >/dev/null | build_images "${@:2}"
+    else
+        cached_kernel >/dev/null | cached_sysroot >/dev/null
+    fi
+}
+
+find_images() {
+    KERNEL=$(cached_kernel)
+    SYSROOT=$(cached_sysroot)
+    IMAGE=$(cached_root)
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Building the product for the guests, and installing it there with `make install`'s own rules.
+# Building the product and the stand-ins for the guests, and installing them, the product by `make install`'s own rules.
 
 # for_guests COMPILER...: links against the guests' C library.
 for_guests() {
@@ -27,9 +27,19 @@ stage_product() {
     install -D "$PROJECT/packaging/enable-on-node" "$CACHE/stage/usr/local/sbin/enable-on-node"
 }
 
+stage_stand_ins() {
+    make --silent --jobs=2 -C "$LAB/programs" SYSROOT="$SYSROOT" OUT="$CACHE/stand-ins"
+    cp -r "$CACHE/stand-ins" "$CACHE/stage/usr/local/lib"
+}
+
 install_on() {
     tar -c -C "$CACHE/stage" --owner=0 --group=0 --mode=go+rX-w . |
         on "$1" 'tar -x -C / --no-overwrite-dir --touch && enable-on-node /etc/slurm >/dev/null'
 }
 
 install_product() { each_node install_on; }
+
+# The gate is named only now that it is installed: every process would complain of its absence.
+choose_gpus() {
+    on "$1" "echo /usr/local/lib/lab-gate.so >/etc/ld.so.preload; [[ \$(</run/lab-gpus/vendor) == $GPUS ]] || lab-gpus $GPUS"
+}

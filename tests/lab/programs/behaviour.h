@@ -1,0 +1,6 @@
+/* On each node, the name of a file in /tmp/layer/ turns a behaviour on. docs/testing.md lists them. */
+#pragma once
+#include <unistd.h>
+
+#define BEHAVIOURS "/tmp/layer/"
+#define ON(behaviour) (access(BEHAVIOURS behaviour, F_OK) == 0)

@@ -1,0 +1,63 @@
+/* The verbs layer stands between fabric-check and libibverbs, to supply what Soft-RoCE cannot. */
+#pragma once
+#include "../behaviour.h"
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#define LAYER "/usr/local/lib/lab-verbs-layer.so"
+/* Set by the gate. Only the GPUs' behaviours reach a process that did not ask for the layer. */
+#define UNASKED "LAB_LAYER_UNASKED"
+#define ASKED(behaviour) (!getenv(UNASKED) && ON(behaviour))
+
+#pragma GCC visibility push(hidden)
+
+/* lookup.c: libibverbs' own functions. */
+extern struct real_verbs {
+	struct ibv_context *(*open_device)(struct ibv_device *);
+	int (*modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int);
+	int (*query_qp)(struct ibv_qp *, struct ibv_qp_attr *, int, struct ibv_qp_init_attr *);
+	int (*query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *);
+	int (*query_pkey)(struct ibv_context *, uint8_t, int, __be16 *);
+	ssize_t (*gid_table)(struct ibv_context *, struct ibv_gid_entry *, size_t, uint32_t, size_t);
+	struct ibv_mr *(*reg_mr)(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
+	int (*dereg_mr)(struct ibv_mr *);
+} real;
+
+/* connect.c */
+int layer_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+
+/* infiniband.c */
+int infiniband_to_roce(struct ibv_qp_attr *attr);
+int layer_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
+int layer_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key);
+ssize_t layer_gid_table(struct ibv_context *context, struct ibv_gid_entry *table, size_t room, uint32_t flags,
+			size_t size);
+
+/* registration.c */
+struct ibv_mr *layer_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned flags);
+struct ibv_mr *layer_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int descriptor,
+				   int flags);
+int layer_dereg_mr(struct ibv_mr *mr);
+/* The device pointer that this process has registered under a remote key and address, or 0. */
+uintptr_t registered_device_pointer(uint32_t key, uint64_t address);
+bool has_dead_registration(const struct ibv_context *context);
+void spoil_host_buffers(void);
+
+/* transfers.c */
+struct ibv_context *layer_open_device(struct ibv_device *device);
+
+#pragma GCC visibility pop
+
+static inline int node(void)
+{
+	char name[64] = "";
+
+	gethostname(name, sizeof(name));
+	return name[1] - '0';
+}
+
+static inline int rail(const struct ibv_context *context)
+{
+	return context->device->name[sizeof("rxe") - 1] - '0';
+}

@@ -1,0 +1,35 @@
+/* fabric-check looks its functions up by handle, which passes over preloaded ones. So dlsym is ours. */
+#include "layer.h"
+#include <dlfcn.h>
+#include <string.h>
+
+struct real_verbs real;
+
+void *dlsym(void *handle, const char *name)
+{
+	void *(*real_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+	void *found = real_dlsym(handle, name);
+
+	if (!found)
+		return NULL;
+	if (strcmp(name, "ibv_reg_dmabuf_mr") == 0) {
+		real.reg_mr = real_dlsym(handle, "ibv_reg_mr_iova2");
+		return (void *)layer_reg_dmabuf_mr;
+	}
+	if (strcmp(name, "ibv_open_device") == 0)
+		real.query_qp = real_dlsym(handle, "ibv_query_qp");
+
+#define WRAP(symbol, function)                    \
+	if (strcmp(name, symbol) == 0) {          \
+		real.function = found;            \
+		return (void *)layer_##function;  \
+	}
+	WRAP("ibv_open_device", open_device)
+	WRAP("ibv_modify_qp", modify_qp)
+	WRAP("ibv_reg_mr_iova2", reg_mr)
+	WRAP("ibv_dereg_mr", dereg_mr)
+	WRAP("ibv_query_port", query_port)
+	WRAP("ibv_query_pkey", query_pkey)
+	WRAP("_ibv_query_gid_table", gid_table)
+	return found;
+}
