@@ -39,9 +39,11 @@ struct ibv_mr *layer_reg_mr(struct ibv_pd *pd, void *address, size_t length, uin
 struct ibv_mr *layer_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int descriptor,
 				   int flags);
 int layer_dereg_mr(struct ibv_mr *mr);
-/* The device pointer that this process has registered under a remote key and address, or 0. */
-uintptr_t registered_device_pointer(uint32_t key, uint64_t address);
-bool has_dead_registration(const struct ibv_context *context);
+/* The device memory that this process has registered under a key and address. If none, all zero. */
+struct device_place {
+	uintptr_t pointer;
+	bool dead;
+} find_registered(uint32_t key, uint64_t address);
 void spoil_host_buffers(void);
 
 /* transfers.c */

@@ -110,26 +110,16 @@ int layer_dereg_mr(struct ibv_mr *mr)
 	return real.dereg_mr(mr);
 }
 
-uintptr_t registered_device_pointer(uint32_t key, uint64_t address)
+/* Soft-RoCE's local and remote keys are the same. */
+struct device_place find_registered(uint32_t key, uint64_t address)
 {
-	uintptr_t pointer = 0;
+	struct device_place found = { 0 };
 
 	pthread_mutex_lock(&lock);
 	for (const struct registration *it = registrations; it; it = it->next) {
-		if (it->device_pointer && it->mr->rkey == key && address - it->iova < it->mr->length)
-			pointer = it->device_pointer + (address - it->iova);
+		if (it->device_pointer && it->mr->lkey == key && address - it->iova < it->mr->length)
+			found = (struct device_place){ it->device_pointer + (address - it->iova), it->dead };
 	}
-	pthread_mutex_unlock(&lock);
-	return pointer;
-}
-
-bool has_dead_registration(const struct ibv_context *context)
-{
-	bool found = false;
-
-	pthread_mutex_lock(&lock);
-	for (const struct registration *it = registrations; it; it = it->next)
-		found |= it->dead && it->mr->context == context;
 	pthread_mutex_unlock(&lock);
 	return found;
 }

@@ -1,41 +1,45 @@
-/* Watches transfers for the flush: a signalled read of a process's own device memory, by its own node. */
+/* Watches the transfers that touch device memory. A signalled read of a process's own device memory, by
+ * its own node, is a flush. One that touches dead memory gets the status that hardware would give:
+ * Soft-RoCE calls it flushed. */
 #include "../gpu/core.h"
 #include "layer.h"
 #include <pthread.h>
 
-struct flush {
-	struct flush *next;
+struct watch {
+	struct watch *next;
 	const struct ibv_cq *queue;
 	uint32_t pair;
 	uint64_t request;
+	/* Either what it flushes, or how it fails. */
 	uintptr_t pointer;
+	enum ibv_wc_status failure;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Oldest first, since requests may share an id. */
-static struct flush *under_way;
+static struct watch *watches;
 /* Every device in the lab has the same provider. */
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 
-static bool is_flush(struct ibv_qp *qp, const struct ibv_send_wr *request)
+static bool leads_to_own_node(struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr;
 	struct ibv_qp_init_attr initial;
 
-	if (real.query_qp(qp, &attr, IBV_QP_AV, &initial) != 0)
-		return false;
 	/* Each of a node's addresses ends in its number. */
-	return attr.ah_attr.grh.dgid.raw[15] == node() && (initial.sq_sig_all || (request->send_flags & IBV_SEND_SIGNALED));
+	return real.query_qp(qp, &attr, IBV_QP_AV, &initial) == 0 && attr.ah_attr.grh.dgid.raw[15] == node();
 }
 
-static void expect(const struct ibv_qp *qp, uint64_t request, uintptr_t pointer)
+static void watch(const struct ibv_qp *qp, uint64_t request, uintptr_t pointer, enum ibv_wc_status failure)
 {
-	struct flush *added = malloc(sizeof(*added)), **link = &under_way;
+	struct watch *added = malloc(sizeof(*added)), **link = &watches;
 
 	if (!added)
 		abort();
-	*added = (struct flush){ .queue = qp->send_cq, .pair = qp->qp_num, .request = request, .pointer = pointer };
+	*added = (struct watch){
+		.queue = qp->send_cq, .pair = qp->qp_num, .request = request, .pointer = pointer, .failure = failure
+	};
 	pthread_mutex_lock(&lock);
 	while (*link)
 		link = &(*link)->next;
@@ -43,33 +47,50 @@ static void expect(const struct ibv_qp *qp, uint64_t request, uintptr_t pointer)
 	pthread_mutex_unlock(&lock);
 }
 
+static void inspect(struct ibv_qp *qp, const struct ibv_send_wr *request)
+{
+	bool reads = request->opcode == IBV_WR_RDMA_READ;
+
+	for (int i = 0; i < request->num_sge; i++) {
+		if (find_registered(request->sg_list[i].lkey, request->sg_list[i].addr).dead) {
+			watch(qp, request->wr_id, 0, IBV_WC_LOC_PROT_ERR);
+			return;
+		}
+	}
+	if (!reads && request->opcode != IBV_WR_RDMA_WRITE)
+		return;
+	struct device_place far = find_registered(request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+	bool flushes = far.pointer && reads && (request->send_flags & IBV_SEND_SIGNALED);
+	if ((far.dead || flushes) && leads_to_own_node(qp))
+		watch(qp, request->wr_id, far.pointer, far.dead ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
 {
-	for (const struct ibv_send_wr *it = first; it; it = it->next) {
-		if (it->opcode != IBV_WR_RDMA_READ)
-			continue;
-		uintptr_t pointer = registered_device_pointer(it->wr.rdma.rkey, it->wr.rdma.remote_addr);
-		if (pointer && is_flush(qp, it))
-			expect(qp, it->wr_id, pointer);
-	}
+	for (const struct ibv_send_wr *it = first; it; it = it->next)
+		inspect(qp, it);
 	return real_post_send(qp, first, refused);
 }
 
-static void settle(const struct ibv_cq *queue, const struct ibv_wc *done)
+static void settle(const struct ibv_cq *queue, struct ibv_wc *done)
 {
-	struct flush **link = &under_way;
+	struct watch **link = &watches;
 
 	if (done->status == IBV_WC_SUCCESS && done->opcode != IBV_WC_RDMA_READ)
 		return;
 	pthread_mutex_lock(&lock);
 	while (*link && ((*link)->queue != queue || (*link)->pair != done->qp_num || (*link)->request != done->wr_id))
 		link = &(*link)->next;
-	struct flush *found = *link;
+	struct watch *found = *link;
 	if (found)
 		*link = found->next;
 	pthread_mutex_unlock(&lock);
-	if (found && done->status == IBV_WC_SUCCESS)
+	if (!found)
+		return;
+	if (done->status == IBV_WC_SUCCESS)
 		gpu_flush(found->pointer);
+	else if (found->failure && done->status != IBV_WC_RETRY_EXC_ERR)
+		done->status = found->failure;
 	free(found);
 }
 
@@ -77,12 +98,8 @@ static int poll_cq(struct ibv_cq *queue, int room, struct ibv_wc *done)
 {
 	int count = real_poll_cq(queue, room, done);
 
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < count; i++)
 		settle(queue, &done[i]);
-		/* Soft-RoCE's word for a local range that fails its check is not the hardware's. */
-		if (done[i].status == IBV_WC_LOC_QP_OP_ERR && has_dead_registration(queue->context))
-			done[i].status = IBV_WC_LOC_PROT_ERR;
-	}
 	return count;
 }
 
