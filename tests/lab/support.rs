@@ -170,6 +170,12 @@ impl Lab {
         lab(&["fault", name, node, "all"]).finish().exits(0);
     }
 
+    /// Gives `node` the device `mgmt0`, which is ACTIVE, carries the default route and reaches nothing.
+    #[allow(dead_code)]
+    pub fn add_management_nic(&self, node: &str) {
+        lab(&["fault", "management-nic", node]).finish().exits(0);
+    }
+
     /// `flat` or `joined`.
     #[allow(dead_code)]
     pub fn rewire(&self, name: &str) {

@@ -1,12 +1,16 @@
 # shellcheck shell=bash
 # Breaking rails and GPUs, and rewiring the fabric.
 
-RAIL_FAULTS="port-down black-hole small-mtu slow lossy crossed"
+RAIL_FAULTS="port-down black-hole small-mtu slow lossy crossed swapped"
 GPU_FAULTS="no-peermem no-dmabuf no-gpudirect gpu-corrupt gpu-dead dmabuf-dead
     gpu-crash gpu-hang gpu-full gpu-busy gpu-exclusive gpu-trace"
-# A guest with one of these files has something to undo. Looking costs far less than undoing.
-SHAPED=/run/lab-shaped
-READDRESSED=/run/lab-readdressed
+# A guest's script for `heal`, the latest fault first.
+UNDO=/run/lab-undo
+
+# change_guest NODE SCRIPT UNDOING_SCRIPT
+change_guest() {
+    on "$1" "set -e; $2; : >>$UNDO; earlier=\$(<$UNDO); printf '%s\n' ${3@Q} \"\$earlier\" >$UNDO"
+}
 
 check_rail() {
     if [[ ! $1 =~ ^[0-9]$ ]] || (($1 >= RAILS)); then
@@ -29,14 +33,36 @@ cross() {
 
 forget_neighbours() { on "$1" 'ip neigh flush to 10.78.0.0/16'; }
 
+# swap_names NODE RAIL
+swap_names() {
+    local one=rxe$2 other=rxe$((($2 + 1) % RAILS)) swap
+    ((RAILS >= 2)) || die "swapping names takes two rails"
+    swap="rdma dev set $one name aside; rdma dev set $other name $one; rdma dev set aside name $other"
+    change_guest "$1" "$swap" "$swap"
+}
+
+# shape NODE RAIL QUEUE
+shape() {
+    change_guest "$1" "tc qdisc replace dev rail$2 root $3" "tc qdisc del dev rail$2 root 2>/dev/null || true"
+}
+
+# The spare card is on no bridge, and the device's name sorts before the rails'.
+add_management_nic() {
+    check_node "$1"
+    change_guest "$1" "[[ ! -e /sys/class/infiniband/mgmt0 ]] || exit 0
+        ip link set spare up; ip route add default via 10.79.0.254 metric 1
+        rdma link add mgmt0 type rxe netdev spare; chmod 666 /dev/infiniband/*" \
+        'rdma link delete mgmt0; ip link set spare down' </dev/null
+}
+
 break_rail() {
-    local name=$1 node=$2 rail=$3 shape
+    local name=$1 node=$2 rail=$3
     check_rail "$rail"
-    shape=": >$SHAPED; tc qdisc replace dev rail$rail root"
     case $name in
     port-down) on "$node" "ip link set rail$rail down" ;;
-    slow) on "$node" "$shape tbf rate 40mbit burst 64k limit 4m" ;;
-    lossy) on "$node" "$shape netem loss 5%" ;;
+    slow) shape "$node" "$rail" 'tbf rate 40mbit burst 64k limit 4m' ;;
+    lossy) shape "$node" "$rail" 'netem loss 5%' ;;
+    swapped) swap_names "$node" "$rail" ;;
     # These are made outside the guest, whose port stays ACTIVE.
     black-hole) in_lab ip link set "$node-rail$rail" nomaster ;;
     small-mtu) in_lab ip link set "$node-rail$rail" mtu 600 ;;
@@ -68,7 +94,7 @@ inject() {
     fi </dev/null
 }
 
-readdress() { on "$2" ": >$READDRESSED; lab-address-rails $1"; }
+readdress() { change_guest "$2" "lab-address-rails $1" 'lab-address-rails apart'; }
 
 # rewire flat|joined
 rewire() {

@@ -13,17 +13,15 @@ replug() {
 }
 
 heal_node() {
-    local rail links='' queues='' cancel=:
+    local rail links='' cancel=:
     for ((rail = 0; rail < RAILS; rail++)); do
         links+="link set rail$rail up"$'\n'"neigh flush dev rail$rail"$'\n'
-        queues+="qdisc del dev rail$rail root"$'\n'
     done
     if [[ $1 == n1 ]]; then cancel=$CANCEL; fi
     on "$1" "set -e; shopt -s nullglob dotglob; $cancel
         ip -batch - <<<'$links'
         set -- $FORGET
-        if [[ -e $SHAPED ]]; then tc -force -batch - <<<'$queues' 2>/dev/null || true; set -- \"\$@\" $SHAPED; fi
-        if [[ -e $READDRESSED ]]; then lab-address-rails apart; set -- \"\$@\" $READDRESSED; fi
+        if [[ -e $UNDO ]]; then . $UNDO; set -- \"\$@\" $UNDO; fi
         if ((\$#)); then exec rm -rf \"\$@\"; fi"
 }
 

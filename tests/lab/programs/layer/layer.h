@@ -3,6 +3,7 @@
 #include "../behaviour.h"
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define LAYER "/usr/local/lib/lab-verbs-layer.so"
@@ -59,7 +60,18 @@ static inline int node(void)
 	return name[1] - '0';
 }
 
+/* By the device's interface, since its name may have been swapped. -1 if it is on no rail. */
 static inline int rail(const struct ibv_context *context)
 {
-	return context->device->name[sizeof("rxe") - 1] - '0';
+	char path[IBV_SYSFS_PATH_MAX + sizeof("/parent")];
+	int number = -1;
+
+	snprintf(path, sizeof(path), "%s/parent", context->device->ibdev_path);
+	FILE *parent = fopen(path, "re");
+	if (parent) {
+		if (fscanf(parent, "rail%d", &number) != 1)
+			number = -1;
+		fclose(parent);
+	}
+	return number;
 }
