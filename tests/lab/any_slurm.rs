@@ -1,5 +1,8 @@
 //! Transfers, blame, history, `run` and the demo: what does not depend on Slurm's release.
 
+mod full;
+mod gpus;
+
 use serde_json::Value;
 
 use crate::support::{APP, LAYER, Lab, NODES, PASS, REPORT, findings};

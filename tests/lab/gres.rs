@@ -8,7 +8,9 @@ fn every_gpu_of_the_job_is_tested_with_one_a_task(vendor: &str) {
     let lab = Lab::take();
     lab.gpus(vendor);
     let masks = "CUDA_VISIBLE_DEVICES=1 HIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=0";
-    lab.user(&format!("{masks} srun -N3 -n6 --gpus-per-task=1 --fabric-check=strict {REPORT} true")).exits(0).says(PASS);
+    lab.user(&format!("{masks} srun -N3 -n6 --gpus-per-task=1 --fabric-check=strict {REPORT} true"))
+        .exits(0)
+        .says(PASS);
     assert_eq!(rails(&lab.report(), &["/gpu/status"]), ALL_TESTED);
 }
 
@@ -33,7 +35,10 @@ fn only_the_jobs_own_gpus_are_touched_where_nodes_have_unequal_shares() {
     let results = rails(&lab.report(), &["/gpu/status", "/gpu/pci"]);
     let tested: Vec<_> = results[4..].iter().filter_map(|result| result.strip_prefix("pass ")).collect();
     let trace = lab.root("n3", "cat /tmp/layer/gpu-trace");
-    assert!(tested.len() == 1 && trace.lines().all(|it| it.starts_with(&format!("gpu={} ", tested[0]))), "{trace}");
+    assert!(
+        tested.len() == 1 && trace.lines().all(|it| it.starts_with(&format!("gpu={} ", tested[0]))),
+        "{trace}"
+    );
     let sizes = trace.lines().filter_map(|line| line.split_once("allocation size=")?.1.parse::<u64>().ok());
     assert!((1..=16 << 20).contains(&sizes.sum::<u64>()), "{trace}");
 }

@@ -6,5 +6,6 @@ mod application;
 mod deadlines;
 mod faults;
 mod flag;
+mod gres;
 mod support;
 mod trust;

@@ -165,25 +165,21 @@ impl Lab {
     }
 
     /// A GPU fault, for all of the node's GPUs.
-    #[allow(dead_code)]
     pub fn fault_all(&self, name: &str, node: &str) {
         lab(&["fault", name, node, "all"]).finish().exits(0);
     }
 
     /// Gives `node` the device `mgmt0`, which is ACTIVE, carries the default route and reaches nothing.
-    #[allow(dead_code)]
     pub fn add_management_nic(&self, node: &str) {
         lab(&["fault", "management-nic", node]).finish().exits(0);
     }
 
     /// `flat` or `joined`.
-    #[allow(dead_code)]
     pub fn rewire(&self, name: &str) {
         lab(&["fault", name]).finish().exits(0);
     }
 
     /// Gives every node GPUs of `hip` or `cuda`. They stay so after the test.
-    #[allow(dead_code)]
     pub fn gpus(&self, vendor: &str) {
         self.everywhere(&format!(
             "[ -d /run/lab-gpus ] || {{ echo 'start the lab with --gpus' >&2; exit 1; }}; \
@@ -314,10 +310,20 @@ impl Drop for Lab {
     }
 }
 
+fn words<'a>(values: impl Iterator<Item = &'a Value>) -> String {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    values.map(text).collect::<Vec<_>>().join(" ")
+}
+
 /// The named fields of each finding, joined by spaces.
 pub fn findings(report: &Value, fields: &[&str]) -> Vec<String> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    let line =
-        |finding: &Value| fields.iter().map(|field| text(&finding[field])).collect::<Vec<_>>().join(" ");
+    let line = |finding: &Value| words(fields.iter().map(|field| &finding[field]));
     report["findings"].as_array().unwrap().iter().map(line).collect()
+}
+
+/// The same for each rail of each node, by JSON pointers.
+pub fn rails(report: &Value, pointers: &[&str]) -> Vec<String> {
+    let line = |rail: &Value| words(pointers.iter().map(|it| rail.pointer(it).unwrap_or(&Value::Null)));
+    let nodes = report["nodes"].as_array().unwrap().iter();
+    nodes.flat_map(|node| node["rails"].as_array().unwrap()).map(line).collect()
 }

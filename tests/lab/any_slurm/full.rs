@@ -13,8 +13,16 @@ fn a_full_check_measures_each_rail_alone_and_shows_its_progress_and_matrix() {
     lab.gpus("hip");
     lab.configure(PATIENT);
     lab.rewire("joined");
-    let shown = lab.start_on_terminal(&format!("TERM=xterm srun -N3 --gres=gpu:2 --fabric-check=full,strict {REPORT} true")).finish();
-    shown.exits(0).prints("measuring rail 1 alone in GPU memory").prints("the fabric is full").prints("rail 1         ok  ok");
+    let shown = lab
+        .start_on_terminal(&format!(
+            "TERM=xterm srun -N3 --gres=gpu:2 --fabric-check=full,strict {REPORT} true"
+        ))
+        .finish();
+    shown
+        .exits(0)
+        .prints("measuring rail 1 alone in GPU memory")
+        .prints("the fabric is full")
+        .prints("rail 1         ok  ok");
     let report = lab.report();
     let fields = ["/host/concurrent", "/gpu/concurrent", "/gpu/paths/peermem", "/gpu/paths/dmabuf"];
     assert_eq!(rails(&report, &fields), ["false false pass pass"; 6]);
@@ -27,7 +35,8 @@ fn a_full_check_measures_each_rail_alone_and_shows_its_progress_and_matrix() {
 fn a_rail_only_fabric_is_healthy_and_warns_a_job_that_crosses_rails() {
     let lab = Lab::take();
     lab.configure(PATIENT);
-    let output = lab.user(&format!("NVSHMEM_SYMMETRIC_SIZE=1G srun -N2 --fabric-check=full,strict {REPORT} true"));
+    let output =
+        lab.user(&format!("NVSHMEM_SYMMETRIC_SIZE=1G srun -N2 --fabric-check=full,strict {REPORT} true"));
     output.exits(0).says("the fabric is rail-only").says("NVSHMEM_SYMMETRIC_SIZE suggests");
     assert!(!output.stderr.contains("measuring"), "{output:?}");
     let report = lab.report();
@@ -60,7 +69,9 @@ fn shape_rail_1(lab: &Lab, settings: &str, rates: [&str; 3]) {
 fn a_slow_port_is_named_beside_its_peers_and_drains_nothing() {
     let lab = Lab::take();
     shape_rail_1(&lab, "", ["10mbit", "2mbit", "10mbit"]);
-    lab.user(&format!("srun -N3 --fabric-check=full {REPORT} true")).exits(0).says("measured alone in host memory, it sends at");
+    lab.user(&format!("srun -N3 --fabric-check=full {REPORT} true"))
+        .exits(0)
+        .says("measured alone in host memory, it sends at");
     assert_eq!(findings(&lab.report(), &["node", "code", "owner"]), ["n2 rail-slow node"]);
     lab.assert_nodes_untouched();
 }

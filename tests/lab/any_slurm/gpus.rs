@@ -21,7 +21,9 @@ fn named(lab: &Lab) -> Vec<String> {
 
 fn a_pass_by_peer_memory_and_by_dmabuf(vendor: &str) {
     let lab = lab_with(vendor);
-    for (missing, path, words) in [("no-dmabuf", "peermem", "peer memory"), ("no-peermem", "dmabuf", "dma-buf")] {
+    for (missing, path, words) in
+        [("no-dmabuf", "peermem", "peer memory"), ("no-peermem", "dmabuf", "dma-buf")]
+    {
         lab.everywhere(&format!("rm -f /tmp/layer/no-*; : >/tmp/layer/{missing}"));
         let output = lab.user(&check("strict"));
         output.exits(0).says(&format!("{PASS}, GPU memory via {words}, "));
@@ -48,7 +50,10 @@ fn ends_that_differ_pass_and_a_path_that_is_ruled_out_warns(vendor: &str) {
 fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
     let lab = lab_with(vendor);
     lab.fault_all("no-gpudirect", "n2");
-    lab.user(&check("quick")).exits(69).says("host memory passes, and GPU memory cannot be registered").says("n2 drained");
+    lab.user(&check("quick"))
+        .exits(69)
+        .says("host memory passes, and GPU memory cannot be registered")
+        .says("n2 drained");
     assert_eq!(named(&lab), ["n2 0 gpudirect-unavailable node", "n2 1 gpudirect-unavailable node"]);
     assert_eq!(lab.started(), 0);
     lab.assert_only_drained("n2|FC:rail0 GPUDirect rxe0: GPU 0000:");
