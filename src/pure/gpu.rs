@@ -32,6 +32,8 @@ pub enum Access {
     },
     /// Neither path registers. It holds their errors.
     Refused(String),
+    /// The same, but a newer library might have had dma-buf. That says nothing about the node.
+    Outdated(String),
     /// The runtime shows `visible` GPUs, and this is none of them.
     NotHeld {
         visible: usize,
@@ -65,6 +67,8 @@ pub struct Gpus {
     pub absence: Option<Absence>,
     /// How many Slurm has given to the task, if it counts them.
     pub granted: Option<usize>,
+    /// The most that the node's PCI bus could supply, partitions counted.
+    pub installed: usize,
     /// The job's settings that forbid a path.
     pub ruled_out: Vec<(Path, String)>,
 }

@@ -118,9 +118,7 @@ impl Environment {
             ],
         };
         let set = dmabuf.iter().chain(&any_path).find(|(name, value)| self.switch(name) == Some(*value));
-        let by_default = (path, vendor, self.get("NCCL_DMABUF_ENABLE")) == (Path::Dmabuf, Vendor::Amd, None);
         set.map(|(name, _)| format!("{name}={}", self.get(name).unwrap_or_default()))
-            .or_else(|| by_default.then(|| "RCCL without NCCL_DMABUF_ENABLE=1".into()))
     }
 
     /// As NCCL and RCCL choose, where both paths work.
@@ -182,7 +180,7 @@ mod tests {
             ("", nvidia, None),
             ("NCCL_DMABUF_ENABLE=0", nvidia, Some("NCCL_DMABUF_ENABLE=0")),
             ("NVSHMEM_IB_DISABLE_DMABUF=true", nvidia, Some("NVSHMEM_IB_DISABLE_DMABUF=true")),
-            ("", amd, Some("RCCL without NCCL_DMABUF_ENABLE=1")),
+            ("FI_HMEM_ROCR_USE_DMABUF=0", amd, Some("FI_HMEM_ROCR_USE_DMABUF=0")),
             ("NCCL_DMABUF_ENABLE=1 UCX_CUDA_COPY_DMABUF=no", amd, None),
         ] {
             let job = job(variables);

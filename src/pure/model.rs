@@ -73,7 +73,8 @@ pub fn lane(port: usize, gpu: usize) -> Lane {
 pub fn with_gpus(mut nodes: Vec<Node>) -> Vec<Node> {
     for node in &mut nodes {
         let lanes = (0..node.ports.len()).map(|port| lane(port, port)).collect();
-        node.gpus = Gpus { lanes, granted: Some(node.ports.len()), ..Gpus::default() };
+        node.gpus =
+            Gpus { lanes, granted: Some(node.ports.len()), installed: node.ports.len(), ..Gpus::default() };
     }
     nodes
 }

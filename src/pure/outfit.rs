@@ -4,7 +4,7 @@ use super::gpu::{Absence, Gpus, Lane};
 use super::gpu_settings::{Environment, Holding, Path};
 use super::history::History;
 use super::port::{LinkState, Node, Port};
-use super::topology::{Layout, Role};
+use super::topology::{Distance, Layout, Role};
 use crate::settings::config::{Config, GpuDirect};
 
 /// What a node has read of itself.
@@ -57,6 +57,9 @@ impl Machine {
         let lanes = self.layout.pairs.iter().filter_map(|pair| {
             let port = ports.iter().position(|port| port.id == pair.port)?;
             let gpu = self.layout.gpus.iter().find(|gpu| gpu.pci == pair.gpu)?;
+            // Few CPUs carry GPUDirect between their sockets, and jobs do not ask them to.
+            let is_own = self.layout.pairs.iter().find(|other| other.port == pair.port) == Some(pair);
+            let is_meant_to_work = is_own || pair.distance != Distance::Remote;
             Some(Lane {
                 port,
                 gpu: gpu.pci.clone(),
@@ -64,14 +67,15 @@ impl Machine {
                 model: gpu.model,
                 distance: pair.distance,
                 capacity: pair.capacity,
-                known: direct == GpuDirect::Expected
+                known: (direct == GpuDirect::Expected && is_meant_to_work)
                     || self.history.gpudirect_has_worked(&self.present, &ports[port], &gpu.pci),
             })
         });
         let lanes: Vec<_> = lanes.collect();
         let setting = |path| Some((path, job.rules_out(lanes.first()?.vendor, path)?));
         let ruled_out = [Path::Peermem, Path::Dmabuf].into_iter().filter_map(setting).collect();
-        Gpus { lanes, absence: None, granted, ruled_out }
+        let installed = self.layout.gpus.iter().map(|gpu| gpu.device_nodes.len().max(1)).sum();
+        Gpus { lanes, absence: None, granted, installed, ruled_out }
     }
 }
 
@@ -79,7 +83,7 @@ impl Machine {
 mod tests {
     use super::*;
     use crate::pure::model::{cluster, unplug};
-    use crate::pure::topology::{Distance, Pair, PlacedGpu, PlacedPort, Vendor};
+    use crate::pure::topology::{Pair, PlacedGpu, PlacedPort, Vendor};
 
     /// A management port, a rail with a GPU, and a port with no cable.
     fn machine() -> Machine {

@@ -47,7 +47,7 @@ impl Round {
             Purpose::Gpus => "trying GPU memory against host memory".into(),
             Purpose::Mesh => "trying every NIC with every other".into(),
             Purpose::Speed(Series { rail, gpu }) => {
-                let memory = if gpu { "GPU" } else { "host" };
+                let memory = if gpu.is_some() { "GPU" } else { "host" };
                 format!(
                     "measuring rail {rail} alone in {memory} memory ({} of {})",
                     rail + 1,

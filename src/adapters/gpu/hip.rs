@@ -193,7 +193,7 @@ impl Device for HipDevice {
 
     fn export(&self, address: u64, size: usize, _: Mapping) -> Result<(OwnedFd, u64), GpuError> {
         let export = self.export.ok_or_else(|| {
-            GpuError::Failed(format!("this ROCm is too old for dma-buf: it lacks {EXPORT_DMABUF}"))
+            GpuError::NoRuntime(format!("this ROCm is too old for dma-buf: it lacks {EXPORT_DMABUF}"))
         })?;
         // Small buffers share an allocation, and it is the whole of that which is exported.
         let (mut descriptor, mut offset) = (-1, 0);

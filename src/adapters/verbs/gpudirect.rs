@@ -50,6 +50,14 @@ fn is_refusal(setback: &Setback) -> bool {
     }
 }
 
+/// Whether a library lacks the call.
+fn is_outdated(setback: &Setback) -> bool {
+    matches!(
+        setback,
+        Setback::Export(GpuError::NoRuntime(_)) | Setback::Call(CallError { errno: libc::ENOSYS, .. })
+    )
+}
+
 impl OpenGpu {
     /// Tries both paths, since no file or module says reliably which one works.
     pub fn open(port: &OpenPort, order: &GpuOrder, choice: Choice) -> Result<Self, Access> {
@@ -67,8 +75,10 @@ impl OpenGpu {
         }
         setbacks.sort_by_key(|entry| entry.0);
         let errors: Vec<_> = setbacks.iter().map(|(path, setback)| format!("{path}: {setback}")).collect();
+        let refusal =
+            if setbacks.iter().any(|it| is_outdated(&it.1)) { Access::Outdated } else { Access::Refused };
         let shortage = setbacks.into_iter().map(|entry| entry.1).find(|setback| !is_refusal(setback));
-        Err(shortage.map_or(Access::Refused(errors.join("; ")), Access::from))
+        Err(shortage.map_or(refusal(errors.join("; ")), Access::from))
     }
 
     pub fn access(&self) -> Access {

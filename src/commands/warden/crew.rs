@@ -17,8 +17,11 @@ use crate::pure::outfit::Machine;
 use crate::pure::port::{Node, Port};
 use crate::pure::topology::Layout;
 
-/// Accounts below this are the system's, whose daemons keep every GPU open without using it.
-const FIRST_PERSON: u32 = 1000;
+/// The system's accounts, whose daemons keep every GPU open without using it: the low ones, systemd's
+/// dynamic ones, and `nobody`.
+fn is_system_account(uid: u32) -> bool {
+    matches!(uid, 0..1000 | 61184..=65534)
+}
 
 impl Warden {
     pub(super) fn read_node(&self) -> Result<(Machine, Node)> {
@@ -47,7 +50,7 @@ impl Warden {
         let other_groups = groups.into_iter().map(Gid::from_raw).collect();
         let account = Some(Account { user: account.uid, group: account.gid, other_groups });
 
-        let is_rival = move |uid| uid >= FIRST_PERSON && uid != user && uid != own;
+        let is_rival = move |uid| !is_system_account(uid) && uid != user && uid != own;
         let berths = this_node::berths(layout, lanes, &Environment::default(), Holding::Visible, is_rival);
         let mut tuning = Tuning::of_site(&self.config.traffic);
         tuning.give_up_after *= 2;

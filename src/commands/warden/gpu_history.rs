@@ -5,9 +5,8 @@ use anyhow::Result;
 use super::{Warden, update_history};
 use crate::adapters::exchange::Team;
 use crate::adapters::this_node::boot_id;
-use crate::pure::gpu::Access;
 use crate::pure::port::{Choice, Memory, Place, PortId};
-use crate::pure::round::{Effort, Found, Link, Trial, ends_needed};
+use crate::pure::round::{Effort, Link, Trial, ends_needed};
 
 impl Warden {
     /// By loopback, on those of the `claimed` pairs that the history has room for.
@@ -30,12 +29,15 @@ impl Warden {
         let offers = [crew.open(&ends_needed(&trials, 0), Effort::Nothing)];
         let outcomes = crew.run_round(&mut Team::alone(), &trials, &offers)?.outcomes(&trials);
         update_history(|history| {
-            for (lane, (link, outcome)) in lanes.iter().zip(outcomes) {
-                // A GPU that was busy may be free for the next check.
-                if !matches!(offers[0][&link.from.station()].found, Found::Gpu(Access::Skipped(_))) {
-                    let port = &node.ports[lane.port];
-                    history.remember_gpu(&machine.present, port, &lane.gpu, outcome.is_ok(), &boot);
-                }
+            // Whatever went wrong is recorded, so that it does not hold up every later check.
+            for (lane, (_, outcome)) in lanes.iter().zip(outcomes) {
+                history.remember_gpu(
+                    &machine.present,
+                    &node.ports[lane.port],
+                    &lane.gpu,
+                    outcome.is_ok(),
+                    &boot,
+                );
             }
         });
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Charge, Ground, RailView};
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::gpu::{Access, LaneKind};
+use crate::pure::gpu::{Access, Gpus, LaneKind};
 use crate::pure::gpu_settings::Path;
 use crate::pure::gpudirect::Standing;
 use crate::pure::gpudirect::schedule::{host_partner, is_unexplained};
@@ -37,32 +37,49 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
         let case =
             Case { evidence, first, witnesses: like.filter(|it| it.seat != first.seat).take(2).collect() };
         let finding = case.judge()?;
-        let partner = host_partner(evidence, first.seat).filter(|_| finding.severity == Severity::Fail);
+        // Wardens test a GPU against host memory, which a failure only between two GPUs has passed.
+        let is_broken = |place| matches!(evidence.gpu.standing(place), Standing::Broken(_));
+        let repeatable = evidence.gpu.path(first).is_none() || is_broken(first) || is_broken(first.second());
+        let partner =
+            host_partner(evidence, first.seat).filter(|_| repeatable && finding.severity == Severity::Fail);
         let ground = partner.map(|partner| Ground::Gpu { partner, witnesses: case.witnesses });
         Some(Charge { place: first, finding, ground })
     };
     places.iter().filter_map(charge).collect()
 }
 
-/// Nodes to which Slurm has given GPUs that the check could not find.
+/// Nodes with GPUs that the check should have found, and did not.
 pub(super) fn unseen(evidence: &Evidence) -> impl Iterator<Item = Finding> {
-    evidence.nodes.iter().enumerate().filter_map(|(node, facts)| {
-        let granted =
-            facts.gpus.granted.filter(|_| evidence.seats_of(node).any(|seat| evidence.proven(seat)))?;
+    let nodes = evidence.nodes.iter().enumerate();
+    let reachable = nodes.filter(|(node, _)| evidence.seats_of(*node).any(|seat| evidence.proven(seat)));
+    reachable.filter_map(|(node, facts)| {
         let places = evidence.seats_of(node).flat_map(|seat| seat.gpu_places(&evidence.nodes));
-        let access: Vec<_> = places.filter_map(|place| evidence.gpu.access.get(&place)).collect();
-        let shown = |access: &&Access| match access {
-            Access::NotHeld { visible } => Some(*visible),
+        let shown = places.map(|place| match evidence.gpu.access.get(&place) {
+            Some(Access::NotHeld { visible }) => Some(*visible),
             _ => None,
-        };
-        let why = match access.iter().filter_map(shown).max() {
-            Some(visible) if visible < granted => format!("the GPU runtime shows {visible}"),
-            _ if access.iter().all(|access| shown(access).is_some()) => "none is paired with a rail".into(),
+        });
+        let shown: Vec<_> = shown.collect();
+        let Gpus { granted, installed, absence, lanes, .. } = &facts.gpus;
+        let why = match shown.iter().flatten().max() {
+            _ if absence.is_some() => return None,
+            Some(&visible) if visible < granted.unwrap_or(1) => format!("the GPU runtime shows {visible}"),
+            _ if granted.is_some_and(|granted| granted > *installed) => {
+                format!("the PCI bus has {installed}")
+            }
+            _ if !shown.contains(&None) => "none that the job holds is paired with a rail".into(),
             _ => return None,
         };
-        let message = format!("Slurm gave the step {}, and {why}", count(granted, "GPU"));
+        let message = match granted {
+            Some(granted) => format!("Slurm gave the step {}, and {why}", count(*granted, "GPU")),
+            None => format!("the node has {}, and {why}", count(*installed, "GPU")),
+        };
+        let finding = if granted.is_some() || lanes.iter().any(|lane| lane.known) {
+            Finding::unchecked(Code::NotChecked, message)
+        } else {
+            Finding::new(Code::GpuSkipped, Severity::Warn, Owner::Unknown, message)
+        };
         let remedy = "have the GPUs and their driver checked; `fabric-check inspect` shows the pairs";
-        Some(Finding::unchecked(Code::NotChecked, message).advising(remedy).on(&facts.name))
+        Some(finding.advising(remedy).on(&facts.name))
     })
 }
 
@@ -86,7 +103,7 @@ impl Case<'_> {
         }
         let both = match gpu.access.get(&self.first)? {
             Access::Ready { both, .. } => *both,
-            Access::Refused(errors) => {
+            Access::Refused(errors) | Access::Outdated(errors) => {
                 let what = format!("host memory passes, and GPU memory cannot be registered: {errors}");
                 return Some(self.failure(Code::GpudirectUnavailable, &what));
             }
@@ -97,11 +114,21 @@ impl Case<'_> {
             (None, Some((_, place))) if tried().all(|place| broken(place).is_some()) => {
                 Some(self.failure(Code::GpudirectFailed, &self.how_it_fails(place)))
             }
-            (None, _) => Some(self.unfinished(tried().find(|&place| broken(place).is_none())?)),
+            (None, worst) => {
+                let finding = self.unfinished(tried().find(|&place| broken(place).is_none())?);
+                let so_far =
+                    worst.map(|(_, place)| format!("{}; by the other path, ", self.how_it_fails(place)));
+                Some(Finding { message: so_far.unwrap_or_default() + &finding.message, ..finding })
+            }
             (Some(good), Some((fault, bad))) => {
                 let (good, bad) = (gpu.path(good)?, gpu.path(bad)?);
                 let message = format!("GPU memory works via {good}, but not via {bad}: {}", fault.describe());
-                Some(Finding::new(Code::GpudirectPathBroken, Severity::Warn, Owner::Unknown, message))
+                let broken = Finding::new(Code::GpudirectPathBroken, Severity::Warn, Owner::Unknown, message);
+                let with_cause = |it: Finding| Finding {
+                    message: format!("{}; via {bad}, {}", it.message, fault.describe()),
+                    ..it
+                };
+                Some(self.ruled_out(good).map_or(broken, with_cause))
             }
             (Some(good), None) if !both => self.ruled_out(gpu.path(good)?).or_else(|| self.unstable(good)),
             (Some(good), None) => match tried().find(|&place| gpu.standing(place) == Standing::Undecided) {
@@ -171,7 +198,7 @@ impl Case<'_> {
         let unchecked = |why| Finding::unchecked(Code::NotChecked, format!("GPU memory not tested: {why}"));
         let install = "put the GPU runtime on the loader's path, or set gpu.direct = \"none\"";
         match access {
-            Access::Ready { .. } | Access::Refused(_) | Access::NotHeld { .. } => None,
+            Access::Ready { .. } | Access::Refused(_) | Access::Outdated(_) | Access::NotHeld { .. } => None,
             Access::Skipped(why) => Some(skipped(Owner::Job, why)),
             Access::NoRuntime(why) if granted => Some(unchecked(why).advising(install)),
             Access::NoRuntime(why) => Some(skipped(Owner::Site, why).advising(install)),

@@ -178,7 +178,54 @@ fn every_gpu_of_a_shared_port_is_tested() {
 #[test]
 fn two_gpus_that_fail_only_with_each_other_fail_and_drain_nobody() {
     let pair = failing(|link| link == Link { from: gpu(0, 1), to: gpu(1, 1) });
-    assert_eq!(summary(&examine_with(gpu_cluster(3), pair)), each(&[1, 2], "1 GpudirectFailed Fail Unknown"));
+    let evidence = examine_with(gpu_cluster(3), pair);
+    assert_eq!(summary(&evidence), each(&[1, 2], "1 GpudirectFailed Fail Unknown"));
+    assert_eq!(super::judge(&evidence, 2).referrals, []);
+}
+
+#[test]
+fn gpus_that_have_vanished_are_never_a_silent_pass() {
+    let mut off_the_bus = gpu_cluster(2);
+    off_the_bus[1].gpus.installed = 1;
+    assert_eq!(summary(&examine_with(off_the_bus, |_| PASS)), ["n2/- NotChecked Warn Unknown"]);
+
+    for (known, expected) in [(false, "n1/- GpuSkipped Warn Unknown"), (true, "n1/- NotChecked Warn Unknown")]
+    {
+        let mut unscheduled = gpu_cluster(1);
+        (unscheduled[0].gpus.granted, unscheduled[0].gpus.lanes[0].known) = (None, known);
+        let mut evidence = opened(unscheduled);
+        evidence.gpu.access.values_mut().for_each(|access| *access = Access::NotHeld { visible: 0 });
+        assert_eq!(summary(&run(evidence, |_| PASS)), [expected]);
+    }
+}
+
+#[test]
+fn a_hiccup_in_host_memory_does_not_excuse_a_wrong_byte() {
+    let mut misses = [Some(Fault::NoAnswer), Some(Fault::Corrupt)];
+    let fabric = |trial: Trial| {
+        let hit = trial.link.from.seat == gpu(0, 1).seat;
+        misses[usize::from(!trial.link.is_host())]
+            .take_if(|_| hit)
+            .map_or(PASS, |fault| Err(Miss::Failed(fault)))
+    };
+    assert!(
+        summary(&examine_with(gpu_cluster(3), fabric))
+            .contains(&"n1/1 GpuPayloadCorrupt Fail Unknown".into())
+    );
+}
+
+#[test]
+fn a_broken_path_is_named_whatever_befalls_the_other() {
+    let broken = failing(|link| link.touches(gpu(1, 1)));
+    let message = |evidence| report_of(&evidence).findings.remove(0).message;
+    let stuck = |it: Trial| {
+        if it.link.touches(gpu(1, 1).second()) { Err(Miss::Untested("stuck".into())) } else { broken(it) }
+    };
+    assert!(message(examine_with(gpu_cluster(3), stuck)).contains("GPU memory fails via dma-buf"));
+
+    let mut nodes = gpu_cluster(3);
+    nodes[1].gpus.ruled_out = vec![(Path::Peermem, "X=0".into())];
+    assert!(message(examine_with(nodes, broken)).contains("which X=0 rules out; via dma-buf"));
 }
 
 proptest! {

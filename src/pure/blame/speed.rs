@@ -24,8 +24,12 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
         }
         for (place, finding) in found {
             // A port that is slow in host memory is slow in GPU memory for the same reason.
-            let news = slow_in_host.insert((place.seat, finding.code, finding.severity));
-            if news && (!series.gpu || !place.is_host()) {
+            let key = (place.seat, finding.code, finding.severity);
+            let is_news = match series.gpu {
+                None => slow_in_host.insert(key),
+                Some(_) => !place.is_host() && !slow_in_host.contains(&key),
+            };
+            if is_news {
                 findings.push(about(evidence, series.rail, place, finding));
             }
         }

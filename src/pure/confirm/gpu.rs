@@ -63,7 +63,12 @@ impl Hearing {
                 let evidence = format!("its memory cannot be registered: {errors}");
                 return GpuConclusion::Confirmed { evidence, doubt: self.gpu_doubt(case, true) };
             }
-            Some(Access::Skipped(why) | Access::NoRuntime(why) | Access::Unfinished(why)) => {
+            Some(
+                Access::Skipped(why)
+                | Access::NoRuntime(why)
+                | Access::Outdated(why)
+                | Access::Unfinished(why),
+            ) => {
                 return unconfirmed(why);
             }
             Some(Access::NotHeld { .. }) | None => return unconfirmed("the warden cannot see this GPU"),
@@ -95,9 +100,13 @@ impl Hearing {
         let kind = case.subject.lane_kind(&self.nodes);
         let works_on_like_nodes = case.witness_link().is_some_and(|link| self.outcome(link).is_ok())
             && case.witnesses.iter().all(|witness| witness.lane_kind(&self.nodes) == kind);
+        let witnesses_fail = case.witness_link().is_some_and(|link| fault_of(&self.outcome(link)).is_some())
+            || case.witnesses.iter().any(|it| matches!(self.access.get(it), Some(Access::Refused(_))));
         let mut nodes = case.gpus().map(|place| place.seat.node).chain([case.partner.node]);
         if !works_on_like_nodes && !case.subject.lane(&self.nodes).is_some_and(|lane| lane.known) {
             Some("GPUDirect is not known to work on this node, or on two like it")
+        } else if witnesses_fail {
+            Some("GPUDirect fails on its witnesses too")
         } else if let Some(disturbance) = nodes.find_map(|node| self.disturbances[node]) {
             Some(disturbance.describe())
         } else if !consistent {
@@ -181,6 +190,7 @@ mod tests {
         assert!(!drains([SILENCE, lost()], BOTH_PATHS));
         for access in [
             Access::Skipped("full".into()),
+            Access::Outdated("too old".into()),
             Access::Unfinished("crashed".into()),
             Access::NotHeld { visible: 0 },
         ] {
@@ -209,6 +219,13 @@ mod tests {
         let case = case();
         let congested = Err(Miss::Failed(Fault::UnderLoad));
         for (expected, doubt) in [
+            (
+                "witnesses too",
+                doubt(&case, |it| {
+                    it.nodes[0].gpus.lanes[0].known = true;
+                    fail(it, case.witness_link().unwrap(), SILENCE);
+                }),
+            ),
             ("not confirmed", doubt(&case, |it| fail(it, case.control(), SILENCE))),
             ("held the port", doubt(&case, |it| it.disturbances[1] = Some(Disturbance::PortHeld))),
             ("every time", doubt(&case, |it| fail(it, case.both_ways(case.subject)[0], PASS))),

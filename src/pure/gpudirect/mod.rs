@@ -32,15 +32,22 @@ pub enum Standing {
 }
 
 impl GpuEvidence {
-    /// Takes a whole round. A failure counts only if host memory did not fail between the same ports.
+    /// Takes a whole round. A failure counts only if host memory did not fail between the same ports,
+    /// and a wrong byte unless host memory had one too.
     pub fn record(&mut self, outcomes: &[(Link<Place>, Outcome)]) {
         let spoilt = outcomes.iter().filter(|(link, outcome)| link.is_host() && outcome.is_err());
-        let spoilt: BTreeSet<_> = spoilt.map(|(link, _)| link.seats()).collect();
+        let spoilt = spoilt.flat_map(|(link, outcome)| {
+            [link.seats(), link.seats().reversed()].map(|it| (it, fault_of(outcome)))
+        });
+        let spoilt: BTreeSet<_> = spoilt.collect();
+        let excuses = |link: Link<Place>, fault| match fault {
+            Fault::Corrupt => spoilt.contains(&(link.seats(), Some(fault))),
+            _ => spoilt.range((link.seats(), None)..).next().is_some_and(|it| it.0 == link.seats()),
+        };
         for (link, outcome) in outcomes.iter().filter(|(link, _)| !link.is_host()).cloned() {
-            let excused = spoilt.contains(&link.seats()) || spoilt.contains(&link.seats().reversed());
-            let outcome = match outcome {
-                Err(Miss::Failed(_)) if excused => Err(Miss::Untested("host memory fails too".into())),
-                outcome => outcome,
+            let outcome = match fault_of(&outcome) {
+                Some(fault) if excuses(link, fault) => Err(Miss::Untested("host memory fails too".into())),
+                _ => outcome,
             };
             self.add(Test { link, outcome });
         }

@@ -159,10 +159,10 @@ impl Reporter<'_> {
         place: Place,
         passes: impl Iterator<Item = (Link<Place>, Pace)>,
     ) -> Measurement {
-        let table = self.alone.get(&Series { rail, gpu: !place.is_host() });
-        let alone = table
-            .into_iter()
-            .flat_map(|table| table.links_of(place).map(|link| (false, link, table.pace(link))));
+        let of_rail = self.alone.range(Series { rail, gpu: None }..Series { rail: rail + 1, gpu: None });
+        let tables = of_rail.filter(|(series, _)| series.gpu.is_none() == place.is_host()).map(|it| it.1);
+        let alone =
+            tables.flat_map(|table| table.links_of(place).map(|link| (false, link, table.pace(link))));
         let all = alone.chain(passes.map(|(link, pace)| (true, link, pace)));
         let rank = |entry: &(bool, Link<Place>, Pace)| (!entry.0, entry.1.from == place);
         let best = all.max_by(|a, b| rank(a).cmp(&rank(b)).then(a.2.gbps.total_cmp(&b.2.gbps)));
@@ -213,7 +213,7 @@ impl Reporter<'_> {
         let of_path = |wanted| match gpu.access.get(&first)? {
             Access::Ready { path, .. } if *path == wanted => Some((wanted, status(first))),
             Access::Ready { both: true, .. } => Some((wanted, status(first.second()))),
-            Access::Ready { .. } | Access::Refused(_) => Some((wanted, Status::Fail)),
+            Access::Ready { .. } | Access::Refused(_) | Access::Outdated(_) => Some((wanted, Status::Fail)),
             _ => None,
         };
         [Path::Peermem, Path::Dmabuf].into_iter().filter_map(of_path).collect()

@@ -46,29 +46,39 @@ impl Default for Bounds {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
     pub rail: usize,
-    pub gpu: bool,
+    /// Which of each port's nearest GPUs; `None` for host memory.
+    pub gpu: Option<usize>,
 }
 
 /// The rounds in which each series was measured alone: its ring, and a second look.
 pub type Timings = BTreeMap<Series, Vec<Vec<Test<Place>>>>;
 
 impl Series {
-    pub fn all(evidence: &Evidence) -> impl Iterator<Item = Self> + use<> {
-        (0..evidence.rails.len()).flat_map(|rail| [false, true].map(|gpu| Self { rail, gpu }))
+    pub fn all(evidence: &Evidence) -> impl Iterator<Item = Self> {
+        evidence.rails.iter().enumerate().flat_map(|(rail, seats)| {
+            let most = seats.iter().map(|&seat| nearest_gpus(evidence, seat).count()).max().unwrap_or(0);
+            [None].into_iter().chain((0..most).map(Some)).map(move |gpu| Self { rail, gpu })
+        })
     }
 
-    /// In GPU memory each port takes part with its nearest GPU, or else lends its host memory.
+    /// A port without such a GPU lends its host memory.
     pub fn members(self, evidence: &Evidence) -> Vec<Place> {
-        let member = |seat: Seat| {
-            let nearest = seat.gpu_places(&evidence.nodes).next().filter(|_| self.gpu);
-            nearest.and_then(|place| evidence.gpu.working(place)).unwrap_or(seat.host())
-        };
+        let member =
+            |seat: Seat| self.gpu.and_then(|it| nearest_gpus(evidence, seat).nth(it)).unwrap_or(seat.host());
         evidence.working_seats(self.rail).map(member).collect()
     }
 
     pub fn includes(self, link: Link<Place>) -> bool {
-        self.gpu != link.is_host()
+        self.gpu.is_some() != link.is_host()
     }
+}
+
+/// Those that work. A GPU that is farther from the port than its own is not meant to keep up with it.
+fn nearest_gpus(evidence: &Evidence, seat: Seat) -> impl Iterator<Item = Place> {
+    let distance = |place: Place| place.lane(&evidence.nodes).map(|lane| lane.distance);
+    let own = seat.gpu_places(&evidence.nodes).next().and_then(distance);
+    let near = seat.gpu_places(&evidence.nodes).filter(move |&place| distance(place) <= own);
+    near.filter_map(|place| evidence.gpu.working(place))
 }
 
 /// The bar that a link misses. The site's come first, since they fail the check.

@@ -37,7 +37,7 @@ pub fn links(evidence: &Evidence, series: Series) -> Vec<Link<Place>> {
 fn looks_slow(evidence: &Evidence, series: Series, members: &[Place]) -> bool {
     let sampled = |&place: &Place| -> Vec<_> {
         let in_host = |test: &Test| Test { link: test.link.in_host_memory(), outcome: test.outcome.clone() };
-        if series.gpu {
+        if series.gpu.is_some() {
             evidence.gpu.tests(place).filter(|_| !place.is_host()).cloned().collect()
         } else {
             evidence.tests(place.seat).map(in_host).collect()
@@ -46,7 +46,7 @@ fn looks_slow(evidence: &Evidence, series: Series, members: &[Place]) -> bool {
     let table = Table::new(evidence, members.iter().flat_map(sampled));
     table.links().any(|link| {
         let sharing = |place: Place| place.seat.gpu_places(&evidence.nodes).count();
-        let sharing = if series.gpu { sharing(link.from).max(sharing(link.to)) } else { 1 };
+        let sharing = if series.gpu.is_some() { sharing(link.from).max(sharing(link.to)) } else { 1 };
         let mut bounds = table.bounds(link);
         bounds.fraction = bounds.fraction.min(CONCURRENT_SHARE / sharing as f32);
         table.shortfall_within(link, bounds).is_some() || table.lacks_latency(link)

@@ -1,11 +1,13 @@
 use crate::pure::evidence::Evidence;
+use crate::pure::gpu::Lane;
 use crate::pure::model::{
-    PASS, at, cluster, each, each_port, examine_fully, examine_with, gpu, opened, report_of, run, summary,
-    with_gpus,
+    PASS, at, cluster, each, each_port, examine_fully, examine_with, gpu, lane, opened, report_of, run,
+    summary, with_gpus,
 };
 use crate::pure::plan::next_measurement;
-use crate::pure::port::{Node, Seat};
+use crate::pure::port::{Choice, Memory, Node, Place, Seat};
 use crate::pure::round::{Effort, Outcome, Pace, Trial};
+use crate::pure::topology::Distance;
 
 const NONE: [&str; 0] = [];
 const SUSPECT: Seat = Seat { node: 1, port: 1 };
@@ -24,7 +26,7 @@ fn bounded(min_gbps: Option<f32>, max_latency: Option<f32>) -> Vec<Node> {
 }
 
 fn measured(evidence: &Evidence) -> Vec<(usize, bool)> {
-    evidence.timings.keys().map(|series| (series.rail, series.gpu)).collect()
+    evidence.timings.keys().map(|series| (series.rail, series.gpu.is_some())).collect()
 }
 
 #[test]
@@ -112,6 +114,18 @@ fn a_gpu_is_called_slow_only_if_its_port_is_not() {
     };
     assert_eq!(named(&|it| if it.link.touches(gpu(1, 1)) { at(10.0) } else { PASS }), [("n2".into(), true)]);
     assert_eq!(named(&suspect_at(10.0)), [("n2".into(), false)]);
+}
+
+#[test]
+fn the_floor_holds_for_every_gpu_that_is_as_near_as_the_ports_own() {
+    let found = |distance| {
+        let mut nodes = with_gpus(bounded(Some(50.0), None));
+        nodes.iter_mut().for_each(|node| node.gpus.lanes.push(Lane { distance, ..lane(0, 2) }));
+        let extra = Place::at(1, (0, Memory::Gpu { lane: 2, choice: Choice::First }));
+        summary(&examine_with(nodes, |it| if it.link.touches(extra) { at(5.0) } else { PASS }))
+    };
+    assert_eq!(found(Distance::Switch), ["n2/0 BandwidthBelowFloor Fail Node"]);
+    assert_eq!(found(Distance::Remote), NONE);
 }
 
 #[test]

@@ -2,11 +2,8 @@
 
 use crate::support::{APP, Lab, PASS, REPORT, findings, rails};
 
-/// RCCL uses dma-buf only when told to.
-const SRUN: &str = "NCCL_DMABUF_ENABLE=1 srun -N3 --gres=gpu:2";
-
 fn check(words: &str) -> String {
-    format!("{SRUN} --fabric-check={words} {REPORT} {APP}")
+    format!("srun -N3 --gres=gpu:2 --fabric-check={words} {REPORT} {APP}")
 }
 
 fn lab_with(vendor: &str) -> Lab {
