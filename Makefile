@@ -57,9 +57,9 @@ uninstall:
 deps:
 	packaging/install-dependencies build test lab lint
 
-# The images are built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; lab-test reports an image that failed.
+# The lab is built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; lab-test reports what failed to build.
 test: deps
-	tests/lab/lab images $(SUITES) | $(MAKE) --no-print-directory lint unit-test
+	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(MAKE) --no-print-directory lint unit-test
 	$(MAKE) --no-print-directory lab-test
 
 lint: deps
@@ -76,7 +76,7 @@ unit-test: deps
 # Tests that do not depend on Slurm's release run on the first suite only.
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
 lab-test: deps
-	tests/lab/lab images $(SUITES) | $(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
+	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
 	$(WITH_PMIX) tests/lab/check-lab $(firstword $(SUITES))
 	for suite in $(SUITES); do \
 		$(WITH_PMIX) tests/lab/lab with --suite $$suite --gpus hip -- $(CARGO) test --locked --features lab --test lab -- \

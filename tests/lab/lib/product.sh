@@ -13,10 +13,15 @@ build_for_guests() {
     CARGO_INCREMENTAL=1 for_guests cargo rustc --quiet --locked --release --target-dir "$CACHE/build" "$@" --
 }
 
+build_program() {
+    SYSROOT=$(cached_sysroot)
+    build_for_guests --package fabric-check --bin fabric-check
+}
+
 stage_product() {
     local built=$CACHE/build/release
     say "building fabric-check for $SUITE"
-    build_for_guests --package fabric-check --bin fabric-check
+    build_program
     SLURM_INCLUDE_DIR=$IMAGE/include build_for_guests --package fabric-check-spank --lib
     [[ $CACHE/lab-relay -nt $LAB/relay.rs ]] ||
         for_guests rustc --edition 2024 -C strip=debuginfo "$LAB/relay.rs" -o "$CACHE/lab-relay"
