@@ -13,7 +13,7 @@ use super::channel::time_left;
 use super::process;
 use crate::pure::draining::{Standing, Tally};
 use crate::pure::sibling::inherits;
-use crate::pure::sibling_gpus::{JobGpus, Share};
+use crate::pure::sibling_gpus::Share;
 
 pub struct Scontrol {
     pub path: PathBuf,
@@ -77,20 +77,13 @@ impl Scontrol {
 
     /// The step's nodes as a host list, and the GPUs that its job has there.
     pub fn step(&self, job: u32, step: u32) -> Result<(String, Share)> {
-        let (step, gpus) = thread::scope(|scope| {
-            let gpus =
-                thread::Builder::new().spawn_scoped(scope, || self.job(job).map(|it| JobGpus::of(&it)))?;
-            let step = self.run(&["show", "step", &format!("{job}.{step}")])?;
-            anyhow::Ok((step, gpus.join().ok().context("`scontrol show job` could not be read")??))
+        let (step, job) = thread::scope(|scope| {
+            let of_job = thread::Builder::new().spawn_scoped(scope, || self.job(job))?;
+            let of_step = self.run(&["show", "step", &format!("{job}.{step}")])?;
+            anyhow::Ok((of_step, of_job.join().ok().context("`scontrol show job` could not be read")??))
         })?;
         let nodes = step.iter().find_map(|line| field(line, "NodeList"));
-        let nodes = nodes.context("`scontrol show step` gave no node list")?;
-        let share = match gpus.even() {
-            _ if gpus.declined_by(&step) => Share::Declined,
-            Some(count) => Share::of(&[count]),
-            None => Share::of(&gpus.on(&self.host_names(nodes)?)),
-        };
-        Ok((nodes.into(), share))
+        Ok((nodes.context("`scontrol show step` gave no node list")?.into(), Share::of(&job, &step)))
     }
 
     fn job(&self, job: u32) -> Result<Vec<String>> {

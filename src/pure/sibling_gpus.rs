@@ -2,15 +2,14 @@
 //!
 //! Left to itself, a step of one task a node gets only one task's share.
 
-use crate::settings::config::HostList;
-
-/// A job's GPUs, from `scontrol --details show job`.
-#[derive(Debug, Default, PartialEq)]
-pub struct JobGpus {
-    /// Each with the count on every one of its nodes.
-    counts: Vec<(HostList, usize)>,
-    /// The job named GPUs in its request, rather than getting them with whole nodes.
-    asked: bool,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    /// The job has no GPUs.
+    Nothing,
+    /// The user's step has `--gres=none`.
+    Declined,
+    Each(usize),
+    Uneven,
 }
 
 /// Whether a job's or a step's record has a line such as `TresPerTask=gres/gpu:1`.
@@ -28,49 +27,18 @@ fn count_gpus(gres: &str) -> usize {
     gres.split(')').filter_map(count).sum()
 }
 
-impl JobGpus {
-    pub fn of(record: &[String]) -> Self {
-        let counted = |line: &String| {
-            let (nodes, rest) = line.trim_start().strip_prefix("Nodes=")?.split_once(' ')?;
-            Some((nodes.to_owned().try_into().ok()?, count_gpus(rest.split_once("GRES=")?.1)))
-        };
-        Self { counts: record.iter().filter_map(counted).collect(), asked: asks_for_gpus(record) }
-    }
-
-    /// A step repeats its job's request, unless it was given `--gres=none`.
-    pub fn declined_by(&self, step_record: &[String]) -> bool {
-        self.asked && !asks_for_gpus(step_record)
-    }
-
-    pub fn on(&self, nodes: &[String]) -> Vec<usize> {
-        let count = |node: &String| self.counts.iter().find(|it| it.0.contains(node)).map_or(0, |it| it.1);
-        nodes.iter().map(count).collect()
-    }
-
-    /// The count, if every node of the job has the same.
-    pub fn even(&self) -> Option<usize> {
-        let first = self.counts.first().map_or(0, |entry| entry.1);
-        self.counts.iter().all(|entry| entry.1 == first).then_some(first)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Share {
-    /// The job has no GPUs.
-    Nothing,
-    Declined,
-    Each(usize),
-    Total(usize),
-}
-
 impl Share {
-    /// From the count on each of the step's nodes.
-    pub fn of(counts: &[usize]) -> Self {
-        match (counts.iter().min(), counts.iter().max()) {
-            // Slurm has no way to ask for GPUs on some nodes only.
+    /// From the lines of `scontrol --details show job` and of `scontrol show step`.
+    pub fn of(job: &[String], step: &[String]) -> Self {
+        let on_nodes =
+            job.iter().filter_map(|line| line.trim_start().strip_prefix("Nodes=")?.split_once("GRES="));
+        let counts = on_nodes.map(|(_, gres)| count_gpus(gres));
+        match (counts.clone().min(), counts.max()) {
+            // A step repeats its job's request unless it is told otherwise. A job of whole nodes has none.
+            _ if asks_for_gpus(job) && !asks_for_gpus(step) => Self::Declined,
             (None | Some(0), _) => Self::Nothing,
-            (Some(&least), most) if Some(&least) == most => Self::Each(least),
-            _ => Self::Total(counts.iter().sum()),
+            (Some(least), most) if Some(least) == most => Self::Each(least),
+            _ => Self::Uneven,
         }
     }
 
@@ -79,12 +47,14 @@ impl Share {
             Self::Nothing => None,
             Self::Declined => Some("--gres=none".into()),
             Self::Each(count) => Some(format!("--gres=gpu:{count}")),
-            Self::Total(count) => Some(format!("--gpus={count}")),
+            // A step's request by the socket has no count, and so gets all. Slurm 24.11 refuses an
+            // overlapping step that asks for the true total with --gpus.
+            Self::Uneven => Some("--gpus-per-socket=1".into()),
         }
     }
 
     pub fn has_gpus(self) -> bool {
-        matches!(self, Self::Each(_) | Self::Total(_))
+        matches!(self, Self::Each(_) | Self::Uneven)
     }
 }
 
@@ -110,18 +80,17 @@ mod tests {
 
     #[test]
     fn the_probes_ask_for_all_that_the_job_has() {
-        let job = JobGpus::of(&record(
-            "   NumNodes=3\n     Nodes=n[1-2] CPU_IDs=0-1 Mem=512 GRES=gpu:2(IDX:0-1)\n     \
-             Nodes=n3 CPU_IDs=0 Mem=256 GRES=gpu:1(IDX:0)\n   TresPerTask=gres/gpu:1",
-        ));
-        assert_eq!((job.even(), job.on(&record("n2\nn3"))), (None, vec![2, 1]));
-        let option = |counts: &[usize]| Share::of(counts).option();
-        assert_eq!(option(&[2, 2]).as_deref(), Some("--gres=gpu:2"));
-        assert_eq!(option(&[2, 2, 1]).as_deref(), Some("--gpus=5"));
-        assert_eq!(option(&[0]), None);
-
-        assert!(job.declined_by(&record("   Name=app")));
-        assert!(!job.declined_by(&record("   TresPerNode=gres:gpu:1")));
-        assert!(!JobGpus::of(&record("  Nodes=n1 GRES=gpu:8(IDX:0-7)")).declined_by(&[]));
+        let two = "   NumNodes=3\n     Nodes=n[1-2] CPU_IDs=0-1 Mem=512 GRES=gpu:2(IDX:0-1)\n";
+        let one = "     Nodes=n3 CPU_IDs=0 Mem=256 GRES=gpu:1(IDX:0)\n";
+        let asks = "   TresPerTask=gres/gpu:1\n";
+        for (job, step, expected) in [
+            ([two, asks].concat(), asks, Share::Each(2)),
+            ([two, one, asks].concat(), asks, Share::Uneven),
+            ([two, asks].concat(), "   Name=app", Share::Declined),
+            (two.into(), "   Name=app", Share::Each(2)),
+            ("     Nodes=n1 CPU_IDs=0 Mem=256 GRES=".into(), "   Name=app", Share::Nothing),
+        ] {
+            assert_eq!(Share::of(&record(&job), &record(step)), expected, "{job}");
+        }
     }
 }

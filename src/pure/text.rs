@@ -22,7 +22,7 @@ pub fn bytes(size: u64) -> String {
 
 /// Three figures or so, for a rate or a time.
 pub fn figure(value: f32) -> String {
-    let decimals = if value < 10.0 { 2 } else { usize::from(value < 100.0) };
+    let decimals = [100.0, 10.0, 0.01].iter().filter(|&&bound| value < bound).count();
     format!("{value:.decimals$}")
 }
 

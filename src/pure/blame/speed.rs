@@ -69,12 +69,14 @@ fn mishaps<'a>(
             let finding = match outcome {
                 Ok(_) if table.lacks_latency(*link) => unmeasured("no ping was answered"),
                 Ok(_) => continue,
-                Err(Miss::Untested(why)) => unmeasured(why),
                 Err(Miss::Failed(Fault::Corrupt)) => {
                     let code = if link.is_host() { Code::PayloadCorrupt } else { Code::GpuPayloadCorrupt };
                     let message = format!("{} with {with}", Fault::Corrupt.describe());
                     Finding::new(code, Severity::Fail, Owner::Unknown, message)
                 }
+                // The link gave a figure in its other try.
+                Err(_) if table.links_of(place).any(|measured| measured == *link) => continue,
+                Err(Miss::Untested(why)) => unmeasured(why),
                 Err(Miss::Failed(fault)) => unmeasured(&fault.describe()),
             };
             if found.get(&place).is_none_or(|earlier| earlier.severity < finding.severity) {

@@ -1,8 +1,8 @@
 use crate::pure::evidence::Evidence;
 use crate::pure::gpu::Lane;
 use crate::pure::model::{
-    PASS, at, cluster, each, each_port, examine_fully, examine_with, gpu, lane, opened, report_of, run,
-    summary, with_gpus,
+    PASS, SILENCE, at, cluster, each, each_port, examine_fully, examine_with, gpu, lane, opened, report_of,
+    run, summary, with_gpus,
 };
 use crate::pure::plan::next_measurement;
 use crate::pure::port::{Choice, Memory, Node, Place, Seat};
@@ -74,6 +74,21 @@ fn one_slow_figure_is_looked_at_again() {
     let hiccup =
         |it: Trial| if it.effort == Effort::Alone && std::mem::take(&mut first) { at(1.0) } else { PASS };
     assert_eq!(summary(&examine_fully(cluster(3, 1), hiccup)), NONE);
+}
+
+#[test]
+fn a_second_look_that_is_lost_does_not_unsettle_the_partner() {
+    let mut looks = 0;
+    let fabric = |it: Trial| {
+        let is_slow = it.effort == Effort::Alone && it.link.from.seat == SUSPECT;
+        looks += usize::from(is_slow && it.link.to.seat.node == 2);
+        match (is_slow, it.link.to.seat.node, looks) {
+            (true, 2, 2) => SILENCE,
+            (true, ..) => at(10.0),
+            _ => PASS,
+        }
+    };
+    assert_eq!(summary(&examine_fully(cluster(3, 2), fabric)), ["n2/1 RailSlow Warn Node"]);
 }
 
 #[test]

@@ -12,7 +12,6 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use self::group::Group;
-pub use self::host_list::HostList;
 pub use self::rails::{Rails, pci_address};
 use self::values::{absolute, bandwidth, fraction, latency, millis, number, some_number};
 use super::request::{Depth, Request};

@@ -58,7 +58,7 @@ fn swapped_cables_in_one_subnet_are_matched_by_what_they_reach() {
 
 /// Every link is shaped, so that no figure depends on the speed of the machine.
 fn shape_rail_1(lab: &Lab, settings: &str, rates: [&str; 3]) {
-    lab.configure(&format!("timeout = \"55s\"\n[rails]\nignore = [\"rxe0\"]\n{settings}"));
+    lab.configure(&format!("timeout = \"55s\"\n[rails]\nignore = [\"rxe0\"]\n[traffic]\nqueue_pairs = 1\ngive_up_after = \"4s\"\n{settings}"));
     lab.afterwards("tc qdisc del dev rail1 root");
     for (node, rate) in crate::support::NODES.into_iter().zip(rates) {
         lab.root(node, &format!("tc qdisc replace dev rail1 root tbf rate {rate} burst 16k limit 4m"));
