@@ -50,7 +50,7 @@ pub struct Series {
     pub gpu: Option<usize>,
 }
 
-/// The rounds in which each series was measured alone: its ring, and a second look.
+/// The rounds in which each series was measured alone: its ring, and any further looks.
 pub type Timings = BTreeMap<Series, Vec<Vec<Test<Place>>>>;
 
 impl Series {

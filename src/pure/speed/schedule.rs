@@ -9,6 +9,11 @@ use crate::pure::round::{Effort, Link, MAX_ENDS, Trial, ring};
 
 /// With eight rails running at once, healthy ones have read a third of their rate.
 const CONCURRENT_SHARE: f32 = 0.3;
+/// Under this many Gb/s a short sample is a few messages, and one pause of the scheduler decides it.
+const THIN_SAMPLE: f32 = 1.0;
+const THIN_SHARE: f32 = 0.1;
+/// Other work can only lower a figure, so a link that falls short gets this many tries.
+const MAX_LOOKS: usize = 4;
 /// How far along the ring a sound third node is looked for.
 const REACH: usize = 8;
 
@@ -23,12 +28,13 @@ pub fn next_round(evidence: &Evidence) -> Option<(Series, Vec<Trial>)> {
 /// What is still to be measured of a series.
 pub fn links(evidence: &Evidence, series: Series) -> Vec<Link<Place>> {
     let rounds = evidence.timings.get(&series).map_or(0, Vec::len);
-    let members = if rounds < 2 { series.members(evidence) } else { Vec::new() };
+    let members = if rounds < MAX_LOOKS { series.members(evidence) } else { Vec::new() };
     let links = match rounds {
         _ if members.len() < evidence.nodes.len().min(2) => Vec::new(),
         0 if evidence.full || looks_slow(evidence, series, &members) => ring(&members, 1).collect(),
         0 => Vec::new(),
-        _ => second_look(&Table::alone(evidence, series), &members),
+        1 => second_look(&Table::alone(evidence, series), &members),
+        _ => doubtful(&Table::alone(evidence, series)).into_iter().collect(),
     };
     links.into_iter().filter(|&link| series.includes(link)).collect()
 }
@@ -44,19 +50,26 @@ fn looks_slow(evidence: &Evidence, series: Series, members: &[Place]) -> bool {
         }
     };
     let table = Table::new(evidence, members.iter().flat_map(sampled));
+    let is_thin = table
+        .links()
+        .all(|link| table.pace(link).gbps.max(table.capacity(link).unwrap_or(0.0)) < THIN_SAMPLE);
+    let share = if is_thin { THIN_SHARE } else { CONCURRENT_SHARE };
     table.links().any(|link| {
         let sharing = |place: Place| place.seat.gpu_places(&evidence.nodes).count();
         let sharing = if series.gpu.is_some() { sharing(link.from).max(sharing(link.to)) } else { 1 };
         let mut bounds = table.bounds(link);
-        bounds.fraction = bounds.fraction.min(CONCURRENT_SHARE / sharing as f32);
+        bounds.fraction = bounds.fraction.min(share / sharing as f32);
         table.shortfall_within(link, bounds).is_some() || table.lacks_latency(link)
     })
 }
 
+fn doubtful(table: &Table<'_>) -> BTreeSet<Link<Place>> {
+    table.links().filter(|&link| table.shortfall(link).is_some() || table.lacks_latency(link)).collect()
+}
+
 /// Each doubtful link again, and each of its ends with a third node.
 fn second_look(table: &Table<'_>, members: &[Place]) -> Vec<Link<Place>> {
-    let doubtful = |&link: &Link<Place>| table.shortfall(link).is_some() || table.lacks_latency(link);
-    let doubtful: BTreeSet<_> = table.links().filter(doubtful).collect();
+    let doubtful = doubtful(table);
     let suspects: HashSet<_> = doubtful.iter().flat_map(|link| [link.from, link.to]).collect();
     let (mut links, mut load) = (BTreeSet::new(), HashMap::<Place, usize>::new());
     for &link in &doubtful {

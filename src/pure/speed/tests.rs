@@ -69,11 +69,28 @@ fn a_third_of_the_rate_with_all_rails_running_costs_no_measurement() {
 }
 
 #[test]
-fn one_slow_figure_is_looked_at_again() {
-    let mut first = true;
-    let hiccup =
-        |it: Trial| if it.effort == Effort::Alone && std::mem::take(&mut first) { at(1.0) } else { PASS };
-    assert_eq!(summary(&examine_fully(cluster(3, 1), hiccup)), NONE);
+fn a_link_is_slow_only_if_all_four_tries_are() {
+    let found = |slow_tries| {
+        let mut tries = 0;
+        let fabric = |it: Trial| {
+            let counts =
+                it.effort == Effort::Alone && (it.link.from.seat.node, it.link.to.seat.node) == (0, 1);
+            tries += usize::from(counts);
+            if counts && tries <= slow_tries { at(1.0) } else { PASS }
+        };
+        summary(&examine_fully(cluster(3, 1), fabric)).len()
+    };
+    assert_eq!([1, 3, 4].map(found), [0, 0, 2]);
+}
+
+#[test]
+fn a_sample_of_a_few_messages_must_be_far_off_to_count() {
+    let picked = |gbps| {
+        measured(&examine_with(cluster(4, 2), |it| {
+            at(if it.link.seats().touches(SUSPECT) { gbps } else { 0.1 })
+        }))
+    };
+    assert_eq!((picked(0.02), picked(0.005)), (vec![], vec![(1, false)]));
 }
 
 #[test]
