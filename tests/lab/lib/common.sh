@@ -49,7 +49,8 @@ lock_state() {
     [[ -d $STATE ]] || mkdir -m 700 "$STATE"
     [[ -O $STATE && ! -L $STATE ]] || die "$STATE belongs to someone else; remove it"
     exec {LOCK}<"$STATE"
-    flock --nonblock "$LOCK" || die "another 'lab up' or 'lab with' is at work; wait for it to end"
+    # A lab that was killed leaves a `sleep` or the like holding the lock for a moment.
+    flock --wait 5 "$LOCK" || die "another 'lab up' or 'lab with' is at work; wait for it to end"
 }
 
 # Prints nothing if no lab runs. The start time guards against a reused process id.
