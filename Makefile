@@ -9,6 +9,7 @@ PLUGINDIR ?= $(PREFIX)/lib/slurm
 SUITES ?= trixie bookworm
 
 CARGO ?= cargo
+CARGO_TEST = $(CARGO) test --locked --workspace --features lab
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAM ?= $(TARGET)/release/fabric-check
 PLUGIN ?= $(TARGET)/release/libspank_fabric_check.so
@@ -64,22 +65,22 @@ test: deps
 
 lint: deps
 	$(CARGO) fmt --all --check
-	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --test lab --features lab -- -D warnings
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/lab/programs \
 		$$(cppcheck --help | grep -q check-level && echo --check-level=exhaustive)
 
 unit-test: deps
-	$(WITH_PMIX) $(CARGO) test --locked --workspace
-	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO) test --locked --workspace --test inspect -- --ignored)
+	$(WITH_PMIX) $(CARGO_TEST)
+	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO_TEST) --test inspect -- --ignored)
 
 # Tests that do not depend on Slurm's release run on the first suite only.
 # `make lab-test SUITES=bookworm ONLY=black_hole` runs a part.
 lab-test: deps
-	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(WITH_PMIX) $(CARGO) test --locked --features lab --test lab --no-run
+	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(WITH_PMIX) $(CARGO_TEST) --test lab --no-run
 	$(WITH_PMIX) tests/lab/check-lab $(firstword $(SUITES))
 	for suite in $(SUITES); do \
-		$(WITH_PMIX) tests/lab/lab with --suite $$suite --gpus hip -- $(CARGO) test --locked --features lab --test lab -- \
+		$(WITH_PMIX) tests/lab/lab with --suite $$suite --gpus hip -- $(CARGO_TEST) --test lab -- \
 			--test-threads=1 $(ONLY) $$(test $$suite = $(firstword $(SUITES)) || echo --skip any_slurm::) || exit; \
 	done
 

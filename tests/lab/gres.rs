@@ -1,27 +1,12 @@
 //! Which GPUs Slurm gives the probes.
 
-use crate::support::{Lab, PASS, REPORT, rails};
+use crate::support::{Lab, ONE_GPU_A_TASK, REPORT, rails};
 
-const ALL_TESTED: [&str; 6] = ["pass"; 6];
-
-fn every_gpu_of_the_job_is_tested_with_one_a_task(vendor: &str) {
+#[test]
+fn every_gpu_of_the_job_is_tested_with_one_a_task() {
     let lab = Lab::take();
-    lab.gpus(vendor);
-    let masks = "CUDA_VISIBLE_DEVICES=1 HIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=0";
-    lab.user(&format!("{masks} srun -N3 -n6 --gpus-per-task=1 --fabric-check=strict {REPORT} true"))
-        .exits(0)
-        .says(PASS);
-    assert_eq!(rails(&lab.report(), &["/gpu/status"]), ALL_TESTED);
-}
-
-#[test]
-fn every_amd_gpu_of_the_job_is_tested_with_one_a_task() {
-    every_gpu_of_the_job_is_tested_with_one_a_task("hip");
-}
-
-#[test]
-fn every_nvidia_gpu_of_the_job_is_tested_with_one_a_task() {
-    every_gpu_of_the_job_is_tested_with_one_a_task("cuda");
+    lab.user(&format!("{ONE_GPU_A_TASK} --fabric-check=strict {REPORT} true")).exits(0);
+    assert_eq!(rails(&lab.report(), &["/gpu/status"]), ["pass"; 6]);
 }
 
 #[test]

@@ -16,6 +16,9 @@ pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
 /// An application that leaves a trace even if its output is lost.
 pub const APP: &str = "touch /tmp/layer/started";
 pub const REPORT: &str = "--fabric-check-report=/tmp/layer/report.json";
+/// With masks that would each hide a GPU.
+pub const ONE_GPU_A_TASK: &str =
+    "CUDA_VISIBLE_DEVICES=1 HIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=0 srun -N3 -n6 --gpus-per-task=1";
 pub const PASS: &str = "fabric-check: 3 nodes x 2 rails ok";
 
 #[derive(Debug)]

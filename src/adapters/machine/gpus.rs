@@ -4,7 +4,7 @@ use super::patience::{PATIENCE, within};
 use super::pci;
 use crate::adapters::rooted::Rooted;
 use crate::pure::topology::Vendor;
-use crate::pure::topology::hardware::{Gpu, gpu_vendor};
+use crate::pure::topology::hardware::{Gpu, gpu_vendor, may_compute};
 
 pub fn read(root: &Rooted) -> Vec<Gpu> {
     let bus = root.join("sys/bus/pci/devices");
@@ -15,7 +15,9 @@ pub fn read(root: &Rooted) -> Vec<Gpu> {
 }
 
 fn gpu(entry: &Rooted) -> Option<Gpu> {
-    let vendor = gpu_vendor(pci::hex(entry.join("class"))?, pci::model(entry))?;
+    // One read rules out most of a node's hundreds of functions.
+    let class = pci::hex(entry.join("class")).filter(|&class| may_compute(class))?;
+    let vendor = gpu_vendor(class, pci::model(entry))?;
     // A virtual function is a share of a GPU that is listed itself.
     if entry.join("physfn").exists() {
         return None;

@@ -149,10 +149,15 @@ impl Nic {
 
 /// Whose GPU a function is, if it is one. Instinct MI300 and later are accelerators, not displays.
 pub fn gpu_vendor(class: u32, model: u32) -> Option<Vendor> {
-    let computes = (class >> 16 == 0x03 || class >> 8 == 0x1200) && !CONSOLE_ADAPTERS.contains(&model);
+    let computes = may_compute(class) && !CONSOLE_ADAPTERS.contains(&model);
     match model >> 16 {
         0x10de if computes => Some(Vendor::Nvidia),
         0x1002 if computes => Some(Vendor::Amd),
         _ => None,
     }
+}
+
+/// Whether a PCI class is a display controller's or an accelerator's.
+pub fn may_compute(class: u32) -> bool {
+    class >> 16 == 0x03 || class >> 8 == 0x1200
 }

@@ -1,6 +1,6 @@
 //! GPUDirect, through the stand-in runtimes.
 
-use crate::support::{APP, Lab, PASS, REPORT, findings, rails};
+use crate::support::{APP, Lab, ONE_GPU_A_TASK, PASS, REPORT, findings, rails};
 
 fn check(words: &str) -> String {
     format!("srun -N3 --gres=gpu:2 --fabric-check={words} {REPORT} {APP}")
@@ -16,32 +16,50 @@ fn named(lab: &Lab) -> Vec<String> {
     findings(&lab.report(), &["node", "rail", "code", "owner"])
 }
 
-fn a_pass_by_peer_memory_and_by_dmabuf(vendor: &str) {
+fn peer_memory_passes_with_a_management_nic_and_swapped_names(vendor: &str) {
     let lab = lab_with(vendor);
-    for (missing, path, words) in
-        [("no-dmabuf", "peermem", "peer memory"), ("no-peermem", "dmabuf", "dma-buf")]
-    {
-        lab.everywhere(&format!("rm -f /tmp/layer/no-*; : >/tmp/layer/{missing}"));
-        let output = lab.user(&check("strict"));
-        output.exits(0).says(&format!("{PASS}, GPU memory via {words}, "));
-        assert_eq!(rails(&lab.report(), &["/gpu/status", "/gpu/path"]), vec![format!("pass {path}"); 6]);
-    }
-    assert_eq!(lab.started(), 3);
+    lab.everywhere(": >/tmp/layer/no-dmabuf");
+    lab.add_management_nic("n1");
+    lab.fault("swapped", "n2", 0);
+    lab.user(&check("strict")).exits(0).says(&format!("{PASS}, GPU memory via peer memory, "));
+    let report = lab.report();
+    assert_eq!((findings(&report, &["code"]).len(), lab.started()), (0, 3));
+    assert_eq!(rails(&report, &["/gpu/status", "/gpu/path"]), ["pass peermem"; 6]);
+    assert_eq!(rails(&report, &["/device"]), ["rxe0", "rxe1", "rxe1", "rxe0", "rxe0", "rxe1"]);
+    let gpus = rails(&report, &["/gpu/pci"]);
+    assert!(gpus[0] != gpus[1] && gpus[..2] == gpus[2..4], "{gpus:?}");
+    assert_eq!(report["nodes"][0]["other_ports"][0]["role"], "management");
     lab.assert_nodes_untouched();
     lab.assert_nothing_left();
 }
 
-fn ends_that_differ_pass_and_a_path_that_is_ruled_out_warns(vendor: &str) {
+fn dmabuf_passes_on_every_gpu_of_a_job_with_one_a_task(vendor: &str) {
+    let lab = lab_with(vendor);
+    lab.everywhere(": >/tmp/layer/no-peermem");
+    lab.user(&format!("{ONE_GPU_A_TASK} --fabric-check=strict {REPORT} true"))
+        .exits(0)
+        .says(&format!("{PASS}, GPU memory via dma-buf, "));
+    assert_eq!(rails(&lab.report(), &["/gpu/status", "/gpu/path"]), ["pass dmabuf"; 6]);
+}
+
+fn ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
     let lab = lab_with(vendor);
     lab.fault("no-peermem", "n2", 1);
     lab.fault_all("no-dmabuf", "n3");
-    lab.user(&format!("NCCL_DMABUF_ENABLE=0 srun -N3 --gres=gpu:2 --fabric-check=strict {REPORT} true"))
+    lab.fault("gpu-full", "n2", 0);
+    lab.fault("gpu-exclusive", "n3", 0);
+    let hold_rail_0s_gpu = "read -r _ file </run/lab-gpus/inventory; exec 9<$file";
+    lab.user(&format!("{hold_rail_0s_gpu}; NCCL_DMABUF_ENABLE=0 {} 9<&-; exit $?", check("strict")))
         .exits(0)
-        .says("GPU memory via peer memory and dma-buf, ")
+        .says("GPU memory via peer memory and dma-buf on 3 of 6 ports")
         .says("works only via dma-buf, which NCCL_DMABUF_ENABLE=0 rules out");
-    let paths = ["peermem", "peermem", "peermem", "dmabuf", "peermem", "peermem"];
-    assert_eq!(rails(&lab.report(), &["/gpu/status", "/gpu/path"]), paths.map(|path| format!("pass {path}")));
-    assert_eq!(named(&lab), ["n2 1 gpudirect-ruled-out job"]);
+    let results = rails(&lab.report(), &["/gpu/status", "/gpu/path", "/gpu/reason"]);
+    let expected = [("busy", "peermem"), ("full", "dmabuf"), ("exclusive", "peermem")];
+    for (node, (reason, path)) in results.chunks(2).zip(expected) {
+        assert!(node[0].starts_with("skipped") && node[0].contains(reason), "{results:?}");
+        assert_eq!(node[1], format!("pass {path} null"));
+    }
+    lab.assert_nodes_untouched();
 }
 
 fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
@@ -56,22 +74,20 @@ fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
     lab.assert_only_drained("n2|FC:rail0 GPUDirect rxe0: GPU 0000:");
 }
 
-fn a_payload_corrupted_in_gpu_memory_only_is_caught(vendor: &str) {
+fn a_wrong_byte_in_gpu_memory_is_gpudirect_and_a_dead_rail_is_not(vendor: &str) {
     let lab = lab_with(vendor);
-    lab.fault("gpu-corrupt", "n2", 1);
-    lab.user(&check("quick")).exits(69).says("data arrives changed");
-    assert_eq!(named(&lab), ["n2 1 gpu-payload-corrupt node"]);
-    assert_eq!(rails(&lab.report(), &["/host/status"]), ["pass"; 6]);
-    lab.assert_only_drained("n2|FC:rail1 GPUDirect");
-}
-
-fn a_dead_rail_is_not_called_gpudirect(vendor: &str) {
-    let lab = lab_with(vendor);
+    lab.fault("gpu-corrupt", "n3", 0);
     lab.fault("black-hole", "n2", 1);
-    lab.user(&check("quick")).exits(69);
-    assert_eq!(named(&lab), ["n2 1 rail-unreachable node"]);
-    assert_eq!(rails(&lab.report(), &["/gpu/status"]), ["pass", "pass", "pass", "skipped", "pass", "pass"]);
-    lab.assert_only_drained("n2|FC:rail1 dead");
+    lab.user(&check("quick")).exits(69).says("data arrives changed");
+    assert_eq!(named(&lab), ["n3 0 gpu-payload-corrupt node", "n2 1 rail-unreachable node"]);
+    let results = rails(&lab.report(), &["/host/status", "/gpu/status"]);
+    assert_eq!(results, ["pass pass", "pass pass", "pass pass", "fail skipped", "pass fail", "pass pass"]);
+    let mut drained = lab.drained();
+    drained.sort();
+    assert!(
+        matches!(&drained[..], [n2, n3] if n2.starts_with("n2|FC:rail1 dead") && n3.starts_with("n3|FC:rail0 GPUDirect")),
+        "{drained:?}"
+    );
 }
 
 fn a_runtime_that_crashes_or_hangs_is_inconclusive(vendor: &str) {
@@ -88,34 +104,6 @@ fn a_runtime_that_crashes_or_hangs_is_inconclusive(vendor: &str) {
     lab.assert_nothing_left();
 }
 
-fn a_management_nic_and_swapped_names_leave_the_step_healthy(vendor: &str) {
-    let lab = lab_with(vendor);
-    lab.add_management_nic("n1");
-    lab.fault("swapped", "n2", 0);
-    lab.user(&check("strict")).exits(0).says(&format!("{PASS}, GPU memory via dma-buf, "));
-    let report = lab.report();
-    assert_eq!(findings(&report, &["code"]), [""; 0]);
-    assert_eq!(rails(&report, &["/device"]), ["rxe0", "rxe1", "rxe1", "rxe0", "rxe0", "rxe1"]);
-    let gpus = rails(&report, &["/gpu/pci"]);
-    assert!(gpus[0] != gpus[1] && gpus[..2] == gpus[2..4], "{gpus:?}");
-    assert_eq!(report["nodes"][0]["other_ports"][0]["role"], "management");
-}
-
-fn a_gpu_that_is_busy_full_or_exclusive_is_skipped_with_the_reason(vendor: &str) {
-    let lab = lab_with(vendor);
-    lab.fault("gpu-full", "n2", 0);
-    lab.fault("gpu-exclusive", "n3", 0);
-    let hold_rail_1s_gpu = "exec 9<$(tail -1 /run/lab-gpus/inventory | cut -d' ' -f2)";
-    lab.user(&format!("{hold_rail_1s_gpu}; {} 9<&-; exit $?", check("strict")))
-        .exits(0)
-        .says("GPU memory via dma-buf on 3 of 6 ports");
-    let results = rails(&lab.report(), &["/gpu/status", "/gpu/reason"]);
-    for (index, reason) in [(1, "busy"), (2, "full"), (4, "exclusive")] {
-        assert!(results[index].starts_with("skipped") && results[index].contains(reason), "{results:?}");
-    }
-    lab.assert_nodes_untouched();
-}
-
 macro_rules! for_both_vendors {
     ($($test:ident)*) => {
         mod cuda { $(#[test] fn $test() { super::$test("cuda") })* }
@@ -124,14 +112,12 @@ macro_rules! for_both_vendors {
 }
 
 for_both_vendors! {
-    a_pass_by_peer_memory_and_by_dmabuf
-    ends_that_differ_pass_and_a_path_that_is_ruled_out_warns
+    peer_memory_passes_with_a_management_nic_and_swapped_names
+    dmabuf_passes_on_every_gpu_of_a_job_with_one_a_task
+    ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped
     neither_path_drains_that_node_as_gpudirect
-    a_payload_corrupted_in_gpu_memory_only_is_caught
-    a_dead_rail_is_not_called_gpudirect
+    a_wrong_byte_in_gpu_memory_is_gpudirect_and_a_dead_rail_is_not
     a_runtime_that_crashes_or_hangs_is_inconclusive
-    a_management_nic_and_swapped_names_leave_the_step_healthy
-    a_gpu_that_is_busy_full_or_exclusive_is_skipped_with_the_reason
 }
 
 #[test]
@@ -161,7 +147,7 @@ fn the_site_can_say_that_it_has_no_gpudirect_or_that_it_must() {
     let lab = lab_with("hip");
     lab.everywhere(": >/tmp/layer/no-gpudirect");
     lab.configure("[gpu]\ndirect = \"none\"");
-    lab.user(&check("strict")).exits(0).says("host memory only (the site has no GPUDirect)");
+    lab.user("fabric-check run").exits(0).says("host memory only (the site has no GPUDirect)");
     lab.configure("[gpu]\ndirect = \"expected\"");
     lab.user(&check("quick")).exits(69);
     assert_eq!(findings(&lab.report(), &["code", "owner"]), ["gpudirect-unavailable site"; 6]);
