@@ -33,7 +33,7 @@ impl Device for OneBuffer {
     }
 
     fn export(&self, _: u64, _: usize, _: Mapping) -> Result<(OwnedFd, u64), GpuError> {
-        unimplemented!()
+        Err(GpuError::Failed("host memory has no dma-buf".into()))
     }
 }
 
