@@ -97,8 +97,7 @@ impl Rooted {
     /// The start of a regular file. A pipe could block, and opening a device could act on it.
     pub fn bytes(&self, limit: u64) -> io::Result<Vec<u8>> {
         let path = self.on_host()?;
-        // The live sysfs has neither, and every check reads hundreds of its files.
-        if !path.starts_with("/sys") && !fs::metadata(&path)?.is_file() {
+        if !fs::metadata(&path)?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
         let mut bytes = Vec::new();
