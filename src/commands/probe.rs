@@ -92,8 +92,11 @@ impl Probe {
         self.tell_warden_of_new_ports(evidence, me, ToWarden::Watch, |seat| evidence.port(seat).usable());
 
         let speaker = (me == 0 && arguments.full).then(|| self.name.clone());
-        let mut announce =
-            |doing| speaker.iter().zip([doing]).for_each(|(name, it)| print(&Word::Doing(it).line(name)));
+        let mut announce = |doing| {
+            if let Some(name) = &speaker {
+                print(&Word::Doing(doing).line(name));
+            }
+        };
         let mut latest = None;
         while survey.prove(team, &mut announce)? {
             latest = Some(self.publish(&survey.evidence, me, &config));

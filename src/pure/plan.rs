@@ -63,23 +63,18 @@ fn in_host_memory(links: Vec<Link>) -> impl Iterator<Item = Link<Place>> {
 }
 
 pub fn next_proof(evidence: &Evidence) -> Option<Round> {
-    let rematch = || {
-        let links =
-            if evidence.rounds == 1 && !evidence.rematched { rematch::links(evidence) } else { Vec::new() };
+    let rematch_after = |rounds| {
+        let is_due = evidence.rounds == rounds && !evidence.rematched;
+        let links = if is_due { rematch::links(evidence) } else { Vec::new() };
         Round::of(Purpose::Rematch, Effort::Nothing, in_host_memory(links))
     };
     let rails = || {
         let gpus = if evidence.rounds == 0 { gpudirect::schedule::first_rings(evidence) } else { Vec::new() };
         Round::of(Purpose::Rails, Effort::Sample, in_host_memory(schedule::next_round(evidence)).chain(gpus))
     };
-    // Unlike nodes may have no rail in common until they have been matched.
-    let unmatched = || {
-        let links =
-            if evidence.rounds == 0 && !evidence.rematched { rematch::links(evidence) } else { Vec::new() };
-        Round::of(Purpose::Rematch, Effort::Nothing, in_host_memory(links))
-    };
     let gpus = || Round::of(Purpose::Gpus, Effort::Sample, gpudirect::schedule::next_round(evidence));
-    let mut round = rematch().or_else(rails).or_else(unmatched).or_else(gpus)?;
+    // Unlike nodes may have no rail in common, and so no ring, until they have been matched.
+    let mut round = rematch_after(1).or_else(rails).or_else(|| rematch_after(0)).or_else(gpus)?;
     for trial in round.trials.iter_mut().filter(|it| it.effort == Effort::Sample && it.link.is_host()) {
         let bounded = |place: Place| evidence.nodes[place.seat.node].bounds.max_latency.is_some();
         trial.ping = bounded(trial.link.from) || bounded(trial.link.to);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::device::Device;
-use super::memory::{ACCESS, HostMemory, Memory, Region};
+use super::memory::{ACCESS, HostMemory, Memory, Region, register_range};
 use super::queue::{Direction, Origin, Queues, Transfer};
 use super::sys::ibv_mr;
 use super::{CallError, Handle, Setback};
@@ -24,7 +24,8 @@ impl GpuMemory {
     pub fn register(device: &Arc<Device>, gpu: &Arc<Gpu>, path: Path, size: usize) -> Result<Self, Setback> {
         let buffer = gpu.allocate(size).map_err(Setback::Gpu)?;
         let registration = match path {
-            Path::Peermem => by_peer_memory(device, &buffer, size)?,
+            // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
+            Path::Peermem => unsafe { register_range(device, buffer.address(), size) }?,
             Path::Dmabuf => {
                 let register = |export: Result<_, _>| {
                     Ok(by_dmabuf(device, export.map_err(Setback::Export)?, &buffer, size)?)
@@ -37,16 +38,6 @@ impl GpuMemory {
     }
 }
 
-fn by_peer_memory(device: &Device, buffer: &DeviceBuffer, size: usize) -> Result<Handle<ibv_mr>, CallError> {
-    let (api, address) = (&device.api, buffer.address());
-    // SAFETY: only the kernel follows the address. The caller keeps the buffer and the domain for longer
-    // than the registration, and the two calls are counterparts.
-    unsafe {
-        let region = (api.ibv_reg_mr_iova2)(device.domain.as_ptr(), address as _, size, address, ACCESS);
-        Handle::new("ibv_reg_mr", region, api.ibv_dereg_mr)
-    }
-}
-
 fn by_dmabuf(
     device: &Device,
     (file, offset): (OwnedFd, u64),
@@ -56,7 +47,8 @@ fn by_dmabuf(
     let call = "ibv_reg_dmabuf_mr";
     let register = device.dmabuf.as_ref().ok_or(CallError { call, errno: libc::ENOSYS })?.ibv_reg_dmabuf_mr;
     let (domain, access) = (device.domain.as_ptr(), ACCESS.cast_signed());
-    // SAFETY: as for peer memory. The kernel takes its own reference to the file.
+    // SAFETY: the caller keeps the buffer and the domain for longer than the registration, and the two
+    // calls are counterparts. The kernel takes its own reference to the file.
     unsafe {
         let region = register(domain, offset, size, buffer.address(), file.as_raw_fd(), access);
         Handle::new(call, region, device.api.ibv_dereg_mr)

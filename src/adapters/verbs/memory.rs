@@ -37,6 +37,23 @@ impl Region {
     }
 }
 
+/// The range is in host memory, or in a GPU's if the kernel has a peer-memory client for it.
+///
+/// # Safety
+/// The range and the device outlive the registration.
+pub(super) unsafe fn register_range(
+    device: &Device,
+    address: u64,
+    size: usize,
+) -> Result<Handle<ibv_mr>, CallError> {
+    let api = &device.api;
+    // SAFETY: the caller's promise, and the two calls are counterparts.
+    unsafe {
+        let region = (api.ibv_reg_mr_iova2)(device.domain.as_ptr(), address as _, size, address, ACCESS);
+        Handle::new("ibv_reg_mr", region, api.ibv_dereg_mr)
+    }
+}
+
 pub(super) struct HostMemory {
     registration: Handle<ibv_mr>,
     pages: Pages,
@@ -75,13 +92,8 @@ impl Drop for Pages {
 impl HostMemory {
     pub fn register(device: &Arc<Device>, size: usize) -> Result<Self, CallError> {
         let pages = Pages::allocate(size).ok_or(CallError { call: "malloc", errno: libc::ENOMEM })?;
-        let (api, start) = (&device.api, pages.start.as_ptr());
-        // SAFETY: the pages and the domain outlive the registration, and the two calls are counterparts.
-        let registration = unsafe {
-            let region =
-                (api.ibv_reg_mr_iova2)(device.domain.as_ptr(), start.cast(), size, start as u64, ACCESS);
-            Handle::new("ibv_reg_mr", region, api.ibv_dereg_mr)?
-        };
+        // SAFETY: the pages and the device are in later fields, and so outlive the registration.
+        let registration = unsafe { register_range(device, pages.start.as_ptr() as u64, size) }?;
         Ok(Self { registration, pages, _device: device.clone() })
     }
 }

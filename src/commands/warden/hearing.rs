@@ -1,5 +1,7 @@
 //! Repeating a failed test with other wardens, and ruling on it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::{Warden, unconfirmed};
@@ -92,8 +94,8 @@ impl Warden {
             [self.sysfs.verbs_nodes(&devices), this_node::gpu_files(&machine.layout, &lanes)].concat();
         let trials = docket.trials();
         // The other ports are opened with no ends, just to show which subnets they are on.
-        let others = (0..ports.len()).map(|port| ((port, Memory::Host), 0));
-        let ends = others.chain(ends_needed(&trials, me)).collect();
+        let mut ends: BTreeMap<_, _> = (0..ports.len()).map(|port| ((port, Memory::Host), 0)).collect();
+        ends.extend(ends_needed(&trials, me));
 
         let mut court = self.open_court(docket, me)?;
         let leaf = self.scontrol().leaf_switch(&self.arguments.node)?;
