@@ -5,5 +5,6 @@ pub mod clock;
 pub mod files;
 pub mod library;
 pub mod log;
+pub mod memlock;
 pub mod process;
 pub mod stopwatch;

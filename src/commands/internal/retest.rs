@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::adapters::node::state::State;
 use crate::adapters::os::clock::unix_time;
 use crate::adapters::os::log::tell_user;
+use crate::adapters::os::memlock;
 use crate::adapters::slurm::confinement::take_whole_node;
 use crate::commands::run;
 use crate::commands::shared::output::CANNOT_WRITE;
@@ -13,6 +14,8 @@ use crate::pure::warden::journal::{Deed, Event};
 /// Slurm gives such a task one CPU and no GPU.
 pub fn main(arguments: &run::Arguments) -> ExitCode {
     take_whole_node();
+    // As a warden does. The check reports a limit that is still too low.
+    let _ = memlock::raise();
     run::with_changed_config(arguments, |config| config.gpu.scheduled = false)
 }
 

@@ -107,6 +107,7 @@ impl Hearing {
         let paces = docket.pace_cases.iter().filter(|it| it.subject.seat.node == me);
         let all =
             ports.chain(gpus.map(|it| self.conclude_gpu(it))).chain(paces.map(|it| self.conclude_pace(it)));
+        let all = all.map(|it| self.or_memlock(it));
         all.zip(docket.subjects(me)).map(|(it, (subject, _))| self.or_hearsay(it, subject.seat)).collect()
     }
 

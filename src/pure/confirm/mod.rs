@@ -7,6 +7,7 @@ mod docket;
 mod gpu;
 mod hearing;
 pub mod local;
+pub mod memlock;
 mod speed;
 
 use serde::{Deserialize, Serialize};

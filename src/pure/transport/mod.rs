@@ -91,6 +91,12 @@ impl Transport {
         self.is_among(&["efa"])
     }
 
+    /// What a provider pins only once traffic starts, when a shortage can look like a dead rail. verbs goes
+    /// through rxm, whose pools grow as efa's do.
+    pub fn pinned_under_traffic(&self) -> u64 {
+        if self.is_among(&["efa", "verbs"]) { PINNED_BY_EFA } else { 0 }
+    }
+
     /// efa pins its pools only when traffic starts. If it cannot, it is as silent as a dead rail.
     pub fn check_memlock(&self, limit: u64) -> Result<(), Trouble> {
         if !self.is_among(&["efa"]) || limit >= PINNED_BY_EFA {

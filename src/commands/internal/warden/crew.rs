@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
+use anyhow::{Context, Error, Result, ensure};
 use nix::unistd::{Gid, User};
 
 use super::Warden;
-use crate::adapters::node;
 use crate::adapters::os::process::Account;
 use crate::adapters::workers::crew::{Crew, CrewSettings};
 use crate::adapters::workers::gpus;
+use crate::adapters::{node, os};
+use crate::pure::confirm::memlock;
 use crate::pure::environment::{Environment, Holding};
 use crate::pure::node::Node;
 use crate::pure::node::gpu::Lane;
@@ -47,8 +47,8 @@ impl Warden {
         })?;
         let (own, user) = (account.uid.as_raw(), self.arguments.uid);
         ensure!(![0, user].contains(&own), "the account `{name}` is root or the job's user");
-        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY)
-            .context("cannot lift the memlock limit")?;
+        let limit = os::memlock::raise().context("cannot set the memlock limit")?;
+        memlock::check(&self.arguments.node, &ports, limit).map_err(Error::msg)?;
         let groups = gpus::owning_groups(&gpus::gpu_files(layout, lanes));
         let other_groups = groups.into_iter().map(Gid::from_raw).collect();
         let account = Some(Account { user: account.uid, group: account.gid, other_groups });

@@ -1,0 +1,10 @@
+//! The limit on locked memory, against which RDMA buffers count.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+
+/// Raises this process's limit as far as it may, and gives the result in bytes. Lifting the hard limit takes
+/// `CAP_SYS_RESOURCE`, which root in a container often lacks.
+pub fn raise() -> nix::Result<u64> {
+    let set = |limit| setrlimit(Resource::RLIMIT_MEMLOCK, limit, limit).map(|()| limit);
+    set(RLIM_INFINITY).or_else(|_| set(getrlimit(Resource::RLIMIT_MEMLOCK)?.1))
+}
