@@ -35,6 +35,14 @@ impl Tree {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// In the folder `name` of `parent`, which outlives it.
+    #[allow(dead_code, reason = "the native cluster uses it")]
+    pub fn kept_in(parent: &Path, name: &str) -> Self {
+        let folder =
+            tempfile::Builder::new().prefix(name).rand_bytes(0).disable_cleanup(true).tempdir_in(parent);
+        Self(folder.unwrap())
+    }
+
     pub fn root(&self) -> &Path {
         self.0.path()
     }

@@ -1,11 +1,11 @@
 //! The administrator's day, from the package on.
 
-use crate::support::{CONFIG, Lab, PASS, REPORT, assert_fits_the_schema};
+use crate::cluster::{CONFIG, Cluster, PASS, REPORT, assert_fits_the_schema};
+use crate::support::three_nodes;
 
 #[test]
 fn from_the_package_to_a_resumed_node_and_to_removal() {
-    let lab = Lab::take();
-    lab.gpus("hip");
+    let lab = three_nodes();
     lab.uninstall();
     lab.root("n3", &format!("echo '# first' >{CONFIG}"));
     let begins = lab.everywhere(&format!("dpkg --install /tmp/layer/1.deb >&2; head -c 7 {CONFIG}"));
@@ -55,8 +55,7 @@ fn from_the_package_to_a_resumed_node_and_to_removal() {
 
 #[test]
 fn recheck_proves_the_gpu_and_leaves_other_peoples_drains() {
-    let lab = Lab::take();
-    lab.gpus("hip");
+    let lab = three_nodes();
     lab.fault("gpu-dead", "n2", 0);
     lab.user("srun -N3 --gres=gpu:2 --fabric-check true").exits(69).says("done  n2 drained");
     lab.root("n1", "scontrol update NodeName=n3 State=DRAIN Reason=fans");
@@ -70,4 +69,10 @@ fn recheck_proves_the_gpu_and_leaves_other_peoples_drains() {
     lab.root("n2", "rm /tmp/layer/gpu-dead.0");
     lab.as_root("n1", "fabric-check recheck n2").exits(0).prints("n2 passes with n1, and is resumed");
     lab.assert_only_drained("n3|fans");
+}
+
+#[test]
+fn the_demo_shows_a_start_a_refusal_and_the_drain() {
+    let lab = three_nodes();
+    lab.demo().exits(0).prints(PASS).prints("FAILED, job not started").prints("n2 FC:rail1 dead rxe1");
 }

@@ -1,19 +1,18 @@
 //! Which GPUs Slurm gives the probes.
 
-use crate::support::{Lab, ONE_GPU_A_TASK, REPORT, rails};
+use crate::cluster::{Cluster, ONE_GPU_A_TASK, REPORT, rails};
+use crate::support::three_nodes;
 
 #[test]
 fn every_gpu_of_the_job_is_tested_with_one_a_task() {
-    let lab = Lab::take();
-    lab.gpus("hip");
+    let lab = three_nodes();
     lab.user(&format!("{ONE_GPU_A_TASK} --fabric-check=strict {REPORT} true")).exits(0);
     assert_eq!(rails(&lab.report(), &["/gpu/status"]), ["pass"; 6]);
 }
 
 #[test]
 fn only_the_jobs_own_gpus_are_touched_where_nodes_have_unequal_shares() {
-    let lab = Lab::take();
-    lab.gpus("hip");
+    let lab = three_nodes();
     lab.fault_all("gpu-trace", "n3");
     let steps = format!("srun --fabric-check=strict {REPORT} true && srun --gres=none --fabric-check true");
     let output = lab.batch("-n5 --gpus-per-task=1", &steps);

@@ -1,17 +1,11 @@
-//! Tests on real Slurm, PMIx, MUNGE and verbs. They need a running lab: `make lab-test`.
+//! What only a real kernel can show. These tests need a running lab: `make lab-test`.
 #![cfg(test)]
 
 mod administration;
-mod any_slurm;
-mod application;
-mod deadlines;
-mod doctor;
-mod faults;
-mod flag;
-mod four_nodes;
+#[path = "../cluster/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the native cluster's tests use the rest")]
+mod cluster;
 mod gres;
-mod launching;
-mod libfabric;
-mod running_on;
+mod pcie;
+mod soft_roce;
 mod support;
-mod trust;

@@ -29,15 +29,19 @@ wait_for() {
     done
 }
 
-check_host() {
+# check_tools COMMAND:PACKAGE...
+check_tools() {
     local need missing=()
-    [[ $(uname -m) == x86_64 ]] || die "the guests are x86_64 and run this machine's build; this is $(uname -m)"
-    for need in qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap tar2sqfs:squashfs-tools-ng \
-        ip:iproute2 ssh:openssh-client cpio:cpio depmod:kmod xz:xz-utils unshare:util-linux \
-        newuidmap:uidmap make:make cc:gcc cargo:rustup; do
+    [[ $(uname -m) == x86_64 ]] || die "the nodes are x86_64 and run this machine's build; this is $(uname -m)"
+    for need in "$@" unshare:util-linux newuidmap:uidmap make:make cc:gcc cargo:rustup; do
         command -v "${need%:*}" >/dev/null || missing+=("${need%:*} (from ${need#*:})")
     done
     ((${#missing[@]} == 0)) || die "missing: ${missing[*]}. 'make deps' installs Debian's packages."
+}
+
+check_host() {
+    check_tools qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap tar2sqfs:squashfs-tools-ng \
+        ip:iproute2 ssh:openssh-client cpio:cpio depmod:kmod xz:xz-utils
     [[ -w /dev/net/tun ]] || die "cannot open /dev/net/tun: load the tun module, or pass the device into this container"
     "${UNSHARE[@]}" true 2>/dev/null ||
         die "cannot make network and process namespaces: allow user namespaces, or run as root with CAP_SYS_ADMIN"

@@ -56,6 +56,13 @@ make_root() {
         "$SUITE" - | tar2sqfs --quiet --compressor lz4 "$1/root.squashfs"
 }
 
+# The same files as a folder, for the native cluster.
+make_tree() {
+    sqfs2tar "$IMAGE/root.squashfs" | tar -x -C "$1" --no-same-owner --no-same-permissions --anchored --exclude='dev/*'
+    # Every step would load them.
+    rm -f "$1"/usr/lib/x86_64-linux-gnu/hwloc/*
+}
+
 # Debian 13's kernel serves both suites.
 make_kernel() {
     local tree=$1/tree initramfs=$1/initramfs release module
@@ -85,6 +92,7 @@ make_sysroot() {
 cached_kernel() { cached kernel make_kernel; }
 cached_sysroot() { cached sysroot make_sysroot; }
 cached_root() { cached "$SUITE" make_root "$LAB"/programs/in-image/*; }
+cached_tree() { cached "tree.$SUITE" make_tree <(echo "${IMAGE##*/}"); }
 
 # build_images SUITE...: side by side, since each mostly waits for the mirror or the disk.
 # A pipeline, because Ctrl-C would not reach commands in the background.

@@ -18,23 +18,41 @@ build_program() {
     build_for_guests --package fabric-check --bin fabric-check
 }
 
+# stage_product FOLDER [PROGRAM]: what every node has beside its suite's packages. The plugin is always built here.
 stage_product() {
-    local built=$CACHE/build/release
-    say "building fabric-check for $SUITE"
-    build_program
+    local stage=$1 built=$CACHE/build/release
+    [[ ${2:-} ]] || build_program
     SLURM_INCLUDE_DIR=$IMAGE/include build_for_guests --package fabric-check-spank --lib
     [[ $CACHE/lab-relay -nt $LAB/programs/relay.rs ]] ||
         for_guests rustc --edition 2024 -C strip=debuginfo "$LAB/programs/relay.rs" -o "$CACHE/lab-relay"
-    rm -rf "$CACHE/stage"
-    make --silent -C "$PROJECT" install DESTDIR="$CACHE/stage" PREFIX=/usr SYSCONFDIR=/etc/slurm \
-        PROGRAM="$built/fabric-check" PLUGIN="$built/libspank_fabric_check.so"
-    install -D "$CACHE/lab-relay" "$CACHE/stage/usr/local/bin/lab-relay"
-    install -D "$PROJECT/packaging/enable-on-node" "$CACHE/stage/usr/local/sbin/enable-on-node"
+    rm -rf "$stage"
+    MAKEFLAGS='' make --silent -C "$PROJECT" install DESTDIR="$stage" PREFIX=/usr SYSCONFDIR=/etc/slurm \
+        PROGRAM="${2:-$built/fabric-check}" PLUGIN="$built/libspank_fabric_check.so"
+    install -D "$CACHE/lab-relay" "$stage/usr/local/bin/lab-relay"
+    install -D "$PROJECT/packaging/enable-on-node" "$stage/usr/local/sbin/enable-on-node"
+    make_stand_ins all
+    cp -r "$CACHE/stand-ins" "$stage/usr/local/lib"
 }
 
-stage_stand_ins() {
-    make --silent --jobs=2 -C "$LAB/programs" SYSROOT="$SYSROOT" OUT="$CACHE/stand-ins"
-    cp -r "$CACHE/stand-ins" "$CACHE/stage/usr/local/lib"
+make_stand_ins() { MAKEFLAGS='' make --silent --jobs=2 -C "$LAB/programs" SYSROOT="$SYSROOT" OUT="$CACHE/stand-ins" "$@"; }
+
+# stage_native [PROGRAM]: prints a folder with the layers of a native node's root, `stage` over `tree`.
+stage_native() {
+    local folder=$CACHE/native/$SUITE tree verbs libraries=usr/lib/x86_64-linux-gnu
+    umask 022
+    SYSROOT=$(cached_sysroot) IMAGE=$(cached_root)
+    tree=$(cached_tree)
+    verbs=$IMAGE/stand-in/libibverbs.so.1
+    {
+        stage_product "$folder/stage" "$@"
+        make_stand_ins verbs TREE="$tree" VERBS="$verbs"
+    } >&2
+    install -D -m 644 -t "$folder/stage/$libraries" "$verbs"
+    ln -s "$(readlink "$tree/$libraries/libibverbs.so.1")" "$folder/stage/$libraries/libibverbs-debian.so.1"
+    install -D "$LAB/guest/restart-slurm" "$folder/stage/usr/local/sbin/lab-restart-slurm"
+    ln -sfn "$tree" "$folder/tree"
+    mkdir -p "$folder/cluster"
+    echo "$folder"
 }
 
 install_on() {

@@ -1,10 +1,11 @@
-# The stand-ins, which are the same for both suites. `lab up` builds them here, against the guests' C library.
-# usage: make SYSROOT=FOLDER OUT=FOLDER
+# The stand-ins. `lab` builds them here, against the oldest suite's C library.
+# usage: make SYSROOT=FOLDER OUT=FOLDER [all | verbs TREE=FOLDER VERBS=FILE]
 
 LIBC = $(SYSROOT)/usr/lib/x86_64-linux-gnu
 # verbs.h is this machine's, as it is for the product.
-LINK = mkdir -p $(@D) && $(CC) --sysroot=$(SYSROOT) -B$(LIBC) -L$(LIBC) -idirafter /usr/include \
-	-Wall -Werror -O1 -D_GNU_SOURCE -shared -fPIC -Wl,-z,defs,-soname,$(@F) -o $@ $(filter-out %.h Makefile,$^)
+COMPILE = mkdir -p $(@D) && $(CC) --sysroot=$(SYSROOT) -B$(LIBC) -L$(LIBC) -idirafter /usr/include \
+	-Wall -Werror -O1 -D_GNU_SOURCE -o $@ $(filter %.c %.so %.so.1,$^)
+LINK = $(COMPILE) -shared -fPIC -Wl,-z,defs,-soname,$(@F)
 # Nothing is left to ldconfig or the environment.
 PATHS = -Wl,-rpath,/usr/local/lib
 
@@ -14,12 +15,16 @@ HIP = $(OUT)/lab-hip/libamdhip64.so.6
 CUDA = $(OUT)/lab-cuda/libcuda.so.1
 LAYER = $(OUT)/lab-verbs-layer.so
 GATE = $(OUT)/lab-gate.so
-ALL = $(CORE) $(HSA) $(HIP) $(CUDA) $(LAYER) $(GATE)
+NODE = $(OUT)/lab-node.so
+LIBRARIES = $(CORE) $(HSA) $(HIP) $(CUDA) $(LAYER) $(GATE) $(NODE)
 
-.PHONY: all
-all: $(ALL)
+.PHONY: all verbs
+all: $(LIBRARIES) $(OUT)/lab-verbs-rules
 
-$(ALL): Makefile $(wildcard *.h */*.h)
+$(OUT)/lab-verbs-rules: verbs-rules.c Makefile
+	$(COMPILE)
+
+$(LIBRARIES): Makefile $(wildcard *.h */*.h)
 	$(LINK) $(PATHS)
 
 $(CORE): $(addprefix gpu/,behaviours.c devices.c dmabuf.c memory.c)
@@ -28,3 +33,15 @@ $(HIP): gpu/hip.c $(HSA) $(CORE)
 $(CUDA): gpu/cuda.c $(CORE)
 $(LAYER): $(wildcard layer/*.c) $(CORE)
 $(GATE): gate.c
+$(NODE): $(wildcard node/*.c)
+
+# libfabric, UCX and Open MPI link with many more functions than the stand-in has, each under a version. So the stand-in
+# declares the versions of Debian's library in TREE, needs that library, and keeps its own functions under another
+# version. Whoever asks by name alone gets the stand-in's, and the others get Debian's, which finds no device.
+verbs: $(VERBS)
+$(VERBS): $(wildcard verbs/* node/*.h) $(NODE) Makefile
+	mkdir -p $(@D) && { echo 'STAND_IN { global: *ibv_*; local: *; };' && \
+		readelf --dyn-syms --wide $(TREE)/usr/lib/x86_64-linux-gnu/libibverbs.so.1 | \
+		awk '$$7 == "ABS" { print $$8, "{};" }'; } >$@.versions
+	$(CC) -shared -nostdlib -Wl,-soname,libibverbs-debian.so.1 -o $@.needed -x c /dev/null
+	$(LINK) $(PATHS) -Wl,--version-script=$@.versions,--no-as-needed $@.needed

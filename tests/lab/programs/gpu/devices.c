@@ -6,7 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* lab-gpus writes a line for each rail: the GPU's PCI address and its device file. */
+/* It has a line for each GPU: its PCI address and its device file. */
 #define INVENTORY "/run/lab-gpus/inventory"
 #define EXCLUSIVE_PROCESS 3
 

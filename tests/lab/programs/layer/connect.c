@@ -38,10 +38,6 @@ int layer_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 			raise(SIGSEGV);
 		}
 	}
-	int refusal = ASKED("infiniband") ? infiniband_to_roce(attr) : 0;
-	if (refusal)
-		return refusal;
-
 	/* By now the pattern is in place. */
 	if (ASKED("corrupt") && rail(qp->context) == 1)
 		spoil_host_buffers();

@@ -1,4 +1,4 @@
-/* The verbs layer stands between fabric-check and libibverbs, to supply what Soft-RoCE cannot. */
+/* The verbs layer stands between fabric-check and libibverbs, to supply GPU memory and faults. */
 #pragma once
 #include "../behaviour.h"
 #include <infiniband/verbs.h>
@@ -19,7 +19,6 @@ extern struct real_verbs {
 	int (*modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int);
 	int (*query_qp)(struct ibv_qp *, struct ibv_qp_attr *, int, struct ibv_qp_init_attr *);
 	int (*query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *);
-	int (*query_pkey)(struct ibv_context *, uint8_t, int, __be16 *);
 	ssize_t (*gid_table)(struct ibv_context *, struct ibv_gid_entry *, size_t, uint32_t, size_t);
 	struct ibv_mr *(*reg_mr)(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
 	int (*dereg_mr)(struct ibv_mr *);
@@ -27,13 +26,6 @@ extern struct real_verbs {
 
 /* connect.c */
 int layer_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
-
-/* infiniband.c */
-int infiniband_to_roce(struct ibv_qp_attr *attr);
-int layer_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
-int layer_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key);
-ssize_t layer_gid_table(struct ibv_context *context, struct ibv_gid_entry *table, size_t room, uint32_t flags,
-			size_t size);
 
 /* registration.c */
 struct ibv_mr *layer_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned flags);

@@ -19,8 +19,11 @@ void *dlsym(void *handle, const char *name)
 		real.reg_mr = real_dlsym(handle, "ibv_reg_mr_iova2");
 		return (void *)layer_reg_dmabuf_mr;
 	}
-	if (strcmp(name, "ibv_open_device") == 0)
+	if (strcmp(name, "ibv_open_device") == 0) {
 		real.query_qp = real_dlsym(handle, "ibv_query_qp");
+		real.query_port = real_dlsym(handle, "ibv_query_port");
+		real.gid_table = real_dlsym(handle, "_ibv_query_gid_table");
+	}
 
 #define WRAP(symbol, function)                    \
 	if (strcmp(name, symbol) == 0) {          \
@@ -31,8 +34,5 @@ void *dlsym(void *handle, const char *name)
 	WRAP("ibv_modify_qp", modify_qp)
 	WRAP("ibv_reg_mr_iova2", reg_mr)
 	WRAP("ibv_dereg_mr", dereg_mr)
-	WRAP("ibv_query_port", query_port)
-	WRAP("ibv_query_pkey", query_pkey)
-	WRAP("_ibv_query_gid_table", gid_table)
 	return found;
 }

@@ -1,4 +1,4 @@
-/* Registers device memory, by peer memory or dma-buf: Soft-RoCE is given the NIC's view of it. */
+/* Registers device memory, by peer memory or dma-buf: the device is given the NIC's view of it. */
 #include "../gpu/core.h"
 #include "layer.h"
 #include <errno.h>
@@ -110,7 +110,7 @@ int layer_dereg_mr(struct ibv_mr *mr)
 	return real.dereg_mr(mr);
 }
 
-/* Soft-RoCE's local and remote keys are the same. */
+/* A region's local and remote keys are the same, on Soft-RoCE and on the stand-in. */
 struct device_place find_registered(uint32_t key, uint64_t address)
 {
 	struct device_place found = { 0 };

@@ -1,9 +1,12 @@
 /* Watches the transfers that touch device memory. A signalled read of a process's own device memory, by
- * its own node, is a flush. One that touches dead memory gets the status that hardware would give:
+ * its own port, is a flush. One that touches dead memory gets the status that hardware would give:
  * Soft-RoCE calls it flushed. */
 #include "../gpu/core.h"
 #include "layer.h"
 #include <pthread.h>
+#include <string.h>
+
+#define MAX_GIDS 64
 
 struct watch {
 	struct watch *next;
@@ -22,13 +25,22 @@ static struct watch *watches;
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 
-static bool leads_to_own_node(struct ibv_qp *qp)
+static bool leads_to_own_port(struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr;
 	struct ibv_qp_init_attr initial;
+	struct ibv_port_attr port = { 0 };
+	struct ibv_gid_entry gids[MAX_GIDS];
 
-	/* Each of a node's addresses ends in its number. */
-	return real.query_qp(qp, &attr, IBV_QP_AV, &initial) == 0 && attr.ah_attr.grh.dgid.raw[15] == node();
+	if (real.query_qp(qp, &attr, IBV_QP_AV, &initial) != 0)
+		return false;
+	if (!attr.ah_attr.is_global)
+		return real.query_port(qp->context, attr.ah_attr.port_num, &port) == 0 && port.lid == attr.ah_attr.dlid;
+	for (ssize_t left = real.gid_table(qp->context, gids, MAX_GIDS, 0, sizeof(*gids)); left-- > 0;) {
+		if (memcmp(&gids[left].gid, &attr.ah_attr.grh.dgid, sizeof(gids->gid)) == 0)
+			return true;
+	}
+	return false;
 }
 
 static void watch(const struct ibv_qp *qp, uint64_t request, uintptr_t pointer, enum ibv_wc_status failure)
@@ -61,7 +73,7 @@ static void inspect(struct ibv_qp *qp, const struct ibv_send_wr *request)
 		return;
 	struct device_place far = find_registered(request->wr.rdma.rkey, request->wr.rdma.remote_addr);
 	bool flushes = far.pointer && reads && (request->send_flags & IBV_SEND_SIGNALED);
-	if ((far.dead || flushes) && leads_to_own_node(qp))
+	if ((far.dead || flushes) && leads_to_own_port(qp))
 		watch(qp, request->wr_id, far.pointer, far.dead ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
 }
 

@@ -1,0 +1,274 @@
+/* The requester copies the bytes as it posts. The completion is due once the link would have carried them. */
+#include "../node/clock.h"
+#include "stand-in.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define HEADERS 80
+#define MILLISECOND 1000000
+/* How long a traced path is believed, and how far the counters may lag. */
+#define TRACE_LIFETIME (2 * MILLISECOND)
+#define COUNTER_LAG (50 * MILLISECOND)
+/* Shorter transfers are timed by the real clock, since their sender may wait for an answer without polling. */
+#define BULK 4096
+
+static struct request *request_at(const struct send_queue *queue, uint64_t position)
+{
+	return &queue->requests[position % queue->cap.max_send_wr];
+}
+
+static void count(const struct port *from, const struct port *to, uint64_t *packets, uint64_t *bytes)
+{
+	if (!*packets)
+		return;
+	add_to_counter(from, "cable/sent_packets", *packets);
+	add_to_counter(from, "cable/sent_bytes", *bytes);
+	add_to_counter(from, "cable/sent_words", *bytes / 4);
+	add_to_counter(to, "cable/received_packets", *packets);
+	add_to_counter(to, "cable/received_bytes", *bytes);
+	add_to_counter(to, "cable/received_words", *bytes / 4);
+	*packets = *bytes = 0;
+}
+
+void update_counters(struct send_queue *queue)
+{
+	const struct queue_pair *own = queue_pair(queue->qp.qp_num), *peer = queue_pair(own->attr.dest_qp_num);
+
+	count(&own->port, &peer->port, &queue->packets_out, &queue->bytes_out);
+	count(&peer->port, &own->port, &queue->packets_back, &queue->bytes_back);
+	queue->counted = real_time();
+}
+
+static void tally(struct send_queue *queue, const struct request *request, uint32_t mtu)
+{
+	uint64_t packets = request->length ? (request->length + mtu - 1) / mtu : 1;
+
+	queue->packets_out += request->is_read ? 1 : packets;
+	queue->packets_back += request->is_read ? packets : 1;
+	*(request->is_read ? &queue->bytes_back : &queue->bytes_out) += request->length;
+}
+
+/* The rate at which its data travel; 0 if they or their acknowledgement are lost. */
+static double rate_of(const struct send_queue *queue, const struct request *request, uint32_t mtu)
+{
+	const struct queue_pair *own = queue_pair(queue->qp.qp_num), *peer = queue_pair(own->attr.dest_qp_num);
+	const struct path *data = request->is_read ? &queue->back : &queue->out;
+	bool listens = peer->attr.qp_state == IBV_QPS_RTR || peer->attr.qp_state == IBV_QPS_RTS;
+
+	if (!listens || peer->attr.rq_psn != own->attr.sq_psn || !queue->out.gbps || !queue->back.gbps)
+		return 0;
+	return (request->length < mtu ? request->length : mtu) + HEADERS <= data->largest_packet ? data->gbps : 0;
+}
+
+/* Nobody can tell whether a write was repeated while its twin was under way, and no CPU copies 400 Gb/s. */
+static bool repeats_a_write(const struct send_queue *queue, const struct request *request)
+{
+	const struct request *last = request_at(queue, queue->sent - 1);
+
+	return queue->sent > queue->retired && !request->is_read && !last->is_read && !request->is_inline &&
+	       last->local == request->local && last->remote == request->remote && last->length == request->length &&
+	       last->local_key == request->local_key && last->remote_key == request->remote_key;
+}
+
+/* Fails if the partner's process has ended. */
+static bool copy(struct send_queue *queue, const struct request *request, pid_t partner, uint64_t near, uint64_t far)
+{
+	char path[64];
+
+	if (queue->memory < 0) {
+		snprintf(path, sizeof(path), CLUSTER "/proc/%d/mem", partner);
+		queue->memory = open(path, O_RDWR | O_CLOEXEC);
+	}
+	if (request->is_read)
+		return pread(queue->memory, (void *)(uintptr_t)near, request->length, far) == request->length;
+	return pwrite(queue->memory, (void *)(uintptr_t)near, request->length, far) == request->length;
+}
+
+/* IBV_WC_RETRY_EXC_ERR stands for one try that got no answer. */
+static enum ibv_wc_status try_once(struct send_queue *queue, struct request *request, int64_t now)
+{
+	struct completion_queue *link = (struct completion_queue *)queue->qp.send_cq;
+	const struct queue_pair *own = queue_pair(queue->qp.qp_num);
+	struct queue_pair *peer = queue_pair(own->attr.dest_qp_num);
+	unsigned access = request->is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	uint32_t mtu = 128 << own->attr.path_mtu;
+
+	if (own->attr.qp_state != IBV_QPS_RTS)
+		return IBV_WC_WR_FLUSH_ERR;
+	uint64_t near = request->is_inline ? request->local :
+					     translate(request->local_key, own->domain, request->local, request->length,
+						       request->is_read ? IBV_ACCESS_LOCAL_WRITE : 0);
+	if (!near)
+		return IBV_WC_LOC_PROT_ERR;
+	double gbps = rate_of(queue, request, mtu);
+	if (!gbps)
+		return IBV_WC_RETRY_EXC_ERR;
+	uint64_t far = translate(request->remote_key, peer->domain, request->remote, request->length, access);
+	bool is_cut_wrongly = peer->attr.path_mtu != own->attr.path_mtu &&
+			      (request->length > mtu || request->length > 128U << peer->attr.path_mtu);
+	if (is_cut_wrongly || !far || !(peer->attr.qp_access_flags & access)) {
+		peer->attr.qp_state = IBV_QPS_ERR;
+		return is_cut_wrongly ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR;
+	}
+	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
+		return IBV_WC_RETRY_EXC_ERR;
+	tally(queue, request, mtu);
+	int64_t on_the_wire = (int64_t)(8.0 * request->length * (mtu + HEADERS) / mtu / gbps);
+	request->due = link->busy_until = (link->busy_until > now ? link->busy_until : now) + on_the_wire;
+	return IBV_WC_SUCCESS;
+}
+
+/* Some NICs will not wait for less than a floor of their own, whatever the queue pair asks for. */
+static int64_t patience(const struct queue_pair *pair)
+{
+	int64_t asked = (int64_t)4096 << pair->attr.timeout;
+	int64_t floor = MILLISECOND * port_number(&pair->port, "cable/shortest_timeout_ms", 0);
+
+	return (pair->attr.retry_cnt + 1) * (asked > floor ? asked : floor);
+}
+
+/* Sends requests in order, up to one that gets no answer. That one is tried again at each poll. */
+static void send_waiting(struct send_queue *queue, int64_t now)
+{
+	struct queue_pair *own = queue_pair(queue->qp.qp_num);
+
+	if (queue->sent < queue->posted && real_time() - queue->traced > TRACE_LIFETIME) {
+		queue->out = trace_path(queue->qp.qp_num, own->attr.dest_qp_num);
+		queue->back = trace_path(own->attr.dest_qp_num, queue->qp.qp_num);
+		queue->traced = real_time();
+	}
+	for (; queue->sent < queue->posted; queue->sent++) {
+		struct request *request = request_at(queue, queue->sent);
+
+		request->status = try_once(queue, request, now);
+		if (request->status == IBV_WC_RETRY_EXC_ERR) {
+			queue->gives_up = queue->gives_up ?: real_time() + patience(own);
+			if (real_time() < queue->gives_up)
+				return;
+		}
+		queue->gives_up = 0;
+		if (request->status != IBV_WC_SUCCESS)
+			own->attr.qp_state = IBV_QPS_ERR;
+	}
+}
+
+/* The queue's first request that will give a completion. */
+static const struct request *next_completion(const struct send_queue *queue, uint64_t *position)
+{
+	for (*position = queue->retired; *position < queue->sent; ++*position) {
+		const struct request *request = request_at(queue, *position);
+
+		if (request->is_signalled || request->status != IBV_WC_SUCCESS)
+			return request;
+	}
+	return NULL;
+}
+
+static struct send_queue *first_to_complete(const struct completion_queue *completions, uint64_t *position)
+{
+	struct send_queue *first = NULL;
+
+	for (struct send_queue *queue = completions->queues; queue; queue = queue->next) {
+		uint64_t at;
+		const struct request *request = next_completion(queue, &at);
+
+		if (request && (!first || request->due < request_at(first, *position)->due)) {
+			first = queue;
+			*position = at;
+		}
+	}
+	return first;
+}
+
+/* Holds the thread's clock until the next completion, or where it stands if nothing is under way. */
+static void pace(const struct completion_queue *completions, int64_t now)
+{
+	uint64_t position;
+	const struct send_queue *first = first_to_complete(completions, &position);
+
+	for (const struct send_queue *queue = completions->queues; queue; queue = queue->next) {
+		if (queue->gives_up) {
+			release_clock();
+			return;
+		}
+	}
+	const struct request *next = first ? request_at(first, position) : NULL;
+	if (next && next->length < BULK)
+		release_clock();
+	else
+		hold_clock(next && next->due > now ? next->due : now);
+}
+
+static int enqueue(struct send_queue *queue, const struct ibv_send_wr *wanted)
+{
+	bool is_read = wanted->opcode == IBV_WR_RDMA_READ, is_inline = wanted->send_flags & IBV_SEND_INLINE;
+
+	if (queue->qp.state < IBV_QPS_RTS || (!is_read && wanted->opcode != IBV_WR_RDMA_WRITE) || wanted->num_sge != 1 ||
+	    (is_inline && (is_read || wanted->sg_list->length > queue->cap.max_inline_data)))
+		return EINVAL;
+	if (queue->posted - queue->retired == queue->cap.max_send_wr)
+		return ENOMEM;
+	*request_at(queue, queue->posted++) = (struct request){
+		.id = wanted->wr_id,
+		.local = wanted->sg_list->addr,
+		.remote = wanted->wr.rdma.remote_addr,
+		.length = wanted->sg_list->length,
+		.local_key = wanted->sg_list->lkey,
+		.remote_key = wanted->wr.rdma.rkey,
+		.is_read = is_read,
+		.is_signalled = queue->signals_all || (wanted->send_flags & IBV_SEND_SIGNALED),
+		.is_inline = is_inline,
+	};
+	return 0;
+}
+
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
+{
+	struct send_queue *queue = (struct send_queue *)qp;
+	int64_t now = thread_time();
+	int error = 0;
+
+	pthread_mutex_lock(&qp->send_cq->mutex);
+	while (first && !(error = enqueue(queue, first)))
+		first = first->next;
+	if (error)
+		*refused = first;
+	send_waiting(queue, now);
+	pace((struct completion_queue *)qp->send_cq, now);
+	pthread_mutex_unlock(&qp->send_cq->mutex);
+	return error;
+}
+
+int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
+{
+	struct completion_queue *completions = (struct completion_queue *)cq;
+	struct send_queue *queue;
+	int64_t now = thread_time();
+	uint64_t position;
+	int filled = 0;
+
+	pthread_mutex_lock(&cq->mutex);
+	for (queue = completions->queues; queue; queue = queue->next)
+		send_waiting(queue, now);
+	while (filled < room && (queue = first_to_complete(completions, &position))) {
+		const struct request *request = request_at(queue, position);
+
+		if (request->due > now)
+			break;
+		done[filled++] = (struct ibv_wc){
+			.wr_id = request->id,
+			.status = request->status,
+			.opcode = request->is_read ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE,
+			.byte_len = request->length,
+			.qp_num = queue->qp.qp_num,
+		};
+		queue->retired = position + 1;
+		if (queue->retired == queue->posted || real_time() - queue->counted > COUNTER_LAG)
+			update_counters(queue);
+	}
+	pace(completions, now);
+	pthread_mutex_unlock(&cq->mutex);
+	return filled;
+}

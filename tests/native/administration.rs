@@ -1,0 +1,130 @@
+//! The administrator's commands, one by one.
+
+use crate::support::*;
+
+#[test]
+fn a_drain_is_logged_and_drawn_and_a_dry_run_resumes_nothing() {
+    let cluster = three_nodes();
+    cluster.configure("rails.expect = [\"rxe1\"]");
+    let listen = r#"alarm 120; $log = IO::Socket::UNIX->new(Type => SOCK_DGRAM, Local => "/dev/log");
+                    do { $log->recv($_, 999) } until /FC:/; print"#;
+    let syslog = cluster.start_as_root("n2", &format!("perl -MIO::Socket::UNIX -e '{listen}'"));
+    cluster.root("n2", "until [ -S /dev/log ]; do ((SECONDS < 60)); sleep 0.1; done");
+    cluster.fault("port-down", "n2", 1);
+    cluster.user(&format!("srun -N3 --fabric-check {REPORT} true")).exits(69);
+    syslog.finish().exits(0).prints("<28>").prints(": drained: FC:rail1 link down rxe1");
+
+    let draw = |variables| {
+        cluster
+            .start_on_terminal(&format!("TERM=xterm {variables} fabric-check report /tmp/layer/report.json"))
+            .finish()
+    };
+    draw("").exits(0).prints("\x1b[");
+    assert!(!draw("NO_COLOR=1").prints("n2         1    -   ok FAIL").stdout.contains('\x1b'));
+
+    cluster.bring_up("n2", 1);
+    cluster
+        .as_root("n1", "fabric-check recheck n2 --with n3 --dry-run")
+        .exits(0)
+        .prints("n2 passes with n3, and would be resumed");
+    cluster.assert_only_drained("n2|FC:rail1 link down");
+}
+
+#[test]
+fn recheck_asks_before_it_runs_the_sites_prolog() {
+    let cluster = start(3, "Prolog=/bin/true", Site::named("lab"));
+    cluster
+        .root("n1", "scontrol update NodeName=n2 State=DRAIN Reason='FC:rail1 dead rxe1: no answer (job 7)'");
+    cluster.as_root("n1", "fabric-check recheck n2").exits(75).says("give --despite-prolog");
+    cluster.as_root("n1", "fabric-check recheck n2 --despite-prolog").exits(0).prints("and is resumed");
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn a_step_with_two_versions_of_the_program_is_inconclusive() {
+    let cluster = three_nodes();
+    let ours = env!("CARGO_PKG_VERSION");
+    let other = ours.replace(|it: char| it.is_ascii_digit(), "9");
+    cluster.root("n3", &format!(r"perl -0777 -pi -e 's/\x05\Q{ours}\E/\x05{other}/g' /usr/bin/fabric-check"));
+    cluster.fault("black-hole", "n2", 1);
+    let output = cluster.user("srun -N3 --fabric-check true");
+    output.exits(0).says("inconclusive, starting the job anyway").says("another version of fabric-check");
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn a_survey_ranks_the_faulty_node_first() {
+    let cluster = three_nodes();
+    cluster.learn_rails();
+    cluster.fault("port-down", "n3", 0);
+    let output = cluster.user("fabric-check survey lab --reports /tmp/layer/survey");
+    output
+        .exits(69)
+        .says("batch 1 of 1, n[1-3]: fail")
+        .prints("1     n3    faulty")
+        .prints(" among 3 nodes; 5 ports passed, 5 of them in GPU memory too");
+    let report = cluster.root("n1", "cat /tmp/layer/survey/batch-1.json");
+    assert_fits_the_schema(&serde_json::from_str(&report).unwrap());
+    cluster.user("fabric-check survey nowhere").exits(75).says("there is no partition `nowhere`");
+}
+
+#[test]
+fn a_survey_and_a_recheck_keep_to_their_side_of_a_reservation() {
+    let cluster = three_nodes();
+    cluster.root(
+        "n1",
+        "scontrol create ReservationName=repair Nodes=n[2-3] Users=user,root Flags=maint StartTime=now Duration=10",
+    );
+    let output = cluster.user("fabric-check survey lab -- --reservation repair");
+    output.exits(0).says("batch 1 of 1, n[2-3]: ").prints(" among 2 nodes; 4 ports passed");
+    cluster.user("fabric-check survey lab").exits(75).says("takes two idle nodes, and `lab` has 1");
+    cluster.user("fabric-check survey lab -- --reservation=absent").exits(75).says("absent not found");
+
+    cluster
+        .root("n1", "scontrol update NodeName=n2 State=DRAIN Reason='FC:rail1 dead rxe1: no answer (job 7)'");
+    cluster
+        .as_root("n1", "fabric-check recheck n2 --reservation repair")
+        .exits(0)
+        .prints("n2 passes with n3, and is resumed");
+}
+
+#[test]
+fn selftest_names_what_is_wrong_with_a_node() {
+    let cluster = three_nodes();
+    cluster.user("fabric-check selftest").exits(75).prints("skipped  it needs root");
+    cluster
+        .as_root("n2", "unshare --uts sh -c 'hostname login.example; fabric-check selftest'")
+        .exits(0)
+        .prints("login is set up to submit jobs");
+    cluster.configure("[warden]\naccount = \"absent\"\nmunge_socket = \"/nowhere\"");
+    let output = cluster.as_root("n2", "fabric-check selftest");
+    output.exits(69).prints("there is no account `absent`").prints("start munged");
+    cluster
+        .as_root("n2", &format!("chmod 666 {CONFIG}; fabric-check selftest"))
+        .exits(69)
+        .prints("open to others than root");
+}
+
+#[test]
+fn the_health_check_drains_a_node_that_has_lost_an_expected_port() {
+    let cluster = three_nodes();
+    cluster.configure("rails.expect = [\"rxe1\"]");
+    cluster.learn_rails();
+    let removed = cluster.port("n3", "rxe1").remove();
+    let at_uptime = |seconds| {
+        format!(
+            "SLURMD_NODENAME=$HOSTNAME unshare --time --boottime=$(({seconds} - $(cut -d. -f1 /proc/uptime))) \
+             /usr/share/fabric-check/health-check"
+        )
+    };
+    cluster.root("n3", &at_uptime(10));
+    cluster.assert_nodes_untouched();
+    cluster.root("n3", &at_uptime(300));
+    cluster.assert_only_drained("n3|rxe1: the device carried an earlier check and is gone");
+
+    removed.put_back();
+    cluster.root("n3", "scontrol update NodeName=n3 State=RESUME");
+    cluster.fault("port-down", "n2", 1);
+    cluster.everywhere(&at_uptime(300));
+    cluster.assert_only_drained("n2|rxe1: the link is down (fabric-check inspect)");
+}

@@ -1,0 +1,91 @@
+//! On a healthy cluster, the application cannot tell that it was checked.
+
+use crate::support::*;
+
+#[test]
+fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
+    let cluster = three_nodes();
+    let job = cluster.allocate();
+    let app =
+        "sed s/^/in:/; env; ls /proc/self/fd; grep ^Sig[BI] /proc/self/status; ulimit -a; umask; exit 42";
+    let observe = |flags: &str| {
+        let output = cluster
+            .user(&format!("printf 'one\\ntwo\\n' | srun --jobid={job} -N3 --label {flags} bash -c '{app}'"));
+        output.exits(42).prints("2: in:one\n").prints("2: in:two\n");
+        // These differ between any two steps, so only their names are compared.
+        let varies = ["SLURM_STEP_ID", "SLURM_STEPID", "_PORT", "SLURM_TASK_PID"];
+        let mask = |line: &str| match line.split_once('=') {
+            Some((name, _)) if varies.iter().any(|end| name.ends_with(end)) => name.to_owned(),
+            _ => line.to_owned(),
+        };
+        (output.sorted_lines().into_iter().map(mask).collect::<Vec<_>>(), output)
+    };
+    let (plain, _) = observe("");
+    let (checked, output) = observe(&format!("--fabric-check {REPORT}"));
+    output.says(PASS);
+    let differing: Vec<_> =
+        checked.iter().chain(&plain).filter(|it| !plain.contains(it) || !checked.contains(it)).collect();
+    assert_eq!(differing, [""; 0]);
+    assert_eq!(checked, plain);
+}
+
+#[test]
+fn open_mpi_reduces_with_uneven_tasks() {
+    let cluster = three_nodes();
+    let layout = "printf 'n1\\nn2\\nn2\\nn2\\nn3\\nn3\\n' >/tmp/layer/hosts; SLURM_HOSTFILE=/tmp/layer/hosts";
+    let output = cluster
+        .user(&format!("{layout} srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce"));
+    let expected: Vec<_> = (0..6).map(|rank| format!("rank {rank} of 6: sum 21")).collect();
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
+}
+
+#[test]
+fn a_pmix_client_gets_every_key_after_a_fence_that_collects_nothing() {
+    let cluster = three_nodes();
+    let output = cluster.user("srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client");
+    let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
+}
+
+#[test]
+fn a_step_with_no_mpi_runs_and_sees_none() {
+    let cluster = three_nodes();
+    let output = cluster.user("srun -N3 --mpi=none --fabric-check bash -c 'echo $HOSTNAME ${!PMI*}'");
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), NODES);
+}
+
+#[test]
+fn the_tree_fence_is_used_where_it_works_and_the_report_times_its_phases() {
+    let cluster = three_nodes();
+    cluster.configure("fence = \"tree\"");
+    let check = format!("FABRIC_CHECK_LOG=debug srun -N3 --fabric-check=strict {REPORT} true");
+    cluster.user(&check).exits(0).says("SLURM_PMIX_FENCE=\"ring\"").says(PASS);
+    cluster.configure_slurm("TreeWidth=2");
+    let output = cluster.user(&check);
+    output.exits(0).says("SLURM_PMIX_FENCE=\"tree\"").says(PASS).says("enters all-gather 4 ");
+    let was_measured_alone = cluster.report().to_string().contains("\"concurrent\":false");
+    assert!(was_measured_alone || !output.stderr.contains("enters all-gather 5 "), "{output:#?}");
+    let report = cluster.report();
+    let phases: Vec<_> =
+        report["phases"].as_array().unwrap().iter().map(|it| it["phase"].as_str().unwrap()).collect();
+    let all =
+        "prepare start discover open exchange connect transfer verify decide inspect confirm upkeep finish";
+    assert_eq!(phases.join(" "), all);
+
+    cluster.fault("black-hole", "n2", 1);
+    cluster.user(&check).exits(69).says("done  n2 drained");
+}
+
+#[test]
+fn without_slurms_pmix_plugin_the_check_uses_pmi2() {
+    let cluster = three_nodes();
+    let plugins = "/usr/lib/x86_64-linux-gnu/slurm-wlm";
+    cluster.root("n1", &format!("rm -f {plugins}/mpi_pmix*"));
+    cluster.user("srun --mpi=pmix true").says("Invalid MPI type");
+    assert_eq!(cluster.user("srun -N3 --fabric-check hostname").exits(0).says(PASS).sorted_lines(), NODES);
+
+    // The wardens' sealed messages are longer than one PMI-2 value.
+    cluster.fault("black-hole", "n3", 0);
+    cluster.user("srun -N3 --fabric-check true").exits(69);
+    cluster.assert_only_drained("n3|FC:rail0 dead");
+}

@@ -1,0 +1,42 @@
+//! The job's software, as a step's check sees it.
+
+use crate::support::*;
+
+#[test]
+fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touched() {
+    let cluster = three_nodes();
+    cluster.everywhere(NO_MEMLOCK_LIMIT);
+    cluster.everywhere("cp /bin/true /tmp/layer/app; cp /usr/bin/jq /tmp/layer/; mkdir /tmp/layer/lib");
+    cluster.root("n2", "cd /tmp/layer; cp /bin/echo app; touch lib/libjq.so.1 lib/libmpi.so.40");
+    let srun = "cd /tmp/layer; LD_LIBRARY_PATH=lib srun -N3 --fabric-check";
+
+    cluster
+        .user(&format!("{srun} {REPORT} lab-allreduce"))
+        .exits(69)
+        .says("n2: lab-allreduce cannot be loaded")
+        .says("--mpi=none");
+    let fields = ["code", "severity", "owner"];
+    assert_eq!(findings(&cluster.report(), &fields), ["pmi-mismatch warn job", "library-missing fail job"]);
+    assert_eq!(cluster.report()["findings"][0]["nodes"], "n[1,3]");
+
+    // This job does run, since the option takes the bad folder away.
+    let output = cluster.user(&format!("{srun} --export=NONE ./jq -n 1"));
+    output
+        .exits(0)
+        .says(PASS)
+        .says("warning: n2: jq cannot be loaded")
+        .says("what --export changes was not inspected");
+    cluster.user(&format!("{srun} ./app")).exits(0).says("warning: n2: app is /tmp/layer/app (build ");
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn a_reused_pass_hides_neither_a_script_nor_another_program() {
+    let cluster = three_nodes();
+    cluster.everywhere("cp /usr/bin/jq /tmp/layer/; touch /tmp/layer/libjq.so.1");
+    let steps = "export LD_LIBRARY_PATH=/tmp/layer; srun true; srun sh -c true; srun /tmp/layer/jq -n 1; echo status $?";
+    let output = cluster.batch("--fabric-check", steps);
+    output
+        .prints("status 69")
+        .says(" s ago; sh is an interpreter or a launcher, and what it loads was not inspected\n");
+}

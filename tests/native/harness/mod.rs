@@ -1,0 +1,268 @@
+//! A fresh cluster for one test: real Slurm, MUNGE, PMIx and the plugin, in namespaces on this machine.
+
+mod etc;
+mod network;
+mod port;
+pub mod site;
+mod sysfs;
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::{env, fs, thread};
+
+use tempfile::NamedTempFile;
+
+use self::network::Bridges;
+pub use self::port::Port;
+pub use self::site::Site;
+use self::sysfs::NodeFiles;
+use crate::cluster::{Account, Cluster, Running};
+use crate::tree::Tree;
+
+const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// In seconds. Only a test that hangs comes near it.
+const LIFETIME: &str = "1500";
+
+/// The Debian release whose Slurm the nodes run.
+pub fn suite() -> String {
+    env::var("NATIVE_SUITE").unwrap_or("trixie".into())
+}
+
+/// Builds what the nodes run, once. With `NATIVE_SUITE` set that is the release build, which runs on any suite's C library.
+fn layers() -> &'static Path {
+    static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let build = || {
+        let mut lab = Command::new(format!("{TESTS}/lab/lab"));
+        lab.args(["native", &suite()])
+            .args(env::var("NATIVE_SUITE").is_err().then_some(env!("CARGO_BIN_EXE_fabric-check")));
+        // cargo would take these for a change of its own settings, and build everything again.
+        env::vars()
+            .filter(|it| it.0.starts_with("CARGO_PKG_") || it.0.starts_with("CARGO_MANIFEST_"))
+            .for_each(|it| _ = lab.env_remove(it.0));
+        let built = lab.stderr(Stdio::inherit()).output().unwrap();
+        built.status.success().then(|| String::from_utf8(built.stdout).unwrap().trim_end().into())
+    };
+    FOLDER.get_or_init(build).as_deref().expect("`tests/lab/lab native` failed, and has said why")
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+fn number_of(node: &str) -> usize {
+    node[1..].parse().unwrap()
+}
+
+/// A folder that every account on the nodes may enter.
+fn open_tree(parent: &Path, name: &str) -> Tree {
+    let tree = Tree::kept_in(parent, name);
+    fs::set_permissions(tree.root(), fs::Permissions::from_mode(0o755)).unwrap();
+    tree
+}
+
+/// The nodes are `n1`, `n2` and so on, and share no file system. The controller is on n1.
+pub struct Native {
+    pub site: Site,
+    names: Vec<String>,
+    /// Each node's first process, as the cluster's `/proc` numbers it.
+    processes: Vec<String>,
+    bridges: Bridges,
+    /// The cluster's own files, which the nodes see as `/cluster`.
+    folder: PathBuf,
+    first_process: Child,
+    /// What the scripts and the daemons have written to standard error.
+    complaints: NamedTempFile,
+}
+
+impl Native {
+    /// With the configuration that the package installs, and no history. Each of `slurm_lines` replaces the line of
+    /// slurm.conf that has its key, or is added.
+    pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Self {
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+        let mut unshare = Command::new("timeout");
+        unshare.args(["--foreground", "--signal=KILL", LIFETIME, "unshare"]).env_clear().env("PATH", PATH);
+        unshare.args(if is_root() { &[][..] } else { &["--map-auto", "--map-root-user"] });
+        unshare.args(["--mount", "--net", "--pid", "--ipc", "--uts", "--fork", "--kill-child"]);
+        unshare.arg(format!("{TESTS}/native/boot/cluster")).arg(layers());
+        let complaints = NamedTempFile::new().unwrap();
+        let mut first_process = unshare
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(complaints.reopen().unwrap())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(first_process.stdout.take().unwrap()).lines().map_while(Result::ok);
+
+        let inside = layers().join("cluster");
+        let folder = lines.next().map(|id| format!("/proc/{id}/root{}", inside.display()));
+        let mut this = Self {
+            names: (1..=nodes).map(|node| format!("n{node}")).collect(),
+            processes: vec![String::new(); nodes],
+            bridges: Bridges::of(&site, nodes),
+            folder: folder.unwrap_or_default().into(),
+            site,
+            first_process,
+            complaints,
+        };
+        assert!(
+            this.folder.exists(),
+            "cannot make the cluster's namespaces; that takes root, or user namespaces"
+        );
+        this.write_files(&inside, slurm_lines);
+        writeln!(this.first_process.stdin.as_ref().unwrap(), "{}", this.names.join(" ")).unwrap();
+        for _ in 0..nodes {
+            let line = lines.next().expect("the cluster has ended");
+            let (node, process) = line.split_once(' ').unwrap();
+            assert_ne!(process, "failed", "{node} did not start");
+            this.processes[number_of(node) - 1] = process.into();
+        }
+        this.wait_for_slurm();
+        this
+    }
+
+    fn write_files(&self, inside: &Path, slurm_lines: &str) {
+        etc::write(&open_tree(&self.folder, "common"), layers(), &self.site, self.names.len(), slurm_lines);
+        fs::write(self.folder.join("switches"), self.bridges.batch()).unwrap();
+        let outside = format!("{}/proc/1/ns/net", inside.display());
+        for (node, name) in (1..).zip(&self.names) {
+            let (tree, ports) = (open_tree(&self.folder, name), self.site.ports_of(node));
+            let [interfaces, cables] = self.bridges.batches_of(node, &ports, &outside);
+            tree.write("interfaces", interfaces);
+            tree.write("cables", cables);
+            tree.write("sysctls", self.site.sysctls.join("\n"));
+            tree.write("upper/etc/hostname", name);
+            NodeFiles { site: &self.site, tree }.write(&ports);
+        }
+    }
+
+    /// Until every node has registered and answers.
+    pub fn wait_for_slurm(&self) {
+        let states =
+            format!("sinfo --all --noheader --format=%t --nodes=n[1-{}] | sort -u", self.names.len());
+        let are_up = r#"[[ $states && ! $states =~ unk|inval|\* ]]"#;
+        self.root(
+            "n1",
+            &format!("until states=$({states}); {are_up}; do ((SECONDS < 240)); sleep 0.05; done"),
+        );
+    }
+
+    /// For a running cluster, whose daemons are started again.
+    pub fn configure_slurm(&self, lines: &str) {
+        let conf = etc::amend(&self.root("n1", "cat /etc/slurm/slurm.conf"), lines);
+        self.everywhere(&format!("cat >/etc/slurm/slurm.conf <<'END'\n{conf}\nEND\nlab-restart-slurm"));
+        self.wait_for_slurm();
+    }
+
+    /// `name` is as in `mlx5_0` or `mlx5_0:3`.
+    pub fn port(&self, node: &str, name: &str) -> Port<'_> {
+        Port::find(self, node, name)
+    }
+
+    /// That port of every node.
+    pub fn ports<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Port<'a>> {
+        self.names.iter().map(move |node| self.port(node, name))
+    }
+
+    fn enter(&self, process: &str, namespaces: &[(&str, &str)]) -> Command {
+        let mut command = Command::new("nsenter");
+        command.env_clear().env("PATH", PATH);
+        let user = (!is_root()).then_some(("user", "user"));
+        for (option, file) in user.iter().chain(namespaces) {
+            command.arg(format!("--{option}={}/proc/{process}/ns/{file}", self.folder.display()));
+        }
+        command.args(["setsid", "--wait", "timeout", "--signal=KILL", "300"]);
+        command
+    }
+
+    fn at_the_switches(&self, ip_command: &str) {
+        Running::start(self.enter("1", &[("net", "net")]).arg("ip").args(ip_command.split(' ')))
+            .finish()
+            .exits(0);
+    }
+}
+
+impl Cluster for Native {
+    const OPEN_PORTS: &str = "find /proc/[0-9]*/fd -lname '/dev/infiniband/*' 2>/dev/null";
+
+    fn nodes(&self) -> &[String] {
+        &self.names
+    }
+
+    fn start_as(&self, account: Account, node: &str, script: &str) -> Running {
+        let namespaces = [("mount", "mnt"), ("net", "net"), ("pid", "pid"), ("uts", "uts"), ("ipc", "ipc")];
+        let mut command = self.enter(&self.processes[number_of(node) - 1], &namespaces);
+        command.args(["prlimit", "--memlock=8388608"]);
+        if account == Account::Root {
+            command.env("HOME", "/root").args(["bash", "-ec", script]);
+            return Running::start(&mut command);
+        }
+        command.args([
+            "setpriv",
+            "--reuid=user",
+            "--regid=user",
+            "--init-groups",
+            "env",
+            "--chdir=/home/user",
+        ]);
+        command.envs([("HOME", "/home/user"), ("USER", "user"), ("SHELL", "/bin/bash")]).envs(&self.site.job);
+        match account {
+            Account::UserOnTerminal => {
+                command.args(["script", "--quiet", "--return", "--command", script, "/dev/null"])
+            }
+            _ => command.args(["bash", "-c", script]),
+        };
+        Running::start(&mut command)
+    }
+
+    /// The lab's names for faults, on a site with the lab's ports.
+    fn fault(&self, name: &str, node: &str, rail: u8) {
+        let port = || self.port(node, &format!("rxe{rail}"));
+        match name {
+            "port-down" => port().take_down(),
+            "black-hole" => port().black_hole(),
+            "mute" => port().mute(),
+            "dead-uplink" => port().plug_into(&format!("cut-off{rail}")),
+            "small-mtu" => _ = port().set("cable/switch_mtu", 600),
+            _ => {
+                assert!(["gpu-", "no-", "dmabuf-"].iter().any(|it| name.starts_with(it)), "no fault {name}");
+                self.turn_on(node, &format!("{name}.{rail}"));
+            }
+        }
+    }
+
+    fn bring_up(&self, node: &str, rail: u8) {
+        self.port(node, &format!("rxe{rail}")).bring_up();
+    }
+
+    fn set_mtu(&self, node: &str, rail: u8, bytes: u32) {
+        self.port(node, &format!("rxe{rail}")).set_mtu(bytes);
+    }
+
+    fn limit_rate(&self, node: &str, rail: u8, mbps: u32) {
+        self.port(node, &format!("rxe{rail}")).set("cable/gbps", f64::from(mbps) / 1000.0);
+    }
+
+    fn how_to_mute(&self, rail: u8) -> (&'static str, String) {
+        ("sh", format!("echo 0 >/sys/class/infiniband/rxe{rail}/ports/1/cable/gbps"))
+    }
+
+    /// Nothing outlives the test.
+    fn afterwards(&self, _: &str) {}
+}
+
+impl Drop for Native {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let logs = ["slurmctld", "slurmd"]
+                .map(|it| self.folder.join(format!("n1/upper/var/log/slurm/{it}.log")));
+            let ends = Command::new("tail").arg(self.complaints.path()).args(logs).output().unwrap();
+            eprintln!("{}", String::from_utf8_lossy(&ends.stdout));
+        }
+        // This closes its input. It then ends, and the kernel ends all the others.
+        let _ = self.first_process.wait();
+    }
+}

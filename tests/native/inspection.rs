@@ -1,0 +1,33 @@
+//! A node's inspection within a step, and what its warden adds.
+
+use crate::support::*;
+
+#[test]
+fn odd_firmware_warns_and_annotates_until_it_is_put_right() {
+    let cluster = three_nodes();
+    let file = |rail| format!("/sys/class/infiniband/rxe{rail}/fw_ver");
+    for (node, rail, version) in [("n1", 0, 2), ("n2", 0, 2), ("n2", 1, 1), ("n3", 0, 3)] {
+        cluster.root(node, &format!("echo {version}.0 >{}", file(rail)));
+    }
+    let output = cluster.user(&format!("srun -N3 {REPORT} true"));
+    output
+        .exits(0)
+        .says(PASS)
+        .says("n3 rail 0 (rxe0): the firmware is 3.0, and 2.0 on n[1-2]")
+        .says("n2 annotated");
+    let report = cluster.report();
+    assert_eq!(
+        findings(&report, &["code", "node", "rail"]),
+        ["firmware-differs n2 1", "firmware-differs n3 0"]
+    );
+    assert_eq!(report["nodes"][0]["rails"][0]["firmware"], "2.0");
+    assert!(
+        matches!(&cluster.annotated()[..], [only] if only.starts_with("n2|FC:rail1 firmware rxe1: its firmware is 1.0"))
+    );
+    cluster.user("fabric-check inspect").exits(0).prints("counters: compared with those of");
+
+    cluster.root("n2", &format!("echo 2.0 >{}", file(1)));
+    cluster.configure("findings.silence = [\"firmware-differs\"]");
+    assert_eq!(cluster.user("srun -N3 --fabric-check true").exits(0).stderr.lines().count(), 1);
+    cluster.assert_nodes_untouched();
+}

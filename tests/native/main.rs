@@ -1,0 +1,33 @@
+//! Tests on real Slurm, PMIx and MUNGE, each with a fresh native cluster. See docs/testing.md.
+#![cfg(test)]
+
+#[path = "../cluster/mod.rs"]
+mod cluster;
+mod harness;
+mod support;
+#[path = "../inspect/tree.rs"]
+#[allow(dead_code, reason = "the tests of `inspect` use the rest")]
+mod tree;
+
+mod administration;
+mod application;
+mod blame;
+mod deadlines;
+mod doctor;
+mod draining;
+mod faults;
+mod flag;
+mod full;
+mod gpus;
+mod hostile;
+mod inspection;
+mod launching;
+mod libfabric;
+mod manners;
+mod ports;
+mod run;
+mod running_on;
+mod sites;
+mod speed;
+mod transfers;
+mod trust;

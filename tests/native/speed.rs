@@ -1,0 +1,47 @@
+//! Slow ports and slow pairs.
+
+use crate::support::*;
+
+/// Three nodes are enough, and a quick check measures alone only what misses a floor.
+fn check(cluster: &Native, drain: &str) -> Output {
+    cluster.configure(&format!("{SHAPED}\n[speed]\nmin_bandwidth = \"3 Mb/s\"\n[drain]\n{drain}"));
+    cluster.user(&format!("srun -N3 --fabric-check {REPORT} true"))
+}
+
+fn shape(cluster: &Native, slow_node: &str) {
+    cluster
+        .nodes()
+        .iter()
+        .for_each(|node| cluster.limit_rate(node, 1, if node == slow_node { 1 } else { 10 }));
+}
+
+#[test]
+fn a_slow_port_is_drained_if_the_site_wishes_and_never_beside_other_traffic() {
+    let cluster = four_nodes();
+    shape(&cluster, "n2");
+    // Another job's traffic shows only in the port's counter.
+    let flood = "cd /sys/class/infiniband/rxe1/ports/1/counters; ln -sf /tmp/layer/words port_rcv_data; \
+                 while [ ! -e /tmp/layer/quiet ] && ((SECONDS < 180)); do \
+                 echo $((${EPOCHREALTIME/./} / 5)) 1<>/tmp/layer/words; read -rt 0.01 || :; done; \
+                 ln -sf ../cable/received_words port_rcv_data";
+    let neighbour = cluster.start_as_root("n2", flood);
+    let output = check(&cluster, "slow = true");
+    cluster.turn_on("n2", "quiet");
+    neighbour.finish_without_input().exits(0);
+    output.exits(0).says("n2 rail 0 (rxe1): beside other traffic");
+    cluster.assert_nodes_untouched();
+
+    check(&cluster, "slow = true").exits(69);
+    assert_eq!(named_in_groups(&cluster), ["n2 0 bandwidth-below-floor node"]);
+    assert_eq!(as_shown(cluster.drained()), ["n2|FC:rail0 slow rxe1:"]);
+}
+
+#[test]
+fn one_slow_pair_is_the_fabrics() {
+    let cluster = four_nodes();
+    shape(&cluster, "");
+    cluster.port("n2", "rxe1").set("cable/gbps.n3", 0.001);
+    check(&cluster, "slow = true").exits(69).says("it is slow with one partner only");
+    assert_eq!(named_in_groups(&cluster), ["n[2-3] 0 bandwidth-below-floor fabric"]);
+    assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 2));
+}

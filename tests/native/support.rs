@@ -1,0 +1,58 @@
+//! All that a test imports: clusters of the lab's shape, and the helpers.
+
+pub use crate::cluster::*;
+pub use crate::harness::{Native, Site};
+
+/// A script after which fabric-check reads the node's limit as unlimited. The doctor and EFA ask for more than 8 MiB.
+pub const NO_MEMLOCK_LIMIT: &str = ": >/tmp/layer/no-memlock-limit";
+
+/// With the configuration's deadlines lengthened for a busy host, and nothing else set.
+pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Native {
+    let cluster = Native::start(nodes, slurm_lines, site);
+    cluster.configure("");
+    cluster
+}
+
+pub fn three_nodes() -> Native {
+    start(3, "", Site::named("lab"))
+}
+
+pub fn without_gpus() -> Site {
+    Site { gpus: None, ..Site::named("lab") }
+}
+
+pub fn four_nodes() -> Native {
+    start(4, "", without_gpus())
+}
+
+/// The lab's shape, with GPUs of `hip` or `cuda`.
+pub fn site_with(vendor: &str) -> Site {
+    let mut site = Site::named("lab");
+    site.gpus.as_mut().unwrap().model = if vendor == "cuda" { "h100" } else { "mi300x" }.into();
+    site
+}
+
+/// The lab's rails in one subnet, each still with a switch of its own.
+pub fn in_one_subnet(mut site: Site) -> Site {
+    site.nics[0].addresses = vec!["10.78.{nic}.{node}/16".into()];
+    site.sysctls.extend((0..2).map(|rail| format!("net.ipv4.conf.rail{rail}.arp_ignore = 1")));
+    site
+}
+
+/// The node's `rxe0` and `rxe1` exchange names.
+pub fn swap_names(cluster: &Native, node: &str) {
+    for (port, name) in [("rxe0", "aside"), ("rxe1", "rxe0"), ("rxe0", "rxe1")] {
+        cluster.port(node, port).rename(name);
+    }
+}
+
+/// A step on four nodes, which writes the report.
+pub fn check(words: &str) -> String {
+    format!("srun -N4 --fabric-check={words} {REPORT} true")
+}
+
+/// `node|reason` or `node|comment`, as far as `sinfo -R` shows it.
+pub fn as_shown(mut lines: Vec<String>) -> Vec<String> {
+    lines.sort();
+    lines.iter().map(|line| line.chars().take(23).collect::<String>().trim_end().into()).collect()
+}
