@@ -1,17 +1,28 @@
-# make demo     boot a test cluster, and show a job start and a job refused
-# make test     everything that CI runs
+# Each target installs the Debian packages that it needs.
+#
+# make demo        boot a test cluster, and show a job pass, a job refused and a node drained
+# make quick-test  the unit tests, and the tests on the native cluster
+# make test        those, the lints, and the tests in QEMU: all that CI runs
+# make long-test   the other Slurm releases, and large clusters
+# make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
 # make simulate, make fuzz, make soak  the long runs of docs/testing.md
-# make bench    the table of docs/performance.md; honours RUNS
+# make bench       the table of docs/performance.md; honours RUNS
 # make bench-inspect  time `inspect` on a large node
-# make          build the program, and the plugin for this machine's Slurm
+# make             build the program, and the plugin for this machine's Slurm
 # make deb, make rpm  packages for this machine's Slurm, in target/packages
-# make install  install them on this node; honours PREFIX, SYSCONFDIR and DESTDIR
+# make install     install them on this node; honours PREFIX, SYSCONFDIR and DESTDIR
 
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc/slurm
 DATADIR ?= $(PREFIX)/share
 PLUGINDIR ?= $(PREFIX)/lib/slurm
-SUITES ?= trixie bookworm
+SUITE ?= trixie
+# Debian 12 has Slurm 22.05, and sid has the newest release.
+OTHER_SUITES ?= bookworm sid
+BARE_SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
+BARE_TARGETS ?= deb demo
+# Many of the native cluster's tests wait out a deadline, and leave the CPUs to others meanwhile.
+CLUSTERS ?= 6
 SEEDS ?= 0..1000000
 CHECKS ?= 200
 
@@ -30,16 +41,33 @@ WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies enable-on-node link-entry \
 	build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
 	lab demo soak check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
-	guest/gpus guest/address-rails guest/slingshot programs/in-image/build) \
-	$(wildcard tests/bench/guest/*)
+	guest/gpus guest/address-rails programs/in-image/build) \
+	tests/bare-root $(wildcard tests/bench/guest/* tests/native/boot/*)
 
-.PHONY: build install uninstall deb rpm deps test lint unit-test lab-test simulate fuzz bench bench-inspect soak demo
+.DEFAULT_GOAL = build
 .NOTPARALLEL:
+
+# What each target needs, by the purposes of packaging/install-dependencies. No recipe installs anything itself.
+build: | needs-build
+deb: | needs-deb
+rpm: | needs-rpm
+demo soak: | needs-build+lab
+bare-test: | needs-native
+unit-test simulate fuzz bench-inspect: | needs-build+test
+quick-test native-test: | needs-build+test+native
+lab-test long-test bench: | needs-build+test+lab
+lint: | needs-build+test+lint
+deps test: | needs-build+test+lab+lint
+
+needs-%:
+	packaging/install-dependencies $(subst +, ,$*)
+
+.PHONY: build deb rpm demo soak bare-test unit-test simulate fuzz bench-inspect quick-test native-test lab-test \
+	long-test bench lint deps test install uninstall
 
 # Apart, so that the plugin is built without the program's dependencies. It is always built afresh:
 # packaged headers keep their old dates, so cargo would not notice an upgrade of Slurm.
 build:
-	packaging/install-dependencies build
 	$(WITH_PMIX) $(CARGO) build --locked --release --package fabric-check
 	$(CARGO) clean --locked --release --quiet --package fabric-check-spank
 	$(CARGO) build --locked --release --package fabric-check-spank
@@ -87,56 +115,55 @@ deb rpm: $(if $(filter command line,$(origin PLUGIN)),,build)
 	$(MAKE) --silent install DESTDIR=$(abspath $(PACKAGES))/stage PREFIX=/usr SYSCONFDIR=/etc/slurm
 	packaging/build-package $@ $(PACKAGES)/stage $(PACKAGES)
 
-deps:
-	packaging/install-dependencies build test lab lint
+# The clusters' files are built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; what failed to build is reported later.
+test:
+	$(WITH_PMIX) tests/lab/lab build $(SUITE) | $(MAKE) --no-print-directory lint unit-test
+	$(MAKE) --no-print-directory native-test lab-test
 
-# The lab is built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; lab-test reports what failed to build.
-test: deps
-	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(MAKE) --no-print-directory lint unit-test
-	$(MAKE) --no-print-directory lab-test
+quick-test: unit-test native-test
 
-lint: deps
+lint:
 	$(CARGO) fmt --all --check
-	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --test lab --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --test lab --test native --features lab -- -D warnings
 	packaging/licences >/dev/null
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/*/programs \
 		$$(cppcheck --help | grep -q check-level && echo --check-level=exhaustive)
 
-unit-test: deps
+unit-test:
 	$(WITH_PMIX) $(CARGO_TEST)
 	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO_TEST) --test inspect -- --ignored machines::)
 
-# $(call in_lab,OPTIONS,FILTERS)
-in_lab = $(WITH_PMIX) tests/lab/lab with $(1) -- $(CARGO_TEST) --test lab -- --test-threads=1 $(2)
+NATIVE_TEST = $(WITH_PMIX) $(CARGO_TEST) --test native --
 
-# Tests that do not depend on Slurm's release run on the first suite only.
-# `make lab-test SUITES=bookworm` runs a part.
-lab-test: deps
-	$(WITH_PMIX) tests/lab/lab build $(SUITES) | $(WITH_PMIX) $(CARGO_TEST) --test lab --no-run
-	$(WITH_PMIX) tests/lab/check-lab $(firstword $(SUITES))
-	$(call in_lab,--suite $(firstword $(SUITES)) --nodes 4,four_nodes::)
-	for suite in $(SUITES); do \
-		$(call in_lab,--suite $$suite --gpus hip,--skip four_nodes::) \
-			$$(test $$suite = $(firstword $(SUITES)) || echo --skip any_slurm::) || exit; \
-	done
+native-test:
+	$(NATIVE_TEST) --test-threads=$(CLUSTERS)
+
+# `make lab-test SUITE=bookworm` runs them on Slurm 22.05.
+lab-test:
+	$(WITH_PMIX) tests/lab/lab build $(SUITE) | $(WITH_PMIX) $(CARGO_TEST) --test lab --no-run
+	$(WITH_PMIX) tests/lab/check-lab $(SUITE)
+	$(WITH_PMIX) tests/lab/lab with --suite $(SUITE) --gpus hip -- $(CARGO_TEST) --test lab -- --test-threads=1
+
+long-test:
+	for suite in $(OTHER_SUITES); do NATIVE_SUITE=$$suite $(NATIVE_TEST) --test-threads=$(CLUSTERS) || exit; done
+	for suite in $(SUITE) $(OTHER_SUITES); do NATIVE_SUITE=$$suite $(NATIVE_TEST) --test-threads=1 --ignored || exit; done
+	$(MAKE) --no-print-directory lab-test SUITE=bookworm
+
+bare-test:
+	tests/bare-root $(BARE_SUITE) $(BARE_TARGETS)
 
 simulate fuzz:
-	packaging/install-dependencies build test
 	$(WITH_PMIX) SEEDS=$(SEEDS) $(CARGO) test --locked --release --lib -- --ignored --nocapture $@_at_length
 
 bench:
-	packaging/install-dependencies build test lab
 	$(WITH_PMIX) $(CARGO) run --locked --features lab --example bench -- $(TARGET)/bench.json
 
 bench-inspect:
-	packaging/install-dependencies build test
 	$(WITH_PMIX) $(CARGO) test --locked --release --test inspect -- --ignored --nocapture benchmark::
 
 soak:
-	packaging/install-dependencies build lab
 	$(WITH_PMIX) tests/lab/lab with --gpus hip -- tests/lab/soak $(CHECKS)
 
 demo:
-	packaging/install-dependencies build lab
 	$(WITH_PMIX) tests/lab/lab with -- tests/lab/demo

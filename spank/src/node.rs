@@ -13,11 +13,9 @@ use fabric_check::settings::request::Depth;
 use fabric_check::settings::site::Site;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
+use crate::interrupt::TIME_TO_CANCEL;
 use crate::slurm::{Spank, cluster_name};
 use crate::{HOLD, child, options, tell_user};
-
-/// Long enough for srun to read a waiting cancellation and have this task killed.
-const TIME_TO_CANCEL: Duration = Duration::from_secs(5);
 
 struct Warden {
     process: Child,

@@ -14,7 +14,7 @@ use fabric_check::settings::site::Site;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::interrupt::{Interrupts, controller_is_calling};
+use crate::interrupt::{Interrupts, controller_is_calling, fail_if_srun_ends_early};
 use crate::slurm::{Spank, credential_life, default_pmi, tree_width};
 use crate::{HOLD, child, options, tell_user};
 
@@ -73,7 +73,11 @@ pub fn check_step(spank: &Spank) {
             }
         }
     };
-    let hold = if order != Order::Refuse && controller_is_calling() { HOLD } else { "" };
+    let is_held = order != Order::Refuse && controller_is_calling();
+    if is_held {
+        fail_if_srun_ends_early();
+    }
+    let hold = if is_held { HOLD } else { "" };
     options::send_order(spank, &format!("{hold}{order}"));
 }
 

@@ -73,7 +73,8 @@ fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
     paused.finish().exits(0);
     cluster.user(&format!("scancel {job}.0"));
     cluster.root("n2", "rm /tmp/layer/pause");
-    assert_ne!(srun.finish().says("Job step aborted").status, 0);
+    let output = srun.finish();
+    assert_ne!(output.says("Job step aborted").status, 0, "{output:#?}");
     cluster.assert_nothing_left();
     assert_eq!(cluster.started(), 0);
 }

@@ -5,7 +5,6 @@ use crate::support::*;
 #[test]
 fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touched() {
     let cluster = three_nodes();
-    cluster.everywhere(NO_MEMLOCK_LIMIT);
     cluster.everywhere("cp /bin/true /tmp/layer/app; cp /usr/bin/jq /tmp/layer/; mkdir /tmp/layer/lib");
     cluster.root("n2", "cd /tmp/layer; cp /bin/echo app; touch lib/libjq.so.1 lib/libmpi.so.40");
     let srun = "cd /tmp/layer; LD_LIBRARY_PATH=lib srun -N3 --fabric-check";

@@ -19,8 +19,9 @@ fn sruns_options_reach_the_application_and_never_the_check() {
     output.says("2 nodes x 2 rails ok, ").says("1 node x 2 rails ok by loopback");
 
     // Only the first task gets the terminal.
-    let shown =
-        cluster.start_on_terminal(&format!("salloc --quiet -N2 {strict} --pty sh -c 'tty || :'")).finish();
+    let shown = cluster
+        .start_on_terminal(&format!("salloc --quiet -N2 {strict} --pty sh -c 'tty || :'"))
+        .finish_without_input();
     shown.exits(0).prints(" s)\r\n/dev/pts/").prints("2 nodes x 2 rails ok");
 }
 

@@ -13,7 +13,7 @@ fn slingshot() -> Native {
 fn efa() -> Native {
     let cluster = start(3, "", site_with("cuda"));
     cluster.configure("transport = \"libfabric:efa\"");
-    cluster.everywhere(&format!(": >/tmp/layer/efa; {NO_MEMLOCK_LIMIT}"));
+    cluster.everywhere(": >/tmp/layer/efa");
     cluster
 }
 

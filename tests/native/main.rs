@@ -1,4 +1,4 @@
-//! Tests on real Slurm, PMIx and MUNGE, each with a fresh native cluster. See docs/testing.md.
+//! Tests on real Slurm, PMIx and MUNGE, each with a fresh native cluster. See docs/native-cluster.md.
 #![cfg(test)]
 
 #[path = "../cluster/mod.rs"]
@@ -21,6 +21,7 @@ mod full;
 mod gpus;
 mod hostile;
 mod inspection;
+mod large;
 mod launching;
 mod libfabric;
 mod manners;

@@ -3,13 +3,10 @@
 pub use crate::cluster::*;
 pub use crate::harness::{Native, Site};
 
-/// A script after which fabric-check reads the node's limit as unlimited. The doctor and EFA ask for more than 8 MiB.
-pub const NO_MEMLOCK_LIMIT: &str = ": >/tmp/layer/no-memlock-limit";
-
-/// With the configuration's deadlines lengthened for a busy host, and nothing else set.
+/// With the deadlines lengthened for a busy host, and with the memlock limit read as unlimited, as on a real node.
 pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Native {
     let cluster = Native::start(nodes, slurm_lines, site);
-    cluster.configure("");
+    cluster.everywhere(&format!("{}; : >/tmp/layer/no-memlock-limit", write_configuration("")));
     cluster
 }
 

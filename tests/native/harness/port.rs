@@ -80,7 +80,7 @@ impl<'a> Port<'a> {
         format!("/dev/infiniband/{}", self.uverbs)
     }
 
-    /// Any file of the port's folder. docs/testing.md lists those of `cable/`.
+    /// Any file of the port's folder. docs/stand-ins.md lists those of `cable/`.
     pub fn set(&self, file: &str, content: impl Display) -> &Self {
         replace(&self.folder().join(file), content);
         self

@@ -1,21 +1,66 @@
-/* In a container not even root may lift the memlock limit. With `no-memlock-limit`, fabric-check reads the hard
- * limit as unlimited. Nothing that a stand-in registers is really pinned. */
+/* In a container not even root may lift the memlock limit. With `no-memlock-limit`, fabric-check takes the hard limit
+ * for unlimited, as it is on a real node. Nothing that a stand-in registers is really pinned. */
 #include "../behaviour.h"
 #include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdbool.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+
+static bool is_pretending(void)
+{
+	return strcmp(program_invocation_short_name, "fabric-check") == 0 && ON("no-memlock-limit");
+}
 
 int getrlimit64(__rlimit_resource_t resource, struct rlimit64 *limit)
 {
 	int status = prlimit64(0, resource, NULL, limit);
 
-	if (status == 0 && resource == RLIMIT_MEMLOCK && strcmp(program_invocation_short_name, "fabric-check") == 0 &&
-	    limit->rlim_cur == limit->rlim_max && ON("no-memlock-limit"))
-		limit->rlim_cur = limit->rlim_max = RLIM64_INFINITY;
+	if (status == 0 && resource == RLIMIT_MEMLOCK && is_pretending()) {
+		limit->rlim_cur = limit->rlim_cur == limit->rlim_max ? RLIM64_INFINITY : limit->rlim_cur;
+		limit->rlim_max = RLIM64_INFINITY;
+	}
 	return status;
+}
+
+int setrlimit64(__rlimit_resource_t resource, const struct rlimit64 *wanted)
+{
+	struct rlimit64 limit = *wanted;
+
+	if (resource == RLIMIT_MEMLOCK && wanted->rlim_cur == RLIM64_INFINITY && is_pretending()) {
+		prlimit64(0, resource, NULL, &limit);
+		limit.rlim_cur = limit.rlim_max;
+	}
+	return prlimit64(0, resource, &limit, NULL);
 }
 
 int getrlimit(__rlimit_resource_t resource, struct rlimit *limit)
 {
 	return getrlimit64(resource, (struct rlimit64 *)limit);
+}
+
+int setrlimit(__rlimit_resource_t resource, const struct rlimit *limit)
+{
+	return setrlimit64(resource, (const struct rlimit64 *)limit);
+}
+
+/* The doctor reads the limit from this file. */
+int open64(const char *path, int flags, ...)
+{
+	static const char unlimited[] = "Max locked memory unlimited unlimited bytes\n";
+	struct rlimit64 limit;
+	va_list rest;
+
+	if (strcmp(path, "/proc/self/limits") == 0 && getrlimit64(RLIMIT_MEMLOCK, &limit) == 0 &&
+	    limit.rlim_cur == RLIM64_INFINITY) {
+		int file = memfd_create("limits", MFD_CLOEXEC);
+
+		return pwrite(file, unlimited, strlen(unlimited), 0) > 0 ? file : -1;
+	}
+	va_start(rest, flags);
+	mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
+	va_end(rest);
+	return openat(AT_FDCWD, path, flags, mode);
 }
