@@ -12,6 +12,7 @@
 	 IBV_QP_MIN_RNR_TIMER)
 #define TO_RTS (IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
 
+// cppcheck-suppress constParameter ; the signature is libibverbs'
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *own, struct ibv_comp_channel *channel,
 			     int vector)
 {

@@ -75,9 +75,9 @@ static bool repeats_a_write(const struct send_queue *queue, const struct request
 /* Fails if the partner's process has ended. */
 static bool copy(struct send_queue *queue, const struct request *request, pid_t partner, uint64_t near, uint64_t far)
 {
-	char path[64];
-
 	if (queue->memory < 0) {
+		char path[64];
+
 		snprintf(path, sizeof(path), CLUSTER "/proc/%d/mem", partner);
 		queue->memory = open(path, O_RDWR | O_CLOEXEC);
 	}
