@@ -58,7 +58,7 @@ mod tests {
         let mut hearing = Hearing::among(cluster(3, 1));
         assert_eq!(hearing.or_memlock(unready()), unready());
         hearing.nodes[1].ports[0].trouble = Some(Trouble::Memlock { soft: 65536, hard: Some(65536) });
-        assert_eq!(hearing.or_memlock(unready()), Conclusion::Unconfirmed(too_low("n1", 65536)));
+        assert_eq!(hearing.or_memlock(unready()), Conclusion::Unconfirmed(too_low("n2", 65536)));
         assert_eq!(hearing.or_memlock(Conclusion::Cleared), Conclusion::Cleared);
     }
 }
