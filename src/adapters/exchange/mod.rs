@@ -100,7 +100,12 @@ impl Team {
 
 /// salloc's shell is one task, whatever its variables say.
 fn is_interactive_step() -> bool {
-    env::var("SLURM_STEP_ID").is_ok_and(|step| step.parse::<u32>().is_ok_and(|step| step >= 0xffff_fff0))
+    env::var("SLURM_STEP_ID").is_ok_and(|step| is_special_step(&step))
+}
+
+/// Slurm 26.05 prints these numbers as negative ones.
+fn is_special_step(id: &str) -> bool {
+    matches!(id.parse::<i64>(), Ok(-16..0 | 0xffff_fff0..))
 }
 
 impl Gather for Team {
@@ -110,5 +115,13 @@ impl Gather for Team {
 
     fn gather<T: Serialize + DeserializeOwned>(&mut self, own: &T) -> Result<Vec<T>> {
         self.gather_parcels(own)?.into_iter().map(|parcel| parcel.open().map_err(Error::msg)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sallocs_shell_is_known_in_each_releases_spelling() {
+        assert_eq!(["4294967290", "-6", "0", "12"].map(super::is_special_step), [true, true, false, false]);
     }
 }
