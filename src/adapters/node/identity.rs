@@ -27,11 +27,35 @@ pub fn node_name() -> String {
 pub fn leaf_switch() -> Option<String> {
     let (address, pattern) =
         (env::var("SLURM_TOPOLOGY_ADDR").ok()?, env::var("SLURM_TOPOLOGY_ADDR_PATTERN").ok()?);
-    let switches = address.split('.').zip(pattern.split('.')).filter(|(_, kind)| *kind == "switch");
-    switches.last().map(|(name, _)| name.into())
+    leaf_in(&address, &pattern, &node_name()).map(String::from)
+}
+
+/// Slurm joins the names with dots, and escapes none in them. Where that hides the leaf's own name, the whole
+/// path stands for it.
+fn leaf_in<'a>(address: &'a str, pattern: &str, node: &str) -> Option<&'a str> {
+    let path = address.strip_suffix(node)?.strip_suffix('.').filter(|_| pattern.ends_with("switch.node"))?;
+    let is_plain = path.split('.').count() == pattern.matches("switch").count();
+    // The last name is empty for a node under no leaf.
+    path.rsplit('.').next().filter(|leaf| !leaf.is_empty()).map(|leaf| if is_plain { leaf } else { path })
 }
 
 pub fn first_task_of_node() -> bool {
     let names = ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
     names.iter().find_map(|name| env::var(name).ok()).is_none_or(|rank| rank == "0")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaves_are_told_apart_though_names_have_dots() {
+        let two_levels = |address, node| leaf_in(address, "switch.switch.node", node);
+        assert_eq!(two_levels("core.leaf1.n1", "n1"), Some("leaf1"));
+        assert_eq!(two_levels("core.leaf1.n1.site", "n1.site"), Some("leaf1"));
+        assert_eq!(two_levels("core.ib.leaf1.ib.n1", "n1"), Some("core.ib.leaf1.ib"));
+        // The second is what mpirun hands on from another node.
+        assert_eq!([two_levels("..n1", "n1"), two_levels("core.leaf1.n1", "n2")], [None; 2]);
+        assert_eq!([leaf_in("n1", "node", "n1"), leaf_in("b1.n1", "block.node", "n1")], [None; 2]);
+    }
 }
