@@ -10,6 +10,8 @@ pub mod sys {
 
 /// Steps from here up are a job's batch script, its extern step and salloc's shell.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+/// `PRIVATE_DATA_NODES`, whose macro bindgen cannot evaluate.
+const PRIVATE_NODES: u16 = 1 << 1;
 const DEFAULT_CREDENTIAL_LIFE: u64 = 120;
 
 #[derive(PartialEq)]
@@ -57,6 +59,11 @@ pub fn tree_width() -> Option<u16> {
     configured(|configuration| configuration.tree_width)
 }
 
+/// `PrivateData=nodes`.
+pub fn nodes_are_private() -> bool {
+    configured(|configuration| configuration.private_data).is_some_and(|flags| flags & PRIVATE_NODES != 0)
+}
+
 pub fn cluster_name() -> String {
     setting(|configuration| configuration.cluster_name).unwrap_or_default()
 }
@@ -68,9 +75,13 @@ pub fn default_pmi() -> Option<String> {
 
 /// `cred_expire`.
 pub fn credential_life() -> Duration {
-    let auth_info = setting(|configuration| configuration.authinfo);
-    let seconds =
-        auth_info.and_then(|text| text.split_once("cred_expire=")?.1.split(',').next()?.trim().parse().ok());
+    credential_life_in(&setting(|configuration| configuration.authinfo).unwrap_or_default())
+}
+
+fn credential_life_in(auth_info: &str) -> Duration {
+    // Slurm reads it with atoi, which stops at whatever follows the digits.
+    let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
+    let seconds = value.and_then(|it| it.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
     // Slurm ignores anything under five seconds.
     Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_LIFE))
 }
@@ -168,5 +179,17 @@ impl Spank {
             // SAFETY: both end in NUL, and Slurm copies them.
             unsafe { sys::spank_setenv(self.handle, name.as_ptr(), value.as_ptr(), 1) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_credentials_life_is_read_as_slurm_reads_it() {
+        let settings =
+            ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
+        assert_eq!(settings.map(|it| credential_life_in(it).as_secs()), [120, 30, 20, 120, 120]);
     }
 }

@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::interrupt::{Interrupts, controller_is_calling, fail_if_srun_ends_early};
-use crate::slurm::{Spank, credential_life, default_pmi, tree_width};
+use crate::slurm::{Spank, credential_life, default_pmi, nodes_are_private, tree_width};
 use crate::{HOLD, child, options, tell_user};
 
 /// Between `launch`'s ceiling and ours, for it to start and to report.
@@ -59,6 +59,7 @@ pub fn check_step(spank: &Spank) {
             launch.args(is_unasked.then_some("--between-nodes"));
             launch.args(given.report.map(|path| format!("--report={path}")));
             launch.args(tree_width().map(|width| format!("--tree-width={width}")));
+            launch.args(nodes_are_private().then_some("--private-nodes"));
             launch.args(application(spank, is_heterogeneous));
             let decision = run(launch, Instant::now() + ceiling);
             if Interrupts::caught() {

@@ -133,14 +133,6 @@ fn state_folder() -> Result<String> {
     Ok(folder.into())
 }
 
-/// `None` on a host that is no node, such as a login host.
-fn slurms_name_for(host: &str) -> Result<Option<String>> {
-    let aliases = ask("scontrol", &["show", "aliases", host])?.output.join(" ");
-    let nodes = ask("scontrol", &["show", "nodes", "--all"])?.output;
-    let is_node = |name: &&str| nodes.iter().any(|line| line.starts_with(&format!("NodeName={name} ")));
-    Ok([host].into_iter().chain(aliases.split_whitespace()).find(is_node).map(String::from))
-}
-
 /// Writing the comment that the node already has takes the same right as draining it.
 fn right_to_drain(node: &str, config: &Config) -> Result<String> {
     let mut controller = admin::controller();
@@ -161,7 +153,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     let host = node_name();
     // If Slurm cannot say, the checks of a node say why.
     let name =
-        arguments.node.clone().or_else(|| slurms_name_for(&host).unwrap_or_else(|_| Some(host.clone())));
+        arguments.node.clone().or_else(|| admin::node_on(&host).unwrap_or_else(|_| Some(host.clone())));
     let (node, entry) = (name.as_deref().unwrap_or(&host), find_entry());
     let named = entry.as_ref().ok().and_then(|it| it.site().ok()?.config);
     let config = configuration(named.as_deref()).map(|it| it.for_node(node));

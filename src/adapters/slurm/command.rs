@@ -84,10 +84,17 @@ pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<Said
     let said = run(new(program).args(arguments), deadline, Signal::SIGKILL)?;
     let name = program.file_name().unwrap_or_default().display();
     let what = format!("{name} {}", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
-    match (said.status, said.complaints.last().or(said.output.last())) {
+    // scontrol says this on standard output, and any command may warn of slurm.conf on standard error.
+    let not_found = said.output.last().filter(|line| line.ends_with("not found"));
+    match (said.status, not_found.or(said.complaints.last()).or(said.output.last())) {
         (Some(status), _) if status.success() => Ok(said),
         (Some(_), Some(last)) => bail!("`{what}` failed: {last}"),
         (Some(status), None) => bail!("`{what}` failed: {status}"),
         (None, _) => bail!("Slurm's controller did not answer `{what}` in time"),
     }
+}
+
+/// Whether an error of [`ask`] is the controller's refusal to show what `PrivateData` covers.
+pub fn is_denied(error: &anyhow::Error) -> bool {
+    error.to_string().ends_with("Access/permission denied")
 }

@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::command::{self, Said};
 use super::scontrol::Scontrol;
-use crate::pure::launch::job::{field, records};
+use crate::pure::launch::record::{NODE, Record, field, records};
 use crate::pure::warden::drainer::Controller;
 use crate::pure::warden::draining::{SlurmNotes, Tally};
 use crate::settings::config::HostList;
+
+/// Those of hidden partitions too, and none of a federation's other clusters.
+pub(super) const OUR_NODES: [&str; 2] = ["--all", "--local"];
 
 pub struct SlurmController {
     pub scontrol: Scontrol,
@@ -15,19 +18,15 @@ pub struct SlurmController {
     pub patience: Duration,
 }
 
-/// Free text, which has a line to itself.
-fn text(lines: &[String], key: &str) -> Option<String> {
-    let value = lines.iter().find_map(|line| line.trim_start().strip_prefix(key)?.strip_prefix('='))?.trim();
-    (!value.is_empty() && value != "(null)").then(|| value.into())
-}
-
-/// From one node's lines of `scontrol show node`.
-fn notes(lines: &[String]) -> SlurmNotes {
-    let state = lines.iter().find_map(|line| field(line, "State"));
+fn notes(node: Record<'_>) -> SlurmNotes {
+    // The line is `State=IDLE+DRAIN ThreadsPerCore=...`, and comes after free text such as `OS=`.
+    let state = node.body().find_map(|line| line.strip_prefix("State=")?.split(' ').next());
+    // scontrol indents a reason's further lines. One of them may be someone's addition to ours.
+    let reason = node.text("Reason").map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
     SlurmNotes::new(
-        state.is_some_and(|it| it.contains("DRAIN")),
-        text(lines, "Reason"),
-        text(lines, "Comment"),
+        state.is_some_and(|it| it.split('+').any(|flag| flag == "DRAIN")),
+        reason,
+        node.text("Comment"),
     )
 }
 
@@ -84,12 +83,17 @@ impl Controller for SlurmController {
     }
 
     fn count_our_drains(&self, job: u32) -> Result<Tally, String> {
-        let lines = self.call(None, &["show", "nodes", "--all"])?.output;
-        Ok(Tally::of(records(&lines, "NodeName=").filter_map(|node| notes(node).reason), job))
+        let lines = self.call(None, &[&["show", "nodes"][..], &OUR_NODES].concat())?.output;
+        Ok(Tally::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNotes, String> {
-        Ok(notes(&self.call(None, &["show", "node", node, "--all"])?.output))
+        let lines = self.call(None, &[&["show", "node", node][..], &OUR_NODES].concat())?.output;
+        // No record must not read as "no reason", which would let a warden replace one.
+        records(&lines, NODE)
+            .next()
+            .map(notes)
+            .ok_or_else(|| format!("`scontrol show node` did not show {node}"))
     }
 
     fn drain(&self, node: &str, reason: &str) -> Result<(), String> {
@@ -107,19 +111,28 @@ impl Controller for SlurmController {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
-
     use super::*;
+    use crate::adapters::slurm::scontrol::tests::with_script;
+    use crate::pure::warden::recheck::DrainReason;
+
+    fn ask<T>(script: &str, question: impl FnOnce(SlurmController) -> T) -> T {
+        with_script(script, |scontrol| {
+            question(SlurmController { scontrol, patience: Duration::from_secs(60) })
+        })
+    }
 
     fn leaves_by(script: &str) -> Result<Vec<Option<String>>, String> {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("scontrol");
-        // Written by a child: a descriptor open for writing here could leak into another test's fork.
-        let write = r#"printf '#!/bin/sh\n%s\n' "$0" >"$1"; chmod +x "$1""#;
-        assert!(Command::new("sh").args(["-c", write, script]).arg(&path).status().unwrap().success());
-        let patience = Duration::from_secs(60);
-        let scontrol = Scontrol { path, deadline: Instant::now() + patience };
-        SlurmController { scontrol, patience }.leaf_switches(&["n2", "n7"])
+        ask(script, |it| it.leaf_switches(&["n2", "n7"]))
+    }
+
+    fn node(state: &str, rest: &str) -> String {
+        format!(
+            "printf 'NodeName=n1 CoresPerSocket=1 \n   OS=Linux State=DRAIN \n   State={state} Weight=1\n   \n{rest}\n\n'\n"
+        )
+    }
+
+    fn notes_of(state: &str, rest: &str) -> SlurmNotes {
+        ask(&node(state, rest), |it| it.notes("n1")).unwrap()
     }
 
     #[test]
@@ -133,5 +146,42 @@ mod tests {
     fn a_controller_that_fails_is_not_taken_for_no_topology() {
         assert_eq!(leaves_by("true"), Ok(vec![None, None]));
         assert!(leaves_by("echo slurm_load_topo error: Socket timed out >&2").is_err());
+    }
+
+    #[test]
+    fn a_reason_of_ours_counts_while_the_node_has_the_drain_flag() {
+        let reason = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
+        for (state, count) in [("IDLE+DRAIN", 1), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", 1), ("IDLE", 0)] {
+            let tally = ask(&node(state, reason).repeat(2), |it| it.count_our_drains(7)).unwrap();
+            assert_eq!(tally, Tally::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7), "{state}");
+        }
+    }
+
+    #[test]
+    fn a_second_line_makes_a_reason_someone_elses() {
+        let ours = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
+        let is_only_ours =
+            |rest: &str| DrainReason::of(notes_of("IDLE+DRAIN", rest).our_reason().unwrap()).is_some();
+        assert!(is_only_ours(ours) && is_only_ours(&format!("{ours}\n   Comment=rack 4")));
+        let added = format!("{ours}\n          Comment=keep it out");
+        assert!(!is_only_ours(&added) && notes_of("IDLE+DRAIN", &added).comment().is_empty());
+    }
+
+    #[test]
+    fn a_comment_is_read_whole_and_as_it_is() {
+        for comment in ["rack 4", " padded ", "\nticket 12\n\nReason=fan\nNodeName=n2\n", "\"quoted\""] {
+            for after in ["", "\n   Extra=x"] {
+                let notes = notes_of("IDLE", &format!("   Comment={comment}{after}"));
+                assert_eq!((notes.comment(), &notes.reason), (comment, &None));
+            }
+        }
+        assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNotes::default());
+        assert!(ask("true", |it| it.notes("n1")).is_err());
+    }
+
+    #[test]
+    fn a_jobs_parts_are_read_from_ranges() {
+        assert_eq!(ask("echo '5-7,9   '", |it| it.parts_of_job(6)), Ok(vec![5, 6, 7, 9, 6]));
+        assert_eq!(ask("echo 'N/A   '", |it| it.parts_of_job(6)), Ok(vec![6]));
     }
 }

@@ -1,25 +1,21 @@
 //! A job and its step, from the records that scontrol prints.
 
+use super::record::{JOB, Record, STEP, field, records};
 use super::sibling_gpus::Share;
+use crate::settings::config::HostList;
 
-/// The value of `key=` in a line of words.
-pub fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
-    line.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
-}
-
-/// A record starts at the margin, and its other lines are indented.
-pub fn records<'a>(lines: &'a [String], first_key: &'a str) -> impl Iterator<Item = &'a [String]> {
-    let starts = move |line: &String| line.starts_with(first_key);
-    lines.chunk_by(move |_, next| !starts(next)).filter(move |record| starts(&record[0]))
-}
-
-fn value<'a>(record: &'a [String], key: &str) -> Option<&'a str> {
-    record.iter().find_map(|line| field(line, key)).filter(|&value| value != "(null)")
-}
-
-fn number(record: &[String], key: &str) -> Option<u32> {
-    value(record, key)?.parse().ok()
-}
+/// `COMPLETING` hides the cause until the job's nodes are free.
+const ENDED: [&str; 9] = [
+    "COMPLETING",
+    "CANCELLED",
+    "COMPLETED",
+    "FAILED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "DEADLINE",
+    "OUT_OF_MEMORY",
+];
 
 /// A job, or one part of a heterogeneous job.
 #[derive(Clone, Debug, Default)]
@@ -48,45 +44,48 @@ pub struct Part {
     pub share: Share,
 }
 
+/// By its list, since `Nodes=` shows 1,024 as `1K`. That serves only for names that we cannot read.
+fn count_nodes(step: Record<'_>) -> Option<u32> {
+    let list = HostList::try_from(step.value("NodeList")?.to_owned());
+    list.map_or(step.number("Nodes"), |list| list.count().try_into().ok())
+}
+
 impl Job {
-    /// From `scontrol --details show job`, which also prints an array's other tasks and a job's other parts.
+    /// From `scontrol show job`, which also prints an array's other tasks and a job's other parts.
     pub fn all_in(lines: &[String]) -> Vec<Self> {
-        let job = |record: &[String]| {
-            let id = number(record, "JobId")?;
-            let task = value(record, "ArrayJobId").zip(number(record, "ArrayTaskId"));
+        let job = |record: Record<'_>| {
+            let in_heading = |key| field(record.heading(), key)?.parse::<u32>().ok();
+            let id = in_heading("JobId")?;
+            let task = in_heading("ArrayJobId").zip(in_heading("ArrayTaskId"));
             Some(Self {
                 id,
                 name: task.map_or(id.to_string(), |(array, task)| format!("{array}_{task}")),
-                heterogeneous: number(record, "HetJobId").zip(number(record, "HetJobOffset")),
-                is_batch: number(record, "BatchFlag") > Some(0),
-                may_requeue: number(record, "Requeue") > Some(0),
-                restarts: number(record, "Restarts").unwrap_or(0),
-                has_ended: matches!(value(record, "JobState"), Some("CANCELLED" | "COMPLETING")),
-                started_at: value(record, "StartTime").unwrap_or_default().into(),
-                required_nodes: value(record, "ReqNodeList").map(String::from),
-                record: record.into(),
+                heterogeneous: in_heading("HetJobId").zip(in_heading("HetJobOffset")),
+                is_batch: record.number("BatchFlag") > Some(0),
+                may_requeue: record.number("Requeue") > Some(0),
+                restarts: record.number("Restarts").unwrap_or(0),
+                has_ended: record.value("JobState").is_some_and(|state| ENDED.contains(&state)),
+                started_at: record.value("StartTime").unwrap_or_default().into(),
+                required_nodes: record.value("ReqNodeList").map(String::from),
+                record: record.0.into(),
             })
         };
-        records(lines, "JobId=").filter_map(job).collect()
+        records(lines, JOB).filter_map(job).collect()
     }
 
     /// From `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
     pub fn part_in(&self, lines: &[String], step: u32) -> Option<Part> {
-        let is_it = |record: &&[String]| {
-            let (job, rest) = value(record, "StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
+        let is_it = |record: &Record<'_>| {
+            let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
             (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
         };
-        let own: Vec<_> = records(lines, "StepId=").filter(is_it).collect();
-        let lists: Vec<_> = own.iter().map(|record| value(record, "NodeList")).collect::<Option<_>>()?;
+        let own: Vec<_> = records(lines, STEP).filter(is_it).collect();
+        let lists: Vec<_> = own.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
         Some(Part {
             het_group: self.heterogeneous.map(|(_, group)| group),
             node_list: lists.join(","),
-            nodes: own
-                .iter()
-                .map(|record| number(record, "Nodes"))
-                .sum::<Option<u32>>()
-                .filter(|&it| it > 0)?,
-            share: Share::of(&self.record, &own.concat()),
+            nodes: own.iter().copied().map(count_nodes).sum::<Option<u32>>().filter(|&it| it > 0)?,
+            share: Share::of(Record(&self.record), &own),
         })
     }
 }
@@ -94,32 +93,81 @@ impl Job {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pure::launch::record::lines;
 
-    fn lines(text: &str) -> Vec<String> {
-        text.lines().map(String::from).collect()
+    fn step(id: &str, list: &str, count: &str) -> String {
+        format!("StepId={id} UserId=1000\n   State=RUNNING NodeList={list}\n   Nodes={count} Name=app\n\n")
+    }
+
+    fn part(steps: &str, step: u32) -> Option<Part> {
+        Job::all_in(&lines("JobId=5 JobName=app"))[0].part_in(&lines(steps), step)
     }
 
     #[test]
     fn the_task_that_has_its_arrays_id_gets_its_own_name_and_nodes() {
         let jobs = Job::all_in(&lines(
-            "JobId=8 ArrayJobId=7 ArrayTaskId=1\n   Requeue=1 Restarts=0 BatchFlag=1\n\n\
-             JobId=7 ArrayJobId=7 ArrayTaskId=2\n   Requeue=0 Restarts=3 BatchFlag=1\n   ReqNodeList=(null)",
+            "JobId=8 ArrayJobId=7 ArrayTaskId=1 JobName=a\n   Requeue=1 Restarts=0 BatchFlag=1\n\n\
+             JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=a\n   Requeue=0 Restarts=3 BatchFlag=1\n   ReqNodeList=(null)",
         ));
         let own = &jobs[1];
         assert_eq!((own.id, &*own.name, own.may_requeue, own.restarts), (7, "7_2", false, 3));
-        let steps =
-            lines("StepId=7_1.0\n   NodeList=n1\n   Nodes=1\nStepId=7_2.0\n   NodeList=n[2-3]\n   Nodes=2");
+        assert_eq!(own.required_nodes, None);
+        let steps = lines(&(step("7_1.0", "n1", "1") + &step("7_2.0", "n[2-3]", "2")));
         assert_eq!(own.part_in(&steps, 0).unwrap().node_list, "n[2-3]");
         assert_eq!(own.part_in(&steps, 1), None);
     }
 
     #[test]
     fn the_components_of_one_step_are_joined() {
-        let steps = lines(
-            "StepId=5.1+0\n   NodeList=n1\n   Nodes=1\nStepId=5.1+1\n   NodeList=n[2-3]\n   Nodes=2\n\
-             StepId=5.10\n   NodeList=n4\n   Nodes=1",
-        );
-        let part = Job::all_in(&lines("JobId=5"))[0].part_in(&steps, 1).unwrap();
-        assert_eq!((&*part.node_list, part.nodes, part.het_group), ("n1,n[2-3]", 3, None));
+        // Slurm 26.05 may leave the component's number out.
+        for [first, second] in [["5.1+0", "5.1+1"], ["5.1", "5.1"]] {
+            let steps = [step(first, "n1", "1"), step(second, "n[2-3]", "2"), step("5.10", "n4", "1")];
+            let part = part(&steps.concat(), 1).unwrap();
+            assert_eq!((&*part.node_list, part.nodes, part.het_group), ("n1,n[2-3]", 3, None));
+        }
+    }
+
+    #[test]
+    fn a_steps_nodes_are_counted_whatever_unit_scontrol_uses() {
+        for (list, shown, count) in [
+            ("n[1-1023]", "1023", 1023),
+            ("n[0001-1024]", "1K", 1024),
+            ("a[1-1000,1002],b[1-534],login", "1.50K", 1536),
+            ("n+[1-2]", "2", 2),
+        ] {
+            assert_eq!(part(&step("5.0", list, shown), 0).map(|it| it.nodes), Some(count), "{list}");
+        }
+    }
+
+    #[test]
+    fn a_users_text_is_not_taken_for_the_jobs_fields() {
+        for text in [
+            "sweep Restarts=9 Requeue=0 JobState=CANCELLED ReqNodeList=n1",
+            "a HetJobId=4 HetJobOffset=1 ArrayJobId=3 ArrayTaskId=2",
+            "two lines\nRestarts=9 BatchFlag=0",
+            "set -e\n\nJobId=6\n  Nodes=n1 GRES=gpu:4(IDX:0-3)\nTresPerNode=gres/gpu:4",
+        ] {
+            let jobs = Job::all_in(&lines(&format!(
+                "JobId=5 JobName={text}\n   JobState=RUNNING Reason=None\n   Requeue=1 Restarts=0 BatchFlag=1\n   \
+                 ReqNodeList=(null) ExcNodeList=(null)\n   SubmitLine=sbatch --wrap {text}\n   Comment={text}\n\n"
+            )));
+            let [job] = &jobs[..] else { panic!("{jobs:?}") };
+            assert_eq!((&*job.name, job.heterogeneous, job.restarts), ("5", None, 0), "{text}");
+            assert!(
+                job.is_batch && job.may_requeue && !job.has_ended && job.required_nodes.is_none(),
+                "{text}"
+            );
+            let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
+            let part = job.part_in(&lines(&steps), 0).unwrap();
+            assert_eq!((&*part.node_list, part.nodes, part.share), ("n[1-2]", 2, Share::Nothing), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_job_has_ended_whatever_ended_it() {
+        let has_ended =
+            |state| Job::all_in(&lines(&format!("JobId=5 JobName=a\n   JobState={state}")))[0].has_ended;
+        assert!(["COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].into_iter().all(has_ended));
+        assert!(!["RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING"].into_iter().any(has_ended));
     }
 }

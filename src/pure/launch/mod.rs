@@ -3,6 +3,7 @@
 pub mod decision;
 pub mod job;
 pub mod pieces;
+pub mod record;
 pub mod reuse;
 pub mod roll_call;
 pub mod sibling;

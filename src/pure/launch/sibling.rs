@@ -86,7 +86,9 @@ pub fn lost_node(complaint: &str) -> Option<&str> {
         return rest.split(' ').next();
     }
     // srun: error: n2: task 1: Killed
-    let (node, _) = complaint.split_once("srun: error: ")?.1.split_once(": task ")?;
+    // It goes by its file's name, which is another where a site has put a wrapper in its place.
+    let (_, rest) = complaint.split_once(": error: ").filter(|(program, _)| program.contains("srun"))?;
+    let (node, _) = rest.split_once(": task ")?;
     Some(node)
 }
 
@@ -115,6 +117,14 @@ mod tests {
     }
 
     #[test]
+    fn no_variable_reshapes_what_slurms_commands_print() {
+        let names = "SLURM_TIME_FORMAT SLURM_BITSTR_LEN SLURM_TOPO_LEN SLURM_JSON SLURM_YAML SLURM_DEBUG_FLAGS \
+                     SLURM_CLUSTERS SINFO_FORMAT SINFO_PARTITION SQUEUE_FORMAT2 SQUEUE_STATES SCONTROL_FEDERATION \
+                     SALLOC_PARTITION SCANCEL_STATE SLURM_LABELIO SLURMD_DEBUG";
+        assert_eq!(names.split(' ').find(|name| inherits(name)), None);
+    }
+
+    #[test]
     fn the_memlock_limit_travels_as_it_does_for_the_user() {
         let part = Part { het_group: None, node_list: "n1".into(), nodes: 1, share: Share::Nothing };
         let propagate =
@@ -140,6 +150,8 @@ mod tests {
     #[test]
     fn a_lost_probe_is_read_from_either_complaint() {
         assert_eq!(lost_node("srun: error: n2: task 1: Killed"), Some("n2"));
+        assert_eq!(lost_node("srun.real: error: n2: task 1: Out Of Memory"), Some("n2"));
+        assert_eq!(lost_node("slurmstepd: error: _setup: task 1 has no node"), None);
         let stepd = "slurmstepd-n3: error:  mpi/pmix_v4: _errhandler: n3 [2]: pmixp_client_v2.c:211: Error handler invoked";
         assert_eq!(lost_node(stepd), Some("n3"));
         assert_eq!(lost_node("srun: error: Unable to create step for job 7: Step limit reached"), None);

@@ -25,6 +25,17 @@ impl HostList {
     pub fn contains(&self, name: &str) -> bool {
         self.0.iter().any(|parts| spells(parts, name))
     }
+
+    /// A name that comes twice counts twice.
+    pub fn count(&self) -> u64 {
+        let size = |range: &Range| (range.last - range.first).saturating_add(1);
+        let choices = |part: &Part| match part {
+            Part::Text(_) => 1,
+            Part::Numbers(ranges) => ranges.iter().map(size).fold(0, u64::saturating_add),
+        };
+        let names = |parts: &Vec<Part>| parts.iter().map(choices).fold(1, u64::saturating_mul);
+        self.0.iter().map(names).fold(0, u64::saturating_add)
+    }
 }
 
 fn spells(parts: &[Part], name: &str) -> bool {
@@ -104,6 +115,13 @@ mod tests {
             assert!(members.split(' ').all(|name| list.contains(name)), "{members}");
             assert!(!others.split(' ').any(|name| list.contains(name)), "{others}");
         }
+    }
+
+    #[test]
+    fn names_are_counted() {
+        let count = |list: &str| HostList::try_from(list.to_owned()).unwrap().count();
+        let lists = ["x1", "gpu[001-064,100],x1", "r[1-2]n[1-3]-ib", "n[0-18446744073709551615],x"];
+        assert_eq!(lists.map(count), [1, 66, 6, u64::MAX]);
     }
 
     #[test]

@@ -65,6 +65,9 @@ pub struct Arguments {
     /// `TreeWidth`
     #[arg(long)]
     tree_width: Option<usize>,
+    /// `PrivateData=nodes`
+    #[arg(long)]
+    private_nodes: bool,
     /// `MpiDefault`
     #[arg(long)]
     default_pmi: Option<String>,
@@ -175,8 +178,9 @@ impl Launch<'_> {
         for &signal in TERM_SIGNALS.iter().chain(&[libc::SIGHUP]) {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
+        let Arguments { job, step, private_nodes, .. } = *self.arguments;
         let parts;
-        (self.jobs, parts) = self.scontrol(self.deadline()).step(self.arguments.job, self.arguments.step)?;
+        (self.jobs, parts) = self.scontrol(self.deadline()).step(job, step, private_nodes)?;
         Ok(parts)
     }
 
