@@ -29,6 +29,7 @@ mod ports;
 mod run;
 mod running_on;
 mod sites;
+mod slurm_sites;
 mod speed;
 mod transfers;
 mod trust;
