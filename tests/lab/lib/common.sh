@@ -34,7 +34,7 @@ check_tools() {
     local need missing=()
     [[ $(uname -m) == x86_64 ]] || die "the nodes are x86_64 and run this machine's build; this is $(uname -m)"
     for need in "$@" unshare:util-linux newuidmap:uidmap make:make cc:gcc cargo:rustup; do
-        command -v "${need%:*}" >/dev/null || missing+=("${need%:*} (from ${need#*:})")
+        type -P "${need%:*}" >/dev/null || missing+=("${need%:*} (from ${need#*:})")
     done
     ((${#missing[@]} == 0)) || die "missing: ${missing[*]}. 'make deps' installs Debian's packages."
 }
