@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use super::shared::check::Check;
+use super::shared::check::{Check, Scope};
 use super::shared::checkup::Pending;
 use super::shared::output::{BAD_CONFIGURATION, exit_code, print, save_report, to_json};
 use crate::adapters::exchange::{Gather, Team};
@@ -39,10 +39,15 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
-    with_changed_config(arguments, |_| ())
+    check_and_publish(arguments, false)
 }
 
-pub fn with_changed_config(arguments: &Arguments, change: fn(&mut Config)) -> ExitCode {
+/// With every GPU and every rail, whatever Slurm has granted and the environment selects.
+pub fn on_whole_node(arguments: &Arguments) -> ExitCode {
+    check_and_publish(arguments, true)
+}
+
+fn check_and_publish(arguments: &Arguments, whole_node: bool) -> ExitCode {
     let start = Instant::now();
     let publish = |mut report: Report| {
         report.seconds = start.elapsed().as_secs_f64();
@@ -61,11 +66,11 @@ pub fn with_changed_config(arguments: &Arguments, change: fn(&mut Config)) -> Ex
             return BAD_CONFIGURATION.into();
         }
     };
-    change(&mut config);
+    config.gpu.scheduled &= !whole_node;
     let deadline = start + config.timeout;
     let mut team = Team::join(deadline, Box::new(drop));
     let report = match &mut team {
-        Ok(team) => check(team, &config, arguments.full, deadline),
+        Ok(team) => check(team, &config, Scope { full: arguments.full, every_rail: whole_node }, deadline),
         Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),
     };
     let verdict = report.verdict;
@@ -76,15 +81,15 @@ pub fn with_changed_config(arguments: &Arguments, change: fn(&mut Config)) -> Ex
     exit_code(verdict)
 }
 
-fn check(team: &mut Team, config: &Config, full: bool, deadline: Instant) -> Report {
+fn check(team: &mut Team, config: &Config, scope: Scope, deadline: Instant) -> Report {
     let unfinished = |error: anyhow::Error| Finding::unchecked(Code::CheckUnfinished, format!("{error:#}"));
     let (start, application) = (Instant::now(), Application { in_step: true, ..Application::default() });
-    let mut check = match Check::begin(team, config, application, full, deadline) {
+    let mut check = match Check::begin(team, config, application, scope, deadline) {
         Ok(check) => check,
         Err(error) => return Report::of_findings(vec![unfinished(error)]),
     };
     let findings = |check: &Check| judge(&check.evidence, config.drain.max_per_step).findings;
-    let mut progress = Progress::new(full && team.rank() == 0);
+    let mut progress = Progress::new(scope.full && team.rank() == 0);
     let mut checkups = BTreeMap::new();
     let mut examine = || {
         let mut announce = |doing: String| progress.show(&doing);

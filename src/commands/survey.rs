@@ -119,6 +119,11 @@ impl Arguments {
             match self.check(&nodes, &folder.join(format!("batch-{number}.json"))) {
                 Ok(report) => {
                     tell_user([format!("{which}: {} ({:.0} s)", json_word(report.verdict), report.seconds)]);
+                    if report.nodes.iter().any(|node| node.unselected() > 0) {
+                        tell_user([format!(
+                            "{which}: NCCL_IB_HCA or another list of devices left rails out"
+                        )]);
+                    }
                     reports.push(report);
                 }
                 Err(error) => {

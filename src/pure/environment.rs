@@ -31,7 +31,12 @@ impl FromIterator<(String, String)> for Environment {
 
 impl Environment {
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|entry| entry.0 == name).map(|entry| entry.1.trim())
+        self.untrimmed(name).map(str::trim)
+    }
+
+    /// In a list of devices, a space is part of a name.
+    pub fn untrimmed(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|entry| entry.0 == name).map(|entry| entry.1.as_str())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -47,6 +47,8 @@ pub struct Evidence {
     pub full: bool,
     /// The job may start on the rails that are left after a failure.
     pub may_degrade: bool,
+    /// Wardens can tell the node's faults from the job's. `run` has none.
+    pub has_wardens: bool,
     /// The variable which shows that the job sends between different rails.
     pub crosses_rails: Option<String>,
     /// How many rounds have tested these rails in host memory.
@@ -180,7 +182,7 @@ impl Evidence {
     /// The ports of a rail that jobs compute over and that have passed.
     pub fn working_seats(&self, rail: usize) -> impl Iterator<Item = Seat> {
         let seats = self.rails[rail].iter().copied();
-        seats.filter(|&seat| self.proven(seat) && self.port(seat).role != Role::Storage)
+        seats.filter(|&seat| self.proven(seat) && self.port(seat).role == Role::Rail)
     }
 
     pub fn port(&self, seat: Seat) -> &Port {

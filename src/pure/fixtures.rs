@@ -9,11 +9,12 @@ use super::node::Node;
 use super::node::gpu::{Absence, Access, GpuPath, Gpus, Lane};
 use super::node::place::{Choice, Memory, Place, Seat};
 use super::node::port::{LinkState, Network, Port, PortId};
+use super::node::usage::Usage;
 use super::plan::rails::Rail;
 use super::plan::{next_measurement, next_proof};
 use super::report::Report;
 use super::round::{Attestation, Fault, Link, Miss, Outcome, Pace, Trial};
-use super::topology::{Distance, Vendor};
+use super::topology::{Distance, Role, Vendor};
 
 pub const PASS: Outcome = at(100.0);
 pub const SILENCE: Outcome = Err(Miss::Failed(Fault::NoAnswer));
@@ -95,6 +96,12 @@ pub fn gpu(node: usize, port: usize) -> Place {
 pub fn unplug(port: &mut Port) {
     port.state = LinkState::Down;
     port.network = None;
+}
+
+/// As [`unplug`], where nothing on the node shows that the port is a rail.
+pub fn uncable(port: &mut Port) {
+    unplug(port);
+    (port.role, port.usage) = (Role::Unused, Usage::Idle);
 }
 
 /// A fabric in which the given ports, as (node, port), show `fault` with everyone.

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 
 fn read_regular(path: &str) -> Option<String> {
-    Path::new(path).is_file().then(|| fs::read_to_string(path).ok())?
+    // NCCL reads bytes, so a comment in another encoding spoils no other line.
+    let bytes = Path::new(path).is_file().then(|| fs::read(path).ok())??;
+    Some(String::from_utf8_lossy(&bytes).into())
 }
 
 /// What the files set, in order. The first line that sets a variable wins.
@@ -34,7 +36,7 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         fs::write(
             home.path().join(".nccl.conf"),
-            "#NCCL_A=no\nNCCL_AB=no\nNCCL_A==x\nNCCL_A=no\nNCCL_B=no\nUCX_A=no",
+            b"#caf\xe9\n#NCCL_A=no\nNCCL_AB=no\nNCCL_A==x\nNCCL_A=no\nNCCL_B=no\nUCX_A=no",
         )
         .unwrap();
         let variable = or_from_files(|name| match name {

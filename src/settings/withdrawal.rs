@@ -35,8 +35,12 @@ pub struct Withdrawal {
 impl Selection {
     /// The variable's new value, and the rails in it.
     fn narrowed(&self, ports: &[Port]) -> (String, usize) {
+        // MORI names no ports, so a device goes with any of its own.
+        let is_whole = self.library == Library::Mori;
+        let goes_with = |port: &Port, other: &Port| port.0 == other.0 && (is_whole || port.1 == other.1);
+        let stays = |port: &&Port| !ports.iter().any(|it| it.2 == Use::Withdrawn && goes_with(port, it));
         let mut selected: Vec<_> =
-            ports.iter().filter(|it| it.2 != Use::Withdrawn && self.selects(&it.0, it.1)).collect();
+            ports.iter().filter(stays).filter(|it| self.selects(&it.0, it.1)).collect();
         let listed = || self.entries.iter().filter(|_| !self.excludes);
         selected.sort_by_key(|port| listed().position(|entry| self.names(entry, &port.0, port.1)));
         let entry = |port: &&Port| {
@@ -44,14 +48,19 @@ impl Selection {
             let own =
                 listed().find(|entry| self.library == Library::Nccl && self.names(entry, &port.0, port.1));
             let further = own.and_then(|entry| entry.splitn(3, ':').nth(2)).map(|it| format!(":{it}"));
-            format!("{}:{}{}", port.0, port.1, further.unwrap_or_default())
+            if is_whole {
+                port.0.clone()
+            } else {
+                format!("{}:{}{}", port.0, port.1, further.unwrap_or_default())
+            }
         };
         // UCX also takes network interfaces.
         let is_foreign = |entry: &&String| !ports.iter().any(|port| self.names(entry, &port.0, port.1));
         let foreign = listed().filter(|_| self.library == Library::Ucx).filter(is_foreign).cloned();
-        let list = selected.iter().map(entry).chain(foreign).collect::<Vec<_>>().join(",");
+        let mut list: Vec<_> = selected.iter().map(entry).chain(foreign).collect();
+        list.dedup();
         let exact = if self.library == Library::Nccl { "=" } else { "" };
-        (format!("{exact}{list}"), selected.iter().filter(|port| port.2 == Use::Rail).count())
+        (format!("{exact}{}", list.join(",")), selected.iter().filter(|port| port.2 == Use::Rail).count())
     }
 }
 
@@ -88,6 +97,8 @@ impl Withdrawal {
         let withdrawn = || self.kinds.iter().flat_map(|kind| &kind.ports).filter(|it| it.2 == Use::Withdrawn);
         let selections =
             Library::ALL.into_iter().filter(|it| it.uses_rdma(variable)).map(|it| it.selection(variable));
+        // A list for MORI can cost working ports, which a job that has none should not be refused for.
+        let selections = selections.filter(|it| it.library != Library::Mori || !it.entries.is_empty());
         selections.filter(|selection| withdrawn().any(|port| selection.selects(&port.0, port.1))).collect()
     }
 
@@ -207,6 +218,9 @@ mod tests {
             (ucx, "eth0,mlx5_1:1,mlx5_0:1", "mlx5_0:1,eth0"),
             (ucx, "^store:1,eth0", "mlx5_0:1,mlx5_10:1,mlx5_2:2"),
             (ucx, "eth0", "as it was"),
+            (ucx, "mlx5_[0-1]:1", "mlx5_0:1"),
+            ("MORI_RDMA_DEVICES", "mlx5_2,mlx5_1,mlx5_0", "mlx5_2,mlx5_0"),
+            ("MORI_RDMA_DEVICES", "", "as it was"),
             (nvshmem, "mlx5_1,mlx5_2", "mlx5_2:2"),
             (nvshmem, "^mlx5_0:1", "mlx5_10:1,mlx5_2:2,store:1"),
         ] {

@@ -44,6 +44,8 @@ fn the_status_follows_the_verdict() {
     let tree = Tree::with_rails(&[NDR, NDR_DOWN]);
     let verdict = |config| tree.inspect_with(config, &[]).verdict();
     assert_eq!(verdict("rails.expect = ['mlx5_1']"), "69 fail: port-down mlx5_1");
+    assert_eq!(verdict("rails.at_least = 2"), "69 fail: port-down mlx5_1");
+    assert_eq!(verdict("rails.at_least = 1"), "0 warn: port-down mlx5_1");
     assert_eq!(verdict("rails.ignore = ['mlx5_1']"), "0 pass");
     assert_eq!(verdict("rails.ignore = ['mlx5_0']"), "69 fail: port-down mlx5_1: no-working-port");
     assert_eq!(verdict("rails.ignore = ['mlx5_0', 'mlx5_1']"), "75 inconclusive: no-rdma-device");

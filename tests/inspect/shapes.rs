@@ -147,7 +147,9 @@ fn a_bond_under_the_default_routes_vlan_is_for_management() {
     }
 
     tree.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN");
-    assert_eq!(tree.inspect().port("mlx5_bond_0")["role"], "rail");
+    let found = tree.inspect();
+    assert_eq!(found.roles(), "rail: mlx5_0; management: mlx5_bond_0 rxe0");
+    assert_eq!(found.verdict(), "0 warn: port-down mlx5_0");
 }
 
 #[test]

@@ -8,10 +8,12 @@ mod support;
 #[path = "../inspect/tree.rs"]
 #[allow(dead_code, reason = "the tests of `inspect` use the rest")]
 mod tree;
+mod verdicts;
 
 mod administration;
 mod application;
 mod blame;
+mod dead_fabric;
 mod deadlines;
 mod doctor;
 mod draining;
@@ -33,3 +35,4 @@ mod slurm_sites;
 mod speed;
 mod transfers;
 mod trust;
+mod unused_ports;

@@ -33,9 +33,13 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
 }
 
 /// With what NCCL's files add, unless the home folder is stuck.
-pub fn job_environment() -> Environment {
+pub fn job_variables() -> impl Iterator<Item = (String, String)> {
     let from_files = || nccl_files::settings(&|name| env::var(name).ok());
-    variables().chain(one_within(PATIENCE, from_files).unwrap_or_default()).collect()
+    variables().chain(one_within(PATIENCE, from_files).unwrap_or_default())
+}
+
+pub fn job_environment() -> Environment {
+    job_variables().collect()
 }
 
 /// `config` is this node's. Also gives what is wrong with the settings of its layout.

@@ -18,6 +18,7 @@ use crate::adapters::os::stopwatch::timed;
 use crate::pure::node::gpu::Access;
 use crate::pure::node::place::{Memory, Place, Station};
 use crate::pure::node::port::{LinkState, Port, Trouble};
+use crate::pure::node::usage::Usage;
 use crate::pure::report::phases::Phase;
 use crate::pure::round::transcript::Transcript;
 use crate::pure::round::{
@@ -110,24 +111,17 @@ impl Crew {
         if effort == Effort::Nothing {
             tuning.queue_pairs = 1;
         }
-        let present = ends.iter().filter(|(station, _)| self.ports[station.0].state != LinkState::Missing);
+        // A host may have hundreds of idle virtual functions, and none needs a process.
+        let needs_worker = |port: &Port| port.state != LinkState::Missing && port.usage != Usage::Idle;
+        let present = ends.iter().filter(|(station, _)| needs_worker(&self.ports[station.0]));
         let open = |(&station, &ends): (&Station, _)| {
             let gpu = match station.1 {
                 Memory::Host => None,
                 Memory::Gpu { lane, choice } => Some((self.gpu_setups[lane].order.clone(), choice)),
             };
             let (port, metered) = (self.ports[station.0].clone(), effort == Effort::Alone);
-            (
-                station,
-                Order::Open {
-                    port,
-                    home: self.homes[station.0].clone(),
-                    gpu,
-                    tuning: tuning.clone(),
-                    ends,
-                    metered,
-                },
-            )
+            let tuning = if port.follows_nccl { tuning.clone() } else { tuning.clone().without_nccl_pins() };
+            (station, Order::Open { port, home: self.homes[station.0].clone(), gpu, tuning, ends, metered })
         };
         let orders: Vec<_> = present.map(open).collect();
         let mut answers = timed(Phase::Open, || self.order::<Offer>(orders));

@@ -17,10 +17,12 @@ use crate::adapters::node::{self, hardware};
 use crate::adapters::os::clock::unix_time;
 use crate::adapters::os::files::publish;
 use crate::adapters::os::log::tell_user;
+use crate::pure::environment::Environment;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::inspection::Inspected;
 use crate::pure::topology::{Role, findings};
 use crate::settings::config::Config;
+use crate::settings::selection::Library;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -72,13 +74,13 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<Reading>, Vec<Finding>) 
         Err(gap) => return (None, vec![*gap]),
     };
     let inventory = node::inventory(root, &config.rails);
-    found.extend(findings::of_links(&hardware, &layout, &config.rails, &inventory));
+    found.extend(findings::of_links(&hardware, &layout, &config.rails, inventory));
     let mut reading = checkup::read(root, hardware, layout, config, &job);
     if root == Path::new("/") && nix::unistd::geteuid().is_root() {
         ask_vendor_tools(&mut reading.condition.ports);
     }
     let node = reading.inspected();
-    found.extend(empty_slots(&node));
+    found.extend(empty_slots(&node, &job));
     found.extend(node.findings().into_iter().filter(|finding| finding.severity != Severity::Info));
     found.retain(|finding| !finding.is_silenced(&config.findings.silence));
     if !node.condition.is_complete {
@@ -88,10 +90,12 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<Reading>, Vec<Finding>) 
     (Some(reading), found)
 }
 
-fn empty_slots(node: &Inspected<'_>) -> Vec<Finding> {
+fn empty_slots(node: &Inspected<'_>, job: &Environment) -> Vec<Finding> {
     let of_job = node.tuning.gid_index.as_ref().is_some_and(|(_, setting)| setting.starts_with("NCCL_"));
     let owner = if of_job { Owner::Job } else { Owner::Site };
     let rails = node.ports().filter(|port| port.role == Role::Rail && port.nic.live());
+    let list = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
+    let rails = rails.filter(|rail| !of_job || list.selects(&rail.nic.id.device, rail.nic.id.number));
     let errors = rails.filter_map(|rail| Some((&rail.nic.id, rail.gid_index(node.tuning).err()?)));
     errors
         .map(|(id, why)| findings::about(id, Finding::new(Code::AddressSetting, Severity::Warn, owner, why)))

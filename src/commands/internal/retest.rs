@@ -16,7 +16,7 @@ pub fn main(arguments: &run::Arguments) -> ExitCode {
     take_whole_node();
     // As a warden does. The check reports a limit that is still too low.
     let _ = memlock::raise();
-    run::with_changed_config(arguments, |config| config.gpu.scheduled = false)
+    run::on_whole_node(arguments)
 }
 
 #[derive(clap::Args)]

@@ -28,6 +28,13 @@ use crate::settings::config::Config;
 /// Kept back from the measurements, for the verdict to reach the user.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub full: bool,
+    /// Also the rails that the environment's lists of devices leave out.
+    pub every_rail: bool,
+}
+
 pub struct Check {
     pub evidence: Evidence,
     pub machine: Machine,
@@ -45,13 +52,14 @@ impl Check {
         team: &mut Team,
         config: &Config,
         application: Application,
-        full: bool,
+        Scope { full, every_rail }: Scope,
         deadline: Instant,
     ) -> Result<Self> {
         let job = timed(Phase::Discover, node::job_environment);
         let speaks = first_task_of_node();
         let (mut machine, notes) =
             if speaks { timed(Phase::Discover, || node::read(config, &job)) } else { Default::default() };
+        machine.tests_every_rail = every_rail;
         let holding = job.holding(config.gpu.scheduled);
         let mut node =
             Node { name: node_name(), leaf: leaf_switch(), ..machine.outfit(config, &job, holding) };

@@ -72,7 +72,9 @@ pub(super) fn unseen(evidence: &Evidence) -> impl Iterator<Item = Finding> {
             _ if granted.is_some_and(|granted| granted > *installed) => {
                 format!("the PCI bus has {installed}")
             }
-            _ if !shown.contains(&None) => "none that the job holds is paired with a rail".into(),
+            _ if !shown.contains(&None) && !facts.is_narrowed() => {
+                "none that the job holds is paired with a rail".into()
+            }
             _ => return None,
         };
         let message = match granted {

@@ -5,6 +5,7 @@ mod counters;
 mod gpu;
 #[cfg(test)]
 mod gpu_tests;
+mod links;
 mod ports;
 pub mod referral;
 mod shared;
@@ -17,14 +18,16 @@ mod wiring;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
+use self::links::Build;
 use self::referral::{Ground, Referral, spare_the_controller};
 use super::evidence::Evidence;
 use super::finding::{Code, Concern, Finding, Owner, Severity};
 use super::node::place::{Place, Seat};
-use super::node::port::LinkState;
+use super::node::port::Port;
 use super::plan::schedule::next_round;
 use super::shortcut::empty_if;
 use super::text::{host_list, printable};
+use super::topology::Role;
 
 #[derive(Debug, Default)]
 pub struct Judgement {
@@ -43,24 +46,41 @@ struct Charge {
 struct RailView<'a> {
     evidence: &'a Evidence,
     seats: &'a [Seat],
+    usable: usize,
     proven: usize,
+    /// For the whole step, and only made if some port is down or absent.
+    builds: &'a OnceCell<Vec<Build<'a>>>,
     /// The schedule has run to its end, so every failure has had its retry.
     settled: bool,
 }
 
-impl RailView<'_> {
-    fn node_has_a_proven_port(&self, seat: Seat) -> bool {
-        self.evidence.seats_of(seat.node).any(|other| self.evidence.proven(other))
+impl<'a> RailView<'a> {
+    fn build(&self, node: usize) -> &'a Build<'a> {
+        &self.builds.get_or_init(|| links::builds(self.evidence))[node]
     }
+}
+
+/// A port that a list has only swept in never stands in for a rail.
+fn counts_as_rail(port: &Port) -> bool {
+    port.role == Role::Rail || port.is_needed()
+}
+
+fn has_proven_a_rail(evidence: &Evidence, node: usize) -> bool {
+    evidence.seats_of(node).any(|seat| evidence.proven(seat) && counts_as_rail(evidence.port(seat)))
 }
 
 /// Can be called after any round. `max_drains` is the job's cap.
 pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     let settled = next_round(evidence).is_empty();
     let (mut charges, are_gpus_sound) = (Vec::new(), gpu::are_all_sound(evidence));
+    let builds = OnceCell::new();
     for (rail, seats) in evidence.rails.iter().enumerate() {
+        let usable = seats.iter().filter(|&&seat| evidence.port(seat).usable()).count();
         let proven = seats.iter().filter(|&&seat| evidence.proven(seat)).count();
-        let of_rail = rail_charges(&RailView { evidence, seats, proven, settled }, are_gpus_sound);
+        let of_rail = rail_charges(
+            &RailView { evidence, seats, usable, proven, builds: &builds, settled },
+            are_gpus_sound,
+        );
         charges.extend(of_rail.into_iter().map(|charge| (rail, charge)));
     }
     // No node of the step has the rail that these lack, so it takes the next number.
@@ -79,8 +99,8 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     let mut judgement = Judgement::default();
     charges.into_iter().for_each(|(rail, charge)| judgement.add(evidence, rail, charge, max_drains > 0));
     let unexplained = (0..evidence.nodes.len()).filter(|node| !explained.contains(node));
-    let equipped = OnceCell::new();
-    judgement.findings.extend(unexplained.filter_map(|node| nothing_proven(evidence, node, &equipped)));
+    let others = Others::default();
+    judgement.findings.extend(unexplained.filter_map(|node| nothing_proven(evidence, node, &others)));
     judgement.findings.extend(evidence.notes.iter().cloned());
     judgement.findings.extend(gpu::unseen(evidence));
     judgement.findings.extend(wiring::findings(evidence));
@@ -151,14 +171,22 @@ fn about(evidence: &Evidence, rail: usize, place: Place, finding: Finding) -> Fi
     }
 }
 
-/// A node with no proven port has not passed, whatever else is or is not said about it.
-fn nothing_proven(evidence: &Evidence, node: usize, equipped: &OnceCell<String>) -> Option<Finding> {
+/// What [`nothing_proven`] needs to know of the whole step, found once.
+#[derive(Default)]
+struct Others {
+    equipped: OnceCell<String>,
+    any_has_a_link: OnceCell<bool>,
+}
+
+/// A node with no proven rail has not passed, whatever else is or is not said about it.
+fn nothing_proven(evidence: &Evidence, node: usize, others: &Others) -> Option<Finding> {
     let facts = &evidence.nodes[node];
-    let finding = if evidence.seats_of(node).any(|seat| evidence.proven(seat)) {
+    let is_linked = |port: &Port| counts_as_rail(port) && !port.state.is_inactive();
+    let finding = if has_proven_a_rail(evidence, node) {
         return None;
     } else if facts.ports.is_empty() {
-        let others = evidence.nodes.iter().filter(|node| !node.ports.is_empty()).map(|it| it.name.as_str());
-        match equipped.get_or_init(|| host_list(others)).as_str() {
+        let names = evidence.nodes.iter().filter(|node| !node.ports.is_empty()).map(|it| it.name.as_str());
+        match others.equipped.get_or_init(|| host_list(names)).as_str() {
             "" => Finding::unchecked(Code::NoRdmaDevice, "no RDMA port to check"),
             others => {
                 let message = format!("no RDMA port, unlike {others}; a job that mixes the two can hang");
@@ -167,10 +195,29 @@ fn nothing_proven(evidence: &Evidence, node: usize, equipped: &OnceCell<String>)
                 Finding::new(Code::NoRdmaDevice, Severity::Warn, Owner::Job, message).advising(remedy)
             }
         }
-    } else if facts.ports.iter().all(|port| matches!(port.state, LinkState::Down | LinkState::Waiting)) {
-        Finding::new(Code::NoWorkingPort, Severity::Fail, Owner::Unknown, "no RDMA port has an active link")
-    } else {
+    } else if facts.ports.iter().any(is_linked) {
         Finding::unchecked(Code::NotChecked, "no RDMA port could be tested")
+    } else if facts.has_way_out
+        && !others
+            .any_has_a_link
+            .get_or_init(|| evidence.nodes.iter().flat_map(|it| &it.ports).any(is_linked))
+    {
+        // They may never have been cabled, and the job would then run over its other ports.
+        Finding::unchecked(Code::NotChecked, "no rail has a link, so none was tested").advising(
+            "have the fabric checked; if jobs use another port, have that listed under rails.expect",
+        )
+    } else {
+        let which = match () {
+            _ if facts.has_way_out => "no rail",
+            _ if facts.is_narrowed() => "no port that the job selects",
+            _ => "no RDMA port",
+        };
+        Finding::new(
+            Code::NoWorkingPort,
+            Severity::Fail,
+            Owner::Unknown,
+            format!("{which} has an active link"),
+        )
     };
     Some(finding.on(&facts.name))
 }

@@ -5,10 +5,11 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::pure::fixtures::{
-    PASS, SILENCE, cluster, dead, each, examine, faulty, run, subnet, summary, unplug, with_history,
+    PASS, SILENCE, cluster, dead, each, examine, faulty, run, subnet, summary, uncable, unplug, with_history,
 };
 use crate::pure::node::Node;
-use crate::pure::node::port::Trouble;
+use crate::pure::node::port::{LinkState, Trouble};
+use crate::pure::node::usage::Usage;
 use crate::pure::plan::Purpose;
 use crate::pure::plan::schedule::MAX_ROUNDS;
 use crate::pure::report::{Report, Verdict};
@@ -50,14 +51,39 @@ fn two_nodes_cannot_tell_who_is_at_fault() {
     assert_eq!(found, each(&[1, 2], "1 RailUnreachable Fail Unknown"));
 }
 
+/// Each node's second port becomes one that the job may or may not need.
+fn with_doubtful_port(mut nodes: Vec<Node>, role: Role) -> Vec<Node> {
+    nodes.iter_mut().for_each(|node| (node.ports[1].usage, node.ports[1].role) = (Usage::Possible, role));
+    nodes
+}
+
 #[test]
-fn a_rail_that_is_dead_everywhere_fails_only_if_expected() {
-    let everywhere = [(0, 1), (1, 1), (2, 1)];
-    assert_eq!(blame(cluster(3, 2), dead(&everywhere)), each(&[1, 2, 3], "1 PortUnproven Warn Unknown"));
-    let known = blame(with_history(cluster(3, 2)), dead(&everywhere));
-    assert_eq!(known, each(&[1, 2, 3], "1 RailUnreachable Fail Fabric"));
+fn a_rail_that_is_dead_everywhere_fails_unless_it_may_be_none() {
+    let (everywhere, refusal) = ([(0, 1), (1, 1), (2, 1)], each(&[1, 2, 3], "1 RailUnreachable Fail Fabric"));
+    let doubtful = || with_doubtful_port(cluster(3, 2), Role::Rail);
+    assert_eq!(blame(cluster(3, 2), dead(&everywhere)), refusal);
+    assert_eq!(blame(doubtful(), dead(&everywhere)), each(&[1, 2, 3], "1 PortUnproven Warn Unknown"));
+    assert_eq!(blame(with_history(doubtful()), dead(&everywhere)), refusal);
     let only_rail = blame(cluster(3, 1), dead(&[(0, 0), (1, 0)]));
     assert_eq!(only_rail, each(&[1, 2, 3], "0 RailUnreachable Fail Fabric"));
+}
+
+#[test]
+fn a_port_that_a_list_sweeps_in_does_not_stand_in_for_rails_without_links() {
+    let mut nodes = with_doubtful_port(cluster(2, 2), Role::Storage);
+    for node in &mut nodes {
+        unplug(&mut node.ports[0]);
+        node.has_way_out = true;
+    }
+    let expected = [each(&[1, 2], "0 PortDown Warn Fabric"), each(&[1, 2], "- NotChecked Warn Unknown")];
+    assert_eq!(blame(nodes, dead(&[])), expected.concat());
+}
+
+#[test]
+fn a_doubtful_port_that_cannot_be_driven_anywhere_is_a_note() {
+    let mut nodes = with_doubtful_port(cluster(2, 2), Role::Storage);
+    nodes.iter_mut().for_each(|node| node.ports[1].trouble = Some(Trouble::Unfinished("EINVAL".into())));
+    assert_eq!(blame(nodes, dead(&[])), each(&[1, 2], "1 PortUnsupported Info Unknown"));
 }
 
 #[test]
@@ -184,9 +210,28 @@ fn a_down_port_is_judged_by_what_is_expected_of_it() {
     assert_eq!(down(with_history(cluster(1, 2)), &[0]), ["n1/1 PortDown Fail Node!"]);
     assert_eq!(down(with_history(cluster(2, 2)), &[0, 1]), each(&[1, 2], "1 PortDown Fail Fabric"));
     assert_eq!(down(cluster(3, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
-    assert_eq!(down(cluster(2, 2), &[1]), ["n1/1 PortUnproven Warn Unknown"]);
-    assert_eq!(down(cluster(4, 2), &[1, 2]), each(&[2, 3], "1 PortUnproven Warn Unknown"));
-    assert_eq!(down(cluster(3, 2), &[0, 1, 2]), [""; 0]);
+    assert_eq!(down(cluster(2, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
+    assert_eq!(down(cluster(4, 2), &[1, 2]), each(&[2, 3], "1 PortDown Fail Unknown"));
+    assert_eq!(down(cluster(4, 2), &[1, 2, 3]), each(&[2, 3, 4], "1 PortDown Fail Fabric"));
+    assert_eq!(down(cluster(3, 2), &[0, 1, 2]), each(&[1, 2, 3], "1 PortDown Warn Fabric"));
+}
+
+#[test]
+fn a_port_that_looks_uncabled_is_judged_by_like_nodes() {
+    let uncabled = |mut nodes: Vec<Node>, which: &[usize]| {
+        which.iter().for_each(|&node| uncable(&mut nodes[node].ports[1]));
+        blame(nodes, dead(&[]))
+    };
+    assert_eq!(uncabled(cluster(3, 2), &[0, 1, 2]), [""; 0]);
+    assert_eq!(uncabled(cluster(3, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
+    assert_eq!(uncabled(cluster(2, 2), &[1]), ["n2/1 PortDown Fail Unknown"]);
+    assert_eq!(uncabled(cluster(3, 2), &[1, 2]), each(&[2, 3], "1 PortUnproven Warn Unknown"));
+    for (size, role) in [(2, Role::Rail), (3, Role::Storage)] {
+        assert_eq!(
+            uncabled(with_doubtful_port(cluster(size, 2), role), &[1]),
+            ["n2/1 PortUnproven Warn Unknown"]
+        );
+    }
 }
 
 #[test]
@@ -194,6 +239,10 @@ fn a_port_without_a_subnet_manager_is_the_fabrics() {
     let mut nodes = with_history(cluster(3, 1));
     nodes[0].ports[0].state = LinkState::Waiting;
     assert_eq!(blame(nodes, dead(&[])), ["n1/0 PortInactive Fail Fabric"]);
+
+    let mut nodes = cluster(3, 2);
+    nodes.iter_mut().for_each(|node| node.ports[1].state = LinkState::Waiting);
+    assert_eq!(blame(nodes, dead(&[])), each(&[1, 2, 3], "1 PortInactive Fail Fabric"));
 }
 
 #[test]
@@ -218,7 +267,7 @@ fn what_was_not_tested_is_never_a_pass() {
 
     let mut nodes = cluster(1, 1);
     unplug(&mut nodes[0].ports[0]);
-    assert_eq!(blame(nodes, dead(&[])), ["n1/- NoWorkingPort Fail Unknown"]);
+    assert_eq!(blame(nodes, dead(&[])), ["n1/0 PortDown Warn Unknown", "n1/- NoWorkingPort Fail Unknown"]);
 }
 
 proptest! {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Charge, Ground, RailView};
+use super::{Charge, Ground, RailView, has_proven_a_rail};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::node::place::Seat;
 use crate::pure::round::{Fault, Link, Miss};
@@ -12,7 +12,7 @@ use crate::pure::text::{count, host_list};
 pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
     let usable: Vec<_> =
         rail.seats.iter().copied().filter(|&seat| rail.evidence.port(seat).usable()).collect();
-    let known = usable.iter().any(|&seat| rail.evidence.port(seat).known);
+    let is_needed = usable.iter().any(|&seat| rail.evidence.port(seat).is_needed());
     let split = is_split(rail);
     let charge = |&seat: &Seat| {
         let (finding, partners) = match worst_fault(rail, seat) {
@@ -24,7 +24,7 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
             ),
             Some(_) if rail.evidence.proven(seat) => failed_with_some(rail, seat)?,
             Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault, split),
-            Some(fault) => nothing_passes(rail, seat, fault, usable.len(), known),
+            Some(fault) => nothing_passes(rail, seat, fault, is_needed),
         };
         Some(Charge { place: seat.host(), finding, ground: partners.map(Ground::Traffic) })
     };
@@ -88,10 +88,13 @@ fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
     if let Some(why) = why.last() {
         return Some(Finding::unchecked(Code::NotChecked, format!("the test did not finish: {why}")));
     }
-    // A counterpart that is expected, or in trouble, has a finding of its own that says more.
-    let mut others = rail.seats.iter().filter(|&&other| other != seat).map(|&other| evidence.port(other));
+    // A like node's port that is down, or any in trouble, has a finding of its own that says more.
+    let is_named = |other: &Seat| {
+        let port = evidence.port(*other);
+        port.is_needed() || port.trouble.is_some() || rail.build(other.node) == rail.build(seat.node)
+    };
     let message = "not tested: no other node of the step has an active port on this rail";
-    (!others.any(|port| port.known || port.trouble.is_some()))
+    (!rail.seats.iter().filter(|&&other| other != seat).any(is_named))
         .then(|| Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message))
 }
 
@@ -156,9 +159,9 @@ fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault, split: bool) -
 }
 
 /// No transfer passed anywhere on this rail, so nothing tells one port from another.
-fn nothing_passes(rail: &RailView<'_>, seat: Seat, fault: Fault, ports: usize, known: bool) -> Blame {
-    let what = fault.describe();
-    if !known && rail.node_has_a_proven_port(seat) {
+fn nothing_passes(rail: &RailView<'_>, seat: Seat, fault: Fault, is_needed: bool) -> Blame {
+    let (what, ports) = (fault.describe(), rail.usable);
+    if !is_needed && has_proven_a_rail(rail.evidence, seat.node) {
         let message = format!("reaches nobody, and is not known to be a rail: {what}");
         return (Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message), None);
     }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::NO_RAIL;
 use crate::pure::node::Node;
 use crate::pure::node::port::{LinkState, Port};
+use crate::pure::topology::Role;
 use crate::pure::warden::draining::{Conviction, Matter, NIC_GONE, Ruling};
 
 pub const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
@@ -44,7 +46,10 @@ pub fn of_link(port: &Port, looks: &[Look], rail: u8, may_drain: bool) -> Option
         }
         _ => return Some(Err(Ruling::Cleared)),
     };
-    let unknown = (!port.known).then_some("the port has never carried a check on this node");
+    let unknown = match port.role {
+        Role::Storage | Role::Management => Some(NO_RAIL),
+        _ => (!port.known).then_some("the port has never carried a check on this node"),
+    };
     let place = port.pci.as_ref().map(|pci| format!(" at {pci}")).unwrap_or_default();
     Some(Ok(Conviction {
         matter: Matter::rail(rail),
@@ -66,7 +71,9 @@ pub fn of_count(node: &Node, rail: u8, may_drain: bool) -> Result<Conviction, Ru
         label: NIC_GONE,
         port: None,
         evidence: format!("{} of the {} ports of rails.at_least", node.rail_ports(), node.fewest_ports),
-        doubt: (!may_drain).then_some("the fault may be shared by many nodes"),
+        doubt: (node.rail_ports() + node.unlinked >= node.fewest_ports)
+            .then_some("the rail may be a port without a link, whose switch is off")
+            .or((!may_drain).then_some("the fault may be shared by many nodes")),
     })
 }
 

@@ -22,6 +22,10 @@ use super::node::place::{Place, Seat};
 use super::node::port::{Network, Port};
 use super::round::{Fault, Link, Miss};
 use super::text::host_list;
+use super::topology::Role;
+
+/// A job may select any port, and how the others are cabled says nothing about a node's health.
+const NO_RAIL: &str = "the port is not one of the node's rails";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
@@ -163,6 +167,9 @@ impl Hearing {
         let (subject, leaf) = (seat.of(&self.nodes), |seat: Seat| &self.nodes[seat.node].leaf);
         let ports = || partners.iter().map(|partner| partner.of(&self.nodes));
         let seats = || [seat].into_iter().chain(partners.iter().copied());
+        if subject.role != Role::Rail {
+            return Some(NO_RAIL);
+        }
         let Some(control) = control else {
             return Some("it takes two other nodes to show which end is at fault");
         };
@@ -170,8 +177,9 @@ impl Hearing {
             Some("its partners do not reach each other either")
         } else if subject.network.is_none() || ports().any(|partner| partner.network != subject.network) {
             Some("its partners are on another subnet")
-        } else if !ports().all(|partner| partner.slot() == subject.slot())
-            && !seats().all(|seat| self.is_alone_on_its_subnet(seat))
+        } else if ports().any(|partner| partner.role != Role::Rail)
+            || (!ports().all(|partner| partner.slot() == subject.slot())
+                && !seats().all(|seat| self.is_alone_on_its_subnet(seat)))
         {
             // Separate rails often reuse one subnet, and healthy ports on them cannot reach each other.
             Some("its partners' ports may be on another rail")
@@ -255,6 +263,8 @@ mod tests {
             ("reaches", doubt(&case, |it| it.outcomes.push((reply, PASS)))),
             ("each other", doubt(&case, |it| it.outcomes = with(&second_cannot_send))),
             ("another subnet", doubt(&case, |it| it.nodes[2].ports[0].network = subnet(7))),
+            ("not one of", doubt(&case, |it| it.nodes[0].ports[0].role = Role::Management)),
+            ("another rail", doubt(&case, |it| it.nodes[1].ports[0].role = Role::Storage)),
             ("leaf switch", doubt(&case, |it| it.nodes[0].leaf = Some("alone".into()))),
             ("held the port", doubt(&case, |it| it.disturbances[2] = Some(Disturbance::PortHeld))),
             ("ARP", doubt(&case, |it| it.disturbances[0] = Some(Disturbance::NeighbourTableFull))),

@@ -61,7 +61,7 @@ fn uses_verbs(visit: &Visit<'_>, library: Library) -> bool {
     };
     match library {
         Library::Nccl => is_one_of("NCCL_IB_DISABLE", &["0"]) && is_one_of("NCCL_NET", &["IB", "IBext"]),
-        Library::Ucx => library.uses_rdma(&|name| visit.variable(name).map(String::from)),
+        Library::Ucx | Library::Mori => library.uses_rdma(&|name| visit.variable(name).map(String::from)),
         Library::Nvshmem => {
             is_one_of("NVSHMEM_REMOTE_TRANSPORT", &["ibrc", "ibdevx"])
                 || nvshmem::is_on(visit, "NVSHMEM_IB_ENABLE_IBGDA")
@@ -177,6 +177,7 @@ impl Choice<'_> {
                     format!("set UCX_IB_PKEY={:#06x}", key & !FULL_MEMBER),
                 )
             }
+            Library::Mori => return None,
             Library::Nvshmem => {
                 let file = self.visit.examiner.identity(self.visit.path_of(&nvshmem::STEMS)?);
                 let version = file.release()?;

@@ -93,9 +93,10 @@ fn withdraw(report: &Report, given: &Circumstances<'_>) -> Result<(Vec<usize>, W
     let working: BTreeSet<_> =
         report.nodes.iter().flat_map(|node| &node.rails).filter(|it| passes(it)).map(|it| it.rail).collect();
     let ports = |node: &NodeReport| {
+        let has_rail = node.rails.iter().any(|port| port.role == Role::Rail);
         let usage = |port: &RailReport| match () {
             _ if failed.contains(&port.rail) => Some(Use::Withdrawn),
-            _ if passes(port) && port.role != Role::Storage => Some(Use::Rail),
+            _ if passes(port) && (port.role == Role::Rail || !has_rail) => Some(Use::Rail),
             // A rail that one node left untested stays on all, or the nodes would no longer match.
             _ => working.contains(&port.rail).then_some(Use::Kept),
         };

@@ -49,7 +49,8 @@ pub fn key(
 ) -> String {
     let matters = |name: &str| SETTINGS.iter().chain(&MASKS).any(|prefix| name.starts_with(prefix));
     let mut settings: Vec<_> = variables.filter(|entry| matters(&entry.0)).collect();
-    settings.sort();
+    // Of two with one name the first counts, so their order stays.
+    settings.sort_by(|a, b| a.0.cmp(&b.0));
     let run = (env!("CARGO_PKG_VERSION"), job.id, job.restarts, &job.started_at);
     let work = (request.depth, request.on_failure == OnFailure::Degrade);
     format!("{run:?} {parts:?} {work:?} {settings:?} {config:?}")

@@ -8,6 +8,7 @@ use super::port::PortId;
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Concern, Finding, Severity};
 use crate::pure::speed::Table;
+use crate::pure::topology::Role;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Annotation {
@@ -29,7 +30,9 @@ impl Annotation {
 
 /// Whether this check has tested what the node's comment is about, and found nothing of the kind.
 pub fn is_outdated(evidence: &Evidence, findings: &[Finding], node: usize) -> bool {
-    let Node { name, annotation: Some(annotation), .. } = &evidence.nodes[node] else { return false };
+    let Node { name, annotation: Some(annotation), set_aside, .. } = &evidence.nodes[node] else {
+        return false;
+    };
     let own = || findings.iter().filter(|finding| finding.node.as_ref() == Some(name));
     // Loopback does not show that a port reaches anyone.
     let reaches = |seat: Seat| evidence.proven(seat) && evidence.nodes.len() > 1;
@@ -38,7 +41,10 @@ pub fn is_outdated(evidence: &Evidence, findings: &[Finding], node: usize) -> bo
         return false;
     }
     let Some(place) = annotation.place(evidence, node) else {
-        return annotation.gpu.is_none() && evidence.seats_of(node).any(reaches);
+        let is_left_out = |it: &(PortId, Role)| Some(&it.0) == annotation.port.as_ref() && it.1 == Role::Rail;
+        return annotation.gpu.is_none()
+            && !set_aside.iter().any(is_left_out)
+            && evidence.seats_of(node).any(reaches);
     };
     let device = Some(&evidence.port(place.seat).id.device);
     let recurs = own().any(|it| it.device.as_ref() == device && it.concern() == annotation.concern);

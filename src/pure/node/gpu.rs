@@ -75,6 +75,7 @@ pub enum Absence {
     NoneHeld,
     SiteHasNone,
     OnSockets,
+    NotSelected,
 }
 
 impl Absence {
@@ -83,6 +84,7 @@ impl Absence {
             Self::NoneHeld => "the step has no GPUs",
             Self::SiteHasNone => "the site has no GPUDirect",
             Self::OnSockets => "the transport has no GPUDirect",
+            Self::NotSelected => "no GPU goes with the ports that the job selects",
         }
     }
 }

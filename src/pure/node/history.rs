@@ -1,4 +1,4 @@
-//! A node's memory of which ports have carried a check, and from which GPUs, and so are expected to work.
+//! A node's memory of which rails have carried a check, and from which GPUs, and so are expected to work.
 //!
 //! It holds only while the node has no port that it has not seen. A new name or slot means that
 //! someone has rearranged the hardware, and then a port that is gone or down may be meant to be.
@@ -25,6 +25,8 @@ struct Seen {
     port: u8,
     pci: Option<String>,
     carried: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    virtual_function: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     gpus: Vec<GpuSeen>,
 }
@@ -51,6 +53,7 @@ impl Seen {
             port: port.id.number,
             pci: port.pci.clone(),
             carried: false,
+            virtual_function: port.virtual_function,
             gpus: Vec::new(),
         }
     }
@@ -72,7 +75,7 @@ impl Seen {
     }
 }
 
-/// Virtual functions come and go by design.
+/// Virtual functions come and go by design, so a new one is no rearrangement, and none is missed.
 fn lasting(ports: &[Port]) -> impl Iterator<Item = &Port> {
     ports.iter().filter(|port| !port.virtual_function)
 }
@@ -120,19 +123,28 @@ impl History {
 
     /// Also true of a port that the configuration expects: only the history can tell that it has gone.
     pub fn would_learn(&self, present: &[Port], port: &Port) -> bool {
-        !(port.virtual_function || self.describes(present) && self.has_carried(port))
+        !(self.describes(present) && self.has_carried(port))
     }
 
-    fn has_carried(&self, port: &Port) -> bool {
+    pub fn has_carried(&self, port: &Port) -> bool {
         self.position(port).is_some_and(|index| self.ports[index].carried)
     }
 
     /// `present` is every port of the node, ignored ones too.
     pub fn remember(&mut self, present: &[Port], carried: &[PortId]) {
         self.start_afresh_if_rearranged(present);
-        for port in lasting(present).filter(|port| carried.contains(&port.id)) {
+        for port in present.iter().filter(|port| carried.contains(&port.id)) {
+            match self.position(port) {
+                Some(index) => self.ports[index].carried = true,
+                None => self.ports.push(Seen { carried: true, ..Seen::of(port) }),
+            }
+        }
+    }
+
+    pub fn forget(&mut self, present: &[Port], ports: &[PortId]) {
+        for port in present.iter().filter(|port| ports.contains(&port.id)) {
             if let Some(index) = self.position(port) {
-                self.ports[index].carried = true;
+                self.ports[index].carried = false;
             }
         }
     }
@@ -143,6 +155,7 @@ impl History {
         let gone = self.ports.iter().filter(|seen| {
             holds
                 && seen.carried
+                && !seen.virtual_function
                 && !rails.ignores(&seen.device, seen.port)
                 && !ports.iter().any(|port| seen.has_slot_of(port))
         });
@@ -230,20 +243,21 @@ mod tests {
     }
 
     #[test]
-    fn only_a_lasting_port_that_has_not_carried_is_news() {
+    fn only_a_port_that_has_not_carried_is_news() {
         let news = |present| {
             let present = ports(present);
             present.iter().map(|port| stored().would_learn(&present, port)).collect::<Vec<_>>()
         };
-        assert_eq!(news("mlx5_0@a mlx5_1@b mlx5_3@v1"), [false, true, false]);
+        assert_eq!(news("mlx5_0@a mlx5_1@b mlx5_3@v1"), [false, true, true]);
         assert_eq!(news("mlx5_0@a mlx5_1@new"), [true, true]);
     }
 
     #[test]
-    fn virtual_functions_come_and_go_unnoticed() {
+    fn a_virtual_function_is_known_while_it_is_there_and_is_never_missed() {
         let (mut history, present) = (stored(), "mlx5_0@a mlx5_1@b mlx5_2@c mlx5_3@v1");
         remember(&mut history, present, "mlx5_3");
-        assert_eq!((known(&history, present, "").as_str(), &history), ("mlx5_0 mlx5_2", &stored()));
+        assert_eq!(known(&history, present, ""), "mlx5_0 mlx5_2 mlx5_3");
+        assert_eq!(known(&history, "mlx5_0@a mlx5_1@b mlx5_2@c mlx5_4@v2", ""), "mlx5_0 mlx5_2");
     }
 
     #[test]

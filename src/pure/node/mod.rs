@@ -7,6 +7,7 @@ pub mod history;
 pub mod outfit;
 pub mod place;
 pub mod port;
+pub mod usage;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,12 @@ pub struct Node {
     /// Its leaf switch, where Slurm's topology shows one.
     pub leaf: Option<String>,
     pub ports: Vec<Port>,
-    /// Ports that are not tested, since their role says that jobs do not use them.
+    /// Ports that are not tested, since the job does not use them.
     pub set_aside: Vec<(PortId, Role)>,
+    /// The job's libraries have an active port to take, if only a management port.
+    pub has_way_out: bool,
+    /// How many ports have no link and are not taken for rails.
+    pub unlinked: usize,
     pub gpus: Gpus,
     pub bounds: Bounds,
     /// `rails.at_least`.
@@ -36,9 +41,15 @@ pub struct Node {
 }
 
 impl Node {
-    /// One that is gone and remembered counts, since it has a finding of its own.
+    /// One that is down, or gone and remembered, counts, since it has a finding of its own.
     pub fn rail_ports(&self) -> usize {
-        self.ports.iter().filter(|port| port.role != Role::Storage).count()
+        let roles = self.ports.iter().map(|port| port.role).chain(self.set_aside.iter().map(|it| it.1));
+        roles.filter(|&role| role == Role::Rail).count()
+    }
+
+    /// The job's lists leave a rail out.
+    pub fn is_narrowed(&self) -> bool {
+        self.set_aside.iter().any(|entry| entry.1 == Role::Rail)
     }
 
     pub fn lacks_ports(&self) -> bool {

@@ -3,12 +3,13 @@
 use super::Node;
 use super::gpu::{Absence, GpuPath, Gpus, Lane};
 use super::history::History;
-use super::port::{LinkState, Port};
+use super::port::{LinkState, Port, PortId};
+use super::usage::{Demand, Usage};
 use crate::pure::environment::{Environment, Holding};
 use crate::pure::topology::hardware::{Hardware, Layer};
-use crate::pure::topology::{Distance, Layout, Role};
+use crate::pure::topology::{Distance, Layout, Role, inventory};
 use crate::pure::transport::Transport;
-use crate::settings::config::{Config, DrainAction, GpuDirect};
+use crate::settings::config::{Config, DrainAction, GpuDirect, Rails};
 
 /// What a node has read of itself.
 #[derive(Default)]
@@ -19,42 +20,55 @@ pub struct Machine {
     pub hardware: Option<Hardware>,
     pub layout: Layout,
     pub history: History,
-}
-
-/// A port with no link stays in, since other nodes may show that it should have one.
-fn is_tested(port: &Port) -> bool {
-    match port.role {
-        Role::Rail | Role::Storage => true,
-        Role::Management | Role::NvlinkManagement => false,
-        Role::Unused => port.known || (port.state == LinkState::Down && !port.virtual_function),
-    }
+    /// For an administrator's test, which the lists in the environment must not narrow.
+    pub tests_every_rail: bool,
 }
 
 impl Machine {
-    /// `config` is this node's. The name and the leaf switch are left to the caller.
-    pub fn outfit(&self, config: &Config, job: &Environment, holding: Holding) -> Node {
+    /// The ports that can carry a job's data and are not ignored, with the rails that are gone.
+    pub fn inventory(&self, config: &Config) -> Vec<Port> {
         let mut ports = self.history.inventory(self.present.clone(), &config.rails);
-        for port in &mut ports {
-            match self.layout.ports.iter().find(|placed| placed.id == port.id) {
-                Some(it) => (port.role, port.model, port.capacity) = (it.role, it.model, it.capacity),
-                None if config.rails.is_management(&port.id.device, port.id.number) => {
-                    port.role = Role::Management;
-                }
-                None => {}
-            }
-            let nic = self.hardware.iter().flat_map(|it| &it.ports).find(|nic| nic.id == port.id);
+        let unread = Hardware::default();
+        let hardware = self.hardware.as_ref().unwrap_or(&unread);
+        inventory::place(&mut ports, hardware, &self.layout, &config.rails);
+        ports.retain_mut(|port| {
+            let nic = hardware.ports.iter().find(|nic| nic.id == port.id);
             port.transport =
                 Transport::choose(&config.transport, nic.map_or(Layer::Unknown, |nic| nic.layer));
             // One libfabric endpoint, driven by one thread, need not fill its link.
             port.capacity = port.capacity.filter(|_| port.transport == Transport::Verbs);
-        }
-        ports.retain(is_tested);
-        let aside = self.layout.ports.iter().filter(|placed| ports.iter().all(|port| port.id != placed.id));
-        let set_aside = aside.map(|placed| (placed.id.clone(), placed.role)).collect();
+            let carries_data =
+                port.role != Role::NvlinkManagement && !nic.is_some_and(|it| it.subnet_management_only);
+            carries_data && (port.known || port.state != LinkState::Missing)
+        });
+        ports
+    }
+
+    /// The ports that the history takes for rails, and that the layout shows to be none.
+    pub fn misremembered(&self) -> Vec<PortId> {
+        let others =
+            self.layout.ports.iter().filter(|it| matches!(it.role, Role::Storage | Role::Management));
+        let others = others.filter_map(|placed| self.present.iter().find(|port| port.id == placed.id));
+        others.filter(|port| self.history.has_carried(port)).map(|port| port.id.clone()).collect()
+    }
+
+    /// `config` is this node's. The name and the leaf switch are left to the caller.
+    pub fn outfit(&self, config: &Config, job: &Environment, holding: Holding) -> Node {
+        let all = self.inventory(config);
+        let has_gpus = holding != Holding::None && !self.layout.gpus.is_empty();
+        let demand = Demand::of(job, &all, has_gpus, self.tests_every_rail);
+        let ports = self.in_use(&all, &demand, &config.rails);
+        // In the layout's order, and then the rails that are gone.
+        let placed = self.layout.ports.iter().map(|it| (it.id.clone(), it.role));
+        let gone = all.iter().filter(|it| it.state == LinkState::Missing).map(|it| (it.id.clone(), it.role));
+        let set_aside =
+            placed.chain(gone).filter(|(id, _)| ports.iter().all(|port| port.id != *id)).collect();
         let gpus = self.gpus(&ports, config.gpu.direct, job, holding);
         Node {
             ports,
             set_aside,
+            has_way_out: all.iter().any(|port| port.state == LinkState::Active && demand.allows(port)),
+            unlinked: inventory::unlinked(&all),
             gpus,
             bounds: (&config.speed).into(),
             fewest_ports: config.rails.at_least,
@@ -63,6 +77,26 @@ impl Machine {
             drains_for_speed: config.drain.action == DrainAction::Drain && config.drain.slow,
             ..Node::default()
         }
+    }
+
+    /// Those that the job will use or the site expects.
+    fn in_use(&self, all: &[Port], demand: &Demand, rails: &Rails) -> Vec<Port> {
+        let is_short = inventory::is_short(all, rails);
+        let has_spare_rails = all.iter().filter(|port| port.role == Role::Rail).count() > rails.at_least;
+        let in_use = |port: &Port| {
+            let is_doubtful = self.layout.ports.iter().any(|it| it.id == port.id && it.is_doubtful);
+            let is_expected = rails.expects(&port.id.device, port.id.number)
+                || (is_short && port.known && port.state != LinkState::Active);
+            let usage =
+                demand.usage(port, is_doubtful && has_spare_rails).or(is_expected.then_some(Usage::Rail))?;
+            Some(Port { usage, follows_nccl: demand.is_for_nccl(port), ..port.clone() })
+        };
+        let mut ports: Vec<_> = all.iter().filter_map(in_use).collect();
+        // A job that has nothing better needs what it has.
+        if !ports.iter().any(Port::is_needed) {
+            ports.iter_mut().filter(|it| it.usage == Usage::Possible).for_each(|it| it.usage = Usage::Rail);
+        }
+        ports
     }
 
     fn gpus(&self, ports: &[Port], direct: GpuDirect, job: &Environment, holding: Holding) -> Gpus {
@@ -95,6 +129,9 @@ impl Machine {
             })
         });
         let lanes: Vec<_> = lanes.collect();
+        if lanes.is_empty() && !self.layout.pairs.is_empty() {
+            return absent(Absence::NotSelected);
+        }
         let setting = |path| Some((path, job.rules_out(lanes.first()?.vendor, path)?));
         let ruled_out =
             [GpuPath::Peermem, GpuPath::Libfabric, GpuPath::Dmabuf].into_iter().filter_map(setting).collect();
@@ -107,6 +144,7 @@ impl Machine {
 mod tests {
     use super::*;
     use crate::pure::fixtures::{cluster, unplug};
+    use crate::pure::topology::hardware::Nic;
     use crate::pure::topology::{Pair, PlacedGpu, PlacedPort, Vendor};
 
     /// A management port, a rail with a GPU, and a port with no cable.
@@ -118,6 +156,7 @@ mod tests {
             pci: port.pci.clone(),
             role,
             reason: "",
+            is_doubtful: false,
             model: 7,
             capacity: Some(400.0),
             gpu: None,
@@ -133,7 +172,9 @@ mod tests {
             }],
             pairs: vec![Pair { port, gpu, distance: Distance::Switch, capacity: None }],
         };
-        Machine { present, layout, ..Machine::default() }
+        let nics = present.iter().map(|port| Nic { state: port.state, ..Nic::new(port.id.clone(), None) });
+        let hardware = Some(Hardware { ports: nics.collect(), ..Hardware::default() });
+        Machine { present, hardware, layout, ..Machine::default() }
     }
 
     fn outfit(machine: &Machine, config: &str, holding: Holding) -> Node {
@@ -146,6 +187,28 @@ mod tests {
         assert_eq!(node.ports.iter().map(|port| port.id.to_string()).collect::<Vec<_>>(), ["rxe1", "rxe2"]);
         assert_eq!(node.set_aside, [(machine().present[0].id.clone(), Role::Management)]);
         assert_eq!((node.gpus.lanes[0].port, node.ports[0].capacity), (0, Some(400.0)));
+    }
+
+    #[test]
+    fn a_port_that_the_site_expects_is_tested_whatever_the_job_selects() {
+        let job = [("NCCL_IB_HCA".into(), "rxe0".into())].into_iter().collect();
+        let tested = |config| {
+            let node = machine().outfit(&toml::from_str(config).unwrap(), &job, Holding::Counted(1));
+            (node.ports.iter().map(|port| port.follows_nccl).collect::<Vec<_>>(), node.gpus.absence)
+        };
+        assert_eq!(tested(""), (vec![true], Some(Absence::NotSelected)));
+        assert_eq!(tested("rails.expect = ['rxe1']"), (vec![true, false], None));
+    }
+
+    #[test]
+    fn only_a_rail_is_known_for_having_carried_a_check() {
+        let mut machine = machine();
+        let ids: Vec<_> = machine.present[..2].iter().map(|port| port.id.clone()).collect();
+        machine.history.remember(&machine.present, &ids);
+        let known: Vec<_> = machine.inventory(&Config::default()).iter().map(|port| port.known).collect();
+        assert_eq!((known, machine.misremembered()), (vec![false, true, false], ids[..1].to_vec()));
+        machine.history.forget(&machine.present, &ids[..1]);
+        assert_eq!(machine.misremembered(), []);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::usage::Usage;
 use crate::pure::topology::Role;
 use crate::pure::transport::Transport;
 
@@ -43,6 +44,11 @@ impl LinkState {
             Self::Down | Self::Missing => "down",
             Self::Unknown => "unknown",
         }
+    }
+
+    /// No library takes such a port.
+    pub fn is_inactive(self) -> bool {
+        matches!(self, Self::Down | Self::Waiting)
     }
 
     /// From the number that both verbs and sysfs give.
@@ -118,6 +124,9 @@ pub struct Port {
     pub pci: Option<String>,
     pub virtual_function: bool,
     pub role: Role,
+    pub usage: Usage,
+    /// NCCL would take it, so NCCL's GID and partition hold for it.
+    pub follows_nccl: bool,
     pub transport: Transport,
     /// The card's PCI vendor and device.
     pub model: u32,
@@ -144,6 +153,8 @@ impl Port {
             pci,
             virtual_function: false,
             role: Role::Rail,
+            usage: Usage::Rail,
+            follows_nccl: true,
             transport: Transport::Verbs,
             model: 0,
             capacity: None,
@@ -158,6 +169,11 @@ impl Port {
 
     pub fn usable(&self) -> bool {
         self.state == LinkState::Active && self.trouble.is_none()
+    }
+
+    /// The job cannot do without it, so it fails even if it works on no node.
+    pub fn is_needed(&self) -> bool {
+        self.known || self.usage >= Usage::Rail
     }
 
     pub fn slot(&self) -> Slot<'_> {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::pure::node::Node;
 use crate::pure::node::place::Seat;
-use crate::pure::node::port::{LinkState, Network, Port, Slot};
+use crate::pure::node::port::{Network, Port, Slot};
+use crate::pure::node::usage::Usage;
 use crate::pure::topology::Role;
 
 /// Seats in node order, at most one on each node.
@@ -26,18 +27,18 @@ pub fn match_rails(nodes: &[Node]) -> Vec<Rail> {
     groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
     groups.append(&mut loners);
 
-    let in_use = |port: &Port| port.known || port.state != LinkState::Down;
+    let in_use = |port: &Port| port.usage != Usage::Idle;
     let mut rails = join_by_slot(groups, nodes);
     rails.retain(|rail| rail.iter().any(|seat| in_use(seat.of(nodes))));
     in_order(rails, nodes)
 }
 
-/// By slot, with storage networks last.
+/// By slot, with other networks that the job selects last.
 pub fn in_order(mut rails: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
-    let is_storage = |rail: &Rail| rail.iter().all(|seat| seat.of(nodes).role == Role::Storage);
+    let is_other = |rail: &Rail| rail.iter().all(|seat| seat.of(nodes).role != Role::Rail);
     rails.retain(|rail| !rail.is_empty());
     rails.sort_by_cached_key(|rail| {
-        (is_storage(rail), usual_slot(&count_slots(rail, nodes)), rail.first().copied())
+        (is_other(rail), usual_slot(&count_slots(rail, nodes)), rail.first().copied())
     });
     rails
 }
@@ -74,12 +75,14 @@ fn split_network(seats: &[Seat], nodes: &[Node]) -> Vec<Rail> {
 /// ports that have no subnet since they are down.
 fn join_by_slot(groups: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
     let mut rails: Vec<BTreeMap<usize, Seat>> = Vec::new();
+    // Each rail's kind of network, which a search of its ports would find slowly if none has a link.
+    let mut kinds = Vec::new();
     let mut by_slot: HashMap<Slot<'_>, BTreeSet<usize>> = HashMap::new();
     let kind = |seat: &Seat| seat.of(nodes).network.map(Network::kind);
     for group in groups {
+        let own = group.iter().find_map(kind);
         let fits = |&index: &usize| {
-            let kinds = (rails[index].values().find_map(kind), group.iter().find_map(kind));
-            !matches!(kinds, (Some(a), Some(b)) if a != b)
+            !matches!((kinds.get(index), own), (Some(&Some(a)), Some(b)) if a != b)
                 && group.iter().all(|seat| !rails[index].contains_key(&seat.node))
         };
         let slots = count_slots(&group, nodes);
@@ -89,6 +92,8 @@ fn join_by_slot(groups: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
             Some(index) => rails[index].extend(seats),
             None => rails.push(seats.collect()),
         }
+        kinds.resize(rails.len(), None);
+        kinds[index] = kinds[index].or(own);
         for slot in slots.into_keys() {
             by_slot.entry(slot).or_default().insert(index);
         }
@@ -111,7 +116,7 @@ fn usual_slot<'a>(counts: &BTreeMap<Slot<'a>, usize>) -> Option<Slot<'a>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::fixtures::{self, cluster, flatten, subnet, unplug};
+    use crate::pure::fixtures::{self, cluster, flatten, subnet, uncable, unplug};
 
     fn shape(nodes: &[Node]) -> Vec<String> {
         fixtures::shape(nodes, &match_rails(nodes))
@@ -160,7 +165,7 @@ mod tests {
     #[test]
     fn a_port_that_is_unused_everywhere_takes_no_number() {
         let mut nodes = cluster(2, 3);
-        nodes.iter_mut().for_each(|node| unplug(&mut node.ports[1]));
+        nodes.iter_mut().for_each(|node| uncable(&mut node.ports[1]));
         assert_eq!(shape(&nodes), ["00", "22"]);
     }
 }

@@ -9,8 +9,20 @@ use crate::pure::report::{Fabric, GpuReport, Matrix, Measurement, NodeReport, Ra
 use crate::pure::text::{count, span};
 use crate::pure::topology::Role;
 
+/// The node's rails, or if the job selects none, the ports that it does select.
 fn passed(node: &NodeReport) -> impl Iterator<Item = &RailReport> + Clone {
-    node.passed().filter(|rail| rail.role != Role::Storage)
+    let has_rail = node.passed().any(|port| port.role == Role::Rail);
+    node.passed().filter(move |port| port.role == Role::Rail || !has_rail)
+}
+
+/// `2 rails`, or `1-2 rails` if nodes differ; `None` if no node has any.
+fn on_each_node(report: &Report, noun: &str, number: impl Fn(&NodeReport) -> usize) -> Option<String> {
+    let counts = || report.nodes.iter().map(&number);
+    match (counts().min()?, counts().max()?) {
+        (_, 0) => None,
+        (fewest, most) if fewest == most => Some(count(most, noun)),
+        (fewest, most) => Some(format!("{fewest}-{most} {noun}s")),
+    }
 }
 
 fn listing(paths: impl IntoIterator<Item = GpuPath>) -> String {
@@ -19,10 +31,14 @@ fn listing(paths: impl IntoIterator<Item = GpuPath>) -> String {
 }
 
 fn extent(report: &Report) -> String {
-    let counts = || report.nodes.iter().map(|node| passed(node).count());
-    let rails = match (counts().min().unwrap_or(0), counts().max().unwrap_or(0)) {
-        (fewest, most) if fewest == most => count(most, "rail"),
-        (fewest, most) => format!("{fewest}-{most} rails"),
+    let ports = |noun, are_rails: bool| {
+        on_each_node(report, noun, |node| {
+            node.passed().filter(|it| (it.role == Role::Rail) == are_rails).count()
+        })
+    };
+    let rails = match (ports("rail", true), ports("selected port", false)) {
+        (Some(rails), Some(others)) => format!("{rails} and {others}"),
+        (rails, others) => rails.or(others).unwrap_or("0 rails".into()),
     };
     let how = if report.nodes.len() == 1 { " by loopback" } else { "" };
     format!("{} x {rails} ok{how}", count(report.nodes.len(), "node"))
@@ -33,10 +49,13 @@ pub(super) fn pass_line(report: &Report) -> String {
     format!("{coverage}, {}{} ({:.1} s)", rates(&results), gaps(report), report.seconds)
 }
 
-/// What was not inspected goes in the pass line, so that a pass stays one line.
+/// What was not selected or not inspected goes in the pass line, so that a pass stays one line.
 pub(super) fn gaps(report: &Report) -> String {
     let gaps = report.findings.iter().filter(|finding| finding.code == Code::NotInspected);
-    gaps.map(|gap| format!("; {}", gap.message)).collect::<BTreeSet<_>>().into_iter().take(3).collect()
+    let gaps: BTreeSet<_> = gaps.map(|gap| format!("; {}", gap.message)).collect();
+    let left_out = on_each_node(report, "rail", NodeReport::unselected);
+    let left_out = left_out.map(|rails| format!("; not tested: {rails} that the job does not select"));
+    left_out.into_iter().chain(gaps.into_iter().take(3)).collect()
 }
 
 /// What has passed and in which memory, and the results that this is about.

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::fabric::{Fabric, Matrix};
-pub use self::nodes::{GpuReport, Measurement, NodeReport, RailReport, Status};
+pub use self::nodes::{GpuReport, Measurement, NodeReport, OtherPort, RailReport, Status};
 use self::phases::PhaseReport;
 pub use self::rulings::DRAINED;
 use super::evidence::Evidence;

@@ -21,7 +21,7 @@ use crate::pure::topology::Role;
 pub struct NodeReport {
     pub name: String,
     pub rails: Vec<RailReport>,
-    /// Ports that their role keeps out of the check.
+    /// Ports that were not tested, since the job does not use them.
     pub other_ports: Vec<OtherPort>,
 }
 
@@ -29,7 +29,9 @@ pub struct NodeReport {
 pub struct OtherPort {
     device: String,
     port: u8,
-    role: Role,
+    pub role: Role,
+    #[serde(default)]
+    reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,7 +83,18 @@ pub enum Status {
     Skipped,
 }
 
+impl OtherPort {
+    pub fn id(&self) -> PortId {
+        PortId { device: self.device.clone(), number: self.port }
+    }
+}
+
 impl NodeReport {
+    /// How many rails the job's lists of devices have left out.
+    pub fn unselected(&self) -> usize {
+        self.other_ports.iter().filter(|port| port.role == Role::Rail).count()
+    }
+
     pub fn passed(&self) -> impl Iterator<Item = &RailReport> + Clone {
         self.rails.iter().filter(|rail| rail.passes())
     }
@@ -137,6 +150,11 @@ fn without_rails(node: &Node) -> NodeReport {
         device: printable(&id.device),
         port: id.number,
         role: *role,
+        reason: Some(match role {
+            Role::Rail => "the job does not select it".into(),
+            Role::Storage | Role::Management => "it is no rail, and the job does not select it".into(),
+            Role::Unused | Role::NvlinkManagement => "it carries no job's data".into(),
+        }),
     });
     NodeReport { name: printable(&node.name), rails: Vec::new(), other_ports: other_ports.collect() }
 }

@@ -54,6 +54,13 @@ pub fn to_gpu(port: &Nic, gpu: &Gpu) -> Option<f32> {
     Some(legs.into_iter().flatten().fold(of_wire(port)?, f32::min))
 }
 
+/// What its card's own link was built for. A port without a link shows no more than this of its speed.
+pub fn of_card(port: &Nic) -> Option<f32> {
+    let link = port.function.as_ref().filter(|_| !port.software)?.path.iter().rev().map(|hop| hop.link);
+    // A virtual function shows no link, and the bridge above it does.
+    link.take(2).find_map(|link| of_link(link.max_speed, link.max_width))
+}
+
 /// What the port was built for, to rank it among others. A degraded PCIe link does not lower it.
 pub fn by_design(port: &Nic) -> Option<f32> {
     let path = port

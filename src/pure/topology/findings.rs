@@ -1,7 +1,8 @@
 //! What a node's layout shows to be wrong, with no traffic.
 
 use super::hardware::{Hardware, Nic};
-use super::layout::{Layout, PlacedPort, Role};
+use super::inventory;
+use super::layout::{Layout, Role};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::node::port::{LinkState, Port, PortId};
 use crate::pure::text::{count, printable};
@@ -30,39 +31,45 @@ pub fn of_pairs(hardware: &Hardware, rails: &Rails) -> Vec<Finding> {
     findings
 }
 
-/// `inventory` is the history's, which tells of rails that no longer look like rails, or are gone.
-pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails, inventory: &[Port]) -> Vec<Finding> {
-    let heeded = || hardware.ports.iter().filter(|port| !rails.ignores(&port.id.device, port.id.number));
-    let is_counted = |(port, placed): &(&Nic, &PlacedPort)| match placed.role {
-        Role::Unused => {
-            port.state == LinkState::Down && !port.virtual_function && heeded().any(|it| it == *port)
-        }
-        role => role == Role::Rail,
-    };
-    let lack = too_few(hardware.ports.iter().zip(&layout.ports).filter(is_counted).count(), rails.at_least);
-    let is_known = |id: &PortId| inventory.iter().any(|port| port.known && port.id == *id);
-    let is_rail = |(port, placed): &(&Nic, &PlacedPort)| {
-        placed.role == Role::Rail || (placed.role == Role::Unused && is_known(&port.id))
-    };
-    let present = hardware.ports.iter().zip(&layout.ports).filter(is_rail);
-    let present = present.filter_map(|(port, _)| of_rail(port, rails));
-    let mut findings: Vec<_> = present.chain(of_lost_ports(hardware, rails, inventory)).chain(lack).collect();
+/// `ports` is the history's inventory, which tells of rails that no longer look like rails, or are gone.
+pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails, mut ports: Vec<Port>) -> Vec<Finding> {
+    inventory::place(&mut ports, hardware, layout, rails);
+    let is_short = inventory::is_short(&ports, rails);
+    let is_rail = |nic: &&Nic| ports.iter().any(|port| port.id == nic.id && port.role == Role::Rail);
+    let present = || hardware.ports.iter().filter(is_rail);
+    let lack = too_few(present().count(), inventory::unlinked(&ports), rails.at_least);
+    let is_expected = |id: &PortId| is_short || rails.expects(&id.device, id.number);
+    let down = present().filter_map(|nic| of_rail(nic, is_expected(&nic.id)));
+    let mut findings: Vec<_> = down.chain(of_lost_ports(hardware, rails, &ports)).chain(lack).collect();
+
+    let is_heeded = |nic: &&Nic| ports.iter().any(|it| it.id == nic.id && it.role != Role::NvlinkManagement);
+    let heeded = || hardware.ports.iter().filter(|nic| !nic.subnet_management_only).filter(is_heeded);
     if heeded().next().is_none() && !findings.iter().any(|it| it.severity == Severity::Fail) {
         findings.push(Finding::unchecked(Code::NoRdmaDevice, "no RDMA port to check"));
     }
-    if heeded().next().is_some()
-        && heeded().all(|port| matches!(port.state, LinkState::Down | LinkState::Waiting))
-    {
+    if heeded().next().is_some() && heeded().all(|port| port.state.is_inactive()) {
         let message = "no RDMA port has an active link";
         findings.push(Finding::new(Code::NoWorkingPort, Severity::Fail, Owner::Unknown, message));
     }
     findings
 }
 
-/// `fewest` is `rails.at_least`.
-pub fn too_few(ports: usize, fewest: usize) -> Option<Finding> {
-    let message = || format!("has {}, and the site expects {fewest}", count(ports, "RDMA port"));
-    (ports < fewest).then(|| Finding::new(Code::PortMissing, Severity::Fail, Owner::Node, message()))
+/// `fewest` is `rails.at_least`. Where `unlinked` ports could make up the number, a switch may be at fault.
+pub fn too_few(rails: usize, unlinked: usize, fewest: usize) -> Option<Finding> {
+    let (owner, has) = match unlinked {
+        _ if rails >= fewest => return None,
+        0 => (Owner::Node, count(rails, "RDMA port")),
+        _ => (
+            if rails + unlinked < fewest { Owner::Node } else { Owner::Unknown },
+            format!("{} besides {unlinked} without a link", count(rails, "RDMA port")),
+        ),
+    };
+    Some(Finding::new(
+        Code::PortMissing,
+        Severity::Fail,
+        owner,
+        format!("has {has}, and the site expects {fewest}"),
+    ))
 }
 
 fn gravity(is_expected: bool) -> (Severity, Owner) {
@@ -74,15 +81,13 @@ fn of_lost_ports(hardware: &Hardware, rails: &Rails, inventory: &[Port]) -> Vec<
     let is_present =
         |name: &PortPattern| hardware.ports.iter().any(|it| name.matches(&it.id.device, it.id.number));
     let (severity, owner) = gravity(!rails.expect.iter().all(is_present));
-    let is_lost = |port: &&Port| {
-        port.state == LinkState::Missing && !rails.is_management(&port.id.device, port.id.number)
-    };
+    let is_lost = |port: &&Port| port.state == LinkState::Missing && port.role == Role::Rail;
     let finding = |port: &Port| about(&port.id, Finding::new(Code::PortMissing, severity, owner, GONE));
     inventory.iter().filter(is_lost).map(finding).collect()
 }
 
-fn of_rail(Nic { id, state, .. }: &Nic, rails: &Rails) -> Option<Finding> {
-    let (severity, owner) = gravity(rails.expects(&id.device, id.number));
+fn of_rail(Nic { id, state, .. }: &Nic, is_expected: bool) -> Option<Finding> {
+    let (severity, owner) = gravity(is_expected);
     let finding = match state {
         LinkState::Active => return None,
         LinkState::Down | LinkState::Missing => {

@@ -34,7 +34,12 @@ pub struct Nic {
     /// As sysfs spells it: `400 Gb/sec (4X NDR)`.
     pub rate: Option<String>,
     pub software: bool,
-    pub virtual_function: bool,
+    /// The address of the physical function, if this is a virtual one.
+    pub physical_function: Option<String>,
+    /// It has a GID beyond the link-local ones. This is read only on nodes with virtual functions.
+    pub has_address: bool,
+    /// A container sees every device, and has the files of only some.
+    pub has_device_file: bool,
     /// A second device of a function, through which only a subnet manager works.
     pub subnet_management_only: bool,
     /// Its product data say that it manages NVLink switches.
@@ -84,6 +89,10 @@ impl Hardware {
         self.reach(Some(&from.function), to.function.as_ref())
     }
 
+    pub fn share_switch(&self, gpu: &Gpu, port: &Nic) -> bool {
+        self.reach_of_port(gpu, port).distance == Distance::Switch
+    }
+
     fn reach(&self, from: Option<&Function>, to: Option<&Function>) -> Reach {
         let both = from.zip(to);
         let depth = both.and_then(|(from, to)| from.junction(to)).map(|(depth, _)| depth);
@@ -109,7 +118,9 @@ impl Nic {
             layer: Layer::Unknown,
             rate: None,
             software: false,
-            virtual_function: false,
+            physical_function: None,
+            has_address: false,
+            has_device_file: true,
             subnet_management_only: false,
             marked_for_nvlink: false,
             default_route: false,
@@ -131,8 +142,14 @@ impl Nic {
         self.state != LinkState::Down
     }
 
+    pub fn is_virtual(&self) -> bool {
+        self.physical_function.is_some()
+    }
+
+    /// A virtual function's is its physical function's.
     pub fn card(&self) -> &str {
-        self.function.as_ref().map_or(&self.id.device, |function| function.slot().0)
+        let address = self.physical_function.as_ref().or(self.function.as_ref().map(|it| &it.address));
+        address.and_then(|address| address.split('.').next()).unwrap_or(&self.id.device)
     }
 
     /// Which of its card's ports it is: cards have either several functions, or several ports on one.

@@ -40,6 +40,8 @@ pub struct PlacedPort {
     pub role: Role,
     /// Why it has that role, in words.
     pub reason: &'static str,
+    /// It is taken for a rail only for lack of a sign that it is none.
+    pub is_doubtful: bool,
     /// `vendor << 16 | device` of its PCI function; 0 if unknown.
     pub model: u32,
     /// Gb/s of payload that its port and its PCIe path can carry. Unknown for a software device.

@@ -3,6 +3,7 @@
 pub mod capacity;
 pub mod findings;
 pub mod hardware;
+pub mod inventory;
 mod layout;
 pub mod nccl;
 mod pairing;
@@ -28,6 +29,7 @@ pub fn lay_out(hardware: &Hardware, rails: &Rails) -> Layout {
         pci: port.function.as_ref().map(|function| function.address.clone()),
         role: why.role(),
         reason: why.words(),
+        is_doubtful: why.is_weak(),
         model: port.model(),
         capacity: capacity::to_host(port),
         gpu: pairs.iter().find(|pair| pair.port == port.id).map(|pair| pair.gpu.clone()),

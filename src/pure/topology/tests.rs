@@ -114,24 +114,94 @@ fn a_replacement_card_of_another_model_is_a_rail() {
     assert_eq!(roles(ports(), vec![gpu("a/s/20", 0)]), [Role::Rail, Role::Storage]);
 }
 
-#[test]
-fn the_default_route_alone_makes_no_management_port() {
-    let ethernet = |name, place| Nic { layer: Layer::Ethernet, ..nic(name, place, 0) };
-    let routed = |port| Nic { default_route: true, ..port };
-    let twins = vec![routed(ethernet("x", "a/10")), ethernet("y", "a/11")];
-    assert_eq!(roles(twins, vec![]), [Role::Rail; 2]);
-    let beside_infiniband = vec![routed(ethernet("x", "a/10")), nic("y", "a/11", 0)];
-    assert_eq!(roles(beside_infiniband, vec![]), [Role::Management, Role::Rail]);
-    let diskless = vec![routed(nic("x", "a/10", 0)), nic("y", "b/s/11", 0)];
-    assert_eq!(roles(diskless, vec![gpu("b/s/20", 0)]), [Role::Storage, Role::Rail]);
+/// Of another model than [`nic`], with a quarter of its lanes and of its rate.
+fn small_ethernet(name: &str, place: &str) -> Nic {
+    let mut port = Nic { rate: Some("100 Gb/sec".into()), ..ethernet(name, place) };
+    let function = port.function.as_mut().unwrap();
+    (function.model, function.path.last_mut().unwrap().link) = (0x15b3_101d, link(32.0, 4));
+    port
+}
+
+fn ethernet(name: &str, place: &str) -> Nic {
+    Nic { layer: Layer::Ethernet, ..nic(name, place, 0) }
+}
+
+fn routed(port: Nic) -> Nic {
+    Nic { default_route: true, ..port }
+}
+
+fn down(port: Nic) -> Nic {
+    Nic { state: LinkState::Down, ..port }
+}
+
+/// The card's next function.
+fn second(mut port: Nic) -> Nic {
+    port.id.device.push('2');
+    port.function.iter_mut().for_each(|it| it.address = it.address.replace(".0", ".1"));
+    port
 }
 
 #[test]
-fn cards_that_were_never_cabled_do_not_take_the_gpus() {
-    let spare = Nic { state: LinkState::Down, ..nic("x", "a/s/10", 0) };
-    let layout =
-        layout(vec![spare, Nic { layer: Layer::Ethernet, ..nic("y", "b/11", 0) }], vec![gpu("a/s/20", 0)]);
-    assert_eq!((layout.ports[0].role, pairs(&layout).as_str()), (Role::Unused, "y-20"));
+fn the_default_route_makes_a_management_port_if_there_are_rails_without_it() {
+    use Role::*;
+    let (front, rail) = (|| routed(ethernet("x", "a/10")), || ethernet("y", "a/11"));
+    assert_eq!(roles(vec![front()], vec![]), [Rail]);
+    assert_eq!(roles(vec![front(), down(second(ethernet("x", "a/10")))], vec![]), [Rail, Unused]);
+    assert_eq!(roles(vec![front(), rail()], vec![]), [Management, Rail]);
+    assert_eq!(roles(vec![front(), down(rail())], vec![]), [Management, Rail]);
+    assert_eq!(
+        roles(vec![front(), second(ethernet("x", "a/10")), rail()], vec![]),
+        [Management, Storage, Rail]
+    );
+    assert_eq!(roles(vec![front(), nic("y", "a/11", 0)], vec![]), [Management, Rail]);
+
+    let four = vec![front(), rail(), ethernet("z", "a/12"), ethernet("w", "a/13")];
+    assert_eq!(roles(four, ["a/20", "a/21", "a/22", "a/23"].map(|it| gpu(it, 0)).into()), [Rail; 4]);
+    let diskless = vec![routed(nic("x", "a/10", 0)), nic("y", "b/s/11", 0)];
+    assert_eq!(roles(diskless, vec![gpu("b/s/20", 0)]), [Storage, Rail]);
+}
+
+#[test]
+fn no_other_port_becomes_a_rail_when_the_rails_lose_their_links() {
+    use Role::*;
+    let rail = || down(nic("x", "a/s/10", 0));
+    for other in [nic("y", "b/11", 0), ethernet("y", "b/11"), small_ethernet("y", "a/s/11")] {
+        assert_eq!(roles(vec![rail(), other], vec![gpu("a/s/20", 0)]), [Rail, Storage]);
+    }
+    assert_eq!(roles(vec![rail(), routed(ethernet("y", "b/11"))], vec![]), [Rail, Management]);
+    assert_eq!(
+        roles(vec![down(ethernet("x", "a/10")), small_ethernet("y", "b/11")], vec![]),
+        [Rail, Storage]
+    );
+}
+
+#[test]
+fn a_lesser_card_or_a_second_port_without_a_link_was_never_cabled() {
+    let found =
+        layout(vec![down(small_ethernet("x", "a/s/10")), ethernet("y", "b/11")], vec![gpu("a/s/20", 0)]);
+    assert_eq!((found.ports[0].role, pairs(&found).as_str()), (Role::Unused, "y-20"));
+    let mixed_card = vec![routed(ethernet("x", "a/10")), down(second(nic("x", "a/10", 0)))];
+    assert_eq!(roles(mixed_card, vec![]), [Role::Rail, Role::Unused]);
+}
+
+#[test]
+fn a_pair_of_ethernet_ports_does_not_outweigh_infiniband_unless_gpus_need_it() {
+    use Role::*;
+    let hca = || Nic { rate: Some("100 Gb/sec (4X EDR)".into()), ..nic("x", "a/10", 0) };
+    let ports = || vec![hca(), ethernet("y", "a/11"), ethernet("z", "a/12")];
+    assert_eq!(roles(ports(), vec![]), [Rail, Storage, Storage]);
+    assert_eq!(roles(ports(), vec![gpu("a/20", 0)]), [Storage, Rail, Rail]);
+}
+
+#[test]
+fn a_physical_function_is_no_rail_if_its_virtual_functions_have_the_addresses() {
+    use Role::*;
+    let physical = || ethernet("x", "a/10");
+    let of_it =
+        || Nic { physical_function: Some("0000:10:00.0".into()), has_address: true, ..second(physical()) };
+    assert_eq!(roles(vec![physical(), of_it()], vec![]), [Unused, Rail]);
+    assert_eq!(roles(vec![physical(), down(of_it())], vec![]), [Unused, Rail]);
+    assert_eq!(roles(vec![Nic { has_address: true, ..physical() }, down(of_it())], vec![]), [Rail, Unused]);
 }
 
 #[test]
@@ -174,17 +244,22 @@ fn any_node() -> impl Strategy<Value = (Vec<Nic>, Vec<Gpu>)> {
 
 proptest! {
     #[test]
-    fn a_node_with_an_active_port_has_an_active_rail_and_everything_is_paired((ports, gpus) in any_node()) {
+    fn a_node_with_a_data_port_has_a_rail_and_everything_is_paired((ports, gpus) in any_node()) {
         let layout = layout(ports.clone(), gpus.clone());
-        let active = || ports.iter().zip(&layout.ports).filter(|(port, _)| port.live());
-        prop_assert_eq!(active().any(|(_, placed)| placed.role == Role::Rail), active().count() > 0);
         for port in &layout.ports {
             prop_assert_eq!(port.gpu.is_some(), port.role == Role::Rail && !gpus.is_empty());
         }
         let has_rail = layout.ports.iter().any(|port| port.role == Role::Rail);
+        prop_assert_eq!(has_rail, ports.iter().any(|port| !port.marked_for_nvlink));
         for gpu in &layout.gpus {
             prop_assert_eq!(layout.pairs.iter().any(|pair| pair.gpu == gpu.pci), has_rail);
         }
+    }
+
+    #[test]
+    fn a_node_whose_links_are_all_up_has_no_unused_port((mut ports, gpus) in any_node()) {
+        ports.iter_mut().for_each(|port| port.state = LinkState::Active);
+        prop_assert!(!roles(ports, gpus).contains(&Role::Unused));
     }
 
     #[test]

@@ -21,6 +21,8 @@ pub const RETRIES: u8 = 6;
 pub struct Tuning {
     /// Each pin comes with the name of the setting that made it.
     pub gid_index: Option<(u32, String)>,
+    /// `traffic.gid_index`, which NCCL's overrides only on NCCL's ports.
+    pub site_gid_index: Option<u32>,
     pub partition: Option<u16>,
     pub partition_index: Option<usize>,
     pub service_level: u8,
@@ -33,7 +35,8 @@ pub struct Tuning {
 impl Tuning {
     pub fn of_site(traffic: &config::Traffic) -> Self {
         Self {
-            gid_index: traffic.gid_index.map(|index| (index.into(), "traffic.gid_index".into())),
+            gid_index: None,
+            site_gid_index: traffic.gid_index.map(u32::from),
             partition: traffic.partition,
             partition_index: None,
             service_level: traffic.service_level,
@@ -42,6 +45,12 @@ impl Tuning {
             sample: traffic.sample,
             give_up_after: traffic.give_up_after,
         }
+        .without_nccl_pins()
+    }
+
+    pub fn without_nccl_pins(self) -> Self {
+        let gid_index = self.site_gid_index.map(|index| (index, "traffic.gid_index".into()));
+        Self { gid_index, partition_index: None, ..self }
     }
 
     /// Lays the job's settings over the site's. Of its libraries' levels and classes, NCCL's come first.

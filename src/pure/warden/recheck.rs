@@ -2,8 +2,9 @@
 
 use super::draining::{NIC_GONE, SLOW};
 use crate::pure::finding::{Code, Concern, Finding, Severity};
-use crate::pure::report::{NodeReport, Report, Status};
+use crate::pure::report::{NodeReport, OtherPort, Report, Status};
 use crate::pure::text::figure;
+use crate::pure::topology::Role;
 
 /// A rail that was slow must reach this share of the best witness.
 const FAST_ENOUGH: f32 = 0.8;
@@ -75,6 +76,10 @@ impl<'a> DrainReason<'a> {
             return Err(format!("{count} of its rails pass, and each witness has {usual}"));
         }
         let Some(port) = self.port() else { return Ok(()) };
+        let is_no_rail = |it: &OtherPort| matches!(it.role, Role::Storage | Role::Management);
+        if own.other_ports.iter().any(|it| it.id().to_string() == port && is_no_rail(it)) {
+            return Err(format!("{port} is no rail; to test it, run this with NCCL_IB_HCA={port}"));
+        }
         let rail =
             own.passed().find(|it| it.id().to_string() == port).ok_or(format!("{port} was not tested"))?;
         let result = match self.gpu {

@@ -1,9 +1,10 @@
 //! RDMA and Slingshot ports, with all that bears on their roles.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::interfaces::Interfaces;
-use super::pci;
+use super::{gid_table, pci};
 use crate::adapters::node::rooted::Rooted;
 use crate::adapters::node::sysfs::{Sysfs, pci_function};
 use crate::adapters::os::clock::within;
@@ -20,21 +21,24 @@ pub fn read(root: &Rooted, patience: Duration) -> Vec<Nic> {
     let (sysfs, interfaces) = (Sysfs::under(root), Interfaces::read(root));
     let (slingshot, ports): (Vec<_>, Vec<_>) =
         sysfs.ports().into_iter().partition(|port| sysfs.is_slingshot(&port.id.device));
-    let with_verbs: Vec<_> = sysfs.verbs_devices().map(|(_, device)| device).collect();
-    let has_verbs = |port: &Port| with_verbs.contains(&port.id.device);
+    let with_verbs: BTreeMap<_, _> = sysfs.verbs_devices().map(|(file, device)| (device, file)).collect();
+    let has_verbs = |port: &Port| with_verbs.contains_key(&port.id.device);
+    let is_there = |file: &String| !root.join("dev/infiniband").join(file).is_absent();
     let mut nics: Vec<_> = ports
         .iter()
         .map(|port| Nic {
             // The kernel gives a multi-plane card's management sub-device no verbs node.
             subnet_management_only: !has_verbs(port)
                 && ports.iter().any(|other| port.pci.is_some() && other.pci == port.pci && has_verbs(other)),
+            has_device_file: with_verbs.get(&port.id.device).is_some_and(is_there),
             ..rdma_port(&sysfs, &interfaces, &port.id)
         })
         .collect();
 
+    let has_virtual = nics.iter().any(Nic::is_virtual);
     let reads = nics.iter().map(|nic| {
         let (sysfs, nic) = (sysfs.clone(), nic.clone());
-        move || ask_the_card(&sysfs, nic)
+        move || ask_the_card(&sysfs, nic, has_virtual)
     });
     let answers = within(patience, reads);
     for (nic, answer) in nics.iter_mut().zip(answers) {
@@ -67,17 +71,25 @@ fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
         product: device.join("hca_type").text(),
         layer,
         software,
-        virtual_function: folder.is_some_and(|folder| folder.join("physfn").exists()),
+        physical_function: folder.as_ref().and_then(physical_function),
         default_route: names.iter().any(|name| interfaces.carries_default_route(name)),
         bond: names.iter().map(|name| interfaces.bond(name)).find(|it| !it.is_empty()).unwrap_or_default(),
         ..Nic::new(id.clone(), function)
     }
 }
 
+fn physical_function(function: &Rooted) -> Option<String> {
+    Some(function.join("physfn").resolved()?.name().into())
+}
+
 /// These reads become firmware commands.
-fn ask_the_card(sysfs: &Sysfs, mut nic: Nic) -> Nic {
+fn ask_the_card(sysfs: &Sysfs, mut nic: Nic, wants_address: bool) -> Nic {
     nic.state = sysfs.state(&nic.id);
     nic.rate = sysfs.port(&nic.id).join("rate").text();
+    if wants_address && nic.layer == Layer::Ethernet {
+        nic.has_address =
+            gid_table(&sysfs.port(&nic.id), &[]).iter().any(|gid| !gid.value.is_unicast_link_local());
+    }
     if nic.may_manage_nvlink() {
         let data = sysfs.function(&nic.id.device).and_then(|it| it.join("vpd").bytes(MAX_PRODUCT_DATA).ok());
         nic.marked_for_nvlink =
@@ -103,7 +115,7 @@ fn slingshot_port(sysfs: &Sysfs, port: &Port) -> Nic {
         state: sysfs.state(&port.id),
         layer: Layer::Slingshot,
         rate: speed.map(|speed| format!("{speed} Gb/sec")),
-        virtual_function: port.virtual_function,
+        physical_function: pci_function(&device).as_ref().and_then(physical_function),
         ..Nic::new(port.id.clone(), function)
     }
 }

@@ -13,7 +13,7 @@ use anyhow::Result;
 use signal_hook::consts::TERM_SIGNALS;
 
 use self::probes::node_count;
-use crate::adapters::node::{job_environment, variables};
+use crate::adapters::node::{job_environment, job_variables, variables};
 use crate::adapters::os::log::tell_user;
 use crate::adapters::os::process::close_inherited_descriptors;
 use crate::adapters::passes::PassFile;
@@ -195,7 +195,7 @@ impl Launch<'_> {
         let software = program
             .as_ref()
             .and_then(|(program, build)| reuse::software(&self.application, program, build, variables()));
-        let key = format!("{} {software:?}", reuse::key(first, parts, words, config, variables()));
+        let key = format!("{} {software:?}", reuse::key(first, parts, words, config, job_variables()));
         let mut file = PassFile::under(&env::temp_dir(), first.id, &key);
         if let (Ok(file), None) = (&mut file, env::var_os(reuse::FRESH)) {
             // Steps that start together share one check, if that leaves time for another.

@@ -17,7 +17,7 @@ use crate::adapters::os::clock::time_left;
 use crate::adapters::os::process::input_lines;
 use crate::adapters::os::stopwatch::{self, timed};
 use crate::adapters::warden::link::WardenLink;
-use crate::commands::shared::check::Check;
+use crate::commands::shared::check::{Check, Scope};
 use crate::commands::shared::output::print;
 use crate::pure::blame::referral::{Ground, Referral};
 use crate::pure::blame::{Judgement, judge};
@@ -109,8 +109,9 @@ impl Probe {
         // Sooner than our own deadline, by the time that this step took to start.
         let awaited_until = humantime::parse_duration(&left).map_or(self.deadline, |it| Instant::now() + it);
         let application = Application { in_step: true, ..arguments.application.clone().unwrap_or_default() };
-        let mut check = Check::begin(team, &config, application, arguments.full, awaited_until)?;
-        check.evidence.may_degrade = arguments.degrade;
+        let scope = Scope { full: arguments.full, every_rail: false };
+        let mut check = Check::begin(team, &config, application, scope, awaited_until)?;
+        (check.evidence.may_degrade, check.evidence.has_wardens) = (arguments.degrade, true);
         let Some(me) = team.position() else { bail!("two probes have the node name {}", self.name) };
         self.deadline = awaited_until.checked_sub(TIME_TO_FINISH).unwrap_or(awaited_until);
 

@@ -15,6 +15,7 @@ use crate::pure::finding::{Concern, Severity};
 use crate::pure::launch::roll_call::Word;
 use crate::pure::node::annotation::is_outdated;
 use crate::pure::node::place::Seat;
+use crate::pure::topology::Role;
 use crate::pure::warden::petition::{FromWarden, ToWarden};
 
 /// Keeping the node's history and comment is not worth holding up a job for longer.
@@ -88,10 +89,11 @@ impl Probe {
     ) {
         let Check { evidence, machine, .. } = check;
         let proven = evidence.seats_of(me).filter(|&seat| evidence.proven(seat)).map(|it| evidence.port(it));
-        let new = proven.filter(|port| machine.history.would_learn(&machine.present, port));
+        let new = proven
+            .filter(|port| port.role == Role::Rail && machine.history.would_learn(&machine.present, port));
         let new: Vec<_> = new.map(|port| port.id.clone()).collect();
         // Loopback does not show that a port is cabled as a rail.
-        if !new.is_empty() && evidence.nodes.len() > 1 {
+        if (!new.is_empty() || !machine.misremembered().is_empty()) && evidence.nodes.len() > 1 {
             self.ask_briefly(&ToWarden::Carried(new));
         }
         if is_outdated(evidence, &judgement.findings, me) && self.ask_briefly(&ToWarden::Outdated).is_none() {

@@ -11,6 +11,7 @@ use crate::adapters::workers::gpus;
 use crate::pure::confirm::{Deposition, Docket, Hearing};
 use crate::pure::node::place::Memory;
 use crate::pure::round::{Effort, ends_needed};
+use crate::pure::topology::Role;
 use crate::pure::warden::draining::{Matter, Ruling};
 
 impl Warden {
@@ -26,7 +27,14 @@ impl Warden {
     }
 
     fn hear(&self, docket: &Docket, me: usize) -> Result<Hearing> {
-        let (machine, node) = self.read_node()?;
+        let (machine, mut node) = self.read_node()?;
+        // The job may have selected any port, and a storage port may share a rail's subnet.
+        let mut others = machine.inventory(&self.config);
+        others.retain(|port| {
+            let is_wanted = port.role == Role::Storage || docket.members[me].ports.contains(&port.id);
+            is_wanted && node.ports.iter().all(|it| it.id != port.id)
+        });
+        node.ports.extend(others);
         let (bounds, all_lanes) = (node.bounds, node.gpus.lanes.clone());
         let (ports, lanes) = docket.members[me].arrange(node).map_err(Error::msg)?;
         // Any NIC or GPU can take a share of the port's PCIe path.

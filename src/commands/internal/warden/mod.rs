@@ -196,13 +196,14 @@ impl Warden {
 
     /// The name from the probe is only ever compared with those of this warden's own reading.
     fn examine_link(&self, id: &PortId, rail: u8, may_drain: bool) -> Result<Result<Conviction, Ruling>> {
-        self.ensure_enabled()?;
-        let (history, mut looks) = (self.state.history(), Vec::new());
+        let (machine, mut looks) = (self.read_node()?.0, Vec::new());
+        let ports = machine.inventory(&self.config);
+        let port = ports.iter().find(|port| port.id == *id).context("no such port")?;
         loop {
-            let ports = history.inventory(self.sysfs.ports(), &self.config.rails);
-            let port = ports.iter().find(|port| port.id == *id).context("no such port")?;
+            let now = machine.history.inventory(self.sysfs.ports(), &self.config.rails);
+            let state = now.iter().find(|it| it.id == *id).context("no such port")?.state;
             looks.push(Look {
-                state: if port.state == LinkState::Missing { port.state } else { self.sysfs.state(&port.id) },
+                state: if state == LinkState::Missing { state } else { self.sysfs.state(&port.id) },
                 drops: self.counters.get(&port.id).and_then(|it| it.drops.growth()).unwrap_or(0),
                 lacks_device_file: self.sysfs.lacks_device_file(&port.id),
             });

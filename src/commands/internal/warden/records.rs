@@ -6,6 +6,7 @@ use super::{Arguments, PortCounters, Warden};
 use crate::adapters::os::clock::unix_time;
 use crate::adapters::os::log::syslog;
 use crate::pure::node::port::{LinkState, PortId};
+use crate::pure::topology::{PlacedPort, Role};
 use crate::pure::warden::journal::{Deed, Event, PortNote};
 
 impl Warden {
@@ -14,22 +15,33 @@ impl Warden {
         Some(self.counters.get(id)?.packets.growth()? > 0 && self.sysfs.state(id) == LinkState::Active)
     }
 
+    /// Only rails, or a user could make any port one that must work by selecting it once.
     pub(super) fn record(&self, claimed: &[PortId]) -> Result<()> {
-        self.ensure_enabled()?;
-        let carried =
-            self.counters.keys().filter(|id| claimed.contains(id) && self.has_carried(id) == Some(true));
-        let carried: Vec<_> = carried.cloned().collect();
-        if carried.is_empty() {
+        let (machine, _) = self.read_node()?;
+        let rails = machine.layout.ports.iter().filter(|port| port.role == Role::Rail).map(|port| &port.id);
+        let carried = rails.filter(|id| claimed.contains(id) && self.has_carried(id) == Some(true));
+        let (carried, others): (Vec<_>, _) = (carried.cloned().collect(), machine.misremembered());
+        if carried.is_empty() && others.is_empty() {
             return Ok(());
         }
-        self.state.update_history(|history| history.remember(&self.sysfs.ports(), &carried))
+        self.state.update_history(|history| {
+            history.remember(&machine.present, &carried);
+            history.forget(&machine.present, &others);
+        })
+    }
+
+    /// Few jobs would ever test another port again, so a comment on one lasts only until the rails pass.
+    fn awaits_traffic(&self, id: &PortId) -> Result<bool> {
+        let is_it =
+            |port: &PlacedPort| port.id == *id && matches!(port.role, Role::Storage | Role::Management);
+        Ok(self.has_carried(id) == Some(false) && !self.read_node()?.0.layout.ports.iter().any(is_it))
     }
 
     pub(super) fn clear_comment(&self) -> Result<()> {
         self.ensure_enabled()?;
         let Some(annotation) = self.state.history().annotation else { return Ok(()) };
         let mut drainer = self.drainer.borrow_mut();
-        if !drainer.may_act() || annotation.port.and_then(|id| self.has_carried(&id)) == Some(false) {
+        if !drainer.may_act() || annotation.port.map_or(Ok(false), |id| self.awaits_traffic(&id))? {
             return Ok(());
         }
         drainer

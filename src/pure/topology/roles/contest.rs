@@ -1,51 +1,48 @@
 //! Telling rails from other ports by comparing them: by kind, by speed and by place.
 
-use std::collections::BTreeSet;
-
 use super::Reason;
+use super::kinds::{Kind, leads_card, main_kind};
+use crate::pure::topology::capacity;
 use crate::pure::topology::hardware::{Gpu, Hardware, Layer, Nic};
-use crate::pure::topology::{Distance, capacity};
-
-/// Rails are bought as a set of one model, so a slow one is still a rail.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Kind<'a> {
-    layer: Layer,
-    software: bool,
-    model: u32,
-    product: Option<&'a str>,
-}
-
-impl<'a> Kind<'a> {
-    fn of(port: &'a Nic) -> Self {
-        let product = port.product.as_deref().filter(|_| port.model() == 0);
-        Self { layer: port.layer, software: port.software, model: port.model(), product }
-    }
-}
 
 pub struct Contest<'a> {
     hardware: &'a Hardware,
     candidates: Vec<&'a Nic>,
-    /// The kind that serves the most GPUs, and then has the most bandwidth.
-    main: Option<Kind<'a>>,
-    /// For each GPU, the nearest ports of the main kind, with a link or without.
+    /// The ports of the main kind, with a link or without, but for those of the front end.
+    main: Vec<&'a Nic>,
+    /// For each GPU, the nearest of those.
     nearest: Vec<(&'a Gpu, Vec<&'a Nic>)>,
+}
+
+/// Diskless nodes route over their InfiniBand fabric, so there the route says nothing.
+pub fn is_routed(port: &Nic) -> bool {
+    port.default_route && port.layer == Layer::Ethernet
+}
+
+/// Leaves out the port that carries the default route, and the rest of its card, if the node has rails
+/// without them.
+fn without_front_end<'a>(hardware: &Hardware, mut ports: Vec<&'a Nic>) -> Vec<&'a Nic> {
+    let Some(routed) = ports.iter().copied().find(|port| is_routed(port)) else { return ports };
+    let cabled: Vec<_> = ports.iter().copied().filter(|it| it.live() || leads_card(it, &ports)).collect();
+    let has_other_card = cabled.iter().any(|port| port.card() != routed.card());
+    let is_front = |port: &Nic| is_routed(port) || (has_other_card && port.card() == routed.card());
+    let rivals = || cabled.iter().filter(|port| !is_front(port));
+    let needs_it = |gpu: &Gpu| {
+        let reach = |port| hardware.reach_of_port(gpu, port);
+        hardware.share_switch(gpu, routed) && rivals().all(|rival| reach(routed) < reach(rival))
+    };
+    let is_one_for_each_gpu = cabled.len() == hardware.gpus.len() && cabled.len() > 2;
+    if rivals().next().is_some() && !is_one_for_each_gpu && !hardware.gpus.iter().any(needs_it) {
+        ports.retain(|port| !is_front(port));
+    }
+    ports
 }
 
 impl<'a> Contest<'a> {
     pub fn among(hardware: &'a Hardware, candidates: Vec<&'a Nic>) -> Self {
-        let mut contest = Self { hardware, candidates, main: None, nearest: Vec::new() };
-        // A kind that has no link at all is taken as never cabled.
-        let all_down = !contest.candidates.iter().any(|port| port.live());
-        let kinds: BTreeSet<_> = contest
-            .candidates
-            .iter()
-            .filter(|port| port.live() || all_down)
-            .map(|port| Kind::of(port))
-            .collect();
-        let merits = kinds.into_iter().map(|kind| (contest.merit(kind), kind));
-        contest.main = merits.max_by(|a, b| a.partial_cmp(b).unwrap_or(a.1.cmp(&b.1))).map(|best| best.1);
-
-        let main = contest.main.map(|kind| contest.of_kind(kind).collect::<Vec<_>>()).unwrap_or_default();
+        let kind = main_kind(hardware, &candidates);
+        let main = candidates.iter().copied().filter(|port| Some(Kind::of(port)) == kind).collect();
+        let main = without_front_end(hardware, main);
         let nearest = hardware.gpus.iter().map(|gpu| {
             let best = main.iter().map(|port| hardware.reach_of_port(gpu, port)).min();
             (
@@ -53,63 +50,58 @@ impl<'a> Contest<'a> {
                 main.iter().copied().filter(|port| Some(hardware.reach_of_port(gpu, port)) == best).collect(),
             )
         });
-        contest.nearest = nearest.collect();
-        contest
+        Self { hardware, candidates, nearest: nearest.collect(), main }
     }
 
-    fn of_kind(&self, kind: Kind<'a>) -> impl Iterator<Item = &'a Nic> {
-        self.candidates.iter().copied().filter(move |port| Kind::of(port) == kind)
+    fn speed(&self, like: &Nic) -> Option<f32> {
+        let ports = self.candidates.iter().copied().filter(|it| it.live() && Kind::of(it) == Kind::of(like));
+        ports.filter_map(capacity::by_design).reduce(f32::max)
     }
 
-    fn shares_switch(&self, gpu: &Gpu, port: &Nic) -> bool {
-        self.hardware.reach_of_port(gpu, port).distance == Distance::Switch
-    }
-
-    fn merit(&self, kind: Kind<'a>) -> (bool, usize, f32, usize) {
-        let served = |gpu: &&Gpu| self.of_kind(kind).any(|port| self.shares_switch(gpu, port));
-        let live = || self.of_kind(kind).filter(|port| port.live());
-        let bandwidth: f32 = live().filter_map(capacity::by_design).sum();
-        // Between equals, the kind that does not carry the default route.
-        let unrouted = live().filter(|port| !port.default_route).count();
-        (!kind.software, self.hardware.gpus.iter().filter(served).count(), bandwidth, unrouted)
-    }
-
-    fn speed(&self, kind: Kind<'a>) -> Option<f32> {
-        self.of_kind(kind).filter(|port| port.live()).filter_map(capacity::by_design).reduce(f32::max)
+    /// Those of the main kind whose place allows them to be rails.
+    fn well_placed(&self) -> impl Iterator<Item = &'a Nic> {
+        self.main.iter().copied().filter(|port| !self.far_from_gpus(port))
     }
 
     pub fn judge(&self, port: &'a Nic) -> Reason {
-        let Some(main) = self.main else { return Reason::NoLink };
-        match (port.live(), Kind::of(port) == main) {
-            (true, true) => self.of_main_kind(port, main),
+        let Some(&main) = self.main.first() else { return Reason::NoLink };
+        match (port.live(), self.main.iter().any(|it| it.id == port.id)) {
+            (true, true) => self.of_main_kind(port),
+            (true, false) if Kind::of(port) == Kind::of(main) => Reason::OnFrontEndCard,
             (true, false) => self.of_other_kind(port, main),
-            (false, true) => self.without_link(port, main),
+            (false, true) => self.without_link(port),
             (false, false) => Reason::NoLink,
         }
     }
 
-    fn of_main_kind(&self, port: &Nic, main: Kind<'a>) -> Reason {
-        // Soft-RoCE is put on any interface, so being of one model says nothing there.
-        let has_rival = || self.of_kind(main).any(|other| other.live() && !other.default_route);
-        if self.gpus_as_near(port).any(|gpu| self.shares_switch(gpu, port)) {
+    fn is_beside_gpu(&self, port: &Nic) -> bool {
+        self.gpus_as_near(port).any(|gpu| self.hardware.share_switch(gpu, port))
+    }
+
+    fn of_main_kind(&self, port: &Nic) -> Reason {
+        let live: Vec<_> = self.main.iter().copied().filter(|it| it.live()).collect();
+        if self.is_beside_gpu(port) {
             Reason::BesideGpu
         } else if self.far_from_gpus(port) {
             Reason::FarFromGpus
-        } else if port.software && port.default_route && has_rival() {
-            Reason::LesserKind
-        } else {
+        } else if leads_card(port, &live) {
             Reason::MainKind
+        } else {
+            Reason::FurtherPort
         }
     }
 
     /// A card that replaced a broken one may be of another model.
-    fn of_other_kind(&self, port: &'a Nic, main: Kind<'a>) -> Reason {
+    fn of_other_kind(&self, port: &'a Nic, main: &Nic) -> Reason {
         let stands_in = self.nearest.iter().any(|(gpu, nearest)| {
             let reach = |port| self.hardware.reach_of_port(gpu, port);
-            self.shares_switch(gpu, port) && nearest.iter().all(|other| reach(port) < reach(other))
+            self.hardware.share_switch(gpu, port) && nearest.iter().all(|other| reach(port) < reach(other))
         });
-        let slower = self.speed(Kind::of(port)).zip(self.speed(main)).is_some_and(|(own, main)| own < main);
-        if port.software != main.software || (port.default_route && port.layer == Layer::Ethernet) {
+        let slower = self.speed(port).zip(self.speed(main)).is_some_and(|(own, main)| own < main);
+        let cards = self.well_placed().filter(|it| leads_card(it, &self.main)).count();
+        let is_complete = (1..=cards).contains(&self.hardware.gpus.len());
+        let is_on_a_rails_card = self.main.iter().any(|it| it.card() == port.card());
+        if port.software != main.software || is_routed(port) || !self.well_placed().any(Nic::live) {
             Reason::LesserKind
         } else if stands_in {
             Reason::BesideGpu
@@ -117,25 +109,32 @@ impl<'a> Contest<'a> {
             Reason::LesserKind
         } else if self.far_from_gpus(port) {
             Reason::FarFromGpus
+        } else if is_complete && !is_on_a_rails_card {
+            Reason::BeyondTheGpus
+        } else if self.is_beside_gpu(port) {
+            Reason::BesideGpu
         } else {
             Reason::AsFast
         }
     }
 
-    fn without_link(&self, port: &Nic, main: Kind<'a>) -> Reason {
-        let (live, down): (Vec<_>, Vec<_>) = self.of_kind(main).partition(|other| other.live());
+    fn without_link(&self, port: &Nic) -> Reason {
+        if self.far_from_gpus(port) {
+            return Reason::NoLink;
+        }
+        let (live, down): (Vec<_>, Vec<_>) = self.well_placed().partition(|other| other.live());
         let in_same_place =
             |ports: &[&Nic]| ports.iter().filter(|it| it.place_on_card() == port.place_on_card()).count();
         // On a card that is all down, the cabled port is the one that is cabled on its fellows.
-        let first_on_card =
-            down.iter().find(|it| it.card() == port.card()).is_some_and(|it| it.id == port.id);
-        let cabled_place = if live.is_empty() { first_on_card } else { in_same_place(&live) > 0 };
+        let cabled_place = if live.is_empty() { leads_card(port, &down) } else { in_same_place(&live) > 0 };
         let only_hope = self.nearest.iter().any(|(_, nearest)| {
             nearest.iter().any(|it| it.id == port.id) && !nearest.iter().any(|it| it.live())
         });
         if only_hope && cabled_place {
             Reason::DownBesideGpu
-        } else if in_same_place(&live) > in_same_place(&down) && !self.far_from_gpus(port) {
+        } else if live.is_empty() && cabled_place {
+            Reason::DownMainKind
+        } else if in_same_place(&live) > in_same_place(&down) {
             Reason::DownAmongRails
         } else {
             Reason::NoLink
@@ -156,7 +155,7 @@ impl<'a> Contest<'a> {
         let built_so = self
             .nearest
             .iter()
-            .any(|(gpu, nearest)| nearest.iter().any(|other| other.live() && self.shares_switch(gpu, other)));
+            .any(|(gpu, nearest)| nearest.iter().any(|other| self.hardware.share_switch(gpu, other)));
         built_so && self.gpus_as_near(port).next().is_none()
     }
 }

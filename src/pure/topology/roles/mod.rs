@@ -1,9 +1,10 @@
-//! Each port's role. A management port goes untested, so in doubt a port is a rail, or else storage.
+//! Each port's role. Only rails are tested unless the job selects others, so in doubt a port is a rail.
 
 mod contest;
+mod kinds;
 mod reason;
 
-use contest::Contest;
+use contest::{Contest, is_routed};
 pub use reason::Reason;
 
 use super::hardware::{Hardware, Layer, Nic};
@@ -14,36 +15,20 @@ use crate::settings::config::Rails;
 /// One for each of the hardware's ports.
 pub fn assign(hardware: &Hardware, rails: &Rails) -> Vec<Reason> {
     let ports = &hardware.ports;
-    let mut settled: Vec<_> =
-        ports.iter().map(|port| configured(port, rails).or_else(|| idle(port))).collect();
-    let in_the_running = |why: Option<Reason>| why.is_none_or(|why| why.role() == Role::Rail);
-
-    let has_data_port = ports.iter().zip(&settled).any(|(port, &why)| {
-        in_the_running(why) && port.state == LinkState::Active && manages_nvlink(port, hardware).is_none()
-    });
-    if has_data_port {
-        for (port, why) in ports.iter().zip(&mut settled) {
-            *why = why.or_else(|| manages_nvlink(port, hardware));
-        }
-    }
-
-    let candidates = ports.iter().zip(&settled).filter(|(_, why)| in_the_running(**why)).map(|it| it.0);
-    let contest = Contest::among(hardware, candidates.collect());
-    let mut reasons: Vec<_> =
-        ports.iter().zip(settled).map(|(port, why)| why.unwrap_or_else(|| contest.judge(port))).collect();
-
-    let has_working_rail = ports
-        .iter()
-        .zip(&reasons)
-        .any(|(port, why)| why.role() == Role::Rail && port.state == LinkState::Active);
-    for (port, why) in ports.iter().zip(&mut reasons) {
-        // Diskless nodes route over their InfiniBand fabric, so there the route says nothing.
-        let outranked = matches!(why, Reason::LesserKind | Reason::FarFromGpus);
-        if outranked && port.default_route && port.layer == Layer::Ethernet && has_working_rail {
-            *why = Reason::DefaultRoute;
-        }
-    }
-    reasons
+    let settle = |port| {
+        configured(port, rails)
+            .or(port.subnet_management_only.then_some(Reason::SubnetManagementOnly))
+            .or_else(|| idle_function(port, ports))
+            .or_else(|| manages_nvlink(port, hardware))
+    };
+    let settled: Vec<_> = ports.iter().map(settle).collect();
+    let candidates = ports.iter().zip(&settled).filter(|it| it.1.is_none_or(|why| why.role() == Role::Rail));
+    let contest = Contest::among(hardware, candidates.map(|it| it.0).collect());
+    let judge = |port| match contest.judge(port) {
+        why if why.role() == Role::Storage && is_routed(port) => Reason::DefaultRoute,
+        why => why,
+    };
+    ports.iter().zip(settled).map(|(port, why)| why.unwrap_or_else(|| judge(port))).collect()
 }
 
 fn configured(port: &Nic, rails: &Rails) -> Option<Reason> {
@@ -57,12 +42,26 @@ fn configured(port: &Nic, rails: &Rails) -> Option<Reason> {
     listed.into_iter().find(|entry| entry.0).map(|entry| Reason::Configured(entry.1))
 }
 
-fn idle(port: &Nic) -> Option<Reason> {
-    if port.subnet_management_only {
-        return Some(Reason::SubnetManagementOnly);
+/// Of a card's physical and virtual functions, those that are not set up to carry its traffic.
+fn idle_function(port: &Nic, all: &[Nic]) -> Option<Reason> {
+    let of_card = || all.iter().filter(|it| it.card() == port.card());
+    if !port.is_virtual() {
+        let only_virtual_have =
+            |has: fn(&Nic) -> bool| !has(port) && all.iter().any(|it| it.is_virtual() && has(it));
+        let has_handed_over = only_virtual_have(|it| it.has_device_file)
+            || (port.layer == Layer::Ethernet && only_virtual_have(|it| it.has_address));
+        let is_parent = of_card().any(Nic::is_virtual) && !port.default_route;
+        return (is_parent && has_handed_over).then_some(Reason::LeftToVirtualFunctions);
     }
+    // If nothing else carries the card's traffic, its first virtual function is a rail that has failed.
+    let others = || of_card().filter(|it| it.id != port.id);
+    let is_covered = others().any(|it| match it.is_virtual() {
+        true => it.state == LinkState::Active,
+        false => idle_function(it, all).is_none(),
+    });
+    let is_first = of_card().find(|it| it.is_virtual()).is_some_and(|it| it.id == port.id);
     let unconnected = matches!(port.state, LinkState::Down | LinkState::Waiting);
-    (port.virtual_function && unconnected).then_some(Reason::IdleFunction)
+    (unconnected && (is_covered || !is_first)).then_some(Reason::IdleFunction)
 }
 
 /// Only some of the chip's functions are marked, and only root can read the mark. Nobody would wire
