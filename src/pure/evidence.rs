@@ -179,6 +179,12 @@ impl Evidence {
         self.rounds > 0 && self.misses == 0
     }
 
+    /// The number that users see for a position in `rails`. It is the same whichever rails the job selects.
+    pub fn number_of(&self, rail: usize) -> usize {
+        let firsts = self.rails.iter().take(rail + 1).filter_map(|seats| seats.first());
+        rail + firsts.map(|&seat| self.port(seat).unselected_before).max().unwrap_or(0)
+    }
+
     /// The ports of a rail that jobs compute over and that have passed.
     pub fn working_seats(&self, rail: usize) -> impl Iterator<Item = Seat> {
         let seats = self.rails[rail].iter().copied();

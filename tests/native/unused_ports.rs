@@ -241,6 +241,18 @@ fn a_dead_rail_that_the_job_leaves_out_refuses_it_only_if_the_site_expects_the_r
 }
 
 #[test]
+fn a_rail_keeps_its_number_whatever_the_job_selects() {
+    let cluster = start(3, "", with_other_ports());
+    let list = "NCCL_IB_HCA==rxe1,store";
+    let step = Step::with_options(&cluster, list, "--fabric-check=full");
+    assert_eq!(rails(&step.is(&["0 pass"]).report, &["/rail", "/device"])[..2], ["1 rxe1", "2 store"]);
+    cluster.port("n2", "rxe1").black_hole();
+    Step::run(&cluster, list).says("n2 rail 1 (rxe1): ");
+    assert_eq!(rails(&cluster.report(), &["/rail", "/host/status"])[2..4], ["1 fail", "2 pass"]);
+    cluster.assert_only_drained("n2|FC:rail1 dead rxe1: ");
+}
+
+#[test]
 fn one_librarys_list_does_not_hide_a_dead_rail_from_another_that_the_job_uses() {
     let cluster = start(3, "", with_other_ports());
     cluster.configure("drain.action = 'report'");

@@ -152,7 +152,7 @@ impl Judgement {
             (node.annotation.is_none() && !node.reports_only) || (may_drain && node.drains_for_speed);
         if let (Some(ground), Ok(rail)) = (
             ground.filter(|_| fails || (is_news && !finding.is_silenced(&evidence.silence))),
-            rail.try_into(),
+            evidence.number_of(rail).try_into(),
         ) {
             self.referrals.push(Referral { rail, subject: place, concern, ground, may_drain });
         }
@@ -163,7 +163,7 @@ impl Judgement {
 fn about(evidence: &Evidence, rail: usize, place: Place, finding: Finding) -> Finding {
     let id = evidence.nodes[place.seat.node].ports.get(place.seat.port).map(|port| &port.id);
     Finding {
-        rail: Some(rail),
+        rail: Some(evidence.number_of(rail)),
         device: id.map(|id| printable(&id.device)),
         port: id.map(|id| id.number),
         gpu: place.lane(&evidence.nodes).map(|lane| printable(&lane.gpu)),

@@ -46,7 +46,7 @@ type Blame = (Finding, Option<Ground>);
 pub(super) fn left_out(evidence: &Evidence) -> Option<Finding> {
     evidence.out_of_time.then_some(())?;
     let pending = Series::all(evidence).filter(|&it| !schedule::links(evidence, it).is_empty());
-    let rails: BTreeSet<_> = pending.map(|series| series.rail).collect();
+    let rails: BTreeSet<_> = pending.map(|series| evidence.number_of(series.rail)).collect();
     let rails = rails.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"))?;
     let message = format!("no time was left to measure alone: rail {rails}");
     Some(

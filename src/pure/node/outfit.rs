@@ -3,7 +3,7 @@
 use super::Node;
 use super::gpu::{Absence, GpuPath, Gpus, Lane};
 use super::history::History;
-use super::port::{LinkState, Port, PortId};
+use super::port::{LinkState, Port, PortId, Slot};
 use super::usage::{Demand, Usage};
 use crate::pure::environment::{Environment, Holding};
 use crate::pure::topology::hardware::{Hardware, Layer};
@@ -92,6 +92,12 @@ impl Machine {
             Some(Port { usage, follows_nccl: demand.is_for_nccl(port), ..port.clone() })
         };
         let mut ports: Vec<_> = all.iter().filter_map(in_use).collect();
+        let is_unselected = |rail: &&Port| rail.role == Role::Rail && ports.iter().all(|it| it.id != rail.id);
+        let unselected: Vec<_> = all.iter().filter(is_unselected).map(Port::slot).collect();
+        for port in &mut ports {
+            let comes_before = |&&slot: &&Slot<'_>| port.role != Role::Rail || slot < port.slot();
+            port.unselected_before = unselected.iter().filter(comes_before).count();
+        }
         // A job that has nothing better needs what it has.
         if !ports.iter().any(Port::is_needed) {
             ports.iter_mut().filter(|it| it.usage == Usage::Possible).for_each(|it| it.usage = Usage::Rail);

@@ -127,6 +127,8 @@ pub struct Port {
     pub usage: Usage,
     /// NCCL would take it, so NCCL's GID and partition hold for it.
     pub follows_nccl: bool,
+    /// How many rails come before it on the node and are left out by the job's lists.
+    pub unselected_before: usize,
     pub transport: Transport,
     /// The card's PCI vendor and device.
     pub model: u32,
@@ -155,6 +157,7 @@ impl Port {
             role: Role::Rail,
             usage: Usage::Rail,
             follows_nccl: true,
+            unselected_before: 0,
             transport: Transport::Verbs,
             model: 0,
             capacity: None,

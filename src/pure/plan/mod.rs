@@ -54,7 +54,8 @@ impl Round {
             Purpose::Speed(Series { rail, gpu }) => {
                 let memory = if gpu.is_some() { "GPU" } else { "host" };
                 format!(
-                    "measuring rail {rail} alone in {memory} memory ({} of {})",
+                    "measuring rail {} alone in {memory} memory ({} of {})",
+                    evidence.number_of(rail),
                     rail + 1,
                     evidence.rails.len()
                 )

@@ -11,7 +11,7 @@ use crate::pure::topology::Role;
 /// Seats in node order, at most one on each node.
 pub type Rail = Vec<Seat>;
 
-/// A rail's number is its position. Ports that are unused on every node belong to no rail.
+/// Ports that are unused on every node belong to no rail.
 pub fn match_rails(nodes: &[Node]) -> Vec<Rail> {
     let mut by_network: BTreeMap<Network, Vec<Seat>> = BTreeMap::new();
     let mut loners = Vec::new();

@@ -35,8 +35,8 @@ impl Fabric {
             Some(Matrix {
                 from: name(&sheet.rows)?,
                 to: name(&sheet.columns)?,
-                rows: sheet.rows.iter().map(|port| port.0).collect(),
-                columns: sheet.columns.iter().map(|port| port.0).collect(),
+                rows: sheet.rows.iter().map(|port| evidence.number_of(port.0)).collect(),
+                columns: sheet.columns.iter().map(|port| evidence.number_of(port.0)).collect(),
                 reaches: sheet.rows.iter().map(|port| row(port.1)).collect(),
             })
         };

@@ -162,7 +162,7 @@ fn without_rails(node: &Node) -> NodeReport {
 impl Reporter<'_> {
     fn finding(&self, rail: usize, place: Place) -> Option<&Finding> {
         let gpu = place.lane(&self.evidence.nodes).map(|lane| lane.gpu.as_str());
-        self.findings.get(&(self.evidence.name(place.seat), rail, gpu)).copied()
+        self.findings.get(&(self.evidence.name(place.seat), self.evidence.number_of(rail), gpu)).copied()
     }
 
     fn rail(&self, rail: usize, seat: Seat) -> RailReport {
@@ -180,7 +180,7 @@ impl Reporter<'_> {
         };
         let (device, host) = (printable(&port.id.device), self.host(rail, seat));
         RailReport {
-            rail,
+            rail: evidence.number_of(rail),
             device,
             port: port.id.number,
             role: port.role,

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 /// Starts every contribution. Two versions could decide differently, even if they understood each other.
 /// The first byte changes with the layout of any message between probes.
-const VERSION: &[u8] = concat!("\x05", env!("CARGO_PKG_VERSION"), "\0").as_bytes();
+const VERSION: &[u8] = concat!("\x06", env!("CARGO_PKG_VERSION"), "\0").as_bytes();
 /// Far more than the largest node has to say.
 const MAX_SIZE: usize = 16 << 20;
 

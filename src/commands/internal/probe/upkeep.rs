@@ -68,8 +68,8 @@ impl Probe {
                         seat.node == me && Some(&evidence.port(*seat).id) == ailment.port.as_ref()
                     };
                     let rail = evidence.rails.iter().position(|rail| rail.iter().any(is_it));
-                    let request =
-                        ToWarden::Ailing { rail: rail.and_then(|it| it.try_into().ok()).unwrap_or(0) };
+                    let number = rail.and_then(|rail| evidence.number_of(rail).try_into().ok());
+                    let request = ToWarden::Ailing { rail: number.unwrap_or(0) };
                     let rulings = rulings_in(self.warden.ask(&request, self.deadline));
                     rulings.into_iter().for_each(|(_, ruling)| self.say(&Word::Annotated(ruling)));
                 }
