@@ -45,7 +45,8 @@ fn a_step_with_two_versions_of_the_program_is_inconclusive() {
     let cluster = three_nodes();
     let ours = env!("CARGO_PKG_VERSION");
     let other = ours.replace(|it: char| it.is_ascii_digit(), "9");
-    cluster.root("n3", &format!(r"perl -0777 -pi -e 's/\x05\Q{ours}\E/\x05{other}/g' /usr/bin/fabric-check"));
+    let rewrite = format!(r"s/[\x01-\x1f]\K\Q{ours}\E(?=\0)/{other}/g");
+    cluster.root("n3", &format!("perl -0777 -pi -e '{rewrite}' /usr/bin/fabric-check"));
     cluster.fault("black-hole", "n2", 1);
     let output = cluster.user("srun -N3 --fabric-check true");
     output.exits(0).says("inconclusive, starting the job anyway").says("another version of fabric-check");
