@@ -2,17 +2,11 @@
 //!
 //! srun has no tasks to pass them to yet, and would go on to start the application.
 
-use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
+use std::ffi::c_int;
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{fs, ptr};
 
-use fabric_check::settings::handoff::REFUSED;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
-
-/// Long enough for srun to read a waiting cancellation and have the tasks killed.
-pub const TIME_TO_CANCEL: Duration = Duration::from_secs(5);
 
 const ENDINGS: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGHUP];
 
@@ -77,23 +71,4 @@ pub fn controller_is_calling() -> bool {
             listening != 0 && libc::poll(&mut waiting, 1, 0) == 1
         }
     })
-}
-
-/// For a step whose tasks wait out [`TIME_TO_CANCEL`]. If srun ends sooner, the application has not run. Yet Slurm
-/// 24.11 and older exit with 0 when a step is cancelled in mid-launch, and a script would go on as if it had.
-pub fn fail_if_srun_ends_early() {
-    static HELD_SINCE: OnceLock<Instant> = OnceLock::new();
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    extern "C" fn correct(status: c_int, _: *mut c_void) {
-        if status == 0 && HELD_SINCE.get().is_some_and(|since| since.elapsed() < TIME_TO_CANCEL) {
-            // SAFETY: the process is ending already, and srun's streams are not buffered.
-            unsafe { libc::_exit(REFUSED.into()) };
-        }
-    }
-    if HELD_SINCE.set(Instant::now()).is_ok() {
-        // SAFETY: the plugin is never unloaded, and the handler ignores its argument.
-        unsafe { on_exit(correct, ptr::null_mut()) };
-    }
 }

@@ -5,6 +5,7 @@
 //! step drains the node.
 
 mod child;
+mod hold;
 mod interrupt;
 mod node;
 mod options;
@@ -17,9 +18,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fabric_check::settings::handoff::{PREFIX, printable};
 use slurm::{Context, Spank, sys};
-
-/// In front of an order to start: not at once, since the step may have been cancelled.
-const HOLD: &str = "hold ";
 
 /// The plugin's name, for Slurm's loader.
 #[unsafe(no_mangle)]
@@ -59,8 +57,9 @@ hooks! {
     slurm_spank_init in Context::Srun | Context::Allocator | Context::Node => options::register;
     slurm_spank_local_user_init in Context::Srun => srun::check_step;
     slurm_spank_init_post_opt in Context::Node => node::start_warden;
+    slurm_spank_task_init_privileged in Context::Node => hold::rename_task;
     slurm_spank_task_init in Context::Node => node::before_task;
-    slurm_spank_task_post_fork in Context::Node => node::release_socket;
+    slurm_spank_task_post_fork in Context::Node => node::after_fork;
     slurm_spank_exit in Context::Node => node::end_warden;
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, io};
 
 use fabric_check::settings::handoff::{Order, REFUSED, WARDEN_FD};
 use fabric_check::settings::nccl_files::or_from_files;
@@ -13,9 +13,8 @@ use fabric_check::settings::request::Depth;
 use fabric_check::settings::site::Site;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use crate::interrupt::TIME_TO_CANCEL;
 use crate::slurm::{Spank, cluster_name};
-use crate::{HOLD, child, options, tell_user};
+use crate::{child, hold, options, tell_user};
 
 struct Warden {
     process: Child,
@@ -85,8 +84,7 @@ fn may_start(spank: &Spank) -> bool {
             !request.strict
         });
     };
-    let held = order.strip_prefix(HOLD).inspect(|_| thread::sleep(TIME_TO_CANCEL));
-    match Order::parse(held.unwrap_or(order)) {
+    match Order::parse(hold::wait_if_held(order)) {
         Some(Order::Start) => true,
         // Here, and not in srun, since only a task sees what --export has made of the user's selection.
         Some(Order::Degrade(withdrawal)) => {
@@ -103,8 +101,10 @@ fn may_start(spank: &Spank) -> bool {
     }
 }
 
-/// Now only the probe holds the socket, so the warden sees it close when the probe ends.
-pub fn release_socket(_: &Spank) {
+/// In slurmstepd, once for each task.
+pub fn after_fork(spank: &Spank) {
+    hold::await_renaming(spank);
+    // Now only the probe holds the socket, so the warden sees it close when the probe ends.
     if let Some(warden) = warden().as_mut() {
         warden.socket = None;
     }

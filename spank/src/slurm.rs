@@ -151,6 +151,10 @@ impl Spank {
         self.number(sys::S_JOB_UID)
     }
 
+    pub fn task_pid(&self) -> Option<u32> {
+        self.number(sys::S_TASK_PID)
+    }
+
     pub fn is_first_task(&self) -> bool {
         self.number(sys::S_TASK_GLOBAL_ID) == Some(0)
     }

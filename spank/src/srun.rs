@@ -14,9 +14,10 @@ use fabric_check::settings::site::Site;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::interrupt::{Interrupts, controller_is_calling, fail_if_srun_ends_early};
+use crate::hold::HOLD;
+use crate::interrupt::{Interrupts, controller_is_calling};
 use crate::slurm::{Spank, credential_life, default_pmi, nodes_are_private, tree_width};
-use crate::{HOLD, child, options, tell_user};
+use crate::{child, options, tell_user};
 
 /// Between `launch`'s ceiling and ours, for it to start and to report.
 const MARGIN: Duration = Duration::from_millis(500);
@@ -74,11 +75,7 @@ pub fn check_step(spank: &Spank) {
             }
         }
     };
-    let is_held = order != Order::Refuse && controller_is_calling();
-    if is_held {
-        fail_if_srun_ends_early();
-    }
-    let hold = if is_held { HOLD } else { "" };
+    let hold = if order != Order::Refuse && controller_is_calling() { HOLD } else { "" };
     options::send_order(spank, &format!("{hold}{order}"));
 }
 

@@ -76,7 +76,7 @@ fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
     let output = srun.finish();
     assert_ne!(output.says("Job step aborted").status, 0, "{output:#?}");
     cluster.assert_nothing_left();
-    assert_eq!(cluster.started(), 0);
+    assert_eq!(cluster.started(), 0, "{output:#?}");
 }
 
 #[test]

@@ -40,9 +40,11 @@ fn a_requeued_job_runs_elsewhere_a_bounded_number_of_times() {
     let cluster = three_nodes();
     cluster.configure("[rails]\nexpect = [\"rxe1\"]\n[steps]\nmax_requeues = 1");
     ["n2", "n3"].iter().for_each(|node| cluster.fault("port-down", node, 1));
-    // Slurm holds a requeued job back until its old credentials have expired.
+    // Slurm holds a requeued job back until its old credentials have expired. It may start sooner, but not in the
+    // second in which they were revoked: slurmd would take the new one for revoked too.
     let wait = "while state=$(squeue --noheader --jobs=$job --format=%r); [ \"$state\" ]; do \
-                [ \"$state\" != BeginTime ] || scontrol update JobId=$job StartTime=now; sleep 0.5; done";
+                [ \"$state\" != BeginTime ] || { sleep 1; scontrol update JobId=$job StartTime=now; }; \
+                sleep 0.5; done";
     let script = "echo run on $SLURM_JOB_NODELIST; srun --fabric-check=requeue true; echo status $?";
     let submit =
         format!("sbatch --parsable -N2 --requeue --open-mode=append -o /tmp/layer/out --wrap='{script}'");

@@ -267,8 +267,9 @@ fn one_librarys_list_does_not_hide_a_dead_rail_from_another_that_the_job_uses() 
 #[test]
 fn a_job_whose_gpu_is_beside_a_rail_that_it_leaves_out_passes_in_host_memory() {
     let cluster = three_nodes();
-    let lines = ["NCCL_IB_HCA=rxe0", "NCCL_IB_HCA=rxe1"]
-        .map(|list| Step::with_options(&cluster, list, "--gres=gpu:1").passes("1 rail").output.stderr.clone());
+    let lines = ["NCCL_IB_HCA=rxe0", "NCCL_IB_HCA=rxe1"].map(|list| {
+        Step::with_options(&cluster, list, "--gres=gpu:1").passes("1 rail").output.stderr.clone()
+    });
     // Slurm chooses the GPU.
     assert_eq!(lines.iter().filter(|line| line.contains("host memory only")).count(), 1, "{lines:#?}");
 }

@@ -1,0 +1,45 @@
+//! On a node: holding back the tasks of a step that may have been cancelled, so that Slurm kills them first.
+
+use std::ffi::CStr;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use nix::sys::prctl;
+
+use crate::options;
+use crate::slurm::Spank;
+
+/// In front of an order to start: not at once.
+pub const HOLD: &str = "hold ";
+
+/// Long enough for srun to read a waiting cancellation and have the tasks killed.
+const TIME_TO_CANCEL: Duration = Duration::from_secs(5);
+const TIME_TO_RENAME: Duration = Duration::from_secs(2);
+const TASK_NAME: &CStr = c"fabric-hold";
+
+fn is_held() -> bool {
+    options::given().order.is_some_and(|order| order.starts_with(HOLD))
+}
+
+/// Until its exec a task has slurmstepd's name, and `proctrack/linuxproc` signals no process of that name.
+pub fn rename_task(_: &Spank) {
+    if is_held() {
+        let _ = prctl::set_name(TASK_NAME);
+    }
+}
+
+/// In slurmstepd, which passes on a waiting signal as soon as it has forked its tasks.
+pub fn await_renaming(spank: &Spank) {
+    let Some(task) = spank.task_pid().filter(|_| is_held()) else { return };
+    let deadline = Instant::now() + TIME_TO_RENAME;
+    let has_old_name =
+        || fs::read(format!("/proc/{task}/comm")).is_ok_and(|name| !name.starts_with(TASK_NAME.to_bytes()));
+    while has_old_name() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Returns the rest of the order.
+pub fn wait_if_held(order: &str) -> &str {
+    order.strip_prefix(HOLD).inspect(|_| thread::sleep(TIME_TO_CANCEL)).unwrap_or(order)
+}
