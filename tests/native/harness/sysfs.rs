@@ -95,7 +95,7 @@ impl NodeFiles<'_> {
             let (folder, file) = (self.card(address, class, gpus.model(), 16), gpus.device_file(index));
             let address = with_domain(address, 2);
             // Slurm sets a task's `*_VISIBLE_DEVICES` only for character devices.
-            symlink("/dev/null", self.tree.place(&file)).unwrap();
+            symlink("../".repeat(file.matches('/').count()) + "dev/null", self.tree.place(&file)).unwrap();
             if gpus.are_nvidia() {
                 let information = format!("Bus Location: \t {address}\nDevice Minor: \t {index}");
                 self.tree.write(&format!("driver/nvidia/gpus/{address}/information"), information);
