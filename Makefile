@@ -52,7 +52,7 @@ build: | needs-build
 deb: | needs-deb
 rpm: | needs-rpm
 demo soak: | needs-build+lab
-bare-test: | needs-native
+bare-test: | needs-bare
 unit-test simulate fuzz bench-inspect: | needs-build+test
 quick-test native-test: | needs-build+test+native
 lab-test long-test bench: | needs-build+test+lab
@@ -145,9 +145,12 @@ lab-test:
 	$(WITH_PMIX) tests/lab/check-lab $(SUITE)
 	$(WITH_PMIX) tests/lab/lab with --suite $(SUITE) --gpus hip -- $(CARGO_TEST) --test lab -- --test-threads=1
 
+# Debian builds sid's Slurm without its PMIx plugin.
+NATIVE_TEST_ON_SUITE = NATIVE_SUITE=$$suite $(NATIVE_TEST) $$(test $$suite != sid || echo --skip over_pmix)
+
 long-test:
-	for suite in $(OTHER_SUITES); do NATIVE_SUITE=$$suite $(NATIVE_TEST) --test-threads=$(CLUSTERS) || exit; done
-	for suite in $(SUITE) $(OTHER_SUITES); do NATIVE_SUITE=$$suite $(NATIVE_TEST) --test-threads=1 --ignored || exit; done
+	for suite in $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=$(CLUSTERS) || exit; done
+	for suite in $(SUITE) $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=1 --ignored || exit; done
 	$(MAKE) --no-print-directory lab-test SUITE=bookworm
 
 bare-test:

@@ -262,6 +262,21 @@ fn slingshot_and_efa_are_rails() {
 }
 
 #[test]
+fn later_slingshot_chips_keep_their_link_in_another_folder() {
+    let tree = Tree::new();
+    let card = tree.on_root_bus("0000:01:00.0", CASSINI, 0);
+    tree.slingshot(&card, "cxi0");
+    std::fs::remove_dir_all(tree.place(&format!("{card}/port"))).unwrap();
+    tree.write(&format!("{card}/port/0/link/speed"), "ck400G");
+    for (link, state) in [("up", "active"), ("down", "down")] {
+        tree.write(&format!("{card}/port/0/link/state"), link);
+        assert_eq!(tree.inspect().port("cxi0")["state"], state);
+    }
+    tree.write(&format!("{card}/port/0/link/state"), "up");
+    assert_eq!(tree.inspect().port("cxi0")["rate_gbps"], 400.0);
+}
+
+#[test]
 fn a_flat_virtual_machine_follows_the_topology_file() {
     let tree = Tree::new();
     for number in [1, 2] {

@@ -30,7 +30,7 @@ fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
 }
 
 #[test]
-fn open_mpi_reduces_with_uneven_tasks() {
+fn over_pmix_open_mpi_reduces_with_uneven_tasks() {
     let cluster = three_nodes();
     let layout = "printf 'n1\\nn2\\nn2\\nn2\\nn3\\nn3\\n' >/tmp/layer/hosts; SLURM_HOSTFILE=/tmp/layer/hosts";
     let output = cluster
@@ -40,7 +40,7 @@ fn open_mpi_reduces_with_uneven_tasks() {
 }
 
 #[test]
-fn a_pmix_client_gets_every_key_after_a_fence_that_collects_nothing() {
+fn over_pmix_a_client_gets_every_key_after_a_fence_that_collects_nothing() {
     let cluster = three_nodes();
     let output = cluster.user("srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client");
     let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
@@ -55,7 +55,7 @@ fn a_step_with_no_mpi_runs_and_sees_none() {
 }
 
 #[test]
-fn the_tree_fence_is_used_where_it_works_and_the_report_times_its_phases() {
+fn over_pmix_the_tree_fence_is_used_where_it_works_and_the_report_times_its_phases() {
     let cluster = three_nodes();
     cluster.configure("fence = \"tree\"");
     let check = format!("FABRIC_CHECK_LOG=debug srun -N3 --fabric-check=strict {REPORT} true");

@@ -90,6 +90,56 @@ fn one_rail_that_is_down_on_every_node_warns() {
 }
 
 #[test]
+fn half_the_rails_down_on_every_node_warn_though_every_gpu_keeps_one() {
+    for (site, devices) in [("gb200", ["mlx5_1", "mlx5_5"]), ("azure-mana", ["mlx5_ib2", "mlx5_ib3"])] {
+        let cluster = healthy(3, Site::named(site), "4 rails");
+        on_every_node(&cluster, &devices, |port| port.take_down());
+        let finding = format!("warn port-down fabric: n[1-3] {}", devices.join(","));
+        Step::run(&cluster, "").is(&["0 warn", &finding]).says(" x 2 rails ok");
+    }
+}
+
+#[test]
+fn a_device_that_the_job_names_warns_if_it_is_down_on_every_node() {
+    let cluster = healthy(3, without_gpus(), "2 rails");
+    on_every_node(&cluster, &["rxe1"], |port| port.take_down());
+    Step::run(&cluster, "").passes("1 rail");
+    Step::run(&cluster, "NCCL_IB_HCA==rxe0,rxe1").is(&["0 warn", "warn port-down fabric: n[1-3] rxe1"]);
+}
+
+#[test]
+fn management_ports_do_not_stand_in_for_hcas_that_are_gone() {
+    let cluster = cpu_cluster(4);
+    ["n2", "n3"].iter().for_each(|node| _ = cluster.port(node, "mlx5_0").remove());
+    Step::run(&cluster, "")
+        .is(&["0 inconclusive", "warn not-checked unknown:"])
+        .says("n[1,4] and n[2-3] have no rail in common");
+}
+
+#[test]
+fn a_storage_port_does_not_stand_in_for_a_rails_card_that_is_gone() {
+    let cluster = dgx(3);
+    cluster.port("n2", "mlx5_5").remove();
+    Step::run(&cluster, "").is(&["0 warn", "warn port-missing unknown: n2"]).says(" x 7-8 rails ok");
+    cluster.configure("rails.at_least = 8");
+    cluster.as_root("n1", "fabric-check inspect").exits(0);
+    cluster.as_root("n2", "fabric-check inspect").exits(69);
+}
+
+#[test]
+fn a_card_that_is_gone_is_missed_by_a_list_though_another_has_its_name() {
+    let cluster = three_nodes();
+    Step::run(&cluster, "NCCL_IB_HCA=rxe").passes("2 rails");
+    swap_names(&cluster, "n2");
+    cluster.port("n2", "rxe1").remove();
+    Step::run(&cluster, "NCCL_IB_HCA=rxe").is(&[
+        "69 fail",
+        "fail port-missing node: n2 0000:1d:00.0",
+        "drained: n2",
+    ]);
+}
+
+#[test]
 fn the_sites_count_is_of_rails_that_work() {
     for (site, rails, device) in [("dgx-h100", 8, "mlx5_5"), ("cpu-cluster", 1, "mlx5_0")] {
         let cluster = start(3, "", Site::named(site));

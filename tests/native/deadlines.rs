@@ -21,19 +21,26 @@ fn a_frozen_probe_is_named_and_the_job_starts() {
     cluster.assert_nothing_left();
 }
 
-#[test]
-fn a_killed_probe_is_named_and_the_job_starts() {
+fn kill_a_probe(node: &str, exchange: &str) {
     let cluster = three_nodes();
-    for (node, exchange) in [("n3", "pmix"), ("n1", "pmi2")] {
-        cluster.configure(&format!("exchange = \"{exchange}\""));
-        let killer = cluster.when_paused(node, "kill -KILL $probe; rm /tmp/layer/pause");
-        let output = cluster.user(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
-        killer.finish().exits(0);
-        output.exits(0).says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
-        assert_eq!(cluster.started(), 3);
-    }
+    cluster.configure(&format!("exchange = \"{exchange}\""));
+    let killer = cluster.when_paused(node, "kill -KILL $probe; rm /tmp/layer/pause");
+    let output = cluster.user(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
+    killer.finish().exits(0);
+    output.exits(0).says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
+    assert_eq!(cluster.started(), 3);
     cluster.assert_nodes_untouched();
     cluster.assert_nothing_left();
+}
+
+#[test]
+fn over_pmix_a_killed_probe_is_named_and_the_job_starts() {
+    kill_a_probe("n3", "pmix");
+}
+
+#[test]
+fn over_pmi2_a_killed_probe_is_named_and_the_job_starts() {
+    kill_a_probe("n1", "pmi2");
 }
 
 #[test]

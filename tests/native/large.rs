@@ -25,13 +25,16 @@ fn passes_and_then_drains_the_one_faulty_node(cluster: &Native) {
 
 #[test]
 #[ignore = "`make long-test` runs it"]
-fn a_step_of_128_nodes_with_the_tree_fence() {
-    passes_and_then_drains_the_one_faulty_node(&large(128, "TreeWidth=16", ""));
+fn over_pmix_a_step_of_128_nodes_uses_the_tree_fence() {
+    let cluster = large(128, "TreeWidth=16", "");
+    let logged = "FABRIC_CHECK_LOG=debug srun -N128 --fabric-check=strict true 2>&1 | grep SLURM_PMIX_FENCE";
+    cluster.user(logged).prints("SLURM_PMIX_FENCE=\"tree\"");
+    passes_and_then_drains_the_one_faulty_node(&cluster);
 }
 
 #[test]
 #[ignore = "`make long-test` runs it"]
-fn a_step_of_64_nodes_over_pmi2() {
+fn over_pmi2_a_step_of_64_nodes() {
     passes_and_then_drains_the_one_faulty_node(&large(64, "", "exchange = \"pmi2\""));
 }
 

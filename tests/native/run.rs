@@ -2,16 +2,23 @@
 
 use crate::support::*;
 
+fn passes_under(cluster: &Native, launcher: &str) {
+    let output = cluster.user(&format!("{launcher} fabric-check run --json"));
+    assert_eq!(json(&output.exits(0).stdout)["verdict"], "pass");
+    assert_eq!(output.stderr.matches(PASS).count(), 1, "{output:#?}");
+}
+
 #[test]
-fn run_works_alone_under_srun_and_under_mpirun() {
+fn run_works_alone_and_under_mpirun() {
     let cluster = three_nodes();
     cluster.user("fabric-check run").exits(0).says("1 node x 2 rails ok by loopback");
-    for launcher in ["srun -N3 -n5 --mpi=pmix", "salloc --quiet -N3 -n4 mpirun --bind-to none"] {
-        let output = cluster.user(&format!("{launcher} fabric-check run --json"));
-        assert_eq!(json(&output.exits(0).stdout)["verdict"], "pass");
-        assert_eq!(output.stderr.matches(PASS).count(), 1, "{output:#?}");
-    }
+    passes_under(&cluster, "salloc --quiet -N3 -n4 mpirun --bind-to none");
     cluster.user("srun -N2 --mpi=none fabric-check run").exits(75).says("give srun --mpi=pmix");
+}
+
+#[test]
+fn over_pmix_run_works_under_srun() {
+    passes_under(&three_nodes(), "srun -N3 -n5 --mpi=pmix");
 }
 
 #[test]

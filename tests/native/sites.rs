@@ -61,8 +61,10 @@ sites! {
 /// The check does not address ports by FLID, so it cannot prove these rails.
 #[test]
 fn infiniband_routers_drain_nobody() {
-    let (cluster, _) = check_site("infiniband-routers");
-    assert!(!findings(&cluster.report(), &["owner"]).contains(&"node".into()));
+    let (cluster, output) = check_site("infiniband-routers");
+    output.exits(69);
+    let owners = findings(&cluster.report(), &["owner"]);
+    assert!(!owners.is_empty() && !owners.contains(&"node".into()), "{output:#?}");
     assert_eq!(cluster.drained(), [""; 0]);
 }
 

@@ -95,6 +95,12 @@ fn an_hca_is_the_rail_beside_two_ethernet_ports_as_fast() {
     (ethernet.devices, ethernet.default_route) = (vec!["eth_{nic}".into()], false);
     (ethernet.pci, ethernet.addresses) =
         (vec!["29:00.0".into(), "a9:00.0".into()], vec!["10.1.{nic}.{node}/24".into()]);
+    let mut with_management = Site::named("cpu-cluster");
+    with_management.nics[1].pci = vec!["c9:00.0".into()];
+    with_management.nics[1].addresses = vec!["10.3.0.{node}/24".into()];
+    with_management.nics.splice(..1, site.nics.clone());
+    assert_eq!(Step::run(&start(3, "", with_management), "").passes("1 rail").tested(), ["mlx5_0"]);
+
     let cluster = healthy(3, site, "1 rail");
     cluster.port("n2", "eth_1").black_hole();
     assert_eq!(Step::run(&cluster, "").passes("1 rail").tested(), ["mlx5_0"]);
@@ -296,7 +302,11 @@ fn no_selection_gets_a_node_drained_for_a_port_that_is_no_rail() {
         Step::run(&cluster, "").passes("2 rails");
     }
     assert_eq!(remembered(&cluster, "n2"), ["rxe0", "rxe1"]);
-    Step::run(&cluster, "NCCL_IB_HCA=spare").is(&["69 fail", "fail no-working-port unknown: n1,n2,n3"]);
+    Step::run(&cluster, "NCCL_IB_HCA=spare").is(&[
+        "69 fail",
+        "fail no-working-port unknown: n1,n2,n3",
+        "warn port-down fabric: n[1-3] spare",
+    ]);
 }
 
 #[test]

@@ -150,4 +150,20 @@ mod tests {
         write(["65535", "905", "200", "0", "35"]);
         assert_eq!(counters.map(|counter| counter.growth()), [Some(5), Some(0), Some(100), None]);
     }
+
+    #[test]
+    fn a_port_without_counters_shows_other_traffic_on_its_interface() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |file: &str, content: &str| {
+            let path = root.path().join("sys/class").join(file);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+        };
+        let count = |bytes| ["tx", "rx"].map(|way| write(&format!("net/eth0/statistics/{way}_bytes"), bytes));
+        write("infiniband/rxe0/ports/1/gid_attrs/ndevs/0", "eth0");
+        count("100");
+        let port = PortId { device: "rxe0".into(), number: 1 };
+        let counter = Counter::start(&Sysfs::under(&Rooted::at(root.path())), &port, Count::Bytes);
+        count("600");
+        assert_eq!(counter.growth(), Some(1000));
+    }
 }

@@ -5,6 +5,7 @@ mod counters;
 mod gpu;
 #[cfg(test)]
 mod gpu_tests;
+mod islands;
 mod links;
 mod ports;
 pub mod referral;
@@ -101,6 +102,9 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     let unexplained = (0..evidence.nodes.len()).filter(|node| !explained.contains(node));
     let others = Others::default();
     judgement.findings.extend(unexplained.filter_map(|node| nothing_proven(evidence, node, &others)));
+    if !judgement.findings.iter().any(|it| it.severity == Severity::Fail || it.code.is_unchecked()) {
+        judgement.findings.extend(islands::finding(evidence));
+    }
     judgement.findings.extend(evidence.notes.iter().cloned());
     judgement.findings.extend(gpu::unseen(evidence));
     judgement.findings.extend(wiring::findings(evidence));

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::links::{self, Census};
-use super::{Charge, Ground, RailView};
+use super::{Charge, Ground, RailView, counts_as_rail};
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::node::Node;
@@ -71,6 +71,10 @@ fn blame_trouble(rail: &RailView<'_>, seat: Seat, trouble: &Trouble) -> Finding 
     // While another port is open to it, the job may well mean to use that one.
     let has_another = rail.evidence.nodes[seat.node].ports.iter().any(Port::usable);
     let severity = if has_another { Severity::Warn } else { Severity::Fail };
+    let is_bypassed = has_another && rail.usable == 0;
+    let note = |why: &str| {
+        Finding::new(Code::PortUnsupported, Severity::Info, Owner::Unknown, format!("not probed: {why}"))
+    };
     match trouble {
         Trouble::Memlock { soft, hard } => {
             let limit = text::bytes(*soft);
@@ -97,14 +101,13 @@ fn blame_trouble(rail: &RailView<'_>, seat: Seat, trouble: &Trouble) -> Finding 
                     .advising("have udev and the NIC's driver checked; resubmit on other nodes");
             }
             // libibverbs does not list such a device, so the job takes the others.
-            let is_spare = has_another && rail.usable == 0 && port.usage != Usage::Named;
+            let is_spare = is_bypassed && port.usage != Usage::Named;
             Finding::new(Code::DeviceUnusable, if is_spare { Severity::Info } else { severity }, Owner::Job, message)
                 .advising("give the job's container this file, or keep the job to the devices that all nodes have")
         }
         // Such as a virtual machine's Ethernet NIC, which makes no reliable connections.
-        Trouble::Unsupported(why) | Trouble::Unfinished(why) if has_another && rail.usable == 0 && !port.is_needed() => {
-            Finding::new(Code::PortUnsupported, Severity::Info, Owner::Unknown, format!("not probed: {why}"))
-        }
+        Trouble::Unsupported(why) if is_bypassed && !port.is_needed() => note(why),
+        Trouble::Unfinished(why) if is_bypassed && !counts_as_rail(port) => note(why),
         Trouble::NoProvider(why) => {
             Finding::new(Code::TransportMissing, Severity::Warn, Owner::Job, format!("not probed: {why}"))
         }

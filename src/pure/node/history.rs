@@ -71,7 +71,12 @@ impl Seen {
         let taken = present.iter().any(|port| self.has_name_of(port));
         let device = self.pci.as_ref().filter(|_| taken).unwrap_or(&self.device).clone();
         let port = Port::new(PortId { device, number: self.port }, self.pci.clone());
-        Port { known: true, state: LinkState::Missing, ..port }
+        Port {
+            former_name: taken.then(|| self.device.clone()),
+            known: true,
+            state: LinkState::Missing,
+            ..port
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Machine {
         let is_short = inventory::is_short(all, rails);
         let has_spare_rails = all.iter().filter(|port| port.role == Role::Rail).count() > rails.at_least;
         let in_use = |port: &Port| {
-            let is_doubtful = self.layout.ports.iter().any(|it| it.id == port.id && it.is_doubtful);
+            let is_doubtful = self.hardware.is_none()
+                || self.layout.ports.iter().any(|it| it.id == port.id && it.is_doubtful);
             let is_expected = rails.expects(&port.id.device, port.id.number)
                 || (is_short && port.known && port.state != LinkState::Active);
             let usage =
@@ -98,8 +99,8 @@ impl Machine {
             let comes_before = |&&slot: &&Slot<'_>| port.role != Role::Rail || slot < port.slot();
             port.unselected_before = unselected.iter().filter(comes_before).count();
         }
-        // A job that has nothing better needs what it has.
-        if !ports.iter().any(Port::is_needed) {
+        // A job that has nothing better needs what it has. Without the layout, nobody knows what is better.
+        if self.hardware.is_some() && !ports.iter().any(Port::is_needed) {
             ports.iter_mut().filter(|it| it.usage == Usage::Possible).for_each(|it| it.usage = Usage::Rail);
         }
         ports
@@ -204,6 +205,16 @@ mod tests {
         };
         assert_eq!(tested(""), (vec![true], Some(Absence::NotSelected)));
         assert_eq!(tested("rails.expect = ['rxe1']"), (vec![true, false], None));
+    }
+
+    #[test]
+    fn without_the_layout_no_port_is_taken_to_be_needed() {
+        let unread = Machine { present: machine().present, ..Machine::default() };
+        let needed = |config| {
+            outfit(&unread, config, Holding::None).ports.iter().map(Port::is_needed).collect::<Vec<_>>()
+        };
+        assert_eq!(needed(""), [false; 3]);
+        assert_eq!(needed("rails.expect = ['rxe1']"), [false, true, false]);
     }
 
     #[test]

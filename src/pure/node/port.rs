@@ -121,6 +121,9 @@ pub enum Trouble {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub id: PortId,
+    /// Of a card that is gone, and whose name the kernel has given to another.
+    #[serde(skip)]
+    pub former_name: Option<String>,
     pub pci: Option<String>,
     pub virtual_function: bool,
     pub role: Role,
@@ -152,6 +155,7 @@ impl Port {
     pub fn new(id: PortId, pci: Option<String>) -> Self {
         Self {
             id,
+            former_name: None,
             pci,
             virtual_function: false,
             role: Role::Rail,
@@ -177,6 +181,11 @@ impl Port {
     /// The job cannot do without it, so it fails even if it works on no node.
     pub fn is_needed(&self) -> bool {
         self.known || self.usage >= Usage::Rail
+    }
+
+    /// What a job's list would call its device.
+    pub fn listed_name(&self) -> &str {
+        self.former_name.as_ref().unwrap_or(&self.id.device)
     }
 
     pub fn slot(&self) -> Slot<'_> {

@@ -7,12 +7,16 @@ use crate::pure::environment::Environment;
 use crate::pure::topology::Role;
 use crate::settings::selection::{Library, Selection};
 
+/// How the variables end that modules and images set to say where a library is. They do not show that a job uses it.
+const INSTALLATION: [&str; 6] = ["_HOME", "_ROOT", "_DIR", "_PREFIX", "_PATH", "_VERSION"];
+
 /// How sure it is that the job needs a port. The least comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Usage {
     /// It has no link, and is taken as never cabled unless it is a rail on like nodes.
     Idle,
-    /// It may serve another network: a doubtful rail, or a port that a prefix or a `^` sweeps in.
+    /// It may serve another network: a doubtful rail, a port that a prefix or a `^` sweeps in, or a named device
+    /// without a link.
     Possible,
     Rail,
     /// One of the job's lists has its whole name.
@@ -24,13 +28,15 @@ pub struct Demand {
     /// Those that select some port here.
     lists: Vec<Selection>,
     nccl: Selection,
+    /// The devices that have an active port.
+    linked: Vec<String>,
     /// The rails are used whatever those say.
     pub takes_rails: bool,
 }
 
 fn selects(list: &Selection, port: &Port) -> bool {
     // No list reaches Slingshot or EFA.
-    !port.transport.is_connectionless() && list.selects(&port.id.device, port.id.number)
+    !port.transport.is_connectionless() && list.selects(port.listed_name(), port.id.number)
 }
 
 impl Demand {
@@ -44,7 +50,8 @@ impl Demand {
 
         // Sites set variables of all libraries for all jobs, so only those count that fit the step.
         let fits = |it: &Selection| (it.library != Library::Ucx) == has_gpus;
-        let is_configured = |it: &Selection| job.names().any(|name| name.starts_with(it.library.prefix()));
+        let settings = || job.names().filter(|name| !INSTALLATION.iter().any(|end| name.ends_with(end)));
+        let is_configured = |it: &Selection| settings().any(|name| name.starts_with(it.library.prefix()));
         let rails = || ports.iter().filter(|port| port.role == Role::Rail);
         // Such as a GPU job's list that keeps MPI to the management port.
         let is_beside_the_point =
@@ -53,16 +60,19 @@ impl Demand {
             || lists.iter().all(is_beside_the_point)
             || unlisted.iter().any(|it| fits(it) && is_configured(it))
             || rails().any(|rail| rail.transport.is_connectionless());
-        Self { lists, nccl: Library::Nccl.selection(&variable), takes_rails }
+        let linked = ports.iter().filter(|it| it.state == LinkState::Active).map(|it| it.id.device.clone());
+        Self { lists, nccl: Library::Nccl.selection(&variable), linked: linked.collect(), takes_rails }
     }
 
     /// `None` if the port is left alone. `is_doubtful` is of its role as a rail.
     pub fn usage(&self, port: &Port, is_doubtful: bool) -> Option<Usage> {
         let is_selected = self.lists.iter().any(|list| selects(list, port));
-        let is_named = self.lists.iter().any(|list| list.spells_out(&port.id.device, port.id.number));
+        let is_named = self.lists.iter().any(|list| list.spells_out(port.listed_name(), port.id.number));
         let is_idle = port.role == Role::Unused && port.state != LinkState::Active;
         match port.role {
             _ if !is_selected && !self.takes_rails => None,
+            // A device's name also selects its ports that were never cabled.
+            _ if is_idle && is_named && !self.linked.contains(&port.id.device) => Some(Usage::Possible),
             _ if is_idle => Some(Usage::Idle),
             _ if is_named => Some(Usage::Named),
             Role::Rail if is_doubtful && !port.known => Some(Usage::Possible),
@@ -87,6 +97,7 @@ impl Demand {
 mod tests {
     use super::*;
     use crate::pure::fixtures::{cluster, unplug};
+    use crate::pure::node::port::PortId;
     use crate::pure::transport::Transport;
 
     /// Two rails, a storage port, and a port with no cable.
@@ -114,7 +125,7 @@ mod tests {
             ("NCCL_IB_HCA==rxe1", "-N--"),
             ("NCCL_IB_HCA=rxe", "RRPI"),
             ("NCCL_IB_HCA=^rxe0", "-RPI"),
-            ("NCCL_IB_HCA=rxe0 NVSHMEM_HCA_LIST=rxe2:1 MORI_RDMA_DEVICES=rxe3", "N-NI"),
+            ("NCCL_IB_HCA=rxe0 NVSHMEM_HCA_LIST=rxe2:1 MORI_RDMA_DEVICES=rxe3", "N-NP"),
             ("UCX_NET_DEVICES=rxe0:1", "N---"),
             ("UCX_NET_DEVICES=rxe0:1 UCX_TLS=tcp", "RR-I"),
             ("UCX_NET_DEVICES=eth0", "RR-I"),
@@ -131,12 +142,20 @@ mod tests {
         for (variables, without_gpus, with_gpus) in [
             ("UCX_NET_DEVICES=rxe0:1 NCCL_DEBUG=WARN", "N---", "NR-I"),
             ("NCCL_IB_HCA=rxe0 NVSHMEM_DEBUG=WARN", "N---", "NR-I"),
+            ("NCCL_IB_HCA=rxe0 NVSHMEM_HOME=/opt UCX_VERSION=1.18", "N---", "N---"),
             ("NCCL_IB_HCA=rxe0 UCX_TLS=rc", "NR-I", "N---"),
             ("UCX_NET_DEVICES=rxe2:1", "--N-", "RRNI"),
         ] {
             let found = [false, true].map(|has_gpus| usages(&ports(), variables, has_gpus));
             assert_eq!(found, [without_gpus, with_gpus], "{variables}");
         }
+    }
+
+    #[test]
+    fn naming_a_device_says_nothing_of_its_second_port() {
+        let mut ports = ports();
+        ports[3].id = PortId { number: 2, ..ports[0].id.clone() };
+        assert_eq!(usages(&ports, "NCCL_IB_HCA==rxe0", true), "N--I");
     }
 
     #[test]

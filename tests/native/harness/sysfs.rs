@@ -94,8 +94,7 @@ impl NodeFiles<'_> {
         for (index, address) in gpus.pci.iter().enumerate() {
             let (folder, file) = (self.card(address, class, gpus.model(), 16), gpus.device_file(index));
             let address = with_domain(address, 2);
-            // Slurm sets a task's `*_VISIBLE_DEVICES` only for character devices.
-            symlink("../".repeat(file.matches('/').count()) + "dev/null", self.tree.place(&file)).unwrap();
+            self.write_with_mode(&file, "", mode);
             if gpus.are_nvidia() {
                 let information = format!("Bus Location: \t {address}\nDevice Minor: \t {index}");
                 self.tree.write(&format!("driver/nvidia/gpus/{address}/information"), information);

@@ -29,6 +29,8 @@ impl Warden {
     pub(super) fn read_node(&self) -> Result<(Machine, Node)> {
         self.ensure_enabled()?;
         let (machine, _) = node::read(&self.config, &Environment::default());
+        // It could not tell a rail from a storage port.
+        ensure!(machine.hardware.is_some(), "its PCI layout could not be read in time");
         let node = machine.outfit(&self.config, &Environment::default(), Holding::Visible);
         Ok((machine, node))
     }

@@ -63,6 +63,10 @@ impl<'a> Contest<'a> {
         self.main.iter().copied().filter(|port| !self.far_from_gpus(port))
     }
 
+    fn cards(&self) -> usize {
+        self.well_placed().filter(|it| leads_card(it, &self.main)).count()
+    }
+
     pub fn judge(&self, port: &'a Nic) -> Reason {
         let Some(&main) = self.main.first() else { return Reason::NoLink };
         match (port.live(), self.main.iter().any(|it| it.id == port.id)) {
@@ -98,8 +102,7 @@ impl<'a> Contest<'a> {
             self.hardware.share_switch(gpu, port) && nearest.iter().all(|other| reach(port) < reach(other))
         });
         let slower = self.speed(port).zip(self.speed(main)).is_some_and(|(own, main)| own < main);
-        let cards = self.well_placed().filter(|it| leads_card(it, &self.main)).count();
-        let is_complete = (1..=cards).contains(&self.hardware.gpus.len());
+        let is_complete = (1..=self.cards()).contains(&self.hardware.gpus.len());
         let is_on_a_rails_card = self.main.iter().any(|it| it.card() == port.card());
         if port.software != main.software || is_routed(port) || !self.well_placed().any(Nic::live) {
             Reason::LesserKind
@@ -130,12 +133,15 @@ impl<'a> Contest<'a> {
         let only_hope = self.nearest.iter().any(|(_, nearest)| {
             nearest.iter().any(|it| it.id == port.id) && !nearest.iter().any(|it| it.live())
         });
+        let is_card_down = live.iter().all(|it| it.card() != port.card());
         if only_hope && cabled_place {
             Reason::DownBesideGpu
         } else if live.is_empty() && cabled_place {
             Reason::DownMainKind
         } else if in_same_place(&live) > in_same_place(&down) {
             Reason::DownAmongRails
+        } else if cabled_place && is_card_down && self.cards() <= self.hardware.gpus.len() {
+            Reason::DownMainKind
         } else {
             Reason::NoLink
         }
@@ -152,10 +158,19 @@ impl<'a> Contest<'a> {
 
     /// Place counts against a port only on a node that is built with its NICs beside its GPUs.
     fn far_from_gpus(&self, port: &Nic) -> bool {
-        let built_so = self
-            .nearest
-            .iter()
-            .any(|(gpu, nearest)| nearest.iter().any(|other| self.hardware.share_switch(gpu, other)));
-        built_so && self.gpus_as_near(port).next().is_none()
+        let gpus = &self.hardware.gpus;
+        let has_own = |(gpu, nearest): &&(&Gpu, Vec<&Nic>)| {
+            nearest.iter().any(|other| self.hardware.share_switch(gpu, other))
+        };
+        let with_own = self.nearest.iter().filter(has_own).count();
+        let has_a_gpu = |port: &Nic| gpus.iter().any(|gpu| self.hardware.share_switch(gpu, port));
+        // A GPU whose card is gone is as near to its neighbours' rails as to a storage NIC.
+        let only_ties_with_a_rail = |gpu: &Gpu| {
+            let reach = |port| self.hardware.reach_of_port(gpu, port);
+            with_own * 2 > gpus.len()
+                && !has_a_gpu(port)
+                && self.main.iter().any(|other| has_a_gpu(other) && reach(other) <= reach(port))
+        };
+        with_own > 0 && self.gpus_as_near(port).all(only_ties_with_a_rail)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::pure::topology::capacity;
 use crate::pure::topology::hardware::{Gpu, Hardware, Layer, Nic};
 
-/// Management and storage come on one Ethernet port, or on a pair.
+/// Storage comes on one Ethernet port or on a pair, beside the one that carries the default route.
 const MAX_FRONT_END_PORTS: usize = 2;
 
 /// Rails are bought as a set of one model, so a slow one is still a rail.
@@ -31,7 +31,6 @@ struct Merit<'a> {
     is_live: bool,
     /// Those with which it shares a PCIe switch.
     gpus: usize,
-    ports: usize,
     fastest: f32,
     bandwidth: f32,
     of_cards: f32,
@@ -56,7 +55,6 @@ impl<'a> Merit<'a> {
             kind,
             is_live,
             gpus: hardware.gpus.iter().filter(is_served).count(),
-            ports: ports.len(),
             fastest: speeds().fold(0.0, f32::max),
             bandwidth: speeds().sum(),
             of_cards: cards.filter_map(capacity::of_card).sum(),
@@ -69,7 +67,7 @@ impl<'a> Merit<'a> {
         self.kind.layer == Layer::Ethernet
             && matches!(other.kind.layer, Layer::InfiniBand | Layer::Slingshot | Layer::Efa)
             && !other.kind.software
-            && self.ports <= MAX_FRONT_END_PORTS
+            && self.unrouted <= MAX_FRONT_END_PORTS
             && (!has_gpus || self.fastest <= other.fastest || other.fastest == 0.0)
     }
 
