@@ -134,7 +134,7 @@ fn a_card_that_is_gone_is_missed_by_a_list_though_another_has_its_name() {
     cluster.port("n2", "rxe1").remove();
     Step::run(&cluster, "NCCL_IB_HCA=rxe").is(&[
         "69 fail",
-        "fail port-missing node: n2 0000:1d:00.0",
+        "fail port-missing node: n2 0000:2d:00.0",
         "drained: n2",
     ]);
 }
