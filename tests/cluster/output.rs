@@ -62,10 +62,18 @@ impl Running {
     pub fn finish(self) -> Output {
         let output = self.0.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        // srun says so whenever the test's last job is still completing.
+        let is_about_the_queue = |line: &&str| {
+            let endings = [" queued and waiting for resources\n", " has been allocated resources\n"];
+            line.starts_with("srun: job ") && endings.iter().any(|end| line.ends_with(end))
+        };
         Output {
             status: output.status.code().unwrap_or(-1),
             stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
+            stderr: text(&output.stderr)
+                .split_inclusive('\n')
+                .filter(|line| !is_about_the_queue(line))
+                .collect(),
         }
     }
 }

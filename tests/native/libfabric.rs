@@ -6,20 +6,21 @@ use crate::support::*;
 /// Nothing is configured.
 fn slingshot() -> Native {
     let cluster = start(3, "", Site::named("slingshot"));
-    cluster.everywhere(": >/tmp/layer/cxi");
+    disguise_tcp(&cluster, "cxi", "cxi");
     cluster
 }
 
 fn efa() -> Native {
     let cluster = start(3, "", site_with("cuda"));
     cluster.configure("transport = \"libfabric:efa\"");
-    cluster.everywhere(": >/tmp/layer/efa");
+    disguise_tcp(&cluster, "efa", "rxe");
     cluster
 }
 
 #[test]
 fn tcp_passes_and_then_blames_a_black_hole() {
     let cluster = three_nodes();
+    limit_sockets(&cluster, "rxe");
     passes_over_the_rails(&cluster, "libfabric:tcp");
     blames_a_black_hole(&cluster);
 }
@@ -53,7 +54,8 @@ fn a_warden_that_slingshot_shuts_out_annotates_and_a_pass_clears_that() {
     assert_eq!(cluster.drained(), [""; 0]);
 
     cluster.port("n2", "cxi1").repair();
-    cluster.user("srun -N3 --fabric-check true").exits(0).says(PASS);
+    let output = cluster.user("srun -N3 --fabric-check true");
+    assert_eq!(output.exits(0).says(PASS).stderr.lines().count(), 1, "{output:#?}");
     cluster.assert_nodes_untouched();
 }
 

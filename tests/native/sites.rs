@@ -9,7 +9,7 @@ use crate::support::*;
 fn check_site(name: &str) -> (Native, Output) {
     let cluster = Native::start(3, "", Site::named(name));
     if name == "slingshot" {
-        cluster.everywhere(": >/tmp/layer/cxi");
+        disguise_tcp(&cluster, "cxi", "cxi");
     }
     let gres = cluster.site.gpus.as_ref().map(|gpus| format!("--gres=gpu:{}", gpus.pci.len()));
     let output =

@@ -14,6 +14,16 @@ pub fn three_nodes() -> Native {
     start(3, "", Site::named("lab"))
 }
 
+/// Has libfabric's tcp provider pass for `cxi` or `efa`, on the ports `DEVICE0` and `DEVICE1`.
+pub fn disguise_tcp(cluster: &Native, provider: &str, device: &str) {
+    cluster.everywhere(&format!(": >/tmp/layer/{provider}"));
+    limit_sockets(cluster, device);
+}
+
+pub fn limit_sockets(cluster: &Native, device: &str) {
+    (0..2).for_each(|rail| cluster.ports(&format!("{device}{rail}")).for_each(|port| port.limit_sockets()));
+}
+
 pub fn without_gpus() -> Site {
     Site { gpus: None, ..Site::named("lab") }
 }

@@ -161,7 +161,7 @@ impl<'a> Port<'a> {
     pub fn mute(&self) {
         if self.link == Link::Slingshot {
             self.cluster
-                .root(&self.node, &format!("tc qdisc add dev {} root pfifo limit 0", self.interface()));
+                .root(&self.node, &format!("tc qdisc replace dev {} root pfifo limit 0", self.interface()));
         } else {
             self.set("cable/gbps", 0);
         }
@@ -171,10 +171,16 @@ impl<'a> Port<'a> {
     pub fn repair(&self) {
         self.plug_into(self.network.as_deref().unwrap_or_default());
         if self.link == Link::Slingshot {
-            self.cluster.root(&self.node, &format!("tc qdisc del dev {} root", self.interface()));
+            self.limit_sockets();
         } else {
             self.set("cable/gbps", self.gbps);
         }
+    }
+
+    /// Else a rate over sockets is that of this machine's CPUs, and a healthy rail is slow whenever they are busy.
+    pub fn limit_sockets(&self) {
+        let limit = "tbf rate 100mbit burst 64k limit 8m";
+        self.cluster.root(&self.node, &format!("tc qdisc replace dev {} root {limit}", self.interface()));
     }
 
     fn interface(&self) -> &str {
