@@ -22,7 +22,7 @@ OTHER_SUITES ?= bookworm sid
 BARE_SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
 BARE_TARGETS ?= deb demo
 # Many of the native cluster's tests wait out a deadline, and leave the CPUs to others meanwhile.
-CLUSTERS ?= 6
+CLUSTERS ?= 4
 SEEDS ?= 0..1000000
 CHECKS ?= 200
 
