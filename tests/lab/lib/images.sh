@@ -1,10 +1,10 @@
 # shellcheck shell=bash
 # What the guests boot from. Each part is cached under a hash of its recipe.
 
-# mount is named since bookworm's minimal system lacks it.
+# bookworm's minimal system lacks mount, and sid's lacks bsdutils.
 GUEST_PACKAGES=slurmctld,slurmd,slurm-client,munge,libpmix-dev,libslurm-dev,libibverbs-dev,ibverbs-providers
 GUEST_PACKAGES+=,ibverbs-utils,iproute2,perftest,libfabric-bin,openmpi-bin,libopenmpi-dev,gcc,libc6-dev
-GUEST_PACKAGES+=,openssh-server,procps,mount,jq,tini
+GUEST_PACKAGES+=,openssh-server,procps,mount,bsdutils,jq,tini
 
 MODULES=(virtio_pci virtio_blk virtio_net squashfs overlay crc32_generic crc32c_generic
     rdma_rxe ib_uverbs rdma_ucm sch_netem sch_tbf sch_prio cls_u32)

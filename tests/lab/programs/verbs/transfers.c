@@ -13,6 +13,8 @@
 #define COUNTER_LAG (50 * MILLISECOND)
 /* Shorter transfers are timed by the real clock, since their sender may wait for an answer without polling. */
 #define BULK 4096
+/* They take at least this many nanoseconds to arrive, as on a real link. */
+#define LATENCY 2000
 
 static struct request *request_at(const struct send_queue *queue, uint64_t position)
 {
@@ -112,6 +114,10 @@ static enum ibv_wc_status try_once(struct send_queue *queue, struct request *req
 	if (is_cut_wrongly || !far || !(peer->attr.qp_access_flags & access)) {
 		peer->attr.qp_state = IBV_QPS_ERR;
 		return is_cut_wrongly ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR;
+	}
+	if (request->length < BULK) {
+		for (int64_t arrival = real_time() + LATENCY; real_time() < arrival;)
+			continue;
 	}
 	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
 		return IBV_WC_RETRY_EXC_ERR;
