@@ -89,6 +89,12 @@ static bool copy(struct send_queue *queue, const struct request *request, pid_t 
 	return pwrite(queue->memory, (void *)(uintptr_t)near, request->length, far) == request->length;
 }
 
+static void spin_until(int64_t time)
+{
+	while (real_time() < time)
+		;
+}
+
 /* IBV_WC_RETRY_EXC_ERR stands for one try that got no answer. */
 static enum ibv_wc_status try_once(struct send_queue *queue, struct request *request, int64_t now)
 {
@@ -115,10 +121,8 @@ static enum ibv_wc_status try_once(struct send_queue *queue, struct request *req
 		peer->attr.qp_state = IBV_QPS_ERR;
 		return is_cut_wrongly ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR;
 	}
-	if (request->length < BULK) {
-		for (int64_t arrival = real_time() + LATENCY; real_time() < arrival;)
-			continue;
-	}
+	if (request->length < BULK)
+		spin_until(real_time() + LATENCY);
 	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
 		return IBV_WC_RETRY_EXC_ERR;
 	tally(queue, request, mtu);
