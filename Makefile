@@ -120,7 +120,12 @@ test:
 	$(WITH_PMIX) tests/lab/lab build $(SUITE) | $(MAKE) --no-print-directory lint unit-test
 	$(MAKE) --no-print-directory native-test lab-test
 
-quick-test: unit-test native-test
+# Side by side, since each leaves a CPU idle for some of its time. The unit tests' output comes last.
+quick-test:
+	$(WITH_PMIX) $(CARGO_TEST) --no-run
+	$(MAKE) --no-print-directory unit-test >$(TARGET)/unit-test.log 2>&1 & \
+		$(MAKE) --no-print-directory native-test CLUSTERS=6; native=$$?; \
+		wait $$!; unit=$$?; cat $(TARGET)/unit-test.log; test $$native$$unit = 00
 
 lint:
 	$(CARGO) fmt --all --check
