@@ -76,6 +76,9 @@ fn a_survey_and_a_recheck_keep_to_their_side_of_a_reservation() {
         "n1",
         "scontrol create ReservationName=repair Nodes=n[2-3] Users=user,root Flags=maint StartTime=now Duration=10",
     );
+    // The controller marks a reservation's nodes only every few seconds.
+    cluster
+        .root("n1", "until [[ $(sinfo -h -n n2 -o %T) == maint* ]]; do ((SECONDS < 120)); sleep 0.2; done");
     let output = cluster.user("fabric-check survey lab -- --reservation repair");
     output.exits(0).says("batch 1 of 1, n[2-3]: ").prints(" among 2 nodes; 4 ports passed");
     cluster.user("fabric-check survey lab").exits(75).says("takes two idle nodes, and `lab` has 1");
