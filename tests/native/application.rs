@@ -42,7 +42,11 @@ fn over_pmix_open_mpi_reduces_with_uneven_tasks() {
 #[test]
 fn over_pmix_a_client_gets_every_key_after_a_fence_that_collects_nothing() {
     let cluster = three_nodes();
-    let output = cluster.user("srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client");
+    // Even unchecked, Slurm 22.05 can lose the last fence if one node's tasks end at once. So each waits for the
+    // end of its input, which comes when all four have printed.
+    let srun = "srun -N3 -n4 --mpi=pmix --fabric-check sh -c 'lab-pmix-client && exec cat'";
+    let output = cluster
+        .user(&format!("set -o pipefail; cd /tmp/layer; mkfifo input; {srun} <input | head -n 4 3>input"));
     let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
     assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
 }
