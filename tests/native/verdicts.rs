@@ -35,10 +35,7 @@ fn summarise(report: &Value) -> Vec<String> {
 
 impl Step {
     fn of(cluster: &Native, output: Output, report: Value) -> Self {
-        // That is slow, and `sites.rs` does it for each site's pass.
-        if report["verdict"] != "pass" {
-            assert_fits_the_schema(&report);
-        }
+        assert_fits_the_schema(&report);
         let mut outcome = vec![format!("{} {}", output.status, report["verdict"].as_str().unwrap())];
         outcome.extend(summarise(&report));
         for (deed, lines) in [("drained", cluster.drained()), ("annotated", cluster.annotated())] {
