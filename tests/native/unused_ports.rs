@@ -30,6 +30,13 @@ fn remembered(cluster: &Native, node: &str) -> Vec<String> {
     devices
 }
 
+/// It recorded `storage` like the rails, and no roles.
+fn remember_as_the_first_release_did(cluster: &Native, storage: &str) {
+    let edit =
+        format!("del(.ports[].as_rail) | (.ports[] | select(.device == \"{storage}\") | .carried) = true");
+    cluster.everywhere(&format!("jq '{edit}' {HISTORY} >/tmp/new; cat /tmp/new >{HISTORY}"));
+}
+
 #[track_caller]
 fn assert_takes_one_round(cluster: &Native, variables: &str) {
     assert_eq!(
@@ -62,10 +69,7 @@ fn a_storage_port_that_is_down_after_it_has_carried_a_check_refuses_nothing() {
     cluster.port("n2", "mlx5_7").take_down();
     Step::run(&cluster, "").passes("8 rails");
 
-    // Earlier releases recorded storage ports too.
-    cluster.everywhere(&format!(
-        "jq '(.ports[] | select(.device == \"mlx5_7\") | .carried) = true' {HISTORY} >/tmp/new; cat /tmp/new >{HISTORY}"
-    ));
+    remember_as_the_first_release_did(&cluster, "mlx5_7");
     Step::run(&cluster, "").passes("8 rails");
     cluster.as_root("n2", "fabric-check inspect").exits(0).prints(": pass");
     assert_eq!(remembered(&cluster, "n1").len(), 8);
@@ -74,6 +78,31 @@ fn a_storage_port_that_is_down_after_it_has_carried_a_check_refuses_nothing() {
         "fail port-down unknown: n2 mlx5_7",
         "annotated: n2",
     ]);
+}
+
+#[test]
+fn by_the_first_releases_history_a_lost_rail_drains_and_a_lost_storage_card_does_not() {
+    let cluster = start(3, "", with_other_ports());
+    cluster.learn_rails();
+    remember_as_the_first_release_did(&cluster, "store");
+    cluster.port("n2", "store").remove();
+    cluster.as_root("n2", "fabric-check inspect").exits(0).prints(": pass");
+    Step::run(&cluster, "").passes("2 rails");
+
+    remember_as_the_first_release_did(&cluster, "store");
+    cluster.port("n3", "rxe1").remove();
+    cluster.user("srun -N3 --fabric-check true").exits(69);
+    cluster.assert_only_drained("n3|FC:rail1 NIC gone");
+}
+
+#[test]
+fn a_survey_takes_storage_ports_out_of_the_first_releases_histories() {
+    let cluster = start(3, "", with_other_ports());
+    cluster.learn_rails();
+    remember_as_the_first_release_did(&cluster, "store");
+    assert_eq!(remembered(&cluster, "n2"), ["rxe0", "rxe1", "store"]);
+    cluster.user("fabric-check survey lab").exits(0);
+    assert_eq!(NODES.map(|node| remembered(&cluster, node)), [["rxe0", "rxe1"]; 3]);
 }
 
 #[test]

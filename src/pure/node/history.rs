@@ -25,6 +25,9 @@ struct Seen {
     port: u8,
     pci: Option<String>,
     carried: bool,
+    /// Version 0.1.0 lacks this, and has `carried` for ports of every role.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    as_rail: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     virtual_function: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,6 +56,7 @@ impl Seen {
             port: port.id.number,
             pci: port.pci.clone(),
             carried: false,
+            as_rail: false,
             virtual_function: port.virtual_function,
             gpus: Vec::new(),
         }
@@ -74,6 +78,7 @@ impl Seen {
         Port {
             former_name: taken.then(|| self.device.clone()),
             known: true,
+            may_be_misremembered: !self.as_rail,
             state: LinkState::Missing,
             ..port
         }
@@ -128,7 +133,11 @@ impl History {
 
     /// Also true of a port that the configuration expects: only the history can tell that it has gone.
     pub fn would_learn(&self, present: &[Port], port: &Port) -> bool {
-        !(self.describes(present) && self.has_carried(port))
+        !(self.describes(present) && self.has_carried_as_rail(port))
+    }
+
+    fn has_carried_as_rail(&self, port: &Port) -> bool {
+        self.position(port).is_some_and(|index| self.ports[index].carried && self.ports[index].as_rail)
     }
 
     pub fn has_carried(&self, port: &Port) -> bool {
@@ -140,8 +149,8 @@ impl History {
         self.start_afresh_if_rearranged(present);
         for port in present.iter().filter(|port| carried.contains(&port.id)) {
             match self.position(port) {
-                Some(index) => self.ports[index].carried = true,
-                None => self.ports.push(Seen { carried: true, ..Seen::of(port) }),
+                Some(index) => (self.ports[index].carried, self.ports[index].as_rail) = (true, true),
+                None => self.ports.push(Seen { carried: true, as_rail: true, ..Seen::of(port) }),
             }
         }
     }
@@ -149,7 +158,7 @@ impl History {
     pub fn forget(&mut self, present: &[Port], ports: &[PortId]) {
         for port in present.iter().filter(|port| ports.contains(&port.id)) {
             if let Some(index) = self.position(port) {
-                self.ports[index].carried = false;
+                (self.ports[index].carried, self.ports[index].as_rail) = (false, false);
             }
         }
     }
@@ -168,6 +177,7 @@ impl History {
         ports.retain(|port| !rails.ignores(&port.id.device, port.id.number));
         for port in &mut ports {
             port.known = rails.expects(&port.id.device, port.id.number) || (holds && self.has_carried(port));
+            port.may_be_misremembered = port.known && !self.has_carried_as_rail(port);
         }
         ports.extend(gone);
         ports.sort_by(|a, b| (a.slot(), &a.id).cmp(&(b.slot(), &b.id)));
@@ -179,7 +189,7 @@ impl History {
 mod tests {
     use super::*;
 
-    /// Two rails and an unused port, as schema 1 stores them.
+    /// Two rails and an unused port, as version 0.1.0 stores them.
     fn stored() -> History {
         let json = r#"{"schema": 1, "ports": [
             {"device": "mlx5_0", "port": 1, "pci": "a", "carried": true},
@@ -248,12 +258,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_port_that_has_not_carried_is_news() {
+    fn only_a_port_that_has_not_carried_as_a_rail_is_news() {
+        let mut history = stored();
+        remember(&mut history, "mlx5_0@a mlx5_1@b mlx5_2@c", "mlx5_0");
         let news = |present| {
             let present = ports(present);
-            present.iter().map(|port| stored().would_learn(&present, port)).collect::<Vec<_>>()
+            present.iter().map(|port| history.would_learn(&present, port)).collect::<Vec<_>>()
         };
-        assert_eq!(news("mlx5_0@a mlx5_1@b mlx5_3@v1"), [false, true, true]);
+        assert_eq!(news("mlx5_0@a mlx5_1@b mlx5_2@c mlx5_3@v1"), [false, true, true, true]);
         assert_eq!(news("mlx5_0@a mlx5_1@new"), [true, true]);
     }
 

@@ -139,6 +139,9 @@ pub struct Port {
     pub capacity: Option<f32>,
     /// A rail by the configuration, or by the node's history.
     pub known: bool,
+    /// It is known, and the history does not say that it was a rail when it carried a check.
+    #[serde(skip)]
+    pub may_be_misremembered: bool,
     pub state: LinkState,
     pub network: Option<Network>,
     /// In bytes.
@@ -166,6 +169,7 @@ impl Port {
             model: 0,
             capacity: None,
             known: false,
+            may_be_misremembered: false,
             state: LinkState::Unknown,
             network: None,
             mtu: None,

@@ -81,7 +81,7 @@ fn of_lost_ports(hardware: &Hardware, rails: &Rails, inventory: &[Port]) -> Vec<
     let is_present =
         |name: &PortPattern| hardware.ports.iter().any(|it| name.matches(&it.id.device, it.id.number));
     let (severity, owner) = gravity(!rails.expect.iter().all(is_present));
-    let is_lost = |port: &&Port| port.state == LinkState::Missing && port.role == Role::Rail;
+    let is_lost = |port: &&Port| port.state == LinkState::Missing && port.known;
     let finding = |port: &Port| about(&port.id, Finding::new(Code::PortMissing, severity, owner, GONE));
     inventory.iter().filter(is_lost).map(finding).collect()
 }

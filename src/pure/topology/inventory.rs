@@ -8,6 +8,12 @@ use crate::settings::config::Rails;
 /// Gives each port of the history's inventory its state and role. Only a rail stays known: a storage
 /// port that has once carried a check is no reason to refuse a job.
 pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
+    if has_rails_for_all_gpus(hardware, layout) {
+        for port in ports.iter_mut().filter(|port| port.may_be_misremembered) {
+            port.known = rails.expects(&port.id.device, port.id.number)
+                || hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
+        }
+    }
     let relinked = with_known_links(ports, hardware).map(|it| roles::assign(&it, rails));
     for port in ports.iter_mut() {
         let (device, number) = (&port.id.device, port.id.number);
@@ -27,6 +33,16 @@ pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &R
         let inactive = ports.iter_mut().filter(|it| it.role == Role::Rail && it.state != LinkState::Active);
         inactive.for_each(|port| port.known = true);
     }
+}
+
+/// The linked rails on the GPUs' PCIe switches divide evenly among the GPUs, so the node seems to lack none. Ports
+/// elsewhere do not count, since a storage port can look like a rail once a GPU has lost its own.
+fn has_rails_for_all_gpus(hardware: &Hardware, layout: &Layout) -> bool {
+    let ports = hardware.ports.iter().zip(&layout.ports);
+    let linked = ports.filter(|(nic, placed)| nic.live() && placed.role == Role::Rail);
+    let beside =
+        linked.filter(|(nic, _)| hardware.gpus.iter().any(|gpu| hardware.share_switch(gpu, nic))).count();
+    beside > 0 && beside.is_multiple_of(hardware.gpus.len())
 }
 
 /// Fewer rails have a link than `rails.at_least`, so the site expects all those that have none.
