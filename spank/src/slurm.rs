@@ -161,7 +161,7 @@ impl Spank {
 
     /// Of the task's environment.
     pub fn variable(&self, name: &str) -> Option<String> {
-        // Linux passes no longer one to a program.
+        // Linux's limit on the length of one variable.
         const ROOM: c_int = 128 << 10;
         let (name, mut value) = (CString::new(name).ok()?, vec![0; ROOM as usize]);
         // SAFETY: the name ends in NUL, the buffer has that much room, and on success it holds a string.

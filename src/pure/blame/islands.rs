@@ -1,6 +1,6 @@
 //! Groups of nodes that have each proven a rail, and have none in common.
 
-use super::counts_as_rail;
+use super::is_proven_rail;
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding};
 use crate::pure::node::place::Seat;
@@ -8,7 +8,11 @@ use crate::pure::text::host_list;
 
 /// As when some nodes have lost their HCA, and have only their management ports to prove with each other.
 pub(super) fn finding(evidence: &Evidence) -> Option<Finding> {
-    let is_proven = |seat: &&Seat| evidence.proven(**seat) && counts_as_rail(evidence.port(**seat));
+    let is_proven = |seat: &&Seat| is_proven_rail(evidence, **seat);
+    let joins_all = |rail: &Vec<Seat>| rail.iter().filter(is_proven).count() == evidence.nodes.len();
+    if evidence.rails.iter().any(joins_all) {
+        return None;
+    }
     let mut rails: Vec<Vec<usize>> =
         evidence.rails.iter().map(|rail| rail.iter().filter(is_proven).map(|it| it.node).collect()).collect();
     // `None` for a node that has proven nothing, which has a finding of its own.

@@ -66,8 +66,16 @@ fn counts_as_rail(port: &Port) -> bool {
     port.role == Role::Rail || port.is_needed()
 }
 
+fn is_proven_rail(evidence: &Evidence, seat: Seat) -> bool {
+    evidence.proven(seat) && counts_as_rail(evidence.port(seat))
+}
+
 fn has_proven_a_rail(evidence: &Evidence, node: usize) -> bool {
-    evidence.seats_of(node).any(|seat| evidence.proven(seat) && counts_as_rail(evidence.port(seat)))
+    evidence.seats_of(node).any(|seat| is_proven_rail(evidence, seat))
+}
+
+fn rules_out_a_pass(finding: &Finding) -> bool {
+    finding.severity == Severity::Fail || finding.code.is_unchecked()
 }
 
 /// Can be called after any round. `max_drains` is the job's cap.
@@ -94,15 +102,14 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     shared::within_slot(evidence, &mut charges);
     shared::past_cap(&mut charges, max_drains);
 
-    let explains = |it: &&Charge| it.finding.severity == Severity::Fail || it.finding.code.is_unchecked();
-    let explained: BTreeSet<_> =
-        charges.iter().map(|entry| &entry.1).filter(explains).map(|it| it.place.seat.node).collect();
+    let explained = charges.iter().filter(|entry| rules_out_a_pass(&entry.1.finding));
+    let explained: BTreeSet<_> = explained.map(|entry| entry.1.place.seat.node).collect();
     let mut judgement = Judgement::default();
     charges.into_iter().for_each(|(rail, charge)| judgement.add(evidence, rail, charge, max_drains > 0));
     let unexplained = (0..evidence.nodes.len()).filter(|node| !explained.contains(node));
     let others = Others::default();
     judgement.findings.extend(unexplained.filter_map(|node| nothing_proven(evidence, node, &others)));
-    if !judgement.findings.iter().any(|it| it.severity == Severity::Fail || it.code.is_unchecked()) {
+    if !judgement.findings.iter().any(rules_out_a_pass) {
         judgement.findings.extend(islands::finding(evidence));
     }
     judgement.findings.extend(evidence.notes.iter().cloned());

@@ -87,6 +87,13 @@ fn a_doubtful_port_that_cannot_be_driven_anywhere_is_a_note() {
 }
 
 #[test]
+fn a_doubtful_rail_whose_worker_is_lost_is_no_pass() {
+    let mut nodes = with_doubtful_port(cluster(2, 2), Role::Rail);
+    nodes.iter_mut().for_each(|node| node.ports[1].trouble = Some(Trouble::Unfinished("crashed".into())));
+    assert_eq!(blame(nodes, dead(&[])), each(&[1, 2], "1 NotChecked Warn Unknown"));
+}
+
+#[test]
 fn a_cut_between_two_switches_blames_no_node() {
     let islands = |link: Link| match (link.from.node < 3, link.to.node < 3) {
         (true, true) | (false, false) => PASS,

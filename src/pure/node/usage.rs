@@ -7,7 +7,7 @@ use crate::pure::environment::Environment;
 use crate::pure::topology::Role;
 use crate::settings::selection::{Library, Selection};
 
-/// How the variables end that modules and images set to say where a library is. They do not show that a job uses it.
+/// A variable with one of these endings only says where a library is installed, and not that the job uses it.
 const INSTALLATION: [&str; 6] = ["_HOME", "_ROOT", "_DIR", "_PREFIX", "_PATH", "_VERSION"];
 
 /// How sure it is that the job needs a port. The least comes first.

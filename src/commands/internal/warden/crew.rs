@@ -29,8 +29,10 @@ impl Warden {
     pub(super) fn read_node(&self) -> Result<(Machine, Node)> {
         self.ensure_enabled()?;
         let (machine, _) = node::read(&self.config, &Environment::default());
-        // It could not tell a rail from a storage port.
-        ensure!(machine.hardware.is_some(), "its PCI layout could not be read in time");
+        ensure!(
+            machine.hardware.is_some(),
+            "it cannot tell its rails from other ports without the PCI layout"
+        );
         let node = machine.outfit(&self.config, &Environment::default(), Holding::Visible);
         Ok((machine, node))
     }

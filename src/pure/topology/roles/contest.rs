@@ -12,6 +12,10 @@ pub struct Contest<'a> {
     main: Vec<&'a Nic>,
     /// For each GPU, the nearest of those.
     nearest: Vec<(&'a Gpu, Vec<&'a Nic>)>,
+    /// Those of `main` whose place allows them to be rails.
+    well_placed: Vec<&'a Nic>,
+    /// How many cards those are on.
+    cards: usize,
 }
 
 /// Diskless nodes route over their InfiniBand fabric, so there the route says nothing.
@@ -50,21 +54,16 @@ impl<'a> Contest<'a> {
                 main.iter().copied().filter(|port| Some(hardware.reach_of_port(gpu, port)) == best).collect(),
             )
         });
-        Self { hardware, candidates, nearest: nearest.collect(), main }
+        let nearest = nearest.collect();
+        let mut this = Self { hardware, candidates, nearest, main, well_placed: Vec::new(), cards: 0 };
+        this.well_placed = this.main.iter().copied().filter(|port| !this.far_from_gpus(port)).collect();
+        this.cards = this.well_placed.iter().filter(|it| leads_card(it, &this.main)).count();
+        this
     }
 
     fn speed(&self, like: &Nic) -> Option<f32> {
         let ports = self.candidates.iter().copied().filter(|it| it.live() && Kind::of(it) == Kind::of(like));
         ports.filter_map(capacity::by_design).reduce(f32::max)
-    }
-
-    /// Those of the main kind whose place allows them to be rails.
-    fn well_placed(&self) -> impl Iterator<Item = &'a Nic> {
-        self.main.iter().copied().filter(|port| !self.far_from_gpus(port))
-    }
-
-    fn cards(&self) -> usize {
-        self.well_placed().filter(|it| leads_card(it, &self.main)).count()
     }
 
     pub fn judge(&self, port: &'a Nic) -> Reason {
@@ -102,9 +101,9 @@ impl<'a> Contest<'a> {
             self.hardware.share_switch(gpu, port) && nearest.iter().all(|other| reach(port) < reach(other))
         });
         let slower = self.speed(port).zip(self.speed(main)).is_some_and(|(own, main)| own < main);
-        let is_complete = (1..=self.cards()).contains(&self.hardware.gpus.len());
+        let is_complete = (1..=self.cards).contains(&self.hardware.gpus.len());
         let is_on_a_rails_card = self.main.iter().any(|it| it.card() == port.card());
-        if port.software != main.software || is_routed(port) || !self.well_placed().any(Nic::live) {
+        if port.software != main.software || is_routed(port) || !self.well_placed.iter().any(|it| it.live()) {
             Reason::LesserKind
         } else if stands_in {
             Reason::BesideGpu
@@ -125,7 +124,7 @@ impl<'a> Contest<'a> {
         if self.far_from_gpus(port) {
             return Reason::NoLink;
         }
-        let (live, down): (Vec<_>, Vec<_>) = self.well_placed().partition(|other| other.live());
+        let (live, down): (Vec<_>, Vec<_>) = self.well_placed.iter().copied().partition(|other| other.live());
         let in_same_place =
             |ports: &[&Nic]| ports.iter().filter(|it| it.place_on_card() == port.place_on_card()).count();
         // On a card that is all down, the cabled port is the one that is cabled on its fellows.
@@ -140,7 +139,7 @@ impl<'a> Contest<'a> {
             Reason::DownMainKind
         } else if in_same_place(&live) > in_same_place(&down) {
             Reason::DownAmongRails
-        } else if cabled_place && is_card_down && self.cards() <= self.hardware.gpus.len() {
+        } else if cabled_place && is_card_down && self.cards <= self.hardware.gpus.len() {
             Reason::DownMainKind
         } else {
             Reason::NoLink
