@@ -1,7 +1,6 @@
 //! Reading a check's JSON report.
 
-use std::io::Write;
-use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
@@ -33,17 +32,17 @@ pub fn rails(report: &Value, pointers: &[&str]) -> Vec<String> {
 /// By the published schema, which must also name every field.
 #[track_caller]
 pub fn assert_fits_the_schema(report: &Value) {
-    let schema = include_str!("../../docs/report.schema.json")
-        .replace("\"required\":", "\"additionalProperties\": false, \"required\":");
-    let [schema, report] = [schema, report.to_string()].map(|text| {
-        let mut file = tempfile::NamedTempFile::new().unwrap();
-        file.write_all(text.as_bytes()).map(|()| file).unwrap()
+    static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
+        let text = include_str!("../../docs/report.schema.json")
+            .replace("\"required\":", "\"additionalProperties\": false, \"required\":");
+        let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+        compiler.add_resource("report.json", super::json(&text)).unwrap();
+        let index = compiler.compile("report.json", &mut schemas).unwrap();
+        (schemas, index)
     });
-    let output = Command::new("/usr/bin/python3")
-        .args(["-m", "jsonschema", "-i"])
-        .args([report.path(), schema.path()])
-        .output();
-    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    if let Err(misfit) = SCHEMA.0.validate(report, SCHEMA.1) {
+        panic!("{misfit:#}");
+    }
 }
 
 /// Each finding as its node or host list, rail, code and owner.
