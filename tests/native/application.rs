@@ -29,26 +29,31 @@ fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
     assert_eq!(checked, plain);
 }
 
-#[test]
-fn over_pmix_open_mpi_reduces_with_uneven_tasks() {
-    let cluster = three_nodes();
-    let layout = "printf 'n1\\nn2\\nn2\\nn2\\nn3\\nn3\\n' >/tmp/layer/hosts; SLURM_HOSTFILE=/tmp/layer/hosts";
+/// `reader` is a script that takes the step's output, and can write to its input on descriptor 3.
+///
+/// Even unchecked, Slurm 22.05 can lose the last fence if one node's tasks end at once. So the tasks wait for the end
+/// of their input, which comes when `reader` has every rank's sum.
+fn assert_sums_its_ranks(cluster: &Native, step: &str, reader: &str, ranks: usize) {
     let output = cluster
-        .user(&format!("{layout} srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce"));
-    let expected: Vec<_> = (0..6).map(|rank| format!("rank {rank} of 6: sum 21")).collect();
+        .user(&format!("set -o pipefail; cd /tmp/layer; mkfifo input; {step} <input | ({reader}) 3>input"));
+    let sum: usize = (1..=ranks).sum();
+    let expected: Vec<_> = (0..ranks).map(|rank| format!("rank {rank} of {ranks}: sum {sum}")).collect();
     assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
 }
 
 #[test]
-fn over_pmix_a_client_gets_every_key_after_a_fence_that_collects_nothing() {
+fn over_pmix_open_mpi_reduces_with_uneven_tasks() {
     let cluster = three_nodes();
-    // Even unchecked, Slurm 22.05 can lose the last fence if one node's tasks end at once. So each waits for the
-    // end of its input, which comes when all four have printed.
-    let srun = "srun -N3 -n4 --mpi=pmix --fabric-check sh -c 'lab-pmix-client && exec cat'";
-    let output = cluster
-        .user(&format!("set -o pipefail; cd /tmp/layer; mkfifo input; {srun} <input | head -n 4 3>input"));
-    let expected: Vec<_> = (0..4).map(|rank| format!("rank {rank} of 4: sum 10")).collect();
-    assert_eq!(output.exits(0).says(PASS).sorted_lines(), expected);
+    cluster.root("n1", "printf '%s\\n' n1 n2 n2 n2 n3 n3 >/tmp/layer/hosts");
+    let step =
+        "SLURM_HOSTFILE=hosts srun -n6 --distribution=arbitrary --mpi=pmix --fabric-check lab-allreduce";
+    assert_sums_its_ranks(&cluster, step, "head -n 6 >ready; echo >&3; head -n 6", 6);
+}
+
+#[test]
+fn over_pmix_a_client_gets_every_key_after_a_fence_that_collects_nothing() {
+    let step = "srun -N3 -n4 --mpi=pmix --fabric-check lab-pmix-client";
+    assert_sums_its_ranks(&three_nodes(), step, "head -n 4", 4);
 }
 
 #[test]

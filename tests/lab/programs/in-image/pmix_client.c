@@ -1,5 +1,5 @@
 /* Commits a key, passes a fence that collects nothing, then fetches every peer's key on demand.
- * This is the pattern that breaks when something else has used the application's PMIx rank. */
+ * This is the pattern that breaks when something else has used the application's PMIx rank. It ends with its input. */
 #include <pmix.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,8 +31,11 @@ int main(void)
 		require(PMIx_Get(&peer, "number", NULL, 0, &found), "get a peer's key");
 		sum += found->data.uint32;
 	}
-	printf("rank %u of %u: sum %u\n", me.rank, size, sum);
 	require(PMIx_Fence(NULL, 0, NULL, 0), "last fence");
 	require(PMIx_Finalize(NULL, 0), "finalize");
+	printf("rank %u of %u: sum %u\n", me.rank, size, sum);
+	fflush(stdout);
+	while (getchar() != EOF)
+		;
 	return 0;
 }
