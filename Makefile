@@ -22,7 +22,7 @@ OTHER_SUITES ?= bookworm sid
 BARE_SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
 BARE_TARGETS ?= deb demo
 # Many of the native cluster's tests wait out a deadline, and leave the CPUs to others meanwhile.
-CLUSTERS ?= 4
+CLUSTERS ?= 6
 SEEDS ?= 0..1000000
 CHECKS ?= 200
 
@@ -124,7 +124,7 @@ test:
 quick-test:
 	$(WITH_PMIX) $(CARGO_TEST) --no-run
 	$(MAKE) --no-print-directory unit-test >$(TARGET)/unit-test.log 2>&1 & \
-		$(MAKE) --no-print-directory native-test CLUSTERS=6; native=$$?; \
+		$(MAKE) --no-print-directory native-test; native=$$?; \
 		wait $$!; unit=$$?; cat $(TARGET)/unit-test.log; test $$native$$unit = 00
 
 lint:

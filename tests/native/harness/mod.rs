@@ -11,8 +11,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::{env, fs, thread};
+use std::{env, fs, mem, thread};
 
+use nix::fcntl::{Flock, FlockArg};
 use tempfile::NamedTempFile;
 
 use self::network::Bridges;
@@ -36,6 +37,12 @@ pub fn suite() -> String {
 fn layers() -> &'static Path {
     static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
     let build = || {
+        // Held until this process ends, since a second run would replace the files under its clusters.
+        let lock = fs::File::create(format!("{}/native.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
+        let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock);
+        mem::forget(
+            lock.expect("the native tests are already running in this folder; wait for that run to end"),
+        );
         let mut lab = Command::new(format!("{TESTS}/lab/lab"));
         lab.args(["native", &suite()])
             .args(env::var("NATIVE_SUITE").is_err().then_some(env!("CARGO_BIN_EXE_fabric-check")));
