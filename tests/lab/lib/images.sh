@@ -9,13 +9,6 @@ GUEST_PACKAGES+=,openssh-server,procps,mount,bsdutils,jq,tini
 MODULES=(virtio_pci virtio_blk virtio_net squashfs overlay crc32_generic crc32c_generic
     rdma_rxe ib_uverbs rdma_ucm sch_netem sch_tbf sch_prio cls_u32)
 
-# It ignores this machine's apt settings. One that uses a snapshot as its mirror has told apt to accept old lists.
-mmdebstrap() {
-    local checks_dates=true
-    eval "$(apt-config shell checks_dates Acquire::Check-Valid-Until/b)"
-    command mmdebstrap --aptopt="Acquire::Check-Valid-Until $checks_dates" "$@"
-}
-
 explain_failure() {
     tail -n 15 "$CACHE/$1.log" >&2
     say "did not finish building $1; that needs Debian's package mirror and 3 GB of free disk"
