@@ -88,9 +88,10 @@ struct send_queue {
 	struct ibv_qp_cap cap;
 	bool signals_all;
 	struct send_queue *next;
-	/* A ring. The requests before `sent` have their outcome, and those before `retired` are gone. */
+	/* A ring. The requests before `sent` have their outcome, and those before `retired` are gone. None
+	 * before `awaited` has a completion still to give. */
 	struct request *requests;
-	uint64_t retired, sent, posted;
+	uint64_t retired, awaited, sent, posted;
 	/* When the NIC gives up on the request that cannot be delivered; 0 if there is none. */
 	int64_t gives_up;
 	struct path out, back;

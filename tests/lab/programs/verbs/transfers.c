@@ -18,8 +18,7 @@
 
 static struct request *request_at(const struct send_queue *queue, uint64_t position)
 {
-	/* Every poll comes here for each request, and a 64-bit division is slow. No test posts 2^32. */
-	return &queue->requests[(uint32_t)position % queue->cap.max_send_wr];
+	return &queue->requests[position % queue->cap.max_send_wr];
 }
 
 static void count(const struct port *from, const struct port *to, uint64_t *packets, uint64_t *bytes)
@@ -166,10 +165,10 @@ static void send_waiting(struct send_queue *queue, int64_t now)
 }
 
 /* The queue's first request that will give a completion. */
-static const struct request *next_completion(const struct send_queue *queue, uint64_t *position)
+static const struct request *next_completion(struct send_queue *queue)
 {
-	for (*position = queue->retired; *position < queue->sent; ++*position) {
-		const struct request *request = request_at(queue, *position);
+	for (; queue->awaited < queue->sent; queue->awaited++) {
+		const struct request *request = request_at(queue, queue->awaited);
 
 		if (request->is_signalled || request->status != IBV_WC_SUCCESS)
 			return request;
@@ -177,18 +176,15 @@ static const struct request *next_completion(const struct send_queue *queue, uin
 	return NULL;
 }
 
-static struct send_queue *first_to_complete(const struct completion_queue *completions, uint64_t *position)
+static struct send_queue *first_to_complete(const struct completion_queue *completions)
 {
 	struct send_queue *first = NULL;
 
 	for (struct send_queue *queue = completions->queues; queue; queue = queue->next) {
-		uint64_t at;
-		const struct request *request = next_completion(queue, &at);
+		const struct request *request = next_completion(queue);
 
-		if (request && (!first || request->due < request_at(first, *position)->due)) {
+		if (request && (!first || request->due < next_completion(first)->due))
 			first = queue;
-			*position = at;
-		}
 	}
 	return first;
 }
@@ -196,8 +192,7 @@ static struct send_queue *first_to_complete(const struct completion_queue *compl
 /* Holds the thread's clock until the next completion, or where it stands if nothing is under way. */
 static void pace(const struct completion_queue *completions, int64_t now)
 {
-	uint64_t position;
-	const struct send_queue *first = first_to_complete(completions, &position);
+	struct send_queue *first = first_to_complete(completions);
 
 	for (const struct send_queue *queue = completions->queues; queue; queue = queue->next) {
 		if (queue->gives_up) {
@@ -205,7 +200,7 @@ static void pace(const struct completion_queue *completions, int64_t now)
 			return;
 		}
 	}
-	const struct request *next = first ? request_at(first, position) : NULL;
+	const struct request *next = first ? next_completion(first) : NULL;
 	if (next && next->length < BULK)
 		release_clock();
 	else
@@ -257,14 +252,13 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
 	struct completion_queue *completions = (struct completion_queue *)cq;
 	struct send_queue *queue;
 	int64_t now = thread_time();
-	uint64_t position;
 	int filled = 0;
 
 	pthread_mutex_lock(&cq->mutex);
 	for (queue = completions->queues; queue; queue = queue->next)
 		send_waiting(queue, now);
-	while (filled < room && (queue = first_to_complete(completions, &position))) {
-		const struct request *request = request_at(queue, position);
+	while (filled < room && (queue = first_to_complete(completions))) {
+		const struct request *request = next_completion(queue);
 
 		if (request->due > now)
 			break;
@@ -275,7 +269,7 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
 			.byte_len = request->length,
 			.qp_num = queue->qp.qp_num,
 		};
-		queue->retired = position + 1;
+		queue->retired = ++queue->awaited;
 		if (queue->retired == queue->posted || real_time() - queue->counted > COUNTER_LAG)
 			update_counters(queue);
 	}
