@@ -96,6 +96,16 @@ fn by_the_first_releases_history_a_lost_rail_drains_and_a_lost_storage_card_does
 }
 
 #[test]
+fn by_the_first_releases_history_a_card_with_half_of_the_rails_is_missed() {
+    let cluster = start(3, "", Site::named("multi-plane-roce"));
+    Step::run(&cluster, "").passes("8 rails");
+    remember_as_the_first_release_did(&cluster, "none");
+    cluster.port("n2", "roce_r1:3").remove();
+    cluster.user("srun -N3 --fabric-check true").exits(69);
+    cluster.assert_only_drained("n2|FC:rail4 NIC gone");
+}
+
+#[test]
 fn a_survey_takes_storage_ports_out_of_the_first_releases_histories() {
     let cluster = start(3, "", with_other_ports());
     cluster.learn_rails();

@@ -70,6 +70,11 @@ impl Seen {
         (self.pci.as_deref().unwrap_or(&self.device), self.port) == port.slot()
     }
 
+    /// GPUDirect is tried only through rails.
+    fn may_be_misremembered(&self) -> bool {
+        self.carried && !self.as_rail && self.gpus.is_empty()
+    }
+
     /// The kernel hands a lost card's name to the next one, so a name that is taken gives way to the address.
     fn as_missing(&self, present: &[Port]) -> Port {
         let taken = present.iter().any(|port| self.has_name_of(port));
@@ -78,7 +83,7 @@ impl Seen {
         Port {
             former_name: taken.then(|| self.device.clone()),
             known: true,
-            may_be_misremembered: !self.as_rail,
+            may_be_misremembered: self.may_be_misremembered(),
             state: LinkState::Missing,
             ..port
         }
@@ -133,11 +138,7 @@ impl History {
 
     /// Also true of a port that the configuration expects: only the history can tell that it has gone.
     pub fn would_learn(&self, present: &[Port], port: &Port) -> bool {
-        !(self.describes(present) && self.has_carried_as_rail(port))
-    }
-
-    fn has_carried_as_rail(&self, port: &Port) -> bool {
-        self.position(port).is_some_and(|index| self.ports[index].carried && self.ports[index].as_rail)
+        !(self.describes(present) && self.position(port).is_some_and(|index| self.ports[index].as_rail))
     }
 
     pub fn has_carried(&self, port: &Port) -> bool {
@@ -177,7 +178,8 @@ impl History {
         ports.retain(|port| !rails.ignores(&port.id.device, port.id.number));
         for port in &mut ports {
             port.known = rails.expects(&port.id.device, port.id.number) || (holds && self.has_carried(port));
-            port.may_be_misremembered = port.known && !self.has_carried_as_rail(port);
+            port.may_be_misremembered =
+                self.position(port).is_some_and(|index| self.ports[index].may_be_misremembered());
         }
         ports.extend(gone);
         ports.sort_by(|a, b| (a.slot(), &a.id).cmp(&(b.slot(), &b.id)));

@@ -28,6 +28,9 @@ impl Machine {
     /// The ports that can carry a job's data and are not ignored, with the rails that are gone.
     pub fn inventory(&self, config: &Config) -> Vec<Port> {
         let mut ports = self.history.inventory(self.present.clone(), &config.rails);
+        if self.hardware.is_none() {
+            ports.iter_mut().for_each(|port| inventory::distrust_history(port, &config.rails));
+        }
         let unread = Hardware::default();
         let hardware = self.hardware.as_ref().unwrap_or(&unread);
         inventory::place(&mut ports, hardware, &self.layout, &config.rails);
@@ -215,6 +218,17 @@ mod tests {
         };
         assert_eq!(needed(""), [false; 3]);
         assert_eq!(needed("rails.expect = ['rxe1']"), [false, true, false]);
+    }
+
+    #[test]
+    fn without_the_layout_a_port_that_the_first_release_remembered_is_not_missed() {
+        let missed = |more: &str| {
+            let port = format!(r#"{{"device": "gone", "port": 1, "pci": "a", "carried": true{more}}}"#);
+            let history = serde_json::from_str(&format!(r#"{{"schema": 1, "ports": [{port}]}}"#)).unwrap();
+            Machine { history, ..Machine::default() }.inventory(&Config::default()).len()
+        };
+        let with_gpu = r#", "gpus": [{"pci": "g", "worked": true, "boot": "1"}]"#;
+        assert_eq!(["", r#", "as_rail": true"#, with_gpu].map(missed), [0, 1, 1]);
     }
 
     #[test]

@@ -139,7 +139,7 @@ pub struct Port {
     pub capacity: Option<f32>,
     /// A rail by the configuration, or by the node's history.
     pub known: bool,
-    /// It is known, and the history does not say that it was a rail when it carried a check.
+    /// It has carried a check, and the history does not say that it was a rail then.
     #[serde(skip)]
     pub may_be_misremembered: bool,
     pub state: LinkState,

@@ -8,12 +8,7 @@ use crate::settings::config::Rails;
 /// Gives each port of the history's inventory its state and role. Only a rail stays known: a storage
 /// port that has once carried a check is no reason to refuse a job.
 pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
-    if has_rails_for_all_gpus(hardware, layout) {
-        for port in ports.iter_mut().filter(|port| port.may_be_misremembered) {
-            port.known = rails.expects(&port.id.device, port.id.number)
-                || hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
-        }
-    }
+    excuse_misremembered(ports, hardware, layout, rails);
     let relinked = with_known_links(ports, hardware).map(|it| roles::assign(&it, rails));
     for port in ports.iter_mut() {
         let (device, number) = (&port.id.device, port.id.number);
@@ -35,14 +30,26 @@ pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &R
     }
 }
 
-/// The linked rails on the GPUs' PCIe switches divide evenly among the GPUs, so the node seems to lack none. Ports
-/// elsewhere do not count, since a storage port can look like a rail once a GPU has lost its own.
-fn has_rails_for_all_gpus(hardware: &Hardware, layout: &Layout) -> bool {
-    let ports = hardware.ports.iter().zip(&layout.ports);
-    let linked = ports.filter(|(nic, placed)| nic.live() && placed.role == Role::Rail);
-    let beside =
-        linked.filter(|(nic, _)| hardware.gpus.iter().any(|gpu| hardware.share_switch(gpu, nic))).count();
-    beside > 0 && beside.is_multiple_of(hardware.gpus.len())
+/// A lost port that may never have been a rail still counts as one, unless the layout shows otherwise.
+///
+/// Each GPU is built with the same number of rails. If the rails beside the GPUs still divide evenly among them, the
+/// node has lost either no rail or one for each GPU at least.
+fn excuse_misremembered(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
+    let is_lost =
+        |port: &Port| port.known && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
+    let (lost, gpus) = (ports.iter().filter(|port| is_lost(port)).count(), &hardware.gpus);
+    // Elsewhere, a storage port can look like a rail once a GPU has lost its own.
+    let is_beside_a_gpu = |nic: &Nic| gpus.iter().any(|gpu| hardware.share_switch(gpu, nic));
+    let placed = hardware.ports.iter().zip(&layout.ports);
+    let left = placed.filter(|(nic, it)| it.role == Role::Rail && nic.live() && is_beside_a_gpu(nic)).count();
+    if left > 0 && left.is_multiple_of(gpus.len()) && lost < gpus.len() {
+        ports.iter_mut().filter(|port| is_lost(port)).for_each(|port| distrust_history(port, rails));
+    }
+}
+
+/// Unless the history says that the port was a rail, it is then known only if the site expects it.
+pub fn distrust_history(port: &mut Port, rails: &Rails) {
+    port.known &= !port.may_be_misremembered || rails.expects(port.listed_name(), port.id.number);
 }
 
 /// Fewer rails have a link than `rails.at_least`, so the site expects all those that have none.
