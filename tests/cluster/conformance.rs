@@ -178,11 +178,12 @@ pub fn cut_under_load(cluster: &impl Cluster, cut: &[u8]) -> Output {
     };
     let read: String = cut.iter().map(reading).collect();
     let is_loaded: Vec<_> = cut.iter().map(|rail| format!("sent[{rail}] > before[{rail}] + 400")).collect();
-    // A busy guest takes seconds to start a program, by when a sample is over. So that one is waiting already.
+    // A busy guest takes seconds to start a program, by when a sample is over. So that one is waiting already,
+    // at a high priority unless a user namespace forbids it.
     let cutter = cluster.start_as_root(
         "n2",
         &format!(
-            "renice -n -20 $$ >/dev/null; exec 3> >(exec {program}); {read} for rail in ${{!sent[@]}}; do before[rail]=${{sent[rail]}}; done; \
+            "renice -n -20 $$ &>/dev/null || :; exec 3> >(exec {program}); {read} for rail in ${{!sent[@]}}; do before[rail]=${{sent[rail]}}; done; \
              until {read} (({})); do ((SECONDS < 120)); read -rt 0.02 || :; done; printf %s '{commands}' >&3; exec 3>&-; wait $!",
             is_loaded.join(" && ")
         ),
