@@ -5,6 +5,7 @@
 # make test        those, the lints, and the tests in QEMU: all that CI runs
 # make long-test   the other Slurm releases, and large clusters
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
+# make gpu-test    the CUDA or HIP calls, on this machine's own GPUs
 # make simulate, make fuzz, make soak  the long runs of docs/testing.md
 # make bench       the table of docs/performance.md; honours RUNS
 # make bench-inspect  time `inspect` on a large node
@@ -53,7 +54,7 @@ deb: | needs-deb
 rpm: | needs-rpm
 demo soak: | needs-build+lab
 bare-test: | needs-bare
-unit-test simulate fuzz bench-inspect: | needs-build+test
+unit-test gpu-test simulate fuzz bench-inspect: | needs-build+test
 quick-test native-test: | needs-build+test+native
 lab-test long-test bench: | needs-build+test+lab
 lint: | needs-build+test+lint
@@ -62,8 +63,8 @@ deps test: | needs-build+test+lab+lint
 needs-%:
 	packaging/install-dependencies $(subst +, ,$*)
 
-.PHONY: build deb rpm demo soak bare-test unit-test simulate fuzz bench-inspect quick-test native-test lab-test \
-	long-test bench lint deps test install uninstall
+.PHONY: build deb rpm demo soak bare-test unit-test gpu-test simulate fuzz bench-inspect quick-test native-test \
+	lab-test long-test bench lint deps test install uninstall
 
 # Apart, so that the plugin is built without the program's dependencies. It is always built afresh:
 # packaged headers keep their old dates, so cargo would not notice an upgrade of Slurm.
@@ -138,6 +139,9 @@ lint:
 unit-test:
 	$(WITH_PMIX) $(CARGO_TEST)
 	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO_TEST) --test inspect -- --ignored machines::)
+
+gpu-test:
+	$(WITH_PMIX) $(CARGO_TEST) --lib -- --ignored real_gpu::
 
 NATIVE_TEST = $(WITH_PMIX) $(CARGO_TEST) --test native --
 

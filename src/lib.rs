@@ -20,6 +20,10 @@ mod commands;
 mod pure;
 #[cfg(test)]
 #[cfg(feature = "program")]
+#[path = "../tests/real-gpu/mod.rs"]
+mod real_gpu;
+#[cfg(test)]
+#[cfg(feature = "program")]
 #[path = "../tests/simulator/mod.rs"]
 mod simulator;
 

@@ -1,0 +1,97 @@
+//! The GPU adapter on this machine's own GPUs and driver. `make gpu-test` runs these, and they fail without a GPU.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+
+use crate::adapters::gpu::{Gpu, GpuError};
+use crate::adapters::node::sysfs::Sysfs;
+use crate::adapters::node::{hardware, holders};
+use crate::pure::topology::hardware::Gpu as PciGpu;
+use crate::settings::config::Config;
+
+/// Less than a page, a few pages and a part, and more than the 2 MiB that a driver takes at once.
+const SIZES: [usize; 3] = [100, 200_000, 3 << 20];
+
+fn on_the_pci_bus() -> Vec<PciGpu> {
+    let described = hardware::describe(Path::new("/"), &Config::default(), None, Duration::from_secs(60));
+    let gpus = described.unwrap().0.gpus;
+    assert!(!gpus.is_empty(), "this machine has no NVIDIA or AMD GPU");
+    gpus
+}
+
+fn open_at(gpu: &PciGpu, pci: &str) -> Result<Arc<Gpu>, GpuError> {
+    Gpu::open(gpu.vendor, pci, false, |address| Sysfs::system().has_pci_function(address))
+}
+
+fn open(gpu: &PciGpu) -> Arc<Gpu> {
+    open_at(gpu, &gpu.function.address).unwrap()
+}
+
+/// As the kernel gives it. Only a dma-buf has an exporter.
+fn size_of_dmabuf(descriptor: &OwnedFd) -> u64 {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).unwrap();
+    assert!(info.contains("exp_name:"), "{info}");
+    info.lines().find_map(|line| line.strip_prefix("size:")).unwrap().trim().parse().unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_one_thread_stores_another_loads() {
+    for gpu in on_the_pci_bus().iter().map(open) {
+        for size in SIZES {
+            let mut random = fastrand::Rng::with_seed(size as u64);
+            let stored: Vec<_> = (1..size).map(|_| random.u8(..)).collect();
+            let (mut buffer, mut loaded) = (gpu.allocate(size).unwrap(), vec![0; stored.len()]);
+            buffer.store(1, &stored).unwrap();
+            thread::scope(|scope| scope.spawn(|| buffer.load(1, &mut loaded)).join()).unwrap().unwrap();
+            assert!(loaded == stored, "{size} bytes");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_buffer_is_exported_as_a_dmabuf_that_covers_it_and_that_no_child_inherits() {
+    for gpu in on_the_pci_bus().iter().map(open) {
+        // All at once, so that some lie in the middle of a block of the driver's.
+        let buffers: Vec<_> = SIZES.repeat(2).into_iter().map(|size| gpu.allocate(size).unwrap()).collect();
+        for buffer in &buffers {
+            for exported in [buffer.export_dmabuf(), buffer.export_dmabuf_with_default_mapping()] {
+                let (descriptor, offset) = exported.unwrap();
+                assert!(size_of_dmabuf(&descriptor) >= offset + buffer.size() as u64);
+                assert_eq!(fcntl(&descriptor, FcntlArg::F_GETFD), Ok(FdFlag::FD_CLOEXEC.bits()));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_without_room_is_full_and_not_broken() {
+    for gpu in on_the_pci_bus().iter().map(open) {
+        assert_eq!(gpu.allocate(1 << 42).err(), Some(GpuError::Full));
+        assert_eq!(gpu.allocate(1).unwrap().store(0, &[1]), Ok(()));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn no_other_gpu_is_taken_for_one_that_is_absent() {
+    let error = open_at(&on_the_pci_bus()[0], "ffff:ff:1f.0").err();
+    assert!(matches!(error, Some(GpuError::NotVisible { visible: 1.. })), "{error:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_open_gpu_is_seen_to_be_in_use() {
+    let user = nix::unistd::getuid().as_raw();
+    for gpu in on_the_pci_bus() {
+        let _open = open(&gpu);
+        assert!(!holders::held(|holder| holder == user, &gpu.device_nodes).is_empty(), "{gpu:?}");
+    }
+}
