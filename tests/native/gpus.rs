@@ -3,6 +3,12 @@
 use crate::cluster::gpus::peer_memory_passes_on_each_rails_own_gpu;
 use crate::support::*;
 
+/// Runs the command that follows it. The system call is `mmap`, for reading and private.
+const WHILE_RAIL_0S_GPU_IS_MAPPED: &str = r#"perl -e '
+    open my $gpu, "<", shift or die;
+    syscall(9, 0, 4096, 1, 2, fileno $gpu, 0) != -1 or die;
+    exit(system(@ARGV) != 0)' "$(awk '{ print $2; exit }' /run/lab-gpus/inventory)""#;
+
 fn with_gpus(vendor: &str) -> Native {
     start(3, "", site_with(vendor))
 }
@@ -39,12 +45,8 @@ fn ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
     cluster.fault_all("no-dmabuf", "n3");
     cluster.fault("gpu-full", "n2", 0);
     cluster.fault("gpu-exclusive", "n3", 0);
-    let hold_rail_0s_gpu = "read -r _ file </run/lab-gpus/inventory; exec 9<$file";
     cluster
-        .user(&format!(
-            "{hold_rail_0s_gpu}; NCCL_DMABUF_ENABLE=0 {} 9<&-; exit $?",
-            check_with_gpus("strict")
-        ))
+        .user(&format!("NCCL_DMABUF_ENABLE=0 {WHILE_RAIL_0S_GPU_IS_MAPPED} {}", check_with_gpus("strict")))
         .exits(0)
         .says("GPU memory via peer memory and dma-buf on 3 of 6 ports")
         .says("works only via dma-buf, which NCCL_DMABUF_ENABLE=0 rules out");
@@ -63,6 +65,15 @@ fn ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
         ["pass null", "skipped GPU memory not tested: the GPU is busy: another process is using it"]
     );
     cluster.assert_nodes_untouched();
+}
+
+/// nvidia-smi opens a GPU's file, and does not map it.
+fn a_gpu_that_is_only_monitored_is_tested(vendor: &str) {
+    let monitor = "read -r _ file </run/lab-gpus/inventory; exec 9<$file";
+    with_gpus(vendor)
+        .user(&format!("{monitor}; {} 9<&-; exit $?", check_with_gpus("strict")))
+        .exits(0)
+        .says(&format!("{PASS}, GPU memory via dma-buf, "));
 }
 
 fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
@@ -121,6 +132,19 @@ fn a_fabric_manager_that_is_not_running_is_named() {
     cluster.assert_nodes_untouched();
 }
 
+/// CUDA's error is the same for a full GPU, and for too little address space.
+#[test]
+fn a_limit_on_address_space_is_named_beside_a_full_gpu() {
+    let cluster = with_gpus("cuda");
+    cluster.fault_all("gpu-full", "n2");
+    let check = check_with_gpus("strict");
+    cluster.user(&check).exits(0).says("the GPU's memory is full; ");
+    cluster
+        .user(&format!("ulimit -v 60000000; {check}"))
+        .exits(0)
+        .says("the GPU's memory is full, or `ulimit -v` is too low for its runtime; ");
+}
+
 macro_rules! for_both_vendors {
     ($($test:ident)*) => {
         mod cuda { $(#[test] fn $test() { super::$test("cuda") })* }
@@ -132,6 +156,7 @@ for_both_vendors! {
     peer_memory_passes_with_a_management_nic_and_swapped_names
     dmabuf_passes_on_every_gpu_of_a_job_with_one_a_task
     ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped
+    a_gpu_that_is_only_monitored_is_tested
     neither_path_drains_that_node_as_gpudirect
     a_wrong_byte_in_gpu_memory_is_gpudirect_and_a_dead_rail_is_not
     a_runtime_that_crashes_or_hangs_is_inconclusive

@@ -92,6 +92,6 @@ fn an_open_gpu_is_seen_to_be_in_use() {
     let user = nix::unistd::getuid().as_raw();
     for gpu in on_the_pci_bus() {
         let _open = open(&gpu);
-        assert!(!holders::held(|holder| holder == user, &gpu.device_nodes).is_empty(), "{gpu:?}");
+        assert!(!holders::mapped(|holder| holder == user, &gpu.device_nodes).is_empty(), "{gpu:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! Which device files other processes have open. Only root can see those of other users.
+//! Which device files other processes have open or mapped. Only root can see those of other users.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,25 +10,44 @@ fn numbered(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().filter(is_number).map(|entry| entry.path())
 }
 
-/// Those of `names` that a process of a `chosen` user holds; all of them if no process can be seen.
+/// Those of `names` that a process of a `chosen` user has open or mapped; all of them if no process can be seen.
 pub fn held(chosen: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+    // A mapping keeps the device open after its descriptor is closed.
+    search(chosen, names, |task| [open_files(task), mapped_files(task)].concat())
+}
+
+/// As [`held`], but an open descriptor alone does not count.
+pub fn mapped(chosen: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+    search(chosen, names, mapped_files)
+}
+
+fn search(
+    chosen: impl Fn(u32) -> bool,
+    names: &[String],
+    files_of: impl Fn(&Path) -> Vec<PathBuf>,
+) -> BTreeSet<&String> {
     let mut processes = numbered(Path::new("/proc")).peekable();
     if names.is_empty() || processes.peek().is_none() {
         return names.iter().collect();
     }
-    let files = processes.filter(|process| user(process).is_some_and(&chosen)).flat_map(|it| files(&it));
+    let processes = processes.filter(|process| user(process).is_some_and(&chosen));
+    let files = processes.filter_map(|process| live_task(&process)).flat_map(|task| files_of(&task));
     files.filter_map(|path| names.iter().find(|name| path.ends_with(name))).collect()
 }
 
-fn files(process: &Path) -> Vec<PathBuf> {
-    // A process whose first thread has ended shows nothing under its own folder.
-    let alive = numbered(&process.join("task")).find(|task| fs::read_link(task.join("exe")).is_ok());
-    let Some(task) = alive else { return Vec::new() };
-    // Links are read and never followed: a file on a hung mount would block.
-    let open = numbered(&task.join("fd")).filter_map(|entry| fs::read_link(entry).ok());
-    // A mapping keeps the device open after its descriptor is closed.
+/// A process whose first thread has ended shows nothing under its own folder.
+fn live_task(process: &Path) -> Option<PathBuf> {
+    numbered(&process.join("task")).find(|task| fs::read_link(task.join("exe")).is_ok())
+}
+
+/// Links are read and never followed: a file on a hung mount would block.
+fn open_files(task: &Path) -> Vec<PathBuf> {
+    numbered(&task.join("fd")).filter_map(|entry| fs::read_link(entry).ok()).collect()
+}
+
+fn mapped_files(task: &Path) -> Vec<PathBuf> {
     let maps = fs::read(task.join("maps")).unwrap_or_default();
-    open.chain(String::from_utf8_lossy(&maps).lines().map(PathBuf::from)).collect()
+    String::from_utf8_lossy(&maps).lines().map(PathBuf::from).collect()
 }
 
 /// The folder's owner would not do: a process can have it shown as root's.

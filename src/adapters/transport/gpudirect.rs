@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
 use super::layout::BUFFER;
 use super::{Buffer, CallError, Endpoint, OpenPort, Setback};
 use crate::adapters::gpu::{Gpu, GpuError};
@@ -17,12 +19,20 @@ pub struct OpenGpu {
     chosen: Option<(GpuPath, bool)>,
 }
 
+fn is_address_space_limited() -> bool {
+    getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY)
+}
+
 impl From<GpuError> for Access {
     fn from(error: GpuError) -> Self {
         match error {
             GpuError::NoRuntime(why) => Self::NoRuntime(why),
             GpuError::NoGpu => Self::NotHeld { visible: 0 },
             GpuError::NotVisible { visible } => Self::NotHeld { visible },
+            // A runtime reserves many GiB of addresses, and gives the same error if it may not.
+            GpuError::Full if is_address_space_limited() => {
+                Self::Skipped(format!("{error}, or `ulimit -v` is too low for its runtime"))
+            }
             GpuError::Busy | GpuError::Full | GpuError::Exclusive => Self::Skipped(error.to_string()),
             GpuError::Failed(why) => Self::Unfinished(why),
         }

@@ -34,7 +34,8 @@ pub fn owning_groups(files: &[String]) -> Vec<u32> {
     groups.into_iter().filter(|&group| group != 0).collect()
 }
 
-/// A GPU is in use if a process of a `rival` user has it open. Call this before any worker starts.
+/// A GPU is in use if a process of a `rival` user has its file mapped, as CUDA and ROCm do. Monitors such as
+/// nvidia-smi only open it. Call this before any worker starts.
 pub fn gpu_setups(
     config: &Config,
     layout: &Layout,
@@ -44,13 +45,13 @@ pub fn gpu_setups(
     rival: impl Fn(u32) -> bool + Clone + Send + 'static,
 ) -> Vec<GpuSetup> {
     let files: Vec<_> = lanes.iter().flat_map(|lane| own_files(layout, lane)).cloned().collect();
-    let look = move || holders::held(rival, &files).into_iter().cloned().collect::<Vec<_>>();
-    let held = if lanes.is_empty() { None } else { one_within(config.stretch(PATIENCE), look) };
+    let look = move || holders::mapped(rival, &files).into_iter().cloned().collect::<Vec<_>>();
+    let used = if lanes.is_empty() { None } else { one_within(config.stretch(PATIENCE), look) };
     let gpu_setup = |lane: &Lane| GpuSetup {
         order: GpuOrder {
             vendor: lane.vendor,
             pci: lane.gpu.clone(),
-            in_use: held.as_ref().is_none_or(|held| own_files(layout, lane).any(|file| held.contains(file))),
+            in_use: used.as_ref().is_none_or(|used| own_files(layout, lane).any(|file| used.contains(file))),
             preferred: job.preferred_path(lane.vendor),
         },
         environment: job.corrections(lane.vendor, holding),
