@@ -3,7 +3,7 @@
 use crate::cluster::gpus::peer_memory_passes_on_each_rails_own_gpu;
 use crate::support::*;
 
-/// Runs the command that follows it. The system call is `mmap`, for reading and private.
+/// Runs the command that follows it. System call 9 is `mmap`, here with PROT_READ and MAP_PRIVATE.
 const WHILE_RAIL_0S_GPU_IS_MAPPED: &str = r#"perl -e '
     open my $gpu, "<", shift or die;
     syscall(9, 0, 4096, 1, 2, fileno $gpu, 0) != -1 or die;
@@ -130,6 +130,23 @@ fn a_fabric_manager_that_is_not_running_is_named() {
         .says("n2 rail")
         .says("see that nvidia-fabricmanager is running");
     cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn a_warden_leaves_alone_a_gpu_that_another_user_has_mapped() {
+    let cluster = with_gpus("cuda");
+    cluster.fault("gpu-corrupt", "n2", 0);
+    let other_user = "setpriv --reuid=2000 --regid=2000 --clear-groups";
+    let wait = "sh -c ': >/tmp/mapped; until [ -e /tmp/done ]; do sleep 0.1; done'";
+    let other_job =
+        cluster.start_as_root("n2", &format!("{other_user} {WHILE_RAIL_0S_GPU_IS_MAPPED} {wait}"));
+    cluster.root("n2", "until [ -e /tmp/mapped ]; do sleep 0.1; done");
+    cluster.user(&check_with_gpus("quick")).exits(69).says("the GPU is busy");
+    assert_eq!(cluster.drained(), [""; 0]);
+
+    cluster.root("n2", ": >/tmp/done");
+    other_job.finish().exits(0);
+    cluster.user(&check_with_gpus("quick")).exits(69).says("n2 drained");
 }
 
 /// CUDA's error is the same for a full GPU, and for too little address space.

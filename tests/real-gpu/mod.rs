@@ -88,7 +88,7 @@ fn no_other_gpu_is_taken_for_one_that_is_absent() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn an_open_gpu_is_seen_to_be_in_use() {
+fn a_gpu_with_a_context_is_seen_to_be_in_use() {
     let user = nix::unistd::getuid().as_raw();
     for gpu in on_the_pci_bus() {
         let _open = open(&gpu);

@@ -29,7 +29,7 @@ impl From<GpuError> for Access {
             GpuError::NoRuntime(why) => Self::NoRuntime(why),
             GpuError::NoGpu => Self::NotHeld { visible: 0 },
             GpuError::NotVisible { visible } => Self::NotHeld { visible },
-            // A runtime reserves many GiB of addresses, and gives the same error if it may not.
+            // CUDA reserves many GiB of address space, and is out of memory if `ulimit -v` forbids that.
             GpuError::Full if is_address_space_limited() => {
                 Self::Skipped(format!("{error}, or `ulimit -v` is too low for its runtime"))
             }

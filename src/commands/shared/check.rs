@@ -72,7 +72,7 @@ impl Check {
         let gpu_setups = timed(Phase::Discover, || {
             gpus::gpu_setups(config, &machine.layout, &node.gpus.lanes, &job, holding, move |it| it == me)
         });
-        // Not sooner: a GPU that one of the doctor's processes had open would count as in use.
+        // Not sooner: a GPU that one of the doctor's processes had mapped would count as in use.
         let checkup = machine.hardware.take().map(|hardware| {
             let (parts, by) = ((hardware, machine.layout.clone()), Instant::now() + time_left(deadline) / 2);
             Pending::start(parts, config.clone(), job.clone(), application, by)

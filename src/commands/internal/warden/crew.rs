@@ -19,8 +19,8 @@ use crate::pure::node::port::Port;
 use crate::pure::topology::Layout;
 use crate::pure::transport::addressing::Tuning;
 
-/// The system's accounts, whose daemons keep every GPU open without using it: the low ones, systemd's
-/// dynamic ones, and `nobody`.
+/// The system's accounts, whose daemons may keep a context on every GPU without running a job: the low ones,
+/// systemd's dynamic ones, and `nobody`.
 fn is_system_account(uid: u32) -> bool {
     matches!(uid, 0..1000 | 61184..=65534)
 }
