@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use fabric_check::settings::handoff::{Order, REFUSED, WARDEN_FD};
+use fabric_check::settings::handoff::{REFUSED, TaskOrder, WARDEN_FD};
 use fabric_check::settings::nccl_files::or_from_files;
 use fabric_check::settings::request::Depth;
 use fabric_check::settings::site::Site;
@@ -84,16 +84,16 @@ fn may_start(spank: &Spank) -> bool {
             !request.strict
         });
     };
-    match Order::parse(hold::wait_if_held(order)) {
-        Some(Order::Start) => true,
+    match TaskOrder::parse(hold::wait_if_held(order)) {
+        Some(TaskOrder::Start) => true,
         // Here, and not in srun, since only a task sees what --export has made of the user's selection.
-        Some(Order::Degrade(withdrawal)) => {
+        Some(TaskOrder::Degrade(withdrawal)) => {
             let node = spank.variable("SLURMD_NODENAME").unwrap_or_default();
             let settings = withdrawal.variables(&node, &or_from_files(|name| spank.variable(name)));
             settings.iter().flatten().for_each(|(name, value)| spank.set_variable(name, value));
             settings.inspect_err(|why| tell_once(&format!("cannot degrade, job not started: {why}"))).is_ok()
         }
-        Some(Order::Refuse) => false,
+        Some(TaskOrder::Refuse) => false,
         None => {
             tell_once("srun's host has another version of fabric-check, job not started");
             false

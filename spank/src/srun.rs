@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fabric_check::settings;
-use fabric_check::settings::handoff::Order;
+use fabric_check::settings::handoff::TaskOrder;
 use fabric_check::settings::request::{Depth, Request, Resolution, resolve};
 use fabric_check::settings::site::Site;
 use nix::sys::signal::{Signal, kill};
@@ -64,10 +64,10 @@ pub fn check_step(spank: &Spank) {
             launch.args(application(spank, is_heterogeneous));
             let decision = run(launch, Instant::now() + ceiling);
             if Interrupts::caught() {
-                if !matches!(decision, Ok(Order::Refuse)) {
+                if !matches!(decision, Ok(TaskOrder::Refuse)) {
                     tell_user("interrupted, job not started");
                 }
-                Order::Refuse
+                TaskOrder::Refuse
             } else {
                 decision.unwrap_or_else(|error| {
                     inconclusive(request, &format!("{}: {error}", site.program.display()))
@@ -75,7 +75,7 @@ pub fn check_step(spank: &Spank) {
             }
         }
     };
-    let hold = if order != Order::Refuse && controller_is_calling() { HOLD } else { "" };
+    let hold = if order != TaskOrder::Refuse && controller_is_calling() { HOLD } else { "" };
     options::send_order(spank, &format!("{hold}{order}"));
 }
 
@@ -94,13 +94,13 @@ fn application(spank: &Spank, is_heterogeneous: bool) -> Vec<String> {
     options.map(|word| format!("--srun-option={word}")).chain(facts.into_iter().flatten()).collect()
 }
 
-fn inconclusive(request: Request, problem: &str) -> Order {
+fn inconclusive(request: Request, problem: &str) -> TaskOrder {
     let fate = if request.strict { "job not started" } else { "starting the job anyway" };
     tell_user(&format!("inconclusive, {fate}: {problem}"));
-    if request.strict { Order::Refuse } else { Order::Start }
+    if request.strict { TaskOrder::Refuse } else { TaskOrder::Start }
 }
 
-fn run(mut command: Command, deadline: Instant) -> io::Result<Order> {
+fn run(mut command: Command, deadline: Instant) -> io::Result<TaskOrder> {
     let _interrupts = Interrupts::catch();
     let (mut output, theirs) = UnixStream::pair()?;
     output.set_read_timeout(Some(TICK))?;
@@ -116,6 +116,6 @@ fn run(mut command: Command, deadline: Instant) -> io::Result<Order> {
         }
     }
     child::end(&mut launch, deadline);
-    let order = String::from_utf8_lossy(&said).split_once('\n').and_then(|(line, _)| Order::parse(line));
+    let order = String::from_utf8_lossy(&said).split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
     order.ok_or_else(|| io::Error::other("it gave no verdict"))
 }

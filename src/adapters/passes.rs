@@ -11,7 +11,7 @@ use nix::fcntl::{Flock, FlockArg};
 
 use super::os::files::replace;
 use crate::pure::launch::pieces::{compress, expand};
-use crate::pure::launch::reuse::Record;
+use crate::pure::launch::reuse::StoredCheck;
 
 /// Where the pass for one key is kept.
 pub struct PassFile {
@@ -46,12 +46,12 @@ impl PassFile {
         true
     }
 
-    pub fn load(&self) -> Option<Record<'static>> {
+    pub fn load(&self) -> Option<StoredCheck<'static>> {
         expand(&fs::read(&self.path).ok()?)
     }
 
     /// Also removes what is older than `useful_for`, since nothing runs when a job ends.
-    pub fn store(&self, record: &Record<'_>, useful_for: Duration) -> io::Result<()> {
+    pub fn store(&self, record: &StoredCheck<'_>, useful_for: Duration) -> io::Result<()> {
         let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         self.remove(|entry| age(entry) > Some(useful_for));
         replace(&self.path, &compress(record))
@@ -85,7 +85,7 @@ mod tests {
         let files = [(1, "a"), (1, "b"), (11, "a")]
             .map(|(job, key)| PassFile::under(parent.path(), job, key).unwrap());
         let report = Report::of_findings(Vec::new());
-        let pass = Record::of(&report, "", 0, SystemTime::now()).unwrap();
+        let pass = StoredCheck::of(&report, "", 0, SystemTime::now()).unwrap();
         files.iter().for_each(|file| file.store(&pass, Duration::MAX).unwrap());
         files[0].forget_job();
         assert_eq!(files.map(|file| file.load().is_some()), [false, false, true]);

@@ -113,7 +113,7 @@ fn init(file: Option<&Path>, place: &RootOption, current: Option<&Path>) -> Exit
     let site =
         Config { rails: Rails { ignore, management, storage, ..Rails::default() }, ..Config::default() };
     let (reading, found) = inspect(place.root(), &site);
-    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(|it| it.inspected()));
+    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(|it| it.as_input()));
     let rails: Vec<_> = inspection.ports.iter().filter(|it| it.role == Role::Rail).collect();
     if inspection.findings.verdict != Verdict::Pass {
         tell_user(inspection.findings.render("this node").lines());

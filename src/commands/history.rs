@@ -26,8 +26,8 @@ fn describe(event: &Event, in_full: bool) -> String {
     let time = humantime::format_rfc3339_seconds(
         SystemTime::UNIX_EPOCH + Duration::from_secs(event.time.min(END_OF_TIME)),
     );
-    let line = printable(&format!("{time} {}", event.deed.line())) + "\n";
-    let Some(evidence) = event.deed.evidence.as_ref().filter(|_| in_full) else { return line };
+    let line = printable(&format!("{time} {}", event.entry.line())) + "\n";
+    let Some(evidence) = event.entry.evidence.as_ref().filter(|_| in_full) else { return line };
     let ports = event.ports.iter();
     let ports = ports.map(|it| {
         [
@@ -55,7 +55,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
             return BAD_INPUT.into();
         }
     };
-    let drain = journal.events.iter().rposition(|event| event.deed.action == Action::Drained);
+    let drain = journal.events.iter().rposition(|event| event.entry.action == Action::Drained);
     let events = journal.events.iter().enumerate();
     print(&match (arguments.json, journal.events.is_empty()) {
         (true, _) => to_json(&journal),

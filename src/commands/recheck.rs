@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, ensure};
 use super::shared::output::{BAD_USAGE, INCONCLUSIVE, NOT_PERMITTED, print};
 use crate::adapters::os::log::{syslog, tell_user};
 use crate::adapters::slurm::admin::{self, Allocation};
-use crate::adapters::slurm::command::Said;
+use crate::adapters::slurm::command::CommandOutput;
 use crate::adapters::slurm::plugstack;
 use crate::pure::node::availability::{NodeState, within_reservation, witnesses};
 use crate::pure::report::Report;
@@ -45,7 +45,7 @@ enum Outcome {
 }
 
 /// Slurm gives no job a drained node, so root launches on it without an allocation.
-fn launch(nodes: &[String], command: &[String]) -> Result<Said> {
+fn launch(nodes: &[String], command: &[String]) -> Result<CommandOutput> {
     let fixed = ["--no-allocate", "--mpi=pmi2", "--chdir=/", "--propagate=NONE", "--fabric-check=off"];
     let particular = [
         format!("--nodelist={}", nodes.join(",")),
@@ -81,7 +81,7 @@ impl<'a> Recheck<'a> {
             if self.arguments.reservation.is_some() { ", or not in the reservation" } else { "" };
         let idle = |name: &String| {
             all.iter()
-                .find(|it| it.name == *name && it.may_be_lent())
+                .find(|it| it.name == *name && it.is_available())
                 .with_context(|| format!("{name} is not idle{or_outside}"))
         };
         admin::host_names(list)?.iter().map(idle).collect()
@@ -116,7 +116,7 @@ impl<'a> Recheck<'a> {
         let lines = said.output.iter().map(String::as_str).skip_while(|line| *line != "{");
         let json: String = lines.take_while(|line| *line != "}").chain(["}"]).collect();
         let report = Report::parse(json.as_bytes()).ok();
-        Ok((report.with_context(|| format!("the check did not run: {}", said.excuse()))?, witnesses))
+        Ok((report.with_context(|| format!("the check did not run: {}", said.first_error()))?, witnesses))
     }
 
     /// An error says why it could not be tested or resumed.
@@ -130,7 +130,7 @@ impl<'a> Recheck<'a> {
             }));
         };
         let (report, witnesses) = self.test(node, &parsed)?;
-        if let Err(why) = parsed.is_answered_by(&report, node) {
+        if let Err(why) = parsed.is_repaired(&report, node) {
             return Ok(Outcome::StaysDrained(why));
         }
         if self.arguments.dry_run {
@@ -140,7 +140,7 @@ impl<'a> Recheck<'a> {
         // While it is still drained, so that no job is beside this task.
         let noted = launch(&[node.into()], &["note-resume".into(), witnesses.clone()])?;
         if !noted.status.is_some_and(|status| status.success()) {
-            tell_user([format!("{node}: its journal will not show the resume: {}", noted.excuse())]);
+            tell_user([format!("{node}: its journal will not show the resume: {}", noted.first_error())]);
         }
         admin::controller().resume(node).map_err(Error::msg)?;
         syslog(&format!("{node}: resumed, since it passes with {witnesses}; it had {reason}"));

@@ -8,12 +8,12 @@ use std::time::Instant;
 use super::shared::check::{Check, Scope};
 use super::shared::checkup::Pending;
 use super::shared::output::{BAD_CONFIGURATION, exit_code, print, save_report, to_json};
-use crate::adapters::exchange::{Gather, Team};
+use crate::adapters::exchange::{Communicator, Gather};
 use crate::adapters::node::identity::node_name;
 use crate::adapters::os::log::{Progress, tell_user};
 use crate::adapters::os::stopwatch::{self, timed};
-use crate::pure::blame::judge;
-use crate::pure::checkup::{self, Checkup};
+use crate::pure::blame::assess;
+use crate::pure::checkup::{self, NodeInspection};
 use crate::pure::doctor::application::Application;
 use crate::pure::finding::{Code, Finding};
 use crate::pure::plan::is_worth_measuring;
@@ -68,7 +68,7 @@ fn check_and_publish(arguments: &Arguments, whole_node: bool) -> ExitCode {
     };
     config.gpu.scheduled &= !whole_node;
     let deadline = start + config.timeout;
-    let mut team = Team::join(deadline, Box::new(drop));
+    let mut team = Communicator::join(deadline, Box::new(drop));
     let report = match &mut team {
         Ok(team) => check(team, &config, Scope { full: arguments.full, every_rail: whole_node }, deadline),
         Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),
@@ -81,22 +81,23 @@ fn check_and_publish(arguments: &Arguments, whole_node: bool) -> ExitCode {
     exit_code(verdict)
 }
 
-fn check(team: &mut Team, config: &Config, scope: Scope, deadline: Instant) -> Report {
+fn check(team: &mut Communicator, config: &Config, scope: Scope, deadline: Instant) -> Report {
     let unfinished = |error: anyhow::Error| Finding::unchecked(Code::CheckUnfinished, format!("{error:#}"));
     let (start, application) = (Instant::now(), Application { in_step: true, ..Application::default() });
     let mut check = match Check::begin(team, config, application, scope, deadline) {
         Ok(check) => check,
         Err(error) => return Report::of_findings(vec![unfinished(error)]),
     };
-    let findings = |check: &Check| judge(&check.evidence, config.drain.max_per_step).findings;
+    let findings = |check: &Check| assess(&check.evidence, config.drain.max_per_step).findings;
     let mut progress = Progress::new(scope.full && team.rank() == 0);
     let mut checkups = BTreeMap::new();
     let mut examine = || {
         let mut announce = |doing: String| progress.show(&doing);
         while check.prove(team, &mut announce)? {}
         let own = timed(Phase::Inspect, || check.checkup.take().and_then(Pending::finish));
-        let own =
-            own.map(|(reading, diagnosis)| Checkup::of(&reading.inspected(), diagnosis)).unwrap_or_default();
+        let own = own
+            .map(|(reading, diagnosis)| NodeInspection::of(&reading.as_input(), diagnosis))
+            .unwrap_or_default();
         checkups.extend(check.evidence.nodes.iter().map(|node| node.name.clone()).zip(team.gather(&own)?));
         if is_worth_measuring(&check.evidence, &findings(&check)) {
             check.measure(team, &mut announce)?;
@@ -105,7 +106,7 @@ fn check(team: &mut Team, config: &Config, scope: Scope, deadline: Instant) -> R
     };
     let cut_short = examine().err().map(unfinished);
     let mut report = Report::of(&check.evidence, findings(&check));
-    report.settle(&[]);
+    report.apply_drain_outcomes(&[]);
     checkup::add_to(&mut report, &checkups, &config.findings.silence);
     report.add(cut_short);
     report.phases = phases::summarise([(node_name().as_str(), &stopwatch::read(start))]);

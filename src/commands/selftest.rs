@@ -64,7 +64,7 @@ fn plugin(entry: &Entry) -> Result<String> {
     ensure!(
         help.output.iter().any(|line| line.contains("--fabric-check")),
         "srun does not load {path}; `srun -vv true` says why. {}",
-        help.complaints.join(" ")
+        help.errors.join(" ")
     );
     Ok(format!("{path}, for Slurm {running}"))
 }
@@ -88,7 +88,7 @@ fn configuration(named: Option<&Path>) -> Result<Config> {
 
 fn exchange(config: &Config) -> Result<String> {
     let listed = ask("srun", &["--mpi=list"])?;
-    let has_pmix = listed.output.iter().chain(&listed.complaints).any(|line| line.contains("pmix"));
+    let has_pmix = listed.output.iter().chain(&listed.errors).any(|line| line.contains("pmix"));
     match config.exchange {
         ExchangeChoice::Pmi2 => Ok("PMI-2, as configured".into()),
         _ if has_pmix => try_to_load_pmix().map(|()| "PMIx".into()),

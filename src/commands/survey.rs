@@ -100,7 +100,7 @@ impl Arguments {
         let _ = fs::remove_file(path);
         let said = admin::srun(&srun)?;
         let report = read_report(path).ok().filter(|report| !report.nodes.is_empty());
-        report.with_context(|| said.excuse().to_owned())
+        report.with_context(|| said.first_error().to_owned())
     }
 
     fn survey(&self, folder: &Path) -> Result<Outcome> {

@@ -4,11 +4,11 @@ use super::node::gpu::GpuPath;
 use super::topology::Vendor;
 
 /// Each hides GPUs from a runtime, and renumbers the rest.
-pub const MASKS: [&str; 4] =
+pub const GPU_MASK_VARIABLES: [&str; 4] =
     ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Holding {
+pub enum GpuAllocation {
     None,
     /// Slurm has given the task this many.
     Counted(usize),
@@ -52,30 +52,34 @@ impl Environment {
     }
 
     /// `scheduled` is whether Slurm hands out the site's GPUs.
-    pub fn holding(&self, scheduled: bool) -> Holding {
+    pub fn gpu_allocation(&self, scheduled: bool) -> GpuAllocation {
         if !scheduled || self.get("SLURM_JOB_ID").is_none() {
-            return Holding::Visible;
+            return GpuAllocation::Visible;
         }
         // A task that is bound to some of its step's GPUs has them in its mask. CUDA shows a process
         // only one MIG instance.
         let shown =
             |mask: &str| if mask.starts_with("MIG-") { 1 } else { mask.split_terminator(',').count() };
-        let masks = MASKS[..2].iter().filter_map(|name| self.get(name)).map(shown);
+        let masks = GPU_MASK_VARIABLES[..2].iter().filter_map(|name| self.get(name)).map(shown);
         let count = self.get("SLURM_GPUS_ON_NODE").and_then(|count| count.parse().ok()).unwrap_or(0);
         match masks.fold(count, usize::min) {
-            0 => Holding::None,
-            count => Holding::Counted(count),
+            0 => GpuAllocation::None,
+            count => GpuAllocation::Counted(count),
         }
     }
 
     /// What to set or unset so that a runtime shows exactly the GPUs that Slurm has given.
-    pub fn corrections(&self, vendor: Vendor, holding: Holding) -> Vec<(&'static str, Option<&'static str>)> {
+    pub fn gpu_mask_overrides(
+        &self,
+        vendor: Vendor,
+        holding: GpuAllocation,
+    ) -> Vec<(&'static str, Option<&'static str>)> {
         match (holding, vendor) {
             // Slurm counts in PCI order, and CUDA by default does not.
-            (Holding::Counted(_), Vendor::Nvidia) => vec![("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))],
+            (GpuAllocation::Counted(_), Vendor::Nvidia) => vec![("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))],
             // Slurm puts one list in every mask, and HIP applies its own to what ROCr's has left.
-            (Holding::Counted(_), Vendor::Amd) if self.get(MASKS[0]).is_some() => {
-                MASKS[1..].iter().map(|&name| (name, None)).collect()
+            (GpuAllocation::Counted(_), Vendor::Amd) if self.get(GPU_MASK_VARIABLES[0]).is_some() => {
+                GPU_MASK_VARIABLES[1..].iter().map(|&name| (name, None)).collect()
             }
             _ => Vec::new(),
         }
@@ -108,7 +112,7 @@ impl Environment {
     }
 
     /// A variable which suggests that any NIC may send to any other.
-    pub fn crosses_rails(&self) -> Option<String> {
+    pub fn cross_rail_variable(&self) -> Option<String> {
         let suggests = |name: &&String| {
             ["NVSHMEM_", "ROCSHMEM_", "MORI_"].iter().any(|prefix| name.starts_with(prefix))
                 || (*name == "NCCL_CROSS_NIC" && self.get(name) == Some("1"))
@@ -129,29 +133,29 @@ mod tests {
     #[test]
     fn a_step_holds_what_slurm_has_given_it() {
         for (variables, expected) in [
-            ("", Holding::None),
-            ("CUDA_VISIBLE_DEVICES=0,1", Holding::None),
-            ("SLURM_GPUS_ON_NODE=4", Holding::Counted(4)),
-            ("SLURM_GPUS_ON_NODE=4 ROCR_VISIBLE_DEVICES=2", Holding::Counted(1)),
-            ("SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=MIG-a,MIG-b", Holding::Counted(1)),
-            ("SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=", Holding::None),
+            ("", GpuAllocation::None),
+            ("CUDA_VISIBLE_DEVICES=0,1", GpuAllocation::None),
+            ("SLURM_GPUS_ON_NODE=4", GpuAllocation::Counted(4)),
+            ("SLURM_GPUS_ON_NODE=4 ROCR_VISIBLE_DEVICES=2", GpuAllocation::Counted(1)),
+            ("SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=MIG-a,MIG-b", GpuAllocation::Counted(1)),
+            ("SLURM_GPUS_ON_NODE=2 CUDA_VISIBLE_DEVICES=", GpuAllocation::None),
         ] {
             let step = job(&format!("SLURM_JOB_ID=7 {variables}"));
             assert_eq!(
-                (step.holding(true), step.holding(false)),
-                (expected, Holding::Visible),
+                (step.gpu_allocation(true), step.gpu_allocation(false)),
+                (expected, GpuAllocation::Visible),
                 "{variables}"
             );
         }
-        assert_eq!(job("").holding(true), Holding::Visible);
+        assert_eq!(job("").gpu_allocation(true), GpuAllocation::Visible);
     }
 
     #[test]
     fn a_mask_is_dropped_only_where_another_of_slurms_remains() {
-        let dropped = |variables, holding| job(variables).corrections(Vendor::Amd, holding).len();
-        assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2 CUDA_VISIBLE_DEVICES=2", Holding::Counted(1)), 3);
-        assert_eq!(dropped("CUDA_VISIBLE_DEVICES=2", Holding::Counted(1)), 0);
-        assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1", Holding::Visible), 0);
+        let dropped = |variables, holding| job(variables).gpu_mask_overrides(Vendor::Amd, holding).len();
+        assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2 CUDA_VISIBLE_DEVICES=2", GpuAllocation::Counted(1)), 3);
+        assert_eq!(dropped("CUDA_VISIBLE_DEVICES=2", GpuAllocation::Counted(1)), 0);
+        assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1", GpuAllocation::Visible), 0);
     }
 
     #[test]
@@ -174,7 +178,7 @@ mod tests {
 
     #[test]
     fn shmem_style_jobs_are_recognised() {
-        assert_eq!(job("NVSHMEM_HCA_LIST=a").crosses_rails().as_deref(), Some("NVSHMEM_HCA_LIST"));
-        assert_eq!(job("NCCL_CROSS_NIC=2 NCCL_DEBUG=INFO").crosses_rails(), None);
+        assert_eq!(job("NVSHMEM_HCA_LIST=a").cross_rail_variable().as_deref(), Some("NVSHMEM_HCA_LIST"));
+        assert_eq!(job("NCCL_CROSS_NIC=2 NCCL_DEBUG=INFO").cross_rail_variable(), None);
     }
 }

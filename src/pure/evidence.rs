@@ -7,28 +7,28 @@ use smallvec::SmallVec;
 use super::finding::Finding;
 use super::gpudirect::GpuEvidence;
 use super::node::Node;
-use super::node::gpu::Access;
-use super::node::place::{Place, Seat};
-use super::node::port::{Port, Trouble};
+use super::node::gpu::GpuAccess;
+use super::node::place::{PortMemory, PortRef};
+use super::node::port::{Port, PortProblem};
 use super::plan::mesh::Mesh;
 use super::plan::rails::{Rail, match_rails};
 use super::plan::rematch::{Rematch, rematch};
 use super::plan::{Purpose, Round};
-use super::round::strain::Strain;
-use super::round::transcript::Transcript;
-use super::round::{Fault, Found, Link, Miss, Offers, Outcome};
-use super::speed::Timings;
+use super::round::strain::ErrorCounters;
+use super::round::transcript::RoundResults;
+use super::round::{Fault, Link, Offers, Opened, TestError, TestOutcome};
+use super::speed::SpeedResults;
 use super::topology::Role;
 
 #[derive(Clone, Debug)]
-pub struct Test<T = Seat> {
+pub struct TestResult<T = PortRef> {
     pub link: Link<T>,
-    pub outcome: Outcome,
+    pub outcome: TestOutcome,
 }
 
-impl<T> Test<T> {
+impl<T> TestResult<T> {
     pub fn is_corrupt(&self) -> bool {
-        self.outcome == Err(Miss::Failed(Fault::Corrupt))
+        self.outcome == Err(TestError::Failed(Fault::Corrupt))
     }
 }
 
@@ -50,23 +50,23 @@ pub struct Evidence {
     /// Wardens can tell the node's faults from the job's. `run` has none.
     pub has_wardens: bool,
     /// The variable which shows that the job sends between different rails.
-    pub crosses_rails: Option<String>,
+    pub cross_rail_variable: Option<String>,
     /// How many rounds have tested these rails in host memory.
     pub rounds: usize,
-    tests: Vec<Test>,
+    tests: Vec<TestResult>,
     /// Positions in `tests`, by node and port.
     by_seat: Vec<Vec<Positions>>,
     /// How many of `tests` have not passed.
     misses: usize,
     pub rematched: bool,
     /// Ports that reach another rail than the same slot of other nodes does.
-    pub crossed: Vec<Seat>,
+    pub crossed: Vec<PortRef>,
     pub gpu: GpuEvidence,
     pub mesh: Mesh,
-    pub timings: Timings,
-    pub strains: BTreeMap<Seat, Strain>,
+    pub speed_results: SpeedResults,
+    pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,
     /// Ports whose link was down at the end of their last round.
-    pub left_down: BTreeSet<Seat>,
+    pub left_down: BTreeSet<PortRef>,
     /// The nodes have agreed to leave the remaining measurements out.
     pub out_of_time: bool,
 }
@@ -78,54 +78,59 @@ impl Evidence {
     }
 
     /// Takes a worker's latest word on its place.
-    pub fn update(&mut self, place: Place, found: Found) {
-        match (found, self.nodes.get_mut(place.seat.node).and_then(|it| it.ports.get_mut(place.seat.port))) {
-            (Found::Port(port), Some(facts)) => *facts = port,
-            (Found::Gpu(access), Some(_)) => self.gpu.access.insert(place, access),
+    pub fn update(&mut self, place: PortMemory, found: Opened) {
+        match (
+            found,
+            self.nodes.get_mut(place.port_ref.node).and_then(|it| it.ports.get_mut(place.port_ref.port)),
+        ) {
+            (Opened::Port(port), Some(facts)) => *facts = port,
+            (Opened::Gpu(access), Some(_)) => self.gpu.access.insert(place, access),
             (_, None) => {}
         }
     }
 
-    pub fn learn(&mut self, offers: &[Offers]) {
+    pub fn record_offers(&mut self, offers: &[Offers]) {
         for (node, offered) in offers.iter().enumerate() {
-            offered.iter().for_each(|(&at, offer)| self.update(Place::at(node, at), offer.found.clone()));
+            offered
+                .iter()
+                .for_each(|(&at, offer)| self.update(PortMemory::at(node, at), offer.opened.clone()));
         }
     }
 
     /// Takes all that the nodes have said in a round.
-    pub fn absorb(&mut self, round: &Round, offers: &[Offers], transcript: &Transcript) {
+    pub fn record_results(&mut self, round: &Round, offers: &[Offers], transcript: &RoundResults) {
         // What befalls a measurement is told with it, and takes back nothing that was proved.
         if !round.is_measurement() {
-            self.learn(offers);
+            self.record_offers(offers);
             transcript.lost_workers().for_each(|(place, how)| self.lose_worker(place, how));
         }
-        for (seat, strain) in transcript.strains() {
-            *self.strains.entry(seat).or_default() += strain;
+        for (seat, strain) in transcript.error_counters() {
+            *self.counters_by_port.entry(seat).or_default() += strain;
         }
         for (seat, word) in transcript.attestations() {
             let _ = if word.port_active { self.left_down.remove(&seat) } else { self.left_down.insert(seat) };
         }
-        self.record(round.purpose, transcript.outcomes(&round.trials));
+        self.record(round.purpose, transcript.outcomes(&round.tests));
     }
 
-    pub fn strain(&self, seat: Seat) -> Strain {
-        self.strains.get(&seat).copied().unwrap_or_default()
+    pub fn error_counters(&self, seat: PortRef) -> ErrorCounters {
+        self.counters_by_port.get(&seat).copied().unwrap_or_default()
     }
 
-    pub fn lose_worker(&mut self, place: Place, how: &str) {
-        let port = self.nodes.get(place.seat.node).and_then(|node| node.ports.get(place.seat.port));
+    pub fn lose_worker(&mut self, place: PortMemory, how: &str) {
+        let port = self.nodes.get(place.port_ref.node).and_then(|node| node.ports.get(place.port_ref.port));
         let found = match port.filter(|_| place.is_host()) {
             Some(port) => {
-                Found::Port(Port { trouble: Some(Trouble::Unfinished(how.into())), ..port.clone() })
+                Opened::Port(Port { problem: Some(PortProblem::Unfinished(how.into())), ..port.clone() })
             }
-            None => Found::Gpu(Access::Unfinished(how.into())),
+            None => Opened::Gpu(GpuAccess::Unfinished(how.into())),
         };
         self.update(place, found);
     }
 
-    pub fn record(&mut self, purpose: Purpose, outcomes: Vec<(Link<Place>, Outcome)>) {
+    pub fn record(&mut self, purpose: Purpose, outcomes: Vec<(Link<PortMemory>, TestOutcome)>) {
         let in_host = outcomes.iter().filter(|entry| entry.0.is_host());
-        let in_host = in_host.map(|(link, outcome)| (link.seats(), outcome.clone()));
+        let in_host = in_host.map(|(link, outcome)| (link.port_refs(), outcome.clone()));
         match purpose {
             Purpose::Rails => {
                 self.gpu.record(&outcomes);
@@ -134,7 +139,7 @@ impl Evidence {
             Purpose::Gpus => {
                 self.gpu.record(&outcomes);
                 self.gpu.rounds += 1;
-                in_host.for_each(|(link, outcome)| self.add(Test { link, outcome }));
+                in_host.for_each(|(link, outcome)| self.add(TestResult { link, outcome }));
             }
             Purpose::Rematch => {
                 if let Some(corrected) = rematch(self, &in_host.collect()) {
@@ -146,18 +151,18 @@ impl Evidence {
                 in_host.for_each(|(link, outcome)| self.mesh.entry(link).or_default().push(outcome))
             }
             Purpose::Speed(series) => {
-                let tests = outcomes.into_iter().map(|(link, outcome)| Test { link, outcome });
-                self.timings.entry(series).or_default().push(tests.collect());
+                let tests = outcomes.into_iter().map(|(link, outcome)| TestResult { link, outcome });
+                self.speed_results.entry(series).or_default().push(tests.collect());
             }
         }
     }
 
-    pub fn record_round(&mut self, outcomes: impl IntoIterator<Item = (Link, Outcome)>) {
-        outcomes.into_iter().for_each(|(link, outcome)| self.add(Test { link, outcome }));
+    pub fn record_round(&mut self, outcomes: impl IntoIterator<Item = (Link, TestOutcome)>) {
+        outcomes.into_iter().for_each(|(link, outcome)| self.add(TestResult { link, outcome }));
         self.rounds += 1;
     }
 
-    fn add(&mut self, test: Test) {
+    fn add(&mut self, test: TestResult) {
         self.misses += usize::from(test.outcome.is_err());
         for seat in test.link.distinct_ends() {
             self.by_seat[seat.node][seat.port].push(self.tests.len());
@@ -171,7 +176,7 @@ impl Evidence {
         self.by_seat.iter_mut().flatten().for_each(Positions::clear);
         self.gpu.keep_only_wrong_bytes();
         let earlier = std::mem::take(&mut self.tests).into_iter();
-        earlier.filter(Test::is_corrupt).for_each(|test| self.add(test));
+        earlier.filter(TestResult::is_corrupt).for_each(|test| self.add(test));
     }
 
     /// The ring has run, and every test in host memory has passed.
@@ -180,69 +185,69 @@ impl Evidence {
     }
 
     /// The number that users see for a position in `rails`. It is the same whichever rails the job selects.
-    pub fn number_of(&self, rail: usize) -> usize {
+    pub fn rail_number(&self, rail: usize) -> usize {
         let firsts = self.rails.iter().take(rail + 1).filter_map(|seats| seats.first());
         rail + firsts.map(|&seat| self.port(seat).unselected_before).max().unwrap_or(0)
     }
 
     /// The ports of a rail that jobs compute over and that have passed.
-    pub fn working_seats(&self, rail: usize) -> impl Iterator<Item = Seat> {
+    pub fn working_ports(&self, rail: usize) -> impl Iterator<Item = PortRef> {
         let seats = self.rails[rail].iter().copied();
         seats.filter(|&seat| self.proven(seat) && self.port(seat).role == Role::Rail)
     }
 
-    pub fn port(&self, seat: Seat) -> &Port {
+    pub fn port(&self, seat: PortRef) -> &Port {
         seat.of(&self.nodes)
     }
 
-    pub fn name(&self, seat: Seat) -> &str {
+    pub fn name(&self, seat: PortRef) -> &str {
         &self.nodes[seat.node].name
     }
 
-    pub fn seats_of(&self, node: usize) -> impl Iterator<Item = Seat> + Clone + use<> {
-        (0..self.nodes[node].ports.len()).map(move |port| Seat { node, port })
+    pub fn ports_of(&self, node: usize) -> impl Iterator<Item = PortRef> + Clone + use<> {
+        (0..self.nodes[node].ports.len()).map(move |port| PortRef { node, port })
     }
 
-    pub fn tests(&self, seat: Seat) -> impl Iterator<Item = &Test> {
+    pub fn tests(&self, seat: PortRef) -> impl Iterator<Item = &TestResult> {
         self.by_seat[seat.node][seat.port].iter().map(|&index| &self.tests[index])
     }
 
     /// The port has passed with some partner, and nothing has befallen it since.
-    pub fn proven(&self, seat: Seat) -> bool {
+    pub fn proven(&self, seat: PortRef) -> bool {
         self.port(seat).usable() && self.tests(seat).any(|test| self.misses == 0 || test.outcome.is_ok())
     }
 
     /// Each failed test of the port, as its partner and its fault.
-    pub fn failures(&self, seat: Seat) -> impl Iterator<Item = (Seat, Fault)> {
+    pub fn failures(&self, seat: PortRef) -> impl Iterator<Item = (PortRef, Fault)> {
         self.tests(seat).filter_map(move |test| match test.outcome {
-            Err(Miss::Failed(fault)) => Some((test.link.partner_of(seat), fault)),
+            Err(TestError::Failed(fault)) => Some((test.link.partner_of(seat), fault)),
             _ => None,
         })
     }
 
     /// The proven ports with which this one has failed.
-    pub fn witnesses(&self, seat: Seat) -> BTreeSet<Seat> {
+    pub fn witnesses(&self, seat: PortRef) -> BTreeSet<PortRef> {
         self.failures(seat).map(|failure| failure.0).filter(|&partner| self.proven(partner)).collect()
     }
 
-    pub fn tests_between(&self, seat: Seat, partner: Seat) -> impl Iterator<Item = &Test> {
+    pub fn tests_between(&self, seat: PortRef, partner: PortRef) -> impl Iterator<Item = &TestResult> {
         self.tests(seat).filter(move |test| test.link.partner_of(seat) == partner)
     }
 
     /// Every test of this very link, in its direction.
-    pub fn outcomes(&self, link: Link) -> impl Iterator<Item = &Outcome> {
+    pub fn outcomes(&self, link: Link) -> impl Iterator<Item = &TestOutcome> {
         self.tests(link.from).filter(move |test| test.link == link).map(|test| &test.outcome)
     }
 
     pub fn failures_since_pass(&self, link: Link) -> usize {
         self.outcomes(link).fold(0, |failures, outcome| match outcome {
             Ok(_) => 0,
-            Err(miss) => failures + usize::from(matches!(miss, Miss::Failed(_))),
+            Err(miss) => failures + usize::from(matches!(miss, TestError::Failed(_))),
         })
     }
 
     /// Lower is better: a fair witness shares the suspect's subnet, and one its leaf switch.
-    pub fn distance(&self, a: Seat, b: Seat) -> (bool, bool) {
+    pub fn distance(&self, a: PortRef, b: PortRef) -> (bool, bool) {
         (self.port(a).network != self.port(b).network, self.nodes[a.node].leaf != self.nodes[b.node].leaf)
     }
 }

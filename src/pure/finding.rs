@@ -123,7 +123,7 @@ pub enum Owner {
 /// The kind of thing that a warden is asked to confirm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Concern {
+pub enum FaultKind {
     Failure,
     Speed,
     Errors,
@@ -185,14 +185,14 @@ impl Finding {
         Self { node: Some(printable(node)), ..self }
     }
 
-    pub fn concern(&self) -> Concern {
+    pub fn fault_kind(&self) -> FaultKind {
         match self.code {
-            Code::RailSlow | Code::BandwidthBelowFloor | Code::LatencyAboveLimit => Concern::Speed,
-            Code::PortErrors => Concern::Errors,
-            Code::RailLossy if self.severity != Severity::Fail => Concern::Loss,
-            Code::MtuMismatch => Concern::Mtu,
-            Code::SharedSubnet => Concern::SharedSubnet,
-            _ => Concern::Failure,
+            Code::RailSlow | Code::BandwidthBelowFloor | Code::LatencyAboveLimit => FaultKind::Speed,
+            Code::PortErrors => FaultKind::Errors,
+            Code::RailLossy if self.severity != Severity::Fail => FaultKind::Loss,
+            Code::MtuMismatch => FaultKind::Mtu,
+            Code::SharedSubnet => FaultKind::SharedSubnet,
+            _ => FaultKind::Failure,
         }
     }
 
@@ -209,7 +209,7 @@ impl Finding {
         self.node.as_deref().or(self.nodes.as_deref())
     }
 
-    pub fn advising(self, remedy: &str) -> Self {
+    pub fn with_remedy(self, remedy: &str) -> Self {
         Self { remedy: printable(remedy), ..self }
     }
 

@@ -18,13 +18,13 @@ pub const WARDEN_FD: &str = "FABRIC_CHECK_WARDEN_FD";
 
 /// What every task of the step does. `launch` prints it on its standard output.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Order {
+pub enum TaskOrder {
     Start,
     Degrade(Withdrawal),
     Refuse,
 }
 
-impl Order {
+impl TaskOrder {
     pub fn parse(text: &str) -> Option<Self> {
         match text {
             "start" => Some(Self::Start),
@@ -34,7 +34,7 @@ impl Order {
     }
 }
 
-impl fmt::Display for Order {
+impl fmt::Display for TaskOrder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Start => out.write_str("start"),

@@ -5,16 +5,17 @@ use std::time::Duration;
 use super::world::{Ailment, Outage, Spot, User, World};
 use crate::pure::fixtures::UP;
 use crate::pure::node::Node;
-use crate::pure::node::gpu::{Access, GpuPath};
-use crate::pure::node::place::{Choice, Memory, Place, Station};
+use crate::pure::node::gpu::{GpuAccess, GpuPath};
+use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory, WorkerId};
 use crate::pure::node::port::LinkState;
-use crate::pure::round::strain::Strain;
-use crate::pure::round::transcript::Transcript;
+use crate::pure::round::strain::ErrorCounters;
+use crate::pure::round::transcript::RoundResults;
 use crate::pure::round::{
-    Answers, Attestation, Effort, End, Fault, Found, Link, Load, Miss, Offer, Offers, Outcome, Pace, Trial,
+    Attestation, BackgroundLoad, ConnectionInfo, Fault, Link, LinkTest, Offer, Offers, Opened, PerfSample,
+    Sampling, TestError, TestOutcome, WorkerResults,
 };
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::Address;
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::VerbsAddress;
 use crate::settings::config::DrainAction;
 
 const BYTES: u64 = 1 << 30;
@@ -37,29 +38,33 @@ impl World {
             port.state = self.link_state((index, rail));
             port.network = port.network.filter(|_| port.state == LinkState::Active);
         }
-        let stays: Vec<_> = node.ports.iter().map(|it| it.known || it.state != LinkState::Missing).collect();
-        node.gpus.lanes.retain(|lane| stays[lane.port]);
-        node.gpus.lanes.iter_mut().for_each(|it| it.port = stays[..it.port].iter().filter(|&&it| it).count());
-        node.ports.retain(|port| port.known || port.state != LinkState::Missing);
+        let stays: Vec<_> =
+            node.ports.iter().map(|it| it.expected || it.state != LinkState::Missing).collect();
+        node.gpus.pairs.retain(|lane| stays[lane.port]);
+        node.gpus.pairs.iter_mut().for_each(|it| it.port = stays[..it.port].iter().filter(|&&it| it).count());
+        node.ports.retain(|port| port.expected || port.state != LinkState::Missing);
         node
     }
 }
 
-pub fn offers(node: &Node, stations: impl Iterator<Item = (Station, usize)>) -> Offers {
-    let offer = |((port, memory), ends): (Station, usize)| {
+pub fn offers(node: &Node, stations: impl Iterator<Item = (WorkerId, usize)>) -> Offers {
+    let offer = |((port, memory), ends): (WorkerId, usize)| {
         let facts = &node.ports[port];
         let found = match memory {
-            Memory::Host => Found::Port(facts.clone()),
-            _ if !facts.usable() => Found::Gpu(Access::Unfinished("its port could not be opened".into())),
-            Memory::Gpu { choice, .. } => {
-                let path = if choice == Choice::First { GpuPath::Dmabuf } else { GpuPath::Peermem };
-                Found::Gpu(Access::Ready { path, both: true })
+            MemoryKind::Host => Opened::Port(facts.clone()),
+            _ if !facts.usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
+            MemoryKind::Gpu { choice, .. } => {
+                let path = if choice == PathChoice::Preferred { GpuPath::Dmabuf } else { GpuPath::Peermem };
+                Opened::Gpu(GpuAccess::Ready { path, both: true })
             }
         };
-        let address =
-            facts.usable().then_some(Contact::Verbs(Address { gid: 1.into(), mtu: 5, infiniband: None }));
-        let ends = vec![End { queue_pairs: Vec::new(), buffer: 0, key: 0, seed: 0 }; ends];
-        ((port, memory), Offer { found, address, ends })
+        let address = facts.usable().then_some(PortAddress::Verbs(VerbsAddress {
+            gid: 1.into(),
+            mtu: 5,
+            infiniband: None,
+        }));
+        let ends = vec![ConnectionInfo { queue_pairs: Vec::new(), buffer: 0, key: 0, seed: 0 }; ends];
+        ((port, memory), Offer { opened: found, address, connections: ends })
     };
     stations.map(offer).collect()
 }
@@ -75,14 +80,14 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    fn spot(&self, place: Place) -> Spot {
-        let node = &self.nodes[place.seat.node];
-        (World::number(&node.name) - 1, World::number(&node.ports[place.seat.port].id.device))
+    fn spot(&self, place: PortMemory) -> Spot {
+        let node = &self.nodes[place.port_ref.node];
+        (World::number(&node.name) - 1, World::number(&node.ports[place.port_ref.port].id.device))
     }
 
-    fn fault_at(&self, place: Place, sends: bool) -> Option<Fault> {
+    fn fault_at(&self, place: PortMemory, sends: bool) -> Option<Fault> {
         let spot = self.spot(place);
-        if self.world.user == User::Jams(spot) || self.absent.contains(&place.seat.node) {
+        if self.world.user == User::Jams(spot) || self.absent.contains(&place.port_ref.node) {
             return Some(Fault::NoAnswer);
         }
         match self.world.ailment(spot)? {
@@ -98,7 +103,7 @@ impl Bench<'_> {
         }
     }
 
-    fn transfer(&self, Trial { link: Link { from, to }, effort, .. }: Trial) -> Outcome {
+    fn transfer(&self, LinkTest { link: Link { from, to }, sampling: effort, .. }: LinkTest) -> TestOutcome {
         let (world, (sender, rail), (receiver, other_rail)) = (self.world, self.spot(from), self.spot(to));
         let outage = world.outages.get(&rail).copied().filter(|_| sender != receiver);
         let under = |leaf| [sender, receiver].map(|node| world.leaves[node] == leaf);
@@ -109,55 +114,66 @@ impl Bench<'_> {
         };
         let on_the_way = (is_cut || rail != other_rail).then_some(Fault::NoAnswer);
         if let Some(fault) = on_the_way.or(self.fault_at(from, true)).or(self.fault_at(to, false)) {
-            return Err(Miss::Failed(fault));
+            return Err(TestError::Failed(fault));
         }
         let is_starved = world.user == User::Starves((sender, rail));
         let is_slow = is_starved
             || outage == Some(Outage::SlowPair(sender, receiver))
             || [sender, receiver].iter().any(|&node| world.ailment((node, rail)) == Some(Ailment::Slow));
-        let load = Load { bytes: BYTES, waited: if is_starved { 0.8 } else { 0.0 }, crowded: None };
+        let load = BackgroundLoad {
+            bytes: BYTES,
+            cpu_wait_share: if is_starved { 0.8 } else { 0.0 },
+            other_traffic: None,
+        };
         let gbps = if is_slow { 80.0 } else { 400.0 };
-        Ok(Pace { gbps, latency: Some(2.0), load: (effort == Effort::Alone).then_some(load) })
+        Ok(PerfSample { gbps, latency: Some(2.0), load: (effort == Sampling::Alone).then_some(load) })
     }
 
-    fn attest(&self, place: Place, is_first_end: bool) -> Attestation {
+    fn attest(&self, place: PortMemory, is_first_end: bool) -> Attestation {
         let ailment = self.world.ailment(self.spot(place));
-        let strain = Strain {
+        let strain = ErrorCounters {
             link_drops: 2 * u64::from(ailment == Some(Ailment::Flaps)),
             lost_packets: 50 * u64::from(ailment == Some(Ailment::Lossy)),
-            ..Strain::default()
+            ..ErrorCounters::default()
         };
         let strain = strain.if_any().filter(|_| is_first_end && place.is_host()).map(Box::new);
-        Attestation { steady: ailment != Some(Ailment::Flaps), strain, carried: Some(BYTES), ..UP }
+        Attestation {
+            steady: ailment != Some(Ailment::Flaps),
+            error_counters: strain,
+            port_bytes: Some(BYTES),
+            ..UP
+        }
     }
 
     /// What every node would say in a round, and how long that would take.
-    pub fn round(&self, trials: &[Trial]) -> (Transcript, Duration) {
-        fn say<T>(all: &mut [Answers<T>], place: Place, word: T) -> usize {
-            let words = all[place.seat.node].get_or(place.station(), || Ok(Vec::new()));
+    pub fn round(&self, trials: &[LinkTest]) -> (RoundResults, Duration) {
+        fn say<T>(all: &mut [WorkerResults<T>], place: PortMemory, word: T) -> usize {
+            let words = all[place.port_ref.node].get_or(place.worker_id(), || Ok(Vec::new()));
             words.as_mut().map(|words| (words.push(word), words.len()).1).unwrap_or(0)
         }
         let (size, waves) = (self.nodes.len(), trials.iter().map(|trial| trial.wave + 1).max().unwrap_or(1));
-        let mut said = Transcript {
-            ready: vec![Answers::default(); size],
-            sent: vec![vec![Answers::default(); size]; waves],
-            checked: vec![Answers::default(); size],
+        let mut said = RoundResults {
+            connected: vec![WorkerResults::default(); size],
+            sent: vec![vec![WorkerResults::default(); size]; waves],
+            attested: vec![WorkerResults::default(); size],
         };
-        let is_open = |place: &Place| place.seat.of(self.nodes).usable();
+        let is_open = |place: &PortMemory| place.port_ref.of(self.nodes).usable();
         let mut any_failed = false;
         for &trial in trials {
             let ends = [trial.link.from, trial.link.to];
             let outcome = ends.iter().all(is_open).then(|| self.transfer(trial));
             any_failed |= outcome.as_ref().is_some_and(Result::is_err);
             for (place, sends) in ends.into_iter().zip([true, false]).filter(|end| is_open(&end.0)) {
-                let ready = outcome.as_ref().map(drop).ok_or(Miss::Untested("its partner has no end".into()));
-                let is_first_end = say(&mut said.ready, place, ready) == 1;
+                let ready =
+                    outcome.as_ref().map(drop).ok_or(TestError::Untested("its partner has no end".into()));
+                let is_first_end = say(&mut said.connected, place, ready) == 1;
                 for (wave, sent) in said.sent.iter_mut().enumerate() {
                     say(sent, place, outcome.clone().filter(|_| sends && wave == trial.wave));
                 }
-                say(&mut said.checked, place, self.attest(place, is_first_end));
+                say(&mut said.attested, place, self.attest(place, is_first_end));
                 if self.as_the_job && self.world.ailment(self.spot(place)) == Some(Ailment::WorkerCrashes) {
-                    said.checked[place.seat.node].insert(place.station(), Err("its worker died".into()));
+                    said.attested[place.port_ref.node]
+                        .insert(place.worker_id(), Err("its worker died".into()));
                 }
             }
         }

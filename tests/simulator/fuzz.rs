@@ -7,10 +7,10 @@ use fastrand::Rng;
 use super::chosen_seeds;
 use super::wardens::Wardens;
 use super::world::{World, pick};
-use crate::pure::blame::judge;
-use crate::pure::confirm::Docket;
+use crate::pure::blame::assess;
+use crate::pure::confirm::ConfirmPlan;
 use crate::pure::fixtures::{at, cluster, dead, dead_gpus, examine, examine_with, with_gpus, with_history};
-use crate::pure::warden::petition::ToWarden;
+use crate::pure::warden::petition::WardenRequest;
 
 /// What honest probes say, of each kind.
 fn corpus() -> Vec<Vec<u8>> {
@@ -21,14 +21,14 @@ fn corpus() -> Vec<Vec<u8>> {
         examine_with(nodes(), dead_gpus(&[(1, 0), (1, 1)])),
         examine(nodes(), |link| at(if link.from.node == 1 { 1.0 } else { 100.0 })),
     ];
-    let confirmations =
-        confirmations.map(|it| ToWarden::Confirm(Docket::draw_up(&it, &judge(&it, 2).referrals)));
+    let confirmations = confirmations
+        .map(|it| WardenRequest::Confirm(ConfirmPlan::new(&it, &assess(&it, 2).confirm_requests)));
     let others = [
-        ToWarden::Gathered(vec![vec![7; 40]; 3]),
-        ToWarden::NoLink { port: port.clone(), rail: 1, may_drain: true },
-        ToWarden::TryGpus(vec![(port.clone(), "0000:80:00.0".into())]),
-        ToWarden::Carried(vec![port]),
-        ToWarden::ReadBridges(vec!["0000:12:03.0".into()]),
+        WardenRequest::Gathered(vec![vec![7; 40]; 3]),
+        WardenRequest::NoLink { port: port.clone(), rail: 1, may_drain: true },
+        WardenRequest::TryGpus(vec![(port.clone(), "0000:80:00.0".into())]),
+        WardenRequest::RecordRails(vec![port]),
+        WardenRequest::ReadBridges(vec!["0000:12:03.0".into()]),
     ];
     confirmations.iter().chain(&others).map(|message| postcard::to_stdvec(message).unwrap()).collect()
 }
@@ -56,10 +56,12 @@ fn fuzz(seeds: impl Iterator<Item = u64>) -> (usize, usize) {
     let (corpus, mut parsed, mut ruled) = (corpus(), 0, 0);
     let world = World::healthy(0, with_gpus(with_history(cluster(4, 2))));
     for seed in seeds {
-        let Some(message) = ToWarden::parse(&mutated(&corpus, &mut Rng::with_seed(seed))) else { continue };
+        let Some(message) = WardenRequest::parse(&mutated(&corpus, &mut Rng::with_seed(seed))) else {
+            continue;
+        };
         parsed += 1;
         // A member with another name has no warden.
-        if let ToWarden::Confirm(docket) = message
+        if let WardenRequest::Confirm(docket) = message
             && docket.members.iter().all(|member| world.nodes.iter().any(|node| node.name == member.name))
         {
             let mut wardens = Wardens::new(&world, seed);

@@ -6,7 +6,7 @@ use std::fmt;
 use super::step::Run;
 use super::world::{Ailment, Outage, Spot, User, World};
 use crate::pure::finding::Severity;
-use crate::pure::report::{Fate, Verdict};
+use crate::pure::report::{Decision, Verdict};
 use crate::settings::config::{DrainAction, HostList};
 
 /// A ring, a rematch, the ring again with two retries, and three for GPUs.
@@ -68,7 +68,7 @@ impl World {
 
     /// A lasting failure, on a rail that works between two other nodes and on half of them or more.
     fn is_identifiable(&self, (node, rail): Spot, ailment: Ailment) -> bool {
-        let (ailing, is_known) = (self.ailing_on(rail), self.nodes[node].ports[rail].known);
+        let (ailing, is_known) = (self.ailing_on(rail), self.nodes[node].ports[rail].expected);
         let shows = match ailment {
             Ailment::Dead | Ailment::CannotSend | Ailment::Corrupts | Ailment::Flaps | Ailment::DeadGpu => {
                 true
@@ -95,7 +95,7 @@ impl World {
             && (self.controller_is_up
                 && drain.action == DrainAction::Drain
                 && nodes.len() <= drain.max_per_step)
-            && (port.known && port.network.is_some_and(|it| self.slurm_has_topology || !it.is_anonymous()))
+            && (port.expected && port.network.is_some_and(|it| self.slurm_has_topology || !it.is_default_subnet()))
     }
 }
 
@@ -108,17 +108,18 @@ fn names(run: &Run, world: &World, (node, rail): Spot) -> bool {
 
 /// All start or none does, and no node uses a rail that another has had withdrawn.
 fn is_unanimous(run: &Run, world: &World) -> bool {
-    let starts = matches!(run.report.decision, Some(Fate::Start | Fate::Degrade));
+    let starts = matches!(run.report.decision, Some(Decision::Start | Decision::Degrade));
     let uses = |node: usize, rail: usize| match &run.tasks[node] {
         Some(Some(devices)) => devices.split(',').any(|device| device == format!("rxe{rail}:1")),
-        _ => world.nodes[node].ports[rail].known || world.ailment((node, rail)) != Some(Ailment::Gone),
+        _ => world.nodes[node].ports[rail].expected || world.ailment((node, rail)) != Some(Ailment::Gone),
     };
     let is_everywhere =
         |&rail: &usize| (0..world.nodes.len()).all(|it| world.ailment((it, rail)) != Some(Ailment::Gone));
     let matches = |rail| (0..world.nodes.len()).all(|node| uses(node, rail) == uses(0, rail));
     run.probes_agreed
         && run.tasks.iter().all(|task| task.is_some() == starts)
-        && (run.report.decision != Some(Fate::Degrade) || (0..world.rails).filter(is_everywhere).all(matches))
+        && (run.report.decision != Some(Decision::Degrade)
+            || (0..world.rails).filter(is_everywhere).all(matches))
 }
 
 impl Tally {
@@ -179,7 +180,7 @@ impl Tally {
         self.count("runs", 1);
         self.count("runs with more than 512 nodes", (world.nodes.len() > 512).into());
         self.count("hearings tampered with", run.has_tampered.into());
-        self.count("degraded steps", (run.report.decision == Some(Fate::Degrade)).into());
+        self.count("degraded steps", (run.report.decision == Some(Decision::Degrade)).into());
         self.count("drains of faulty nodes", faulty.len());
         self.count("false drains", healthy.len());
         let framed =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::world::World;
 use crate::pure::warden::drainer::Controller;
-use crate::pure::warden::draining::{SlurmNotes, Tally};
+use crate::pure::warden::draining::{DrainCount, SlurmNodeNotes};
 
 #[derive(Default)]
 pub struct Slurm {
@@ -48,15 +48,15 @@ impl Controller for Line<'_> {
         self.call(|_| vec![job])
     }
 
-    fn count_our_drains(&self, job: u32) -> Result<Tally, String> {
-        self.call(|slurm| Tally::of(slurm.reasons.borrow().values().cloned(), job))
+    fn count_our_drains(&self, job: u32) -> Result<DrainCount, String> {
+        self.call(|slurm| DrainCount::of(slurm.reasons.borrow().values().cloned(), job))
     }
 
-    fn notes(&self, node: &str) -> Result<SlurmNotes, String> {
+    fn notes(&self, node: &str) -> Result<SlurmNodeNotes, String> {
         self.call(|slurm| {
             let [reason, comment] =
                 [&slurm.reasons, &slurm.comments].map(|it| it.borrow().get(node).cloned());
-            SlurmNotes::new(reason.is_some(), reason, comment)
+            SlurmNodeNotes::new(reason.is_some(), reason, comment)
         })
     }
 

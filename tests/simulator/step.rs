@@ -6,19 +6,19 @@ use super::fabric::{Bench, offers};
 use super::slurm::Slurm;
 use super::wardens::Wardens;
 use super::world::{Ailment, Mishap, Sabotage, Spot, User, World, one_in, pick};
-use crate::pure::blame::referral::{Ground, Referral};
-use crate::pure::blame::{Judgement, judge};
-use crate::pure::confirm::Docket;
+use crate::pure::blame::referral::{ConfirmMethod, ConfirmRequest};
+use crate::pure::blame::{Assessment, assess};
+use crate::pure::confirm::ConfirmPlan;
 use crate::pure::evidence::Evidence;
-use crate::pure::finding::Concern;
-use crate::pure::launch::decision::{Circumstances, decide};
-use crate::pure::launch::roll_call::{RollCall, Word, patience};
+use crate::pure::finding::FaultKind;
+use crate::pure::launch::decision::{DecisionInput, decide};
+use crate::pure::launch::roll_call::{ProbeMessage, ProbeTracker, patience};
 use crate::pure::node::Node;
-use crate::pure::node::place::{Choice, Memory, Seat};
+use crate::pure::node::place::{MemoryKind, PathChoice, PortRef};
 use crate::pure::plan::{Round, is_worth_measuring, next_measurement, next_proof};
 use crate::pure::report::Report;
-use crate::pure::round::ends_needed;
-use crate::settings::handoff::Order;
+use crate::pure::round::connections_needed;
+use crate::settings::handoff::TaskOrder;
 use crate::settings::request::{Depth, OnFailure};
 
 pub struct Run {
@@ -46,7 +46,7 @@ struct Probes<'a> {
     rounds_of_proof: usize,
     wardens: Wardens<'a>,
     editions: Vec<Report>,
-    words: Vec<(Duration, usize, Word)>,
+    words: Vec<(Duration, usize, ProbeMessage)>,
 }
 
 /// `launch` has stopped waiting.
@@ -68,28 +68,28 @@ impl Probes<'_> {
 
     fn plan(&mut self, next: fn(&Evidence) -> Option<Round>) -> Option<Round> {
         let [first, last] = self.evidence.each_ref().map(next);
-        self.agreed &= first.as_ref().map(|it| &it.trials) == last.as_ref().map(|it| &it.trials);
+        self.agreed &= first.as_ref().map(|it| &it.tests) == last.as_ref().map(|it| &it.tests);
         first.filter(|_| self.agreed)
     }
 
     fn run(&mut self, round: &Round) -> Result<(), CutShort> {
         let (world, nodes) = (self.world, &self.evidence[0].nodes);
         let (mut said, took) =
-            Bench { world, nodes, as_the_job: true, now: self.now, absent: &[] }.round(&round.trials);
+            Bench { world, nodes, as_the_job: true, now: self.now, absent: &[] }.round(&round.tests);
         // Only a GPU's second path is news after the first all-gather.
-        let is_second = |it: &Memory| matches!(it, Memory::Gpu { choice: Choice::Second, .. });
+        let is_second = |it: &MemoryKind| matches!(it, MemoryKind::Gpu { choice: PathChoice::Fallback, .. });
         let seconds: Vec<_> =
-            round.trials.iter().filter(|it| is_second(&it.link.from.memory)).copied().collect();
+            round.tests.iter().filter(|it| is_second(&it.link.from.memory)).copied().collect();
         let offer = |(index, node)| {
-            offers(node, ends_needed(&seconds, index).into_iter().filter(|it| is_second(&it.0.1)))
+            offers(node, connections_needed(&seconds, index).into_iter().filter(|it| is_second(&it.0.1)))
         };
         let offers: Vec<_> = nodes.iter().enumerate().map(offer).collect();
         self.now += took;
         self.gather(3 + said.sent.len())?;
         for evidence in &mut self.evidence {
-            evidence.absorb(round, &offers, &said);
+            evidence.record_results(round, &offers, &said);
             match world.sabotage {
-                Some(Sabotage::OneProbeHearsLess) => said.checked[0] = Default::default(),
+                Some(Sabotage::OneProbeHearsLess) => said.attested[0] = Default::default(),
                 Some(Sabotage::RetriesWithoutEnd) => evidence.rounds = evidence.rounds.min(1),
                 _ => {}
             }
@@ -97,10 +97,10 @@ impl Probes<'_> {
         Ok(())
     }
 
-    fn publish(&mut self) -> Judgement {
+    fn publish(&mut self) -> Assessment {
         let [first, last] =
-            self.evidence.each_ref().map(|it| judge(it, self.world.config.drain.max_per_step));
-        self.agreed &= (&first.findings, &first.referrals) == (&last.findings, &last.referrals);
+            self.evidence.each_ref().map(|it| assess(it, self.world.config.drain.max_per_step));
+        self.agreed &= (&first.findings, &first.confirm_requests) == (&last.findings, &last.confirm_requests);
         self.editions.push(Report::of(&self.evidence[0], first.findings.clone()));
         first
     }
@@ -118,7 +118,7 @@ impl Probes<'_> {
         let judgement = latest.unwrap_or_else(|| self.publish());
         match self.world.user.victim() {
             Some(victim) => self.frame(victim)?,
-            None => self.refer(&judgement.referrals)?,
+            None => self.refer(&judgement.confirm_requests)?,
         }
         let mut has_measured = false;
         let is_worth_it = is_worth_measuring(&self.evidence[0], &judgement.findings);
@@ -131,31 +131,32 @@ impl Probes<'_> {
             }
         }
         if has_measured {
-            let referrals = self.publish().referrals_since(&judgement);
+            let referrals = self.publish().confirm_requests_since(&judgement);
             self.refer(&referrals)?;
         }
         Ok(())
     }
 
-    fn refer(&mut self, referrals: &[Referral]) -> Result<(), CutShort> {
-        let docket = Docket::draw_up(&self.evidence[0], referrals);
-        self.agreed &= docket == Docket::draw_up(&self.evidence[1], referrals);
+    fn refer(&mut self, referrals: &[ConfirmRequest]) -> Result<(), CutShort> {
+        let docket = ConfirmPlan::new(&self.evidence[0], referrals);
+        self.agreed &= docket == ConfirmPlan::new(&self.evidence[1], referrals);
         if docket.len() > 0 {
             let gathers = docket.gathers();
             self.gather(gathers)?;
             let rulings = self.wardens.hear(docket, &mut self.now).into_iter();
-            self.words
-                .extend(rulings.map(|(node, matter, ruling)| (self.now, node, Word::Ruled(matter, ruling))));
+            self.words.extend(
+                rulings.map(|(node, matter, ruling)| (self.now, node, ProbeMessage::Ruled(matter, ruling))),
+            );
         }
         let mut clocks = std::collections::BTreeMap::new();
-        for referral in referrals.iter().filter(|referral| referral.ground == Ground::Link) {
-            let (seat, nodes) = (referral.subject.seat, &self.evidence[0].nodes);
+        for referral in referrals.iter().filter(|referral| referral.method == ConfirmMethod::LinkState) {
+            let (seat, nodes) = (referral.suspect.port_ref, &self.evidence[0].nodes);
             let (spot, now) = (
                 (seat.node, World::number(&seat.of(nodes).id.device)),
                 clocks.entry(seat.node).or_insert(self.now),
             );
             let ruling = self.wardens.examine_link(spot, referral.rail, referral.may_drain, now);
-            self.words.push((*now, seat.node, Word::Ruled(referral.matter(nodes), ruling)));
+            self.words.push((*now, seat.node, ProbeMessage::Ruled(referral.fault_key(nodes), ruling)));
         }
         // A probe gives up on its warden in time to finish.
         let limit = patience(self.world.config.timeout) - Duration::from_secs(2);
@@ -168,35 +169,36 @@ impl Probes<'_> {
         let (nodes, rng) = (&self.nodes, &mut self.wardens.rng);
         let mut seat = |node: usize, is_victim: bool| {
             let port = if is_victim || !one_in(rng, 4) { rail } else { rng.usize(..=rail) };
-            Some(Seat { node, port }).filter(|_| port < nodes[node].ports.len())
+            Some(PortRef { node, port }).filter(|_| port < nodes[node].ports.len())
         };
         let Some(subject) = seat(victim, true) else { return Ok(()) };
         let first = self.world.seed as usize % nodes.len();
         let others = (0..nodes.len()).map(|it| (first + it) % nodes.len()).filter(|&it| it != victim);
         let partners: Vec<_> = others.filter_map(|node| seat(node, false)).take(2).collect();
-        let gpu = |seat: &Seat| seat.gpu_places(nodes).next();
-        let accuse = |subject, concern, ground| Referral {
+        let gpu = |seat: &PortRef| seat.gpu_memories(nodes).next();
+        let accuse = |subject, concern, ground| ConfirmRequest {
             rail: rail as u8,
-            subject,
-            concern,
-            ground,
+            suspect: subject,
+            fault_kind: concern,
+            method: ground,
             may_drain: true,
         };
-        let traffic = accuse(subject.host(), Concern::Failure, Ground::Traffic(partners.clone()));
-        let pace = Ground::Pace { sends: true, partners: partners.iter().map(|it| it.host()).collect() };
+        let traffic = accuse(subject.host(), FaultKind::Failure, ConfirmMethod::Traffic(partners.clone()));
+        let pace =
+            ConfirmMethod::Speed { sends: true, partners: partners.iter().map(|it| it.host()).collect() };
         let of_gpu = gpu(&subject).map(|place| {
             let (partner, witnesses) = (
                 pick(rng, &[subject, *partners.first().unwrap_or(&subject)]),
                 partners.iter().filter_map(gpu).collect(),
             );
-            accuse(place, Concern::Failure, Ground::Gpu { partner, witnesses })
+            accuse(place, FaultKind::Failure, ConfirmMethod::Gpu { partner, witnesses })
         });
         if matches!(self.world.user, User::Replays(_)) {
             let mut earlier = World { user: User::Honest, ..self.world.clone() };
             earlier.ailments.insert((victim, rail), Ailment::Dead);
             let mut wardens = Wardens::new(&earlier, 1);
             wardens.hear(
-                Docket::draw_up(&self.evidence[0], std::slice::from_ref(&traffic)),
+                ConfirmPlan::new(&self.evidence[0], std::slice::from_ref(&traffic)),
                 &mut self.now.clone(),
             );
             (self.wardens.to_replay, self.wardens.has_tampered) = (Some(wardens.recording), true);
@@ -204,24 +206,27 @@ impl Probes<'_> {
         }
         let referrals = [
             traffic,
-            accuse(subject.host(), Concern::Speed, pace),
-            accuse(subject.host(), Concern::Failure, Ground::Link),
+            accuse(subject.host(), FaultKind::Speed, pace),
+            accuse(subject.host(), FaultKind::Failure, ConfirmMethod::LinkState),
         ];
         self.refer(&referrals.into_iter().chain(of_gpu).collect::<Vec<_>>())
     }
 
     /// What `launch` has heard when it stops waiting. It hears an earlier edition again, and noise.
-    fn roll_call(&mut self, until: Duration, is_done: bool) -> RollCall {
-        let (mut call, name) = (RollCall::default(), |node: usize| &self.world.nodes[node].name);
+    fn roll_call(&mut self, until: Duration, is_done: bool) -> ProbeTracker {
+        let (mut call, name) = (ProbeTracker::default(), |node: usize| &self.world.nodes[node].name);
         let replayed = self.editions.iter().enumerate().next().filter(|_| self.nodes.len() < 6);
         for (edition, report) in self.editions.iter().enumerate().next_back().into_iter().chain(replayed) {
-            Word::of_report(report, edition).iter().for_each(|word| call.hear(&word.line(name(0)), until));
+            ProbeMessage::of_report(report, edition)
+                .iter()
+                .for_each(|word| call.hear(&word.line(name(0)), until));
         }
         call.hear("fabric-check/1 [\"n1\", {\"Edition\": -1}]", until);
         for (at, node, word) in self.words.iter().filter(|entry| entry.0 <= until) {
             call.hear(&word.line(name(*node)), *at);
         }
-        let last_word = if is_done { Word::Done(Default::default()) } else { Word::Stage(self.gathers) };
+        let last_word =
+            if is_done { ProbeMessage::Done(Default::default()) } else { ProbeMessage::Stage(self.gathers) };
         (0..self.nodes.len()).for_each(|node| call.hear(&last_word.line(name(node)), until));
         call
     }
@@ -229,13 +234,18 @@ impl Probes<'_> {
 
 fn first_gather(world: &World, nodes: &[Node]) -> Evidence {
     let lanes = |node: &Node| {
-        let lanes = node.gpus.lanes.iter().enumerate();
-        offers(node, lanes.map(|(lane, it)| ((it.port, Memory::Gpu { lane, choice: Choice::First }), 0)))
+        let lanes = node.gpus.pairs.iter().enumerate();
+        offers(
+            node,
+            lanes.map(|(lane, it)| {
+                ((it.port, MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred }), 0)
+            }),
+        )
     };
     let mut evidence = Evidence::new(nodes.into());
     evidence.full = world.request.depth == Depth::Full;
     evidence.may_degrade = world.request.on_failure == OnFailure::Degrade;
-    evidence.learn(&nodes.iter().map(lanes).collect::<Vec<_>>());
+    evidence.record_offers(&nodes.iter().map(lanes).collect::<Vec<_>>());
     evidence
 }
 
@@ -262,12 +272,14 @@ pub fn run(world: &World) -> Run {
         if is_complete { Vec::new() } else { call.explain_delay(&names.collect::<Vec<_>>(), heard_until) };
 
     let (mut report, site) = (call.into_report(gaps, &[]), &world.config.steps);
-    let given = Circumstances { request: world.request, site, jobs: &[], variable: &|_| None };
-    let order = Order::parse(&decide(&mut report, &given).to_string());
+    let given = DecisionInput { request: world.request, site, jobs: &[], variable: &|_| None };
+    let order = TaskOrder::parse(&decide(&mut report, &given).to_string());
     let task = |node: &Node| match order.as_ref()? {
-        Order::Start => Some(None),
-        Order::Refuse => None,
-        Order::Degrade(it) => Some(it.variables(&node.name, &|_| None).ok()?.pop().map(|setting| setting.1)),
+        TaskOrder::Start => Some(None),
+        TaskOrder::Refuse => None,
+        TaskOrder::Degrade(it) => {
+            Some(it.variables(&node.name, &|_| None).ok()?.pop().map(|setting| setting.1))
+        }
     };
     let Probes { wardens, agreed: probes_agreed, rounds_of_proof, .. } = probes;
     let (tasks, has_tampered) = (world.nodes.iter().map(task).collect(), wardens.has_tampered);

@@ -10,16 +10,16 @@ use serde::de::DeserializeOwned;
 use super::fabric::{Bench, offers};
 use super::slurm::{Line, Slurm};
 use super::world::{Ailment, Sabotage, Spot, User, World, one_in};
-use crate::pure::confirm::local::{self, Look};
-use crate::pure::confirm::{Deposition, Disturbance, Docket, Hearing};
+use crate::pure::confirm::local::{self, PortReading};
+use crate::pure::confirm::{ConfirmPlan, Confirmation, Disturbance, WardenHello};
 use crate::pure::node::Node;
-use crate::pure::node::gpu::Gpus;
-use crate::pure::node::place::Memory;
-use crate::pure::round::ends_needed;
-use crate::pure::round::transcript::Transcript;
+use crate::pure::node::gpu::NodeGpus;
+use crate::pure::node::place::MemoryKind;
+use crate::pure::round::connections_needed;
+use crate::pure::round::transcript::RoundResults;
 use crate::pure::warden::drainer::Drainer;
-use crate::pure::warden::draining::{Matter, Ruling};
-use crate::pure::warden::petition::ToWarden;
+use crate::pure::warden::draining::{DrainOutcome, FaultKey};
+use crate::pure::warden::petition::WardenRequest;
 use crate::pure::warden::session::{Context, Envelope, Session};
 
 const JOB: u32 = 7;
@@ -30,7 +30,7 @@ type Sealed = Option<Envelope>;
 /// Every member's message in each turn.
 pub type Recording = Vec<Vec<Sealed>>;
 
-pub type Rulings = Vec<(usize, Matter, Ruling)>;
+pub type Rulings = Vec<(usize, FaultKey, DrainOutcome)>;
 
 pub struct Wardens<'a> {
     world: &'a World,
@@ -75,16 +75,22 @@ impl<'a> Wardens<'a> {
         result
     }
 
-    pub fn examine_link(&mut self, spot: Spot, rail: u8, may_drain: bool, now: &mut Duration) -> Ruling {
+    pub fn examine_link(
+        &mut self,
+        spot: Spot,
+        rail: u8,
+        may_drain: bool,
+        now: &mut Duration,
+    ) -> DrainOutcome {
         let (port, mut looks) = (&self.world.nodes[spot.0].ports[spot.1], Vec::new());
         let drops = 2 * u64::from(self.world.ailment(spot) == Some(Ailment::Flaps));
         loop {
-            looks.push(Look { state: self.world.link_state(spot), drops, lacks_device_file: false });
-            match local::of_link(port, &looks, rail, may_drain) {
-                None => *now += local::BETWEEN_LOOKS,
+            looks.push(PortReading { state: self.world.link_state(spot), drops, lacks_device_file: false });
+            match local::confirm_link_fault(port, &looks, rail, may_drain) {
+                None => *now += local::READING_INTERVAL,
                 Some(Err(ruling)) => return ruling,
                 Some(Ok(it)) => {
-                    return self.with_drainer(spot.0, now, |line, drainer| drainer.take(line, &it));
+                    return self.with_drainer(spot.0, now, |line, drainer| drainer.act_on(line, &it));
                 }
             }
         }
@@ -121,20 +127,20 @@ impl<'a> Wardens<'a> {
     }
 
     /// As their own nodes show them; `None` if the docket names what one does not have.
-    fn arrange(&self, docket: &Docket) -> Option<Vec<Node>> {
+    fn arrange(&self, docket: &ConfirmPlan) -> Option<Vec<Node>> {
         let arrange = |member: &crate::pure::confirm::Member| {
             let own = self.world.read_node(World::number(&member.name) - 1);
             let (ports, lanes) = member.arrange(own.clone()).ok()?;
-            Some(Node { ports, gpus: Gpus { lanes, ..Gpus::default() }, ..own })
+            Some(Node { ports, gpus: NodeGpus { pairs: lanes, ..NodeGpus::default() }, ..own })
         };
         docket.members.iter().map(arrange).collect()
     }
 
-    pub fn hear(&mut self, docket: Docket, now: &mut Duration) -> Rulings {
-        let parsed = ToWarden::parse(&postcard::to_stdvec(&ToWarden::Confirm(docket)).unwrap());
-        let Some(ToWarden::Confirm(docket)) = parsed else { return Vec::new() };
+    pub fn hear(&mut self, docket: ConfirmPlan, now: &mut Duration) -> Rulings {
+        let parsed = WardenRequest::parse(&postcard::to_stdvec(&WardenRequest::Confirm(docket)).unwrap());
+        let Some(WardenRequest::Confirm(docket)) = parsed else { return Vec::new() };
         let Some(nodes) = self.arrange(&docket) else { return Vec::new() };
-        let context = Context { cluster: "c".into(), user: 1000, step: 1, docket: docket.clone() };
+        let context = Context { cluster: "c".into(), user: 1000, step: 1, plan: docket.clone() };
         let mut members: Vec<_> = (0..nodes.len())
             .map(|me| {
                 let is_stale = self.world.sabotage == Some(Sabotage::StaleNonces);
@@ -153,12 +159,12 @@ impl<'a> Wardens<'a> {
         for (me, Member { heard, now: own_time, .. }) in members.iter_mut().enumerate() {
             if let Some([depositions, ready, sent @ .., checked, disturbances]) = heard.as_deref() {
                 let sent = sent.iter().map(|wave| decoded(wave)).collect();
-                let said = Transcript { ready: decoded(ready), sent, checked: decoded(checked) };
+                let said = RoundResults { connected: decoded(ready), sent, attested: decoded(checked) };
                 let policy = &self.world.config.drain;
                 let hearing =
-                    Hearing::of(&docket, &decoded(depositions), &said, decoded(disturbances), policy);
+                    Confirmation::of(&docket, &decoded(depositions), &said, decoded(disturbances), policy);
                 let node = World::number(&nodes[me].name) - 1;
-                let own = self.with_drainer(node, own_time, |line, it| hearing.rule(&docket, me, line, it));
+                let own = self.with_drainer(node, own_time, |line, it| hearing.act(&docket, me, line, it));
                 rulings.extend(own.into_iter().map(|(matter, ruling)| (node, matter, ruling)));
             }
             *now = (*now).max(*own_time);
@@ -166,8 +172,8 @@ impl<'a> Wardens<'a> {
         rulings
     }
 
-    fn take_turn(&mut self, docket: &Docket, nodes: &[Node], members: &mut [Member]) {
-        let (world, trials, turn) = (self.world, docket.trials(), self.recording.len());
+    fn take_turn(&mut self, docket: &ConfirmPlan, nodes: &[Node], members: &mut [Member]) {
+        let (world, trials, turn) = (self.world, docket.tests(), self.recording.len());
         let absent: Vec<_> = (0..members.len()).filter(|&it| members[it].heard.is_none()).collect();
         let start = members.iter().map(|member| member.now).max().unwrap_or_default();
         let (said, took) =
@@ -175,19 +181,19 @@ impl<'a> Wardens<'a> {
         let body = |me: usize| match turn {
             0 => {
                 let mut ends: BTreeMap<_, _> =
-                    (0..nodes[me].ports.len()).map(|it| ((it, Memory::Host), 0)).collect();
-                ends.extend(ends_needed(&trials, me));
-                let (lanes, bounds) = (nodes[me].gpus.lanes.clone(), nodes[me].bounds);
-                postcard::to_stdvec(&Deposition {
+                    (0..nodes[me].ports.len()).map(|it| ((it, MemoryKind::Host), 0)).collect();
+                ends.extend(connections_needed(&trials, me));
+                let (lanes, bounds) = (nodes[me].gpus.pairs.clone(), nodes[me].speed_limits);
+                postcard::to_stdvec(&WardenHello {
                     job: JOB,
-                    lanes,
-                    bounds,
+                    pairs: lanes,
+                    speed_limits: bounds,
                     offers: offers(&nodes[me], ends.into_iter()),
                 })
             }
-            1 => postcard::to_stdvec(&said.ready[me]),
+            1 => postcard::to_stdvec(&said.connected[me]),
             _ if turn - 2 < said.sent.len() => postcard::to_stdvec(&said.sent[turn - 2][me]),
-            _ if turn - 2 == said.sent.len() => postcard::to_stdvec(&said.checked[me]),
+            _ if turn - 2 == said.sent.len() => postcard::to_stdvec(&said.attested[me]),
             _ => postcard::to_stdvec(&self.disturbance(&nodes[me])),
         };
         let seal = |(me, it): (usize, &Member)| it.heard.as_ref().map(|_| it.session.wrap(body(me).unwrap()));

@@ -162,7 +162,7 @@ impl World {
         let rng = &mut Rng::with_seed(seed);
         let (size, rails) = size(rng, most_nodes);
         let known = !one_in(rng, 4);
-        let nodes = each_port(cluster(size, rails), |port| port.known = known);
+        let nodes = each_port(cluster(size, rails), |port| port.expected = known);
         let nodes = match rng.u8(..8) {
             0 => flatten(nodes),
             1 => each_port(nodes, |it| {
@@ -221,7 +221,7 @@ impl World {
         let mut spot = self.any_spot(rng);
         for _ in 0..pick(rng, &[0, 0, 1, 1, 1, 1, 2, 2, 3, 6]) {
             let dies = Dies(Duration::from_millis(rng.u64(..3000)));
-            let gpu = if self.nodes[0].gpus.lanes.is_empty() { Dead } else { DeadGpu };
+            let gpu = if self.nodes[0].gpus.pairs.is_empty() { Dead } else { DeadGpu };
             let ailment = if one_in(rng, 4) {
                 pick(rng, &[SmallMtu, Lossy, FailsForTheJob, WorkerCrashes])
             } else {

@@ -14,7 +14,7 @@ pub use self::pmix::try_to_load_pmix;
 use super::os::process::inherited_socket;
 use super::os::stopwatch::timed;
 use crate::pure::report::phases::Phase;
-use crate::pure::round::parcel::{self, Parcel};
+use crate::pure::round::parcel::{self, GatherMessage};
 
 /// A typed all-gather among the nodes of a test.
 pub trait Gather {
@@ -43,7 +43,7 @@ impl Backend for Alone {
 }
 
 /// The tasks of a step. Dropping it leaves the exchange in good order.
-pub struct Team {
+pub struct Communicator {
     transport: Box<dyn Backend>,
     rank: usize,
     /// The ranks that speak for a node, once they are known.
@@ -52,7 +52,7 @@ pub struct Team {
     on_stage: Box<dyn Fn(u32)>,
 }
 
-impl Team {
+impl Communicator {
     /// Starts to connect to whatever launched this task, and does not wait. `on_stage` hears a rising
     /// number on entering and on leaving each all-gather.
     pub fn join(deadline: Instant, on_stage: Box<dyn Fn(u32)>) -> Result<Self> {
@@ -83,7 +83,7 @@ impl Team {
         self.members = Some(members);
     }
 
-    pub fn gather_parcels(&mut self, own: &impl Serialize) -> Result<Vec<Parcel>> {
+    pub fn gather_parcels(&mut self, own: &impl Serialize) -> Result<Vec<GatherMessage>> {
         self.rank = timed(Phase::Exchange, || self.transport.rank())?;
         self.gathers += 1;
         let (key, own) = (format!("fabric-check.{}", self.gathers), parcel::pack(own)?);
@@ -93,8 +93,13 @@ impl Team {
         (self.on_stage)(2 * self.gathers);
 
         let wanted =
-            |it: &Parcel| self.members.as_ref().is_none_or(|all| all.binary_search(&it.rank).is_ok());
-        Ok(all.into_iter().enumerate().map(|(rank, bytes)| Parcel { rank, bytes }).filter(wanted).collect())
+            |it: &GatherMessage| self.members.as_ref().is_none_or(|all| all.binary_search(&it.rank).is_ok());
+        Ok(all
+            .into_iter()
+            .enumerate()
+            .map(|(rank, bytes)| GatherMessage { rank, bytes })
+            .filter(wanted)
+            .collect())
     }
 }
 
@@ -108,13 +113,13 @@ fn is_special_step(id: &str) -> bool {
     matches!(id.parse::<i64>(), Ok(-16..0 | 0xffff_fff0..))
 }
 
-impl Gather for Team {
+impl Gather for Communicator {
     fn position(&self) -> Option<usize> {
         self.members.as_ref().map_or(Some(self.rank), |members| members.binary_search(&self.rank).ok())
     }
 
     fn gather<T: Serialize + DeserializeOwned>(&mut self, own: &T) -> Result<Vec<T>> {
-        self.gather_parcels(own)?.into_iter().map(|parcel| parcel.open().map_err(Error::msg)).collect()
+        self.gather_parcels(own)?.into_iter().map(|parcel| parcel.unpack().map_err(Error::msg)).collect()
     }
 }
 

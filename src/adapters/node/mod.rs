@@ -19,13 +19,13 @@ use self::sysfs::Sysfs;
 use super::os::clock::one_within;
 use crate::pure::environment::Environment;
 use crate::pure::finding::Finding;
-use crate::pure::node::outfit::Machine;
+use crate::pure::node::outfit::NodeFacts;
 use crate::pure::node::port::Port;
 use crate::settings::config::{Config, Rails};
 use crate::settings::nccl_files;
 
 /// A wedged driver can block any read of its part of sysfs or /proc.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const SYSFS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Those that are text.
 pub fn variables() -> impl Iterator<Item = (String, String)> {
@@ -35,7 +35,7 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
 /// With what NCCL's files add, unless the home folder is stuck.
 pub fn job_variables() -> impl Iterator<Item = (String, String)> {
     let from_files = || nccl_files::settings(&|name| env::var(name).ok());
-    variables().chain(one_within(PATIENCE, from_files).unwrap_or_default())
+    variables().chain(one_within(SYSFS_TIMEOUT, from_files).unwrap_or_default())
 }
 
 pub fn job_environment() -> Environment {
@@ -43,25 +43,25 @@ pub fn job_environment() -> Environment {
 }
 
 /// `config` is this node's. Also gives what is wrong with the settings of its layout.
-pub fn read(config: &Config, job: &Environment) -> (Machine, Vec<Finding>) {
+pub fn read(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding>) {
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let history = State::of_this_node().history();
-    let mut machine = Machine { present: Sysfs::system().ports(), history, ..Machine::default() };
+    let mut machine = NodeFacts { present: Sysfs::system().ports(), history, ..NodeFacts::default() };
     let (hardware, layout, findings) =
-        match hardware::describe(Path::new("/"), config, topo_file, config.stretch(PATIENCE)) {
+        match hardware::describe(Path::new("/"), config, topo_file, config.stretch(SYSFS_TIMEOUT)) {
             Ok(described) => described,
             Err(gap) => return (machine, vec![*gap]),
         };
     for port in &mut machine.present {
         port.state = hardware.ports.iter().find(|nic| nic.id == port.id).map_or(port.state, |nic| nic.state);
     }
-    (Machine { hardware: Some(hardware), layout, ..machine }, findings)
+    (NodeFacts { hardware: Some(hardware), layout, ..machine }, findings)
 }
 
 /// The ports under `root`, as its history marks them, and those that it has lost. A stuck disk is no history.
 pub fn inventory(root: &Path, rails: &Rails) -> Vec<Port> {
     let owned = root.to_owned();
-    let history = one_within(PATIENCE, move || State::under(&owned).history()).unwrap_or_default();
+    let history = one_within(SYSFS_TIMEOUT, move || State::under(&owned).history()).unwrap_or_default();
     history.inventory(Sysfs::under(&Rooted::at(root)).ports(), rails)
 }
 

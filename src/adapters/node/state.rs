@@ -131,7 +131,7 @@ impl State {
 mod tests {
     use super::*;
     use crate::pure::node::port::{Port, PortId};
-    use crate::pure::warden::journal::Deed;
+    use crate::pure::warden::journal::JournalEntry;
 
     fn port() -> Port {
         Port::new(PortId { device: "mlx5_0".into(), number: 1 }, None)
@@ -146,7 +146,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let state = State::under(root.path());
         remember(&state).unwrap();
-        assert!(state.history().inventory(vec![port()], &Default::default())[0].known);
+        assert!(state.history().inventory(vec![port()], &Default::default())[0].expected);
     }
 
     #[test]
@@ -172,8 +172,8 @@ mod tests {
 
     #[test]
     fn a_damaged_journal_is_kept_aside_a_draft_is_removed_and_a_newer_one_is_left_alone() {
-        let deed = Deed::of_a_cleared_comment();
-        let events = vec![Event { time: 1, job: 2, step: 3, user: 4, deed, ports: Vec::new() }];
+        let entry = JournalEntry::of_a_cleared_comment();
+        let events = vec![Event { time: 1, job: 2, step: 3, user: 4, entry, ports: Vec::new() }];
         let folder = tempfile::tempdir().unwrap();
         let (state, path) = (State(folder.path().into()), |name| folder.path().join(name));
         [JOURNAL, "journal.json.00ff"].into_iter().for_each(|name| fs::write(path(name), "{\"sche").unwrap());

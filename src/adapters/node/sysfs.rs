@@ -137,7 +137,7 @@ impl Sysfs {
     }
 
     /// By default Linux answers ARP for any of its addresses on any interface, unless a VRF parts them.
-    pub fn answers_for_others(&self, id: &PortId) -> bool {
+    pub fn answers_arp_for_others(&self, id: &PortId) -> bool {
         self.interface(id).is_some_and(|interface| {
             let settings =
                 ["all", interface.name()].map(|it| self.classes.join("/proc/sys/net/ipv4/conf").join(it));

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Never zero, so that what has already arrived is still read.
 pub fn time_left(deadline: Instant) -> Duration {
@@ -56,6 +56,6 @@ mod tests {
                 seconds
             }
         });
-        assert_eq!(within(PATIENCE, reads), [None, Some(0)]);
+        assert_eq!(within(READ_TIMEOUT, reads), [None, Some(0)]);
     }
 }

@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
-use crate::pure::report::phases::{Phase, Times, microseconds};
+use crate::pure::report::phases::{Phase, PhaseTimes, microseconds};
 
 thread_local! {
-    static SPENT: RefCell<Times> = const { RefCell::new(Times::new()) };
+    static SPENT: RefCell<PhaseTimes> = const { RefCell::new(PhaseTimes::new()) };
     static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -26,8 +26,8 @@ pub fn timed<T>(phase: Phase, work: impl FnOnce() -> T) -> T {
 }
 
 /// All that waits is timed, so the rest since `start` was spent in deciding.
-pub fn read(start: Instant) -> Times {
-    let mut spent = SPENT.with_borrow(Times::clone);
+pub fn read(start: Instant) -> PhaseTimes {
+    let mut spent = SPENT.with_borrow(PhaseTimes::clone);
     let rest = spent.values().fold(microseconds(start.elapsed()), |rest, &time| rest.saturating_sub(time));
     spent.insert(Phase::Decide, rest);
     spent

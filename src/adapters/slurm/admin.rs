@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::Signal;
 
-use super::command::{self, Said};
+use super::command::{self, CommandOutput};
 use super::controller::{OUR_NODES, SlurmController};
 use super::scontrol::Scontrol;
 use crate::adapters::os::process;
@@ -23,7 +23,7 @@ fn scontrol() -> Scontrol {
     Scontrol { path: "scontrol".into(), deadline: Instant::now() + LOAN }
 }
 
-pub fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<Said> {
+pub fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput> {
     command::ask(program.as_ref(), arguments, Instant::now() + PATIENCE)
 }
 
@@ -40,7 +40,7 @@ pub fn claim(partition: &str, nodes: &[String]) -> Vec<String> {
 }
 
 pub fn controller() -> SlurmController {
-    SlurmController { scontrol: scontrol(), patience: PATIENCE }
+    SlurmController { scontrol: scontrol(), call_timeout: PATIENCE }
 }
 
 /// Those of slurm.conf that have a value.
@@ -141,7 +141,7 @@ impl Drop for Allocation {
 }
 
 /// Whatever its status.
-pub fn srun(arguments: &[String]) -> Result<Said> {
+pub fn srun(arguments: &[String]) -> Result<CommandOutput> {
     command::run(command::new("srun").args(arguments), Instant::now() + LOAN, Signal::SIGTERM)
 }
 

@@ -18,7 +18,7 @@ const TIME_TO_END: Duration = Duration::from_secs(1);
 
 pub enum Line {
     Output(String),
-    Complaint(String),
+    Error(String),
 }
 
 /// Without the variables that Slurm's commands would take for options, and with no input.
@@ -38,35 +38,35 @@ pub fn start(command: &mut Command, last_signal: Signal) -> Result<(Child, Recei
         command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let (sender, lines) = channel();
     process::forward_lines(child.stdout.take(), sender.clone(), Line::Output)?;
-    process::forward_lines(child.stderr.take(), sender, Line::Complaint)?;
+    process::forward_lines(child.stderr.take(), sender, Line::Error)?;
     Ok((child, lines))
 }
 
 #[derive(Default)]
-pub struct Said {
+pub struct CommandOutput {
     pub output: Vec<String>,
-    pub complaints: Vec<String>,
+    pub errors: Vec<String>,
     /// `None` if it was still running at the deadline.
     pub status: Option<ExitStatus>,
 }
 
-impl Said {
+impl CommandOutput {
     /// Why there is no result.
-    pub fn excuse(&self) -> &str {
-        let error = self.complaints.iter().find(|line| line.contains("error") || line.contains("option"));
-        let excuse = error.or(self.complaints.last()).map_or("it said nothing", |line| line);
+    pub fn first_error(&self) -> &str {
+        let error = self.errors.iter().find(|line| line.contains("error") || line.contains("option"));
+        let excuse = error.or(self.errors.last()).map_or("it said nothing", |line| line);
         if self.status.is_some() { excuse } else { "it did not end in time" }
     }
 }
 
 /// It gets `last_signal` at the deadline. srun must get SIGTERM, since killing it would strand its step.
-pub fn run(command: &mut Command, deadline: Instant, last_signal: Signal) -> Result<Said> {
-    let ((mut child, lines), mut said) = (start(command, last_signal)?, Said::default());
+pub fn run(command: &mut Command, deadline: Instant, last_signal: Signal) -> Result<CommandOutput> {
+    let ((mut child, lines), mut said) = (start(command, last_signal)?, CommandOutput::default());
     while let Some(line) = lines.recv_timeout(time_left(deadline)).ok().filter(|_| Instant::now() <= deadline)
     {
         match line {
             Line::Output(line) => said.output.push(line),
-            Line::Complaint(line) => said.complaints.push(line),
+            Line::Error(line) => said.errors.push(line),
         }
     }
     // Past the deadline the output may be cut short, whatever the status.
@@ -76,17 +76,17 @@ pub fn run(command: &mut Command, deadline: Instant, last_signal: Signal) -> Res
         let _ = kill(Pid::from_raw(child.id().cast_signed()), last_signal);
         process::wait_until(&mut child, Instant::now() + TIME_TO_END);
     }
-    Ok(Said { status: status.filter(|_| is_whole), ..said })
+    Ok(CommandOutput { status: status.filter(|_| is_whole), ..said })
 }
 
 /// An error unless it succeeds in time.
-pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<Said> {
+pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<CommandOutput> {
     let said = run(new(program).args(arguments), deadline, Signal::SIGKILL)?;
     let name = program.file_name().unwrap_or_default().display();
     let what = format!("{name} {}", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
     // scontrol says this on standard output, and any command may warn of slurm.conf on standard error.
     let not_found = said.output.last().filter(|line| line.ends_with("not found"));
-    match (said.status, not_found.or(said.complaints.last()).or(said.output.last())) {
+    match (said.status, not_found.or(said.errors.last()).or(said.output.last())) {
         (Some(status), _) if status.success() => Ok(said),
         (Some(_), Some(last)) => bail!("`{what}` failed: {last}"),
         (Some(status), None) => bail!("`{what}` failed: {status}"),

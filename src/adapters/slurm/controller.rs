@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::command::{self, Said};
+use super::command::{self, CommandOutput};
 use super::scontrol::Scontrol;
 use crate::pure::launch::record::{NODE, Record, field, records};
 use crate::pure::warden::drainer::Controller;
-use crate::pure::warden::draining::{SlurmNotes, Tally};
+use crate::pure::warden::draining::{DrainCount, SlurmNodeNotes};
 use crate::settings::config::HostList;
 
 /// Those of hidden partitions too, and none of a federation's other clusters.
@@ -15,15 +15,15 @@ pub(super) const OUR_NODES: [&str; 2] = ["--all", "--local"];
 pub struct SlurmController {
     pub scontrol: Scontrol,
     /// For one call, so that a controller that is down leaves time to say so.
-    pub patience: Duration,
+    pub call_timeout: Duration,
 }
 
-fn notes(node: Record<'_>) -> SlurmNotes {
+fn notes(node: Record<'_>) -> SlurmNodeNotes {
     // The line is `State=IDLE+DRAIN ThreadsPerCore=...`, and comes after free text such as `OS=`.
     let state = node.body().find_map(|line| line.strip_prefix("State=")?.split(' ').next());
     // scontrol indents a reason's further lines. One of them may be someone's addition to ours.
     let reason = node.text("Reason").map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
-    SlurmNotes::new(
+    SlurmNodeNotes::new(
         state.is_some_and(|it| it.split('+').any(|flag| flag == "DRAIN")),
         reason,
         node.text("Comment"),
@@ -43,10 +43,10 @@ fn leaves(topology: &[String], nodes: &[&str]) -> Vec<Option<String>> {
 }
 
 impl SlurmController {
-    fn call(&self, program: Option<&str>, arguments: &[&str]) -> Result<Said, String> {
+    fn call(&self, program: Option<&str>, arguments: &[&str]) -> Result<CommandOutput, String> {
         let Scontrol { path, deadline } = &self.scontrol;
         let path = program.map_or_else(|| path.clone(), |name| path.with_file_name(name));
-        command::ask(&path, arguments, (Instant::now() + self.patience).min(*deadline))
+        command::ask(&path, arguments, (Instant::now() + self.call_timeout).min(*deadline))
             .map_err(|error| format!("{error:#}"))
     }
 
@@ -64,7 +64,7 @@ impl Controller for SlurmController {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>, String> {
         let said = self.call(None, &["show", "topology"])?;
         // It exits with 0 all the same, and that must not read as "no topology".
-        match said.complaints.iter().find(|line| line.contains("slurm_load_topo")) {
+        match said.errors.iter().find(|line| line.contains("slurm_load_topo")) {
             Some(complaint) => Err(format!("`scontrol show topology` failed: {complaint}")),
             None => Ok(leaves(&said.output, nodes)),
         }
@@ -82,12 +82,12 @@ impl Controller for SlurmController {
         Ok(ranges.flatten().take(4096).chain([job]).collect())
     }
 
-    fn count_our_drains(&self, job: u32) -> Result<Tally, String> {
+    fn count_our_drains(&self, job: u32) -> Result<DrainCount, String> {
         let lines = self.call(None, &[&["show", "nodes"][..], &OUR_NODES].concat())?.output;
-        Ok(Tally::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
+        Ok(DrainCount::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
     }
 
-    fn notes(&self, node: &str) -> Result<SlurmNotes, String> {
+    fn notes(&self, node: &str) -> Result<SlurmNodeNotes, String> {
         let lines = self.call(None, &[&["show", "node", node][..], &OUR_NODES].concat())?.output;
         // No record must not read as "no reason", which would let a warden replace one.
         records(&lines, NODE)
@@ -117,7 +117,7 @@ mod tests {
 
     fn ask<T>(script: &str, question: impl FnOnce(SlurmController) -> T) -> T {
         with_script(script, |scontrol| {
-            question(SlurmController { scontrol, patience: Duration::from_secs(60) })
+            question(SlurmController { scontrol, call_timeout: Duration::from_secs(60) })
         })
     }
 
@@ -131,7 +131,7 @@ mod tests {
         )
     }
 
-    fn notes_of(state: &str, rest: &str) -> SlurmNotes {
+    fn notes_of(state: &str, rest: &str) -> SlurmNodeNotes {
         ask(&node(state, rest), |it| it.notes("n1")).unwrap()
     }
 
@@ -153,7 +153,11 @@ mod tests {
         let reason = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
         for (state, count) in [("IDLE+DRAIN", 1), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", 1), ("IDLE", 0)] {
             let tally = ask(&node(state, reason).repeat(2), |it| it.count_our_drains(7)).unwrap();
-            assert_eq!(tally, Tally::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7), "{state}");
+            assert_eq!(
+                tally,
+                DrainCount::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
+                "{state}"
+            );
         }
     }
 
@@ -175,7 +179,7 @@ mod tests {
                 assert_eq!((notes.comment(), &notes.reason), (comment, &None));
             }
         }
-        assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNotes::default());
+        assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNodeNotes::default());
         assert!(ask("true", |it| it.notes("n1")).is_err());
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use super::command;
-use crate::pure::launch::job::{Job, Part};
+use crate::pure::launch::job::{Job, StepPart};
 
 pub struct Scontrol {
     pub path: PathBuf,
@@ -21,7 +21,7 @@ impl Scontrol {
 
     /// The job's parts, the first one first, and the step's nodes in those that it uses.
     /// `nodes_are_private` is for `PrivateData=nodes`.
-    pub fn step(&self, job: u32, step: u32, nodes_are_private: bool) -> Result<(Vec<Job>, Vec<Part>)> {
+    pub fn step(&self, job: u32, step: u32, nodes_are_private: bool) -> Result<(Vec<Job>, Vec<StepPart>)> {
         // Without --all, a user sees no step in a partition that is hidden, not even their own.
         let steps_of = |job: u32| match self.run(&["show", "step", &job.to_string(), "--all"]) {
             // A part of a heterogeneous job may have no step at all.

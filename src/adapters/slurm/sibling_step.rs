@@ -14,14 +14,14 @@ use super::command::{self, Line};
 use crate::adapters::os::process;
 use crate::pure::blame::referral::MAX_LOCAL_NODES;
 
-pub struct SiblingStep {
+pub struct ProbeStep {
     srun: Child,
     lines: Receiver<Line>,
     is_released: bool,
     allowed: usize,
 }
 
-impl SiblingStep {
+impl ProbeStep {
     /// `srun` comes from [`command::new`].
     pub fn start(mut srun: Command, fence: &str) -> Result<Self> {
         // PMIx 5.0.2 sizes its shared store by the first fence, and can abort on a larger one.

@@ -14,7 +14,7 @@ use std::{env, fs};
 use nix::sys::resource::{Resource, setrlimit};
 
 pub use self::surroundings::read as surroundings;
-use super::os::clock::{PATIENCE, one_within};
+use super::os::clock::{READ_TIMEOUT, one_within};
 use super::os::library;
 use super::os::process::capture;
 use super::transport::verbs;
@@ -29,7 +29,7 @@ const TAG: &str = "fabric-check/answer ";
 const PLAIN_CRASHES: [(&str, &str); 3] =
     [("UCX_HANDLE_ERRORS", "none"), ("IPATH_NO_BACKTRACE", "1"), ("HFI_NO_BACKTRACE", "1")];
 
-pub struct Stack {
+pub struct SoftwareStack {
     folder: PathBuf,
     /// Slurm also looks for a command in the working folder.
     searches_folder: bool,
@@ -37,7 +37,7 @@ pub struct Stack {
     deadline: Instant,
 }
 
-impl Stack {
+impl SoftwareStack {
     /// `patience` is for each library, and `deadline` for all.
     pub fn of(application: &Application, patience: Duration, deadline: Instant) -> Self {
         // A task whose folder is missing starts in /tmp.
@@ -50,15 +50,16 @@ impl Stack {
     }
 
     /// What the command is on this host, and its build. No process is started.
-    pub fn glance(application: &Application, command: &str, config: &Config) -> (Program, String) {
+    pub fn identify_program(application: &Application, command: &str, config: &Config) -> (Program, String) {
         let application = application.clone();
         let command = command.to_owned();
         let look = move || {
-            let stack = Self::of(&application, PATIENCE, Instant::now());
+            let stack = Self::of(&application, READ_TIMEOUT, Instant::now());
             let build = stack.find(&command).and_then(|path| binary::build(&path));
             (stack.program(&command), build.unwrap_or_default())
         };
-        one_within(config.stretch(PATIENCE), look).unwrap_or((Program::Absent(String::new()), String::new()))
+        one_within(config.stretch(READ_TIMEOUT), look)
+            .unwrap_or((Program::Absent(String::new()), String::new()))
     }
 
     fn deadline(&self) -> Instant {
@@ -74,7 +75,7 @@ impl Stack {
     }
 }
 
-impl Examiner for Stack {
+impl Examiner for SoftwareStack {
     fn program(&self, command: &str) -> Program {
         match self.find(command) {
             Some(path) => binary::classify(&path),

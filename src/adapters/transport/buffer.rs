@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use super::{CallError, Setback};
+use super::{CallError, MemoryError};
 use crate::adapters::gpu::{DeviceBuffer, Gpu};
 use crate::pure::node::gpu::GpuPath;
 
@@ -23,8 +23,8 @@ impl Buffer {
         Pages::allocate(size).map(Self::Host).ok_or(CallError { call: "malloc", errno: libc::ENOMEM })
     }
 
-    pub fn in_gpu(gpu: &Arc<Gpu>, path: GpuPath, size: usize) -> Result<Self, Setback> {
-        Ok(Self::Gpu(gpu.allocate(size).map_err(Setback::Gpu)?, path))
+    pub fn in_gpu(gpu: &Arc<Gpu>, path: GpuPath, size: usize) -> Result<Self, MemoryError> {
+        Ok(Self::Gpu(gpu.allocate(size).map_err(MemoryError::Gpu)?, path))
     }
 
     pub fn address(&self) -> u64 {
@@ -52,23 +52,24 @@ impl Buffer {
     pub fn offer<T>(
         &self,
         register: impl Fn(Option<(OwnedFd, u64)>) -> Result<T, CallError>,
-    ) -> Result<T, Setback> {
+    ) -> Result<T, MemoryError> {
         let Self::Gpu(memory, GpuPath::Dmabuf) = self else { return Ok(register(None)?) };
-        let with = |export: Result<_, _>| Ok(register(Some(export.map_err(Setback::Export)?))?);
-        with(memory.export_dmabuf()).or_else(|_: Setback| with(memory.export_dmabuf_with_default_mapping()))
+        let with = |export: Result<_, _>| Ok(register(Some(export.map_err(MemoryError::Export)?))?);
+        with(memory.export_dmabuf())
+            .or_else(|_: MemoryError| with(memory.export_dmabuf_with_default_mapping()))
     }
 
-    pub fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback> {
+    pub fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {
         match self {
             Self::Host(pages) => Ok(pages.store(offset, bytes)?),
-            Self::Gpu(memory, _) => memory.store(offset, bytes).map_err(Setback::Gpu),
+            Self::Gpu(memory, _) => memory.store(offset, bytes).map_err(MemoryError::Gpu),
         }
     }
 
-    pub fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Setback> {
+    pub fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), MemoryError> {
         match self {
             Self::Host(pages) => Ok(pages.load(offset, bytes)?),
-            Self::Gpu(memory, _) => memory.load(offset, bytes).map_err(Setback::Gpu),
+            Self::Gpu(memory, _) => memory.load(offset, bytes).map_err(MemoryError::Gpu),
         }
     }
 }

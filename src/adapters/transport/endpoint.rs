@@ -6,38 +6,38 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::latency::PingPong;
 use super::layout::{BUFFER, INBOX, MESSAGE, OUTBOX, PARTS, PAYLOAD, SCRATCH};
-use super::{Buffer, CallError, DEPTH, Direction, OpenPort, Setback, Transfer, Wire};
+use super::{Buffer, CallError, DEPTH, Direction, MemoryError, OpenPort, RdmaConnection, Transfer};
 use crate::adapters::os::process::time_spent_waiting_for_cpu;
-use crate::pure::node::port::Trouble;
-use crate::pure::round::strain::Strain;
-use crate::pure::round::{End, Fault, Load, Miss, Outcome, Pace};
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::node::port::PortProblem;
+use crate::pure::round::strain::ErrorCounters;
+use crate::pure::round::{BackgroundLoad, ConnectionInfo, Fault, PerfSample, TestError, TestOutcome};
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::pure::transport::payload::pattern;
 
 /// A generous bound on what providers pin for one queue pair and its share of the completion queue.
 const PINNED_BY_A_QUEUE_PAIR: usize = 64 << 10;
 
 pub struct Endpoint {
-    wire: Box<dyn Wire>,
+    wire: Box<dyn RdmaConnection>,
     seed: u64,
     give_up_after: Duration,
-    peer: Option<End>,
+    peer: Option<ConnectionInfo>,
 }
 
-pub fn make_host_ends(
+pub fn make_host_endpoints(
     port: &mut dyn OpenPort,
     count: usize,
-    tuning: &Tuning,
-) -> Result<Vec<Endpoint>, Trouble> {
+    tuning: &TrafficSettings,
+) -> Result<Vec<Endpoint>, PortProblem> {
     let make = |_| Endpoint::new(port.make_wire(Buffer::in_host(BUFFER)?)?, tuning);
     let pinned = count * (BUFFER + usize::from(tuning.queue_pairs) * PINNED_BY_A_QUEUE_PAIR);
     (0..count).map(make).collect::<Result<_, _>>().map_err(|setback| {
-        let Setback::Call(error) = setback else { return Trouble::Unfinished(setback.to_string()) };
+        let MemoryError::Call(error) = setback else { return PortProblem::Unfinished(setback.to_string()) };
         match getrlimit(Resource::RLIMIT_MEMLOCK) {
             // With an ample limit, the same errors mean that the device has run out of something.
             Ok((soft, hard)) if matches!(error.errno, libc::ENOMEM | libc::EPERM) && soft < pinned as u64 => {
-                Trouble::Memlock { soft, hard: (hard != RLIM_INFINITY).then_some(hard) }
+                PortProblem::Memlock { soft, hard: (hard != RLIM_INFINITY).then_some(hard) }
             }
             _ => error.into(),
         }
@@ -45,7 +45,10 @@ pub fn make_host_ends(
 }
 
 impl Endpoint {
-    pub(super) fn new(mut wire: Box<dyn Wire>, tuning: &Tuning) -> Result<Self, Setback> {
+    pub(super) fn new(
+        mut wire: Box<dyn RdmaConnection>,
+        tuning: &TrafficSettings,
+    ) -> Result<Self, MemoryError> {
         // Every node receives it, and random bytes do not compress.
         let seed = getrandom::u32()
             .map(u64::from)
@@ -54,18 +57,21 @@ impl Endpoint {
         Ok(Self { wire, seed, give_up_after: tuning.give_up_after, peer: None })
     }
 
-    pub fn handles(&self) -> End {
+    pub fn connection_info(&self) -> ConnectionInfo {
         self.wire.handles(self.seed)
     }
 
-    pub fn connect(&mut self, contact: &Contact, peer: End) -> Result<(), Miss> {
+    pub fn connect(&mut self, contact: &PortAddress, peer: ConnectionInfo) -> Result<(), TestError> {
         self.wire.connect(self.seed, contact, &peer)?;
         self.peer = Some(peer);
         Ok(())
     }
 
-    fn connected(&mut self) -> Result<(&mut dyn Wire, &End), Miss> {
-        Ok((self.wire.as_mut(), self.peer.as_ref().ok_or_else(|| Miss::Untested("not connected".into()))?))
+    fn connected(&mut self) -> Result<(&mut dyn RdmaConnection, &ConnectionInfo), TestError> {
+        Ok((
+            self.wire.as_mut(),
+            self.peer.as_ref().ok_or_else(|| TestError::Untested("not connected".into()))?,
+        ))
     }
 
     /// A wire reports a dead link well before this. Running into it proves nothing.
@@ -74,7 +80,7 @@ impl Endpoint {
     }
 
     /// Proves the link, and then measures it.
-    pub fn send(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> Outcome {
+    pub fn send(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
         let outcome = self.transfer(sample, ping, metered);
         if outcome.is_err() {
             self.wire.abandon();
@@ -82,10 +88,10 @@ impl Endpoint {
         outcome
     }
 
-    fn transfer(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> Outcome {
+    fn transfer(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
         self.prove()?;
         let latency = if ping { self.rally()?.serve(sample.unwrap_or_default())? } else { None };
-        let Some(sample) = sample else { return Ok(Pace { latency, ..Pace::default() }) };
+        let Some(sample) = sample else { return Ok(PerfSample { latency, ..PerfSample::default() }) };
         // What a link has saved up while idle would flatter a slow one.
         let warm_up = if metered { self.sample_bandwidth(Duration::ZERO)?.0 } else { 0 };
         let waited = || metered.then(time_spent_waiting_for_cpu).flatten();
@@ -93,20 +99,20 @@ impl Endpoint {
         let (bytes, elapsed) = self.sample_bandwidth(sample)?;
         let share = |(after, before): (Duration, _)| after.saturating_sub(before).div_duration_f32(elapsed);
         let waited = waited().zip(before).map_or(1.0, share);
-        let load = metered.then_some(Load {
+        let load = metered.then_some(BackgroundLoad {
             bytes: warm_up + bytes + 2 * u64::from(PAYLOAD),
-            waited,
-            crowded: None,
+            cpu_wait_share: waited,
+            other_traffic: None,
         });
-        Ok(Pace { gbps: bytes as f32 * 8e-9 / elapsed.as_secs_f32(), latency, load })
+        Ok(PerfSample { gbps: bytes as f32 * 8e-9 / elapsed.as_secs_f32(), latency, load })
     }
 
-    pub fn strain(&self) -> Strain {
+    pub fn error_counters(&self) -> ErrorCounters {
         let ledger = self.wire.ledger();
-        Strain {
+        ErrorCounters {
             flushed_requests: ledger.flushed,
             missing_requests: ledger.outstanding(),
-            ..Strain::default()
+            ..ErrorCounters::default()
         }
     }
 
@@ -117,14 +123,14 @@ impl Endpoint {
         }
     }
 
-    fn rally(&mut self) -> Result<PingPong<'_>, Miss> {
+    fn rally(&mut self) -> Result<PingPong<'_>, TestError> {
         let patience = 2 * self.give_up_after;
         let (wire, peer) = self.connected()?;
         Ok(PingPong { wire, peer, offset: SCRATCH, patience })
     }
 
     /// Writes and reads each part of the payload.
-    fn prove(&mut self) -> Result<(), Miss> {
+    fn prove(&mut self) -> Result<(), TestError> {
         let (deadline, (wire, peer)) = (self.deadline(), self.connected()?);
         for ((skip, length), silence) in PARTS.into_iter().zip([Fault::NoAnswer, Fault::LargeLost]) {
             for (direction, local, remote) in
@@ -141,7 +147,7 @@ impl Endpoint {
 
     /// The window starts at one message a queue, and doubles only early in the sample. So a fast link
     /// is filled, and a slow one is not left with a backlog. Gives the bytes sent, and the time.
-    fn sample_bandwidth(&mut self, sample: Duration) -> Result<(u64, Duration), Miss> {
+    fn sample_bandwidth(&mut self, sample: Duration) -> Result<(u64, Duration), TestError> {
         let (deadline, (wire, peer)) = (self.deadline() + sample, self.connected()?);
         let transfer = Transfer {
             direction: Direction::Write,
@@ -161,7 +167,7 @@ impl Endpoint {
                 window = DEPTH.min(2 * window);
             }
             let batch = window.div_ceil(2);
-            while elapsed < sample && wire.ledger().under_way(queue) + batch <= window {
+            while elapsed < sample && wire.ledger().in_flight(queue) + batch <= window {
                 wire.post(queue, batch, transfer, peer)?;
             }
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::layout::BUFFER;
-use super::{Buffer, CallError, Endpoint, OpenPort, Setback};
+use super::{Buffer, CallError, Endpoint, MemoryError, OpenPort};
 use crate::adapters::gpu::{Gpu, GpuError};
 use crate::adapters::node::sysfs::Sysfs;
-use crate::adapters::workers::link::GpuOrder;
-use crate::pure::node::gpu::{Access, GpuPath};
-use crate::pure::node::place::Choice;
-use crate::pure::transport::addressing::Tuning;
+use crate::adapters::workers::link::GpuTarget;
+use crate::pure::node::gpu::{GpuAccess, GpuPath};
+use crate::pure::node::place::PathChoice;
+use crate::pure::transport::addressing::TrafficSettings;
 
 pub struct OpenGpu {
     pub gpu: Arc<Gpu>,
@@ -23,12 +23,12 @@ fn is_address_space_limited() -> bool {
     getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY)
 }
 
-impl From<GpuError> for Access {
+impl From<GpuError> for GpuAccess {
     fn from(error: GpuError) -> Self {
         match error {
             GpuError::NoRuntime(why) => Self::NoRuntime(why),
-            GpuError::NoGpu => Self::NotHeld { visible: 0 },
-            GpuError::NotVisible { visible } => Self::NotHeld { visible },
+            GpuError::NoGpu => Self::NotAllocated { visible: 0 },
+            GpuError::NotVisible { visible } => Self::NotAllocated { visible },
             // CUDA reserves many GiB of address space, and is out of memory if `ulimit -v` forbids that.
             GpuError::Full if is_address_space_limited() => {
                 Self::Skipped(format!("{error}, or `ulimit -v` is too low for its runtime"))
@@ -39,33 +39,34 @@ impl From<GpuError> for Access {
     }
 }
 
-impl From<Setback> for Access {
-    fn from(setback: Setback) -> Self {
+impl From<MemoryError> for GpuAccess {
+    fn from(setback: MemoryError) -> Self {
         match setback {
-            Setback::Gpu(error) | Setback::Export(error) => error.into(),
-            Setback::NoGpuSupport(why) => Self::NoSupport(why),
-            Setback::Call(error) => Self::Unfinished(error.to_string()),
+            MemoryError::Gpu(error) | MemoryError::Export(error) => error.into(),
+            MemoryError::NoGpuSupport(why) => Self::NoSupport(why),
+            MemoryError::Call(error) => Self::Unfinished(error.to_string()),
         }
     }
 }
 
 /// Whether the path does not exist here, as against something having run out.
-fn is_refusal(setback: &Setback) -> bool {
+fn is_refusal(setback: &MemoryError) -> bool {
     use libc::{EAGAIN, EBUSY, EINTR, EMFILE, ENFILE, ENOMEM, ENOSPC};
     match setback {
-        Setback::Call(CallError { errno, .. }) => {
+        MemoryError::Call(CallError { errno, .. }) => {
             ![ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(errno)
         }
-        Setback::Export(error) => matches!(error, GpuError::Failed(_) | GpuError::NoRuntime(_)),
-        Setback::Gpu(_) | Setback::NoGpuSupport(_) => false,
+        MemoryError::Export(error) => matches!(error, GpuError::Failed(_) | GpuError::NoRuntime(_)),
+        MemoryError::Gpu(_) | MemoryError::NoGpuSupport(_) => false,
     }
 }
 
 /// Whether a library lacks the call.
-fn is_outdated(setback: &Setback) -> bool {
+fn is_outdated(setback: &MemoryError) -> bool {
     matches!(
         setback,
-        Setback::Export(GpuError::NoRuntime(_)) | Setback::Call(CallError { errno: libc::ENOSYS, .. })
+        MemoryError::Export(GpuError::NoRuntime(_))
+            | MemoryError::Call(CallError { errno: libc::ENOSYS, .. })
     )
 }
 
@@ -74,8 +75,8 @@ fn choose_path(
     port: &mut dyn OpenPort,
     gpu: &Arc<Gpu>,
     paths: &[GpuPath],
-    choice: Choice,
-) -> Result<(GpuPath, bool), Access> {
+    choice: PathChoice,
+) -> Result<(GpuPath, bool), GpuAccess> {
     let (mut working, mut setbacks) = (Vec::new(), Vec::new());
     for &path in paths {
         match Buffer::in_gpu(gpu, path, BUFFER).and_then(|buffer| port.try_to_register(buffer)) {
@@ -83,19 +84,19 @@ fn choose_path(
             Err(setback) => setbacks.push((path, setback)),
         }
     }
-    if let Some(&path) = working.get(usize::from(choice == Choice::Second)) {
+    if let Some(&path) = working.get(usize::from(choice == PathChoice::Fallback)) {
         return Ok((path, working.len() > 1));
     }
     setbacks.sort_by_key(|entry| entry.0);
     let errors: Vec<_> = setbacks.iter().map(|(path, setback)| format!("{path}: {setback}")).collect();
     let refusal =
-        if setbacks.iter().any(|it| is_outdated(&it.1)) { Access::Outdated } else { Access::Refused };
+        if setbacks.iter().any(|it| is_outdated(&it.1)) { GpuAccess::Outdated } else { GpuAccess::Refused };
     let other = setbacks.into_iter().map(|entry| entry.1).find(|setback| !is_refusal(setback));
-    Err(other.map_or(refusal(errors.join("; ")), Access::from))
+    Err(other.map_or(refusal(errors.join("; ")), GpuAccess::from))
 }
 
 impl OpenGpu {
-    pub fn open(order: &GpuOrder) -> Result<Self, Access> {
+    pub fn open(order: &GpuTarget) -> Result<Self, GpuAccess> {
         let sysfs = Sysfs::system();
         let gpu = Gpu::open(order.vendor, &order.pci, order.in_use, |it| sysfs.has_pci_function(it))?;
         gpu.make_current()?;
@@ -103,19 +104,19 @@ impl OpenGpu {
     }
 
     /// `paths` are those of the port's transport, in the order in which the job would try them.
-    pub fn make_ends(
+    pub fn make_endpoints(
         &mut self,
         port: &mut dyn OpenPort,
-        (paths, choice): (&[GpuPath], Choice),
+        (paths, choice): (&[GpuPath], PathChoice),
         count: usize,
-        tuning: &Tuning,
-    ) -> Result<(Access, Vec<Endpoint>), Access> {
+        tuning: &TrafficSettings,
+    ) -> Result<(GpuAccess, Vec<Endpoint>), GpuAccess> {
         let (path, both) = match self.chosen {
             Some(chosen) => chosen,
             None => *self.chosen.insert(choose_path(port, &self.gpu, paths, choice)?),
         };
         let make = |_| Endpoint::new(port.make_wire(Buffer::in_gpu(&self.gpu, path, BUFFER)?)?, tuning);
-        Ok((Access::Ready { path, both }, (0..count).map(make).collect::<Result<_, _>>()?))
+        Ok((GpuAccess::Ready { path, both }, (0..count).map(make).collect::<Result<_, _>>()?))
     }
 }
 
@@ -125,10 +126,10 @@ mod tests {
 
     #[test]
     fn running_out_of_something_is_not_a_missing_path() {
-        let call = |errno| Setback::Call(CallError { call: "ibv_reg_mr", errno });
-        let unsupported = Setback::Export(GpuError::Failed("not supported".into()));
+        let call = |errno| MemoryError::Call(CallError { call: "ibv_reg_mr", errno });
+        let unsupported = MemoryError::Export(GpuError::Failed("not supported".into()));
         assert!([call(libc::EFAULT), call(libc::EOPNOTSUPP), unsupported].iter().all(is_refusal));
-        let no_buffer = Setback::Gpu(GpuError::Failed("cuMemAlloc".into()));
-        assert!(![call(libc::ENOMEM), Setback::Export(GpuError::Full), no_buffer].iter().any(is_refusal));
+        let no_buffer = MemoryError::Gpu(GpuError::Failed("cuMemAlloc".into()));
+        assert!(![call(libc::ENOMEM), MemoryError::Export(GpuError::Full), no_buffer].iter().any(is_refusal));
     }
 }

@@ -4,16 +4,16 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Direction, SPIN, Transfer, Wire};
-use crate::pure::round::{End, Fault, Miss};
+use super::{Direction, RdmaConnection, SPIN, Transfer};
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
 
 /// Each ping is one byte that differs from the last. This one ends the series.
 const STOP: u8 = u8::MAX;
 const FEWEST: usize = 9;
 
 pub(super) struct PingPong<'a> {
-    pub wire: &'a mut dyn Wire,
-    pub peer: &'a End,
+    pub wire: &'a mut dyn RdmaConnection,
+    pub peer: &'a ConnectionInfo,
     /// Where each side has two bytes, both zero: the one that it receives, and the one that it sends.
     pub offset: usize,
     /// How long to wait for the partner's byte.
@@ -22,7 +22,7 @@ pub(super) struct PingPong<'a> {
 
 impl PingPong<'_> {
     /// In microseconds; `None` if the partner did not answer.
-    pub fn serve(&mut self, duration: Duration) -> Result<Option<f32>, Miss> {
+    pub fn serve(&mut self, duration: Duration) -> Result<Option<f32>, TestError> {
         let (start, mut trips) = (Instant::now(), Vec::with_capacity(STOP.into()));
         for ping in 1..STOP {
             let sent = Instant::now();
@@ -45,7 +45,7 @@ impl PingPong<'_> {
 
     /// The sender's bandwidth sample, which follows at once, copies its last ping over our byte. So the
     /// sender leaves [`STOP`] in both of its bytes.
-    pub fn echo(&mut self) -> Result<(), Miss> {
+    pub fn echo(&mut self) -> Result<(), TestError> {
         let mut last = 0;
         while let Some(ping) = self.await_other_than(last)?.filter(|&ping| ping != STOP) {
             self.post(ping)?;
@@ -55,7 +55,7 @@ impl PingPong<'_> {
         Ok(())
     }
 
-    fn post(&mut self, ping: u8) -> Result<(), Miss> {
+    fn post(&mut self, ping: u8) -> Result<(), TestError> {
         if ping == STOP {
             self.wire.store(self.offset, &[STOP])?;
         }
@@ -65,11 +65,11 @@ impl PingPong<'_> {
         self.wire.post(0, 1, write, self.peer)
     }
 
-    fn reap(&mut self) -> Result<(), Miss> {
+    fn reap(&mut self) -> Result<(), TestError> {
         self.wire.complete(Instant::now() + self.patience, Fault::UnderLoad).map(drop)
     }
 
-    fn await_other_than(&mut self, last: u8) -> Result<Option<u8>, Miss> {
+    fn await_other_than(&mut self, last: u8) -> Result<Option<u8>, TestError> {
         let (start, mut seen) = (Instant::now(), [0]);
         loop {
             let waited = start.elapsed();

@@ -16,13 +16,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use self::buffer::Buffer;
-pub use self::endpoint::{Endpoint, make_host_ends};
+pub use self::endpoint::{Endpoint, make_host_endpoints};
 pub use self::gpudirect::OpenGpu;
-pub use self::setback::{CallError, Setback};
+pub use self::setback::{CallError, MemoryError};
 use crate::pure::node::port::Network;
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::Contact;
-use crate::pure::transport::ledger::Ledger;
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::ledger::CompletionTracker;
 
 /// The most requests that a queue has under way. Half as many are posted at once.
 pub(super) const DEPTH: u32 = 64;
@@ -31,35 +31,41 @@ pub(super) const SPIN: Duration = Duration::from_micros(200);
 
 /// A port, for one round.
 pub trait OpenPort {
-    fn contact(&self) -> Contact;
+    fn address(&self) -> PortAddress;
     fn network(&self) -> Network;
     fn is_active(&self) -> bool;
     /// Since the port was opened.
     fn take_events(&mut self) -> Events;
-    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), Setback>;
-    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn Wire>, Setback>;
+    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), MemoryError>;
+    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError>;
     /// Says for each of its ends, in the order of their making, whether all that was sent to it is now visible.
-    fn flush(&mut self, ends: &[End]) -> Vec<bool>;
+    fn flush(&mut self, ends: &[ConnectionInfo]) -> Vec<bool>;
 }
 
 /// A registered buffer, and the queues that join it to one partner's.
-pub trait Wire: Send {
-    fn handles(&self, seed: u64) -> End;
-    fn connect(&mut self, seed: u64, contact: &Contact, peer: &End) -> Result<(), Miss>;
+pub trait RdmaConnection: Send {
+    fn handles(&self, seed: u64) -> ConnectionInfo;
+    fn connect(&mut self, seed: u64, contact: &PortAddress, peer: &ConnectionInfo) -> Result<(), TestError>;
     fn queues(&self) -> usize;
-    fn ledger(&self) -> &Ledger;
-    fn post(&mut self, queue: usize, count: u32, transfer: Transfer, peer: &End) -> Result<(), Miss>;
+    fn ledger(&self) -> &CompletionTracker;
+    fn post(
+        &mut self,
+        queue: usize,
+        count: u32,
+        transfer: Transfer,
+        peer: &ConnectionInfo,
+    ) -> Result<(), TestError>;
     /// Gives the queue on which requests have ended. `silence` is what it means, at this point of the
     /// test, that the partner does not answer.
-    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, Miss>;
+    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, TestError>;
     /// After an error: takes back the requests that are under way.
     fn abandon(&mut self);
     /// Whether it has been able to answer its partner.
     fn listening(&self) -> bool;
     /// Lets in what has arrived, where the NIC does not do that alone.
     fn tend(&mut self) {}
-    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback>;
-    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Setback>;
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError>;
+    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), MemoryError>;
 }
 
 #[derive(Default)]
@@ -88,12 +94,12 @@ pub(super) fn pause(waited: Duration, at_most: Duration) {
     if waited > SPIN { thread::sleep((waited / 8).min(at_most)) } else { std::hint::spin_loop() }
 }
 
-pub(super) fn overdue() -> Miss {
-    Miss::Untested("a transfer neither ended nor failed".into())
+pub(super) fn overdue() -> TestError {
+    TestError::Untested("a transfer neither ended nor failed".into())
 }
 
-pub(super) fn other_transport() -> Miss {
-    Miss::Untested("its partner uses another transport, or another version of its protocol".into())
+pub(super) fn other_transport() -> TestError {
+    TestError::Untested("its partner uses another transport, or another version of its protocol".into())
 }
 
 /// The IP addresses of the interfaces that are `wanted`, with their prefix lengths.

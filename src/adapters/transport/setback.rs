@@ -3,8 +3,8 @@
 use std::{fmt, io};
 
 use crate::adapters::gpu::GpuError;
-use crate::pure::node::port::Trouble;
-use crate::pure::round::Miss;
+use crate::pure::node::port::PortProblem;
+use crate::pure::round::TestError;
 
 /// A call that failed, and its errno.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ impl CallError {
 
 /// Why memory could not be had, registered or copied.
 #[derive(Debug)]
-pub enum Setback {
+pub enum MemoryError {
     Call(CallError),
     Gpu(GpuError),
     /// The GPU's runtime gave no dma-buf.
@@ -36,7 +36,7 @@ pub enum Setback {
     NoGpuSupport(String),
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for MemoryError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(out),
@@ -46,25 +46,25 @@ impl fmt::Display for Setback {
     }
 }
 
-impl From<CallError> for Setback {
+impl From<CallError> for MemoryError {
     fn from(error: CallError) -> Self {
         Self::Call(error)
     }
 }
 
-impl From<Setback> for Miss {
-    fn from(setback: Setback) -> Self {
+impl From<MemoryError> for TestError {
+    fn from(setback: MemoryError) -> Self {
         Self::Untested(setback.to_string())
     }
 }
 
-impl From<CallError> for Miss {
+impl From<CallError> for TestError {
     fn from(error: CallError) -> Self {
-        Setback::from(error).into()
+        MemoryError::from(error).into()
     }
 }
 
-impl From<CallError> for Trouble {
+impl From<CallError> for PortProblem {
     fn from(error: CallError) -> Self {
         match error.errno {
             libc::EOPNOTSUPP => Self::Unsupported(error.to_string()),

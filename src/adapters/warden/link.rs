@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::adapters::os::channel::Channel;
 use crate::adapters::os::process::inherited_socket;
-use crate::pure::warden::petition::{FromWarden, ToWarden};
+use crate::pure::warden::petition::{WardenReply, WardenRequest};
 use crate::settings::handoff::WARDEN_FD;
 
 pub struct WardenLink {
@@ -18,7 +18,7 @@ impl WardenLink {
     }
 
     /// `None` from the first time that the warden fails to answer: a late answer would be misread.
-    pub fn ask(&mut self, request: &ToWarden, deadline: Instant) -> Option<FromWarden> {
+    pub fn ask(&mut self, request: &WardenRequest, deadline: Instant) -> Option<WardenReply> {
         let channel = self.channel.take()?;
         self.was_asked = true;
         let answer = channel.send(request, deadline).and_then(|()| channel.receive(deadline));

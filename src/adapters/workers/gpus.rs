@@ -6,20 +6,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::crew::GpuSetup;
-use super::link::GpuOrder;
-use crate::adapters::node::{PATIENCE, holders};
+use super::link::GpuTarget;
+use crate::adapters::node::{SYSFS_TIMEOUT, holders};
 use crate::adapters::os::clock::one_within;
-use crate::pure::environment::{Environment, Holding};
-use crate::pure::node::gpu::Lane;
+use crate::pure::environment::{Environment, GpuAllocation};
+use crate::pure::node::gpu::GpuNicPair;
 use crate::pure::topology::{Layout, Vendor};
 use crate::settings::config::Config;
 
-fn own_files<'a>(layout: &'a Layout, lane: &'a Lane) -> impl Iterator<Item = &'a String> {
+fn own_files<'a>(layout: &'a Layout, lane: &'a GpuNicPair) -> impl Iterator<Item = &'a String> {
     layout.gpus.iter().filter(|gpu| gpu.pci == lane.gpu).flat_map(|gpu| &gpu.device_nodes)
 }
 
 /// The names of all the files through which the lanes' GPUs are used, their drivers' too.
-pub fn gpu_files(layout: &Layout, lanes: &[Lane]) -> Vec<String> {
+pub fn gpu_files(layout: &Layout, lanes: &[GpuNicPair]) -> Vec<String> {
     let drivers = lanes.iter().map(|lane| match lane.vendor {
         Vendor::Amd => "kfd".into(),
         Vendor::Nvidia => "nvidiactl".into(),
@@ -39,22 +39,22 @@ pub fn owning_groups(files: &[String]) -> Vec<u32> {
 pub fn gpu_setups(
     config: &Config,
     layout: &Layout,
-    lanes: &[Lane],
+    lanes: &[GpuNicPair],
     job: &Environment,
-    holding: Holding,
+    holding: GpuAllocation,
     rival: impl Fn(u32) -> bool + Clone + Send + 'static,
 ) -> Vec<GpuSetup> {
     let files: Vec<_> = lanes.iter().flat_map(|lane| own_files(layout, lane)).cloned().collect();
     let look = move || holders::mapped(rival, &files).into_iter().cloned().collect::<Vec<_>>();
-    let used = if lanes.is_empty() { None } else { one_within(config.stretch(PATIENCE), look) };
-    let gpu_setup = |lane: &Lane| GpuSetup {
-        order: GpuOrder {
+    let used = if lanes.is_empty() { None } else { one_within(config.stretch(SYSFS_TIMEOUT), look) };
+    let gpu_setup = |lane: &GpuNicPair| GpuSetup {
+        order: GpuTarget {
             vendor: lane.vendor,
             pci: lane.gpu.clone(),
             in_use: used.as_ref().is_none_or(|used| own_files(layout, lane).any(|file| used.contains(file))),
             preferred: job.preferred_path(lane.vendor),
         },
-        environment: job.corrections(lane.vendor, holding),
+        environment: job.gpu_mask_overrides(lane.vendor, holding),
     };
     lanes.iter().map(gpu_setup).collect()
 }

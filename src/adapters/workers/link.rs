@@ -14,36 +14,36 @@ use serde::{Deserialize, Serialize};
 use crate::adapters::os::channel::Channel;
 use crate::adapters::os::process::{self, Account};
 use crate::pure::node::gpu::GpuPath;
-use crate::pure::node::place::Choice;
+use crate::pure::node::place::PathChoice;
 use crate::pure::node::port::Port;
-use crate::pure::round::End;
+use crate::pure::round::ConnectionInfo;
 use crate::pure::topology::Vendor;
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::Tuning;
-use crate::pure::transport::locality::Home;
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::TrafficSettings;
+use crate::pure::transport::locality::CpuAffinity;
 
 /// After `Open`, each has an entry for every end, and so has its answer.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "each is made only to be sent")]
-pub enum Order {
+pub enum WorkerCommand {
     /// Drops the ends of the last round and makes new ones. Answered with an `Offer`.
     Open {
         port: Port,
-        home: Option<Home>,
+        home: Option<CpuAffinity>,
         /// With none, the ends are in host memory.
-        gpu: Option<(GpuOrder, Choice)>,
-        tuning: Tuning,
+        gpu: Option<(GpuTarget, PathChoice)>,
+        tuning: TrafficSettings,
         ends: usize,
         /// Whether to watch for other traffic and for busy CPUs.
         metered: bool,
     },
-    Connect(Vec<Option<(Contact, End)>>),
-    Send(Vec<Turn>),
+    Connect(Vec<Option<(PortAddress, ConnectionInfo)>>),
+    Send(Vec<WaveRole>),
     Attest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GpuOrder {
+pub struct GpuTarget {
     pub vendor: Vendor,
     pub pci: String,
     /// Another process has it open.
@@ -53,7 +53,7 @@ pub struct GpuOrder {
 
 /// What an end does in one wave.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Turn {
+pub enum WaveRole {
     Idle,
     Send {
         sample: Option<Duration>,
@@ -63,12 +63,12 @@ pub enum Turn {
     Echo,
 }
 
-pub(super) struct WorkerLink {
+pub(super) struct WorkerProcess {
     pub process: Child,
     channel: Channel,
 }
 
-impl WorkerLink {
+impl WorkerProcess {
     pub fn start(account: Option<&Account>, environment: &[(&str, Option<&str>)]) -> io::Result<Self> {
         let (near, far) = UnixStream::pair()?;
         // Still this very program, should an upgrade have replaced its file.
@@ -89,7 +89,7 @@ impl WorkerLink {
     }
 
     /// A failure here shows again, with its cause, when the answer is read.
-    pub fn give(&self, order: &Order, deadline: Instant) {
+    pub fn give(&self, order: &WorkerCommand, deadline: Instant) {
         let _ = self.channel.send(order, deadline);
     }
 

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use crate::adapters::node::rooted::Rooted;
 use crate::pure::node::port::Port;
-use crate::pure::transport::locality::{Home, cpu_list, within};
+use crate::pure::transport::locality::{CpuAffinity, cpu_list, narrow_to_allowed};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -19,19 +19,19 @@ fn allowed_cpus() -> BTreeSet<usize> {
 }
 
 /// One for each port.
-pub(super) fn homes(root: &Path, ports: &[Port], gpu_workers: usize) -> Vec<Option<Home>> {
+pub(super) fn affinities(root: &Path, ports: &[Port], gpu_workers: usize) -> Vec<Option<CpuAffinity>> {
     let functions = Rooted::at(root).join("sys/bus/pci/devices");
     let home = |port: &Port| {
         let function = functions.join(port.pci.as_ref()?);
         // It is -1 on a machine with one node.
         let numa_node = function.join("numa_node").parsed()?;
-        Some(Home { numa_node, cpus: cpu_list(&function.join("local_cpulist").text()?)? })
+        Some(CpuAffinity { numa_node, cpus: cpu_list(&function.join("local_cpulist").text()?)? })
     };
-    within(&allowed_cpus(), &ports.iter().map(home).collect::<Vec<_>>(), gpu_workers)
+    narrow_to_allowed(&allowed_cpus(), &ports.iter().map(home).collect::<Vec<_>>(), gpu_workers)
 }
 
 /// For the calling thread, and those that it starts later.
-pub fn settle_in(home: &Home) {
+pub fn pin_thread(home: &CpuAffinity) {
     let mut cpus = CpuSet::new();
     if !home.cpus.is_empty() && home.cpus.iter().all(|&cpu| cpus.set(cpu).is_ok()) {
         let _ = sched_setaffinity(THIS_THREAD, &cpus);
@@ -61,15 +61,18 @@ mod tests {
             fs::write(function.join("numa_node"), numa_node).unwrap();
             fs::write(function.join("local_cpulist"), "2000-2007\n").unwrap();
         }
-        assert_eq!(homes(root.path(), &ports, 0), [Some(Home { numa_node: 1, cpus: [].into() }), None, None]);
+        assert_eq!(
+            affinities(root.path(), &ports, 0),
+            [Some(CpuAffinity { numa_node: 1, cpus: [].into() }), None, None]
+        );
     }
 
     #[test]
     fn later_threads_stay_at_home_and_a_home_that_does_not_exist_does_no_harm() {
         let cpus_after = |numa_node, cpus: &BTreeSet<usize>| {
-            let home = Home { numa_node, cpus: cpus.clone() };
+            let home = CpuAffinity { numa_node, cpus: cpus.clone() };
             let work = move || {
-                settle_in(&home);
+                pin_thread(&home);
                 thread::spawn(allowed_cpus).join().unwrap()
             };
             thread::spawn(work).join().unwrap()

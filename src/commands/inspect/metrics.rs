@@ -37,7 +37,7 @@ pub fn render(inspection: &Inspection, journal: &Journal, now: u64) -> String {
     let port = |it: &PortRow| labels([("device", it.id.to_string()), ("role", json_word(it.role))]);
     let ports = || inspection.ports.iter();
     let events =
-        journal.events.iter().map(|it| (labels([("action", it.deed.action.name().into())]), it.time as f64));
+        journal.events.iter().map(|it| (labels([("action", it.entry.action.name().into())]), it.time as f64));
     [
         gauge("inspection_timestamp_seconds", "When the node was inspected.", [(String::new(), now as f64)]),
         gauge("inspection_verdict", "1 for the inspection's verdict.", verdicts),

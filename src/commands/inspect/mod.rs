@@ -11,7 +11,7 @@ use self::rows::Inspection;
 use super::shared::checkup;
 use super::shared::output::{CANNOT_WRITE, print, to_json};
 use super::shared::standalone::{Findings, Target};
-use crate::adapters::node::condition::{Reading, ask_vendor_tools};
+use crate::adapters::node::condition::{InspectData, ask_vendor_tools};
 use crate::adapters::node::state::State;
 use crate::adapters::node::{self, hardware};
 use crate::adapters::os::clock::unix_time;
@@ -19,7 +19,7 @@ use crate::adapters::os::files::publish;
 use crate::adapters::os::log::tell_user;
 use crate::pure::environment::Environment;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::inspection::Inspected;
+use crate::pure::inspection::InspectInput;
 use crate::pure::topology::{Role, findings};
 use crate::settings::config::Config;
 use crate::settings::selection::Library;
@@ -43,7 +43,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
         Ok(config) => inspect(target.place.root(), config),
         Err(finding) => (None, vec![(**finding).clone()]),
     };
-    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(Reading::inspected));
+    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(InspectData::as_input));
     if target.json {
         print(&to_json(&inspection));
     } else if config.is_ok() {
@@ -58,7 +58,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
         }
     }
     if let Some(Err(error)) =
-        reading.filter(|_| *save_baseline).map(|it| state.save_baseline(&it.condition.now))
+        reading.filter(|_| *save_baseline).map(|it| state.save_baseline(&it.readings.now))
     {
         tell_user([format!("{error:#}; saving the baseline takes root")]);
         return CANNOT_WRITE.into();
@@ -66,7 +66,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
     inspection.findings.exit_code()
 }
 
-pub fn inspect(root: &Path, config: &Config) -> (Option<Reading>, Vec<Finding>) {
+pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Finding>) {
     let job = node::job_environment();
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let (hardware, layout, mut found) = match hardware::describe(root, config, topo_file, config.timeout) {
@@ -77,26 +77,26 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<Reading>, Vec<Finding>) 
     found.extend(findings::of_links(&hardware, &layout, &config.rails, inventory));
     let mut reading = checkup::read(root, hardware, layout, config, &job);
     if root == Path::new("/") && nix::unistd::geteuid().is_root() {
-        ask_vendor_tools(&mut reading.condition.ports);
+        ask_vendor_tools(&mut reading.readings.ports);
     }
-    let node = reading.inspected();
+    let node = reading.as_input();
     found.extend(empty_slots(&node, &job));
     found.extend(node.findings().into_iter().filter(|finding| finding.severity != Severity::Info));
     found.retain(|finding| !finding.is_silenced(&config.findings.silence));
-    if !node.condition.is_complete {
+    if !node.readings.is_complete {
         let gap = Finding::unchecked(Code::NotChecked, "a card did not answer in time");
-        found.push(gap.advising("have the NICs, the GPUs and their drivers checked"));
+        found.push(gap.with_remedy("have the NICs, the GPUs and their drivers checked"));
     }
     (Some(reading), found)
 }
 
-fn empty_slots(node: &Inspected<'_>, job: &Environment) -> Vec<Finding> {
-    let of_job = node.tuning.gid_index.as_ref().is_some_and(|(_, setting)| setting.starts_with("NCCL_"));
+fn empty_slots(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding> {
+    let of_job = node.traffic.gid_index.as_ref().is_some_and(|(_, setting)| setting.starts_with("NCCL_"));
     let owner = if of_job { Owner::Job } else { Owner::Site };
     let rails = node.ports().filter(|port| port.role == Role::Rail && port.nic.live());
     let list = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
     let rails = rails.filter(|rail| !of_job || list.selects(&rail.nic.id.device, rail.nic.id.number));
-    let errors = rails.filter_map(|rail| Some((&rail.nic.id, rail.gid_index(node.tuning).err()?)));
+    let errors = rails.filter_map(|rail| Some((&rail.nic.id, rail.gid_index(node.traffic).err()?)));
     errors
         .map(|(id, why)| findings::about(id, Finding::new(Code::AddressSetting, Severity::Warn, owner, why)))
         .collect()

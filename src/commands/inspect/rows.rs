@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use crate::commands::shared::standalone::Findings;
-use crate::pure::inspection::Inspected;
+use crate::pure::inspection::InspectInput;
 use crate::pure::inspection::baseline::Counters;
 use crate::pure::inspection::facts::{Card, Module, Provider, Qos};
 use crate::pure::node::port::PortId;
-use crate::pure::topology::hardware::Layer;
+use crate::pure::topology::hardware::LinkLayer;
 use crate::pure::topology::{Distance, Role, Vendor, capacity};
 
 #[derive(Serialize)]
@@ -51,7 +51,7 @@ pub struct PortRow {
     pub distance: Option<Distance>,
     pub gid_index: Option<u32>,
     pub state: &'static str,
-    pub link_layer: Layer,
+    pub link_layer: LinkLayer,
     pub rate_gbps: Option<f32>,
     capacity_gbps: Option<f32>,
     pub pci: Option<String>,
@@ -102,7 +102,7 @@ fn model(id: u32) -> Option<String> {
 
 impl Inspection {
     /// There is no node to show if the configuration is broken.
-    pub fn new(findings: Findings, node: Option<Inspected<'_>>) -> Self {
+    pub fn new(findings: Findings, node: Option<InspectInput<'_>>) -> Self {
         let (ports, gpus, modules, unread_bridges) = Default::default();
         let bare = Self { findings, ports, gpus, modules, baseline_age: None, unread_bridges };
         match node {
@@ -111,8 +111,8 @@ impl Inspection {
         }
     }
 
-    fn showing(self, node: &Inspected<'_>) -> Self {
-        let Inspected { hardware, layout, condition, .. } = node;
+    fn showing(self, node: &InspectInput<'_>) -> Self {
+        let InspectInput { hardware, layout, readings: condition, .. } = node;
         let ports = node.all_ports().zip(&layout.ports).map(|(view, placed)| (view.nic, placed, view));
         let ports = ports.map(|(port, placed, view)| PortRow {
             id: placed.id.clone(),
@@ -120,7 +120,7 @@ impl Inspection {
             reason: placed.reason,
             gpu: placed.gpu.clone(),
             distance: layout.pairs.iter().find(|pair| pair.port == port.id).map(|pair| pair.distance),
-            gid_index: view.gid_index(node.tuning).ok().flatten(),
+            gid_index: view.gid_index(node.traffic).ok().flatten(),
             state: port.state.name(),
             link_layer: port.layer,
             rate_gbps: capacity::nominal_rate(port),

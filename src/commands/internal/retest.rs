@@ -9,7 +9,7 @@ use crate::adapters::os::memlock;
 use crate::adapters::slurm::confinement::take_whole_node;
 use crate::commands::run;
 use crate::commands::shared::output::CANNOT_WRITE;
-use crate::pure::warden::journal::{Deed, Event};
+use crate::pure::warden::journal::{Event, JournalEntry};
 
 /// Slurm gives such a task one CPU and no GPU.
 pub fn main(arguments: &run::Arguments) -> ExitCode {
@@ -25,8 +25,8 @@ pub struct Resume {
 }
 
 pub fn note_resume(Resume { witnesses }: &Resume) -> ExitCode {
-    let deed = Deed::of_a_resume(witnesses);
-    let event = Event { time: unix_time(), job: 0, step: 0, user: 0, deed, ports: Vec::new() };
+    let deed = JournalEntry::of_a_resume(witnesses);
+    let event = Event { time: unix_time(), job: 0, step: 0, user: 0, entry: deed, ports: Vec::new() };
     let noted = State::of_this_node().add_to_journal(vec![event]);
     noted
         .inspect_err(|error| tell_user([format!("{error:#}")]))

@@ -10,16 +10,16 @@ use crate::adapters::node::sysfs::Sysfs;
 use crate::adapters::os::channel::Channel;
 use crate::adapters::transport::libfabric::{DatagramPort, Domain};
 use crate::adapters::transport::verbs::VerbsPort;
-use crate::adapters::transport::{Endpoint, OpenGpu, OpenPort, make_host_ends};
-use crate::adapters::workers::link::{GpuOrder, Order, Turn};
-use crate::adapters::workers::locality::settle_in;
-use crate::pure::node::gpu::Access;
-use crate::pure::node::place::Choice;
-use crate::pure::node::port::{LinkState, Port, PortId, Trouble};
-use crate::pure::round::strain::Strain;
-use crate::pure::round::{Attestation, Found, Miss, Offer};
+use crate::adapters::transport::{Endpoint, OpenGpu, OpenPort, make_host_endpoints};
+use crate::adapters::workers::link::{GpuTarget, WaveRole, WorkerCommand};
+use crate::adapters::workers::locality::pin_thread;
+use crate::pure::node::gpu::GpuAccess;
+use crate::pure::node::place::PathChoice;
+use crate::pure::node::port::{LinkState, Port, PortId, PortProblem};
+use crate::pure::round::strain::ErrorCounters;
+use crate::pure::round::{Attestation, Offer, Opened, TestError};
 use crate::pure::transport::Transport;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::settings::config::MAX_TIMEOUT_MILLIS;
 
 /// Longer than any check. A worker normally ends much sooner, with its parent.
@@ -56,34 +56,34 @@ fn serve() -> io::Result<()> {
     let mut worker = Worker::default();
     loop {
         match channel.receive(deadline)? {
-            Order::Open { port, home, gpu, tuning, ends, metered } => {
-                home.iter().for_each(settle_in);
+            WorkerCommand::Open { port, home, gpu, tuning, ends, metered } => {
+                home.iter().for_each(pin_thread);
                 worker.traffic = metered.then(|| Counter::start(&Sysfs::system(), &port.id, Count::Bytes));
                 if gpu.is_none() && worker.strain.is_none() {
                     worker.strain = Some(watch_strain(&port.id));
                 }
                 channel.send(&worker.open(port, gpu, &tuning, ends), deadline)?;
             }
-            Order::Connect(peers) => {
+            WorkerCommand::Connect(peers) => {
                 let ready = worker.side_by_side(peers, |end, peer| match peer {
                     Some((contact, peer)) => end.connect(&contact, peer),
-                    None => Err(Miss::Untested("its partner could not open its end".into())),
+                    None => Err(TestError::Untested("its partner could not open its end".into())),
                 })?;
                 channel.send(&ready, deadline)?;
             }
-            Order::Send(parts) => {
+            WorkerCommand::Send(parts) => {
                 let metered = worker.traffic.is_some();
                 let sent = worker.side_by_side(parts, |end, part| match part {
-                    Turn::Idle => None,
-                    Turn::Send { sample, ping } => Some(end.send(sample, ping, metered)),
-                    Turn::Echo => {
+                    WaveRole::Idle => None,
+                    WaveRole::Send { sample, ping } => Some(end.send(sample, ping, metered)),
+                    WaveRole::Echo => {
                         end.echo();
                         None
                     }
                 })?;
                 channel.send(&sent, deadline)?;
             }
-            Order::Attest => {
+            WorkerCommand::Attest => {
                 channel.send(&worker.attest(), deadline)?;
                 worker.close();
             }
@@ -99,27 +99,31 @@ impl Worker {
     fn open(
         &mut self,
         mut port: Port,
-        gpu: Option<(GpuOrder, Choice)>,
-        tuning: &Tuning,
+        gpu: Option<(GpuTarget, PathChoice)>,
+        tuning: &TrafficSettings,
         ends: usize,
     ) -> Offer {
         self.close();
         port.state = Sysfs::system().state(&port.id);
         let found = match gpu {
-            None => Found::Port(self.open_host(port, tuning, ends)),
+            None => Opened::Port(self.open_host(port, tuning, ends)),
             Some((order, choice)) => {
-                Found::Gpu(self.open_gpu(&port, (&order, choice), tuning, ends).unwrap_or_else(|why| why))
+                Opened::Gpu(self.open_gpu(&port, (&order, choice), tuning, ends).unwrap_or_else(|why| why))
             }
         };
-        let address = self.port.as_ref().map(|opened| opened.contact());
-        Offer { found, address, ends: self.ends.iter().map(Endpoint::handles).collect() }
+        let address = self.port.as_ref().map(|opened| opened.address());
+        Offer {
+            opened: found,
+            address,
+            connections: self.ends.iter().map(Endpoint::connection_info).collect(),
+        }
     }
 
-    fn open_port(&mut self, port: &Port, tuning: &Tuning) -> Result<Box<dyn OpenPort>, Trouble> {
+    fn open_port(&mut self, port: &Port, tuning: &TrafficSettings) -> Result<Box<dyn OpenPort>, PortProblem> {
         let sysfs = Sysfs::system();
         match &port.transport {
             Transport::Verbs if !sysfs.is_channel_adapter(&port.id) => {
-                Err(Trouble::Unsupported("the device is neither InfiniBand nor RoCE".into()))
+                Err(PortProblem::Unsupported("the device is neither InfiniBand nor RoCE".into()))
             }
             Transport::Verbs => Ok(Box::new(VerbsPort::open(&port.id, tuning)?)),
             Transport::Libfabric(provider) => {
@@ -133,31 +137,31 @@ impl Worker {
         }
     }
 
-    fn open_host(&mut self, mut port: Port, tuning: &Tuning, ends: usize) -> Port {
+    fn open_host(&mut self, mut port: Port, tuning: &TrafficSettings, ends: usize) -> Port {
         let open = || {
             let opened = self.open_port(&port, tuning)?;
-            self.ends = make_host_ends(self.port.insert(opened).as_mut(), ends, tuning)?;
+            self.ends = make_host_endpoints(self.port.insert(opened).as_mut(), ends, tuning)?;
             Ok(())
         };
-        port.trouble = (port.state == LinkState::Active).then(open).and_then(Result::err);
+        port.problem = (port.state == LinkState::Active).then(open).and_then(Result::err);
         let sysfs = Sysfs::system();
-        if port.trouble.is_some() && sysfs.lacks_device_file(&port.id) {
-            port.trouble = Some(Trouble::NoDeviceFile);
+        if port.problem.is_some() && sysfs.lacks_device_file(&port.id) {
+            port.problem = Some(PortProblem::NoDeviceFile);
         }
-        port.mtu = self.port.as_ref().and_then(|opened| opened.contact().mtu());
+        port.mtu = self.port.as_ref().and_then(|opened| opened.address().mtu());
         port.network = self.port.as_ref().map(|opened| opened.network());
-        Port { answers_for_others: sysfs.answers_for_others(&port.id), ..port }
+        Port { answers_arp_for_others: sysfs.answers_arp_for_others(&port.id), ..port }
     }
 
     /// The GPU comes first: libfabric, up to 2.6, tries out whichever one is current.
     fn open_gpu(
         &mut self,
         port: &Port,
-        (order, choice): (&GpuOrder, Choice),
-        tuning: &Tuning,
+        (order, choice): (&GpuTarget, PathChoice),
+        tuning: &TrafficSettings,
         ends: usize,
-    ) -> Result<Access, Access> {
-        let unopened = || Access::Unfinished("its port could not be opened".into());
+    ) -> Result<GpuAccess, GpuAccess> {
+        let unopened = || GpuAccess::Unfinished("its port could not be opened".into());
         if port.state != LinkState::Active {
             return Err(unopened());
         }
@@ -168,7 +172,7 @@ impl Worker {
         let (gpu, opened) = self.gpu.as_mut().zip(self.port.as_deref_mut()).ok_or_else(unopened)?;
         let access;
         (access, self.ends) =
-            gpu.make_ends(opened, (port.transport.gpu_paths(order.preferred), choice), ends, tuning)?;
+            gpu.make_endpoints(opened, (port.transport.gpu_paths(order.preferred), choice), ends, tuning)?;
         Ok(access)
     }
 
@@ -196,13 +200,13 @@ impl Worker {
         let mut of_port = self.strain.as_mut().map(|counters| {
             let [drops, link_errors, lost_packets, packets] = counters.each_mut().map(Counter::take_growth);
             let link_drops = drops.max(events.link_drops);
-            Strain { link_drops, link_errors, lost_packets, packets, ..Strain::default() }
+            ErrorCounters { link_drops, link_errors, lost_packets, packets, ..ErrorCounters::default() }
         });
-        let flushed = port.flush(&self.ends.iter().map(Endpoint::handles).collect::<Vec<_>>());
+        let flushed = port.flush(&self.ends.iter().map(Endpoint::connection_info).collect::<Vec<_>>());
         let attest = |(end, flushed): (&Endpoint, bool)| {
             // Without the flush, bytes that differ may only be late.
             let verified = end.verified().filter(|&same| same || flushed);
-            let mut strain = end.strain();
+            let mut strain = end.error_counters();
             strain += of_port.take().unwrap_or_default();
             let (steady, listening) = (!events.any_change, end.listening());
             Attestation {
@@ -210,8 +214,8 @@ impl Worker {
                 steady,
                 listening,
                 verified,
-                strain: strain.if_any().map(Box::new),
-                carried,
+                error_counters: strain.if_any().map(Box::new),
+                port_bytes: carried,
             }
         };
         self.ends.iter().zip(flushed).map(attest).collect()

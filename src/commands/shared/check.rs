@@ -5,24 +5,24 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 
 use super::checkup::Pending;
-use crate::adapters::exchange::{Gather, Team};
+use crate::adapters::exchange::{Communicator, Gather};
 use crate::adapters::node;
 use crate::adapters::node::identity::{first_task_of_node, leaf_switch, node_name};
 use crate::adapters::os::clock::time_left;
 use crate::adapters::os::stopwatch::timed;
-use crate::adapters::workers::crew::{Crew, CrewSettings};
+use crate::adapters::workers::crew::{CrewSettings, WorkerPool};
 use crate::adapters::workers::gpus;
 use crate::pure::doctor::application::Application;
 use crate::pure::evidence::Evidence;
 use crate::pure::node::Node;
-use crate::pure::node::outfit::Machine;
-use crate::pure::node::place::{Choice, Memory};
-use crate::pure::plan::schedule::RING_ENDS;
+use crate::pure::node::outfit::NodeFacts;
+use crate::pure::node::place::{MemoryKind, PathChoice};
+use crate::pure::plan::schedule::RING_CONNECTIONS;
 use crate::pure::plan::{Purpose, Round, next_measurement, next_proof};
 use crate::pure::report::phases::Phase;
 use crate::pure::round::meeting::{Introduction, Introductions, meet};
-use crate::pure::round::{Effort, ends_needed};
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::round::{Sampling, connections_needed};
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::settings::config::Config;
 
 /// Kept back from the measurements, for the verdict to reach the user.
@@ -37,8 +37,8 @@ pub struct Scope {
 
 pub struct Check {
     pub evidence: Evidence,
-    pub machine: Machine,
-    pub crew: Crew,
+    pub machine: NodeFacts,
+    pub crew: WorkerPool,
     pub checkup: Option<Pending>,
     /// The first ring's ends, which travel with the inventory to save an all-gather.
     first_offers: Option<Introductions>,
@@ -49,7 +49,7 @@ pub struct Check {
 impl Check {
     /// Opens this node's ports and GPUs, and learns everyone else's. `config` is this node's.
     pub fn begin(
-        team: &mut Team,
+        team: &mut Communicator,
         config: &Config,
         application: Application,
         Scope { full, every_rail }: Scope,
@@ -60,17 +60,21 @@ impl Check {
         let (mut machine, notes) =
             if speaks { timed(Phase::Discover, || node::read(config, &job)) } else { Default::default() };
         machine.tests_every_rail = every_rail;
-        let holding = job.holding(config.gpu.scheduled);
-        let mut node =
-            Node { name: node_name(), leaf: leaf_switch(), ..machine.outfit(config, &job, holding) };
+        let holding = job.gpu_allocation(config.gpu.scheduled);
+        let mut node = Node {
+            name: node_name(),
+            leaf: leaf_switch(),
+            ..machine.describe_for_check(config, &job, holding)
+        };
 
-        let in_host = (0..node.ports.len()).map(|port| (port, Memory::Host));
-        let lanes = node.gpus.lanes.iter().enumerate();
-        let in_gpus = lanes.map(|(lane, it)| (it.port, Memory::Gpu { lane, choice: Choice::First }));
-        let ends = in_host.chain(in_gpus).map(|station| (station, RING_ENDS)).collect();
+        let in_host = (0..node.ports.len()).map(|port| (port, MemoryKind::Host));
+        let lanes = node.gpus.pairs.iter().enumerate();
+        let in_gpus =
+            lanes.map(|(lane, it)| (it.port, MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred }));
+        let ends = in_host.chain(in_gpus).map(|station| (station, RING_CONNECTIONS)).collect();
         let me = nix::unistd::getuid().as_raw();
         let gpu_setups = timed(Phase::Discover, || {
-            gpus::gpu_setups(config, &machine.layout, &node.gpus.lanes, &job, holding, move |it| it == me)
+            gpus::gpu_setups(config, &machine.layout, &node.gpus.pairs, &job, holding, move |it| it == me)
         });
         // Not sooner: a GPU that one of the doctor's processes had mapped would count as in use.
         let checkup = machine.hardware.take().map(|hardware| {
@@ -78,25 +82,30 @@ impl Check {
             Pending::start(parts, config.clone(), job.clone(), application, by)
         });
         let terms = CrewSettings {
-            tuning: Tuning::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from)),
+            tuning: TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from)),
             long_sample: config.speed.sample,
             account: None,
             // A stuck worker must leave time for the rest to finish and say so.
             patience: time_left(deadline) / 3,
         };
-        let mut crew = Crew::new(std::mem::take(&mut node.ports), gpu_setups, terms);
-        let own =
-            speaks.then(|| Introduction { node, offers: crew.open(&ends, Effort::Sample), notes, full });
+        let mut crew = WorkerPool::new(std::mem::take(&mut node.ports), gpu_setups, terms);
+        let own = speaks.then(|| Introduction {
+            node,
+            offers: crew.open(&ends, Sampling::Concurrent),
+            notes,
+            full,
+        });
 
         let (mut evidence, offers) = meet(team.gather_parcels(&own)?).map_err(Error::msg)?.into_evidence();
         team.narrow_to(offers.ranks());
-        (evidence.crosses_rails, evidence.silence) = (job.crosses_rails(), config.findings.silence.clone());
+        (evidence.cross_rail_variable, evidence.silence) =
+            (job.cross_rail_variable(), config.findings.silence.clone());
         let (first_offers, longest_measurement) = (Some(offers), Duration::ZERO);
         Ok(Self { evidence, machine, crew, checkup, first_offers, deadline, longest_measurement })
     }
 
     /// Runs the next round that proves something, and says whether there was one.
-    pub fn prove(&mut self, team: &mut Team, announce: &mut dyn FnMut(String)) -> Result<bool> {
+    pub fn prove(&mut self, team: &mut Communicator, announce: &mut dyn FnMut(String)) -> Result<bool> {
         let Some(round) = next_proof(&self.evidence) else { return Ok(false) };
         announce(round.describe(&self.evidence));
         self.run(team, &round)?;
@@ -104,7 +113,7 @@ impl Check {
     }
 
     /// Runs all the measurements that there is time for, and says whether any was due.
-    pub fn measure(&mut self, team: &mut Team, announce: &mut dyn FnMut(String)) -> Result<bool> {
+    pub fn measure(&mut self, team: &mut Communicator, announce: &mut dyn FnMut(String)) -> Result<bool> {
         let mut any = false;
         while let Some(round) = next_measurement(&self.evidence) {
             announce(round.describe(&self.evidence));
@@ -116,12 +125,13 @@ impl Check {
         Ok(any)
     }
 
-    fn run(&mut self, team: &mut Team, round: &Round) -> Result<()> {
+    fn run(&mut self, team: &mut Communicator, round: &Round) -> Result<()> {
         let offers = match self.first_offers.take().filter(|_| round.purpose == Purpose::Rails) {
-            Some(offers) => offers.offers_to(team.position(), &round.trials).map_err(Error::msg)?,
+            Some(offers) => offers.offers_to(team.position(), &round.tests).map_err(Error::msg)?,
             None => {
-                let needed = team.position().map(|node| ends_needed(&round.trials, node)).unwrap_or_default();
-                let offers = self.crew.open(&needed, round.effort());
+                let needed =
+                    team.position().map(|node| connections_needed(&round.tests, node)).unwrap_or_default();
+                let offers = self.crew.open(&needed, round.sampling());
                 let hurried = time_left(self.deadline) < TIME_TO_REPORT + self.longest_measurement * 3 / 2;
                 let (offers, hurried): (Vec<_>, Vec<_>) =
                     team.gather(&(offers, hurried))?.into_iter().unzip();
@@ -132,14 +142,16 @@ impl Check {
                 offers
             }
         };
-        let transcript = self.crew.run_round(team, &round.trials, &offers)?;
+        let transcript = self.crew.run_round(team, &round.tests, &offers)?;
         if tracing::enabled!(tracing::Level::DEBUG) {
-            let outcomes = transcript.outcomes(&round.trials);
-            for (link, outcome) in outcomes.iter().filter(|it| Some(it.0.from.seat.node) == team.position()) {
+            let outcomes = transcript.outcomes(&round.tests);
+            for (link, outcome) in
+                outcomes.iter().filter(|it| Some(it.0.from.port_ref.node) == team.position())
+            {
                 tracing::debug!("{link:?}: {outcome:?}");
             }
         }
-        self.evidence.absorb(round, &offers, &transcript);
+        self.evidence.record_results(round, &offers, &transcript);
         Ok(())
     }
 }

@@ -5,45 +5,51 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::adapters::node::condition::Reading;
+use crate::adapters::node::condition::InspectData;
 use crate::adapters::os::clock::time_left;
-use crate::adapters::software::{Stack, surroundings};
+use crate::adapters::software::{SoftwareStack, surroundings};
 use crate::pure::doctor::application::Application;
-use crate::pure::doctor::{Diagnosis, GID_VARIABLES, Patient, diagnose};
-use crate::pure::environment::{Environment, Holding};
+use crate::pure::doctor::{Diagnosis, DoctorInput, GID_VARIABLES, diagnose};
+use crate::pure::environment::{Environment, GpuAllocation};
 use crate::pure::topology::Layout;
 use crate::pure::topology::hardware::Hardware;
-use crate::pure::transport::addressing::{Tuning, whole_number};
+use crate::pure::transport::addressing::{TrafficSettings, whole_number};
 use crate::settings::config::Config;
 
 /// For the doctor to end its last process.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The node's condition, as the job would meet it. `config` is this node's.
-pub fn read(root: &Path, hardware: Hardware, layout: Layout, config: &Config, job: &Environment) -> Reading {
-    let tuning = Tuning::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
+pub fn read(
+    root: &Path,
+    hardware: Hardware,
+    layout: Layout,
+    config: &Config,
+    job: &Environment,
+) -> InspectData {
+    let tuning = TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
     let pinned = GID_VARIABLES.iter().filter_map(|name| whole_number(job.get(name)?));
     let pinned: Vec<_> = pinned.chain(config.traffic.gid_index.map(u32::from)).collect();
-    Reading::take(root, hardware, layout, config, tuning, &pinned)
+    InspectData::take(root, hardware, layout, config, tuning, &pinned)
 }
 
 pub fn examine(
     root: &Path,
-    reading: &Reading,
+    reading: &InspectData,
     application: &Application,
     job: &Environment,
     deadline: Instant,
 ) -> Diagnosis {
-    let node = reading.inspected();
-    let has_gpus = job.holding(node.config.gpu.scheduled) != Holding::None;
+    let node = reading.as_input();
+    let has_gpus = job.gpu_allocation(node.config.gpu.scheduled) != GpuAllocation::None;
     let (gpus, patience) =
         (node.layout.gpus.first().filter(|_| has_gpus).map(|gpu| gpu.vendor), node.config.doctor.patience);
-    let patient = Patient { application, job, node, surroundings: &surroundings(root), gpus };
-    diagnose(&patient, &Stack::of(application, patience, deadline))
+    let patient = DoctorInput { application, job, node, surroundings: &surroundings(root), gpus };
+    diagnose(&patient, &SoftwareStack::of(application, patience, deadline))
 }
 
 pub struct Pending {
-    reading: Receiver<Reading>,
+    reading: Receiver<InspectData>,
     diagnosis: Receiver<Diagnosis>,
     patience: Duration,
     deadline: Instant,
@@ -70,7 +76,7 @@ impl Pending {
     }
 
     /// It waits for one library at most. The job's files may be on a file system that is stuck.
-    pub fn finish(self) -> Option<(Reading, Diagnosis)> {
+    pub fn finish(self) -> Option<(InspectData, Diagnosis)> {
         let by = self.deadline.min(Instant::now() + self.patience) + GRACE;
         let reading = self.reading.recv_timeout(time_left(by)).ok()?;
         Some((

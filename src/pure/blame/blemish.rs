@@ -1,36 +1,36 @@
 //! What can be wrong with a port whose transfers pass. Probes and wardens apply the same rules, each to
 //! what they have seen themselves.
 
-use crate::pure::finding::Concern;
+use crate::pure::finding::FaultKind;
 use crate::pure::node::Node;
-use crate::pure::node::place::Seat;
+use crate::pure::node::place::PortRef;
 use crate::pure::node::port::Network;
-use crate::pure::round::strain::Strain;
+use crate::pure::round::strain::ErrorCounters;
 
-pub const ALL: [Concern; 4] = [Concern::Errors, Concern::Loss, Concern::Mtu, Concern::SharedSubnet];
+pub const ALL: [FaultKind; 4] = [FaultKind::Errors, FaultKind::Loss, FaultKind::Mtu, FaultKind::SharedSubnet];
 
 /// What the port shows of this concern, if anything. `usual_mtu` is that of the rail's other ports.
 pub fn shown(
-    concern: Concern,
+    concern: FaultKind,
     nodes: &[Node],
-    seat: Seat,
-    strain: Strain,
+    seat: PortRef,
+    strain: ErrorCounters,
     usual_mtu: Option<u16>,
 ) -> Option<String> {
     let port = seat.of(nodes);
     match concern {
-        Concern::Errors if strain.has_errors() => {
+        FaultKind::Errors if strain.has_errors() => {
             Some(format!("the link's error counters grew during the test; by {}", strain.link_errors))
         }
-        Concern::Loss if strain.is_lossy() => Some(format!(
+        FaultKind::Loss if strain.is_lossy() => Some(format!(
             "transfers pass, and packets are lost and sent again; {} gaps in {} packets",
             strain.lost_packets, strain.packets
         )),
-        Concern::Mtu => {
+        FaultKind::Mtu => {
             let (own, usual) = port.mtu.zip(usual_mtu).filter(|(own, usual)| own != usual)?;
             Some(format!("its RDMA MTU is {own}, and that of others on this rail is {usual}"))
         }
-        Concern::SharedSubnet if port.answers_for_others => {
+        FaultKind::SharedSubnet if port.answers_arp_for_others => {
             let subnet =
                 port.network.filter(|it| matches!(it, Network::Ip { base, .. } if base.is_ipv4()))?;
             let sharing = nodes[seat.node].ports.iter().filter(|other| other.network == Some(subnet));

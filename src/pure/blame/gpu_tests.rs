@@ -9,16 +9,16 @@ use crate::pure::fixtures::{
     lane, opened, report_of, run, summary, with_gpus,
 };
 use crate::pure::node::Node;
-use crate::pure::node::gpu::{Absence, Access, GpuPath, Gpus};
-use crate::pure::node::place::{Choice, Memory, Place};
+use crate::pure::node::gpu::{GpuAccess, GpuPath, NoGpuReason, NodeGpus};
+use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory};
 use crate::pure::report::Status;
-use crate::pure::round::{Fault, Link, Miss, Outcome, Trial};
+use crate::pure::round::{Fault, Link, LinkTest, TestError, TestOutcome};
 
 const NONE: [&str; 0] = [];
-const PEER_MEMORY_ONLY: Access = Access::Ready { path: GpuPath::Peermem, both: false };
+const PEER_MEMORY_ONLY: GpuAccess = GpuAccess::Ready { path: GpuPath::Peermem, both: false };
 
-fn refused() -> Access {
-    Access::Refused("EFAULT".into())
+fn refused() -> GpuAccess {
+    GpuAccess::Refused("EFAULT".into())
 }
 
 fn gpu_cluster(nodes: usize) -> Vec<Node> {
@@ -26,13 +26,13 @@ fn gpu_cluster(nodes: usize) -> Vec<Node> {
 }
 
 /// A healthy fabric, on which rail 1's GPU of these nodes opens as given.
-fn opening(nodes: Vec<Node>, which: &[usize], access: &Access) -> Evidence {
+fn opening(nodes: Vec<Node>, which: &[usize], access: &GpuAccess) -> Evidence {
     let mut evidence = opened(nodes);
     which.iter().for_each(|&node| evidence.gpu.access.insert(gpu(node, 1), access.clone()));
     run(evidence, |_| PASS)
 }
 
-fn failing(wrong: impl Fn(Link<Place>) -> bool) -> impl Fn(Trial) -> Outcome {
+fn failing(wrong: impl Fn(Link<PortMemory>) -> bool) -> impl Fn(LinkTest) -> TestOutcome {
     move |trial| if wrong(trial.link) { SILENCE } else { PASS }
 }
 
@@ -55,7 +55,7 @@ fn the_end_at_fault_is_found_even_between_two_nodes() {
 
 #[test]
 fn a_gpu_that_only_cannot_receive_is_named_with_the_direction() {
-    let deaf = failing(|link| link.to.seat == gpu(1, 1).seat && !link.to.is_host());
+    let deaf = failing(|link| link.to.port_ref == gpu(1, 1).port_ref && !link.to.is_host());
     let findings = report_of(&examine_with(gpu_cluster(3), deaf)).findings;
     assert_eq!((findings.len(), findings[0].node.as_deref()), (1, Some("n2")));
     assert!(findings[0].message.contains("receiving from a partner's host memory"), "{findings:?}");
@@ -80,11 +80,11 @@ fn neither_path_fails_only_where_gpudirect_is_expected() {
     };
     assert_eq!(everywhere(gpu_cluster(3)), each(&[1, 2, 3], "1 GpudirectUnavailable Warn Site"));
     let mut expected = gpu_cluster(3);
-    expected.iter_mut().for_each(|node| node.gpus.lanes[1].known = true);
+    expected.iter_mut().for_each(|node| node.gpus.pairs[1].expected = true);
     assert_eq!(everywhere(expected), each(&[1, 2, 3], "1 GpudirectUnavailable Fail Site"));
 
     let mut unlike = gpu_cluster(3);
-    unlike[1].gpus.lanes[1].model += 1;
+    unlike[1].gpus.pairs[1].model += 1;
     assert_eq!(summary(&opening(unlike, &[1], &refused())), ["n2/1 GpudirectUnavailable Warn Site"]);
 }
 
@@ -99,9 +99,9 @@ fn a_wrong_byte_fails_even_where_nothing_is_expected() {
 #[test]
 fn a_wrong_byte_that_does_not_repeat_still_fails() {
     let mut first = true;
-    let once = |trial: Trial| {
+    let once = |trial: LinkTest| {
         let hit = trial.link.from == gpu(0, 1) && std::mem::take(&mut first);
-        if hit { Err(Miss::Failed(Fault::Corrupt)) } else { PASS }
+        if hit { Err(TestError::Failed(Fault::Corrupt)) } else { PASS }
     };
     assert_eq!(
         summary(&examine_with(gpu_cluster(3), once)),
@@ -118,7 +118,7 @@ fn a_path_that_registers_and_carries_nothing_gives_way_to_the_other() {
 
 #[test]
 fn only_the_full_depth_tries_the_second_path_of_a_working_gpu() {
-    let second_dead = || failing(|link| link.touches(gpu(1, 1).second()));
+    let second_dead = || failing(|link| link.touches(gpu(1, 1).other_path()));
     assert_eq!(summary(&examine_with(gpu_cluster(3), second_dead())), NONE);
     let evidence = examine_fully(gpu_cluster(3), second_dead());
     assert_eq!(summary(&evidence), ["n2/1 GpudirectPathBroken Warn Unknown"]);
@@ -140,10 +140,10 @@ fn the_jobs_settings_matter_only_if_they_rule_out_the_only_path() {
 #[test]
 fn a_gpu_that_was_not_tested_is_never_a_silent_pass() {
     for (access, expected) in [
-        (Access::Skipped("full".into()), "n2/1 GpuSkipped Warn Job"),
-        (Access::NoRuntime("none".into()), "n2/1 NotChecked Warn Unknown"),
-        (Access::Unfinished("crashed".into()), "n2/1 NotChecked Warn Unknown"),
-        (Access::NotHeld { visible: 1 }, "n2/- NotChecked Warn Unknown"),
+        (GpuAccess::Skipped("full".into()), "n2/1 GpuSkipped Warn Job"),
+        (GpuAccess::NoRuntime("none".into()), "n2/1 NotChecked Warn Unknown"),
+        (GpuAccess::Unfinished("crashed".into()), "n2/1 NotChecked Warn Unknown"),
+        (GpuAccess::NotAllocated { visible: 1 }, "n2/- NotChecked Warn Unknown"),
     ] {
         // Its partner, left with no GPU to face, is tested against host memory.
         let evidence = opening(gpu_cluster(2), &[1], &access);
@@ -157,16 +157,17 @@ fn a_gpu_that_was_not_tested_is_never_a_silent_pass() {
 fn a_gpu_that_the_job_lacks_is_no_finding() {
     let mut nodes = gpu_cluster(3);
     nodes[1].gpus.granted = Some(1);
-    nodes[2].gpus = Gpus { absence: Some(Absence::NoneHeld), ..Gpus::default() };
-    assert_eq!(summary(&opening(nodes, &[1], &Access::NotHeld { visible: 1 })), NONE);
+    nodes[2].gpus = NodeGpus { no_gpu_reason: Some(NoGpuReason::NoneAllocated), ..NodeGpus::default() };
+    assert_eq!(summary(&opening(nodes, &[1], &GpuAccess::NotAllocated { visible: 1 })), NONE);
 }
 
 #[test]
 fn every_gpu_of_a_shared_port_is_tested() {
     let mut nodes = gpu_cluster(3);
-    nodes.iter_mut().for_each(|node| node.gpus.lanes.push(lane(0, 2)));
-    let third = Place::at(1, (0, Memory::Gpu { lane: 2, choice: Choice::First }));
-    let evidence = examine_with(nodes, failing(|link| link.touches(third) || link.touches(third.second())));
+    nodes.iter_mut().for_each(|node| node.gpus.pairs.push(lane(0, 2)));
+    let third = PortMemory::at(1, (0, MemoryKind::Gpu { pair: 2, choice: PathChoice::Preferred }));
+    let evidence =
+        examine_with(nodes, failing(|link| link.touches(third) || link.touches(third.other_path())));
     assert_eq!(summary(&evidence), ["n2/0 GpudirectFailed Fail Node!"]);
     let rail = &report_of(&evidence).nodes[1].rails[0];
     assert_eq!(
@@ -180,7 +181,7 @@ fn two_gpus_that_fail_only_with_each_other_fail_and_drain_nobody() {
     let pair = failing(|link| link == Link { from: gpu(0, 1), to: gpu(1, 1) });
     let evidence = examine_with(gpu_cluster(3), pair);
     assert_eq!(summary(&evidence), each(&[1, 2], "1 GpudirectFailed Fail Unknown"));
-    assert_eq!(super::judge(&evidence, 2).referrals, []);
+    assert_eq!(super::assess(&evidence, 2).confirm_requests, []);
 }
 
 #[test]
@@ -192,9 +193,9 @@ fn gpus_that_have_vanished_are_never_a_silent_pass() {
     for (known, expected) in [(false, "n1/- GpuSkipped Warn Unknown"), (true, "n1/- NotChecked Warn Unknown")]
     {
         let mut unscheduled = gpu_cluster(1);
-        (unscheduled[0].gpus.granted, unscheduled[0].gpus.lanes[0].known) = (None, known);
+        (unscheduled[0].gpus.granted, unscheduled[0].gpus.pairs[0].expected) = (None, known);
         let mut evidence = opened(unscheduled);
-        evidence.gpu.access.values_mut().for_each(|access| *access = Access::NotHeld { visible: 0 });
+        evidence.gpu.access.values_mut().for_each(|access| *access = GpuAccess::NotAllocated { visible: 0 });
         assert_eq!(summary(&run(evidence, |_| PASS)), [expected]);
     }
 }
@@ -202,11 +203,11 @@ fn gpus_that_have_vanished_are_never_a_silent_pass() {
 #[test]
 fn a_hiccup_in_host_memory_does_not_excuse_a_wrong_byte() {
     let mut misses = [Some(Fault::NoAnswer), Some(Fault::Corrupt)];
-    let fabric = |trial: Trial| {
-        let hit = trial.link.from.seat == gpu(0, 1).seat;
+    let fabric = |trial: LinkTest| {
+        let hit = trial.link.from.port_ref == gpu(0, 1).port_ref;
         misses[usize::from(!trial.link.is_host())]
             .take_if(|_| hit)
-            .map_or(PASS, |fault| Err(Miss::Failed(fault)))
+            .map_or(PASS, |fault| Err(TestError::Failed(fault)))
     };
     assert!(
         summary(&examine_with(gpu_cluster(3), fabric))
@@ -218,8 +219,12 @@ fn a_hiccup_in_host_memory_does_not_excuse_a_wrong_byte() {
 fn a_broken_path_is_named_whatever_befalls_the_other() {
     let broken = failing(|link| link.touches(gpu(1, 1)));
     let message = |evidence| report_of(&evidence).findings.remove(0).message;
-    let stuck = |it: Trial| {
-        if it.link.touches(gpu(1, 1).second()) { Err(Miss::Untested("stuck".into())) } else { broken(it) }
+    let stuck = |it: LinkTest| {
+        if it.link.touches(gpu(1, 1).other_path()) {
+            Err(TestError::Untested("stuck".into()))
+        } else {
+            broken(it)
+        }
     };
     assert!(message(examine_with(gpu_cluster(3), stuck)).contains("GPU memory fails via dma-buf"));
 

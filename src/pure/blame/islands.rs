@@ -3,13 +3,13 @@
 use super::is_proven_rail;
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding};
-use crate::pure::node::place::Seat;
+use crate::pure::node::place::PortRef;
 use crate::pure::text::host_list;
 
 /// As when some nodes have lost their HCA, and have only their management ports to prove with each other.
 pub(super) fn finding(evidence: &Evidence) -> Option<Finding> {
-    let is_proven = |seat: &&Seat| is_proven_rail(evidence, **seat);
-    let joins_all = |rail: &Vec<Seat>| rail.iter().filter(is_proven).count() == evidence.nodes.len();
+    let is_proven = |seat: &&PortRef| is_proven_rail(evidence, **seat);
+    let joins_all = |rail: &Vec<PortRef>| rail.iter().filter(is_proven).count() == evidence.nodes.len();
     if evidence.rails.iter().any(joins_all) {
         return None;
     }
@@ -30,6 +30,6 @@ pub(super) fn finding(evidence: &Evidence) -> Option<Finding> {
         let message =
             format!("{} and {} have no rail in common, so nothing was sent between them", names(true), names(false));
         Finding::unchecked(Code::NotChecked, message)
-            .advising("keep the job to nodes of one kind; if they should be alike, compare `fabric-check inspect` on them")
+            .with_remedy("keep the job to nodes of one kind; if they should be alike, compare `fabric-check inspect` on them")
     })
 }

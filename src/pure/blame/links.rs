@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::RailView;
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::node::place::Seat;
+use crate::pure::node::place::PortRef;
 use crate::pure::node::port::{LinkState, Slot};
 use crate::pure::node::usage::Usage;
 use crate::pure::text::count;
@@ -56,7 +56,7 @@ impl<'a> Census<'a> {
     }
 
     /// `None` for a port that is taken as never cabled.
-    pub fn judge(&self, rail: &RailView<'_>, seat: Seat, (code, what): (Code, &str)) -> Option<Finding> {
+    pub fn judge(&self, rail: &RailView<'_>, seat: PortRef, (code, what): (Code, &str)) -> Option<Finding> {
         let (port, all, like) = (rail.evidence.port(seat), self.all, self.by_build[rail.build(seat.node)]);
         let fail = |owner, message: &str| Some(Finding::new(code, Severity::Fail, owner, message));
         let beside = |others: usize, which: &str| {
@@ -67,7 +67,7 @@ impl<'a> Census<'a> {
         match port.usage {
             // A link that waits for its subnet manager has a cable.
             _ if port.is_needed() && port.state == LinkState::Waiting => fail(Owner::Fabric, what),
-            _ if port.known => fail(Owner::Node, what),
+            _ if port.expected => fail(Owner::Node, what),
             _ if like.proven >= 2 && like.inactive == 1 => {
                 fail(Owner::Unknown, &format!("{what}, while this port works on every like node"))
             }
@@ -84,7 +84,7 @@ impl<'a> Census<'a> {
                 let remedy = "have the rail's cables and switches checked; if it is not meant to work, \
                               have its ports listed under rails.ignore";
                 let owner = if all.inactive > 1 { Owner::Fabric } else { Owner::Unknown };
-                Some(Finding::new(code, Severity::Warn, owner, message).advising(remedy))
+                Some(Finding::new(code, Severity::Warn, owner, message).with_remedy(remedy))
             }
         }
     }

@@ -20,10 +20,10 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use self::links::Build;
-use self::referral::{Ground, Referral, spare_the_controller};
+use self::referral::{ConfirmMethod, ConfirmRequest, limit_local_requests};
 use super::evidence::Evidence;
-use super::finding::{Code, Concern, Finding, Owner, Severity};
-use super::node::place::{Place, Seat};
+use super::finding::{Code, FaultKind, Finding, Owner, Severity};
+use super::node::place::{PortMemory, PortRef};
 use super::node::port::Port;
 use super::plan::schedule::next_round;
 use super::shortcut::empty_if;
@@ -31,22 +31,22 @@ use super::text::{host_list, printable};
 use super::topology::Role;
 
 #[derive(Debug, Default)]
-pub struct Judgement {
+pub struct Assessment {
     pub findings: Vec<Finding>,
-    pub referrals: Vec<Referral>,
+    pub confirm_requests: Vec<ConfirmRequest>,
 }
 
 /// A finding about one port, or about one GPU on it.
-struct Charge {
-    place: Place,
+struct PortFinding {
+    place: PortMemory,
     finding: Finding,
-    ground: Option<Ground>,
+    ground: Option<ConfirmMethod>,
 }
 
 /// What the rules need to know about one rail.
 struct RailView<'a> {
     evidence: &'a Evidence,
-    seats: &'a [Seat],
+    seats: &'a [PortRef],
     usable: usize,
     proven: usize,
     /// For the whole step, and only made if some port is down or absent.
@@ -66,12 +66,12 @@ fn counts_as_rail(port: &Port) -> bool {
     port.role == Role::Rail || port.is_needed()
 }
 
-fn is_proven_rail(evidence: &Evidence, seat: Seat) -> bool {
+fn is_proven_rail(evidence: &Evidence, seat: PortRef) -> bool {
     evidence.proven(seat) && counts_as_rail(evidence.port(seat))
 }
 
 fn has_proven_a_rail(evidence: &Evidence, node: usize) -> bool {
-    evidence.seats_of(node).any(|seat| is_proven_rail(evidence, seat))
+    evidence.ports_of(node).any(|seat| is_proven_rail(evidence, seat))
 }
 
 fn rules_out_a_pass(finding: &Finding) -> bool {
@@ -79,7 +79,7 @@ fn rules_out_a_pass(finding: &Finding) -> bool {
 }
 
 /// Can be called after any round. `max_drains` is the job's cap.
-pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
+pub fn assess(evidence: &Evidence, max_drains: usize) -> Assessment {
     let settled = next_round(evidence).is_empty();
     let (mut charges, are_gpus_sound) = (Vec::new(), gpu::are_all_sound(evidence));
     let builds = OnceCell::new();
@@ -93,8 +93,8 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
         charges.extend(of_rail.into_iter().map(|charge| (rail, charge)));
     }
     // No node of the step has the rail that these lack, so it takes the next number.
-    let counted = charges.iter().filter(|entry| entry.1.ground == Some(Ground::Count));
-    let counted: BTreeSet<_> = counted.map(|entry| entry.1.place.seat.node).collect();
+    let counted = charges.iter().filter(|entry| entry.1.ground == Some(ConfirmMethod::RailCount));
+    let counted: BTreeSet<_> = counted.map(|entry| entry.1.place.port_ref.node).collect();
     let uncounted = (0..evidence.nodes.len()).filter(|node| !counted.contains(node));
     let mut short: Vec<_> = uncounted.filter_map(|node| ports::too_few(evidence, node)).collect();
     shared::within_rail(evidence.nodes.len(), &mut short);
@@ -103,8 +103,8 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
     shared::past_cap(&mut charges, max_drains);
 
     let explained = charges.iter().filter(|entry| rules_out_a_pass(&entry.1.finding));
-    let explained: BTreeSet<_> = explained.map(|entry| entry.1.place.seat.node).collect();
-    let mut judgement = Judgement::default();
+    let explained: BTreeSet<_> = explained.map(|entry| entry.1.place.port_ref.node).collect();
+    let mut judgement = Assessment::default();
     charges.into_iter().for_each(|(rail, charge)| judgement.add(evidence, rail, charge, max_drains > 0));
     let unexplained = (0..evidence.nodes.len()).filter(|node| !explained.contains(node));
     let others = Others::default();
@@ -118,15 +118,16 @@ pub fn judge(evidence: &Evidence, max_drains: usize) -> Judgement {
 
     let slow = speed::charges(evidence);
     let accused = slow.iter().filter(|entry| entry.1.finding.owner == Owner::Node);
-    let is_under_cap = accused.map(|it| it.1.place.seat.node).collect::<BTreeSet<_>>().len() <= max_drains;
+    let is_under_cap =
+        accused.map(|it| it.1.place.port_ref.node).collect::<BTreeSet<_>>().len() <= max_drains;
     slow.into_iter().for_each(|(rail, charge)| judgement.add(evidence, rail, charge, is_under_cap));
     judgement.findings.extend(speed::left_out(evidence));
     judgement.findings.retain(|finding| !finding.is_silenced(&evidence.silence));
-    spare_the_controller(&mut judgement.referrals);
+    limit_local_requests(&mut judgement.confirm_requests);
     judgement
 }
 
-fn rail_charges(rail: &RailView<'_>, are_gpus_sound: bool) -> Vec<Charge> {
+fn rail_charges(rail: &RailView<'_>, are_gpus_sound: bool) -> Vec<PortFinding> {
     let mut of_ports = ports::charges(rail);
     let is_sound = rail.proven == rail.seats.len() && rail.evidence.has_only_passes();
     of_ports.extend(empty_if(is_sound, || traffic::charges(rail)));
@@ -146,39 +147,51 @@ fn rail_charges(rail: &RailView<'_>, are_gpus_sound: bool) -> Vec<Charge> {
     charges
 }
 
-impl Judgement {
+impl Assessment {
     /// Those about what `earlier` did not refer.
-    pub fn referrals_since(&self, earlier: &Self) -> Vec<Referral> {
-        let known: BTreeSet<_> = earlier.referrals.iter().map(|it| (it.subject, it.concern)).collect();
-        self.referrals.iter().filter(|it| !known.contains(&(it.subject, it.concern))).cloned().collect()
+    pub fn confirm_requests_since(&self, earlier: &Self) -> Vec<ConfirmRequest> {
+        let known: BTreeSet<_> =
+            earlier.confirm_requests.iter().map(|it| (it.suspect, it.fault_kind)).collect();
+        self.confirm_requests
+            .iter()
+            .filter(|it| !known.contains(&(it.suspect, it.fault_kind)))
+            .cloned()
+            .collect()
     }
 
-    fn add(&mut self, evidence: &Evidence, rail: usize, charge: Charge, is_under_cap: bool) {
-        let Charge { place, finding, ground } = charge;
-        let (node, concern) = (&evidence.nodes[place.seat.node], finding.concern());
+    fn add(&mut self, evidence: &Evidence, rail: usize, charge: PortFinding, is_under_cap: bool) {
+        let PortFinding { place, finding, ground } = charge;
+        let (node, concern) = (&evidence.nodes[place.port_ref.node], finding.fault_kind());
         let fails = finding.severity == Severity::Fail;
-        let may_drain = is_under_cap && finding.owner == Owner::Node && (fails || concern == Concern::Speed);
+        let may_drain =
+            is_under_cap && finding.owner == Owner::Node && (fails || concern == FaultKind::Speed);
         // A job that may start does not wait for a comment that is there already, or that cannot be made.
         let is_news =
             (node.annotation.is_none() && !node.reports_only) || (may_drain && node.drains_for_speed);
         if let (Some(ground), Ok(rail)) = (
             ground.filter(|_| fails || (is_news && !finding.is_silenced(&evidence.silence))),
-            evidence.number_of(rail).try_into(),
+            evidence.rail_number(rail).try_into(),
         ) {
-            self.referrals.push(Referral { rail, subject: place, concern, ground, may_drain });
+            self.confirm_requests.push(ConfirmRequest {
+                rail,
+                suspect: place,
+                fault_kind: concern,
+                method: ground,
+                may_drain,
+            });
         }
         self.findings.push(about(evidence, rail, place, finding));
     }
 }
 
-fn about(evidence: &Evidence, rail: usize, place: Place, finding: Finding) -> Finding {
-    let id = evidence.nodes[place.seat.node].ports.get(place.seat.port).map(|port| &port.id);
+fn about(evidence: &Evidence, rail: usize, place: PortMemory, finding: Finding) -> Finding {
+    let id = evidence.nodes[place.port_ref.node].ports.get(place.port_ref.port).map(|port| &port.id);
     Finding {
-        rail: Some(evidence.number_of(rail)),
+        rail: Some(evidence.rail_number(rail)),
         device: id.map(|id| printable(&id.device)),
         port: id.map(|id| id.number),
-        gpu: place.lane(&evidence.nodes).map(|lane| printable(&lane.gpu)),
-        ..finding.on(evidence.name(place.seat))
+        gpu: place.pair(&evidence.nodes).map(|lane| printable(&lane.gpu)),
+        ..finding.on(evidence.name(place.port_ref))
     }
 }
 
@@ -203,24 +216,24 @@ fn nothing_proven(evidence: &Evidence, node: usize, others: &Others) -> Option<F
                 let message = format!("no RDMA port, unlike {others}; a job that mixes the two can hang");
                 let remedy =
                     "keep the job to nodes of one kind; if this one has a NIC, have its driver checked";
-                Finding::new(Code::NoRdmaDevice, Severity::Warn, Owner::Job, message).advising(remedy)
+                Finding::new(Code::NoRdmaDevice, Severity::Warn, Owner::Job, message).with_remedy(remedy)
             }
         }
     } else if facts.ports.iter().any(is_linked) {
         Finding::unchecked(Code::NotChecked, "no RDMA port could be tested")
-    } else if facts.has_way_out
+    } else if facts.has_fallback_port
         && !others
             .any_has_a_link
             .get_or_init(|| evidence.nodes.iter().flat_map(|it| &it.ports).any(is_linked))
     {
         // They may never have been cabled, and the job would then run over its other ports.
-        Finding::unchecked(Code::NotChecked, "no rail has a link, so none was tested").advising(
+        Finding::unchecked(Code::NotChecked, "no rail has a link, so none was tested").with_remedy(
             "have the fabric checked; if jobs use another port, have that listed under rails.expect",
         )
     } else {
         let which = match () {
-            _ if facts.has_way_out => "no rail",
-            _ if facts.is_narrowed() => "no port that the job selects",
+            _ if facts.has_fallback_port => "no rail",
+            _ if facts.has_unselected_rail() => "no port that the job selects",
             _ => "no RDMA port",
         };
         Finding::new(

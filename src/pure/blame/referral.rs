@@ -2,57 +2,57 @@
 
 use std::collections::BTreeSet;
 
-use crate::pure::finding::Concern;
+use crate::pure::finding::FaultKind;
 use crate::pure::node::Node;
-use crate::pure::node::place::{Place, Seat};
-use crate::pure::warden::draining::Matter;
+use crate::pure::node::place::{PortMemory, PortRef};
+use crate::pure::warden::draining::FaultKey;
 
 /// The most nodes of one check that are asked about their own ports. Each may call the controller.
 pub const MAX_LOCAL_NODES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Referral {
+pub struct ConfirmRequest {
     pub rail: u8,
-    pub subject: Place,
-    pub concern: Concern,
-    pub ground: Ground,
+    pub suspect: PortMemory,
+    pub fault_kind: FaultKind,
+    pub method: ConfirmMethod,
     pub may_drain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ground {
+pub enum ConfirmMethod {
     /// The node can see it alone, on the port.
-    Link,
+    LinkState,
     /// The node can see alone that it has too few ports.
-    Count,
+    RailCount,
     /// It takes traffic with these partners; with none, by loopback.
-    Traffic(Vec<Seat>),
+    Traffic(Vec<PortRef>),
     /// It takes traffic with this partner's host memory. GPUDirect works for the witnesses.
-    Gpu { partner: Seat, witnesses: Vec<Place> },
+    Gpu { partner: PortRef, witnesses: Vec<PortMemory> },
     /// It takes measurements with these partners, as the sender or as the receiver.
-    Pace { sends: bool, partners: Vec<Place> },
+    Speed { sends: bool, partners: Vec<PortMemory> },
 }
 
-impl Referral {
+impl ConfirmRequest {
     pub fn is_local(&self) -> bool {
-        matches!(self.ground, Ground::Link | Ground::Count)
+        matches!(self.method, ConfirmMethod::LinkState | ConfirmMethod::RailCount)
     }
 
-    pub fn matter(&self, nodes: &[Node]) -> Matter {
-        let gpu = self.subject.lane(nodes).map(|lane| lane.gpu.clone());
-        Matter { rail: self.rail, gpu, concern: self.concern }
+    pub fn fault_key(&self, nodes: &[Node]) -> FaultKey {
+        let gpu = self.suspect.pair(nodes).map(|lane| lane.gpu.clone());
+        FaultKey { rail: self.rail, gpu, kind: self.fault_kind }
     }
 }
 
 /// Keeps the local referrals of a few nodes, those that may drain first. The docket bounds the others.
-pub fn spare_the_controller(referrals: &mut Vec<Referral>) {
+pub fn limit_local_requests(referrals: &mut Vec<ConfirmRequest>) {
     let mut local: Vec<_> = referrals.iter().filter(|it| it.is_local()).collect();
     local.sort_by_key(|it| !it.may_drain);
     let mut asked = BTreeSet::new();
     for referral in local {
         if asked.len() < MAX_LOCAL_NODES {
-            asked.insert(referral.subject.seat.node);
+            asked.insert(referral.suspect.port_ref.node);
         }
     }
-    referrals.retain(|it| !it.is_local() || asked.contains(&it.subject.seat.node));
+    referrals.retain(|it| !it.is_local() || asked.contains(&it.suspect.port_ref.node));
 }

@@ -8,14 +8,14 @@ use crate::pure::fixtures::{
     PASS, SILENCE, cluster, dead, each, examine, faulty, run, subnet, summary, uncable, unplug, with_history,
 };
 use crate::pure::node::Node;
-use crate::pure::node::port::{LinkState, Trouble};
+use crate::pure::node::port::{LinkState, PortProblem};
 use crate::pure::node::usage::Usage;
 use crate::pure::plan::Purpose;
 use crate::pure::plan::schedule::MAX_ROUNDS;
 use crate::pure::report::{Report, Verdict};
-use crate::pure::round::{Fault, Link, Miss, Outcome};
+use crate::pure::round::{Fault, Link, TestError, TestOutcome};
 
-fn blame(nodes: Vec<Node>, fabric: impl FnMut(Link) -> Outcome) -> Vec<String> {
+fn blame(nodes: Vec<Node>, fabric: impl FnMut(Link) -> TestOutcome) -> Vec<String> {
     summary(&examine(nodes, fabric))
 }
 
@@ -73,7 +73,7 @@ fn a_port_that_a_list_sweeps_in_does_not_stand_in_for_rails_without_links() {
     let mut nodes = with_doubtful_port(cluster(2, 2), Role::Storage);
     for node in &mut nodes {
         unplug(&mut node.ports[0]);
-        node.has_way_out = true;
+        node.has_fallback_port = true;
     }
     let expected = [each(&[1, 2], "0 PortDown Warn Fabric"), each(&[1, 2], "- NotChecked Warn Unknown")];
     assert_eq!(blame(nodes, dead(&[])), expected.concat());
@@ -82,14 +82,14 @@ fn a_port_that_a_list_sweeps_in_does_not_stand_in_for_rails_without_links() {
 #[test]
 fn a_doubtful_port_that_cannot_be_driven_anywhere_is_a_note() {
     let mut nodes = with_doubtful_port(cluster(2, 2), Role::Storage);
-    nodes.iter_mut().for_each(|node| node.ports[1].trouble = Some(Trouble::Unfinished("EINVAL".into())));
+    nodes.iter_mut().for_each(|node| node.ports[1].problem = Some(PortProblem::Unfinished("EINVAL".into())));
     assert_eq!(blame(nodes, dead(&[])), each(&[1, 2], "1 PortUnsupported Info Unknown"));
 }
 
 #[test]
 fn a_doubtful_rail_whose_worker_is_lost_is_no_pass() {
     let mut nodes = with_doubtful_port(cluster(2, 2), Role::Rail);
-    nodes.iter_mut().for_each(|node| node.ports[1].trouble = Some(Trouble::Unfinished("crashed".into())));
+    nodes.iter_mut().for_each(|node| node.ports[1].problem = Some(PortProblem::Unfinished("crashed".into())));
     assert_eq!(blame(nodes, dead(&[])), each(&[1, 2], "1 NotChecked Warn Unknown"));
 }
 
@@ -97,7 +97,7 @@ fn a_doubtful_rail_whose_worker_is_lost_is_no_pass() {
 fn a_cut_between_two_switches_blames_no_node() {
     let islands = |link: Link| match (link.from.node < 3, link.to.node < 3) {
         (true, true) | (false, false) => PASS,
-        _ => Err(Miss::Failed(Fault::NoAnswer)),
+        _ => Err(TestError::Failed(Fault::NoAnswer)),
     };
     assert_eq!(blame(cluster(6, 1), islands), each(&[1, 3, 4, 6], "0 PairUnreachable Fail Fabric"));
 }
@@ -127,7 +127,7 @@ fn a_port_that_dies_under_load_is_blamed_as_a_dead_one() {
     for (size, dying) in (3..8).flat_map(|size| (0..size).map(move |node| (size, node))) {
         let mut faults = [Fault::UnderLoad; 2].into_iter();
         let found = blame(cluster(size, 1), |link| match link.from.node == dying || link.to.node == dying {
-            true => Err(Miss::Failed(faults.next().unwrap_or(Fault::NoAnswer))),
+            true => Err(TestError::Failed(faults.next().unwrap_or(Fault::NoAnswer))),
             false => PASS,
         });
         assert_eq!(found, each(&[dying + 1], "0 RailUnreachable Fail Node!"));
@@ -145,7 +145,7 @@ fn an_earlier_pass_does_not_excuse_a_link_that_has_died_since() {
 #[test]
 fn a_failure_that_does_not_repeat_only_warns() {
     let mut first = true;
-    let hiccup = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::NoAnswer)) } else { PASS };
+    let hiccup = |_| if std::mem::take(&mut first) { Err(TestError::Failed(Fault::NoAnswer)) } else { PASS };
     assert_eq!(blame(cluster(3, 1), hiccup), each(&[1, 2], "0 RailUnstable Warn Unknown"));
 }
 
@@ -153,7 +153,7 @@ fn a_failure_that_does_not_repeat_only_warns() {
 fn a_wrong_byte_fails_even_if_it_does_not_repeat() {
     for (size, named) in [(1, &[1][..]), (3, &[1, 2])] {
         let mut first = true;
-        let once = |_| if std::mem::take(&mut first) { Err(Miss::Failed(Fault::Corrupt)) } else { PASS };
+        let once = |_| if std::mem::take(&mut first) { Err(TestError::Failed(Fault::Corrupt)) } else { PASS };
         assert_eq!(blame(cluster(size, 1), once), each(named, "0 PayloadCorrupt Fail Unknown"));
     }
 }
@@ -168,8 +168,8 @@ fn a_wrong_byte_fails_on_a_port_that_is_no_known_rail() {
 #[test]
 fn a_failure_whose_retry_is_lost_is_not_a_pass() {
     let found = |fault| {
-        let mut outcomes = [Err(Miss::Failed(fault)), PASS, PASS].into_iter();
-        blame(cluster(3, 1), |_| outcomes.next().unwrap_or(Err(Miss::Untested("lost".into()))))
+        let mut outcomes = [Err(TestError::Failed(fault)), PASS, PASS].into_iter();
+        blame(cluster(3, 1), |_| outcomes.next().unwrap_or(Err(TestError::Untested("lost".into()))))
     };
     assert_eq!(found(Fault::NoAnswer), each(&[1, 2], "0 NotChecked Warn Unknown"));
     assert_eq!(found(Fault::Corrupt), each(&[1, 2], "0 PayloadCorrupt Fail Unknown"));
@@ -180,7 +180,7 @@ fn a_link_that_fails_one_way_is_found_whichever_way() {
     for (size, from, to) in [(2, 0, 1), (2, 1, 0), (4, 1, 2), (4, 3, 0)] {
         let one_way = |link: Link| {
             if (link.from.node, link.to.node) == (from, to) {
-                Err(Miss::Failed(Fault::NoAnswer))
+                Err(TestError::Failed(Fault::NoAnswer))
             } else {
                 PASS
             }
@@ -256,7 +256,7 @@ fn a_port_without_a_subnet_manager_is_the_fabrics() {
 fn the_jobs_trouble_refuses_only_when_no_port_is_left() {
     let troubled = |rails, hard| {
         let mut nodes = cluster(3, rails);
-        nodes[0].ports[0].trouble = Some(Trouble::Memlock { soft: 65536, hard });
+        nodes[0].ports[0].problem = Some(PortProblem::Memlock { soft: 65536, hard });
         blame(nodes, dead(&[]))
     };
     assert_eq!(troubled(1, None), ["n1/0 MemlockLimit Fail Job"]);
@@ -269,7 +269,7 @@ fn what_was_not_tested_is_never_a_pass() {
     assert_eq!(blame(cluster(2, 0), dead(&[])), each(&[1, 2], "- NoRdmaDevice Warn Unknown"));
 
     let mut nodes = cluster(2, 1);
-    nodes[1].ports[0].trouble = Some(Trouble::Unfinished("crashed".into()));
+    nodes[1].ports[0].problem = Some(PortProblem::Unfinished("crashed".into()));
     assert_eq!(blame(nodes, dead(&[])), ["n2/0 NotChecked Warn Unknown", "n1/- NotChecked Warn Unknown"]);
 
     let mut nodes = cluster(1, 1);
@@ -289,13 +289,13 @@ proptest! {
         let fabric = dead(&broken);
         let mut lost = lost.iter().cycle();
         let evidence = examine(with_history(cluster(size, 2)), |link| match lost.next() {
-            Some(true) => Err(Miss::Untested("lost".into())),
+            Some(true) => Err(TestError::Untested("lost".into())),
             _ => fabric(link),
         });
         prop_assert!(evidence.rounds <= MAX_ROUNDS);
-        let judgement = judge(&evidence, 2);
-        for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
-            prop_assert!(broken.contains(&(referral.subject.seat.node, referral.subject.seat.port)));
+        let judgement = assess(&evidence, 2);
+        for referral in judgement.confirm_requests.iter().filter(|referral| referral.may_drain) {
+            prop_assert!(broken.contains(&(referral.suspect.port_ref.node, referral.suspect.port_ref.port)));
         }
         for &(node, rail) in broken.iter().filter(|port| port.0 < size) {
             let name = Some(format!("n{}", node + 1));
@@ -308,11 +308,11 @@ proptest! {
         islands in prop::collection::vec(0..3usize, 4..12),
     ) {
         let evidence = examine(cluster(islands.len(), 1), |link| {
-            if islands[link.from.node] == islands[link.to.node] { PASS } else { Err(Miss::Failed(Fault::NoAnswer)) }
+            if islands[link.from.node] == islands[link.to.node] { PASS } else { Err(TestError::Failed(Fault::NoAnswer)) }
         });
-        let judgement = judge(&evidence, 2);
-        for referral in judgement.referrals.iter().filter(|referral| referral.may_drain) {
-            let own = islands[referral.subject.seat.node];
+        let judgement = assess(&evidence, 2);
+        for referral in judgement.confirm_requests.iter().filter(|referral| referral.may_drain) {
+            let own = islands[referral.suspect.port_ref.node];
             prop_assert_eq!(islands.iter().filter(|&&island| island == own).count(), 1);
         }
         let whole = islands.iter().all(|&island| island == islands[0]);

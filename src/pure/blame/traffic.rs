@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Charge, Ground, RailView, has_proven_a_rail};
+use super::{ConfirmMethod, PortFinding, RailView, has_proven_a_rail};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::node::place::Seat;
-use crate::pure::round::{Fault, Link, Miss};
+use crate::pure::node::place::PortRef;
+use crate::pure::round::{Fault, Link, TestError};
 use crate::pure::text::{count, host_list};
 
-pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
+pub(super) fn charges(rail: &RailView<'_>) -> Vec<PortFinding> {
     let usable: Vec<_> =
         rail.seats.iter().copied().filter(|&seat| rail.evidence.port(seat).usable()).collect();
     let is_needed = usable.iter().any(|&seat| rail.evidence.port(seat).is_needed());
     let split = is_split(rail);
-    let charge = |&seat: &Seat| {
+    let charge = |&seat: &PortRef| {
         let (finding, partners) = match worst_fault(rail, seat) {
             None if rail.evidence.proven(seat) => return None,
             None => (untested(rail, seat)?, None),
@@ -26,23 +26,23 @@ pub(super) fn charges(rail: &RailView<'_>) -> Vec<Charge> {
             Some(fault) if rail.proven > 0 => failed_with_all(rail, seat, fault, split),
             Some(fault) => nothing_passes(rail, seat, fault, is_needed),
         };
-        Some(Charge { place: seat.host(), finding, ground: partners.map(Ground::Traffic) })
+        Some(PortFinding { place: seat.host(), finding, ground: partners.map(ConfirmMethod::Traffic) })
     };
     usable.iter().filter_map(charge).collect()
 }
 
 /// A NIC retransmits what is lost, but nothing repairs a wrong byte, so once is enough. Where the
 /// other rules have failed neither end of such a transfer, both fail.
-pub(super) fn insist_on_wrong_bytes(rail: &RailView<'_>, charges: &mut Vec<Charge>) {
+pub(super) fn insist_on_wrong_bytes(rail: &RailView<'_>, charges: &mut Vec<PortFinding>) {
     let failed = charges.iter().filter(|charge| charge.finding.severity == Severity::Fail);
-    let failed: BTreeSet<_> = failed.map(|charge| charge.place.seat).collect();
-    let charge = |&seat: &Seat| {
+    let failed: BTreeSet<_> = failed.map(|charge| charge.place.port_ref).collect();
+    let charge = |&seat: &PortRef| {
         let unanswered = |&(partner, fault): &_| fault == Fault::Corrupt && !failed.contains(&partner);
         let (partner, fault) = rail.evidence.failures(seat).find(unanswered)?;
         let message = format!("{} with {}", fault.describe(), rail.evidence.name(partner));
         let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
         let partners = if partner == seat { Vec::new() } else { vec![partner] };
-        Some(Charge { place: seat.host(), finding, ground: Some(Ground::Traffic(partners)) })
+        Some(PortFinding { place: seat.host(), finding, ground: Some(ConfirmMethod::Traffic(partners)) })
     };
     let added: Vec<_> = rail.seats.iter().filter(|seat| !failed.contains(seat)).filter_map(charge).collect();
     charges.retain(|old| added.binary_search_by_key(&old.place, |new| new.place).is_err());
@@ -50,9 +50,9 @@ pub(super) fn insist_on_wrong_bytes(rail: &RailView<'_>, charges: &mut Vec<Charg
 }
 
 /// A finding, with the partners against which wardens should repeat the test.
-type Blame = (Finding, Option<Vec<Seat>>);
+type Blame = (Finding, Option<Vec<PortRef>>);
 
-fn worst_fault(rail: &RailView<'_>, seat: Seat) -> Option<Fault> {
+fn worst_fault(rail: &RailView<'_>, seat: PortRef) -> Option<Fault> {
     rail.evidence.failures(seat).map(|failure| failure.1).min()
 }
 
@@ -75,23 +75,23 @@ fn code(fault: Fault) -> Code {
     }
 }
 
-fn names(rail: &RailView<'_>, seats: &[Seat]) -> String {
+fn names(rail: &RailView<'_>, seats: &[PortRef]) -> String {
     host_list(seats.iter().map(|&seat| rail.evidence.name(seat)))
 }
 
-fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
+fn untested(rail: &RailView<'_>, seat: PortRef) -> Option<Finding> {
     let evidence = rail.evidence;
     let why = evidence.tests(seat).filter_map(|test| match &test.outcome {
-        Err(Miss::Untested(why)) => Some(why),
+        Err(TestError::Untested(why)) => Some(why),
         _ => None,
     });
     if let Some(why) = why.last() {
         return Some(Finding::unchecked(Code::NotChecked, format!("the test did not finish: {why}")));
     }
     // A like node's port that is down, or any in trouble, has a finding of its own that says more.
-    let is_named = |other: &Seat| {
+    let is_named = |other: &PortRef| {
         let port = evidence.port(*other);
-        port.is_needed() || port.trouble.is_some() || rail.build(other.node) == rail.build(seat.node)
+        port.is_needed() || port.problem.is_some() || rail.build(other.node) == rail.build(seat.node)
     };
     let message = "not tested: no other node of the step has an active port on this rail";
     (!rail.seats.iter().filter(|&&other| other != seat).any(is_named))
@@ -99,7 +99,7 @@ fn untested(rail: &RailView<'_>, seat: Seat) -> Option<Finding> {
 }
 
 /// The port works with someone. A partner that works with nobody takes the blame for their failure.
-fn failed_with_some(rail: &RailView<'_>, seat: Seat) -> Option<Blame> {
+fn failed_with_some(rail: &RailView<'_>, seat: PortRef) -> Option<Blame> {
     let evidence = rail.evidence;
     let partners: Vec<_> = evidence.witnesses(seat).into_iter().collect();
     let what = evidence.failures(seat).find(|failure| partners.contains(&failure.0))?.1.describe();
@@ -126,7 +126,7 @@ fn failed_with_some(rail: &RailView<'_>, seat: Seat) -> Option<Blame> {
     })
 }
 
-fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault, split: bool) -> Blame {
+fn failed_with_all(rail: &RailView<'_>, seat: PortRef, fault: Fault, split: bool) -> Blame {
     let evidence = rail.evidence;
     let mut witnesses: Vec<_> = evidence.witnesses(seat).into_iter().collect();
     if witnesses.is_empty() || evidence.failures(seat).count() < 2 {
@@ -159,7 +159,7 @@ fn failed_with_all(rail: &RailView<'_>, seat: Seat, fault: Fault, split: bool) -
 }
 
 /// No transfer passed anywhere on this rail, so nothing tells one port from another.
-fn nothing_passes(rail: &RailView<'_>, seat: Seat, fault: Fault, is_needed: bool) -> Blame {
+fn nothing_passes(rail: &RailView<'_>, seat: PortRef, fault: Fault, is_needed: bool) -> Blame {
     let (what, ports) = (fault.describe(), rail.usable);
     if !is_needed && has_proven_a_rail(rail.evidence, seat.node) {
         let message = format!("reaches nobody, and is not known to be a rail: {what}");

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::about;
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::node::place::Seat;
-use crate::pure::plan::mesh::{self, Shape};
+use crate::pure::node::place::PortRef;
+use crate::pure::plan::mesh::{self, FabricShape};
 use crate::pure::round::{Fault, fault_of};
 
 pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
-    let mut about_ports: BTreeMap<Seat, Finding> = BTreeMap::new();
+    let mut about_ports: BTreeMap<PortRef, Finding> = BTreeMap::new();
     for &seat in &evidence.crossed {
         let message = "reaches another rail than the port in this slot of other nodes";
         about_ports.insert(seat, Finding::new(Code::RailCrossed, Severity::Warn, Owner::Fabric, message));
@@ -28,7 +28,7 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
             }
         }
     }
-    let place = |(seat, finding): (Seat, Finding)| {
+    let place = |(seat, finding): (PortRef, Finding)| {
         let rail = evidence.rails.iter().position(|rail| rail.binary_search(&seat).is_ok())?;
         Some(about(evidence, rail, seat.host(), finding))
     };
@@ -39,17 +39,17 @@ fn shape(evidence: &Evidence) -> Option<Finding> {
     if !evidence.full {
         return None;
     }
-    let (code, what) = match mesh::shape(&mesh::sheets(evidence), &evidence.mesh) {
-        Some(Shape::Full) => return None,
-        Some(Shape::RailOnly) => {
+    let (code, what) = match mesh::shape(&mesh::port_matrices(evidence), &evidence.mesh) {
+        Some(FabricShape::Full) => return None,
+        Some(FabricShape::RailOnly) => {
             (Code::FabricRailOnly, "the fabric is rail-only: no NIC reaches another rail")
         }
-        Some(Shape::Partial) => (Code::FabricPartial, "some NICs reach other rails, and some do not"),
+        Some(FabricShape::Partial) => (Code::FabricPartial, "some NICs reach other rails, and some do not"),
         None => {
             return Some(Finding::unchecked(Code::NotChecked, "not every NIC was tried with every other"));
         }
     };
-    Some(match (&evidence.crosses_rails, code) {
+    Some(match (&evidence.cross_rail_variable, code) {
         (Some(variable), _) => {
             let owner = if code == Code::FabricRailOnly { Owner::Job } else { Owner::Fabric };
             let message = format!("{what}, and {variable} suggests that this job sends between rails");

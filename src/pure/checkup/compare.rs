@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Checkup, Component};
+use super::{Component, NodeInspection};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::inspection::commonest;
 use crate::pure::text::{bytes, host_list, printable};
@@ -41,7 +41,7 @@ fn oddities<T: Ord + Clone>(group: Vec<Entry<'_, T>>) -> Vec<Oddity<'_, T>> {
 
 /// Parts are compared with those of the same model in the same place.
 fn among_parts<'a, T: Ord + Clone>(
-    checkups: &'a BTreeMap<String, Checkup>,
+    checkups: &'a BTreeMap<String, NodeInspection>,
     value: impl Fn(&'a Component) -> Option<T>,
 ) -> impl Iterator<Item = Oddity<'a, T>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -70,7 +70,7 @@ impl<T> Oddity<'_, T> {
     }
 }
 
-pub(super) fn odd_ones(checkups: &BTreeMap<String, Checkup>) -> Vec<Finding> {
+pub(super) fn odd_ones(checkups: &BTreeMap<String, NodeInspection>) -> Vec<Finding> {
     let mut findings = Vec::new();
     type Text = fn(&Component) -> Option<&String>;
     let texts: [(Code, &str, Text); 3] = [
@@ -94,7 +94,7 @@ pub(super) fn odd_ones(checkups: &BTreeMap<String, Checkup>) -> Vec<Finding> {
     findings
 }
 
-fn libraries(checkups: &BTreeMap<String, Checkup>) -> Vec<Finding> {
+fn libraries(checkups: &BTreeMap<String, NodeInspection>) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (node, checkup) in checkups {
         for (name, file) in checkup.diagnosis.libraries.iter().filter(|it| !it.1.build.is_empty()) {

@@ -9,24 +9,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::doctor::Diagnosis;
-use super::finding::{Code, Concern, Finding, Owner, Severity};
-use super::inspection::Inspected;
+use super::finding::{Code, FaultKind, Finding, Owner, Severity};
+use super::inspection::InspectInput;
 use super::inspection::facts::Card;
 use super::node::port::PortId;
 use super::report::{NodeReport, Report, fold};
 use super::text::printable;
 use super::topology::capacity::nominal_rate;
-use super::warden::draining::{Conviction, Matter, Ruling};
+use super::warden::draining::{ConfirmedFault, DrainOutcome, FaultKey};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Checkup {
+pub struct NodeInspection {
     /// Warnings and clues about the node.
     findings: Vec<Finding>,
     parts: Vec<Component>,
     diagnosis: Diagnosis,
     pub is_complete: bool,
     /// What its warden did about the first warning.
-    pub ruling: Option<Ruling>,
+    pub drain_outcome: Option<DrainOutcome>,
 }
 
 /// A rail or a GPU, by all that like nodes should agree on.
@@ -79,20 +79,20 @@ fn label(finding: &Finding) -> Option<&'static str> {
 }
 
 /// The first of a node's findings that its comment could tell of.
-pub fn ailment(findings: &[Finding], rail: u8) -> Option<Conviction> {
+pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFault> {
     let (finding, label) = findings.iter().find_map(|finding| Some((finding, label(finding)?)))?;
-    Some(Conviction {
-        matter: Matter { rail, gpu: finding.gpu.clone(), concern: Concern::Setting },
+    Some(ConfirmedFault {
+        key: FaultKey { rail, gpu: finding.gpu.clone(), kind: FaultKind::Setting },
         label,
         port: finding.port_id(),
         evidence: finding.message.clone(),
-        doubt: Some("an inspection never drains"),
+        blocker: Some("an inspection never drains"),
     })
 }
 
-impl Checkup {
+impl NodeInspection {
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-    pub fn of(node: &Inspected<'_>, mut diagnosis: Diagnosis) -> Self {
+    pub fn of(node: &InspectInput<'_>, mut diagnosis: Diagnosis) -> Self {
         let rails = node.rails().map(|rail| Component {
             port: Some(rail.nic.id.clone()),
             megabits: nominal_rate(rail.nic).map(|gbps| (gbps * 1000.0) as u64),
@@ -103,7 +103,7 @@ impl Checkup {
                 rail.nic.model(),
             )
         });
-        let gpus = node.layout.gpus.iter().zip(&node.condition.gpus);
+        let gpus = node.layout.gpus.iter().zip(&node.readings.gpus);
         let gpus = gpus.map(|(gpu, card)| Component::of(card, Some(&gpu.pci), gpu.model));
         let mut findings = node.findings();
         // The traffic test says these with better evidence.
@@ -111,17 +111,17 @@ impl Checkup {
             !matches!(it.code, Code::MtuMismatch | Code::NoSharedPartition | Code::DeviceUnusable)
         });
         diagnosis.remarks.clear();
-        let is_complete = node.condition.is_complete;
-        Self { findings, parts: rails.chain(gpus).collect(), diagnosis, is_complete, ruling: None }
+        let is_complete = node.readings.is_complete;
+        Self { findings, parts: rails.chain(gpus).collect(), diagnosis, is_complete, drain_outcome: None }
     }
 
-    pub fn ailment(&self) -> Option<Conviction> {
-        ailment(&self.findings, 0)
+    pub fn fault_to_annotate(&self) -> Option<ConfirmedFault> {
+        fault_to_annotate(&self.findings, 0)
     }
 }
 
 /// Call it once the traffic's findings are settled. It folds them. `silence` is the site's list of codes.
-pub fn add_to(report: &mut Report, checkups: &BTreeMap<String, Checkup>, silence: &[String]) {
+pub fn add_to(report: &mut Report, checkups: &BTreeMap<String, NodeInspection>, silence: &[String]) {
     let (mut found, mut clues) = (Vec::new(), Vec::new());
     for (node, checkup) in checkups {
         let (mut own, hints): (Vec<_>, _) = checkup
@@ -130,7 +130,7 @@ pub fn add_to(report: &mut Report, checkups: &BTreeMap<String, Checkup>, silence
             .map(|it| it.clone().on(node))
             .partition(|it| it.severity != Severity::Info);
         if let Some((finding, ruling)) =
-            own.iter_mut().find(|it| label(it).is_some()).zip(checkup.ruling.as_ref())
+            own.iter_mut().find(|it| label(it).is_some()).zip(checkup.drain_outcome.as_ref())
         {
             report.record(node, finding, ruling);
         }

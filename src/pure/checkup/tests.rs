@@ -12,7 +12,7 @@ fn port(number: u8) -> PortId {
 }
 
 /// Like nodes with two rails and a GPU, of which `change` alters the second.
-fn checkups(nodes: usize, change: impl FnOnce(&mut Checkup)) -> BTreeMap<String, Checkup> {
+fn checkups(nodes: usize, change: impl FnOnce(&mut NodeInspection)) -> BTreeMap<String, NodeInspection> {
     let (firmware, driver) = (Some("28.41".into()), Some("mlx5_core 24.10".into()));
     let rail = Component { model: 1, firmware, driver, megabits: Some(400_000), ..Component::default() };
     let gpu = Component {
@@ -26,7 +26,7 @@ fn checkups(nodes: usize, change: impl FnOnce(&mut Checkup)) -> BTreeMap<String,
         Component { port: Some(port(1)), ..rail },
         gpu,
     ];
-    let mut checkup = Checkup { parts, is_complete: true, ..Checkup::default() };
+    let mut checkup = NodeInspection { parts, is_complete: true, ..NodeInspection::default() };
     checkup
         .diagnosis
         .libraries
@@ -36,7 +36,7 @@ fn checkups(nodes: usize, change: impl FnOnce(&mut Checkup)) -> BTreeMap<String,
     all
 }
 
-fn healthy_with(checkups: &BTreeMap<String, Checkup>, silence: &[String]) -> Report {
+fn healthy_with(checkups: &BTreeMap<String, NodeInspection>, silence: &[String]) -> Report {
     let mut report = report_of(&examine_with(with_gpus(cluster(checkups.len(), 2)), dead_gpus(&[])));
     add_to(&mut report, checkups, silence);
     report
@@ -56,7 +56,7 @@ fn like_nodes_raise_nothing_and_their_firmware_is_logged() {
 
 #[test]
 fn the_odd_one_out_is_named() {
-    type Change = fn(&mut Checkup);
+    type Change = fn(&mut NodeInspection);
     let cases: [(Change, &str); 5] = [
         (
             |it| it.parts[1].firmware = Some("28.39".into()),
@@ -105,7 +105,7 @@ fn another_model_an_unknown_version_a_faster_link_and_another_mount_are_no_oddit
 fn the_same_warning_on_most_nodes_is_the_sites_and_has_a_host_list() {
     let mut all = checkups(500, |_| ());
     all.values_mut().for_each(|checkup| checkup.findings.push(acs("g")));
-    all.get_mut("n7").unwrap().ruling = Some(Ruling::Annotated("only that".into()));
+    all.get_mut("n7").unwrap().drain_outcome = Some(DrainOutcome::Annotated("only that".into()));
     let report = healthy_with(&all, &[]);
     let [Finding { owner: Owner::Site, nodes, done, .. }] = &report.findings[..] else {
         panic!("{report:?}")

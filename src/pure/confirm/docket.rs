@@ -4,26 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Case, GpuCase, SpeedCase};
-use crate::pure::blame::referral::{Ground, Referral};
+use super::{GpuCase, HostCase, SpeedCase};
+use crate::pure::blame::referral::{ConfirmMethod, ConfirmRequest};
 use crate::pure::evidence::Evidence;
-use crate::pure::finding::Concern;
-use crate::pure::node::place::{Choice, Memory, Place, Seat};
+use crate::pure::finding::FaultKind;
+use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory, PortRef};
 use crate::pure::node::port::PortId;
-use crate::pure::round::{Effort, Link, MAX_ENDS, Trial, ends_needed, ring};
+use crate::pure::round::{Link, LinkTest, MAX_CONNECTIONS, Sampling, connections_needed, ring};
 use crate::pure::speed::schedule::in_waves;
-use crate::pure::warden::draining::Matter;
+use crate::pure::warden::draining::FaultKey;
 
 const MAX_CASES: usize = 8;
 /// Their links are measured one after another.
 const MAX_PACE_CASES: usize = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Docket {
+pub struct ConfirmPlan {
     pub members: Vec<Member>,
-    pub cases: Vec<Case>,
+    pub host_cases: Vec<HostCase>,
     pub gpu_cases: Vec<GpuCase>,
-    pub pace_cases: Vec<SpeedCase>,
+    pub speed_cases: Vec<SpeedCase>,
 }
 
 /// A node that takes part, and the ports and GPUs that it tests. Seats and lanes count within the docket.
@@ -32,7 +32,7 @@ pub struct Member {
     pub name: String,
     pub ports: Vec<PortId>,
     /// Each as a position in `ports`, and a GPU's PCI address.
-    pub lanes: Vec<(usize, String)>,
+    pub pairs: Vec<(usize, String)>,
 }
 
 fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
@@ -47,23 +47,23 @@ fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
     items.into_iter().all(|item| seen.insert(item))
 }
 
-impl Docket {
+impl ConfirmPlan {
     /// As many of the referrals as fit: those that may drain first, then failures. Each node has one
     /// before any has a second, and so has each rail among those that cannot drain.
-    pub fn draw_up(evidence: &Evidence, referrals: &[Referral]) -> Self {
+    pub fn new(evidence: &Evidence, referrals: &[ConfirmRequest]) -> Self {
         let (mut nodes, mut rails) = (BTreeSet::new(), BTreeSet::new());
         let by_traffic = referrals.iter().filter(|referral| !referral.is_local());
         let mut ranked: Vec<_> = by_traffic
             .map(|it| {
-                let repeats_rail = !it.may_drain && !rails.insert((it.rail, it.concern));
-                let repeats_node = !nodes.insert(it.subject.seat.node);
-                ((!it.may_drain, it.concern != Concern::Failure, repeats_rail, repeats_node), it)
+                let repeats_rail = !it.may_drain && !rails.insert((it.rail, it.fault_kind));
+                let repeats_node = !nodes.insert(it.suspect.port_ref.node);
+                ((!it.may_drain, it.fault_kind != FaultKind::Failure, repeats_rail, repeats_node), it)
             })
             .collect();
         ranked.sort_by_key(|entry| entry.0);
         let mut docket = Self::default();
         for (_, referral) in ranked.into_iter().take(8 * MAX_CASES) {
-            docket = docket.with(evidence, referral).filter(Self::is_sound).unwrap_or(docket);
+            docket = docket.with(evidence, referral).filter(Self::is_valid).unwrap_or(docket);
             if docket.len() == MAX_CASES {
                 break;
             }
@@ -72,40 +72,48 @@ impl Docket {
     }
 
     pub fn len(&self) -> usize {
-        self.cases.len() + self.gpu_cases.len() + self.pace_cases.len()
+        self.host_cases.len() + self.gpu_cases.len() + self.speed_cases.len()
     }
 
     /// What the cases about one member are about: ports, then GPUs, then speeds.
-    pub fn subjects(&self, node: usize) -> impl Iterator<Item = (Place, Matter)> {
-        let ports = self.cases.iter().map(|it| (it.subject.host(), it.rail, it.concern));
-        let gpus = self.gpu_cases.iter().map(|it| (it.subject, it.rail, Concern::Failure));
-        let paces = self.pace_cases.iter().map(|it| (it.subject, it.rail, Concern::Speed));
-        let own = ports.chain(gpus).chain(paces).filter(move |it| it.0.seat.node == node);
+    pub fn suspects(&self, node: usize) -> impl Iterator<Item = (PortMemory, FaultKey)> {
+        let ports = self.host_cases.iter().map(|it| (it.subject.host(), it.rail, it.concern));
+        let gpus = self.gpu_cases.iter().map(|it| (it.subject, it.rail, FaultKind::Failure));
+        let paces = self.speed_cases.iter().map(|it| (it.subject, it.rail, FaultKind::Speed));
+        let own = ports.chain(gpus).chain(paces).filter(move |it| it.0.port_ref.node == node);
         own.map(|(place, rail, concern)| {
-            (place, Matter { rail, gpu: self.gpu(place).map(String::from), concern })
+            (place, FaultKey { rail, gpu: self.gpu(place).map(String::from), kind: concern })
         })
     }
 
     /// How many all-gathers the wardens need: offers, ready, each wave, checked, and disturbances.
     pub fn gathers(&self) -> usize {
-        5 + self.trials().iter().map(|trial| trial.wave).max().unwrap_or(0)
+        5 + self.tests().iter().map(|trial| trial.wave).max().unwrap_or(0)
     }
 
-    fn with(&self, evidence: &Evidence, referral: &Referral) -> Option<Self> {
-        let (mut larger, &Referral { rail, concern, may_drain, .. }) = (self.clone(), referral);
-        let subject = larger.enrol(evidence, referral.subject);
-        match &referral.ground {
-            Ground::Link | Ground::Count => return None,
-            &Ground::Pace { sends, ref partners } => {
+    fn with(&self, evidence: &Evidence, referral: &ConfirmRequest) -> Option<Self> {
+        let (mut larger, &ConfirmRequest { rail, fault_kind: concern, may_drain, .. }) =
+            (self.clone(), referral);
+        let subject = larger.enrol(evidence, referral.suspect);
+        match &referral.method {
+            ConfirmMethod::LinkState | ConfirmMethod::RailCount => return None,
+            &ConfirmMethod::Speed { sends, ref partners } => {
                 let partners = partners.iter().map(|&place| larger.enrol(evidence, place)).collect();
-                larger.pace_cases.push(SpeedCase { rail, subject, sends, partners, may_drain });
+                larger.speed_cases.push(SpeedCase { rail, subject, sends, partners, may_drain });
             }
-            Ground::Traffic(partners) => {
-                let partners = partners.iter().map(|seat| larger.enrol(evidence, seat.host()).seat).collect();
-                larger.cases.push(Case { rail, subject: subject.seat, concern, partners, may_drain });
+            ConfirmMethod::Traffic(partners) => {
+                let partners =
+                    partners.iter().map(|seat| larger.enrol(evidence, seat.host()).port_ref).collect();
+                larger.host_cases.push(HostCase {
+                    rail,
+                    subject: subject.port_ref,
+                    concern,
+                    partners,
+                    may_drain,
+                });
             }
-            Ground::Gpu { partner, witnesses } => {
-                let partner = larger.enrol(evidence, partner.host()).seat;
+            ConfirmMethod::Gpu { partner, witnesses } => {
+                let partner = larger.enrol(evidence, partner.host()).port_ref;
                 // One witness proves nothing to a warden.
                 let witnesses = witnesses.iter().filter(|_| witnesses.len() == 2);
                 let witnesses = witnesses.map(|&place| larger.enrol(evidence, place)).collect();
@@ -115,19 +123,19 @@ impl Docket {
         Some(larger)
     }
 
-    fn enrol(&mut self, evidence: &Evidence, place: Place) -> Place {
-        let name = evidence.name(place.seat);
+    fn enrol(&mut self, evidence: &Evidence, place: PortMemory) -> PortMemory {
+        let name = evidence.name(place.port_ref);
         let node = self.position(name).unwrap_or_else(|| {
             self.members.push(Member { name: name.into(), ..Member::default() });
             self.members.len() - 1
         });
         let member = &mut self.members[node];
-        let port = position_or_push(&mut member.ports, evidence.port(place.seat).id.clone());
-        let memory = place.lane(&evidence.nodes).map_or(Memory::Host, |lane| Memory::Gpu {
-            lane: position_or_push(&mut member.lanes, (port, lane.gpu.clone())),
-            choice: Choice::First,
+        let port = position_or_push(&mut member.ports, evidence.port(place.port_ref).id.clone());
+        let memory = place.pair(&evidence.nodes).map_or(MemoryKind::Host, |lane| MemoryKind::Gpu {
+            pair: position_or_push(&mut member.pairs, (port, lane.gpu.clone())),
+            choice: PathChoice::Preferred,
         });
-        Place::at(node, (port, memory))
+        PortMemory::at(node, (port, memory))
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -135,15 +143,15 @@ impl Docket {
     }
 
     /// The PCI address of the place's GPU.
-    pub fn gpu(&self, place: Place) -> Option<&str> {
-        let Memory::Gpu { lane, .. } = place.memory else { return None };
-        Some(&self.members.get(place.seat.node)?.lanes.get(lane)?.1)
+    pub fn gpu(&self, place: PortMemory) -> Option<&str> {
+        let MemoryKind::Gpu { pair: lane, .. } = place.memory else { return None };
+        Some(&self.members.get(place.port_ref.node)?.pairs.get(lane)?.1)
     }
 
     /// Suspects that reach each other are behind one dead uplink.
     fn links_among_suspects(&self) -> impl Iterator<Item = Link> {
-        let mut by_rail: BTreeMap<u8, Vec<Seat>> = BTreeMap::new();
-        for case in self.cases.iter().filter(|case| case.may_drain) {
+        let mut by_rail: BTreeMap<u8, Vec<PortRef>> = BTreeMap::new();
+        for case in self.host_cases.iter().filter(|case| case.may_drain) {
             by_rail.entry(case.rail).or_default().push(case.subject);
         }
         by_rail.into_values().flat_map(|seats| {
@@ -151,29 +159,31 @@ impl Docket {
         })
     }
 
-    pub fn trials(&self) -> Vec<Trial> {
-        let in_host = self.cases.iter().flat_map(Case::links).chain(self.links_among_suspects());
+    pub fn tests(&self) -> Vec<LinkTest> {
+        let in_host = self.host_cases.iter().flat_map(HostCase::links).chain(self.links_among_suspects());
         let in_host = in_host.map(Link::in_host_memory);
         let links: BTreeSet<_> = in_host.chain(self.gpu_cases.iter().flat_map(GpuCase::links)).collect();
-        let timed: BTreeSet<_> = self.pace_cases.iter().flat_map(SpeedCase::links).collect();
+        let timed: BTreeSet<_> = self.speed_cases.iter().flat_map(SpeedCase::links).collect();
         let together: Vec<_> =
-            links.difference(&timed).map(|&link| Trial::new(link, Effort::Sample)).collect();
+            links.difference(&timed).map(|&link| LinkTest::new(link, Sampling::Concurrent)).collect();
         let first_wave = usize::from(!together.is_empty());
         let alone = in_waves(timed.into_iter().collect()).into_iter();
-        together.into_iter().chain(alone.map(|it| Trial { wave: first_wave + it.wave, ..it })).collect()
+        together.into_iter().chain(alone.map(|it| LinkTest { wave: first_wave + it.wave, ..it })).collect()
     }
 
     /// Bounded in size, with every seat and lane real, and no node, port or GPU standing in for two.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let exists =
-            |seat: Seat| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
-        let is_lane = |place: Place| match place.memory {
-            Memory::Gpu { lane, choice: Choice::First } if exists(place.seat) => {
-                self.members[place.seat.node].lanes.get(lane).is_some_and(|lane| lane.0 == place.seat.port)
-            }
+            |seat: PortRef| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
+        let is_lane = |place: PortMemory| match place.memory {
+            MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred } if exists(place.port_ref) => self
+                .members[place.port_ref.node]
+                .pairs
+                .get(lane)
+                .is_some_and(|lane| lane.0 == place.port_ref.port),
             _ => false,
         };
-        let sound_case = |case: &Case| {
+        let sound_case = |case: &HostCase| {
             case.partners.len() <= 2
                 && case.seats().all(exists)
                 && distinct(case.seats().map(|seat| seat.node))
@@ -182,32 +192,34 @@ impl Docket {
             matches!(case.witnesses.len(), 0 | 2)
                 && exists(case.partner)
                 && case.gpus().all(is_lane)
-                && distinct(case.gpus().map(|place| place.seat.node))
+                && distinct(case.gpus().map(|place| place.port_ref.node))
         };
         let sound_pace_case = |case: &SpeedCase| {
             case.partners.len() <= 2
                 && case
                     .places()
-                    .all(|place| if place.is_host() { exists(place.seat) } else { is_lane(place) })
-                && distinct(case.places().map(|place| place.seat.node))
+                    .all(|place| if place.is_host() { exists(place.port_ref) } else { is_lane(place) })
+                && distinct(case.places().map(|place| place.port_ref.node))
         };
         let sound_member = |(node, member): (usize, &Member)| {
-            let needed = ends_needed(&self.trials(), node);
+            let needed = connections_needed(&self.tests(), node);
             let ports: BTreeSet<_> = needed.keys().map(|station| station.0).collect();
-            let lanes = needed.keys().filter(|it| matches!(it.1, Memory::Gpu { choice: Choice::First, .. }));
+            let lanes = needed
+                .keys()
+                .filter(|it| matches!(it.1, MemoryKind::Gpu { choice: PathChoice::Preferred, .. }));
             distinct(&member.ports)
-                && distinct(&member.lanes)
-                && (ports.len(), lanes.count()) == (member.ports.len(), member.lanes.len())
-                && needed.values().all(|&ends| ends <= MAX_ENDS)
+                && distinct(&member.pairs)
+                && (ports.len(), lanes.count()) == (member.ports.len(), member.pairs.len())
+                && needed.values().all(|&ends| ends <= MAX_CONNECTIONS)
         };
         self.len() <= MAX_CASES
             && self.members.len() <= 4 * MAX_CASES
-            && self.cases.iter().all(sound_case)
+            && self.host_cases.iter().all(sound_case)
             && self.gpu_cases.iter().all(sound_gpu_case)
-            && self.pace_cases.len() <= MAX_PACE_CASES
-            && self.pace_cases.iter().all(sound_pace_case)
-            && distinct(self.pace_cases.iter().map(|case| case.subject))
-            && distinct(self.cases.iter().map(|case| case.subject))
+            && self.speed_cases.len() <= MAX_PACE_CASES
+            && self.speed_cases.iter().all(sound_pace_case)
+            && distinct(self.speed_cases.iter().map(|case| case.subject))
+            && distinct(self.host_cases.iter().map(|case| case.subject))
             && distinct(self.gpu_cases.iter().map(|case| case.subject))
             && distinct(self.members.iter().map(|member| &member.name))
             && self.members.iter().enumerate().all(sound_member)
@@ -217,20 +229,20 @@ impl Docket {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::blame::judge;
+    use crate::pure::blame::assess;
     use crate::pure::fixtures::{
         cluster, dead, dead_gpus, examine, examine_with, gpu, with_gpus, with_history,
     };
 
-    fn docket_of(evidence: &Evidence) -> Docket {
-        Docket::draw_up(evidence, &judge(evidence, 2).referrals)
+    fn docket_of(evidence: &Evidence) -> ConfirmPlan {
+        ConfirmPlan::new(evidence, &assess(evidence, 2).confirm_requests)
     }
 
-    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> Docket {
+    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
         docket_of(&examine(with_history(cluster(nodes, 2)), dead(broken)))
     }
 
-    fn gpu_docket(nodes: usize, broken: &[(usize, usize)]) -> Docket {
+    fn gpu_docket(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
         docket_of(&examine_with(with_gpus(cluster(nodes, 8)), dead_gpus(broken)))
     }
 
@@ -238,13 +250,13 @@ mod tests {
     fn only_the_suspect_and_two_witnesses_take_part() {
         let docket = docket_for(100, &[(50, 1)]);
         assert_eq!((docket.members.len(), docket.members[0].name.as_str()), (3, "n51"));
-        let [subject, partners @ ..] = [0, 1, 2].map(|node| Seat { node, port: 0 });
+        let [subject, partners @ ..] = [0, 1, 2].map(|node| PortRef { node, port: 0 });
         assert_eq!(
-            docket.cases,
-            [Case {
+            docket.host_cases,
+            [HostCase {
                 rail: 1,
                 subject,
-                concern: Concern::Failure,
+                concern: FaultKind::Failure,
                 partners: partners.into(),
                 may_drain: true
             }]
@@ -254,29 +266,29 @@ mod tests {
     #[test]
     fn a_dead_rail_makes_a_bounded_docket() {
         let docket = docket_for(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
-        assert!(docket.is_sound() && docket.cases.len() == MAX_CASES);
+        assert!(docket.is_valid() && docket.host_cases.len() == MAX_CASES);
     }
 
     #[test]
     fn one_dead_rail_leaves_room_for_another() {
         let docket = docket_for(20, &(0..40).map(|port| (port / 2, port % 2)).collect::<Vec<_>>());
-        assert!(docket.cases.iter().any(|case| case.rail == 1));
+        assert!(docket.host_cases.iter().any(|case| case.rail == 1));
     }
 
     #[test]
     fn a_node_with_eight_broken_gpus_leaves_room_for_another() {
         let broken: Vec<_> = (0..8).map(|rail| (1, rail)).chain([(4, 7)]).collect();
         let docket = gpu_docket(6, &broken);
-        let subject = |case: &GpuCase| docket.members[case.subject.seat.node].name.clone();
+        let subject = |case: &GpuCase| docket.members[case.subject.port_ref.node].name.clone();
         assert_eq!(docket.gpu_cases.iter().map(subject).take(3).collect::<Vec<_>>(), ["n2", "n5", "n2"]);
     }
 
-    fn assert_unsound(sound: Docket, bends: &[fn(&mut Docket)]) {
-        assert!(sound.is_sound() && sound.len() == 1);
+    fn assert_unsound(sound: ConfirmPlan, bends: &[fn(&mut ConfirmPlan)]) {
+        assert!(sound.is_valid() && sound.len() == 1);
         for bend in bends {
             let mut docket = sound.clone();
             bend(&mut docket);
-            assert!(!docket.is_sound(), "{docket:?}");
+            assert!(!docket.is_valid(), "{docket:?}");
         }
     }
 
@@ -285,11 +297,11 @@ mod tests {
         assert_unsound(
             docket_for(3, &[(0, 0)]),
             &[
-                |docket| docket.cases[0].partners[1] = docket.cases[0].partners[0],
-                |docket| docket.cases[0].partners[0] = docket.cases[0].subject,
-                |docket| docket.cases[0].subject = Seat { node: 9, port: 0 },
-                |docket| docket.cases[0].subject = Seat { node: 0, port: 9 },
-                |docket| docket.cases.push(docket.cases[0].clone()),
+                |docket| docket.host_cases[0].partners[1] = docket.host_cases[0].partners[0],
+                |docket| docket.host_cases[0].partners[0] = docket.host_cases[0].subject,
+                |docket| docket.host_cases[0].subject = PortRef { node: 9, port: 0 },
+                |docket| docket.host_cases[0].subject = PortRef { node: 0, port: 9 },
+                |docket| docket.host_cases.push(docket.host_cases[0].clone()),
                 |docket| docket.members[1].name = docket.members[2].name.clone(),
                 |docket| docket.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
             ],
@@ -303,13 +315,13 @@ mod tests {
             &[
                 |docket| docket.gpu_cases[0].witnesses[1] = docket.gpu_cases[0].witnesses[0],
                 |docket| docket.gpu_cases[0].witnesses[0] = docket.gpu_cases[0].subject,
-                |docket| docket.gpu_cases[0].witnesses[0].memory = Memory::Host,
-                |docket| docket.gpu_cases[0].subject = docket.gpu_cases[0].subject.second(),
+                |docket| docket.gpu_cases[0].witnesses[0].memory = MemoryKind::Host,
+                |docket| docket.gpu_cases[0].subject = docket.gpu_cases[0].subject.other_path(),
                 |docket| docket.gpu_cases[0].subject = gpu(0, 9),
                 |docket| docket.gpu_cases[0].partner.node = 9,
                 |docket| docket.gpu_cases.push(docket.gpu_cases[0].clone()),
-                |docket| docket.members[0].lanes[0].0 = 9,
-                |docket| docket.members[0].lanes.push((0, "idle".into())),
+                |docket| docket.members[0].pairs[0].0 = 9,
+                |docket| docket.members[0].pairs.push((0, "idle".into())),
             ],
         );
     }

@@ -2,80 +2,82 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conclusion, Hearing};
-use crate::pure::node::gpu::Access;
-use crate::pure::node::place::{Place, Seat};
-use crate::pure::round::{Fault, Link, Miss, fault_of};
+use super::{Conclusion, Confirmation};
+use crate::pure::node::gpu::GpuAccess;
+use crate::pure::node::place::{PortMemory, PortRef};
+use crate::pure::round::{Fault, Link, TestError, fault_of};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuCase {
     pub rail: u8,
-    pub subject: Place,
+    pub subject: PortMemory,
     /// Lends its host memory. On a single node it is the subject's own port.
-    pub partner: Seat,
+    pub partner: PortRef,
     /// Like lanes of other nodes, to show that GPUDirect is to be expected.
-    pub witnesses: Vec<Place>,
+    pub witnesses: Vec<PortMemory>,
     pub may_drain: bool,
 }
 
 const LABEL: &str = "GPUDirect";
 
 impl GpuCase {
-    fn control(&self) -> Link<Place> {
-        Link { from: self.subject.seat, to: self.partner }.in_host_memory()
+    fn control(&self) -> Link<PortMemory> {
+        Link { from: self.subject.port_ref, to: self.partner }.in_host_memory()
     }
 
-    fn both_ways(&self, place: Place) -> [Link<Place>; 2] {
+    fn both_ways(&self, place: PortMemory) -> [Link<PortMemory>; 2] {
         let link = Link { from: place, to: self.partner.host() };
         [link, link.reversed()]
     }
 
-    fn witness_link(&self) -> Option<Link<Place>> {
+    fn witness_link(&self) -> Option<Link<PortMemory>> {
         Some(Link { from: *self.witnesses.first()?, to: *self.witnesses.get(1)? })
     }
 
-    pub(super) fn links(&self) -> impl Iterator<Item = Link<Place>> {
-        let tests = [self.subject, self.subject.second()].map(|place| self.both_ways(place));
+    pub(super) fn links(&self) -> impl Iterator<Item = Link<PortMemory>> {
+        let tests = [self.subject, self.subject.other_path()].map(|place| self.both_ways(place));
         tests.into_iter().flatten().chain([self.control()]).chain(self.witness_link())
     }
 
-    pub(super) fn gpus(&self) -> impl Iterator<Item = Place> {
+    pub(super) fn gpus(&self) -> impl Iterator<Item = PortMemory> {
         [self.subject].into_iter().chain(self.witnesses.iter().copied())
     }
 }
 
-impl Hearing {
+impl Confirmation {
     pub fn conclude_gpu(&self, case: &GpuCase) -> Conclusion {
         let unconfirmed = |why: &str| Conclusion::Unconfirmed(why.into());
         match self.outcome(case.control()) {
             Ok(_) => {}
-            Err(Miss::Untested(why)) => return unconfirmed(&why),
-            Err(Miss::Failed(_)) => return unconfirmed("host memory fails too"),
+            Err(TestError::Untested(why)) => return unconfirmed(&why),
+            Err(TestError::Failed(_)) => return unconfirmed("host memory fails too"),
         }
         let both = match self.access.get(&case.subject) {
-            Some(Access::Ready { both, .. }) => *both,
-            Some(Access::Refused(errors)) => {
+            Some(GpuAccess::Ready { both, .. }) => *both,
+            Some(GpuAccess::Refused(errors)) => {
                 let evidence = format!("its memory cannot be registered: {errors}");
                 return Conclusion::Confirmed { label: LABEL, evidence, doubt: self.gpu_doubt(case, true) };
             }
             Some(
-                Access::Skipped(why)
-                | Access::NoRuntime(why)
-                | Access::NoSupport(why)
-                | Access::Outdated(why)
-                | Access::Unfinished(why),
+                GpuAccess::Skipped(why)
+                | GpuAccess::NoRuntime(why)
+                | GpuAccess::NoSupport(why)
+                | GpuAccess::Outdated(why)
+                | GpuAccess::Unfinished(why),
             ) => {
                 return unconfirmed(why);
             }
-            Some(Access::NotHeld { .. }) | None => return unconfirmed("the warden cannot see this GPU"),
+            Some(GpuAccess::NotAllocated { .. }) | None => {
+                return unconfirmed("the warden cannot see this GPU");
+            }
         };
-        let places = [case.subject, case.subject.second()].into_iter().take(1 + usize::from(both));
+        let places = [case.subject, case.subject.other_path()].into_iter().take(1 + usize::from(both));
         let paths: Vec<_> =
             places.map(|place| case.both_ways(place).map(|link| self.outcome(link))).collect();
         let faults = || paths.iter().flatten().filter_map(fault_of);
         let corrupts = paths.iter().any(|ways| ways.iter().all(|way| fault_of(way) == Some(Fault::Corrupt)));
         let untested = paths.iter().flatten().find_map(|outcome| match outcome {
-            Err(Miss::Untested(why)) => Some(why),
+            Err(TestError::Untested(why)) => Some(why),
             _ => None,
         });
         let one_works = paths.iter().any(|ways| ways.iter().all(Result::is_ok));
@@ -97,13 +99,13 @@ impl Hearing {
     }
 
     fn gpu_doubt(&self, case: &GpuCase, consistent: bool) -> Option<&'static str> {
-        let kind = case.subject.lane_kind(&self.nodes);
+        let kind = case.subject.pair_kind(&self.nodes);
         let works_on_like_nodes = case.witness_link().is_some_and(|link| self.outcome(link).is_ok())
-            && case.witnesses.iter().all(|witness| witness.lane_kind(&self.nodes) == kind);
+            && case.witnesses.iter().all(|witness| witness.pair_kind(&self.nodes) == kind);
         let witnesses_fail = case.witness_link().is_some_and(|link| fault_of(&self.outcome(link)).is_some())
-            || case.witnesses.iter().any(|it| matches!(self.access.get(it), Some(Access::Refused(_))));
-        let mut nodes = case.gpus().map(|place| place.seat.node).chain([case.partner.node]);
-        if !works_on_like_nodes && !case.subject.lane(&self.nodes).is_some_and(|lane| lane.known) {
+            || case.witnesses.iter().any(|it| matches!(self.access.get(it), Some(GpuAccess::Refused(_))));
+        let mut nodes = case.gpus().map(|place| place.port_ref.node).chain([case.partner.node]);
+        if !works_on_like_nodes && !case.subject.pair(&self.nodes).is_some_and(|lane| lane.expected) {
             Some("GPUDirect is not known to work on this node, or on two like it")
         } else if witnesses_fail {
             Some("GPUDirect fails on its witnesses too")
@@ -125,13 +127,13 @@ mod tests {
     use crate::pure::confirm::Disturbance;
     use crate::pure::fixtures::{BOTH_PATHS, PASS, SILENCE, cluster, gpu, with_gpus};
     use crate::pure::node::gpu::GpuPath;
-    use crate::pure::round::Outcome;
+    use crate::pure::round::TestOutcome;
     use crate::pure::topology::Distance;
 
-    const CORRUPT: Outcome = Err(Miss::Failed(Fault::Corrupt));
+    const CORRUPT: TestOutcome = Err(TestError::Failed(Fault::Corrupt));
 
     fn case() -> GpuCase {
-        let partner = Seat { node: 1, port: 0 };
+        let partner = PortRef { node: 1, port: 0 };
         GpuCase {
             rail: 0,
             subject: gpu(0, 0),
@@ -144,54 +146,56 @@ mod tests {
     /// `first` and `second` are how the subject's two paths fare.
     fn conclude(
         case: &GpuCase,
-        [first, second]: [Outcome; 2],
-        change: impl FnOnce(&mut Hearing),
+        [first, second]: [TestOutcome; 2],
+        change: impl FnOnce(&mut Confirmation),
     ) -> Conclusion {
-        let outcome =
-            |link: Link<Place>| match (link.touches(case.subject), link.touches(case.subject.second())) {
-                (true, _) => (link, first.clone()),
-                (_, true) => (link, second.clone()),
-                _ => (link, PASS),
-            };
-        let mut hearing = Hearing {
+        let outcome = |link: Link<PortMemory>| match (
+            link.touches(case.subject),
+            link.touches(case.subject.other_path()),
+        ) {
+            (true, _) => (link, first.clone()),
+            (_, true) => (link, second.clone()),
+            _ => (link, PASS),
+        };
+        let mut hearing = Confirmation {
             access: (0..3).map(|node| (gpu(node, 0), BOTH_PATHS)).collect(),
             outcomes: case.links().map(outcome).collect(),
-            ..Hearing::among(with_gpus(cluster(3, 1)))
+            ..Confirmation::among(with_gpus(cluster(3, 1)))
         };
         change(&mut hearing);
         hearing.conclude_gpu(case)
     }
 
-    fn doubt(case: &GpuCase, change: impl FnOnce(&mut Hearing)) -> &'static str {
+    fn doubt(case: &GpuCase, change: impl FnOnce(&mut Confirmation)) -> &'static str {
         match conclude(case, [SILENCE, SILENCE], change) {
             Conclusion::Confirmed { doubt, .. } => doubt.unwrap_or("none"),
             _ => "not confirmed",
         }
     }
 
-    fn fail(hearing: &mut Hearing, link: Link<Place>, outcome: Outcome) {
+    fn fail(hearing: &mut Confirmation, link: Link<PortMemory>, outcome: TestOutcome) {
         hearing.outcomes.insert(0, (link, outcome));
     }
 
     #[test]
     fn neither_path_or_a_wrong_byte_leaves_no_doubt() {
-        let drains = |paths, access: Access| {
+        let drains = |paths, access: GpuAccess| {
             let conclusion = conclude(&case(), paths, |it| drop(it.access.insert(gpu(0, 0), access)));
             matches!(conclusion, Conclusion::Confirmed { doubt: None, .. })
         };
-        let lost = || Err(Miss::Untested("no ends".into()));
+        let lost = || Err(TestError::Untested("no ends".into()));
         assert!(drains([SILENCE, SILENCE], BOTH_PATHS));
-        assert!(drains([SILENCE, lost()], Access::Ready { path: GpuPath::Peermem, both: false }));
-        assert!(drains([lost(), lost()], Access::Refused("EFAULT".into())));
+        assert!(drains([SILENCE, lost()], GpuAccess::Ready { path: GpuPath::Peermem, both: false }));
+        assert!(drains([lost(), lost()], GpuAccess::Refused("EFAULT".into())));
         assert!(drains([PASS, CORRUPT], BOTH_PATHS));
         assert!(!drains([SILENCE, PASS], BOTH_PATHS));
         assert!(!drains([SILENCE, lost()], BOTH_PATHS));
         for access in [
-            Access::Skipped("full".into()),
-            Access::Outdated("too old".into()),
-            Access::NoSupport("no CUDA".into()),
-            Access::Unfinished("crashed".into()),
-            Access::NotHeld { visible: 0 },
+            GpuAccess::Skipped("full".into()),
+            GpuAccess::Outdated("too old".into()),
+            GpuAccess::NoSupport("no CUDA".into()),
+            GpuAccess::Unfinished("crashed".into()),
+            GpuAccess::NotAllocated { visible: 0 },
         ] {
             assert!(!drains([lost(), lost()], access));
         }
@@ -201,13 +205,13 @@ mod tests {
     #[test]
     fn a_node_that_never_had_gpudirect_is_drained_only_beside_two_like_nodes_that_have() {
         let (case, alone) = (case(), GpuCase { witnesses: vec![gpu(1, 0)], ..case() });
-        assert_eq!(doubt(&alone, |it| it.nodes[0].gpus.lanes[0].known = true), "none");
+        assert_eq!(doubt(&alone, |it| it.nodes[0].gpus.pairs[0].expected = true), "none");
         for doubt in [
             doubt(&alone, |_| {}),
             doubt(&case, |it| fail(it, case.witness_link().unwrap(), SILENCE)),
-            doubt(&case, |it| it.nodes[2].gpus.lanes[0].model += 1),
+            doubt(&case, |it| it.nodes[2].gpus.pairs[0].model += 1),
             doubt(&case, |it| it.nodes[1].ports[0].model += 1),
-            doubt(&case, |it| it.nodes[0].gpus.lanes[0].distance = Distance::Remote),
+            doubt(&case, |it| it.nodes[0].gpus.pairs[0].distance = Distance::Remote),
         ] {
             assert!(doubt.contains("not known to work"), "{doubt}");
         }
@@ -216,12 +220,12 @@ mod tests {
     #[test]
     fn each_other_rule_alone_forbids_a_drain() {
         let case = case();
-        let congested = Err(Miss::Failed(Fault::UnderLoad));
+        let congested = Err(TestError::Failed(Fault::UnderLoad));
         for (expected, doubt) in [
             (
                 "witnesses too",
                 doubt(&case, |it| {
-                    it.nodes[0].gpus.lanes[0].known = true;
+                    it.nodes[0].gpus.pairs[0].expected = true;
                     fail(it, case.witness_link().unwrap(), SILENCE);
                 }),
             ),

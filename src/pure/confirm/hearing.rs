@@ -4,53 +4,54 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conclusion, Disturbance, Docket, Member};
+use super::{Conclusion, ConfirmPlan, Disturbance, Member};
 use crate::pure::node::Node;
-use crate::pure::node::gpu::{Access, Gpus, Lane};
-use crate::pure::node::place::{Place, Seat};
-use crate::pure::node::port::{LinkState, Port, Trouble};
-use crate::pure::round::strain::Strain;
-use crate::pure::round::transcript::Transcript;
-use crate::pure::round::{Found, Link, Miss, Offers, Outcome, ports_offered};
-use crate::pure::speed::Bounds;
+use crate::pure::node::gpu::{GpuAccess, GpuNicPair, NodeGpus};
+use crate::pure::node::place::{PortMemory, PortRef};
+use crate::pure::node::port::{LinkState, Port, PortProblem};
+use crate::pure::round::strain::ErrorCounters;
+use crate::pure::round::transcript::RoundResults;
+use crate::pure::round::{Link, Offers, Opened, TestError, TestOutcome, ports_offered};
+use crate::pure::speed::SpeedLimits;
 use crate::pure::warden::drainer::{Controller, Drainer};
-use crate::pure::warden::draining::{Conviction, Matter, Ruling};
+use crate::pure::warden::draining::{ConfirmedFault, DrainOutcome, FaultKey};
 use crate::settings::config::Drain;
 
 /// A warden's first message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Deposition {
+pub struct WardenHello {
     /// The parts of a heterogeneous job have different ones.
     pub job: u32,
-    pub lanes: Vec<Lane>,
-    pub bounds: Bounds,
+    pub pairs: Vec<GpuNicPair>,
+    pub speed_limits: SpeedLimits,
     pub offers: Offers,
 }
 
 /// What the wardens have told each other, all of it authenticated.
 #[derive(Default)]
-pub struct Hearing {
+pub struct Confirmation {
     /// The docket's members. Each lists the docket's ports in its order, and then all its others.
     pub nodes: Vec<Node>,
     pub jobs: Vec<u32>,
-    pub access: HashMap<Place, Access>,
+    pub access: HashMap<PortMemory, GpuAccess>,
     /// For each member, what may have spoilt the test there.
     pub disturbances: Vec<Option<Disturbance>>,
-    pub outcomes: Vec<(Link<Place>, Outcome)>,
-    pub strains: BTreeMap<Seat, Strain>,
+    pub outcomes: Vec<(Link<PortMemory>, TestOutcome)>,
+    pub strains: BTreeMap<PortRef, ErrorCounters>,
     pub policy: Drain,
 }
 
 impl Member {
     /// The node as the docket counts it: the docket's ports in its order and then the others, and its
     /// lanes. A user could otherwise name a pair that was never meant to work.
-    pub fn arrange(&self, node: Node) -> Result<(Vec<Port>, Vec<Lane>), &'static str> {
+    pub fn arrange(&self, node: Node) -> Result<(Vec<Port>, Vec<GpuNicPair>), &'static str> {
         let lane = |(port, gpu): &(usize, String)| {
-            let is_it = |it: &&Lane| it.gpu == *gpu && Some(&node.ports[it.port].id) == self.ports.get(*port);
-            let own = node.gpus.lanes.iter().find(is_it).map(|own| Lane { port: *port, ..own.clone() });
+            let is_it =
+                |it: &&GpuNicPair| it.gpu == *gpu && Some(&node.ports[it.port].id) == self.ports.get(*port);
+            let own = node.gpus.pairs.iter().find(is_it).map(|own| GpuNicPair { port: *port, ..own.clone() });
             own.ok_or("the node's own layout does not pair this GPU and port")
         };
-        let lanes = self.lanes.iter().map(lane).collect::<Result<_, _>>()?;
+        let lanes = self.pairs.iter().map(lane).collect::<Result<_, _>>()?;
         let (mut ports, wanted) = (node.ports, &self.ports);
         ports.retain(|port| port.state != LinkState::Missing);
         ports.sort_by_key(|port| wanted.iter().position(|id| *id == port.id).unwrap_or(usize::MAX));
@@ -59,68 +60,68 @@ impl Member {
     }
 }
 
-impl Hearing {
+impl Confirmation {
     pub fn among(nodes: Vec<Node>) -> Self {
         Self { disturbances: vec![None; nodes.len()], nodes, ..Self::default() }
     }
 
     pub fn of(
-        docket: &Docket,
-        depositions: &[Deposition],
-        transcript: &Transcript,
+        docket: &ConfirmPlan,
+        depositions: &[WardenHello],
+        transcript: &RoundResults,
         disturbances: Vec<Option<Disturbance>>,
         policy: &Drain,
     ) -> Self {
-        let node = |(member, said): (&Member, &Deposition)| Node {
+        let node = |(member, said): (&Member, &WardenHello)| Node {
             name: member.name.clone(),
             ports: ports_offered(&said.offers),
-            gpus: Gpus { lanes: said.lanes.clone(), ..Gpus::default() },
-            bounds: said.bounds,
+            gpus: NodeGpus { pairs: said.pairs.clone(), ..NodeGpus::default() },
+            speed_limits: said.speed_limits,
             ..Node::default()
         };
         let access = depositions.iter().enumerate().flat_map(|(node, said)| {
-            said.offers.iter().filter_map(move |(&station, offer)| match &offer.found {
-                Found::Gpu(access) => Some((Place::at(node, station), access.clone())),
-                Found::Port(_) => None,
+            said.offers.iter().filter_map(move |(&station, offer)| match &offer.opened {
+                Opened::Gpu(access) => Some((PortMemory::at(node, station), access.clone())),
+                Opened::Port(_) => None,
             })
         });
         Self {
             jobs: depositions.iter().map(|said| said.job).collect(),
             access: access.collect(),
             disturbances,
-            outcomes: transcript.outcomes(&docket.trials()),
-            strains: transcript.strains(),
+            outcomes: transcript.outcomes(&docket.tests()),
+            strains: transcript.error_counters(),
             policy: policy.clone(),
             ..Self::among(docket.members.iter().zip(depositions).map(node).collect())
         }
     }
 
-    pub(super) fn outcome(&self, link: Link<Place>) -> Outcome {
+    pub(super) fn outcome(&self, link: Link<PortMemory>) -> TestOutcome {
         let found = self.outcomes.iter().find(|entry| entry.0 == link);
-        found.map_or(Err(Miss::Untested("not tested".into())), |entry| entry.1.clone())
+        found.map_or(Err(TestError::Untested("not tested".into())), |entry| entry.1.clone())
     }
 
     /// In the order of [`Docket::subjects`].
-    fn conclusions(&self, docket: &Docket, me: usize) -> Vec<Conclusion> {
-        let ports = docket.cases.iter().filter(|it| it.subject.node == me).map(|it| self.conclude(it));
-        let gpus = docket.gpu_cases.iter().filter(|it| it.subject.seat.node == me);
-        let paces = docket.pace_cases.iter().filter(|it| it.subject.seat.node == me);
+    fn conclusions(&self, docket: &ConfirmPlan, me: usize) -> Vec<Conclusion> {
+        let ports = docket.host_cases.iter().filter(|it| it.subject.node == me).map(|it| self.conclude(it));
+        let gpus = docket.gpu_cases.iter().filter(|it| it.subject.port_ref.node == me);
+        let paces = docket.speed_cases.iter().filter(|it| it.subject.port_ref.node == me);
         let all =
             ports.chain(gpus.map(|it| self.conclude_gpu(it))).chain(paces.map(|it| self.conclude_pace(it)));
         let all = all.map(|it| self.or_memlock(it));
-        all.zip(docket.subjects(me)).map(|(it, (subject, _))| self.or_hearsay(it, subject.seat)).collect()
+        all.zip(docket.suspects(me)).map(|(it, (subject, _))| self.or_hearsay(it, subject.port_ref)).collect()
     }
 
     /// Where only the job can reach the network, its word is worth a comment, and never a drain.
-    fn or_hearsay(&self, conclusion: Conclusion, subject: Seat) -> Conclusion {
+    fn or_hearsay(&self, conclusion: Conclusion, subject: PortRef) -> Conclusion {
         let port = subject.of(&self.nodes);
-        let obstacle = match &port.trouble {
-            Some(Trouble::NoProvider(why) | Trouble::NoAccess(why)) => Some(why),
+        let obstacle = match &port.problem {
+            Some(PortProblem::NoProvider(why) | PortProblem::NoAccess(why)) => Some(why),
             _ => None,
         };
-        let mut tests = self.outcomes.iter().filter(|(link, _)| link.seats().touches(subject));
+        let mut tests = self.outcomes.iter().filter(|(link, _)| link.port_refs().touches(subject));
         let is_shut_out = (obstacle.is_some() || port.transport.is_granted_by_step())
-            && tests.all(|(_, outcome)| matches!(outcome, Err(Miss::Untested(_))));
+            && tests.all(|(_, outcome)| matches!(outcome, Err(TestError::Untested(_))));
         match conclusion {
             Conclusion::Unconfirmed(why) if is_shut_out => Conclusion::Confirmed {
                 label: "suspect",
@@ -146,30 +147,33 @@ impl Hearing {
     }
 
     /// Rules on the cases about the member `me`. Only a node with a confirmed fault calls the controller.
-    pub fn rule(
+    pub fn act(
         mut self,
-        docket: &Docket,
+        docket: &ConfirmPlan,
         me: usize,
         controller: &dyn Controller,
         drainer: &mut Drainer,
-    ) -> Vec<(Matter, Ruling)> {
+    ) -> Vec<(FaultKey, DrainOutcome)> {
         let is_confirmed = |it: &Conclusion| matches!(it, Conclusion::Confirmed { .. });
         let is_needed = drainer.may_act() && self.conclusions(docket, me).iter().any(is_confirmed);
         if is_needed && let Err(error) = self.consult(me, controller) {
             drainer.give_up(error);
         }
-        let rule = |((subject, matter), conclusion): ((Place, Matter), _)| {
+        let rule = |((subject, matter), conclusion): ((PortMemory, FaultKey), _)| {
             let ruling = match conclusion {
-                Conclusion::Cleared => Ruling::Cleared,
-                Conclusion::Unconfirmed(why) => Ruling::Unconfirmed(why),
+                Conclusion::Cleared => DrainOutcome::NotReproduced,
+                Conclusion::Unconfirmed(why) => DrainOutcome::Unconfirmed(why),
                 Conclusion::Confirmed { label, evidence, doubt } => {
-                    let (matter, port) = (matter.clone(), Some(subject.seat.of(&self.nodes).id.clone()));
-                    drainer.take(controller, &Conviction { matter, label, port, evidence, doubt })
+                    let (matter, port) = (matter.clone(), Some(subject.port_ref.of(&self.nodes).id.clone()));
+                    drainer.act_on(
+                        controller,
+                        &ConfirmedFault { key: matter, label, port, evidence, blocker: doubt },
+                    )
                 }
             };
             (matter, ruling)
         };
-        docket.subjects(me).zip(self.conclusions(docket, me)).map(rule).collect()
+        docket.suspects(me).zip(self.conclusions(docket, me)).map(rule).collect()
     }
 }
 
@@ -181,20 +185,20 @@ mod tests {
 
     #[test]
     fn a_test_that_no_warden_can_repeat_earns_a_comment_only_where_wardens_are_shut_out() {
-        let seat = |node| Seat { node, port: 0 };
-        let doubt = |transport: &str, trouble, outcome: Outcome| {
-            let mut hearing = Hearing::among(cluster(2, 1));
+        let seat = |node| PortRef { node, port: 0 };
+        let doubt = |transport: &str, trouble, outcome: TestOutcome| {
+            let mut hearing = Confirmation::among(cluster(2, 1));
             let port = &mut hearing.nodes[0].ports[0];
-            (port.transport, port.trouble) = (Transport::named(transport), trouble);
+            (port.transport, port.problem) = (Transport::named(transport), trouble);
             hearing.outcomes.push((Link { from: seat(0), to: seat(1) }.in_host_memory(), outcome));
             match hearing.or_hearsay(Conclusion::Unconfirmed("why".into()), seat(0)) {
                 Conclusion::Confirmed { doubt, .. } => Some(doubt.unwrap()),
                 _ => None,
             }
         };
-        let untested = || Err(Miss::Untested("no ends".into()));
+        let untested = || Err(TestError::Untested("no ends".into()));
         assert!(doubt("libfabric:cxi", None, untested()).is_some());
-        assert!(doubt("libfabric:efa", Some(Trouble::NoProvider("none".into())), untested()).is_some());
+        assert!(doubt("libfabric:efa", Some(PortProblem::NoProvider("none".into())), untested()).is_some());
         assert_eq!([doubt("libfabric:cxi", None, PASS), doubt("verbs", None, untested())], [None; 2]);
     }
 
@@ -204,7 +208,7 @@ mod tests {
         let member = |gpu: usize| Member {
             name: node.name.clone(),
             ports: vec![node.ports[1].id.clone()],
-            lanes: vec![(0, node.gpus.lanes[gpu].gpu.clone())],
+            pairs: vec![(0, node.gpus.pairs[gpu].gpu.clone())],
         };
         let (ports, lanes) = member(1).arrange(node.clone()).unwrap();
         assert_eq!((&ports[lanes[0].port], ports.len()), (&node.ports[1], 2));

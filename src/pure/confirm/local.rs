@@ -6,15 +6,15 @@ use super::NO_RAIL;
 use crate::pure::node::Node;
 use crate::pure::node::port::{LinkState, Port};
 use crate::pure::topology::Role;
-use crate::pure::warden::draining::{Conviction, Matter, NIC_GONE, Ruling};
+use crate::pure::warden::draining::{ConfirmedFault, DrainOutcome, FaultKey, NIC_GONE};
 
-pub const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+pub const READING_INTERVAL: Duration = Duration::from_millis(250);
 /// A link that is up is watched this often for another drop.
 const MAX_LOOKS: usize = 9;
 
 /// One reading of a port.
 #[derive(Clone, Copy)]
-pub struct Look {
+pub struct PortReading {
     pub state: LinkState,
     /// By its counters, since the warden started.
     pub drops: u64,
@@ -22,14 +22,19 @@ pub struct Look {
 }
 
 /// `None` while it takes another look.
-pub fn of_link(port: &Port, looks: &[Look], rail: u8, may_drain: bool) -> Option<Result<Conviction, Ruling>> {
+pub fn confirm_link_fault(
+    port: &Port,
+    looks: &[PortReading],
+    rail: u8,
+    may_drain: bool,
+) -> Option<Result<ConfirmedFault, DrainOutcome>> {
     let [.., earlier, last] = looks else { return None };
-    let is_up = |look: &Look| look.state == LinkState::Active;
+    let is_up = |look: &PortReading| look.state == LinkState::Active;
     let drops = last.drops.max(looks.windows(2).filter(|it| is_up(&it[0]) && !is_up(&it[1])).count() as u64);
     let is_steady = earlier.state == last.state;
     let (label, evidence, doubt) = match last.state {
         LinkState::Unknown => {
-            return Some(Err(Ruling::Unconfirmed("the port's state cannot be read".into())));
+            return Some(Err(DrainOutcome::Unconfirmed("the port's state cannot be read".into())));
         }
         _ if drops > 1 => ("flapping", format!("link down {drops} times during the check"), None),
         LinkState::Down if is_steady => ("link down", "port state DOWN".into(), None),
@@ -44,34 +49,34 @@ pub fn of_link(port: &Port, looks: &[Look], rail: u8, may_drain: bool) -> Option
         _ if drops == 1 => {
             ("flapping", "link down once during the check".into(), Some("it happened only once"))
         }
-        _ => return Some(Err(Ruling::Cleared)),
+        _ => return Some(Err(DrainOutcome::NotReproduced)),
     };
     let unknown = match port.role {
         Role::Storage | Role::Management => Some(NO_RAIL),
-        _ => (!port.known).then_some("the port has never carried a check on this node"),
+        _ => (!port.expected).then_some("the port has never carried a check on this node"),
     };
     let place = port.pci.as_ref().map(|pci| format!(" at {pci}")).unwrap_or_default();
-    Some(Ok(Conviction {
-        matter: Matter::rail(rail),
+    Some(Ok(ConfirmedFault {
+        key: FaultKey::rail(rail),
         label,
         port: Some(port.id.clone()),
         evidence: format!("{evidence}{place}"),
-        doubt: unknown.or(doubt).or((!may_drain).then_some(FABRIC)),
+        blocker: unknown.or(doubt).or((!may_drain).then_some(FABRIC)),
     }))
 }
 
 const FABRIC: &str = "the fault may be the fabric's";
 
-pub fn of_count(node: &Node, rail: u8, may_drain: bool) -> Result<Conviction, Ruling> {
-    if !node.lacks_ports() {
-        return Err(Ruling::Cleared);
+pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<ConfirmedFault, DrainOutcome> {
+    if !node.has_too_few_rails() {
+        return Err(DrainOutcome::NotReproduced);
     }
-    Ok(Conviction {
-        matter: Matter::rail(rail),
+    Ok(ConfirmedFault {
+        key: FaultKey::rail(rail),
         label: NIC_GONE,
         port: None,
-        evidence: format!("{} of the {} ports of rails.at_least", node.rail_ports(), node.fewest_ports),
-        doubt: (node.rail_ports() + node.unlinked >= node.fewest_ports)
+        evidence: format!("{} of the {} ports of rails.at_least", node.rail_ports(), node.min_rails),
+        blocker: (node.rail_ports() + node.ports_without_link >= node.min_rails)
             .then_some("the rail may be a port without a link, whose switch is off")
             .or((!may_drain).then_some("the fault may be shared by many nodes")),
     })
@@ -85,11 +90,12 @@ mod tests {
 
     /// The last of `states` lasts.
     fn verdict(known: bool, states: &[LinkState], drops: u64, lacks_device_file: bool) -> String {
-        let port = Port { known, ..cluster(1, 1).remove(0).ports.remove(0) };
-        let look = |at: usize| Look { state: states[at.min(states.len() - 1)], drops, lacks_device_file };
+        let port = Port { expected: known, ..cluster(1, 1).remove(0).ports.remove(0) };
+        let look =
+            |at: usize| PortReading { state: states[at.min(states.len() - 1)], drops, lacks_device_file };
         let looks: Vec<_> = (0..MAX_LOOKS).map(look).collect();
-        match (1..=MAX_LOOKS).find_map(|taken| of_link(&port, &looks[..taken], 1, true)).unwrap() {
-            Ok(it) => format!("{}{}", it.label, if it.doubt.is_none() { "!" } else { "" }),
+        match (1..=MAX_LOOKS).find_map(|taken| confirm_link_fault(&port, &looks[..taken], 1, true)).unwrap() {
+            Ok(it) => format!("{}{}", it.label, if it.blocker.is_none() { "!" } else { "" }),
             Err(ruling) => format!("{ruling:?}").chars().take(7).collect(),
         }
     }
@@ -114,8 +120,10 @@ mod tests {
 
     #[test]
     fn a_node_is_convicted_only_below_its_own_count() {
-        let with =
-            |fewest_ports| of_count(&Node { fewest_ports, ..cluster(1, 2).remove(0) }, 2, true).is_ok();
+        let with = |fewest_ports| {
+            confirm_too_few_rails(&Node { min_rails: fewest_ports, ..cluster(1, 2).remove(0) }, 2, true)
+                .is_ok()
+        };
         assert_eq!([0, 2, 3].map(with), [false, false, true]);
     }
 }

@@ -1,7 +1,7 @@
 //! A warden whose memlock limit is too low for the test. That proves nothing about any port.
 
-use super::{Conclusion, Hearing};
-use crate::pure::node::port::{Port, Trouble};
+use super::{Conclusion, Confirmation};
+use crate::pure::node::port::{Port, PortProblem};
 use crate::pure::text;
 
 fn too_low(node: &str, limit: u64) -> String {
@@ -18,12 +18,12 @@ pub fn check(node: &str, ports: &[Port], limit: u64) -> Result<(), String> {
     if is_enough { Ok(()) } else { Err(too_low(node, limit)) }
 }
 
-impl Hearing {
+impl Confirmation {
     /// Names the limit as the cause, if a warden could not register its buffers.
     pub(super) fn or_memlock(&self, conclusion: Conclusion) -> Conclusion {
         let mut ports = self.nodes.iter().flat_map(|node| node.ports.iter().map(move |port| (node, port)));
-        let shortage = ports.find_map(|(node, port)| match port.trouble {
-            Some(Trouble::Memlock { soft, .. }) => Some(too_low(&node.name, soft)),
+        let shortage = ports.find_map(|(node, port)| match port.problem {
+            Some(PortProblem::Memlock { soft, .. }) => Some(too_low(&node.name, soft)),
             _ => None,
         });
         match conclusion {
@@ -55,9 +55,9 @@ mod tests {
     #[test]
     fn a_warden_that_cannot_register_its_buffers_is_named_with_its_limit() {
         let unready = || Conclusion::Unconfirmed("a port was not ready".into());
-        let mut hearing = Hearing::among(cluster(3, 1));
+        let mut hearing = Confirmation::among(cluster(3, 1));
         assert_eq!(hearing.or_memlock(unready()), unready());
-        hearing.nodes[1].ports[0].trouble = Some(Trouble::Memlock { soft: 65536, hard: Some(65536) });
+        hearing.nodes[1].ports[0].problem = Some(PortProblem::Memlock { soft: 65536, hard: Some(65536) });
         assert_eq!(hearing.or_memlock(unready()), Conclusion::Unconfirmed(too_low("n2", 65536)));
         assert_eq!(hearing.or_memlock(Conclusion::Cleared), Conclusion::Cleared);
     }

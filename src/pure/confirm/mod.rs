@@ -12,15 +12,15 @@ mod speed;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::docket::{Docket, Member};
+pub use self::docket::{ConfirmPlan, Member};
 pub use self::gpu::GpuCase;
-pub use self::hearing::{Deposition, Hearing};
+pub use self::hearing::{Confirmation, WardenHello};
 pub use self::speed::SpeedCase;
 use super::blame::blemish;
-use super::finding::Concern;
-use super::node::place::{Place, Seat};
+use super::finding::FaultKind;
+use super::node::place::{PortMemory, PortRef};
 use super::node::port::{Network, Port};
-use super::round::{Fault, Link, Miss};
+use super::round::{Fault, Link, TestError};
 use super::text::host_list;
 use super::topology::Role;
 
@@ -28,11 +28,11 @@ use super::topology::Role;
 const NO_RAIL: &str = "the port is not one of the node's rails";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Case {
+pub struct HostCase {
     pub rail: u8,
-    pub subject: Seat,
-    pub concern: Concern,
-    pub partners: Vec<Seat>,
+    pub subject: PortRef,
+    pub concern: FaultKind,
+    pub partners: Vec<PortRef>,
     pub may_drain: bool,
 }
 
@@ -49,7 +49,7 @@ pub enum Conclusion {
     },
 }
 
-impl Case {
+impl HostCase {
     fn subject_links(&self) -> Vec<Link> {
         let subject = self.subject;
         match self.partners[..] {
@@ -70,7 +70,7 @@ impl Case {
         self.subject_links().into_iter().chain(self.witness_link())
     }
 
-    fn seats(&self) -> impl Iterator<Item = Seat> {
+    fn seats(&self) -> impl Iterator<Item = PortRef> {
         [self.subject].into_iter().chain(self.partners.iter().copied())
     }
 }
@@ -93,21 +93,21 @@ impl Disturbance {
     }
 }
 
-impl Hearing {
-    pub fn conclude(&self, case: &Case) -> Conclusion {
+impl Confirmation {
+    pub fn conclude(&self, case: &HostCase) -> Conclusion {
         let outcomes: Vec<_> =
             case.subject_links().into_iter().map(|link| self.outcome(link.in_host_memory())).collect();
         let mut faults = Vec::new();
         for outcome in &outcomes {
             match outcome {
                 Ok(_) => {}
-                Err(Miss::Untested(why)) => return Conclusion::Unconfirmed(why.clone()),
-                Err(Miss::Failed(fault)) => faults.push(*fault),
+                Err(TestError::Untested(why)) => return Conclusion::Unconfirmed(why.clone()),
+                Err(TestError::Failed(fault)) => faults.push(*fault),
             }
         }
         match faults.iter().min() {
             None => self.conclude_blemish(case),
-            Some(_) if case.concern != Concern::Failure => {
+            Some(_) if case.concern != FaultKind::Failure => {
                 Conclusion::Unconfirmed("a transfer failed".into())
             }
             Some(_) if faults.len() < case.partners.len() => {
@@ -132,15 +132,15 @@ impl Hearing {
     }
 
     /// Even a tiny transfer shows that its port is alive.
-    fn reaches_anyone(&self, seat: Seat) -> bool {
+    fn reaches_anyone(&self, seat: PortRef) -> bool {
         self.outcomes.iter().any(|(link, outcome)| {
             link.touches(seat.host())
-                && link.from.seat.node != link.to.seat.node
-                && matches!(outcome, Ok(_) | Err(Miss::Failed(Fault::LargeLost | Fault::UnderLoad)))
+                && link.from.port_ref.node != link.to.port_ref.node
+                && matches!(outcome, Ok(_) | Err(TestError::Failed(Fault::LargeLost | Fault::UnderLoad)))
         })
     }
 
-    fn conclude_blemish(&self, case: &Case) -> Conclusion {
+    fn conclude_blemish(&self, case: &HostCase) -> Conclusion {
         let strain = self.strains.get(&case.subject).copied().unwrap_or_default();
         let own = case.subject.of(&self.nodes).mtu;
         let usual =
@@ -149,9 +149,9 @@ impl Hearing {
             return Conclusion::Cleared;
         };
         let label = match case.concern {
-            Concern::Errors => "errors",
-            Concern::Loss => "lossy",
-            Concern::Mtu => "MTU",
+            FaultKind::Errors => "errors",
+            FaultKind::Loss => "lossy",
+            FaultKind::Mtu => "MTU",
             _ => "subnet",
         };
         Conclusion::Confirmed { label, evidence, doubt: Some("the rail still works") }
@@ -160,11 +160,11 @@ impl Hearing {
     /// Why these partners cannot show that a fault is the subject's. `control` is the link between them.
     fn witness_doubt(
         &self,
-        seat: Seat,
-        partners: &[Seat],
-        control: Option<Link<Place>>,
+        seat: PortRef,
+        partners: &[PortRef],
+        control: Option<Link<PortMemory>>,
     ) -> Option<&'static str> {
-        let (subject, leaf) = (seat.of(&self.nodes), |seat: Seat| &self.nodes[seat.node].leaf);
+        let (subject, leaf) = (seat.of(&self.nodes), |seat: PortRef| &self.nodes[seat.node].leaf);
         let ports = || partners.iter().map(|partner| partner.of(&self.nodes));
         let seats = || [seat].into_iter().chain(partners.iter().copied());
         if subject.role != Role::Rail {
@@ -185,7 +185,7 @@ impl Hearing {
             Some("its partners' ports may be on another rail")
         } else if partners.iter().all(|&partner| leaf(partner) != leaf(seat)) {
             Some("no partner shares its leaf switch, so an uplink may be at fault")
-        } else if subject.network.is_some_and(Network::is_anonymous)
+        } else if subject.network.is_some_and(Network::is_default_subnet)
             && leaf(seat).is_none()
             && !self.policy.one_fabric
         {
@@ -195,9 +195,9 @@ impl Hearing {
         }
     }
 
-    fn is_alone_on_its_subnet(&self, seat: Seat) -> bool {
+    fn is_alone_on_its_subnet(&self, seat: PortRef) -> bool {
         let network = seat.of(&self.nodes).network;
-        let could_share = |port: &&Port| port.network == network || port.trouble.is_some();
+        let could_share = |port: &&Port| port.network == network || port.problem.is_some();
         self.nodes[seat.node].ports.iter().filter(could_share).count() == 1
     }
 }
@@ -206,28 +206,28 @@ impl Hearing {
 mod tests {
     use super::*;
     use crate::pure::fixtures::{PASS, SILENCE, cluster, dead, faulty, subnet};
-    use crate::pure::round::Outcome;
+    use crate::pure::round::TestOutcome;
 
-    fn seat(node: usize, port: usize) -> Seat {
-        Seat { node, port }
+    fn seat(node: usize, port: usize) -> PortRef {
+        PortRef { node, port }
     }
 
-    fn case() -> Case {
-        Case {
+    fn case() -> HostCase {
+        HostCase {
             rail: 0,
             subject: seat(0, 0),
-            concern: Concern::Failure,
+            concern: FaultKind::Failure,
             partners: vec![seat(1, 0), seat(2, 0)],
             may_drain: true,
         }
     }
 
-    fn hearing(case: &Case, fabric: impl Fn(Link) -> Outcome) -> Hearing {
+    fn hearing(case: &HostCase, fabric: impl Fn(Link) -> TestOutcome) -> Confirmation {
         let outcomes = case.links().map(|link| (link.in_host_memory(), fabric(link))).collect();
-        Hearing { outcomes, ..Hearing::among(cluster(3, 2)) }
+        Confirmation { outcomes, ..Confirmation::among(cluster(3, 2)) }
     }
 
-    fn doubt(case: &Case, change: impl FnOnce(&mut Hearing)) -> Option<&'static str> {
+    fn doubt(case: &HostCase, change: impl FnOnce(&mut Confirmation)) -> Option<&'static str> {
         let mut hearing = hearing(case, dead(&[(0, 0)]));
         change(&mut hearing);
         match hearing.conclude(case) {
@@ -245,14 +245,14 @@ mod tests {
     fn a_pass_clears_and_anything_unfinished_confirms_nothing() {
         assert_eq!(hearing(&case(), dead(&[])).conclude(&case()), Conclusion::Cleared);
         assert!(matches!(hearing(&case(), dead(&[(1, 0)])).conclude(&case()), Conclusion::Unconfirmed(_)));
-        let late = |_| Err(Miss::Untested("late".into()));
+        let late = |_| Err(TestError::Untested("late".into()));
         assert_eq!(hearing(&case(), late).conclude(&case()), Conclusion::Unconfirmed("late".into()));
     }
 
     #[test]
     fn each_rule_alone_forbids_a_drain() {
         let case = case();
-        let with = |fabric: &dyn Fn(Link) -> Outcome| hearing(&case, fabric).outcomes;
+        let with = |fabric: &dyn Fn(Link) -> TestOutcome| hearing(&case, fabric).outcomes;
         let reply = Link { from: seat(1, 0), to: seat(0, 0) }.in_host_memory();
         let second_cannot_send =
             |link: Link| if link.from.node == 2 { SILENCE } else { dead(&[(0, 0)])(link) };
@@ -268,8 +268,8 @@ mod tests {
             ("leaf switch", doubt(&case, |it| it.nodes[0].leaf = Some("alone".into()))),
             ("held the port", doubt(&case, |it| it.disturbances[2] = Some(Disturbance::PortHeld))),
             ("ARP", doubt(&case, |it| it.disturbances[0] = Some(Disturbance::NeighbourTableFull))),
-            ("fabric's", doubt(&Case { may_drain: false, ..case.clone() }, |_| {})),
-            ("two other nodes", doubt(&Case { partners: vec![seat(1, 0)], ..case.clone() }, |_| {})),
+            ("fabric's", doubt(&HostCase { may_drain: false, ..case.clone() }, |_| {})),
+            ("two other nodes", doubt(&HostCase { partners: vec![seat(1, 0)], ..case.clone() }, |_| {})),
         ];
         for (expected, doubt) in doubts {
             assert!(doubt.as_ref().is_some_and(|doubt| doubt.contains(expected)), "{expected}: {doubt:?}");
@@ -279,9 +279,9 @@ mod tests {
     #[test]
     fn a_pair_that_fails_one_way_is_confirmed_from_either_end() {
         let one_way =
-            |link: Link| if link.from.node == 0 { Err(Miss::Failed(Fault::NoAnswer)) } else { PASS };
+            |link: Link| if link.from.node == 0 { Err(TestError::Failed(Fault::NoAnswer)) } else { PASS };
         for (subject, partner) in [(0, 1), (1, 0)] {
-            let case = Case { subject: seat(subject, 0), partners: vec![seat(partner, 0)], ..case() };
+            let case = HostCase { subject: seat(subject, 0), partners: vec![seat(partner, 0)], ..case() };
             let conclusion = hearing(&case, one_way).conclude(&case);
             assert!(matches!(conclusion, Conclusion::Confirmed { doubt: Some(_), .. }), "{conclusion:?}");
         }
@@ -309,8 +309,8 @@ mod tests {
 
     #[test]
     fn witnesses_from_another_rail_with_the_same_subnet_prove_nothing() {
-        let across = Case { partners: vec![seat(1, 1), seat(2, 1)], ..case() };
-        let flatten = |it: &mut Hearing| {
+        let across = HostCase { partners: vec![seat(1, 1), seat(2, 1)], ..case() };
+        let flatten = |it: &mut Confirmation| {
             it.nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| port.network = subnet(0));
         };
         assert!(doubt(&across, flatten).unwrap().contains("another rail"));

@@ -10,7 +10,7 @@ pub struct Application {
     pub command: Option<String>,
     /// Where it starts.
     pub folder: Option<String>,
-    pub veil: Option<Veil>,
+    pub opaque_launch: Option<OpaqueLaunch>,
     /// As `srun --mpi` names it.
     pub pmi: Option<String>,
     pub tasks: Option<u32>,
@@ -22,7 +22,7 @@ pub struct Application {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Veil {
+pub enum OpaqueLaunch {
     /// The node's files say nothing about what will run.
     Hides(String),
     /// The environment may still change.
@@ -68,30 +68,30 @@ impl Options<'_> {
         self.value("--chd").or(short)
     }
 
-    fn veil(&self, job: &Environment) -> Option<Veil> {
+    fn opaque_launch(&self, job: &Environment) -> Option<OpaqueLaunch> {
         // Slurm passes the options of SPANK plugins, such as pyxis's, in variables.
         let of_plugins = job.names().filter_map(|name| Some(name.split_once("_SLURM_SPANK_OPTION_")?.1));
         let foreign: Vec<_> = of_plugins.filter(|name| !name.starts_with("fabric_check_")).collect();
         if self.0.iter().any(|word| word == ":") || job.get("SLURM_HET_SIZE").is_some() {
-            return Some(Veil::Hides("a heterogeneous step".into()));
+            return Some(OpaqueLaunch::Hides("a heterogeneous step".into()));
         } else if foreign.iter().any(|name| ["container", "image", "uenv"].iter().any(|it| name.contains(it)))
         {
-            return Some(Veil::Hides("a container".into()));
+            return Some(OpaqueLaunch::Hides("a container".into()));
         }
         let given = VEILS.iter().find(|(_, shortest, variables, _)| {
             let value = self.value(shortest).or_else(|| variables.iter().find_map(|name| job.get(name)));
             value.is_some_and(|value| *shortest != "--exp" || !value.eq_ignore_ascii_case("all"))
         });
         match given {
-            Some((option, .., true)) => Some(Veil::Hides(format!("a step with {option}"))),
-            Some((option, ..)) => Some(Veil::Blurs((*option).into())),
-            None => (!foreign.is_empty()).then(|| Veil::Blurs("another plugin".into())),
+            Some((option, .., true)) => Some(OpaqueLaunch::Hides(format!("a step with {option}"))),
+            Some((option, ..)) => Some(OpaqueLaunch::Blurs((*option).into())),
+            None => (!foreign.is_empty()).then(|| OpaqueLaunch::Blurs("another plugin".into())),
         }
     }
 }
 
 /// What the plugin has seen in srun.
-pub struct Launching<'a> {
+pub struct SrunCommand<'a> {
     pub options: &'a [String],
     pub command: Option<&'a str>,
     pub folder: &'a str,
@@ -101,7 +101,7 @@ pub struct Launching<'a> {
 }
 
 impl Application {
-    pub fn of_step(srun: &Launching<'_>, job: &Environment) -> Self {
+    pub fn of_step(srun: &SrunCommand<'_>, job: &Environment) -> Self {
         let options = Options(srun.options);
         let given = |shortest, variable| options.value(shortest).or_else(|| job.get(variable));
         let folder = match options.folder().or(job.get("SLURM_REMOTE_CWD")).or(job.get("SLURM_WORKING_DIR")) {
@@ -114,7 +114,7 @@ impl Application {
         Self {
             command: srun.command.map(String::from),
             folder: Some(folder),
-            veil: options.veil(job),
+            opaque_launch: options.opaque_launch(job),
             pmi: Some(given("--mpi", "SLURM_MPI_TYPE").or(srun.default_pmi).unwrap_or("none").into()),
             tasks: srun.tasks,
             nodes: srun.nodes,
@@ -155,7 +155,7 @@ mod tests {
         let options: Vec<_> = options.split_whitespace().map(String::from).collect();
         let job =
             variable.split_once('=').map(|(name, value)| (name.into(), value.into())).into_iter().collect();
-        let srun = Launching {
+        let srun = SrunCommand {
             options: &options,
             command: None,
             folder: "/home",
@@ -185,7 +185,7 @@ mod tests {
             ("-N1 a : -N2", "", "Some(Hides"),
         ] {
             assert!(
-                format!("{:?}", step(options, variable).veil).starts_with(expected),
+                format!("{:?}", step(options, variable).opaque_launch).starts_with(expected),
                 "{options} {variable}"
             );
         }

@@ -4,9 +4,11 @@ use super::{Use, Visit, finding, nccl, nvshmem};
 use crate::pure::finding::{Code, Finding};
 use crate::pure::inspection::{PortView, version_order};
 use crate::pure::node::port::LinkState;
-use crate::pure::topology::hardware::Layer;
+use crate::pure::topology::hardware::LinkLayer;
 use crate::pure::topology::{Role, findings};
-use crate::pure::transport::addressing::{FULL_MEMBER, Tuning, choose_gid, same_partition, whole_number};
+use crate::pure::transport::addressing::{
+    FULL_MEMBER, TrafficSettings, choose_gid, same_partition, whole_number,
+};
 use crate::settings::selection::{Library, Selection};
 
 pub const GID_VARIABLES: [&str; 3] = ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX"];
@@ -23,7 +25,8 @@ struct Choice<'a> {
 }
 
 pub(super) fn examine(visit: &mut Visit<'_>) {
-    let has_verbs = |port: &PortView<'_>| matches!(port.nic.layer, Layer::InfiniBand | Layer::Ethernet);
+    let has_verbs =
+        |port: &PortView<'_>| matches!(port.nic.layer, LinkLayer::InfiniBand | LinkLayer::Ethernet);
     let active = visit.patient.node.all_ports().filter(|port| port.nic.state == LinkState::Active);
     let active: Vec<_> = active.filter(has_verbs).collect();
     let variable = |name: &str| visit.variable(name).map(String::from);
@@ -113,7 +116,7 @@ impl Choice<'_> {
         let is_certain = chosen.is_empty() && forbids_tcp && self.usage == Use::Certain;
         Some(
             finding(Code::DeviceSelection, is_certain, format!("{variable}={value} {what}"))
-                .advising(&self.working_value()),
+                .with_remedy(&self.working_value()),
         )
     }
 
@@ -139,8 +142,11 @@ impl Choice<'_> {
 
     fn of_gid(&self, port: PortView<'_>, variable: &str) -> Option<Finding> {
         let (index, table) = (whole_number(self.visit.variable(variable)?)?, &port.facts.gids);
-        let best =
-            choose_gid(table, &Tuning { gid_index: None, ..self.visit.patient.node.tuning.clone() }).ok()?;
+        let best = choose_gid(
+            table,
+            &TrafficSettings { gid_index: None, ..self.visit.patient.node.traffic.clone() },
+        )
+        .ok()?;
         let (what, is_certain) = match table.iter().find(|gid| gid.index == index) {
             None => ("an empty GID slot", self.is_vital()),
             Some(gid) if best.roce_v2 && !gid.roce_v2 => ("a RoCE v1 address, which no router passes", false),
@@ -152,7 +158,7 @@ impl Choice<'_> {
         let remedy = format!("set {variable}={}, or unset it", best.index);
         Some(
             finding(Code::AddressSetting, is_certain, format!("{variable} is {index}, {what}"))
-                .advising(&remedy),
+                .with_remedy(&remedy),
         )
     }
 
@@ -190,6 +196,6 @@ impl Choice<'_> {
                 )
             }
         };
-        Some(finding(Code::AddressSetting, false, message).advising(&remedy))
+        Some(finding(Code::AddressSetting, false, message).with_remedy(&remedy))
     }
 }

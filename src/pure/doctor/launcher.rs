@@ -33,7 +33,7 @@ pub(super) fn examine(visit: &mut Visit<'_>) {
 fn mismatch(library: &str, needs: &str, pmi: &str, remedy: &str) -> Finding {
     let message =
         format!("{library} needs {needs}, and the step has --mpi={pmi}; each task will run alone or abort");
-    finding(Code::PmiMismatch, false, message).advising(remedy)
+    finding(Code::PmiMismatch, false, message).with_remedy(remedy)
 }
 
 fn of_mpi(visit: &Visit<'_>, pmi: &str) -> Option<Finding> {

@@ -145,7 +145,7 @@ impl Case<'_> {
                     is_certain,
                     format!("{name} was built without {runtime} support{user}"),
                 )
-                .advising(&format!(
+                .with_remedy(&format!(
                     "use a libfabric that is configured --with-{}",
                     if runtime == "CUDA" { "cuda" } else { "rocr" }
                 )),
@@ -159,7 +159,7 @@ impl Case<'_> {
                     "{name} offers no GPU memory (FI_HMEM) through {}{user}",
                     answer.usable.join(" or ")
                 );
-                Some(finding(Code::LibfabricNoGpuMemory, is_certain, message).advising(
+                Some(finding(Code::LibfabricNoGpuMemory, is_certain, message).with_remedy(
                     "check that it finds the GPU's runtime; `FI_LOG_LEVEL=info fi_info -c FI_HMEM` in the job says why",
                 ))
             }
@@ -190,7 +190,7 @@ impl Case<'_> {
             Some(filter) => {
                 let message = format!("FI_PROVIDER={filter} rules out {providers}, and {reason}");
                 finding(Code::LibfabricProviderUnusable, client.is_vital, message)
-                    .advising("unset FI_PROVIDER")
+                    .with_remedy("unset FI_PROVIDER")
             }
             None if answer.built.iter().any(|built| wanted.contains(&built.to_lowercase())) => {
                 let message =

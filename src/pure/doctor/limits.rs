@@ -37,7 +37,7 @@ pub(super) fn examine(visit: &mut Visit<'_>) {
         let message = format!("the job may not open {}", around.closed_files.join(", "));
         visit.report(
             finding(Code::DeviceUnusable, false, message)
-                .advising("give the job the right to open these files"),
+                .with_remedy("give the job the right to open these files"),
         );
     }
     let verbs = if application.in_step {

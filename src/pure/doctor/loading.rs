@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::application::{Application, Veil};
+use super::application::{Application, OpaqueLaunch};
 use super::examiner::Program;
 use super::trace::{Complaint, Trace, file_name, stem};
 use super::{Visit, finding, note};
@@ -52,10 +52,10 @@ pub(super) fn is_system_library(path: &str) -> bool {
 
 pub fn not_inspected(application: &Application, program: Option<&Program>) -> Option<Finding> {
     let name = file_name(application.command.as_deref().unwrap_or_default());
-    let message = match (&application.veil, program) {
-        (Some(Veil::Hides(what)), _) => format!("the software of {what} was not inspected"),
+    let message = match (&application.opaque_launch, program) {
+        (Some(OpaqueLaunch::Hides(what)), _) => format!("the software of {what} was not inspected"),
         (_, Some(Program::Opaque(kind))) => format!("{name} is {kind}, and what it loads was not inspected"),
-        (Some(Veil::Blurs(what)), _) => format!("what {what} changes was not inspected"),
+        (Some(OpaqueLaunch::Blurs(what)), _) => format!("what {what} changes was not inspected"),
         (None, _) => return None,
     };
     Some(Finding { owner: Owner::Job, ..note(message) })
@@ -63,12 +63,14 @@ pub fn not_inspected(application: &Application, program: Option<&Program>) -> Op
 
 pub(super) fn examine(visit: &mut Visit<'_>) {
     let application = visit.patient.application;
-    let command =
-        application.command.as_deref().filter(|_| !matches!(application.veil, Some(Veil::Hides(_))));
+    let command = application
+        .command
+        .as_deref()
+        .filter(|_| !matches!(application.opaque_launch, Some(OpaqueLaunch::Hides(_))));
     let program = command.map(|command| visit.examiner.program(command));
     not_inspected(application, program.as_ref()).into_iter().for_each(|note| visit.report(note));
     match program {
-        Some(Program::Absent(why)) if application.veil.is_none() => {
+        Some(Program::Absent(why)) if application.opaque_launch.is_none() => {
             visit.report(finding(Code::CommandNotFound, !application.in_step, why));
         }
         Some(Program::Linked { path, needs }) => match visit.examiner.trace(Some(&path), &[]) {
@@ -87,7 +89,7 @@ pub(super) fn examine(visit: &mut Visit<'_>) {
 }
 
 fn judge(visit: &mut Visit<'_>, program: &str) {
-    let (trace, is_certain) = (visit.trace.clone(), visit.patient.application.veil.is_none());
+    let (trace, is_certain) = (visit.trace.clone(), visit.patient.application.opaque_launch.is_none());
     for complaint in summarised(&trace.complaints) {
         let (code, message) = describe(&complaint, file_name(program));
         visit.report(finding(code, is_certain, message));

@@ -16,22 +16,22 @@ mod ucx;
 
 use serde::{Deserialize, Serialize};
 
-use self::application::{Application, Veil};
+use self::application::{Application, OpaqueLaunch};
 pub use self::devices::GID_VARIABLES;
 use self::examiner::{Answer, Examiner, Identity, Question, Silence, Surroundings};
 pub use self::loading::{is_of_the_stack, is_system_program, not_inspected};
 use self::trace::{Trace, stem};
 use super::environment::Environment;
 use super::finding::{Code, Finding, Owner, Severity};
-use super::inspection::Inspected;
+use super::inspection::InspectInput;
 use super::topology::Vendor;
-use super::topology::hardware::Layer;
+use super::topology::hardware::LinkLayer;
 use crate::settings::config::DoctorAction;
 
-pub struct Patient<'a> {
+pub struct DoctorInput<'a> {
     pub application: &'a Application,
     pub job: &'a Environment,
-    pub node: Inspected<'a>,
+    pub node: InspectInput<'a>,
     pub surroundings: &'a Surroundings,
     /// Whose GPUs the job has, if any.
     pub gpus: Option<Vendor>,
@@ -68,7 +68,7 @@ enum Use {
 
 /// One examination.
 struct Visit<'a> {
-    patient: &'a Patient<'a>,
+    patient: &'a DoctorInput<'a>,
     examiner: &'a dyn Examiner,
     /// The program's path and the libraries that it names, if it has been traced.
     program: Option<(String, Vec<String>)>,
@@ -76,7 +76,7 @@ struct Visit<'a> {
     diagnosis: Diagnosis,
 }
 
-pub fn diagnose(patient: &Patient<'_>, examiner: &dyn Examiner) -> Diagnosis {
+pub fn diagnose(patient: &DoctorInput<'_>, examiner: &dyn Examiner) -> Diagnosis {
     let (application, config) = (patient.application, patient.node.config);
     let action = if application.in_step { config.doctor.action } else { DoctorAction::Refuse };
     if action == DoctorAction::Off {
@@ -86,7 +86,7 @@ pub fn diagnose(patient: &Patient<'_>, examiner: &dyn Examiner) -> Diagnosis {
         Visit { patient, examiner, program: None, trace: Trace::default(), diagnosis: Diagnosis::default() };
     loading::examine(&mut visit);
     devices::examine(&mut visit);
-    if !matches!(application.veil, Some(Veil::Hides(_))) {
+    if !matches!(application.opaque_launch, Some(OpaqueLaunch::Hides(_))) {
         let clients = [nvshmem::examine(&mut visit), nccl::examine(&mut visit)];
         libfabric::examine(&mut visit, clients.into_iter().flatten());
         ucx::examine(&mut visit);
@@ -129,7 +129,8 @@ impl<'a> Visit<'a> {
         let is_named = |(_, needs): &(_, Vec<String>)| needs.iter().any(|name| stems.contains(&stem(name)));
         match () {
             _ if self.path_of(stems).is_some() => {
-                let is_certain = application.veil.is_none() && self.program.as_ref().is_some_and(is_named);
+                let is_certain =
+                    application.opaque_launch.is_none() && self.program.as_ref().is_some_and(is_named);
                 if is_certain { Use::Certain } else { Use::Linked }
             }
             _ if self.surveys() => Use::Possible,
@@ -167,8 +168,8 @@ impl<'a> Visit<'a> {
     /// The provider without which this node's rails cannot be used.
     fn native_provider(&self) -> Option<(&'static str, &'static str)> {
         self.patient.node.rails().find_map(|rail| match rail.nic.layer {
-            Layer::Slingshot => Some(("cxi", "Slingshot")),
-            Layer::Efa => Some(("efa", "EFA")),
+            LinkLayer::Slingshot => Some(("cxi", "Slingshot")),
+            LinkLayer::Efa => Some(("efa", "EFA")),
             _ => None,
         })
     }

@@ -43,7 +43,7 @@ pub(super) fn examine(visit: &mut Visit<'_>) -> Option<Client> {
         let message = format!("NVSHMEM's default transport cannot use this node's {nics} NICs");
         let remedy =
             format!("set NVSHMEM_REMOTE_TRANSPORT=libfabric and NVSHMEM_LIBFABRIC_PROVIDER={provider}");
-        visit.report(finding(Code::DeviceSelection, false, message).advising(&remedy));
+        visit.report(finding(Code::DeviceSelection, false, message).with_remedy(&remedy));
         return None;
     };
     // With another way between nodes, NVSHMEM does without this transport.
@@ -121,12 +121,12 @@ fn ibgda(visit: &Visit<'_>, library: Option<&str>) -> Option<Finding> {
     let remedy =
         format!("{remedy}, or have the driver loaded with NVreg_RegistryDwords=\"PeerMappingOverride=1;\"");
     (visit.patient.surroundings.maps_peers == Some(false))
-        .then(|| finding(Code::IbgdaUnready, false, message).advising(&remedy))
+        .then(|| finding(Code::IbgdaUnready, false, message).with_remedy(&remedy))
 }
 
 /// Why GDRCopy cannot be used.
 fn gdrcopy(visit: &Visit<'_>) -> Option<Finding> {
-    let condition = visit.patient.node.condition;
+    let condition = visit.patient.node.readings;
     let what = match condition.gdrcopy.and_then(drivers::gdrcopy) {
         Some(broken) => return Some(Finding { owner: Owner::Job, ..broken }),
         None if visit.locate(&["libgdrapi.so.2"]).is_none() => "libgdrapi.so.2 is not found",
@@ -140,7 +140,7 @@ fn heap(visit: &Visit<'_>) -> Option<Finding> {
     let window = visit
         .patient
         .node
-        .condition
+        .readings
         .gpus
         .iter()
         .filter_map(|gpu| gpu.bar_bytes)
@@ -149,7 +149,7 @@ fn heap(visit: &Visit<'_>) -> Option<Finding> {
     let message =
         format!("NVSHMEM's heap is {}, and NICs can reach only {} of a GPU", bytes(heap), bytes(window));
     let remedy = format!("set NVSHMEM_SYMMETRIC_SIZE={}M, or have large BARs enabled", window >> 21);
-    Some(finding(Code::GpuBarSmall, false, message).advising(&remedy))
+    Some(finding(Code::GpuBarSmall, false, message).with_remedy(&remedy))
 }
 
 /// `512M`, `1.5g`.

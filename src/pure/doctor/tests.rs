@@ -3,7 +3,7 @@
 use super::examiner::Program;
 use super::trace::Complaint;
 use super::*;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::settings::config::Config;
 
 /// A program that loads these libraries. One with a `?` is missing.
@@ -44,20 +44,27 @@ fn step(tasks: u32, pmi: &str) -> Application {
 fn said(application: &Application, libraries: &'static str, config: &str) -> String {
     let config: &Config = &toml::from_str(config).unwrap();
     let (hardware, layout, condition, job, surroundings) = &Default::default();
-    let node = Inspected { hardware, layout, condition, config, tuning: &Tuning::of_site(&config.traffic) };
+    let node = InspectInput {
+        hardware,
+        layout,
+        readings: condition,
+        config,
+        traffic: &TrafficSettings::of_site(&config.traffic),
+    };
     let findings =
-        diagnose(&Patient { application, job, node, surroundings, gpus: None }, &Loads(libraries)).findings;
+        diagnose(&DoctorInput { application, job, node, surroundings, gpus: None }, &Loads(libraries))
+            .findings;
     findings.iter().map(|it| format!("{:?} {:?};", it.code, it.severity)).collect()
 }
 
 #[test]
 fn a_site_or_a_veil_turns_a_refusal_into_a_warning() {
-    let with = |veil, config| said(&Application { veil, ..step(2, "pmix") }, "liba?", config);
+    let with = |veil, config| said(&Application { opaque_launch: veil, ..step(2, "pmix") }, "liba?", config);
     assert_eq!(with(None, ""), "LibraryMissing Fail;");
     assert_eq!(with(None, "doctor.action = 'warn'"), "LibraryMissing Warn;");
     assert_eq!(with(None, "doctor.action = 'off'"), "");
-    assert_eq!(with(Some(Veil::Blurs(String::new())), ""), "NotInspected Info;LibraryMissing Warn;");
-    assert_eq!(with(Some(Veil::Hides(String::new())), ""), "NotInspected Info;");
+    assert_eq!(with(Some(OpaqueLaunch::Blurs(String::new())), ""), "NotInspected Info;LibraryMissing Warn;");
+    assert_eq!(with(Some(OpaqueLaunch::Hides(String::new())), ""), "NotInspected Info;");
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn transports(visit: &Visit<'_>, name: &str, answer: &Ucx, usage: Use) -> Option
     let finding =
         finding(Code::UcxNoTransport, false, format!("{name}{settings}: the {absent} not available"));
     Some(match rest.split_once("of: ") {
-        Some((_, valid)) => finding.advising(&format!("choose UCX_TLS from {valid}")),
+        Some((_, valid)) => finding.with_remedy(&format!("choose UCX_TLS from {valid}")),
         None => finding,
     })
 }
@@ -108,7 +108,7 @@ fn memory(visit: &Visit<'_>, name: &str, answer: &Ucx) -> Option<Finding> {
     let finding =
         finding(Code::UcxNoGpuMemory, false, format!("{name} cannot handle {runtime} memory{setting}"));
     Some(match remedy {
-        Some(remedy) => finding.advising(&format!("{remedy}, with a UCX that is built for {runtime}")),
+        Some(remedy) => finding.with_remedy(&format!("{remedy}, with a UCX that is built for {runtime}")),
         None => finding,
     })
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Card, Condition};
-use super::{Inspected, PortView, warning};
+use super::facts::{Card, NodeReadings};
+use super::{InspectInput, PortView, warning};
 use crate::pure::finding::{Code, Finding};
 
 pub const SCHEMA: u32 = 1;
@@ -37,7 +37,7 @@ pub struct Baseline {
     pub counters: BTreeMap<String, Counters>,
 }
 
-impl Condition {
+impl NodeReadings {
     /// The baseline with its age in seconds, if it is of this boot.
     pub fn valid_baseline(&self) -> Option<(&Baseline, u64)> {
         let saved = self.baseline.as_ref().filter(|it| it.schema == SCHEMA && it.boot == self.now.boot)?;
@@ -90,7 +90,7 @@ impl Growth<'_> {
         });
         let pcie = self.of_bus(&owner, &port.facts.card, "NIC").map(|it| port.warning(Code::PcieErrors, it));
         let flaps =
-            flaps.map(|it| it.advising("have the cable, the transceiver and the switch port checked"));
+            flaps.map(|it| it.with_remedy("have the cable, the transceiver and the switch port checked"));
         [flaps, errors, pcie].into_iter().flatten()
     }
 
@@ -102,10 +102,10 @@ impl Growth<'_> {
     }
 }
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
-    let Some((saved, age)) = node.condition.valid_baseline() else { return Vec::new() };
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
+    let Some((saved, age)) = node.readings.valid_baseline() else { return Vec::new() };
     let growth = Growth { saved, age };
-    let of_gpus = node.layout.gpus.iter().zip(&node.condition.gpus).filter_map(|(gpu, card)| {
+    let of_gpus = node.layout.gpus.iter().zip(&node.readings.gpus).filter_map(|(gpu, card)| {
         Some(node.about_gpu(&gpu.pci, warning(Code::PcieErrors, growth.of_bus(&gpu.pci, card, "GPU")?)))
     });
     node.ports().flat_map(|port| growth.of_port(port)).chain(of_gpus).collect()

@@ -1,10 +1,10 @@
 //! Kernel drivers, verbs providers and device files.
 
 use super::facts::{Gdrcopy, Provider};
-use super::{Inspected, warning};
+use super::{InspectInput, warning};
 use crate::pure::finding::{Code, Finding, Severity};
 use crate::pure::topology::Vendor;
-use crate::pure::topology::hardware::Layer;
+use crate::pure::topology::hardware::LinkLayer;
 
 pub const VERBS: &str = "ib_uverbs";
 pub const PEER_MEMORY: [&str; 2] = ["nvidia_peermem", "nv_peer_mem"];
@@ -31,11 +31,11 @@ pub fn provider_of(driver: &str) -> Option<&'static str> {
     })
 }
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
-    let condition = node.condition;
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
+    let condition = node.readings;
     let idle = |card| warning(Code::DriverMissing, format!("the InfiniBand card {card} has no RDMA device"));
     let mut findings: Vec<_> = condition.idle_cards.iter().map(idle).collect();
-    if condition.lacks_module(VERBS) && node.ports().any(|port| port.nic.layer != Layer::Slingshot) {
+    if condition.lacks_module(VERBS) && node.ports().any(|port| port.nic.layer != LinkLayer::Slingshot) {
         findings.push(warning(Code::DriverMissing, format!("{VERBS} is neither loaded nor built in")));
     }
     for port in node.ports() {
@@ -46,7 +46,7 @@ pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
         }
         if port.facts.lacks_device_file {
             let finding = port.warning(Code::DeviceUnusable, "its file is missing from /dev/infiniband");
-            findings.push(finding.advising("have udev checked, or give the container this file"));
+            findings.push(finding.with_remedy("have udev checked, or give the container this file"));
         }
     }
     findings.extend(node.ports().filter_map(|port| {
@@ -69,8 +69,8 @@ pub fn gdrcopy(Gdrcopy { driver, file }: Gdrcopy) -> Option<Finding> {
 }
 
 /// dma-buf needs no module, and AMD's peer memory leaves no trace.
-fn gpu_clue(node: &Inspected<'_>) -> Option<Finding> {
-    let (vendor, lacks) = (node.layout.gpus.first()?.vendor, |name| node.condition.lacks_module(name));
+fn gpu_clue(node: &InspectInput<'_>) -> Option<Finding> {
+    let (vendor, lacks) = (node.layout.gpus.first()?.vendor, |name| node.readings.lacks_module(name));
     let absent = match vendor {
         _ if lacks(gpu_driver(vendor)) => gpu_driver(vendor),
         Vendor::Nvidia if PEER_MEMORY.into_iter().all(lacks) => PEER_MEMORY[0],

@@ -10,7 +10,7 @@ use crate::pure::transport::addressing::Gid;
 
 /// Its ports and GPUs are in the hardware's order.
 #[derive(Clone, Debug, Default)]
-pub struct Condition {
+pub struct NodeReadings {
     pub ports: Vec<PortFacts>,
     pub gpus: Vec<Card>,
     /// The modules that matter to every port or GPU.
@@ -106,7 +106,7 @@ pub struct Gdrcopy {
     pub file: Option<u64>,
 }
 
-impl Condition {
+impl NodeReadings {
     pub fn lacks_module(&self, name: &str) -> bool {
         self.modules.iter().any(|module| module.name == name && module.state == ModuleState::Absent)
     }

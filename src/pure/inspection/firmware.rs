@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Inspected, PortView};
+use super::{InspectInput, PortView};
 use crate::pure::finding::{Code, Finding};
 
 /// Cards say `N/A`, `0.0.0.0` or `??.??` when they do not know.
@@ -23,7 +23,7 @@ pub fn version_order(a: &str, b: &str) -> Ordering {
     runs(a).cmp(runs(b))
 }
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let odd = node.odd_rails(|rail| rail.facts.card.firmware.as_ref());
     let odd = odd.into_iter().filter(|it| outdated(node, it.0).is_none()).map(|(rail, own, usual)| {
         rail.warning(
@@ -34,7 +34,7 @@ pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
     node.rails().filter_map(|rail| outdated(node, rail)).chain(odd).collect()
 }
 
-fn outdated(node: &Inspected<'_>, rail: PortView<'_>) -> Option<Finding> {
+fn outdated(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
     let own = rail.facts.card.firmware.as_ref().filter(|it| it.starts_with(char::is_numeric))?;
     let good = node.config.known_good(rail.nic.model(), own)?;
     let note = good.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();

@@ -1,13 +1,13 @@
 //! Rates, MTUs, bonds, GIDs and partitions.
 
-use super::{Inspected, PortView};
+use super::{InspectInput, PortView};
 use crate::pure::finding::{Code, Finding, Owner};
 use crate::pure::node::port::LinkState;
 use crate::pure::topology::Role;
 use crate::pure::topology::capacity::nominal_rate;
 use crate::pure::transport::addressing::FULL_MEMBER;
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let mut findings: Vec<_> = node.rails().filter_map(|rail| below_floor(node, rail)).collect();
     // Positive numbers sort as their bits do.
     for (rail, own, usual) in node.odd_rails(|rail| Some(nominal_rate(rail.nic)?.to_bits())) {
@@ -27,7 +27,7 @@ pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
     findings
 }
 
-fn below_floor(node: &Inspected<'_>, rail: PortView<'_>) -> Option<Finding> {
+fn below_floor(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
     let (own, floor) = nominal_rate(rail.nic).zip(node.config.rails.min_rate).filter(|it| it.0 < it.1)?;
     Some(
         rail.warning(

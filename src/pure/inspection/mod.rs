@@ -14,21 +14,21 @@ pub mod vendor_tools;
 
 use std::collections::BTreeMap;
 
-use self::facts::{Condition, PortFacts};
+use self::facts::{NodeReadings, PortFacts};
 pub use self::firmware::{known_version, version_order};
 use super::finding::{Code, Finding, Owner, Severity};
-use super::node::port::Trouble;
-use super::topology::hardware::{Hardware, Layer, Nic};
+use super::node::port::PortProblem;
+use super::topology::hardware::{Hardware, LinkLayer, Nic};
 use super::topology::{Layout, Role, findings};
-use super::transport::addressing::{Tuning, choose_gid};
+use super::transport::addressing::{TrafficSettings, choose_gid};
 use crate::settings::config::Config;
 
-pub struct Inspected<'a> {
+pub struct InspectInput<'a> {
     pub hardware: &'a Hardware,
     pub layout: &'a Layout,
-    pub condition: &'a Condition,
+    pub readings: &'a NodeReadings,
     pub config: &'a Config,
-    pub tuning: &'a Tuning,
+    pub traffic: &'a TrafficSettings,
 }
 
 #[derive(Clone, Copy)]
@@ -40,10 +40,10 @@ pub struct PortView<'a> {
 
 impl PortView<'_> {
     /// The one that a check would use. An error is a setting that names an empty slot.
-    pub fn gid_index(self, tuning: &Tuning) -> Result<Option<u32>, String> {
+    pub fn gid_index(self, tuning: &TrafficSettings) -> Result<Option<u32>, String> {
         match (self.nic.layer, choose_gid(&self.facts.gids, tuning)) {
-            (Layer::InfiniBand, _) => Ok(Some(0)),
-            (_, Err(Trouble::BadSetting(message))) => Err(message),
+            (LinkLayer::InfiniBand, _) => Ok(Some(0)),
+            (_, Err(PortProblem::BadSetting(message))) => Err(message),
             (_, chosen) => Ok(chosen.ok().map(|gid| gid.index)),
         }
     }
@@ -74,9 +74,9 @@ pub fn commonest<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
     counts.into_iter().max_by_key(|entry| entry.1).map(|entry| entry.0)
 }
 
-impl<'a> Inspected<'a> {
+impl<'a> InspectInput<'a> {
     pub fn all_ports(&self) -> impl Iterator<Item = PortView<'a>> + use<'a> {
-        let ports = self.hardware.ports.iter().zip(&self.layout.ports).zip(&self.condition.ports);
+        let ports = self.hardware.ports.iter().zip(&self.layout.ports).zip(&self.readings.ports);
         ports.map(|((nic, placed), facts)| PortView { nic, role: placed.role, facts })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::Card;
-use super::{Inspected, PortView, warning};
+use super::{InspectInput, PortView, warning};
 use crate::pure::finding::{Code, Finding};
 use crate::pure::text::{bytes, printable};
 use crate::pure::topology::pci::{Function, Hop};
@@ -49,12 +49,12 @@ fn bridges_between<'a>(nic: &'a Function, gpu: &'a Function) -> impl Iterator<It
     hops.flatten().map(|hop| hop.name.as_str())
 }
 
-impl<'a> Inspected<'a> {
+impl<'a> InspectInput<'a> {
     fn pairs(&self) -> impl Iterator<Item = (PortView<'a>, &'a str, &'a Card)> {
         self.layout.pairs.iter().filter_map(|pair| {
             let gpu = self.layout.gpus.iter().position(|gpu| gpu.pci == pair.gpu)?;
             let port = self.rails().find(|port| port.nic.id == pair.port)?;
-            Some((port, pair.gpu.as_str(), self.condition.gpus.get(gpu)?))
+            Some((port, pair.gpu.as_str(), self.readings.gpus.get(gpu)?))
         })
     }
 
@@ -63,7 +63,7 @@ impl<'a> Inspected<'a> {
         let functions =
             self.pairs().filter_map(|it| it.0.facts.card.function.as_ref().zip(it.2.function.as_ref()));
         let bridges: BTreeSet<_> = functions.flat_map(|(nic, gpu)| bridges_between(nic, gpu)).collect();
-        bridges.into_iter().filter(|&it| !self.condition.acs.contains_key(it)).map(String::from).collect()
+        bridges.into_iter().filter(|&it| !self.readings.acs.contains_key(it)).map(String::from).collect()
     }
 
     /// Places a finding at a GPU, and at its nearest rail.
@@ -76,9 +76,9 @@ impl<'a> Inspected<'a> {
     }
 }
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let mut findings: Vec<_> = node.rails().filter_map(starved).collect();
-    for (gpu, card) in node.layout.gpus.iter().zip(&node.condition.gpus) {
+    for (gpu, card) in node.layout.gpus.iter().zip(&node.readings.gpus) {
         // An idle GPU lowers its link's speed, so only lanes count.
         let narrow = card.function.iter().flat_map(spans).find_map(|span| span.lost_lanes());
         let narrow = narrow.filter(|message| findings.iter().all(|said| said.message != *message));
@@ -90,7 +90,7 @@ pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
             port.clue(Code::GpudirectUnavailable, format!("NICs can reach only {} of the GPU", bytes(size)))
         });
         let isolation = [redirected(node, port, card), translated(port, card)].into_iter().flatten();
-        let of_pair = isolation.filter(|_| !node.condition.isolates_by_design).chain(small_bar);
+        let of_pair = isolation.filter(|_| !node.readings.isolates_by_design).chain(small_bar);
         findings.extend(of_pair.map(|finding| Finding { gpu: Some(printable(gpu)), ..finding }));
     }
     findings
@@ -108,10 +108,10 @@ fn starved(rail: PortView<'_>) -> Option<Finding> {
     Some(rail.warning(Code::PcieDegraded, message))
 }
 
-fn redirected(node: &Inspected<'_>, port: PortView<'_>, gpu: &Card) -> Option<Finding> {
+fn redirected(node: &InspectInput<'_>, port: PortView<'_>, gpu: &Card) -> Option<Finding> {
     // ConnectX-8's direct DMA needs some of these bits.
-    let nic = port.facts.card.function.as_ref().filter(|_| !node.condition.has_direct_dma)?;
-    let redirects = |bridge: &&str| node.condition.acs.get(*bridge).is_some_and(|word| word & REDIRECTS != 0);
+    let nic = port.facts.card.function.as_ref().filter(|_| !node.readings.has_direct_dma)?;
+    let redirects = |bridge: &&str| node.readings.acs.get(*bridge).is_some_and(|word| word & REDIRECTS != 0);
     let bridges =
         bridges_between(nic, gpu.function.as_ref()?).filter(redirects).collect::<Vec<_>>().join(" and ");
     let message = format!("ACS redirect is on at {bridges}, between this GPU and its NIC");

@@ -1,7 +1,7 @@
 //! RoCE's quality of service. A lossy fabric is a valid design, so only contradictions warn.
 
 use super::facts::Qos;
-use super::{Inspected, PortView};
+use super::{InspectInput, PortView};
 use crate::pure::finding::{Code, Finding, Owner};
 
 /// The DSCP that RoCE takes by convention.
@@ -27,11 +27,11 @@ impl Qos {
     }
 }
 
-pub(super) fn findings(node: &Inspected<'_>) -> Vec<Finding> {
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let odd = node.odd_rails(|rail| rail.facts.qos.summary()).into_iter().map(|(rail, own, usual)| {
         rail.warning(Code::QosMismatch, format!("it has {own}, and the node's other rails have {usual}"))
     });
-    let class = node.tuning.traffic_class;
+    let class = node.traffic.traffic_class;
     let of_rail = |rail| [lossy(rail, class), uncontrolled(rail, class)].into_iter().flatten();
     odd.chain(node.rails().filter(|rail| rail.nic.live()).flat_map(of_rail)).collect()
 }
@@ -49,7 +49,7 @@ fn lossy(rail: PortView<'_>, class: u8) -> Option<Finding> {
         0 => rail.clue(Code::RailLossy, format!("{message}; {} would not", good << 2)),
         _ if qos.forced_class.is_some() => rail.warning(Code::QosMismatch, format!("the driver's {message}")),
         _ => Finding { owner: Owner::Job, ..rail.warning(Code::QosMismatch, message) }
-            .advising(&format!("set the class to {0}, as with NCCL_IB_TC={0}", good << 2)),
+            .with_remedy(&format!("set the class to {0}, as with NCCL_IB_TC={0}", good << 2)),
     };
     Some(finding)
 }

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::job::Job;
 use crate::pure::finding::{Code, Severity};
-use crate::pure::report::{Fate, NodeReport, RailReport, Report, Status, Verdict};
+use crate::pure::report::{Decision, NodeReport, RailReport, Report, Status, Verdict};
 use crate::pure::text::{count, host_list};
 use crate::pure::topology::Role;
 use crate::pure::transport::Transport;
 use crate::settings::config::{HostList, Steps};
-use crate::settings::handoff::Order;
+use crate::settings::handoff::TaskOrder;
 use crate::settings::request::{OnFailure, Request};
 use crate::settings::withdrawal::{Kind, Use, Withdrawal};
 
-pub struct Circumstances<'a> {
+pub struct DecisionInput<'a> {
     pub request: Request,
     pub site: &'a Steps,
     /// The job's parts, the first one first; none if Slurm did not say.
@@ -23,34 +23,34 @@ pub struct Circumstances<'a> {
 }
 
 /// Notes the decision in the report, and gives the order for the tasks.
-pub fn decide(report: &mut Report, given: &Circumstances<'_>) -> Order {
+pub fn decide(report: &mut Report, given: &DecisionInput<'_>) -> TaskOrder {
     let has = |wanted: fn(Code) -> bool| report.findings.iter().any(|finding| wanted(finding.code));
     let is_interrupted = has(|code| code == Code::Interrupted);
     let is_barred = is_interrupted || (given.request.strict && has(Code::is_unchecked));
-    let (mut order, mut remark) = (Order::Refuse, None);
+    let (mut order, mut remark) = (TaskOrder::Refuse, None);
     let fate = match given.request.on_failure {
         OnFailure::Requeue if report.verdict == Verdict::Fail && !is_interrupted => {
             remark = obstacle_to_requeue(report, given).map(|why| format!("not requeued: {why}"));
-            if remark.is_none() { Fate::Requeue } else { Fate::Refuse }
+            if remark.is_none() { Decision::Requeue } else { Decision::Refuse }
         }
-        _ if is_barred => Fate::Refuse,
+        _ if is_barred => Decision::Refuse,
         on_failure if report.verdict != Verdict::Fail || on_failure == OnFailure::Warn => {
-            order = Order::Start;
-            Fate::Start
+            order = TaskOrder::Start;
+            Decision::Start
         }
         on_failure => match (withdraw(report, given), on_failure == OnFailure::Degrade) {
             (Ok((rails, withdrawal)), true) => {
-                (report.withdrawn_rails, order) = (rails, Order::Degrade(withdrawal));
-                Fate::Degrade
+                (report.withdrawn_rails, order) = (rails, TaskOrder::Degrade(withdrawal));
+                Decision::Degrade
             }
             (Ok((_, withdrawal)), false) => {
                 let rails = count(withdrawal.fewest_rails(), "rail");
                 remark = Some(format!("--fabric-check=degrade would run it on {rails}"));
-                Fate::Refuse
+                Decision::Refuse
             }
             (Err(why), asked) => {
                 remark = asked.then(|| format!("cannot degrade: {why}"));
-                Fate::Refuse
+                Decision::Refuse
             }
         },
     };
@@ -58,7 +58,7 @@ pub fn decide(report: &mut Report, given: &Circumstances<'_>) -> Order {
     order
 }
 
-fn obstacle_to_requeue(report: &Report, given: &Circumstances<'_>) -> Option<String> {
+fn obstacle_to_requeue(report: &Report, given: &DecisionInput<'_>) -> Option<String> {
     let Some(job) = given.jobs.first().filter(|job| job.is_batch) else {
         return Some("it is not a batch job".into());
     };
@@ -79,7 +79,7 @@ fn obstacle_to_requeue(report: &Report, given: &Circumstances<'_>) -> Option<Str
 }
 
 /// The rails to withdraw, and what that leaves of each node.
-fn withdraw(report: &Report, given: &Circumstances<'_>) -> Result<(Vec<usize>, Withdrawal), String> {
+fn withdraw(report: &Report, given: &DecisionInput<'_>) -> Result<(Vec<usize>, Withdrawal), String> {
     let failures = report.findings.iter().filter(|finding| finding.severity == Severity::Fail);
     let failed: BTreeSet<_> = failures
         .map(|finding| finding.rail)
@@ -115,19 +115,19 @@ mod tests {
     use super::*;
     use crate::pure::finding::Finding;
     use crate::pure::fixtures::{cluster, dead, report};
-    use crate::pure::warden::draining::{Matter, Ruling};
+    use crate::pure::warden::draining::{DrainOutcome, FaultKey};
 
-    fn decided(report: &Report, words: &str, site: &str, job: &str) -> (Report, Order) {
+    fn decided(report: &Report, words: &str, site: &str, job: &str) -> (Report, TaskOrder) {
         let (mut report, jobs) = (report.clone(), Job::all_in(&[format!("JobId=1 {job}")]));
         let (request, site) = (words.parse().unwrap(), &toml::from_str(site).unwrap());
-        let order = decide(&mut report, &Circumstances { request, site, jobs: &jobs, variable: &|_| None });
+        let order = decide(&mut report, &DecisionInput { request, site, jobs: &jobs, variable: &|_| None });
         (report, order)
     }
 
     #[test]
     fn the_decision_follows_the_verdict_and_the_words() {
         let starts = |report: &Report| {
-            ["", "warn", "strict"].map(|words| decided(report, words, "", "").1 == Order::Start)
+            ["", "warn", "strict"].map(|words| decided(report, words, "", "").1 == TaskOrder::Start)
         };
         let mut failed = report(cluster(3, 1), dead(&[(1, 0)]));
         assert_eq!(starts(&report(cluster(3, 1), dead(&[]))), [true, true, true]);
@@ -144,13 +144,13 @@ mod tests {
         nodes[2].ports[1].id.device = "other".into();
         let failed = report(nodes, dead(&[(1, 0), (3, 2)]));
         let (report, order) = decided(&failed, "degrade", "", "");
-        assert_eq!((report.decision, report.withdrawn_rails), (Some(Fate::Degrade), vec![0, 2]));
-        let Order::Degrade(withdrawal) = order else { panic!("{order:?}") };
+        assert_eq!((report.decision, report.withdrawn_rails), (Some(Decision::Degrade), vec![0, 2]));
+        let TaskOrder::Degrade(withdrawal) = order else { panic!("{order:?}") };
         let nccl = |node| withdrawal.variables(node, &|_| None).unwrap().remove(0).1;
         assert_eq!(["n1", "n3"].map(nccl), ["=rxe1:1", "=other:1"]);
 
         let (report, order) = decided(&failed, "degrade", "min_rails = 2", "");
-        assert!(order == Order::Refuse && report.remark.unwrap().contains("steps.min_rails is 2"));
+        assert!(order == TaskOrder::Refuse && report.remark.unwrap().contains("steps.min_rails is 2"));
         assert_eq!(
             decided(&failed, "", "", "").0.remark.unwrap(),
             "--fabric-check=degrade would run it on 1 rail"
@@ -163,14 +163,14 @@ mod tests {
         let ports = nodes.iter_mut().flat_map(|node| &mut node.ports);
         ports.for_each(|port| port.transport = Transport::Libfabric("cxi".into()));
         let (report, order) = decided(&report(nodes, dead(&[(1, 0)])), "degrade", "", "");
-        assert!(order == Order::Refuse && report.remark.unwrap().contains("a rail of libfabric:cxi"));
+        assert!(order == TaskOrder::Refuse && report.remark.unwrap().contains("a rail of libfabric:cxi"));
     }
 
     #[test]
     fn a_job_is_requeued_only_if_it_would_then_run_elsewhere() {
         let undrained = report(cluster(3, 1), dead(&[(1, 0)]));
         let mut drained = undrained.clone();
-        drained.apply("n2", &Matter::rail(0), &Ruling::Drained);
+        drained.apply("n2", &FaultKey::rail(0), &DrainOutcome::Drained);
         for (report, job, expected) in [
             (&drained, "BatchFlag=1 Requeue=1 Restarts=2 ReqNodeList=n1", "Some(Requeue) None"),
             (&drained, "BatchFlag=1 Requeue=1 Restarts=3", "restarted 3 times"),
@@ -181,7 +181,7 @@ mod tests {
         ] {
             let (report, order) = decided(report, "requeue", "", job);
             let outcome = format!("{:?} {:?}", report.decision, report.remark);
-            assert!(order == Order::Refuse && outcome.contains(expected), "{outcome}");
+            assert!(order == TaskOrder::Refuse && outcome.contains(expected), "{outcome}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A job and its step, from the records that scontrol prints.
 
 use super::record::{JOB, Record, STEP, field, records};
-use super::sibling_gpus::Share;
+use super::sibling_gpus::GpuRequest;
 use crate::settings::config::HostList;
 
 /// `COMPLETING` hides the cause until the job's nodes are free.
@@ -37,11 +37,11 @@ pub struct Job {
 
 /// The nodes that a step has in one job.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Part {
+pub struct StepPart {
     pub het_group: Option<u32>,
     pub node_list: String,
     pub nodes: u32,
-    pub share: Share,
+    pub gpus: GpuRequest,
 }
 
 /// By its list, since `Nodes=` shows 1,024 as `1K`. That serves only for names that we cannot read.
@@ -74,18 +74,18 @@ impl Job {
     }
 
     /// From `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
-    pub fn part_in(&self, lines: &[String], step: u32) -> Option<Part> {
+    pub fn part_in(&self, lines: &[String], step: u32) -> Option<StepPart> {
         let is_it = |record: &Record<'_>| {
             let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
             (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
         };
         let own: Vec<_> = records(lines, STEP).filter(is_it).collect();
         let lists: Vec<_> = own.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
-        Some(Part {
+        Some(StepPart {
             het_group: self.heterogeneous.map(|(_, group)| group),
             node_list: lists.join(","),
             nodes: own.iter().copied().map(count_nodes).sum::<Option<u32>>().filter(|&it| it > 0)?,
-            share: Share::of(Record(&self.record), &own),
+            gpus: GpuRequest::of(Record(&self.record), &own),
         })
     }
 }
@@ -99,7 +99,7 @@ mod tests {
         format!("StepId={id} UserId=1000\n   State=RUNNING NodeList={list}\n   Nodes={count} Name=app\n\n")
     }
 
-    fn part(steps: &str, step: u32) -> Option<Part> {
+    fn part(steps: &str, step: u32) -> Option<StepPart> {
         Job::all_in(&lines("JobId=5 JobName=app"))[0].part_in(&lines(steps), step)
     }
 
@@ -159,7 +159,11 @@ mod tests {
             );
             let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
             let part = job.part_in(&lines(&steps), 0).unwrap();
-            assert_eq!((&*part.node_list, part.nodes, part.share), ("n[1-2]", 2, Share::Nothing), "{text}");
+            assert_eq!(
+                (&*part.node_list, part.nodes, part.gpus),
+                ("n[1-2]", 2, GpuRequest::Nothing),
+                "{text}"
+            );
         }
     }
 

@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::job::{Job, Part};
-use crate::pure::doctor::application::{Application, Veil};
+use super::job::{Job, StepPart};
+use crate::pure::doctor::application::{Application, OpaqueLaunch};
 use crate::pure::doctor::examiner::Program;
 use crate::pure::doctor::{is_of_the_stack, is_system_program};
-use crate::pure::environment::MASKS;
+use crate::pure::environment::GPU_MASK_VARIABLES;
 use crate::pure::report::{Report, Reused, Verdict};
 use crate::settings::config::Config;
 use crate::settings::request::{OnFailure, Request};
@@ -42,12 +42,13 @@ const SETTINGS: [&str; 18] = [
 /// All that two steps must have in common. A requeued job keeps its id, and is another run.
 pub fn key(
     job: &Job,
-    parts: &[Part],
+    parts: &[StepPart],
     request: Request,
     config: &Config,
     variables: impl Iterator<Item = (String, String)>,
 ) -> String {
-    let matters = |name: &str| SETTINGS.iter().chain(&MASKS).any(|prefix| name.starts_with(prefix));
+    let matters =
+        |name: &str| SETTINGS.iter().chain(&GPU_MASK_VARIABLES).any(|prefix| name.starts_with(prefix));
     let mut settings: Vec<_> = variables.filter(|entry| matters(&entry.0)).collect();
     // Of two with one name the first counts, so their order stays.
     settings.sort_by(|a, b| a.0.cmp(&b.0));
@@ -67,7 +68,7 @@ pub fn software(
     let leads_to_libraries =
         |(name, _): (String, _)| ["UCX_", "FI_", "NVSHMEM_", "NCCL_"].iter().any(|it| name.starts_with(it));
     match program {
-        _ if matches!(application.veil, Some(Veil::Hides(_))) => Some("hidden".into()),
+        _ if matches!(application.opaque_launch, Some(OpaqueLaunch::Hides(_))) => Some("hidden".into()),
         Program::Opaque(_) => variables.any(leads_to_libraries).then(|| "opaque".into()),
         Program::Linked { path, needs }
             if is_system_program(path) && !needs.iter().any(|it| is_of_the_stack(it)) =>
@@ -80,14 +81,14 @@ pub fn software(
 
 /// Only the version that wrote one reads it, since that is part of the key.
 #[derive(Serialize, Deserialize)]
-pub struct Record<'a> {
+pub struct StoredCheck<'a> {
     key: String,
     step: u32,
     at: SystemTime,
     report: Cow<'a, Report>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> StoredCheck<'a> {
     pub fn of(report: &'a Report, key: &str, step: u32, at: SystemTime) -> Option<Self> {
         let is_whole = report.verdict != Verdict::Inconclusive;
         is_whole.then(|| Self { key: key.into(), step, at, report: Cow::Borrowed(report) })
@@ -108,12 +109,13 @@ mod tests {
     use super::*;
     use crate::pure::finding::Code;
     use crate::pure::fixtures::{cluster, dead, report};
-    use crate::pure::launch::sibling_gpus::Share;
+    use crate::pure::launch::sibling_gpus::GpuRequest;
 
     #[test]
     fn the_key_changes_with_the_run_the_nodes_and_the_settings_only() {
         let key = |job: &str, nodes: &str, words: &str, config: &str, name: &str| {
-            let part = Part { het_group: None, node_list: nodes.into(), nodes: 2, share: Share::Nothing };
+            let part =
+                StepPart { het_group: None, node_list: nodes.into(), nodes: 2, gpus: GpuRequest::Nothing };
             let (job, variables) = (&Job::all_in(&[job.into()])[0], [(name.into(), "1".into())]);
             key(job, &[part], words.parse().unwrap(), &toml::from_str(config).unwrap(), variables.into_iter())
         };
@@ -137,7 +139,9 @@ mod tests {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let age = |report: &Report, key, now| {
             let [waited, reuse_for] = [5, 60].map(Duration::from_secs);
-            Some(Record::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)?.reused?.age)
+            Some(
+                StoredCheck::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)?.reused?.age,
+            )
         };
         let passed = report(cluster(3, 1), dead(&[]));
         assert_eq!([159, 160, 99].map(|now| age(&passed, "k", now)), [Some(59), None, None]);

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::pieces;
 use super::sibling::lost_node;
-use crate::pure::checkup::{self, Checkup};
+use crate::pure::checkup::{self, NodeInspection};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::report::Report;
-use crate::pure::report::phases::{self, Phase, PhaseReport, Times, microseconds};
-use crate::pure::warden::draining::{Matter, Ruling};
+use crate::pure::report::phases::{self, Phase, PhaseReport, PhaseTimes, microseconds};
+use crate::pure::warden::draining::{DrainOutcome, FaultKey};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A task prolog may write to the same stream.
@@ -25,7 +25,7 @@ pub fn patience(ceiling: Duration) -> Duration {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Word {
+pub enum ProbeMessage {
     /// Rises on entering and on leaving each all-gather, and is repeated as a heartbeat.
     Stage(u32),
     Piece(String),
@@ -33,19 +33,19 @@ pub enum Word {
     Edition(usize),
     /// The pieces so far make up the node's checkup.
     Checkup,
-    Ruled(Matter, Ruling),
+    Ruled(FaultKey, DrainOutcome),
     /// Its inspection has found something for the node's comment.
     AsksToAnnotate,
-    Annotated(Ruling),
+    Annotated(DrainOutcome),
     /// The warden could not keep the node's history or its comment.
     Mishap(String),
     /// What the check is doing now.
     Doing(String),
     GaveUp(String),
-    Done(Times),
+    Done(PhaseTimes),
 }
 
-impl Word {
+impl ProbeMessage {
     pub fn line(&self, node: &str) -> String {
         format!("{TAG}{}\n", serde_json::to_string(&(node, self)).unwrap_or_default())
     }
@@ -54,7 +54,7 @@ impl Word {
         Self::in_pieces(report, Self::Edition(edition))
     }
 
-    pub fn of_checkup(checkup: &Checkup) -> Vec<Self> {
+    pub fn of_checkup(checkup: &NodeInspection) -> Vec<Self> {
         Self::in_pieces(checkup, Self::Checkup)
     }
 
@@ -70,17 +70,17 @@ struct Attendance {
     heard_at: Duration,
     pieces: String,
     done: bool,
-    times: Times,
+    times: PhaseTimes,
     done_at: Duration,
 }
 
 #[derive(Default)]
-pub struct RollCall {
+pub struct ProbeTracker {
     probes: BTreeMap<String, Attendance>,
     report: Option<(usize, Report)>,
-    rulings: Vec<(String, Matter, Ruling)>,
+    rulings: Vec<(String, FaultKey, DrainOutcome)>,
     mishaps: Vec<Finding>,
-    checkups: BTreeMap<String, Checkup>,
+    checkups: BTreeMap<String, NodeInspection>,
     /// The nodes that wait to hear whether they may annotate.
     pub askers: Vec<String>,
     pub doing: Option<String>,
@@ -89,11 +89,12 @@ pub struct RollCall {
     complaints: Vec<String>,
 }
 
-impl RollCall {
+impl ProbeTracker {
     /// Takes a line of the sibling's standard output.
     pub fn hear(&mut self, line: &str, now: Duration) {
-        let parsed =
-            line.split_once(TAG).and_then(|(_, json)| serde_json::from_str::<(String, Word)>(json).ok());
+        let parsed = line
+            .split_once(TAG)
+            .and_then(|(_, json)| serde_json::from_str::<(String, ProbeMessage)>(json).ok());
         let Some((node, word)) = parsed else { return };
         let probe = self
             .probes
@@ -101,9 +102,9 @@ impl RollCall {
             .or_insert_with(|| Attendance { first_heard_at: now, ..Attendance::default() });
         probe.heard_at = now;
         match word {
-            Word::Stage(stage) => probe.stage = probe.stage.max(stage),
-            Word::Piece(piece) => probe.pieces.push_str(&piece),
-            Word::Edition(edition) => {
+            ProbeMessage::Stage(stage) => probe.stage = probe.stage.max(stage),
+            ProbeMessage::Piece(piece) => probe.pieces.push_str(&piece),
+            ProbeMessage::Edition(edition) => {
                 let joined = std::mem::take(&mut probe.pieces);
                 if self.report.as_ref().is_none_or(|held| held.0 < edition)
                     && let Some(report) = pieces::read(&joined)
@@ -111,22 +112,24 @@ impl RollCall {
                     self.report = Some((edition, report));
                 }
             }
-            Word::Checkup => {
+            ProbeMessage::Checkup => {
                 let checkup = pieces::read(&std::mem::take(&mut probe.pieces));
                 self.checkups.insert(node, checkup.unwrap_or_default());
             }
-            Word::AsksToAnnotate => self.askers.push(node),
-            Word::Annotated(ruling) => self.checkups.entry(node).or_default().ruling = Some(ruling),
-            Word::Ruled(matter, ruling) => self.rulings.push((node, matter, ruling)),
-            Word::Mishap(what) => {
+            ProbeMessage::AsksToAnnotate => self.askers.push(node),
+            ProbeMessage::Annotated(ruling) => {
+                self.checkups.entry(node).or_default().drain_outcome = Some(ruling)
+            }
+            ProbeMessage::Ruled(matter, ruling) => self.rulings.push((node, matter, ruling)),
+            ProbeMessage::Mishap(what) => {
                 self.mishaps
                     .push(Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Site, what).on(&node));
             }
-            Word::Doing(what) => self.doing = Some(what),
-            Word::GaveUp(why) => {
+            ProbeMessage::Doing(what) => self.doing = Some(what),
+            ProbeMessage::GaveUp(why) => {
                 self.loss.get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on(&node));
             }
-            Word::Done(times) => (probe.done, probe.times, probe.done_at) = (true, times, now),
+            ProbeMessage::Done(times) => (probe.done, probe.times, probe.done_at) = (true, times, now),
         }
     }
 
@@ -218,14 +221,14 @@ impl RollCall {
                 .collect()
         };
         let done = self.probes.iter().filter(|(_, probe)| probe.done);
-        let times: Vec<(_, Times)> = done.map(|(node, probe)| (node, with_steps(probe))).collect();
+        let times: Vec<(_, PhaseTimes)> = done.map(|(node, probe)| (node, with_steps(probe))).collect();
         phases::summarise(times.iter().map(|(node, times)| (node.as_str(), times)))
     }
 
     /// The latest report, with the wardens' rulings, the checkups and `gaps`. `silence` is the site's list of codes.
     pub fn into_report(self, gaps: Vec<Finding>, silence: &[String]) -> Report {
         let Some((_, mut report)) = self.report else { return Report::of_findings(gaps) };
-        report.settle(&self.rulings);
+        report.apply_drain_outcomes(&self.rulings);
         checkup::add_to(&mut report, &self.checkups, silence);
         report.add(self.mishaps.into_iter().filter(|it| !it.is_silenced(silence)).chain(gaps));
         report
@@ -238,34 +241,37 @@ mod tests {
     use crate::pure::fixtures::{cluster, dead, report};
     use crate::pure::report::Verdict;
 
-    fn heard(words: &[(&str, u64, Word)]) -> RollCall {
-        let mut call = RollCall::default();
+    fn heard(words: &[(&str, u64, ProbeMessage)]) -> ProbeTracker {
+        let mut call = ProbeTracker::default();
         words.iter().for_each(|(node, at, word)| call.hear(&word.line(node), Duration::from_secs(*at)));
         call
     }
 
-    fn explained(call: &RollCall) -> Vec<String> {
+    fn explained(call: &ProbeTracker) -> Vec<String> {
         let findings = call.explain_delay(&["n1".into(), "n2".into()], Duration::from_secs(9));
         findings.into_iter().map(|it| format!("{}: {}", it.node.unwrap_or_default(), it.message)).collect()
     }
 
     #[test]
     fn the_node_that_holds_up_the_others_is_named() {
-        let with = |second: &[(&str, u64, Word)]| {
+        let with = |second: &[(&str, u64, ProbeMessage)]| {
             let mut call = heard(second);
-            call.hear(&Word::Stage(3).line("n1"), Duration::from_secs(9));
+            call.hear(&ProbeMessage::Stage(3).line("n1"), Duration::from_secs(9));
             explained(&call)
         };
         let cut = "the check was cut short after 9 s";
         assert_eq!(with(&[]), [format!("n2: its probe never answered; {cut}")]);
-        assert_eq!(with(&[("n2", 2, Word::Stage(3))]), [format!("n2: its probe stopped answering; {cut}")]);
-        assert_eq!(with(&[("n2", 9, Word::Stage(2))]), [format!("n2: its probe fell behind; {cut}")]);
-        assert_eq!(with(&[("n2", 9, Word::Stage(3))]), [format!(": {cut}")]);
+        assert_eq!(
+            with(&[("n2", 2, ProbeMessage::Stage(3))]),
+            [format!("n2: its probe stopped answering; {cut}")]
+        );
+        assert_eq!(with(&[("n2", 9, ProbeMessage::Stage(2))]), [format!("n2: its probe fell behind; {cut}")]);
+        assert_eq!(with(&[("n2", 9, ProbeMessage::Stage(3))]), [format!(": {cut}")]);
     }
 
     #[test]
     fn only_the_first_death_is_blamed() {
-        let mut call = heard(&[("n1", 1, Word::Stage(1)), ("n2", 1, Word::Stage(1))]);
+        let mut call = heard(&[("n1", 1, ProbeMessage::Stage(1)), ("n2", 1, ProbeMessage::Stage(1))]);
         call.overhear("srun: error: n2: task 1: Killed");
         call.overhear("srun: error: n1: task 0: Killed");
         assert!(call.doomed());
@@ -275,7 +281,7 @@ mod tests {
 
     #[test]
     fn a_step_that_never_starts_quotes_srun() {
-        let mut call = RollCall::default();
+        let mut call = ProbeTracker::default();
         call.overhear("srun: error: Step limit reached");
         assert_eq!(
             call.explain_early_end().message,
@@ -285,11 +291,11 @@ mod tests {
 
     #[test]
     fn a_report_survives_its_pieces_and_an_older_edition() {
-        let (mut call, mut nodes) = (RollCall::default(), cluster(40, 2));
+        let (mut call, mut nodes) = (ProbeTracker::default(), cluster(40, 2));
         nodes[0].name = "é\"".repeat(300);
         let newer = report(nodes, dead(&[(1, 1)]));
         for (node, report, edition) in [("n1", &newer, 2), ("n2", &report(cluster(2, 1), dead(&[])), 1)] {
-            for line in Word::of_report(report, edition).iter().map(|word| word.line(node)) {
+            for line in ProbeMessage::of_report(report, edition).iter().map(|word| word.line(node)) {
                 assert!(line.len() < 1024);
                 call.hear(&line, Duration::ZERO);
                 call.hear("noise from a prolog", Duration::ZERO);

@@ -1,6 +1,6 @@
 //! How the probes' own step is asked of srun, and what srun's complaints about it mean.
 
-use super::job::Part;
+use super::job::StepPart;
 use crate::settings::config::FenceChoice;
 use crate::settings::handoff::PROBE_OPTION;
 
@@ -30,8 +30,8 @@ pub fn inherits(variable: &str) -> bool {
 
 /// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`, which the user's srun has set if it passes its
 /// limit on, with a `U` in front if the user insisted.
-pub fn options(job: u32, part: &Part, mpi: &str, propagated_memlock: Option<&str>) -> Vec<String> {
-    let Part { node_list, nodes, het_group, share } = part;
+pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<&str>) -> Vec<String> {
+    let StepPart { node_list, nodes, het_group, gpus: share } = part;
     let mut options = vec![
         format!("--jobid={job}"),
         format!("--nodelist={node_list}"),
@@ -95,7 +95,7 @@ pub fn lost_node(complaint: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::launch::sibling_gpus::Share;
+    use crate::pure::launch::sibling_gpus::GpuRequest;
 
     #[test]
     fn the_users_step_does_not_shape_the_sibling() {
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn the_memlock_limit_travels_as_it_does_for_the_user() {
-        let part = Part { het_group: None, node_list: "n1".into(), nodes: 1, share: Share::Nothing };
+        let part = StepPart { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
         let propagate =
             |limit| options(1, &part, "pmix", limit).into_iter().find(|it| it.starts_with("--propagate"));
         assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));

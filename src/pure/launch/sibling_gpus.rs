@@ -5,7 +5,7 @@
 use super::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Share {
+pub enum GpuRequest {
     /// The job has no GPUs, or none that Slurm shows. The probes get what a step gets by default.
     Nothing,
     /// The user's step has `--gres=none`.
@@ -36,7 +36,7 @@ fn count_gpus(gres: &str) -> usize {
     gres.split(')').filter_map(count).sum()
 }
 
-impl Share {
+impl GpuRequest {
     /// The job's record has each node's GPUs only if scontrol was asked for its details.
     pub fn of(job: Record<'_>, step: &[Record<'_>]) -> Self {
         let on_nodes = job.0.iter().filter_map(|line| line.strip_prefix("     Nodes=")?.split_once(" GRES="));
@@ -73,8 +73,8 @@ mod tests {
     use super::*;
     use crate::pure::launch::record::lines;
 
-    fn share(job: &str, step: &str) -> Share {
-        Share::of(Record(&lines(job)), &[Record(&lines(step))])
+    fn share(job: &str, step: &str) -> GpuRequest {
+        GpuRequest::of(Record(&lines(job)), &[Record(&lines(step))])
     }
 
     #[test]
@@ -96,11 +96,11 @@ mod tests {
         let one = "     Nodes=n3 CPU_IDs=0 Mem=256 GRES=gpu:1(IDX:0)\n";
         let asks = "   TresPerTask=gres/gpu:1\n";
         for (job, step, expected) in [
-            ([two, asks].concat(), asks, Share::Each(2)),
-            ([two, one, asks].concat(), asks, Share::Uncounted),
-            ([two, asks].concat(), "   Name=app", Share::Declined),
-            (two.into(), "   Name=app", Share::Each(2)),
-            ("     Nodes=n1 CPU_IDs=0 Mem=256 GRES=".into(), "   Name=app", Share::Nothing),
+            ([two, asks].concat(), asks, GpuRequest::Each(2)),
+            ([two, one, asks].concat(), asks, GpuRequest::Uncounted),
+            ([two, asks].concat(), "   Name=app", GpuRequest::Declined),
+            (two.into(), "   Name=app", GpuRequest::Each(2)),
+            ("     Nodes=n1 CPU_IDs=0 Mem=256 GRES=".into(), "   Name=app", GpuRequest::Nothing),
         ] {
             assert_eq!(share(&job, step), expected, "{job}");
         }
@@ -109,8 +109,8 @@ mod tests {
     #[test]
     fn without_details_the_steps_request_decides() {
         let (asks, plain) = ("   TresPerNode=gres/gpu:2", "   Name=app");
-        assert_eq!([share(asks, asks), share(plain, asks)], [Share::Uncounted; 2]);
-        assert_eq!([share(asks, plain), share(plain, plain)], [Share::Declined, Share::Nothing]);
+        assert_eq!([share(asks, asks), share(plain, asks)], [GpuRequest::Uncounted; 2]);
+        assert_eq!([share(asks, plain), share(plain, plain)], [GpuRequest::Declined, GpuRequest::Nothing]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub struct NodeState {
 
 impl NodeState {
     /// A planned node waits for a pending job, and Slurm lends it only if that job is not delayed.
-    pub fn may_be_lent(&self) -> bool {
+    pub fn is_available(&self) -> bool {
         ["idle", "planned"].contains(&self.state.as_str())
     }
 }
@@ -29,7 +29,7 @@ pub fn within_reservation(all: Vec<NodeState>, members: &[String]) -> Vec<NodeSt
 pub fn witnesses<'a>(all: &'a [NodeState], node: &NodeState) -> Vec<&'a NodeState> {
     let peers: Vec<_> = all.iter().filter(|it| it.partition == node.partition).enumerate().collect();
     let own = peers.iter().position(|it| it.1.name == node.name).unwrap_or(0);
-    let mut free: Vec<_> = peers.into_iter().filter(|it| it.1.may_be_lent()).collect();
+    let mut free: Vec<_> = peers.into_iter().filter(|it| it.1.is_available()).collect();
     free.sort_by_key(|it| (it.1.state != "idle", it.0.abs_diff(own)));
     free.into_iter().take(2).map(|it| it.1).collect()
 }

@@ -5,13 +5,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
-use super::place::{Choice, Memory, Place, Seat};
+use super::place::{MemoryKind, PathChoice, PortMemory, PortRef};
 use super::port::Slot;
 use crate::pure::topology::{Distance, Vendor};
 
 /// A GPU and a port that should reach each other's memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lane {
+pub struct GpuNicPair {
     /// A position among the node's ports.
     pub port: usize,
     /// The GPU's PCI address.
@@ -22,7 +22,7 @@ pub struct Lane {
     /// In gigabits a second.
     pub capacity: Option<f32>,
     /// GPUDirect is expected here by the configuration, or by the node's history.
-    pub known: bool,
+    pub expected: bool,
 }
 
 /// A way to register GPU memory with a NIC.
@@ -47,7 +47,7 @@ impl fmt::Display for GpuPath {
 
 /// How far a worker got with a lane.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Access {
+pub enum GpuAccess {
     /// `both` if the other path registers too.
     Ready {
         path: GpuPath,
@@ -60,7 +60,7 @@ pub enum Access {
     /// The transport's library was built without this kind of GPU.
     NoSupport(String),
     /// The runtime shows `visible` GPUs, and this is none of them.
-    NotHeld {
+    NotAllocated {
         visible: usize,
     },
     /// The GPU is in use, full or exclusive.
@@ -71,17 +71,17 @@ pub enum Access {
 
 /// Why a node tests no GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Absence {
-    NoneHeld,
+pub enum NoGpuReason {
+    NoneAllocated,
     SiteHasNone,
     OnSockets,
     NotSelected,
 }
 
-impl Absence {
+impl NoGpuReason {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::NoneHeld => "the step has no GPUs",
+            Self::NoneAllocated => "the step has no GPUs",
             Self::SiteHasNone => "the site has no GPUDirect",
             Self::OnSockets => "the transport has no GPUDirect",
             Self::NotSelected => "no GPU goes with the ports that the job selects",
@@ -90,10 +90,10 @@ impl Absence {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Gpus {
+pub struct NodeGpus {
     /// A port's nearest GPU comes first among its lanes.
-    pub lanes: Vec<Lane>,
-    pub absence: Option<Absence>,
+    pub pairs: Vec<GpuNicPair>,
+    pub no_gpu_reason: Option<NoGpuReason>,
     /// How many Slurm has given to the task, if it counts them.
     pub granted: Option<usize>,
     /// The most that the node's PCI bus could supply, partitions counted.
@@ -104,7 +104,7 @@ pub struct Gpus {
 
 /// GPUDirect that works on a lane should work on every lane of the same kind.
 #[derive(PartialEq, Eq, Hash)]
-pub struct LaneKind<'a> {
+pub struct PairKind<'a> {
     nic: u32,
     gpu: u32,
     distance: Distance,
@@ -112,26 +112,29 @@ pub struct LaneKind<'a> {
     slots: Option<(Slot<'a>, &'a str)>,
 }
 
-impl Seat {
+impl PortRef {
     /// One place for each GPU that is paired with this port.
-    pub fn gpu_places(self, nodes: &[Node]) -> impl Iterator<Item = Place> {
-        let lanes = nodes[self.node].gpus.lanes.iter().enumerate();
+    pub fn gpu_memories(self, nodes: &[Node]) -> impl Iterator<Item = PortMemory> {
+        let lanes = nodes[self.node].gpus.pairs.iter().enumerate();
         let own = lanes.filter(move |(_, lane)| lane.port == self.port);
-        own.map(move |(lane, _)| Place { seat: self, memory: Memory::Gpu { lane, choice: Choice::First } })
+        own.map(move |(lane, _)| PortMemory {
+            port_ref: self,
+            memory: MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred },
+        })
     }
 }
 
-impl Place {
-    pub fn lane(self, nodes: &[Node]) -> Option<&Lane> {
+impl PortMemory {
+    pub fn pair(self, nodes: &[Node]) -> Option<&GpuNicPair> {
         match self.memory {
-            Memory::Host => None,
-            Memory::Gpu { lane, .. } => nodes[self.seat.node].gpus.lanes.get(lane),
+            MemoryKind::Host => None,
+            MemoryKind::Gpu { pair: lane, .. } => nodes[self.port_ref.node].gpus.pairs.get(lane),
         }
     }
 
-    pub fn lane_kind(self, nodes: &[Node]) -> Option<LaneKind<'_>> {
-        let (lane, port) = (self.lane(nodes)?, self.seat.of(nodes));
+    pub fn pair_kind(self, nodes: &[Node]) -> Option<PairKind<'_>> {
+        let (lane, port) = (self.pair(nodes)?, self.port_ref.of(nodes));
         let slots = (lane.distance != Distance::Switch).then(|| (port.slot(), lane.gpu.as_str()));
-        Some(LaneKind { nic: port.model, gpu: lane.model, distance: lane.distance, slots })
+        Some(PairKind { nic: port.model, gpu: lane.model, distance: lane.distance, slots })
     }
 }

@@ -82,8 +82,8 @@ impl Seen {
         let port = Port::new(PortId { device, number: self.port }, self.pci.clone());
         Port {
             former_name: taken.then(|| self.device.clone()),
-            known: true,
-            may_be_misremembered: self.may_be_misremembered(),
+            expected: true,
+            role_in_history_unknown: self.may_be_misremembered(),
             state: LinkState::Missing,
             ..port
         }
@@ -123,13 +123,13 @@ impl History {
     }
 
     /// Whether a try by the warden could add to the history.
-    pub fn would_learn_gpu(&self, present: &[Port], port: &Port, gpu: &str, boot: &str) -> bool {
+    pub fn is_untried_gpu(&self, present: &[Port], port: &Port, gpu: &str, boot: &str) -> bool {
         !port.virtual_function && self.gpu(present, port, gpu).is_none_or(|it| !it.worked && it.boot != boot)
     }
 
     pub fn remember_gpu(&mut self, present: &[Port], port: &Port, gpu: &str, worked: bool, boot: &str) {
         self.start_afresh_if_rearranged(present);
-        if let Some(index) = self.position(port).filter(|_| self.would_learn_gpu(present, port, gpu, boot)) {
+        if let Some(index) = self.position(port).filter(|_| self.is_untried_gpu(present, port, gpu, boot)) {
             let gpus = &mut self.ports[index].gpus;
             gpus.retain(|seen| seen.pci != gpu);
             gpus.push(GpuSeen { pci: gpu.into(), worked, boot: boot.into() });
@@ -137,7 +137,7 @@ impl History {
     }
 
     /// Also true of a port that the configuration expects: only the history can tell that it has gone.
-    pub fn would_learn(&self, present: &[Port], port: &Port) -> bool {
+    pub fn is_new_rail(&self, present: &[Port], port: &Port) -> bool {
         !(self.describes(present) && self.position(port).is_some_and(|index| self.ports[index].as_rail))
     }
 
@@ -177,8 +177,9 @@ impl History {
         let gone: Vec<_> = gone.map(|seen| seen.as_missing(&ports)).collect();
         ports.retain(|port| !rails.ignores(&port.id.device, port.id.number));
         for port in &mut ports {
-            port.known = rails.expects(&port.id.device, port.id.number) || (holds && self.has_carried(port));
-            port.may_be_misremembered =
+            port.expected =
+                rails.expects(&port.id.device, port.id.number) || (holds && self.has_carried(port));
+            port.role_in_history_unknown =
                 self.position(port).is_some_and(|index| self.ports[index].may_be_misremembered());
         }
         ports.extend(gone);
@@ -214,7 +215,7 @@ mod tests {
         let found = history.inventory(ports(present), &toml::from_str(rails).unwrap());
         let word =
             |port: &Port| format!("{}{}", port.id, if port.state == LinkState::Missing { "?" } else { "" });
-        found.iter().filter(|port| port.known).map(word).collect::<Vec<_>>().join(" ")
+        found.iter().filter(|port| port.expected).map(word).collect::<Vec<_>>().join(" ")
     }
 
     fn remember(history: &mut History, present: &str, carried: &str) {
@@ -265,7 +266,7 @@ mod tests {
         remember(&mut history, "mlx5_0@a mlx5_1@b mlx5_2@c", "mlx5_0");
         let news = |present| {
             let present = ports(present);
-            present.iter().map(|port| history.would_learn(&present, port)).collect::<Vec<_>>()
+            present.iter().map(|port| history.is_new_rail(&present, port)).collect::<Vec<_>>()
         };
         assert_eq!(news("mlx5_0@a mlx5_1@b mlx5_2@c mlx5_3@v1"), [false, true, true, true]);
         assert_eq!(news("mlx5_0@a mlx5_1@new"), [true, true]);
@@ -290,7 +291,7 @@ mod tests {
     fn gpudirect_is_tried_once_a_boot_until_it_works_and_is_then_expected() {
         let (mut history, present) = (stored(), ports("mlx5_0@a mlx5_1@b mlx5_2@c"));
         let mut try_in = |boot, worked| {
-            let wanted = history.would_learn_gpu(&present, &present[0], "g", boot);
+            let wanted = history.is_untried_gpu(&present, &present[0], "g", boot);
             history.remember_gpu(&present, &present[0], "g", worked, boot);
             (wanted, history.gpudirect_has_worked(&present, &present[0], "g"))
         };

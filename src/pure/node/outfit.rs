@@ -1,19 +1,19 @@
 //! From a node's layout to what it brings to a check: the ports to test, and the GPUs that go with them.
 
 use super::Node;
-use super::gpu::{Absence, GpuPath, Gpus, Lane};
+use super::gpu::{GpuNicPair, GpuPath, NoGpuReason, NodeGpus};
 use super::history::History;
 use super::port::{LinkState, Port, PortId, Slot};
-use super::usage::{Demand, Usage};
-use crate::pure::environment::{Environment, Holding};
-use crate::pure::topology::hardware::{Hardware, Layer};
+use super::usage::{JobSelection, Usage};
+use crate::pure::environment::{Environment, GpuAllocation};
+use crate::pure::topology::hardware::{Hardware, LinkLayer};
 use crate::pure::topology::{Distance, Layout, Role, inventory};
 use crate::pure::transport::Transport;
 use crate::settings::config::{Config, DrainAction, GpuDirect, Rails};
 
 /// What a node has read of itself.
 #[derive(Default)]
-pub struct Machine {
+pub struct NodeFacts {
     /// Every port, with its state.
     pub present: Vec<Port>,
     /// `None` if it could not be read in time.
@@ -24,7 +24,7 @@ pub struct Machine {
     pub tests_every_rail: bool,
 }
 
-impl Machine {
+impl NodeFacts {
     /// The ports that can carry a job's data and are not ignored, with the rails that are gone.
     pub fn inventory(&self, config: &Config) -> Vec<Port> {
         let mut ports = self.history.inventory(self.present.clone(), &config.rails);
@@ -37,18 +37,18 @@ impl Machine {
         ports.retain_mut(|port| {
             let nic = hardware.ports.iter().find(|nic| nic.id == port.id);
             port.transport =
-                Transport::choose(&config.transport, nic.map_or(Layer::Unknown, |nic| nic.layer));
+                Transport::choose(&config.transport, nic.map_or(LinkLayer::Unknown, |nic| nic.layer));
             // One libfabric endpoint, driven by one thread, need not fill its link.
             port.capacity = port.capacity.filter(|_| port.transport == Transport::Verbs);
             let carries_data =
                 port.role != Role::NvlinkManagement && !nic.is_some_and(|it| it.subnet_management_only);
-            carries_data && (port.known || port.state != LinkState::Missing)
+            carries_data && (port.expected || port.state != LinkState::Missing)
         });
         ports
     }
 
     /// The ports that the history takes for rails, and that the layout shows to be none.
-    pub fn misremembered(&self) -> Vec<PortId> {
+    pub fn non_rails_in_history(&self) -> Vec<PortId> {
         let others =
             self.layout.ports.iter().filter(|it| matches!(it.role, Role::Storage | Role::Management));
         let others = others.filter_map(|placed| self.present.iter().find(|port| port.id == placed.id));
@@ -56,10 +56,10 @@ impl Machine {
     }
 
     /// `config` is this node's. The name and the leaf switch are left to the caller.
-    pub fn outfit(&self, config: &Config, job: &Environment, holding: Holding) -> Node {
+    pub fn describe_for_check(&self, config: &Config, job: &Environment, holding: GpuAllocation) -> Node {
         let all = self.inventory(config);
-        let has_gpus = holding != Holding::None && !self.layout.gpus.is_empty();
-        let demand = Demand::of(job, &all, has_gpus, self.tests_every_rail);
+        let has_gpus = holding != GpuAllocation::None && !self.layout.gpus.is_empty();
+        let demand = JobSelection::of(job, &all, has_gpus, self.tests_every_rail);
         let ports = self.in_use(&all, &demand, &config.rails);
         // In the layout's order, and then the rails that are gone.
         let placed = self.layout.ports.iter().map(|it| (it.id.clone(), it.role));
@@ -69,12 +69,12 @@ impl Machine {
         let gpus = self.gpus(&ports, config.gpu.direct, job, holding);
         Node {
             ports,
-            set_aside,
-            has_way_out: all.iter().any(|port| port.state == LinkState::Active && demand.allows(port)),
-            unlinked: inventory::unlinked(&all),
+            untested_ports: set_aside,
+            has_fallback_port: all.iter().any(|port| port.state == LinkState::Active && demand.allows(port)),
+            ports_without_link: inventory::unlinked(&all),
             gpus,
-            bounds: (&config.speed).into(),
-            fewest_ports: config.rails.at_least,
+            speed_limits: (&config.speed).into(),
+            min_rails: config.rails.at_least,
             annotation: self.history.annotation.clone(),
             reports_only: config.drain.action == DrainAction::Report,
             drains_for_speed: config.drain.action == DrainAction::Drain && config.drain.slow,
@@ -83,14 +83,14 @@ impl Machine {
     }
 
     /// Those that the job will use or the site expects.
-    fn in_use(&self, all: &[Port], demand: &Demand, rails: &Rails) -> Vec<Port> {
+    fn in_use(&self, all: &[Port], demand: &JobSelection, rails: &Rails) -> Vec<Port> {
         let is_short = inventory::is_short(all, rails);
         let has_spare_rails = all.iter().filter(|port| port.role == Role::Rail).count() > rails.at_least;
         let in_use = |port: &Port| {
             let is_doubtful = self.hardware.is_none()
                 || self.layout.ports.iter().any(|it| it.id == port.id && it.is_doubtful);
             let is_expected = rails.expects(&port.id.device, port.id.number)
-                || (is_short && port.known && port.state != LinkState::Active);
+                || (is_short && port.expected && port.state != LinkState::Active);
             let usage =
                 demand.usage(port, is_doubtful && has_spare_rails).or(is_expected.then_some(Usage::Rail))?;
             Some(Port { usage, follows_nccl: demand.is_for_nccl(port), ..port.clone() })
@@ -109,17 +109,19 @@ impl Machine {
         ports
     }
 
-    fn gpus(&self, ports: &[Port], direct: GpuDirect, job: &Environment, holding: Holding) -> Gpus {
-        let absent = |why| Gpus { absence: Some(why), ..Gpus::default() };
+    fn gpus(&self, ports: &[Port], direct: GpuDirect, job: &Environment, holding: GpuAllocation) -> NodeGpus {
+        let absent = |why| NodeGpus { no_gpu_reason: Some(why), ..NodeGpus::default() };
         let granted = match holding {
-            Holding::None => return absent(Absence::NoneHeld),
-            Holding::Visible if self.layout.gpus.is_empty() => return absent(Absence::NoneHeld),
-            _ if direct == GpuDirect::None => return absent(Absence::SiteHasNone),
-            _ if !ports.is_empty() && ports.iter().all(|port| port.transport.is_on_sockets()) => {
-                return absent(Absence::OnSockets);
+            GpuAllocation::None => return absent(NoGpuReason::NoneAllocated),
+            GpuAllocation::Visible if self.layout.gpus.is_empty() => {
+                return absent(NoGpuReason::NoneAllocated);
             }
-            Holding::Visible => None,
-            Holding::Counted(count) => Some(count),
+            _ if direct == GpuDirect::None => return absent(NoGpuReason::SiteHasNone),
+            _ if !ports.is_empty() && ports.iter().all(|port| port.transport.is_on_sockets()) => {
+                return absent(NoGpuReason::OnSockets);
+            }
+            GpuAllocation::Visible => None,
+            GpuAllocation::Counted(count) => Some(count),
         };
         let lanes = self.layout.pairs.iter().filter_map(|pair| {
             let port = ports.iter().position(|port| port.id == pair.port)?;
@@ -127,26 +129,26 @@ impl Machine {
             // Few CPUs carry GPUDirect between their sockets, and jobs do not ask them to.
             let is_own = self.layout.pairs.iter().find(|other| other.port == pair.port) == Some(pair);
             let is_meant_to_work = is_own || pair.distance != Distance::Remote;
-            Some(Lane {
+            Some(GpuNicPair {
                 port,
                 gpu: gpu.pci.clone(),
                 vendor: gpu.vendor,
                 model: gpu.model,
                 distance: pair.distance,
                 capacity: pair.capacity.filter(|_| ports[port].transport == Transport::Verbs),
-                known: (direct == GpuDirect::Expected && is_meant_to_work)
+                expected: (direct == GpuDirect::Expected && is_meant_to_work)
                     || self.history.gpudirect_has_worked(&self.present, &ports[port], &gpu.pci),
             })
         });
         let lanes: Vec<_> = lanes.collect();
         if lanes.is_empty() && !self.layout.pairs.is_empty() {
-            return absent(Absence::NotSelected);
+            return absent(NoGpuReason::NotSelected);
         }
         let setting = |path| Some((path, job.rules_out(lanes.first()?.vendor, path)?));
         let ruled_out =
             [GpuPath::Peermem, GpuPath::Libfabric, GpuPath::Dmabuf].into_iter().filter_map(setting).collect();
         let installed = self.layout.gpus.iter().map(|gpu| gpu.device_nodes.len().max(1)).sum();
-        Gpus { lanes, absence: None, granted, installed, ruled_out }
+        NodeGpus { pairs: lanes, no_gpu_reason: None, granted, installed, ruled_out }
     }
 }
 
@@ -158,7 +160,7 @@ mod tests {
     use crate::pure::topology::{Pair, PlacedGpu, PlacedPort, Vendor};
 
     /// A management port, a rail with a GPU, and a port with no cable.
-    fn machine() -> Machine {
+    fn machine() -> NodeFacts {
         let mut present = cluster(1, 3).remove(0).ports;
         unplug(&mut present[2]);
         let place = |(port, role): (&Port, Role)| PlacedPort {
@@ -184,37 +186,45 @@ mod tests {
         };
         let nics = present.iter().map(|port| Nic { state: port.state, ..Nic::new(port.id.clone(), None) });
         let hardware = Some(Hardware { ports: nics.collect(), ..Hardware::default() });
-        Machine { present, hardware, layout, ..Machine::default() }
+        NodeFacts { present, hardware, layout, ..NodeFacts::default() }
     }
 
-    fn outfit(machine: &Machine, config: &str, holding: Holding) -> Node {
-        machine.outfit(&toml::from_str(config).unwrap(), &Environment::default(), holding)
+    fn describe_for_check(machine: &NodeFacts, config: &str, holding: GpuAllocation) -> Node {
+        machine.describe_for_check(&toml::from_str(config).unwrap(), &Environment::default(), holding)
     }
 
     #[test]
     fn a_management_port_is_set_aside_and_lanes_follow_the_ports_that_remain() {
-        let node = outfit(&machine(), "", Holding::Counted(1));
+        let node = describe_for_check(&machine(), "", GpuAllocation::Counted(1));
         assert_eq!(node.ports.iter().map(|port| port.id.to_string()).collect::<Vec<_>>(), ["rxe1", "rxe2"]);
-        assert_eq!(node.set_aside, [(machine().present[0].id.clone(), Role::Management)]);
-        assert_eq!((node.gpus.lanes[0].port, node.ports[0].capacity), (0, Some(400.0)));
+        assert_eq!(node.untested_ports, [(machine().present[0].id.clone(), Role::Management)]);
+        assert_eq!((node.gpus.pairs[0].port, node.ports[0].capacity), (0, Some(400.0)));
     }
 
     #[test]
     fn a_port_that_the_site_expects_is_tested_whatever_the_job_selects() {
         let job = [("NCCL_IB_HCA".into(), "rxe0".into())].into_iter().collect();
         let tested = |config| {
-            let node = machine().outfit(&toml::from_str(config).unwrap(), &job, Holding::Counted(1));
-            (node.ports.iter().map(|port| port.follows_nccl).collect::<Vec<_>>(), node.gpus.absence)
+            let node = machine().describe_for_check(
+                &toml::from_str(config).unwrap(),
+                &job,
+                GpuAllocation::Counted(1),
+            );
+            (node.ports.iter().map(|port| port.follows_nccl).collect::<Vec<_>>(), node.gpus.no_gpu_reason)
         };
-        assert_eq!(tested(""), (vec![true], Some(Absence::NotSelected)));
+        assert_eq!(tested(""), (vec![true], Some(NoGpuReason::NotSelected)));
         assert_eq!(tested("rails.expect = ['rxe1']"), (vec![true, false], None));
     }
 
     #[test]
     fn without_the_layout_no_port_is_taken_to_be_needed() {
-        let unread = Machine { present: machine().present, ..Machine::default() };
+        let unread = NodeFacts { present: machine().present, ..NodeFacts::default() };
         let needed = |config| {
-            outfit(&unread, config, Holding::None).ports.iter().map(Port::is_needed).collect::<Vec<_>>()
+            describe_for_check(&unread, config, GpuAllocation::None)
+                .ports
+                .iter()
+                .map(Port::is_needed)
+                .collect::<Vec<_>>()
         };
         assert_eq!(needed(""), [false; 3]);
         assert_eq!(needed("rails.expect = ['rxe1']"), [false, true, false]);
@@ -225,7 +235,7 @@ mod tests {
         let missed = |more: &str| {
             let port = format!(r#"{{"device": "gone", "port": 1, "pci": "a", "carried": true{more}}}"#);
             let history = serde_json::from_str(&format!(r#"{{"schema": 1, "ports": [{port}]}}"#)).unwrap();
-            Machine { history, ..Machine::default() }.inventory(&Config::default()).len()
+            NodeFacts { history, ..NodeFacts::default() }.inventory(&Config::default()).len()
         };
         let with_gpu = r#", "gpus": [{"pci": "g", "worked": true, "boot": "1"}]"#;
         assert_eq!(["", r#", "as_rail": true"#, with_gpu].map(missed), [0, 1, 1]);
@@ -236,27 +246,29 @@ mod tests {
         let mut machine = machine();
         let ids: Vec<_> = machine.present[..2].iter().map(|port| port.id.clone()).collect();
         machine.history.remember(&machine.present, &ids);
-        let known: Vec<_> = machine.inventory(&Config::default()).iter().map(|port| port.known).collect();
-        assert_eq!((known, machine.misremembered()), (vec![false, true, false], ids[..1].to_vec()));
+        let known: Vec<_> = machine.inventory(&Config::default()).iter().map(|port| port.expected).collect();
+        assert_eq!((known, machine.non_rails_in_history()), (vec![false, true, false], ids[..1].to_vec()));
         machine.history.forget(&machine.present, &ids[..1]);
-        assert_eq!(machine.misremembered(), []);
+        assert_eq!(machine.non_rails_in_history(), []);
     }
 
     #[test]
     fn gpus_are_left_alone_unless_the_job_holds_them_and_the_site_has_gpudirect() {
         for (config, holding, why) in [
-            ("", Holding::None, Absence::NoneHeld),
-            ("gpu.direct = 'none'", Holding::Counted(1), Absence::SiteHasNone),
-            ("transport = 'libfabric:tcp'", Holding::Counted(1), Absence::OnSockets),
+            ("", GpuAllocation::None, NoGpuReason::NoneAllocated),
+            ("gpu.direct = 'none'", GpuAllocation::Counted(1), NoGpuReason::SiteHasNone),
+            ("transport = 'libfabric:tcp'", GpuAllocation::Counted(1), NoGpuReason::OnSockets),
         ] {
-            let gpus = outfit(&machine(), config, holding).gpus;
-            assert_eq!((gpus.lanes.len(), gpus.absence), (0, Some(why)));
+            let gpus = describe_for_check(&machine(), config, holding).gpus;
+            assert_eq!((gpus.pairs.len(), gpus.no_gpu_reason), (0, Some(why)));
         }
     }
 
     #[test]
     fn gpudirect_is_expected_by_the_configuration_or_the_history() {
-        let known = |machine: &Machine, config| outfit(machine, config, Holding::Visible).gpus.lanes[0].known;
+        let known = |machine: &NodeFacts, config| {
+            describe_for_check(machine, config, GpuAllocation::Visible).gpus.pairs[0].expected
+        };
         let mut machine = machine();
         assert!(!known(&machine, "") && known(&machine, "gpu.direct = 'expected'"));
         machine.history.remember_gpu(&machine.present, &machine.present[1], "0000:80:00.0", true, "boot");

@@ -7,14 +7,14 @@ use super::port::Port;
 
 /// One port of one node, by their positions in the gathered facts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Seat {
+pub struct PortRef {
     pub node: usize,
     pub port: usize,
 }
 
-impl Seat {
+impl PortRef {
     /// Stands for a port that the node should have, and has not.
-    pub fn vacant(node: usize) -> Self {
+    pub fn absent(node: usize) -> Self {
         Self { node, port: usize::MAX }
     }
 
@@ -22,56 +22,58 @@ impl Seat {
         &nodes[self.node].ports[self.port]
     }
 
-    pub fn host(self) -> Place {
-        Place { seat: self, memory: Memory::Host }
+    pub fn host(self) -> PortMemory {
+        PortMemory { port_ref: self, memory: MemoryKind::Host }
     }
 }
 
 /// Of the ways to register a GPU's memory that work, the one that the job would take, or the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Choice {
-    First,
-    Second,
+pub enum PathChoice {
+    Preferred,
+    Fallback,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Memory {
+pub enum MemoryKind {
     Host,
     /// `lane` is a position among the node's lanes.
     Gpu {
-        lane: usize,
-        choice: Choice,
+        pair: usize,
+        choice: PathChoice,
     },
 }
 
 /// A port with the memory behind it. Each has a worker of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Place {
-    pub seat: Seat,
-    pub memory: Memory,
+pub struct PortMemory {
+    pub port_ref: PortRef,
+    pub memory: MemoryKind,
 }
 
 /// A place within its node.
-pub type Station = (usize, Memory);
+pub type WorkerId = (usize, MemoryKind);
 
-impl Place {
-    pub fn at(node: usize, (port, memory): Station) -> Self {
-        Self { seat: Seat { node, port }, memory }
+impl PortMemory {
+    pub fn at(node: usize, (port, memory): WorkerId) -> Self {
+        Self { port_ref: PortRef { node, port }, memory }
     }
 
-    pub fn station(self) -> Station {
-        (self.seat.port, self.memory)
+    pub fn worker_id(self) -> WorkerId {
+        (self.port_ref.port, self.memory)
     }
 
     pub fn is_host(self) -> bool {
-        self.memory == Memory::Host
+        self.memory == MemoryKind::Host
     }
 
     /// The same GPU, registered the other way.
-    pub fn second(self) -> Self {
+    pub fn other_path(self) -> Self {
         match self.memory {
-            Memory::Host => self,
-            Memory::Gpu { lane, .. } => Self { memory: Memory::Gpu { lane, choice: Choice::Second }, ..self },
+            MemoryKind::Host => self,
+            MemoryKind::Gpu { pair: lane, .. } => {
+                Self { memory: MemoryKind::Gpu { pair: lane, choice: PathChoice::Fallback }, ..self }
+            }
         }
     }
 }

@@ -79,7 +79,7 @@ pub enum Network {
 
 impl Network {
     /// InfiniBand's default prefix and link-local addresses are the same on fabrics that never meet.
-    pub fn is_anonymous(self) -> bool {
+    pub fn is_default_subnet(self) -> bool {
         match self {
             Self::InfiniBand { prefix, .. } => prefix == 0xfe80 << 48,
             Self::Ip { base: IpAddr::V4(base), .. } => base.is_link_local(),
@@ -96,7 +96,7 @@ impl Network {
 
 /// Why a port cannot be tested, apart from its link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Trouble {
+pub enum PortProblem {
     /// In bytes; a hard limit of `None` is unlimited.
     Memlock {
         soft: u64,
@@ -138,17 +138,17 @@ pub struct Port {
     /// The gigabits a second that its link and its PCIe path can carry.
     pub capacity: Option<f32>,
     /// A rail by the configuration, or by the node's history.
-    pub known: bool,
+    pub expected: bool,
     /// It has carried a check, and the history does not say that it was a rail then.
     #[serde(skip)]
-    pub may_be_misremembered: bool,
+    pub role_in_history_unknown: bool,
     pub state: LinkState,
     pub network: Option<Network>,
     /// In bytes.
     pub mtu: Option<u16>,
     /// Its interface answers ARP for the node's other addresses, as Linux does by default.
-    pub answers_for_others: bool,
-    pub trouble: Option<Trouble>,
+    pub answers_arp_for_others: bool,
+    pub problem: Option<PortProblem>,
 }
 
 /// Where a port sits in its node. Like nodes agree on this, and need not agree on device names.
@@ -168,23 +168,23 @@ impl Port {
             transport: Transport::Verbs,
             model: 0,
             capacity: None,
-            known: false,
-            may_be_misremembered: false,
+            expected: false,
+            role_in_history_unknown: false,
             state: LinkState::Unknown,
             network: None,
             mtu: None,
-            answers_for_others: false,
-            trouble: None,
+            answers_arp_for_others: false,
+            problem: None,
         }
     }
 
     pub fn usable(&self) -> bool {
-        self.state == LinkState::Active && self.trouble.is_none()
+        self.state == LinkState::Active && self.problem.is_none()
     }
 
     /// The job cannot do without it, so it fails even if it works on no node.
     pub fn is_needed(&self) -> bool {
-        self.known || self.usage >= Usage::Rail
+        self.expected || self.usage >= Usage::Rail
     }
 
     /// What a job's list would call its device.

@@ -24,7 +24,7 @@ pub enum Usage {
 }
 
 /// What the job's variables ask of one node.
-pub struct Demand {
+pub struct JobSelection {
     /// Those that select some port here.
     lists: Vec<Selection>,
     nccl: Selection,
@@ -39,7 +39,7 @@ fn selects(list: &Selection, port: &Port) -> bool {
     !port.transport.is_connectionless() && list.selects(port.listed_name(), port.id.number)
 }
 
-impl Demand {
+impl JobSelection {
     /// `ports` are those that can carry data, with their roles. With `every_rail`, lists only add to the rails.
     pub fn of(job: &Environment, ports: &[Port], has_gpus: bool, every_rail: bool) -> Self {
         let variable = |name: &str| job.untrimmed(name).map(String::from);
@@ -75,7 +75,7 @@ impl Demand {
             _ if is_idle && is_named && !self.linked.contains(&port.id.device) => Some(Usage::Possible),
             _ if is_idle => Some(Usage::Idle),
             _ if is_named => Some(Usage::Named),
-            Role::Rail if is_doubtful && !port.known => Some(Usage::Possible),
+            Role::Rail if is_doubtful && !port.expected => Some(Usage::Possible),
             Role::Rail => Some(Usage::Rail),
             _ if !is_selected => None,
             _ if port.state == LinkState::Active => Some(Usage::Possible),
@@ -112,7 +112,7 @@ mod tests {
     fn usages(ports: &[Port], variables: &str, has_gpus: bool) -> String {
         let pairs = variables.split_whitespace().filter_map(|word| word.split_once('='));
         let job = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        let demand = Demand::of(&job, ports, has_gpus, false);
+        let demand = JobSelection::of(&job, ports, has_gpus, false);
         let letter =
             |port| demand.usage(port, false).map_or("-".into(), |it| format!("{it:?}")[..1].to_owned());
         ports.iter().map(letter).collect()

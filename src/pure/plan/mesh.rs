@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use crate::pure::evidence::Evidence;
-use crate::pure::node::place::Seat;
-use crate::pure::round::{Fault, Link, Outcome, fault_of, ring};
+use crate::pure::node::place::PortRef;
+use crate::pure::round::{Fault, Link, TestOutcome, fault_of, ring};
 
 /// Enough for eight rails in one round.
 const MAX_MESH_ENDS: usize = 24;
 
 /// Each cell's tries, in order.
-pub type Mesh = BTreeMap<Link, Vec<Outcome>>;
+pub type Mesh = BTreeMap<Link, Vec<TestOutcome>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Shape {
+pub enum FabricShape {
     Full,
     /// Ports reach their own rail and no other.
     RailOnly,
@@ -24,18 +24,18 @@ pub enum Shape {
 }
 
 /// One node's ports against another's, or against its own. Each port comes with its rail.
-pub struct Sheet {
-    pub rows: Vec<(usize, Seat)>,
-    pub columns: Vec<(usize, Seat)>,
+pub struct PortMatrix {
+    pub rows: Vec<(usize, PortRef)>,
+    pub columns: Vec<(usize, PortRef)>,
 }
 
-impl Sheet {
+impl PortMatrix {
     pub fn is_local(&self) -> bool {
         self.rows == self.columns
     }
 
     /// A link writes and reads, so inside a node one serves for both of its cells.
-    pub fn cell(&self, from: Seat, to: Seat) -> Option<Link> {
+    pub fn cell(&self, from: PortRef, to: PortRef) -> Option<Link> {
         let link = Link { from, to };
         (from != to).then(|| if self.is_local() { link.min(link.reversed()) } else { link })
     }
@@ -48,10 +48,10 @@ impl Sheet {
     }
 }
 
-pub fn sheets(evidence: &Evidence) -> Vec<Sheet> {
+pub fn port_matrices(evidence: &Evidence) -> Vec<PortMatrix> {
     let mut ports = vec![Vec::new(); evidence.nodes.len()];
     for rail in 0..evidence.rails.len() {
-        evidence.working_seats(rail).for_each(|seat| ports[seat.node].push((rail, seat)));
+        evidence.working_ports(rail).for_each(|seat| ports[seat.node].push((rail, seat)));
     }
     let nodes: Vec<_> = ports.iter().filter(|own| !own.is_empty()).collect();
     let pairs = if nodes.len() > 2 { nodes.len() } else { nodes.len().saturating_sub(1) };
@@ -59,7 +59,7 @@ pub fn sheets(evidence: &Evidence) -> Vec<Sheet> {
     let inside = nodes.iter().filter(|own| own.len() > 1).map(|&own| (own, own));
     between
         .chain(inside)
-        .map(|(rows, columns)| Sheet { rows: rows.clone(), columns: columns.clone() })
+        .map(|(rows, columns)| PortMatrix { rows: rows.clone(), columns: columns.clone() })
         .collect()
 }
 
@@ -73,33 +73,33 @@ pub fn reaches(mesh: &Mesh, link: Link) -> Option<bool> {
 
 /// `None` while a cell is unknown. A host's own routing often stops traffic between its ports, so that
 /// counts only on a single node.
-pub fn shape(sheets: &[Sheet], mesh: &Mesh) -> Option<Shape> {
-    let alone = sheets.iter().all(Sheet::is_local);
+pub fn shape(sheets: &[PortMatrix], mesh: &Mesh) -> Option<FabricShape> {
+    let alone = sheets.iter().all(PortMatrix::is_local);
     let (mut full, mut rail_only) = (true, true);
-    for (link, crosses) in sheets.iter().filter(|it| alone || !it.is_local()).flat_map(Sheet::links) {
+    for (link, crosses) in sheets.iter().filter(|it| alone || !it.is_local()).flat_map(PortMatrix::links) {
         let reached = reaches(mesh, link)?;
         full &= reached;
         rail_only &= reached != crosses;
     }
     Some(match (full, rail_only) {
-        (true, _) => Shape::Full,
-        (false, true) => Shape::RailOnly,
-        (false, false) => Shape::Partial,
+        (true, _) => FabricShape::Full,
+        (false, true) => FabricShape::RailOnly,
+        (false, false) => FabricShape::Partial,
     })
 }
 
 /// Cells not yet tried; then, once, those that were lost and those that make the fabric partial, since
 /// so many links at once can fail a healthy one.
 pub fn next_round(evidence: &Evidence) -> Vec<Link> {
-    let (sheets, mesh) = (sheets(evidence), &evidence.mesh);
-    let links = || sheets.iter().flat_map(Sheet::links).map(|entry| entry.0);
+    let (sheets, mesh) = (port_matrices(evidence), &evidence.mesh);
+    let links = || sheets.iter().flat_map(PortMatrix::links).map(|entry| entry.0);
     let mut wanted: Vec<_> = links().filter(|link| !mesh.contains_key(link)).collect();
     if wanted.is_empty() {
-        let regular = matches!(shape(&sheets, mesh), Some(Shape::Full | Shape::RailOnly));
+        let regular = matches!(shape(&sheets, mesh), Some(FabricShape::Full | FabricShape::RailOnly));
         let doubtful = |link: &Link| reaches(mesh, *link).is_none_or(|reached| !reached && !regular);
         wanted = links().filter(|link| mesh[link].len() == 1 && doubtful(link)).collect();
     }
-    let mut load: HashMap<Seat, usize> = HashMap::new();
+    let mut load: HashMap<PortRef, usize> = HashMap::new();
     wanted.retain(|link| {
         let ends = [link.from, link.to];
         let fits = ends.iter().all(|seat| load.get(seat).is_none_or(|&held| held < MAX_MESH_ENDS));
@@ -113,24 +113,28 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link> {
 mod tests {
     use super::*;
     use crate::pure::fixtures::{PASS, SILENCE, cluster, examine_fully, hosts, summary};
-    use crate::pure::round::Miss;
+    use crate::pure::round::TestError;
 
-    fn found(nodes: usize, rails: u8, fabric: impl FnMut(Link) -> Outcome) -> (Option<Shape>, Vec<String>) {
+    fn found(
+        nodes: usize,
+        rails: u8,
+        fabric: impl FnMut(Link) -> TestOutcome,
+    ) -> (Option<FabricShape>, Vec<String>) {
         let evidence = examine_fully(cluster(nodes, rails), hosts(fabric));
-        (shape(&sheets(&evidence), &evidence.mesh), summary(&evidence))
+        (shape(&port_matrices(&evidence), &evidence.mesh), summary(&evidence))
     }
 
-    fn within(group: fn(Seat) -> usize) -> impl Fn(Link) -> Outcome {
+    fn within(group: fn(PortRef) -> usize) -> impl Fn(Link) -> TestOutcome {
         move |link| if group(link.from) == group(link.to) { PASS } else { SILENCE }
     }
 
     #[test]
     fn the_shape_is_named_on_any_number_of_nodes() {
         for nodes in [1, 2, 5] {
-            assert_eq!(found(nodes, 4, |_| PASS), (Some(Shape::Full), vec![]));
-            let rail_only = (Some(Shape::RailOnly), vec!["-/- FabricRailOnly Info Fabric".into()]);
+            assert_eq!(found(nodes, 4, |_| PASS), (Some(FabricShape::Full), vec![]));
+            let rail_only = (Some(FabricShape::RailOnly), vec!["-/- FabricRailOnly Info Fabric".into()]);
             assert_eq!(found(nodes, 4, within(|seat| seat.port)), rail_only);
-            let partial = (Some(Shape::Partial), vec!["-/- FabricPartial Warn Fabric".into()]);
+            let partial = (Some(FabricShape::Partial), vec!["-/- FabricPartial Warn Fabric".into()]);
             assert_eq!(found(nodes, 4, within(|seat| seat.port / 2)), partial);
         }
     }
@@ -138,14 +142,14 @@ mod tests {
     #[test]
     fn a_job_that_crosses_rails_is_warned_of_a_rail_only_fabric() {
         let mut evidence = examine_fully(cluster(2, 2), hosts(within(|seat| seat.port)));
-        evidence.crosses_rails = Some("NVSHMEM_HCA_LIST".into());
+        evidence.cross_rail_variable = Some("NVSHMEM_HCA_LIST".into());
         assert_eq!(summary(&evidence), ["-/- FabricRailOnly Warn Job"]);
     }
 
     #[test]
     fn ports_of_one_node_that_do_not_meet_leave_the_fabric_full() {
         let apart = |link: Link| if link.from.node == link.to.node { SILENCE } else { PASS };
-        assert_eq!(found(3, 2, apart), (Some(Shape::Full), vec![]));
+        assert_eq!(found(3, 2, apart), (Some(FabricShape::Full), vec![]));
     }
 
     #[test]
@@ -154,17 +158,18 @@ mod tests {
         let hiccup = |link: Link| {
             if link.from.port != link.to.port && std::mem::take(&mut first) { SILENCE } else { PASS }
         };
-        assert_eq!(found(3, 2, hiccup), (Some(Shape::Full), vec![]));
+        assert_eq!(found(3, 2, hiccup), (Some(FabricShape::Full), vec![]));
     }
 
     #[test]
     fn a_lost_cell_or_a_wrong_byte_is_no_pass() {
-        let across = |outcome: Outcome| {
+        let across = |outcome: TestOutcome| {
             found(2, 2, move |link| if link.from.port < link.to.port { outcome.clone() } else { PASS }).1
         };
-        assert_eq!(across(Err(Miss::Untested("lost".into()))), ["-/- NotChecked Warn Unknown"]);
+        assert_eq!(across(Err(TestError::Untested("lost".into()))), ["-/- NotChecked Warn Unknown"]);
         assert!(
-            across(Err(Miss::Failed(Fault::Corrupt))).contains(&"n1/0 PayloadCorrupt Fail Unknown".into())
+            across(Err(TestError::Failed(Fault::Corrupt)))
+                .contains(&"n1/0 PayloadCorrupt Fail Unknown".into())
         );
     }
 

@@ -8,9 +8,9 @@ pub mod schedule;
 use super::evidence::Evidence;
 use super::finding::{Finding, Severity};
 use super::gpudirect;
-use super::node::place::Place;
-use super::round::{Effort, Link, Trial};
-use super::speed::{self, Series};
+use super::node::place::PortMemory;
+use super::round::{Link, LinkTest, Sampling};
+use super::speed::{self, SpeedSeries};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
@@ -19,24 +19,28 @@ pub enum Purpose {
     Rematch,
     Gpus,
     Mesh,
-    Speed(Series),
+    Speed(SpeedSeries),
 }
 
 #[derive(Debug)]
 pub struct Round {
     pub purpose: Purpose,
-    pub trials: Vec<Trial>,
+    pub tests: Vec<LinkTest>,
 }
 
 impl Round {
-    fn of(purpose: Purpose, effort: Effort, links: impl IntoIterator<Item = Link<Place>>) -> Option<Self> {
-        let trials: Vec<_> = links.into_iter().map(|link| Trial::new(link, effort)).collect();
-        (!trials.is_empty()).then_some(Self { purpose, trials })
+    fn of(
+        purpose: Purpose,
+        effort: Sampling,
+        links: impl IntoIterator<Item = Link<PortMemory>>,
+    ) -> Option<Self> {
+        let trials: Vec<_> = links.into_iter().map(|link| LinkTest::new(link, effort)).collect();
+        (!trials.is_empty()).then_some(Self { purpose, tests: trials })
     }
 
     /// All of a round's trials have the same.
-    pub fn effort(&self) -> Effort {
-        self.trials.first().map_or(Effort::Nothing, |trial| trial.effort)
+    pub fn sampling(&self) -> Sampling {
+        self.tests.first().map_or(Sampling::None, |trial| trial.sampling)
     }
 
     pub fn is_measurement(&self) -> bool {
@@ -51,11 +55,11 @@ impl Round {
             Purpose::Rematch => "matching rails by what they reach".into(),
             Purpose::Gpus => "trying GPU memory against host memory".into(),
             Purpose::Mesh => "trying every NIC with every other".into(),
-            Purpose::Speed(Series { rail, gpu }) => {
+            Purpose::Speed(SpeedSeries { rail, gpu }) => {
                 let memory = if gpu.is_some() { "GPU" } else { "host" };
                 format!(
                     "measuring rail {} alone in {memory} memory ({} of {})",
-                    evidence.number_of(rail),
+                    evidence.rail_number(rail),
                     rail + 1,
                     evidence.rails.len()
                 )
@@ -64,7 +68,7 @@ impl Round {
     }
 }
 
-fn in_host_memory(links: Vec<Link>) -> impl Iterator<Item = Link<Place>> {
+fn in_host_memory(links: Vec<Link>) -> impl Iterator<Item = Link<PortMemory>> {
     links.into_iter().map(Link::in_host_memory)
 }
 
@@ -72,17 +76,23 @@ pub fn next_proof(evidence: &Evidence) -> Option<Round> {
     let rematch_after = |rounds| {
         let is_due = evidence.rounds == rounds && !evidence.rematched;
         let links = if is_due { rematch::links(evidence) } else { Vec::new() };
-        Round::of(Purpose::Rematch, Effort::Nothing, in_host_memory(links))
+        Round::of(Purpose::Rematch, Sampling::None, in_host_memory(links))
     };
     let rails = || {
         let gpus = if evidence.rounds == 0 { gpudirect::schedule::first_rings(evidence) } else { Vec::new() };
-        Round::of(Purpose::Rails, Effort::Sample, in_host_memory(schedule::next_round(evidence)).chain(gpus))
+        Round::of(
+            Purpose::Rails,
+            Sampling::Concurrent,
+            in_host_memory(schedule::next_round(evidence)).chain(gpus),
+        )
     };
-    let gpus = || Round::of(Purpose::Gpus, Effort::Sample, gpudirect::schedule::next_round(evidence));
+    let gpus = || Round::of(Purpose::Gpus, Sampling::Concurrent, gpudirect::schedule::next_round(evidence));
     // Unlike nodes may have no rail in common, and so no ring, until they have been matched.
     let mut round = rematch_after(1).or_else(rails).or_else(|| rematch_after(0)).or_else(gpus)?;
-    for trial in round.trials.iter_mut().filter(|it| it.effort == Effort::Sample && it.link.is_host()) {
-        let bounded = |place: Place| evidence.nodes[place.seat.node].bounds.max_latency.is_some();
+    for trial in round.tests.iter_mut().filter(|it| it.sampling == Sampling::Concurrent && it.link.is_host())
+    {
+        let bounded =
+            |place: PortMemory| evidence.nodes[place.port_ref.node].speed_limits.max_latency.is_some();
         trial.ping = bounded(trial.link.from) || bounded(trial.link.to);
     }
     Some(round)
@@ -98,8 +108,8 @@ pub fn next_measurement(evidence: &Evidence) -> Option<Round> {
         return None;
     }
     let cells = if evidence.full { mesh::next_round(evidence) } else { Vec::new() };
-    Round::of(Purpose::Mesh, Effort::Nothing, in_host_memory(cells)).or_else(|| {
+    Round::of(Purpose::Mesh, Sampling::None, in_host_memory(cells)).or_else(|| {
         let (series, trials) = speed::schedule::next_round(evidence)?;
-        Some(Round { purpose: Purpose::Speed(series), trials })
+        Some(Round { purpose: Purpose::Speed(series), tests: trials })
     })
 }

@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::pure::node::Node;
-use crate::pure::node::place::Seat;
+use crate::pure::node::place::PortRef;
 use crate::pure::node::port::{Network, Port, Slot};
 use crate::pure::node::usage::Usage;
 use crate::pure::topology::Role;
 
 /// Seats in node order, at most one on each node.
-pub type Rail = Vec<Seat>;
+pub type Rail = Vec<PortRef>;
 
 /// Ports that are unused on every node belong to no rail.
 pub fn match_rails(nodes: &[Node]) -> Vec<Rail> {
-    let mut by_network: BTreeMap<Network, Vec<Seat>> = BTreeMap::new();
+    let mut by_network: BTreeMap<Network, Vec<PortRef>> = BTreeMap::new();
     let mut loners = Vec::new();
     for (node, facts) in nodes.iter().enumerate() {
         for (port, facts) in facts.ports.iter().enumerate() {
             match facts.network {
-                Some(network) => by_network.entry(network).or_default().push(Seat { node, port }),
-                None => loners.push(vec![Seat { node, port }]),
+                Some(network) => by_network.entry(network).or_default().push(PortRef { node, port }),
+                None => loners.push(vec![PortRef { node, port }]),
             }
         }
     }
@@ -45,7 +45,7 @@ pub fn in_order(mut rails: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
 
 /// A network with several ports a node holds several rails. The node with the most sets the pattern;
 /// the others follow it by slot where they can, and else in order.
-fn split_network(seats: &[Seat], nodes: &[Node]) -> Vec<Rail> {
+fn split_network(seats: &[PortRef], nodes: &[Node]) -> Vec<Rail> {
     let by_node = || seats.chunk_by(|a, b| a.node == b.node);
     let pattern = by_node().rev().max_by_key(|seats| seats.len()).unwrap_or_default();
     let mut rails = vec![Rail::new(); pattern.len()];
@@ -74,11 +74,11 @@ fn split_network(seats: &[Seat], nodes: &[Node]) -> Vec<Rail> {
 /// Joins groups that sit in the same slot of different nodes: the subnets of a routed rail, and
 /// ports that have no subnet since they are down.
 fn join_by_slot(groups: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
-    let mut rails: Vec<BTreeMap<usize, Seat>> = Vec::new();
+    let mut rails: Vec<BTreeMap<usize, PortRef>> = Vec::new();
     // Each rail's kind of network, which a search of its ports would find slowly if none has a link.
     let mut kinds = Vec::new();
     let mut by_slot: HashMap<Slot<'_>, BTreeSet<usize>> = HashMap::new();
-    let kind = |seat: &Seat| seat.of(nodes).network.map(Network::kind);
+    let kind = |seat: &PortRef| seat.of(nodes).network.map(Network::kind);
     for group in groups {
         let own = group.iter().find_map(kind);
         let fits = |&index: &usize| {
@@ -101,7 +101,7 @@ fn join_by_slot(groups: Vec<Rail>, nodes: &[Node]) -> Vec<Rail> {
     rails.into_iter().map(|rail| rail.into_values().collect()).collect()
 }
 
-fn count_slots<'a>(seats: &[Seat], nodes: &'a [Node]) -> BTreeMap<Slot<'a>, usize> {
+fn count_slots<'a>(seats: &[PortRef], nodes: &'a [Node]) -> BTreeMap<Slot<'a>, usize> {
     let mut counts = BTreeMap::new();
     for seat in seats {
         *counts.entry(seat.of(nodes).slot()).or_default() += 1;

@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::rails::{Rail, in_order};
 use crate::pure::evidence::Evidence;
-use crate::pure::node::place::Seat;
+use crate::pure::node::place::PortRef;
 use crate::pure::node::port::Network;
-use crate::pure::round::{Link, Miss, Outcome};
+use crate::pure::round::{Link, TestError, TestOutcome};
 use crate::pure::shortcut::empty_if;
 
 /// Miscabling is rare, and unlike nodes come in a few kinds. More groups than this mean a broken fabric.
@@ -20,7 +20,7 @@ const MAX_STRAYS: usize = 64;
 /// Ports of one rail that are joined by passes, in node order.
 struct Group {
     rail: usize,
-    seats: Vec<Seat>,
+    seats: Vec<PortRef>,
 }
 
 struct Groups<'a> {
@@ -62,7 +62,7 @@ impl<'a> Groups<'a> {
         let could_join = |core: &&Group| {
             // A core is at home already, and moves only to fill a gap.
             let taken = if home.is_some() { &core.seats } else { &self.evidence.rails[core.rail] };
-            let on_node = |seat: &Seat| taken.binary_search_by_key(&seat.node, |it| it.node).is_ok();
+            let on_node = |seat: &PortRef| taken.binary_search_by_key(&seat.node, |it| it.node).is_ok();
             core.rail != group.rail
                 && kind(core) == kind(group)
                 && (!subnet_decides || network(core) == network(group))
@@ -96,21 +96,21 @@ pub fn links(evidence: &Evidence) -> Vec<Link> {
 pub struct Rematch {
     pub rails: Vec<Rail>,
     /// Ports that are on another rail than the same slot of other nodes.
-    pub crossed: Vec<Seat>,
+    pub crossed: Vec<PortRef>,
 }
 
 /// From the outcomes of [`links`]; `None` if every port stays where it is.
-pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, Outcome>) -> Option<Rematch> {
+pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, TestOutcome>) -> Option<Rematch> {
     let groups = Groups::of(evidence);
     let by_node = |rail: &Rail| rail.iter().map(|&seat| (seat.node, seat)).collect();
-    let mut rails: Vec<BTreeMap<usize, Seat>> = evidence.rails.iter().map(by_node).collect();
+    let mut rails: Vec<BTreeMap<usize, PortRef>> = evidence.rails.iter().map(by_node).collect();
     let (mut taken, mut crossed, mut changed) = (BTreeSet::new(), Vec::new(), false);
     let mut questions = groups.questions();
     // Where every rail answers, those that are at home settle first, and the rest pair off in order.
     let answers = |entry: &(&Group, Link)| outcomes.get(&entry.1).is_some_and(Result::is_ok);
     let is_open = |(group, asked): &(&Group, Vec<(&Group, Link)>)| {
         asked[0].0.rail == group.rail
-            && matches!(outcomes.get(&asked[0].1), None | Some(Err(Miss::Untested(_))))
+            && matches!(outcomes.get(&asked[0].1), None | Some(Err(TestError::Untested(_))))
     };
     // A group leaves its rail only on that rail's answer.
     questions.retain(|question| !is_open(question));
@@ -146,12 +146,12 @@ pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, Outcome>) -> Option
 mod tests {
     use crate::pure::fixtures::{PASS, SILENCE, cluster, dead, examine, flatten, shape, subnet, summary};
     use crate::pure::node::Node;
-    use crate::pure::node::place::Seat;
-    use crate::pure::round::{Link, Outcome};
+    use crate::pure::node::place::PortRef;
+    use crate::pure::round::{Link, TestOutcome};
 
     /// Separate rails. `cabling` gives each node's ports' rails, as digits.
-    fn rail_only(cabling: &[&str]) -> impl Fn(Link) -> Outcome {
-        let rail = |seat: Seat| cabling[seat.node].as_bytes()[seat.port];
+    fn rail_only(cabling: &[&str]) -> impl Fn(Link) -> TestOutcome {
+        let rail = |seat: PortRef| cabling[seat.node].as_bytes()[seat.port];
         move |link| if rail(link.from) == rail(link.to) { PASS } else { SILENCE }
     }
 
@@ -171,7 +171,7 @@ mod tests {
         for cabling in [&["012", "102"][..], &["012", "102", "012"], &["012", "120", "012", "012", "012"]] {
             let evidence = examine(flatten(cluster(cabling.len(), 3)), rail_only(cabling));
             let on_rail =
-                |rail: &Vec<Seat>| rail.iter().map(|it| cabling[it.node].as_bytes()[it.port]).collect();
+                |rail: &Vec<PortRef>| rail.iter().map(|it| cabling[it.node].as_bytes()[it.port]).collect();
             let rails: Vec<Vec<u8>> = evidence.rails.iter().map(on_rail).collect();
             assert_eq!(rails, [b'0', b'1', b'2'].map(|rail| vec![rail; cabling.len()]));
             let found = summary(&evidence);

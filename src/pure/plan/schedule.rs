@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::pure::evidence::{Evidence, Test};
-use crate::pure::node::place::Seat;
+use crate::pure::evidence::{Evidence, TestResult};
+use crate::pure::node::place::PortRef;
 use crate::pure::node::port::Network;
-use crate::pure::round::{Link, MAX_ENDS, Miss, ring};
+use crate::pure::round::{Link, MAX_CONNECTIONS, TestError, ring};
 use crate::pure::shortcut::empty_if;
 
 /// The ring, and two retries: the first may be needed just to find ports that work.
 pub const MAX_ROUNDS: usize = 3;
 /// A port's ends in the first round: one for each neighbour.
-pub const RING_ENDS: usize = 2;
+pub const RING_CONNECTIONS: usize = 2;
 /// The highest `drain.max_per_step`.
 const MAX_SUSPECTS: usize = 8;
 
@@ -35,7 +35,7 @@ fn rings_or_retries(evidence: &Evidence) -> Vec<Link> {
     links
 }
 
-fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
+fn retries(evidence: &Evidence, seats: &[PortRef]) -> Vec<Link> {
     let (proven, suspects): (Vec<_>, Vec<_>) = seats.iter().partition(|&&seat| evidence.proven(seat));
     let first_retry = evidence.rounds == 1;
     if proven.is_empty() {
@@ -49,7 +49,7 @@ fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
     }
     // A failure with a port whose link comes and goes shows nothing.
     let steady: Vec<_> =
-        proven.iter().copied().filter(|&seat| evidence.strain(seat).link_drops == 0).collect();
+        proven.iter().copied().filter(|&seat| evidence.error_counters(seat).link_drops == 0).collect();
     let partners = if steady.len() < 2 { &proven } else { &steady };
     let mut pairing = Pairing::new(evidence, partners);
     for (turn, &suspect) in suspects.iter().enumerate() {
@@ -90,17 +90,17 @@ fn retries(evidence: &Evidence, seats: &[Seat]) -> Vec<Link> {
 /// Spreads suspects over the proven ports of one rail.
 struct Pairing<'a> {
     evidence: &'a Evidence,
-    proven: &'a [Seat],
-    by_network: HashMap<Option<Network>, Vec<Seat>>,
-    by_leaf: HashMap<&'a Option<String>, Vec<Seat>>,
-    load: HashMap<Seat, usize>,
+    proven: &'a [PortRef],
+    by_network: HashMap<Option<Network>, Vec<PortRef>>,
+    by_leaf: HashMap<&'a Option<String>, Vec<PortRef>>,
+    load: HashMap<PortRef, usize>,
     /// Each port that `links` has send (true) or receive, with a proven and steady partner.
-    roles: HashSet<(Seat, bool)>,
+    roles: HashSet<(PortRef, bool)>,
     links: Vec<Link>,
 }
 
 impl<'a> Pairing<'a> {
-    fn new(evidence: &'a Evidence, proven: &'a [Seat]) -> Self {
+    fn new(evidence: &'a Evidence, proven: &'a [PortRef]) -> Self {
         let (mut by_network, mut by_leaf) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for &seat in proven {
             by_network.entry(evidence.port(seat).network).or_default().push(seat);
@@ -110,13 +110,13 @@ impl<'a> Pairing<'a> {
         Self { evidence, proven, by_network, by_leaf, load, roles, links: Vec::new() }
     }
 
-    fn has_room(&self, seat: Seat) -> bool {
-        self.load.get(&seat).is_none_or(|&load| load < MAX_ENDS)
+    fn has_room(&self, seat: PortRef) -> bool {
+        self.load.get(&seat).is_none_or(|&load| load < MAX_CONNECTIONS)
     }
 
     /// Two proven ports: near ones first, and among those the ones not yet tried. Only a few of each
     /// pool are looked at, which keeps planning linear in the number of nodes.
-    fn partners(&self, suspect: Seat, turn: usize) -> Vec<Seat> {
+    fn partners(&self, suspect: PortRef, turn: usize) -> Vec<PortRef> {
         let evidence = self.evidence;
         let pools = [
             self.by_leaf.get(&evidence.nodes[suspect.node].leaf).map_or(&[][..], Vec::as_slice),
@@ -138,12 +138,12 @@ impl<'a> Pairing<'a> {
         candidates
     }
 
-    fn cover_role(&mut self, seat: Seat, turn: usize, sends: bool) {
+    fn cover_role(&mut self, seat: PortRef, turn: usize, sends: bool) {
         let evidence = self.evidence;
-        let shows = |test: &Test| match test.outcome {
+        let shows = |test: &TestResult| match test.outcome {
             Ok(_) => true,
-            Err(Miss::Failed(_)) => evidence.proven(test.link.partner_of(seat)),
-            Err(Miss::Untested(_)) => false,
+            Err(TestError::Failed(_)) => evidence.proven(test.link.partner_of(seat)),
+            Err(TestError::Untested(_)) => false,
         };
         let mut in_role =
             evidence.tests(seat).filter(|it| seat == if sends { it.link.from } else { it.link.to });
@@ -160,7 +160,8 @@ impl<'a> Pairing<'a> {
         if self.has_room(link.from) && self.has_room(link.to) {
             *self.load.entry(link.from).or_default() += 1;
             *self.load.entry(link.to).or_default() += 1;
-            let is_steady = |seat| self.evidence.proven(seat) && self.evidence.strain(seat).link_drops == 0;
+            let is_steady =
+                |seat| self.evidence.proven(seat) && self.evidence.error_counters(seat).link_drops == 0;
             self.roles.extend(is_steady(link.to).then_some((link.from, true)));
             self.roles.extend(is_steady(link.from).then_some((link.to, false)));
             self.links.push(link);
@@ -193,7 +194,7 @@ mod tests {
     #[test]
     fn a_suspect_is_retried_with_other_partners() {
         let evidence = examine(cluster(6, 1), dead(&[(1, 0)]));
-        let witnesses = evidence.witnesses(Seat { node: 1, port: 0 });
+        let witnesses = evidence.witnesses(PortRef { node: 1, port: 0 });
         assert_eq!(witnesses.iter().map(|seat| seat.node).collect::<Vec<_>>(), [0, 2, 3, 4]);
         assert_eq!(evidence.rounds, 2);
     }
@@ -201,8 +202,9 @@ mod tests {
     #[test]
     fn a_port_whose_neighbour_drops_out_still_sends_and_receives() {
         let mut evidence = Evidence::new(cluster(4, 1));
-        let lost = Seat { node: 1, port: 0 };
-        let outcome = |link: Link| if link.touches(lost) { Err(Miss::Untested("lost".into())) } else { PASS };
+        let lost = PortRef { node: 1, port: 0 };
+        let outcome =
+            |link: Link| if link.touches(lost) { Err(TestError::Untested("lost".into())) } else { PASS };
         evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, outcome(link))));
         evidence.lose_worker(lost.host(), "crashed");
         assert_eq!(pairs(&next_round(&evidence)), [(0, 2)]);
@@ -215,6 +217,9 @@ mod tests {
         let fabric = dead(&broken);
         evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, fabric(link))));
         let links = next_round(&evidence);
-        assert_eq!(links.iter().filter(|link| link.touches(Seat { node: 0, port: 0 })).count(), MAX_ENDS);
+        assert_eq!(
+            links.iter().filter(|link| link.touches(PortRef { node: 0, port: 0 })).count(),
+            MAX_CONNECTIONS
+        );
     }
 }

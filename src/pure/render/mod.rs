@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::summary::matrices;
 use super::finding::{Code, Finding, Severity};
-use super::report::{DRAINED, Fate, Report, Reused, Verdict};
+use super::report::{DRAINED, Decision, Report, Reused, Verdict};
 use super::text::{count, host_list};
 
 const MAX_GROUPS: usize = 8;
@@ -16,12 +16,12 @@ pub fn render(report: &Report) -> Vec<String> {
     let groups =
         |wanted: &dyn Fn(&Finding) -> bool| group(report.findings.iter().filter(|finding| wanted(finding)));
     let fate = match report.decision {
-        Some(Fate::Start) => ", starting the job anyway".into(),
-        Some(Fate::Degrade) => {
+        Some(Decision::Start) => ", starting the job anyway".into(),
+        Some(Decision::Degrade) => {
             format!(", starting the job without {}", rails(report.withdrawn_rails.iter().collect()))
         }
-        Some(Fate::Requeue) => ", requeueing the job".into(),
-        Some(Fate::Refuse) => ", job not started".into(),
+        Some(Decision::Requeue) => ", requeueing the job".into(),
+        Some(Decision::Refuse) => ", job not started".into(),
         None => String::new(),
     };
     let unchecked = groups(&|finding| finding.code.is_unchecked());
@@ -189,11 +189,11 @@ mod tests {
         PASS, SILENCE, cluster, dead, dead_gpus, examine_fully, examine_with, gpu, hosts, opened, report,
         report_of, run, with_gpus,
     };
-    use crate::pure::node::gpu::{Access, GpuPath};
-    use crate::pure::node::port::Trouble;
-    use crate::pure::warden::draining::{Matter, Ruling};
+    use crate::pure::node::gpu::{GpuAccess, GpuPath};
+    use crate::pure::node::port::PortProblem;
+    use crate::pure::warden::draining::{DrainOutcome, FaultKey};
 
-    fn render(report: &Report, fate: Fate) -> Vec<String> {
+    fn render(report: &Report, fate: Decision) -> Vec<String> {
         let mut report = report.clone();
         report.decision = Some(fate);
         super::render(&report)
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_pass_is_one_line_that_claims_no_more_than_was_tested() {
-        let line = |nodes| render(&report(nodes, dead(&[])), Fate::Start);
+        let line = |nodes| render(&report(nodes, dead(&[])), Decision::Start);
         assert_eq!(
             line(cluster(64, 8)),
             ["64 nodes x 8 rails ok, host memory only (the step has no GPUs), 100 Gb/s concurrent (0.0 s)"]
@@ -223,29 +223,29 @@ mod tests {
 
     #[test]
     fn a_pass_in_gpu_memory_names_the_paths_and_what_was_left_out() {
-        let line = |access: Access| {
+        let line = |access: GpuAccess| {
             let mut evidence = opened(with_gpus(cluster(3, 2)));
             evidence.gpu.access.insert(gpu(1, 1), access);
-            render(&report_of(&run(evidence, |_| PASS)), Fate::Start).remove(0)
+            render(&report_of(&run(evidence, |_| PASS)), Decision::Start).remove(0)
         };
         assert_eq!(
-            line(Access::Ready { path: GpuPath::Peermem, both: false }),
+            line(GpuAccess::Ready { path: GpuPath::Peermem, both: false }),
             "3 nodes x 2 rails ok, GPU memory via peer memory and dma-buf, 100 Gb/s concurrent (0.0 s)"
         );
-        assert!(line(Access::Skipped("full".into())).contains("GPU memory via dma-buf on 5 of 6 ports"));
+        assert!(line(GpuAccess::Skipped("full".into())).contains("GPU memory via dma-buf on 5 of 6 ports"));
     }
 
     #[test]
     fn a_node_with_several_broken_gpus_is_said_to_be_drained_once() {
         let mut report = report_of(&examine_with(with_gpus(cluster(3, 2)), dead_gpus(&[(1, 0), (1, 1)])));
-        for (rail, ruling) in [(0, Ruling::Drained), (1, Ruling::AlreadyDrained)] {
+        for (rail, ruling) in [(0, DrainOutcome::Drained), (1, DrainOutcome::AlreadyDrained)] {
             report.apply(
                 "n2",
-                &Matter { gpu: Some(format!("0000:8{rail}:00.0")), ..Matter::rail(rail) },
+                &FaultKey { gpu: Some(format!("0000:8{rail}:00.0")), ..FaultKey::rail(rail) },
                 &ruling,
             );
         }
-        let lines = render(&report, Fate::Refuse);
+        let lines = render(&report, Decision::Refuse);
         let start =
             "  n2 rails 0,1 (rxe0,rxe1, GPU 0000:80:00.0,0000:81:00.0): host memory passes, GPU memory fails";
         assert!(lines[1].starts_with(start), "{lines:?}");
@@ -255,7 +255,7 @@ mod tests {
     #[test]
     fn the_full_depth_prints_each_rail_and_the_matrices() {
         let rail_only = hosts(|link| if link.from.port == link.to.port { PASS } else { SILENCE });
-        let lines = render(&report_of(&examine_fully(with_gpus(cluster(3, 2)), rail_only)), Fate::Start);
+        let lines = render(&report_of(&examine_fully(with_gpus(cluster(3, 2)), rail_only)), Decision::Start);
         assert_eq!(
             lines[2..],
             [
@@ -276,9 +276,9 @@ mod tests {
     #[test]
     fn a_failure_says_where_why_what_was_done_and_what_to_do() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", &Matter::rail(1), &Ruling::Drained);
+        report.apply("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
         assert_eq!(
-            render(&report, Fate::Refuse),
+            render(&report, Decision::Refuse),
             [
                 "FAILED, job not started",
                 "  n2 rail 1 (rxe1): the port is ACTIVE but RDMA gets no answer; tried with n[1,3], where the rail works",
@@ -292,9 +292,9 @@ mod tests {
     fn the_same_finding_on_every_port_is_said_once() {
         let mut nodes = cluster(500, 2);
         for port in nodes.iter_mut().flat_map(|node| &mut node.ports) {
-            port.trouble = Some(Trouble::Memlock { soft: 65536, hard: None });
+            port.problem = Some(PortProblem::Memlock { soft: 65536, hard: None });
         }
-        let lines = render(&report(nodes, dead(&[])), Fate::Refuse);
+        let lines = render(&report(nodes, dead(&[])), Decision::Refuse);
         assert_eq!(lines.len(), 3);
         assert!(
             lines[1]
@@ -305,6 +305,6 @@ mod tests {
     #[test]
     fn an_inconclusive_check_is_one_line_whatever_its_text() {
         let report = Report::of_findings(vec![Finding::unchecked(Code::NodeSilent, "a\nb\x1b").on("n2")]);
-        assert_eq!(render(&report, Fate::Start), ["inconclusive, starting the job anyway: n2: a b "]);
+        assert_eq!(render(&report, Decision::Start), ["inconclusive, starting the job anyway: n2: a b "]);
     }
 }

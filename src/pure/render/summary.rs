@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::pure::finding::Code;
 use crate::pure::node::gpu::GpuPath;
-use crate::pure::plan::mesh::Shape;
+use crate::pure::plan::mesh::FabricShape;
 use crate::pure::report::{Fabric, GpuReport, Matrix, Measurement, NodeReport, RailReport, Report, Status};
 use crate::pure::text::{count, span};
 use crate::pure::topology::Role;
@@ -95,9 +95,9 @@ fn rates(results: &[&Measurement]) -> String {
 pub(super) fn tables(report: &Report, fabric: &Fabric) -> Vec<String> {
     let mut lines = aligned(speeds(report));
     let shape = match fabric.shape {
-        Some(Shape::Full) => "full",
-        Some(Shape::RailOnly) => "rail-only",
-        Some(Shape::Partial) => "partial",
+        Some(FabricShape::Full) => "full",
+        Some(FabricShape::RailOnly) => "rail-only",
+        Some(FabricShape::Partial) => "partial",
         None if fabric.matrices.is_empty() => return lines,
         None => "unknown",
     };

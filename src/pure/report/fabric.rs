@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pure::evidence::Evidence;
-use crate::pure::node::place::Seat;
-use crate::pure::plan::mesh::{self, Shape, Sheet};
+use crate::pure::node::place::PortRef;
+use crate::pure::plan::mesh::{self, FabricShape, PortMatrix};
 use crate::pure::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fabric {
-    pub shape: Option<Shape>,
+    pub shape: Option<FabricShape>,
     pub matrices: Vec<Matrix>,
 }
 
@@ -27,16 +27,16 @@ pub struct Matrix {
 
 impl Fabric {
     pub fn of(evidence: &Evidence) -> Option<Self> {
-        let sheets = evidence.full.then(|| mesh::sheets(evidence))?;
-        let name = |ports: &[(usize, Seat)]| ports.first().map(|port| printable(evidence.name(port.1)));
-        let matrix = |sheet: &Sheet| {
+        let sheets = evidence.full.then(|| mesh::port_matrices(evidence))?;
+        let name = |ports: &[(usize, PortRef)]| ports.first().map(|port| printable(evidence.name(port.1)));
+        let matrix = |sheet: &PortMatrix| {
             let cell = |from, to| mesh::reaches(&evidence.mesh, sheet.cell(from, to)?);
             let row = |from| sheet.columns.iter().map(|column| cell(from, column.1)).collect();
             Some(Matrix {
                 from: name(&sheet.rows)?,
                 to: name(&sheet.columns)?,
-                rows: sheet.rows.iter().map(|port| evidence.number_of(port.0)).collect(),
-                columns: sheet.columns.iter().map(|port| evidence.number_of(port.0)).collect(),
+                rows: sheet.rows.iter().map(|port| evidence.rail_number(port.0)).collect(),
+                columns: sheet.columns.iter().map(|port| evidence.rail_number(port.0)).collect(),
                 reaches: sheet.rows.iter().map(|port| row(port.1)).collect(),
             })
         };

@@ -37,7 +37,7 @@ pub struct Report {
     schema: u32,
     pub verdict: Verdict,
     /// `None` where there is no job to start.
-    pub decision: Option<Fate>,
+    pub decision: Option<Decision>,
     /// Why the job was not degraded or requeued, or that it could be.
     pub remark: Option<String>,
     pub withdrawn_rails: Vec<usize>,
@@ -56,7 +56,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Fate {
+pub enum Decision {
     Start,
     Degrade,
     Requeue,
@@ -173,12 +173,12 @@ mod tests {
     use super::*;
     use crate::pure::finding::Owner;
     use crate::pure::fixtures::{SILENCE, cluster, dead, report};
-    use crate::pure::warden::draining::{Matter, Ruling};
+    use crate::pure::warden::draining::{DrainOutcome, FaultKey};
 
     #[test]
     fn the_json_has_the_published_fields() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", &Matter::rail(1), &Ruling::Drained);
+        report.apply("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
         let json = serde_json::to_value(&report).unwrap();
         assert_eq!((&json["schema"], &json["verdict"]), (&json!(1), &json!("fail")));
         assert_eq!(json["actions"], json!([{"node": "n2", "action": "drain"}]));
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn a_failure_that_wardens_cannot_repeat_is_the_jobs() {
         let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
-        report.apply("n2", &Matter::rail(0), &Ruling::Cleared);
+        report.apply("n2", &FaultKey::rail(0), &DrainOutcome::NotReproduced);
         assert_eq!(
             (report.verdict, report.findings[0].owner, report.actions.len()),
             (Verdict::Fail, Owner::Job, 0)
@@ -210,8 +210,9 @@ mod tests {
     #[test]
     fn a_switch_that_takes_a_rail_from_many_nodes_is_one_finding() {
         let mut report = report(cluster(64, 2), dead(&(8..24).map(|node| (node, 1)).collect::<Vec<_>>()));
-        let annotated = |node: &str| (node.into(), Matter::rail(1), Ruling::Annotated("shared".into()));
-        report.settle(&[annotated("n9"), annotated("n10")]);
+        let annotated =
+            |node: &str| (node.into(), FaultKey::rail(1), DrainOutcome::Annotated("shared".into()));
+        report.apply_drain_outcomes(&[annotated("n9"), annotated("n10")]);
         report.fold();
         let [Finding { owner: Owner::Fabric, node: None, rail: Some(1), nodes, done, .. }] =
             &report.findings[..]
@@ -224,16 +225,16 @@ mod tests {
 
     #[test]
     fn what_wardens_find_of_a_sample_holds_for_the_rest() {
-        let owners = |second: Ruling| {
+        let owners = |second: DrainOutcome| {
             let mut report = report(cluster(20, 1), |_| SILENCE);
-            report.settle(&[
-                ("n1".into(), Matter::rail(0), Ruling::Cleared),
-                ("n2".into(), Matter::rail(0), second),
+            report.apply_drain_outcomes(&[
+                ("n1".into(), FaultKey::rail(0), DrainOutcome::NotReproduced),
+                ("n2".into(), FaultKey::rail(0), second),
             ]);
             report.fold();
             report.findings.iter().map(|finding| finding.owner).collect::<Vec<_>>()
         };
-        assert_eq!(owners(Ruling::Cleared), [Owner::Job; 20]);
-        assert_eq!(owners(Ruling::Annotated(String::new())), [Owner::Job, Owner::Fabric]);
+        assert_eq!(owners(DrainOutcome::NotReproduced), [Owner::Job; 20]);
+        assert_eq!(owners(DrainOutcome::Annotated(String::new())), [Owner::Job, Owner::Fabric]);
     }
 }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::{Finding, Severity};
-use crate::pure::gpudirect::Standing;
+use crate::pure::gpudirect::GpuPathStatus;
 use crate::pure::node::Node;
-use crate::pure::node::gpu::{Absence, Access, GpuPath};
-use crate::pure::node::place::{Place, Seat};
+use crate::pure::node::gpu::{GpuAccess, GpuPath, NoGpuReason};
+use crate::pure::node::place::{PortMemory, PortRef};
 use crate::pure::node::port::{LinkState, PortId};
-use crate::pure::round::strain::Strain;
-use crate::pure::round::{Link, Pace};
-use crate::pure::speed::{Series, Table};
+use crate::pure::round::strain::ErrorCounters;
+use crate::pure::round::{Link, PerfSample};
+use crate::pure::speed::{SpeedSeries, SpeedTable};
 use crate::pure::text::printable;
 use crate::pure::topology::Role;
 
@@ -47,7 +47,7 @@ pub struct RailReport {
     /// Where the port serves several GPUs: one that failed, or else one that passed.
     pub gpu: GpuReport,
     pub other_gpus: Vec<GpuReport>,
-    pub strain: Option<Strain>,
+    pub strain: Option<ErrorCounters>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,7 +126,7 @@ struct Reporter<'a> {
     evidence: &'a Evidence,
     /// The gravest about each node, rail and GPU.
     findings: HashMap<(&'a str, usize, Option<&'a str>), &'a Finding>,
-    alone: BTreeMap<Series, Table<'a>>,
+    alone: BTreeMap<SpeedSeries, SpeedTable<'a>>,
 }
 
 pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
@@ -134,7 +134,8 @@ pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
     findings.sort_by_key(|finding| finding.severity);
     let findings =
         findings.into_iter().filter_map(|it| Some(((it.node.as_deref()?, it.rail?, it.gpu.as_deref()), it)));
-    let alone = evidence.timings.keys().map(|&series| (series, Table::alone(evidence, series))).collect();
+    let alone =
+        evidence.speed_results.keys().map(|&series| (series, SpeedTable::alone(evidence, series))).collect();
     let reporter = Reporter { evidence, findings: findings.collect(), alone };
 
     let mut nodes: Vec<_> = evidence.nodes.iter().map(without_rails).collect();
@@ -145,7 +146,7 @@ pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
 }
 
 fn without_rails(node: &Node) -> NodeReport {
-    let other_ports = node.set_aside.iter();
+    let other_ports = node.untested_ports.iter();
     let other_ports = other_ports.map(|(id, role)| OtherPort {
         device: printable(&id.device),
         port: id.number,
@@ -160,27 +161,30 @@ fn without_rails(node: &Node) -> NodeReport {
 }
 
 impl Reporter<'_> {
-    fn finding(&self, rail: usize, place: Place) -> Option<&Finding> {
-        let gpu = place.lane(&self.evidence.nodes).map(|lane| lane.gpu.as_str());
-        self.findings.get(&(self.evidence.name(place.seat), self.evidence.number_of(rail), gpu)).copied()
+    fn finding(&self, rail: usize, place: PortMemory) -> Option<&Finding> {
+        let gpu = place.pair(&self.evidence.nodes).map(|lane| lane.gpu.as_str());
+        self.findings
+            .get(&(self.evidence.name(place.port_ref), self.evidence.rail_number(rail), gpu))
+            .copied()
     }
 
-    fn rail(&self, rail: usize, seat: Seat) -> RailReport {
+    fn rail(&self, rail: usize, seat: PortRef) -> RailReport {
         let (evidence, port) = (self.evidence, self.evidence.port(seat));
-        let mut gpus: Vec<_> = seat.gpu_places(&evidence.nodes).map(|place| self.gpu(rail, place)).collect();
+        let mut gpus: Vec<_> =
+            seat.gpu_memories(&evidence.nodes).map(|place| self.gpu(rail, place)).collect();
         gpus.sort_by_key(|gpu| gpu.result.status);
         let gpu = if gpus.is_empty() {
             let reason = evidence.nodes[seat.node]
                 .gpus
-                .absence
-                .map_or("no GPU goes with this port", Absence::describe);
+                .no_gpu_reason
+                .map_or("no GPU goes with this port", NoGpuReason::describe);
             GpuReport { result: Measurement::skipped(reason), ..GpuReport::default() }
         } else {
             gpus.remove(0)
         };
         let (device, host) = (printable(&port.id.device), self.host(rail, seat));
         RailReport {
-            rail: evidence.number_of(rail),
+            rail: evidence.rail_number(rail),
             device,
             port: port.id.number,
             role: port.role,
@@ -189,11 +193,11 @@ impl Reporter<'_> {
             host,
             gpu,
             other_gpus: gpus,
-            strain: evidence.strain(seat).if_any(),
+            strain: evidence.error_counters(seat).if_any(),
         }
     }
 
-    fn host(&self, rail: usize, seat: Seat) -> Measurement {
+    fn host(&self, rail: usize, seat: PortRef) -> Measurement {
         let (evidence, finding) = (self.evidence, self.finding(rail, seat.host()));
         let passes = evidence
             .tests(seat)
@@ -214,15 +218,16 @@ impl Reporter<'_> {
     fn measured(
         &self,
         rail: usize,
-        place: Place,
-        passes: impl Iterator<Item = (Link<Place>, Pace)>,
+        place: PortMemory,
+        passes: impl Iterator<Item = (Link<PortMemory>, PerfSample)>,
     ) -> Measurement {
-        let of_rail = self.alone.range(Series { rail, gpu: None }..Series { rail: rail + 1, gpu: None });
+        let of_rail =
+            self.alone.range(SpeedSeries { rail, gpu: None }..SpeedSeries { rail: rail + 1, gpu: None });
         let tables = of_rail.filter(|(series, _)| series.gpu.is_none() == place.is_host()).map(|it| it.1);
         let alone =
-            tables.flat_map(|table| table.links_of(place).map(|link| (false, link, table.pace(link))));
+            tables.flat_map(|table| table.links_of(place).map(|link| (false, link, table.best_sample(link))));
         let all = alone.chain(passes.map(|(link, pace)| (true, link, pace)));
-        let rank = |entry: &(bool, Link<Place>, Pace)| (!entry.0, entry.1.from == place);
+        let rank = |entry: &(bool, Link<PortMemory>, PerfSample)| (!entry.0, entry.1.from == place);
         let best = all.max_by(|a, b| rank(a).cmp(&rank(b)).then(a.2.gbps.total_cmp(&b.2.gbps)));
         Measurement {
             status: Status::Pass,
@@ -233,11 +238,11 @@ impl Reporter<'_> {
         }
     }
 
-    fn gpu(&self, rail: usize, first: Place) -> GpuReport {
+    fn gpu(&self, rail: usize, first: PortMemory) -> GpuReport {
         let (evidence, finding) = (self.evidence, self.finding(rail, first));
         let gpu = &evidence.gpu;
-        let working = gpu.working(first).filter(|_| evidence.proven(first.seat));
-        let paths = if evidence.proven(first.seat) { self.paths(first) } else { BTreeMap::new() };
+        let working = gpu.working(first).filter(|_| evidence.proven(first.port_ref));
+        let paths = if evidence.proven(first.port_ref) { self.paths(first) } else { BTreeMap::new() };
         let measured = working.map(|place| {
             self.measured(
                 rail,
@@ -251,31 +256,35 @@ impl Reporter<'_> {
                 Measurement { status: Status::Fail, ..measured.unwrap_or_default() }
             }
             (Some(measured), _) => measured,
-            (_, Some(Access::NotHeld { .. })) => Measurement::skipped("the job does not hold this GPU"),
+            (_, Some(GpuAccess::NotAllocated { .. })) => {
+                Measurement::skipped("the job does not hold this GPU")
+            }
             _ => Measurement::skipped(
                 finding.map_or("host memory has not passed on this port", |it| &it.message),
             ),
         };
-        let pci = first.lane(&evidence.nodes).map(|lane| printable(&lane.gpu));
+        let pci = first.pair(&evidence.nodes).map(|lane| printable(&lane.gpu));
         let path = gpu.path(working.unwrap_or(first)).filter(|_| result.status != Status::Skipped);
         GpuReport { result, pci, firmware: None, path, paths }
     }
 
-    fn paths(&self, first: Place) -> BTreeMap<GpuPath, Status> {
+    fn paths(&self, first: PortMemory) -> BTreeMap<GpuPath, Status> {
         let gpu = &self.evidence.gpu;
-        let status = |place| match gpu.standing(place) {
-            Standing::Works => Status::Pass,
-            Standing::Broken(_) => Status::Fail,
-            Standing::Undecided => Status::Skipped,
+        let status = |place| match gpu.status(place) {
+            GpuPathStatus::Works => Status::Pass,
+            GpuPathStatus::Broken(_) => Status::Fail,
+            GpuPathStatus::Undecided => Status::Skipped,
         };
         let of_path = |wanted| match gpu.access.get(&first)? {
-            Access::Ready { path, .. } if *path == wanted => Some((wanted, status(first))),
-            Access::Ready { both: true, .. } => Some((wanted, status(first.second()))),
-            Access::Ready { .. } | Access::Refused(_) | Access::Outdated(_) => Some((wanted, Status::Fail)),
+            GpuAccess::Ready { path, .. } if *path == wanted => Some((wanted, status(first))),
+            GpuAccess::Ready { both: true, .. } => Some((wanted, status(first.other_path()))),
+            GpuAccess::Ready { .. } | GpuAccess::Refused(_) | GpuAccess::Outdated(_) => {
+                Some((wanted, Status::Fail))
+            }
             _ => None,
         };
         self.evidence
-            .port(first.seat)
+            .port(first.port_ref)
             .transport
             .gpu_paths(GpuPath::Peermem)
             .iter()

@@ -26,7 +26,7 @@ pub enum Phase {
 }
 
 /// One node's, in microseconds.
-pub type Times = BTreeMap<Phase, u32>;
+pub type PhaseTimes = BTreeMap<Phase, u32>;
 
 pub fn microseconds(time: std::time::Duration) -> u32 {
     time.as_micros().try_into().unwrap_or(u32::MAX)
@@ -42,7 +42,7 @@ pub struct PhaseReport {
     node: String,
 }
 
-pub fn summarise<'a>(nodes: impl IntoIterator<Item = (&'a str, &'a Times)>) -> Vec<PhaseReport> {
+pub fn summarise<'a>(nodes: impl IntoIterator<Item = (&'a str, &'a PhaseTimes)>) -> Vec<PhaseReport> {
     let (mut phases, mut count) = (BTreeMap::new(), 0.0);
     for (node, times) in nodes {
         count += 1.0;
@@ -69,8 +69,8 @@ mod tests {
 
     #[test]
     fn a_phase_has_its_mean_and_its_slowest_node() {
-        let quick = Times::from([(Phase::Open, 100_000)]);
-        let slow = Times::from([(Phase::Confirm, 2_000_000), (Phase::Open, 300_000)]);
+        let quick = PhaseTimes::from([(Phase::Open, 100_000)]);
+        let slow = PhaseTimes::from([(Phase::Confirm, 2_000_000), (Phase::Open, 300_000)]);
         assert_eq!(
             serde_json::to_value(summarise([("n1", &quick), ("n2", &slow)])).unwrap(),
             serde_json::json!([

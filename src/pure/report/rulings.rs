@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::{Action, ActionKind, Report};
 use crate::pure::finding::{Code, Finding, Owner, Severity};
 use crate::pure::text::printable;
-use crate::pure::warden::draining::{Matter, Ruling};
+use crate::pure::warden::draining::{DrainOutcome, FaultKey};
 
 /// A finding's `done`, when its node was drained for it.
 pub const DRAINED: &str = "drained";
@@ -14,7 +14,7 @@ const ALREADY_DRAINED: &str = "already drained by fabric-check";
 
 impl Report {
     /// Takes the wardens' rulings, each with its node.
-    pub fn settle(&mut self, rulings: &[(String, Matter, Ruling)]) {
+    pub fn apply_drain_outcomes(&mut self, rulings: &[(String, FaultKey, DrainOutcome)]) {
         rulings.iter().for_each(|(node, matter, ruling)| self.apply(node, matter, ruling));
         // Wardens examine a few of many like failures. If all of those are the job's, so are the rest.
         // Those on the same rail speak first.
@@ -33,9 +33,9 @@ impl Report {
         }
     }
 
-    pub fn apply(&mut self, node: &str, matter: &Matter, ruling: &Ruling) {
-        let wanted = (Some(node), Some(matter.rail.into()), &matter.gpu, matter.concern);
-        let about = |it: &&mut Finding| (it.node.as_deref(), it.rail, &it.gpu, it.concern()) == wanted;
+    pub fn apply(&mut self, node: &str, matter: &FaultKey, ruling: &DrainOutcome) {
+        let wanted = (Some(node), Some(matter.rail.into()), &matter.gpu, matter.kind);
+        let about = |it: &&mut Finding| (it.node.as_deref(), it.rail, &it.gpu, it.fault_kind()) == wanted;
         let mut findings = std::mem::take(&mut self.findings);
         if let Some(gravest) = findings.iter_mut().filter(about).min_by_key(|it| Reverse(it.severity)) {
             self.record(node, gravest, ruling);
@@ -44,22 +44,24 @@ impl Report {
     }
 
     /// Notes a ruling in its finding, and among the actions.
-    pub fn record(&mut self, node: &str, finding: &mut Finding, ruling: &Ruling) {
+    pub fn record(&mut self, node: &str, finding: &mut Finding, ruling: &DrainOutcome) {
         let is_about_the_link =
             matches!(finding.code, Code::PortDown | Code::PortInactive | Code::PortFlapping);
         let (done, action) = match ruling {
-            Ruling::Drained => (DRAINED.into(), Some(ActionKind::Drain)),
-            Ruling::AlreadyDrained => (ALREADY_DRAINED.into(), None),
-            Ruling::Annotated(why) => (format!("annotated, not drained: {why}"), Some(ActionKind::Annotate)),
-            Ruling::Left(why) => (format!("confirmed, not drained: {why}"), None),
-            Ruling::Unconfirmed(why) => {
+            DrainOutcome::Drained => (DRAINED.into(), Some(ActionKind::Drain)),
+            DrainOutcome::AlreadyDrained => (ALREADY_DRAINED.into(), None),
+            DrainOutcome::Annotated(why) => {
+                (format!("annotated, not drained: {why}"), Some(ActionKind::Annotate))
+            }
+            DrainOutcome::NotDrained(why) => (format!("confirmed, not drained: {why}"), None),
+            DrainOutcome::Unconfirmed(why) => {
                 (format!("not drained, since this could not be confirmed: {why}"), None)
             }
             // No job can take a link down, and what only warns may well come and go.
-            Ruling::Cleared if is_about_the_link || finding.severity != Severity::Fail => {
+            DrainOutcome::NotReproduced if is_about_the_link || finding.severity != Severity::Fail => {
                 ("not drained: its warden does not see this now".into(), None)
             }
-            Ruling::Cleared => {
+            DrainOutcome::NotReproduced => {
                 finding.owner = Owner::Job;
                 finding.remedy = "check the job's NCCL_IB_* settings, libraries and limits; \
                                   if they are right, the fault has passed"

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::parcel::Parcel;
-use super::{Found, Offers, Trial};
+use super::parcel::GatherMessage;
+use super::{LinkTest, Offers, Opened};
 use crate::pure::evidence::Evidence;
 use crate::pure::finding::Finding;
 use crate::pure::node::Node;
-use crate::pure::node::gpu::Access;
-use crate::pure::node::place::Place;
+use crate::pure::node::gpu::GpuAccess;
+use crate::pure::node::place::PortMemory;
 
 /// Its ports are in its offers.
 #[derive(Serialize, Deserialize)]
@@ -22,28 +22,29 @@ pub struct Introduction {
 }
 
 /// One for each node. They stay packed, since a node needs the handles of only its neighbours.
-pub struct Introductions(Vec<Parcel>);
+pub struct Introductions(Vec<GatherMessage>);
 
 #[derive(Default)]
 pub struct Meeting {
     nodes: Vec<Node>,
-    gpus: Vec<(Place, Access)>,
+    gpus: Vec<(PortMemory, GpuAccess)>,
     notes: Vec<Finding>,
     full: bool,
-    parcels: Vec<Parcel>,
+    parcels: Vec<GatherMessage>,
 }
 
 /// Each parcel holds an `Option<Introduction>`. Of a node's tasks, the first that speaks counts.
-pub fn meet(parcels: Vec<Parcel>) -> Result<Meeting, String> {
+pub fn meet(parcels: Vec<GatherMessage>) -> Result<Meeting, String> {
     let (mut all, mut names) = (Meeting { full: true, ..Meeting::default() }, HashSet::new());
     for parcel in parcels {
-        let speaker = parcel.open::<Option<Introduction>>()?.filter(|it| names.insert(it.node.name.clone()));
+        let speaker =
+            parcel.unpack::<Option<Introduction>>()?.filter(|it| names.insert(it.node.name.clone()));
         let Some(Introduction { mut node, offers, notes, full }) = speaker else { continue };
-        node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.lanes.len()));
+        node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.pairs.len()));
         for (station, offer) in offers {
-            match offer.found {
-                Found::Port(port) => node.ports.push(port),
-                Found::Gpu(access) => all.gpus.push((Place::at(all.nodes.len(), station), access)),
+            match offer.opened {
+                Opened::Port(port) => node.ports.push(port),
+                Opened::Gpu(access) => all.gpus.push((PortMemory::at(all.nodes.len(), station), access)),
             }
         }
         all.notes.extend(notes.into_iter().map(|note| note.on(&node.name)));
@@ -61,7 +62,7 @@ impl Meeting {
     pub fn into_evidence(self) -> (Evidence, Introductions) {
         let mut evidence = Evidence::new(self.nodes);
         (evidence.full, evidence.notes) = (self.full, self.notes);
-        self.gpus.into_iter().for_each(|(place, access)| evidence.update(place, Found::Gpu(access)));
+        self.gpus.into_iter().for_each(|(place, access)| evidence.update(place, Opened::Gpu(access)));
         (evidence, Introductions(self.parcels))
     }
 }
@@ -72,13 +73,13 @@ impl Introductions {
     }
 
     /// By node, and empty but for those with which `me` has a trial.
-    pub fn offers_to(self, me: Option<usize>, trials: &[Trial]) -> Result<Vec<Offers>, String> {
+    pub fn offers_to(self, me: Option<usize>, trials: &[LinkTest]) -> Result<Vec<Offers>, String> {
         let mut all = vec![Offers::new(); self.0.len()];
-        let pairs = trials.iter().map(|trial| [trial.link.from.seat.node, trial.link.to.seat.node]);
+        let pairs = trials.iter().map(|trial| [trial.link.from.port_ref.node, trial.link.to.port_ref.node]);
         for node in pairs.filter(|pair| me.is_some_and(|me| pair.contains(&me))).flatten() {
             if all[node].is_empty() {
                 all[node] =
-                    self.0[node].open::<Option<Introduction>>()?.map(|it| it.offers).unwrap_or_default();
+                    self.0[node].unpack::<Option<Introduction>>()?.map(|it| it.offers).unwrap_or_default();
             }
         }
         Ok(all)

@@ -13,19 +13,19 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use self::by_place::{ByPlace, ByStation};
-use self::strain::Strain;
-use super::node::gpu::Access;
-use super::node::place::{Place, Seat, Station};
+use self::by_place::{ByPortMemory, ByWorker};
+use self::strain::ErrorCounters;
+use super::node::gpu::GpuAccess;
+use super::node::place::{PortMemory, PortRef, WorkerId};
 use super::node::port::Port;
-use super::transport::Contact;
+use super::transport::PortAddress;
 
 /// The most link ends that a port holds while a failure is retried.
-pub const MAX_ENDS: usize = 8;
+pub const MAX_CONNECTIONS: usize = 8;
 
 /// `from` writes to `to` and reads from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Link<T = Seat> {
+pub struct Link<T = PortRef> {
     pub from: T,
     pub to: T,
 }
@@ -50,14 +50,14 @@ impl<T: Copy + PartialEq> Link<T> {
 }
 
 impl Link {
-    pub fn in_host_memory(self) -> Link<Place> {
+    pub fn in_host_memory(self) -> Link<PortMemory> {
         Link { from: self.from.host(), to: self.to.host() }
     }
 }
 
-impl Link<Place> {
-    pub fn seats(self) -> Link {
-        Link { from: self.from.seat, to: self.to.seat }
+impl Link<PortMemory> {
+    pub fn port_refs(self) -> Link {
+        Link { from: self.from.port_ref, to: self.to.port_ref }
     }
 
     pub fn is_host(self) -> bool {
@@ -73,33 +73,33 @@ pub fn ring<T: Copy>(members: &[T], stride: usize) -> impl Iterator<Item = Link<
 
 /// What follows a link's verified transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Effort {
-    Nothing,
+pub enum Sampling {
+    None,
     /// A short sample of the bandwidth, while other links run.
-    Sample,
+    Concurrent,
     /// A longer one, with nothing else running on either node.
     Alone,
 }
 
 /// A link to test in a round.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Trial {
-    pub link: Link<Place>,
-    pub effort: Effort,
+pub struct LinkTest {
+    pub link: Link<PortMemory>,
+    pub sampling: Sampling,
     /// Whether to measure the latency, which takes host memory at both ends.
     pub ping: bool,
     pub wave: usize,
 }
 
-impl Trial {
-    pub fn new(link: Link<Place>, effort: Effort) -> Self {
-        Self { link, effort, ping: false, wave: 0 }
+impl LinkTest {
+    pub fn new(link: Link<PortMemory>, effort: Sampling) -> Self {
+        Self { link, sampling: effort, ping: false, wave: 0 }
     }
 }
 
 /// The handles of one end of a link. Ends are alike, so they can be made before partners are known.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct End {
+pub struct ConnectionInfo {
     pub queue_pairs: Vec<u32>,
     pub buffer: u64,
     pub key: u64,
@@ -109,36 +109,36 @@ pub struct End {
 
 /// What a worker found as it opened its station.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Found {
+pub enum Opened {
     Port(Port),
-    Gpu(Access),
+    Gpu(GpuAccess),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
-    pub found: Found,
-    pub address: Option<Contact>,
-    pub ends: Vec<End>,
+    pub opened: Opened,
+    pub address: Option<PortAddress>,
+    pub connections: Vec<ConnectionInfo>,
 }
 
 impl Offer {
-    pub fn without_ends(found: Found) -> Self {
-        Self { found, address: None, ends: Vec::new() }
+    pub fn without_connections(found: Opened) -> Self {
+        Self { opened: found, address: None, connections: Vec::new() }
     }
 }
 
-pub type Offers = BTreeMap<Station, Offer>;
+pub type Offers = BTreeMap<WorkerId, Offer>;
 
 pub fn ports_offered(offers: &Offers) -> Vec<Port> {
-    let port = |offer: &Offer| match &offer.found {
-        Found::Port(port) => Some(port.clone()),
-        Found::Gpu(_) => None,
+    let port = |offer: &Offer| match &offer.opened {
+        Opened::Port(port) => Some(port.clone()),
+        Opened::Gpu(_) => None,
     };
     offers.values().filter_map(port).collect()
 }
 
 /// A node's word on each end of each station, or on why the station's worker gave none.
-pub type Answers<T> = ByStation<Result<Vec<T>, String>>;
+pub type WorkerResults<T> = ByWorker<Result<Vec<T>, String>>;
 
 /// A failure that the NIC reported, that the payload showed, or a silence through which both ends kept
 /// polling. A deadline of our own is never one.
@@ -189,37 +189,37 @@ impl Fault {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Miss {
+pub enum TestError {
     Failed(Fault),
     Untested(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pace {
+pub struct PerfSample {
     /// Zero if no sample was asked for.
     pub gbps: f32,
     /// Half of a one-byte write's round trip, in microseconds.
     pub latency: Option<f32>,
     /// Only for a link that was measured alone.
-    pub load: Option<Load>,
+    pub load: Option<BackgroundLoad>,
 }
 
 /// What else may have held a link back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Load {
+pub struct BackgroundLoad {
     /// What the link itself moved.
     pub bytes: u64,
     /// The share of the sample for which its sender waited for a CPU.
-    pub waited: f32,
+    pub cpu_wait_share: f32,
     /// Either port carried other traffic; `None` if a port has no counter to say.
-    pub crowded: Option<bool>,
+    pub other_traffic: Option<bool>,
 }
 
-pub type Outcome = Result<Pace, Miss>;
+pub type TestOutcome = Result<PerfSample, TestError>;
 
-pub fn fault_of(outcome: &Outcome) -> Option<Fault> {
+pub fn fault_of(outcome: &TestOutcome) -> Option<Fault> {
     match outcome {
-        Err(Miss::Failed(fault)) => Some(*fault),
+        Err(TestError::Failed(fault)) => Some(*fault),
         _ => None,
     }
 }
@@ -235,17 +235,17 @@ pub struct Attestation {
     /// Its inbox holds the partner's pattern; `None` if it could not be read.
     pub verified: Option<bool>,
     /// The end's own requests; a port's first end in host memory also gives the port's counters.
-    pub strain: Option<Box<Strain>>,
+    pub error_counters: Option<Box<ErrorCounters>>,
     /// The bytes that have crossed its port, in a round that measures alone.
-    pub carried: Option<u64>,
+    pub port_bytes: Option<u64>,
 }
 
 /// An end, as its place and its position among that place's ends.
-pub type EndId = (Place, usize);
+pub type ConnectionId = (PortMemory, usize);
 
 /// Gives each trial its two ends. Every node derives the same from the same list.
-pub fn assign_ends(trials: &[Trial]) -> impl Iterator<Item = (&Trial, [EndId; 2])> {
-    let mut used = ByPlace::default();
+pub fn assign_connections(trials: &[LinkTest]) -> impl Iterator<Item = (&LinkTest, [ConnectionId; 2])> {
+    let mut used = ByPortMemory::default();
     let mut next = move |place| {
         let count = used.get_or(place, || 0);
         *count += 1;
@@ -255,21 +255,25 @@ pub fn assign_ends(trials: &[Trial]) -> impl Iterator<Item = (&Trial, [EndId; 2]
 }
 
 /// One of a node's ends in a round.
-pub struct Duty<'a> {
-    pub trial: &'a Trial,
+pub struct LocalConnection<'a> {
+    pub test: &'a LinkTest,
     pub sends: bool,
-    pub peer: EndId,
+    pub peer: ConnectionId,
 }
 
 /// Each station's duties, in the order of its ends.
-pub type Duties<'a> = BTreeMap<Station, Vec<Duty<'a>>>;
+pub type LocalConnections<'a> = BTreeMap<WorkerId, Vec<LocalConnection<'a>>>;
 
-pub fn duties_of(node: Option<usize>, trials: &[Trial]) -> Duties<'_> {
-    let mut duties = Duties::new();
-    for (trial, [from, to]) in assign_ends(trials) {
+pub fn local_connections(node: Option<usize>, trials: &[LinkTest]) -> LocalConnections<'_> {
+    let mut duties = LocalConnections::new();
+    for (trial, [from, to]) in assign_connections(trials) {
         for (own, sends, peer) in [(from, true, to), (to, false, from)] {
-            if Some(own.0.seat.node) == node {
-                duties.entry(own.0.station()).or_default().push(Duty { trial, sends, peer });
+            if Some(own.0.port_ref.node) == node {
+                duties.entry(own.0.worker_id()).or_default().push(LocalConnection {
+                    test: trial,
+                    sends,
+                    peer,
+                });
             }
         }
     }
@@ -277,40 +281,43 @@ pub fn duties_of(node: Option<usize>, trials: &[Trial]) -> Duties<'_> {
 }
 
 /// How many ends each station of `node` needs.
-pub fn ends_needed(trials: &[Trial], node: usize) -> BTreeMap<Station, usize> {
+pub fn connections_needed(trials: &[LinkTest], node: usize) -> BTreeMap<WorkerId, usize> {
     let mut needed = BTreeMap::new();
     let places = trials.iter().flat_map(|trial| [trial.link.from, trial.link.to]);
-    for place in places.filter(|place| place.seat.node == node) {
-        *needed.entry(place.station()).or_default() += 1;
+    for place in places.filter(|place| place.port_ref.node == node) {
+        *needed.entry(place.worker_id()).or_default() += 1;
     }
     needed
 }
 
-pub fn handles(offers: &[Offers], (place, end): EndId) -> Option<(&Contact, &End)> {
-    let offer = offers.get(place.seat.node)?.get(&place.station())?;
-    Some((offer.address.as_ref()?, offer.ends.get(end)?))
+pub fn connection_info(
+    offers: &[Offers],
+    (place, end): ConnectionId,
+) -> Option<(&PortAddress, &ConnectionInfo)> {
+    let offer = offers.get(place.port_ref.node)?.get(&place.worker_id())?;
+    Some((offer.address.as_ref()?, offer.connections.get(end)?))
 }
 
-pub fn answer<T>(all: &[Answers<T>], (place, end): EndId) -> Result<&T, Miss> {
-    match all.get(place.seat.node).and_then(|answers| answers.get(place.station())) {
-        Some(Err(lost)) => Err(Miss::Untested(lost.clone())),
+pub fn worker_result<T>(all: &[WorkerResults<T>], (place, end): ConnectionId) -> Result<&T, TestError> {
+    match all.get(place.port_ref.node).and_then(|answers| answers.get(place.worker_id())) {
+        Some(Err(lost)) => Err(TestError::Untested(lost.clone())),
         Some(Ok(ends)) if end < ends.len() => Ok(&ends[end]),
-        _ => Err(Miss::Untested("a port was not ready".into())),
+        _ => Err(TestError::Untested("a port was not ready".into())),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pure::node::place::Memory;
+    use crate::pure::node::place::MemoryKind;
 
-    const STATION: Station = (0, Memory::Host);
+    const STATION: WorkerId = (0, MemoryKind::Host);
 
     #[test]
     fn a_loopback_link_takes_two_ends_of_one_port() {
-        let place = Place::at(0, STATION);
-        let trials = [Trial::new(Link { from: place, to: place }, Effort::Sample)];
-        assert_eq!(assign_ends(&trials).collect::<Vec<_>>(), [(&trials[0], [(place, 0), (place, 1)])]);
-        assert_eq!(ends_needed(&trials, 0), [(STATION, 2)].into());
+        let place = PortMemory::at(0, STATION);
+        let trials = [LinkTest::new(Link { from: place, to: place }, Sampling::Concurrent)];
+        assert_eq!(assign_connections(&trials).collect::<Vec<_>>(), [(&trials[0], [(place, 0), (place, 1)])]);
+        assert_eq!(connections_needed(&trials, 0), [(STATION, 2)].into());
     }
 }

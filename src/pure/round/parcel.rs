@@ -15,13 +15,13 @@ pub fn pack(content: &impl Serialize) -> Result<Vec<u8>, postcard::Error> {
 }
 
 /// As it has arrived. It is many times smaller than its content.
-pub struct Parcel {
+pub struct GatherMessage {
     pub rank: usize,
     pub bytes: Vec<u8>,
 }
 
-impl Parcel {
-    pub fn open<T: DeserializeOwned>(&self) -> Result<T, String> {
+impl GatherMessage {
+    pub fn unpack<T: DeserializeOwned>(&self) -> Result<T, String> {
         let content = || {
             let (size, body) = lz4_flex::block::uncompressed_size(self.bytes.strip_prefix(VERSION)?).ok()?;
             postcard::from_bytes(
@@ -41,7 +41,7 @@ mod tests {
 
     #[test]
     fn only_this_versions_parcels_open() {
-        let open = |bytes: &[u8]| Parcel { rank: 7, bytes: bytes.into() }.open::<String>();
+        let open = |bytes: &[u8]| GatherMessage { rank: 7, bytes: bytes.into() }.unpack::<String>();
         let sound = pack(&"rail".repeat(99)).unwrap();
         assert_eq!(open(&sound).unwrap(), "rail".repeat(99));
         let older = [b"\x050.0.9\0", &sound[VERSION.len()..]].concat();

@@ -12,7 +12,7 @@ const NOTICEABLE: u64 = 4;
 const PACKETS_TO_A_LOSS: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Strain {
+pub struct ErrorCounters {
     /// Times that the link went down.
     pub link_drops: u64,
     /// Damaged symbols and packets, and retrainings.
@@ -27,7 +27,7 @@ pub struct Strain {
     pub missing_requests: u64,
 }
 
-impl Strain {
+impl ErrorCounters {
     pub fn if_any(self) -> Option<Self> {
         (self != Self { packets: self.packets, ..Self::default() }).then_some(self)
     }
@@ -41,7 +41,7 @@ impl Strain {
     }
 }
 
-impl AddAssign for Strain {
+impl AddAssign for ErrorCounters {
     fn add_assign(&mut self, more: Self) {
         for (sum, part) in [
             (&mut self.link_drops, more.link_drops),
@@ -68,7 +68,9 @@ mod tests {
 
     #[test]
     fn a_few_losses_or_a_few_in_millions_are_no_lossy_rail() {
-        let lossy = |lost_packets, packets| Strain { lost_packets, packets, ..Strain::default() }.is_lossy();
+        let lossy = |lost_packets, packets| {
+            ErrorCounters { lost_packets, packets, ..ErrorCounters::default() }.is_lossy()
+        };
         assert_eq!(
             [lossy(3, 10), lossy(4, 10), lossy(99, 1_000_000), lossy(100, 1_000_000)],
             [false, true, false, true]
@@ -77,7 +79,7 @@ mod tests {
 
     #[test]
     fn packets_alone_are_no_strain() {
-        assert_eq!(Strain { packets: 9, ..Strain::default() }.if_any(), None);
+        assert_eq!(ErrorCounters { packets: 9, ..ErrorCounters::default() }.if_any(), None);
     }
 
     #[test]

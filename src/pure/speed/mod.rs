@@ -11,11 +11,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Evidence, Test};
-use super::node::gpu::LaneKind;
-use super::node::place::{Place, Seat};
+use super::evidence::{Evidence, TestResult};
+use super::node::gpu::PairKind;
+use super::node::place::{PortMemory, PortRef};
 use super::node::port::Slot;
-use super::round::{Link, Pace};
+use super::round::{Link, PerfSample};
 use crate::settings::config;
 
 /// Among this many links in the middle of a class, enough leave out any one port.
@@ -23,21 +23,21 @@ const MIDDLE: usize = 33;
 
 /// A node's thresholds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bounds {
+pub struct SpeedLimits {
     pub fraction: f32,
     pub min_gbps: Option<f32>,
     /// In microseconds.
     pub max_latency: Option<f32>,
 }
 
-impl From<&config::Speed> for Bounds {
+impl From<&config::Speed> for SpeedLimits {
     fn from(speed: &config::Speed) -> Self {
         let max_latency = speed.max_latency.map(|latency| latency.as_secs_f32() * 1e6);
         Self { fraction: speed.fraction, min_gbps: speed.min_bandwidth, max_latency }
     }
 }
 
-impl Default for Bounds {
+impl Default for SpeedLimits {
     fn default() -> Self {
         Self::from(&config::Speed::default())
     }
@@ -45,16 +45,16 @@ impl Default for Bounds {
 
 /// One rail in one kind of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Series {
+pub struct SpeedSeries {
     pub rail: usize,
     /// Which of each port's nearest GPUs; `None` for host memory.
     pub gpu: Option<usize>,
 }
 
 /// The rounds in which each series was measured alone: its ring, and any further looks.
-pub type Timings = BTreeMap<Series, Vec<Vec<Test<Place>>>>;
+pub type SpeedResults = BTreeMap<SpeedSeries, Vec<Vec<TestResult<PortMemory>>>>;
 
-impl Series {
+impl SpeedSeries {
     pub fn all(evidence: &Evidence) -> impl Iterator<Item = Self> {
         evidence.rails.iter().enumerate().flat_map(|(rail, seats)| {
             let most = seats.iter().map(|&seat| nearest_gpus(evidence, seat).count()).max().unwrap_or(0);
@@ -63,22 +63,23 @@ impl Series {
     }
 
     /// A port without such a GPU lends its host memory.
-    pub fn members(self, evidence: &Evidence) -> Vec<Place> {
-        let member =
-            |seat: Seat| self.gpu.and_then(|it| nearest_gpus(evidence, seat).nth(it)).unwrap_or(seat.host());
-        evidence.working_seats(self.rail).map(member).collect()
+    pub fn members(self, evidence: &Evidence) -> Vec<PortMemory> {
+        let member = |seat: PortRef| {
+            self.gpu.and_then(|it| nearest_gpus(evidence, seat).nth(it)).unwrap_or(seat.host())
+        };
+        evidence.working_ports(self.rail).map(member).collect()
     }
 
-    pub fn includes(self, link: Link<Place>) -> bool {
+    pub fn includes(self, link: Link<PortMemory>) -> bool {
         self.gpu.is_some() != link.is_host()
     }
 }
 
 /// Those that work. A GPU that is farther from the port than its own is not meant to keep up with it.
-fn nearest_gpus(evidence: &Evidence, seat: Seat) -> impl Iterator<Item = Place> {
-    let distance = |place: Place| place.lane(&evidence.nodes).map(|lane| lane.distance);
-    let own = seat.gpu_places(&evidence.nodes).next().and_then(distance);
-    let near = seat.gpu_places(&evidence.nodes).filter(move |&place| distance(place) <= own);
+fn nearest_gpus(evidence: &Evidence, seat: PortRef) -> impl Iterator<Item = PortMemory> {
+    let distance = |place: PortMemory| place.pair(&evidence.nodes).map(|lane| lane.distance);
+    let own = seat.gpu_memories(&evidence.nodes).next().and_then(distance);
+    let near = seat.gpu_memories(&evidence.nodes).filter(move |&place| distance(place) <= own);
     near.filter_map(|place| evidence.gpu.working(place))
 }
 
@@ -91,33 +92,33 @@ pub enum Shortfall {
     Capacity(f32),
 }
 
-fn capacity_at(evidence: &Evidence, place: Place) -> Option<f32> {
-    place.lane(&evidence.nodes).map_or(evidence.port(place.seat).capacity, |lane| lane.capacity)
+fn capacity_at(evidence: &Evidence, place: PortMemory) -> Option<f32> {
+    place.pair(&evidence.nodes).map_or(evidence.port(place.port_ref).capacity, |lane| lane.capacity)
 }
 
-fn is_crowded(pace: Pace) -> bool {
-    pace.load.is_some_and(|load| load.crowded == Some(true))
+fn had_other_traffic(pace: PerfSample) -> bool {
+    pace.load.is_some_and(|load| load.other_traffic == Some(true))
 }
 
 /// Links of one class have like hardware at both ends.
-type Class<'a> = [(u32, Slot<'a>, Option<LaneKind<'a>>); 2];
+type Class<'a> = [(u32, Slot<'a>, Option<PairKind<'a>>); 2];
 
 /// The best that each link of a series has done.
-pub struct Table<'a> {
+pub struct SpeedTable<'a> {
     evidence: &'a Evidence,
-    best: BTreeMap<Link<Place>, Pace>,
+    best: BTreeMap<Link<PortMemory>, PerfSample>,
     /// Slowest first.
-    classes: HashMap<Class<'a>, Vec<Link<Place>>>,
-    by_place: HashMap<Place, BTreeSet<Link<Place>>>,
+    classes: HashMap<Class<'a>, Vec<Link<PortMemory>>>,
+    by_place: HashMap<PortMemory, BTreeSet<Link<PortMemory>>>,
 }
 
-impl<'a> Table<'a> {
-    pub fn new(evidence: &'a Evidence, tests: impl IntoIterator<Item = Test<Place>>) -> Self {
-        let mut best: BTreeMap<_, Pace> = BTreeMap::new();
+impl<'a> SpeedTable<'a> {
+    pub fn new(evidence: &'a Evidence, tests: impl IntoIterator<Item = TestResult<PortMemory>>) -> Self {
+        let mut best: BTreeMap<_, PerfSample> = BTreeMap::new();
         for (link, pace) in tests.into_iter().filter_map(|test| Some((test.link, test.outcome.ok()?))) {
             let entry = best.entry(link).or_insert(pace);
             entry.gbps = entry.gbps.max(pace.gbps);
-            entry.load = if is_crowded(*entry) { pace.load } else { entry.load };
+            entry.load = if had_other_traffic(*entry) { pace.load } else { entry.load };
             entry.latency = entry.latency.into_iter().chain(pace.latency).reduce(f32::min);
         }
         let mut links: Vec<_> = best.keys().copied().collect();
@@ -132,38 +133,38 @@ impl<'a> Table<'a> {
         table
     }
 
-    pub fn alone(evidence: &'a Evidence, series: Series) -> Self {
-        Self::new(evidence, evidence.timings.get(&series).into_iter().flatten().flatten().cloned())
+    pub fn alone(evidence: &'a Evidence, series: SpeedSeries) -> Self {
+        Self::new(evidence, evidence.speed_results.get(&series).into_iter().flatten().flatten().cloned())
     }
 
-    fn class(&self, link: Link<Place>) -> Class<'a> {
+    fn class(&self, link: Link<PortMemory>) -> Class<'a> {
         let nodes = &self.evidence.nodes;
         [link.from, link.to]
-            .map(|at| (at.seat.of(nodes).model, at.seat.of(nodes).slot(), at.lane_kind(nodes)))
+            .map(|at| (at.port_ref.of(nodes).model, at.port_ref.of(nodes).slot(), at.pair_kind(nodes)))
     }
 
-    pub fn links(&self) -> impl Iterator<Item = Link<Place>> {
+    pub fn links(&self) -> impl Iterator<Item = Link<PortMemory>> {
         self.best.keys().copied()
     }
 
-    pub fn links_of(&self, place: Place) -> impl Iterator<Item = Link<Place>> + Clone {
+    pub fn links_of(&self, place: PortMemory) -> impl Iterator<Item = Link<PortMemory>> + Clone {
         self.by_place.get(&place).into_iter().flatten().copied()
     }
 
-    pub fn pace(&self, link: Link<Place>) -> Pace {
+    pub fn best_sample(&self, link: Link<PortMemory>) -> PerfSample {
         self.best.get(&link).copied().unwrap_or_default()
     }
 
     /// Other traffic shared one of its ports in every try.
-    pub fn is_crowded(&self, link: Link<Place>) -> bool {
-        is_crowded(self.pace(link))
+    pub fn had_other_traffic(&self, link: Link<PortMemory>) -> bool {
+        had_other_traffic(self.best_sample(link))
     }
 
     /// The median of like links. A slow port slows all of its own, so each end's are left out in turn.
-    fn peers(&self, link: Link<Place>) -> Option<f32> {
+    fn peers(&self, link: Link<PortMemory>) -> Option<f32> {
         let class = self.classes.get(&self.class(link))?;
         let middle = class.iter().skip(class.len().saturating_sub(MIDDLE) / 2).take(MIDDLE);
-        let median = |keep: &dyn Fn(Link<Place>) -> bool| {
+        let median = |keep: &dyn Fn(Link<PortMemory>) -> bool| {
             let kept: Vec<_> = middle.clone().filter(|&&other| keep(other)).collect();
             Some(self.best[*kept.get(kept.len().checked_sub(1)? / 2)?].gbps)
         };
@@ -172,13 +173,14 @@ impl<'a> Table<'a> {
     }
 
     /// Unknown unless it is known at both ends.
-    fn capacity(&self, link: Link<Place>) -> Option<f32> {
+    fn capacity(&self, link: Link<PortMemory>) -> Option<f32> {
         Some(capacity_at(self.evidence, link.from)?.min(capacity_at(self.evidence, link.to)?))
     }
 
     /// Between unlike nodes the laxer bound holds, and no floor holds that the partner could not carry.
-    pub fn bounds(&self, link: Link<Place>) -> Bounds {
-        let [near, far] = [link.from, link.to].map(|place| self.evidence.nodes[place.seat.node].bounds);
+    pub fn limits(&self, link: Link<PortMemory>) -> SpeedLimits {
+        let [near, far] =
+            [link.from, link.to].map(|place| self.evidence.nodes[place.port_ref.node].speed_limits);
         let carried = |partner| {
             move |&floor: &f32| capacity_at(self.evidence, partner).is_none_or(|most| most >= floor)
         };
@@ -187,15 +189,15 @@ impl<'a> Table<'a> {
             (near, far) => near.filter(carried(link.to)).or(far.filter(carried(link.from))),
         };
         let max_latency = near.max_latency.into_iter().chain(far.max_latency).reduce(f32::max);
-        Bounds { fraction: near.fraction.min(far.fraction), min_gbps, max_latency }
+        SpeedLimits { fraction: near.fraction.min(far.fraction), min_gbps, max_latency }
     }
 
-    pub fn shortfall(&self, link: Link<Place>) -> Option<Shortfall> {
-        self.shortfall_within(link, self.bounds(link))
+    pub fn shortfall(&self, link: Link<PortMemory>) -> Option<Shortfall> {
+        self.shortfall_within(link, self.limits(link))
     }
 
-    fn shortfall_within(&self, link: Link<Place>, bounds: Bounds) -> Option<Shortfall> {
-        let Pace { gbps, latency, .. } = *self.best.get(&link)?;
+    fn shortfall_within(&self, link: Link<PortMemory>, bounds: SpeedLimits) -> Option<Shortfall> {
+        let PerfSample { gbps, latency, .. } = *self.best.get(&link)?;
         let far_below = |&rate: &f32| gbps < bounds.fraction * rate;
         let floor = bounds.min_gbps.filter(|&floor| gbps < floor).map(Shortfall::Floor);
         floor
@@ -205,7 +207,7 @@ impl<'a> Table<'a> {
     }
 
     /// The site bounds the link's latency, and there is no figure for it.
-    pub fn lacks_latency(&self, link: Link<Place>) -> bool {
-        link.is_host() && self.bounds(link).max_latency.is_some() && self.pace(link).latency.is_none()
+    pub fn lacks_latency(&self, link: Link<PortMemory>) -> bool {
+        link.is_host() && self.limits(link).max_latency.is_some() && self.best_sample(link).latency.is_none()
     }
 }

@@ -6,30 +6,30 @@ use crate::pure::fixtures::{
     run, summary, with_gpus,
 };
 use crate::pure::node::Node;
-use crate::pure::node::gpu::Lane;
-use crate::pure::node::place::{Choice, Memory, Place, Seat};
+use crate::pure::node::gpu::GpuNicPair;
+use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory, PortRef};
 use crate::pure::plan::next_measurement;
-use crate::pure::round::{Effort, Outcome, Pace, Trial};
+use crate::pure::round::{LinkTest, PerfSample, Sampling, TestOutcome};
 use crate::pure::topology::Distance;
 
 const NONE: [&str; 0] = [];
-const SUSPECT: Seat = Seat { node: 1, port: 1 };
+const SUSPECT: PortRef = PortRef { node: 1, port: 1 };
 
 /// Healthy links read 100.
-fn suspect_at(gbps: f32) -> impl Fn(Trial) -> Outcome {
-    move |trial| if trial.link.seats().touches(SUSPECT) { at(gbps) } else { PASS }
+fn suspect_at(gbps: f32) -> impl Fn(LinkTest) -> TestOutcome {
+    move |trial| if trial.link.port_refs().touches(SUSPECT) { at(gbps) } else { PASS }
 }
 
 fn bounded(min_gbps: Option<f32>, max_latency: Option<f32>) -> Vec<Node> {
     let mut nodes = cluster(3, 2);
-    nodes
-        .iter_mut()
-        .for_each(|node| (node.bounds.min_gbps, node.bounds.max_latency) = (min_gbps, max_latency));
+    nodes.iter_mut().for_each(|node| {
+        (node.speed_limits.min_gbps, node.speed_limits.max_latency) = (min_gbps, max_latency)
+    });
     nodes
 }
 
 fn measured(evidence: &Evidence) -> Vec<(usize, bool)> {
-    evidence.timings.keys().map(|series| (series.rail, series.gpu.is_some())).collect()
+    evidence.speed_results.keys().map(|series| (series.rail, series.gpu.is_some())).collect()
 }
 
 #[test]
@@ -59,7 +59,8 @@ fn a_slower_kind_of_node_is_not_slow() {
 
 #[test]
 fn concurrent_figures_only_pick_the_rails_to_measure() {
-    let crowded = |trial: Trial| if trial.effort == Effort::Alone { PASS } else { suspect_at(10.0)(trial) };
+    let crowded =
+        |trial: LinkTest| if trial.sampling == Sampling::Alone { PASS } else { suspect_at(10.0)(trial) };
     let evidence = examine_with(cluster(4, 2), crowded);
     assert_eq!((summary(&evidence).len(), measured(&evidence)), (0, vec![(1, false)]));
     let labels = report_of(&evidence).nodes.remove(0).rails.into_iter().map(|rail| rail.host.concurrent);
@@ -78,9 +79,9 @@ fn a_third_of_the_rate_with_all_rails_running_costs_no_measurement() {
 fn a_link_is_slow_only_if_all_four_tries_are() {
     let found = |slow_tries| {
         let mut tries = 0;
-        let fabric = |it: Trial| {
-            let counts =
-                it.effort == Effort::Alone && (it.link.from.seat.node, it.link.to.seat.node) == (0, 1);
+        let fabric = |it: LinkTest| {
+            let counts = it.sampling == Sampling::Alone
+                && (it.link.from.port_ref.node, it.link.to.port_ref.node) == (0, 1);
             tries += usize::from(counts);
             if counts && tries <= slow_tries { at(1.0) } else { PASS }
         };
@@ -93,7 +94,7 @@ fn a_link_is_slow_only_if_all_four_tries_are() {
 fn a_sample_of_a_few_messages_must_be_far_off_to_count() {
     let picked = |gbps| {
         measured(&examine_with(cluster(4, 2), |it| {
-            at(if it.link.seats().touches(SUSPECT) { gbps } else { 0.1 })
+            at(if it.link.port_refs().touches(SUSPECT) { gbps } else { 0.1 })
         }))
     };
     assert_eq!((picked(0.02), picked(0.005)), (vec![], vec![(1, false)]));
@@ -102,10 +103,10 @@ fn a_sample_of_a_few_messages_must_be_far_off_to_count() {
 #[test]
 fn a_second_look_that_is_lost_does_not_unsettle_the_partner() {
     let mut looks = 0;
-    let fabric = |it: Trial| {
-        let is_slow = it.effort == Effort::Alone && it.link.from.seat == SUSPECT;
-        looks += usize::from(is_slow && it.link.to.seat.node == 2);
-        match (is_slow, it.link.to.seat.node, looks) {
+    let fabric = |it: LinkTest| {
+        let is_slow = it.sampling == Sampling::Alone && it.link.from.port_ref == SUSPECT;
+        looks += usize::from(is_slow && it.link.to.port_ref.node == 2);
+        match (is_slow, it.link.to.port_ref.node, looks) {
             (true, 2, 2) => SILENCE,
             (true, ..) => at(10.0),
             _ => PASS,
@@ -116,19 +117,20 @@ fn a_second_look_that_is_lost_does_not_unsettle_the_partner() {
 
 #[test]
 fn a_slow_pair_is_the_fabrics() {
-    let pair =
-        |it: Trial| if (it.link.from.seat.node, it.link.to.seat.node) == (0, 1) { at(10.0) } else { PASS };
+    let pair = |it: LinkTest| {
+        if (it.link.from.port_ref.node, it.link.to.port_ref.node) == (0, 1) { at(10.0) } else { PASS }
+    };
     assert_eq!(summary(&examine_fully(cluster(5, 1), pair)), each(&[1, 2], "0 RailSlow Warn Fabric"));
 }
 
 #[test]
 fn the_sites_bounds_fail_the_check_at_either_depth() {
-    let late = |it: Trial| {
-        let latency = if it.link.seats().touches(SUSPECT) { 20.0 } else { 2.0 };
-        Ok(Pace { gbps: 100.0, latency: it.ping.then_some(latency), load: None })
+    let late = |it: LinkTest| {
+        let latency = if it.link.port_refs().touches(SUSPECT) { 20.0 } else { 2.0 };
+        Ok(PerfSample { gbps: 100.0, latency: it.ping.then_some(latency), load: None })
     };
     for full in [false, true] {
-        let found = |nodes, fabric: &dyn Fn(Trial) -> Outcome| {
+        let found = |nodes, fabric: &dyn Fn(LinkTest) -> TestOutcome| {
             let mut evidence = opened(nodes);
             evidence.full = full;
             summary(&run(evidence, fabric))
@@ -139,14 +141,15 @@ fn the_sites_bounds_fail_the_check_at_either_depth() {
         );
         assert_eq!(found(bounded(None, Some(10.0)), &late), ["n2/1 LatencyAboveLimit Fail Node!"]);
         assert_eq!(found(bounded(Some(90.0), Some(30.0)), &late), NONE);
-        let mute = found(bounded(None, Some(10.0)), &|_| Ok(Pace { gbps: 100.0, latency: None, load: None }));
+        let mute =
+            found(bounded(None, Some(10.0)), &|_| Ok(PerfSample { gbps: 100.0, latency: None, load: None }));
         assert!(!mute.is_empty() && mute.iter().all(|it| it.contains("NotChecked")), "{mute:?}");
     }
 }
 
 #[test]
 fn a_gpu_is_called_slow_only_if_its_port_is_not() {
-    let named = |fabric: &dyn Fn(Trial) -> Outcome| {
+    let named = |fabric: &dyn Fn(LinkTest) -> TestOutcome| {
         let findings = report_of(&examine_fully(with_gpus(cluster(4, 2)), fabric)).findings;
         findings.into_iter().map(|it| (it.node.unwrap(), it.gpu.is_some())).collect::<Vec<_>>()
     };
@@ -158,8 +161,8 @@ fn a_gpu_is_called_slow_only_if_its_port_is_not() {
 fn the_floor_holds_for_every_gpu_that_is_as_near_as_the_ports_own() {
     let found = |distance| {
         let mut nodes = with_gpus(bounded(Some(50.0), None));
-        nodes.iter_mut().for_each(|node| node.gpus.lanes.push(Lane { distance, ..lane(0, 2) }));
-        let extra = Place::at(1, (0, Memory::Gpu { lane: 2, choice: Choice::First }));
+        nodes.iter_mut().for_each(|node| node.gpus.pairs.push(GpuNicPair { distance, ..lane(0, 2) }));
+        let extra = PortMemory::at(1, (0, MemoryKind::Gpu { pair: 2, choice: PathChoice::Preferred }));
         summary(&examine_with(nodes, |it| if it.link.touches(extra) { at(5.0) } else { PASS }))
     };
     assert_eq!(found(Distance::Switch), ["n2/0 BandwidthBelowFloor Fail Node!"]);
@@ -172,16 +175,16 @@ fn a_rail_is_measured_with_nothing_else_running_on_its_nodes() {
         let mut evidence = examine_with(cluster(nodes, 3), |_| PASS);
         evidence.full = true;
         while let Some(round) = next_measurement(&evidence) {
-            let alone: Vec<_> = round.trials.iter().filter(|it| it.effort == Effort::Alone).collect();
+            let alone: Vec<_> = round.tests.iter().filter(|it| it.sampling == Sampling::Alone).collect();
             for (index, one) in alone.iter().enumerate() {
-                let meets = |other: &&Trial| {
-                    let nodes = |it: &Trial| [it.link.from.seat.node, it.link.to.seat.node];
+                let meets = |other: &&LinkTest| {
+                    let nodes = |it: &LinkTest| [it.link.from.port_ref.node, it.link.to.port_ref.node];
                     other.wave == one.wave && nodes(one).iter().any(|node| nodes(other).contains(node))
                 };
                 assert!(one.wave < 3 && !alone[..index].iter().any(meets));
-                assert_eq!(one.link.from.seat.port, alone[0].link.from.seat.port);
+                assert_eq!(one.link.from.port_ref.port, alone[0].link.from.port_ref.port);
             }
-            evidence.record(round.purpose, round.trials.iter().map(|it| (it.link, PASS)).collect());
+            evidence.record(round.purpose, round.tests.iter().map(|it| (it.link, PASS)).collect());
         }
         assert_eq!(measured(&evidence).len(), 3);
     }

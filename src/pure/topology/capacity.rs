@@ -1,7 +1,7 @@
 //! The payload, in Gb/s, that a port and its PCIe path can carry.
 
-use super::hardware::{Gpu, Layer, Nic};
-use super::pci::{Hop, Link, leading_quantity};
+use super::hardware::{Gpu, LinkLayer, Nic};
+use super::pci::{Hop, PcieLink, leading_quantity};
 use crate::pure::node::port::LinkState;
 
 /// What the headers of 4 KiB packets leave.
@@ -18,7 +18,7 @@ pub fn nominal_rate(port: &Nic) -> Option<f32> {
 pub fn of_wire(port: &Nic) -> Option<f32> {
     // Up to QDR, InfiniBand's rates include their 8b/10b coding.
     let rate = port.rate.as_deref()?;
-    let coded = port.layer == Layer::InfiniBand
+    let coded = port.layer == LinkLayer::InfiniBand
         && ["X)", " SDR)", " DDR)", " QDR)"].iter().any(|generation| rate.ends_with(generation));
     Some(nominal_rate(port)? * if coded { 0.8 } else { 1.0 } * WIRE_SHARE)
 }
@@ -28,11 +28,11 @@ fn of_link(speed: Option<f32>, width: Option<u8>) -> Option<f32> {
     Some(speed? * f32::from(width?) * coding * PCIE_SHARE)
 }
 
-fn narrowest(hops: &[Hop], carries: fn(Link) -> Option<f32>) -> Option<f32> {
+fn narrowest(hops: &[Hop], carries: fn(PcieLink) -> Option<f32>) -> Option<f32> {
     hops.iter().filter_map(|hop| carries(hop.link)).reduce(f32::min)
 }
 
-pub fn as_trained(link: Link) -> Option<f32> {
+pub fn as_trained(link: PcieLink) -> Option<f32> {
     of_link(link.speed, link.width)
 }
 
@@ -46,7 +46,7 @@ pub fn to_gpu(port: &Nic, gpu: &Gpu) -> Option<f32> {
     let function = port.function.as_ref()?;
     let (port_side, gpu_side) = function.junction(&gpu.function)?;
     // An idle GPU lowers its link's speed.
-    let awake = |link: Link| of_link(link.max_speed, link.width);
+    let awake = |link: PcieLink| of_link(link.max_speed, link.width);
     let legs = [
         narrowest(&function.path[port_side + 1..], as_trained),
         narrowest(&gpu.function.path[gpu_side + 1..], awake),

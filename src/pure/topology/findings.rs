@@ -81,7 +81,7 @@ fn of_lost_ports(hardware: &Hardware, rails: &Rails, inventory: &[Port]) -> Vec<
     let is_present =
         |name: &PortPattern| hardware.ports.iter().any(|it| name.matches(&it.id.device, it.id.number));
     let (severity, owner) = gravity(!rails.expect.iter().all(is_present));
-    let is_lost = |port: &&Port| port.state == LinkState::Missing && port.known;
+    let is_lost = |port: &&Port| port.state == LinkState::Missing && port.expected;
     let finding = |port: &Port| about(&port.id, Finding::new(Code::PortMissing, severity, owner, GONE));
     inventory.iter().filter(is_lost).map(finding).collect()
 }
@@ -97,7 +97,7 @@ fn of_rail(Nic { id, state, .. }: &Nic, is_expected: bool) -> Option<Finding> {
             Finding::new(Code::PortInactive, severity, Owner::Fabric, "the link waits for a subnet manager")
         }
         LinkState::Unknown => Finding::unchecked(Code::NotChecked, "the link's state cannot be read")
-            .advising("have the NIC and its driver checked"),
+            .with_remedy("have the NIC and its driver checked"),
     };
     Some(about(id, finding))
 }

@@ -30,7 +30,7 @@ pub struct Nic {
     /// The driver's name for the model, which counts where there is no PCI function.
     pub product: Option<String>,
     pub state: LinkState,
-    pub layer: Layer,
+    pub layer: LinkLayer,
     /// As sysfs spells it: `400 Gb/sec (4X NDR)`.
     pub rate: Option<String>,
     pub software: bool,
@@ -51,7 +51,7 @@ pub struct Nic {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Layer {
+pub enum LinkLayer {
     Unknown,
     Ethernet,
     Efa,
@@ -115,7 +115,7 @@ impl Nic {
             function,
             product: None,
             state: LinkState::Unknown,
-            layer: Layer::Unknown,
+            layer: LinkLayer::Unknown,
             rate: None,
             software: false,
             physical_function: None,
@@ -160,7 +160,9 @@ impl Nic {
     /// HGX B200 and B300 boards reach their NVLink switches through such a chip, on a few lanes.
     pub fn may_manage_nvlink(&self) -> bool {
         let width = self.function.as_ref().and_then(|function| function.path.last()?.link.width);
-        self.model() == CONNECTX_7 && self.layer == Layer::InfiniBand && width.is_none_or(|lanes| lanes < 8)
+        self.model() == CONNECTX_7
+            && self.layer == LinkLayer::InfiniBand
+            && width.is_none_or(|lanes| lanes < 8)
     }
 }
 

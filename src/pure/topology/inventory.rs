@@ -14,7 +14,7 @@ pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &R
         let (device, number) = (&port.id.device, port.id.number);
         match hardware.ports.iter().zip(&layout.ports).enumerate().find(|(_, it)| it.0.id == port.id) {
             Some((index, (nic, placed))) => {
-                let former = relinked.as_ref().filter(|_| port.known && has_lost_link(nic));
+                let former = relinked.as_ref().filter(|_| port.expected && has_lost_link(nic));
                 port.role = former.map_or(placed.role, |roles| roles[index].role());
                 (port.state, port.model, port.capacity) = (nic.state, placed.model, placed.capacity);
             }
@@ -22,11 +22,11 @@ pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &R
             None if rails.is_storage(device, number) => port.role = Role::Storage,
             None => {}
         }
-        port.known &= port.role == Role::Rail;
+        port.expected &= port.role == Role::Rail;
     }
     if is_short(ports, rails) {
         let inactive = ports.iter_mut().filter(|it| it.role == Role::Rail && it.state != LinkState::Active);
-        inactive.for_each(|port| port.known = true);
+        inactive.for_each(|port| port.expected = true);
     }
 }
 
@@ -36,7 +36,7 @@ pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &R
 /// node has lost either no rail or one for each GPU at least.
 fn excuse_misremembered(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
     let is_lost =
-        |port: &Port| port.known && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
+        |port: &Port| port.expected && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
     let (lost, gpus) = (ports.iter().filter(|port| is_lost(port)).count(), &hardware.gpus);
     // Elsewhere, a storage port can look like a rail once a GPU has lost its own.
     let is_beside_a_gpu = |nic: &Nic| gpus.iter().any(|gpu| hardware.share_switch(gpu, nic));
@@ -49,7 +49,7 @@ fn excuse_misremembered(ports: &mut [Port], hardware: &Hardware, layout: &Layout
 
 /// Unless the history says that the port was a rail, it is then known only if the site expects it.
 pub fn distrust_history(port: &mut Port, rails: &Rails) {
-    port.known &= !port.may_be_misremembered || rails.expects(port.listed_name(), port.id.number);
+    port.expected &= !port.role_in_history_unknown || rails.expects(port.listed_name(), port.id.number);
 }
 
 /// Fewer rails have a link than `rails.at_least`, so the site expects all those that have none.
@@ -70,7 +70,7 @@ fn has_lost_link(nic: &Nic) -> bool {
 
 /// The node as it was when its known ports had their links; `None` if they still have.
 fn with_known_links(ports: &[Port], hardware: &Hardware) -> Option<Hardware> {
-    let is_missed = |nic: &Nic| has_lost_link(nic) && ports.iter().any(|it| it.known && it.id == nic.id);
+    let is_missed = |nic: &Nic| has_lost_link(nic) && ports.iter().any(|it| it.expected && it.id == nic.id);
     let mut earlier = hardware.ports.iter().any(is_missed).then(|| hardware.clone())?;
     for nic in earlier.ports.iter_mut().filter(|nic| is_missed(nic)) {
         (nic.state, nic.rate) = (LinkState::Active, None);

@@ -3,7 +3,7 @@
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::hardware::Hardware;
-use super::pci::{Function, Hop, Link, lanes, leading_quantity};
+use super::pci::{Function, Hop, PcieLink, lanes, leading_quantity};
 use crate::settings::config::pci_address;
 
 /// Several times a large machine's.
@@ -41,7 +41,7 @@ fn address(node: Node) -> Option<String> {
 fn relocate(function: &mut Function, node: Node) {
     let cpu = node.ancestors().find(|node| node.has_tag_name("cpu"));
     let numa = cpu.and_then(|cpu| cpu.attribute("numaid")?.parse().ok());
-    let root = Hop { name: format!("cpu {numa:?}"), link: Link::default() };
+    let root = Hop { name: format!("cpu {numa:?}"), link: PcieLink::default() };
     let mut path: Vec<_> = node.ancestors().filter_map(|node| hop(node, function)).chain([root]).collect();
     path.reverse();
     function.path = path;
@@ -54,6 +54,6 @@ fn hop(node: Node, function: &Function) -> Option<Hop> {
     let seen = function.path.iter().find(|hop| hop.name == name).map(|hop| hop.link);
     let speed = node.attribute("link_speed").and_then(leading_quantity);
     let width = node.attribute("link_width").and_then(lanes);
-    let written = Link { speed, width, max_speed: speed, max_width: width };
+    let written = PcieLink { speed, width, max_speed: speed, max_width: width };
     Some(Hop { name, link: seen.filter(|link| link.speed.and(link.width).is_some()).unwrap_or(written) })
 }

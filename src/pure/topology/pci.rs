@@ -13,12 +13,12 @@ pub struct Function {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hop {
     pub name: String,
-    pub link: Link,
+    pub link: PcieLink,
 }
 
 /// Speeds are in GT/s.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Link {
+pub struct PcieLink {
     pub speed: Option<f32>,
     pub width: Option<u8>,
     pub max_speed: Option<f32>,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 
-use super::hardware::{Gpu, Layer, Nic, gpu_vendor};
-use super::pci::{Function, Hop, Link};
+use super::hardware::{Gpu, LinkLayer, Nic, gpu_vendor};
+use super::pci::{Function, Hop, PcieLink};
 use super::*;
 use crate::pure::node::port::{LinkState, PortId};
 
-fn link(speed: f32, width: u8) -> Link {
-    Link { speed: Some(speed), width: Some(width), max_speed: Some(speed), max_width: Some(width) }
+fn link(speed: f32, width: u8) -> PcieLink {
+    PcieLink { speed: Some(speed), width: Some(width), max_speed: Some(speed), max_width: Some(width) }
 }
 
 /// `place` is the root bus, then any switches, then the function: `a/s/10`.
@@ -29,7 +29,7 @@ fn gpu(place: &str, numa: u32) -> Gpu {
 fn nic(name: &str, place: &str, numa: u32) -> Nic {
     Nic {
         state: LinkState::Active,
-        layer: Layer::InfiniBand,
+        layer: LinkLayer::InfiniBand,
         rate: Some("400 Gb/sec (4X NDR)".into()),
         ..Nic::new(PortId { device: name.into(), number: 1 }, Some(function(place, numa, 0x15b3_1021)))
     }
@@ -90,7 +90,7 @@ fn capacity_is_the_narrowest_part_of_the_path_that_the_traffic_takes() {
 
     let qdr = Nic { rate: Some("40 Gb/sec (4X QDR)".into()), ..port.clone() };
     assert_eq!(capacities(qdr.clone(), near.clone()).0, Some(31.0));
-    assert_eq!(capacities(Nic { layer: Layer::Ethernet, ..qdr }, near.clone()).0, Some(39.0));
+    assert_eq!(capacities(Nic { layer: LinkLayer::Ethernet, ..qdr }, near.clone()).0, Some(39.0));
     assert_eq!(capacities(Nic { software: true, ..port.clone() }, near.clone()), (None, None));
     assert_eq!(capacities(Nic { state: LinkState::Down, ..port.clone() }, near.clone()), (None, None));
 
@@ -123,7 +123,7 @@ fn small_ethernet(name: &str, place: &str) -> Nic {
 }
 
 fn ethernet(name: &str, place: &str) -> Nic {
-    Nic { layer: Layer::Ethernet, ..nic(name, place, 0) }
+    Nic { layer: LinkLayer::Ethernet, ..nic(name, place, 0) }
 }
 
 fn routed(port: Nic) -> Nic {
@@ -226,7 +226,7 @@ fn any_node() -> impl Strategy<Value = (Vec<Nic>, Vec<Gpu>)> {
             port.function.as_mut().unwrap().model += u32::from(slow);
             Nic {
                 state: if down { LinkState::Down } else { LinkState::Active },
-                layer: if ethernet { Layer::Ethernet } else { Layer::InfiniBand },
+                layer: if ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
                 rate: Some(if slow { "100 Gb/sec" } else { "400 Gb/sec" }.into()),
                 software,
                 default_route,

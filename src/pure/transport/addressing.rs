@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pure::node::port::{Network, Trouble};
+use crate::pure::node::port::{Network, PortProblem};
 use crate::pure::round::Fault;
 use crate::settings::config;
 
@@ -18,7 +18,7 @@ pub const RETRIES: u8 = 6;
 
 /// How a worker addresses and paces its traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tuning {
+pub struct TrafficSettings {
     /// Each pin comes with the name of the setting that made it.
     pub gid_index: Option<(u32, String)>,
     /// `traffic.gid_index`, which NCCL's overrides only on NCCL's ports.
@@ -32,7 +32,7 @@ pub struct Tuning {
     pub give_up_after: Duration,
 }
 
-impl Tuning {
+impl TrafficSettings {
     pub fn of_site(traffic: &config::Traffic) -> Self {
         Self {
             gid_index: None,
@@ -91,14 +91,14 @@ pub struct Gid {
 }
 
 /// Picks a RoCE port's GID from the filled slots of its table.
-pub fn choose_gid(table: &[Gid], tuning: &Tuning) -> Result<Gid, Trouble> {
+pub fn choose_gid(table: &[Gid], tuning: &TrafficSettings) -> Result<Gid, PortProblem> {
     let best = table.iter().copied().min_by_key(|gid| {
         (!gid.roce_v2, gid.value.is_unicast_link_local(), gid.value.to_ipv4_mapped().is_none(), gid.index)
     });
-    let best = best.ok_or_else(|| Trouble::Unsupported("the port has no GID".into()))?;
+    let best = best.ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
     let Some((index, setting)) = &tuning.gid_index else { return Ok(best) };
     table.iter().copied().find(|gid| gid.index == *index).ok_or_else(|| {
-        Trouble::BadSetting(format!(
+        PortProblem::BadSetting(format!(
             "{setting} is {index}, an empty GID slot; {} would work here",
             best.index
         ))
@@ -134,21 +134,21 @@ pub struct Partition {
 }
 
 /// The partitions that an InfiniBand port offers its partners, from its P_Key table.
-pub fn offer_partitions(table: &[u16], tuning: &Tuning) -> Result<Vec<Partition>, Trouble> {
+pub fn offer_partitions(table: &[u16], tuning: &TrafficSettings) -> Result<Vec<Partition>, PortProblem> {
     let filled = (0..).zip(table).map(|(index, &key)| Partition { index, key });
     let filled = filled.filter(|entry| entry.key & !FULL_MEMBER != 0);
     let (offered, complaint): (Vec<_>, _) = match (tuning.partition_index, tuning.partition) {
         (Some(index), _) => (
             filled.filter(|entry| usize::from(entry.index) == index).collect(),
-            Trouble::BadSetting(format!("NCCL_IB_PKEY is {index}, an empty slot of the P_Key table")),
+            PortProblem::BadSetting(format!("NCCL_IB_PKEY is {index}, an empty slot of the P_Key table")),
         ),
         (None, Some(key)) => (
             filled.filter(|entry| same_partition(entry.key, key)).collect(),
-            Trouble::BadSetting(format!("traffic.partition is {key:#06x}, which this port is not in")),
+            PortProblem::BadSetting(format!("traffic.partition is {key:#06x}, which this port is not in")),
         ),
         (None, None) => (
             filled.take(MAX_PARTITIONS).collect(),
-            Trouble::Unsupported("the port is in no partition".into()),
+            PortProblem::Unsupported("the port is in no partition".into()),
         ),
     };
     if offered.is_empty() { Err(complaint) } else { Ok(offered) }
@@ -160,14 +160,14 @@ pub fn same_partition(a: u16, b: u16) -> bool {
 
 /// How a partner reaches a port by verbs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Address {
+pub struct VerbsAddress {
     pub gid: Ipv6Addr,
     /// As verbs codes it: 1 is 256 bytes and 5 is 4096.
     pub mtu: u32,
     pub infiniband: Option<InfiniBand>,
 }
 
-impl Address {
+impl VerbsAddress {
     pub fn mtu_in_bytes(&self) -> Option<u16> {
         (1..=5).contains(&self.mtu).then(|| 128 << self.mtu)
     }
@@ -190,7 +190,7 @@ pub struct Route {
 }
 
 /// Both ends call this, and arrive at the same MTU and partition.
-pub fn path(own: &Address, peer: &Address) -> Result<Route, Fault> {
+pub fn path(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fault> {
     let mtu = own.mtu.min(peer.mtu);
     match (&own.infiniband, &peer.infiniband) {
         (None, None) if own.gid.to_canonical().is_ipv4() == peer.gid.to_canonical().is_ipv4() => {
@@ -216,11 +216,11 @@ pub fn path(own: &Address, peer: &Address) -> Result<Route, Fault> {
 mod tests {
     use super::*;
 
-    fn site() -> Tuning {
-        Tuning::of_site(&config::Traffic::default())
+    fn site() -> TrafficSettings {
+        TrafficSettings::of_site(&config::Traffic::default())
     }
 
-    fn job(variables: &[(&str, &str)]) -> Tuning {
+    fn job(variables: &[(&str, &str)]) -> TrafficSettings {
         site().for_job(|name| variables.iter().find(|entry| entry.0 == name).map(|entry| entry.1.into()))
     }
 
@@ -231,13 +231,13 @@ mod tests {
             .collect()
     }
 
-    fn roce(gid: &str, mtu: u32) -> Address {
-        Address { gid: gid.parse().unwrap(), mtu, infiniband: None }
+    fn roce(gid: &str, mtu: u32) -> VerbsAddress {
+        VerbsAddress { gid: gid.parse().unwrap(), mtu, infiniband: None }
     }
 
-    fn infiniband(gid: &str, lid: u16, keys: &[u16]) -> Address {
+    fn infiniband(gid: &str, lid: u16, keys: &[u16]) -> VerbsAddress {
         let partitions = offer_partitions(keys, &site()).unwrap();
-        Address {
+        VerbsAddress {
             infiniband: Some(InfiniBand { lid, partitions, needs_global_header: false }),
             ..roce(gid, 5)
         }
@@ -265,7 +265,7 @@ mod tests {
         assert_eq!(pinned("0").unwrap().index, 0);
         assert_eq!(pinned("-1").unwrap().index, 1);
         let blame = "NCCL_IB_GID_INDEX is 3, an empty GID slot; 1 would work here";
-        assert_eq!(pinned("3"), Err(Trouble::BadSetting(blame.into())));
+        assert_eq!(pinned("3"), Err(PortProblem::BadSetting(blame.into())));
     }
 
     #[test]
@@ -329,10 +329,10 @@ mod tests {
         let keys = [0xffff, 0x8001, 0];
         let only = Ok(vec![Partition { index: 1, key: 0x8001 }]);
         assert_eq!(offer_partitions(&keys, &job(&[("NCCL_IB_PKEY", "1")])), only);
-        assert_eq!(offer_partitions(&keys, &Tuning { partition: Some(1), ..site() }), only);
+        assert_eq!(offer_partitions(&keys, &TrafficSettings { partition: Some(1), ..site() }), only);
         assert!(matches!(
             offer_partitions(&keys, &job(&[("NCCL_IB_PKEY", "2")])),
-            Err(Trouble::BadSetting(_))
+            Err(PortProblem::BadSetting(_))
         ));
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const CPUS_FOR_A_PORT: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Home {
+pub struct CpuAffinity {
     pub numa_node: u16,
     /// With none, the worker stays on all of the job's.
     pub cpus: BTreeSet<usize>,
@@ -33,12 +33,16 @@ pub fn cpu_list(text: &str) -> Option<BTreeSet<usize>> {
 }
 
 /// Narrows each port's own CPUs to the job's. Workers that crowded onto a few would make their rails look slow.
-pub fn within(allowed: &BTreeSet<usize>, ports: &[Option<Home>], gpu_workers: usize) -> Vec<Option<Home>> {
-    let narrow = |home: &Home| {
+pub fn narrow_to_allowed(
+    allowed: &BTreeSet<usize>,
+    ports: &[Option<CpuAffinity>],
+    gpu_workers: usize,
+) -> Vec<Option<CpuAffinity>> {
+    let narrow = |home: &CpuAffinity| {
         let neighbours = ports.iter().flatten().filter(|it| it.numa_node == home.numa_node).count();
         let cpus =
             Some(&home.cpus & allowed).filter(|it| it.len() >= CPUS_FOR_A_PORT * neighbours + gpu_workers);
-        Home { numa_node: home.numa_node, cpus: cpus.unwrap_or_default() }
+        CpuAffinity { numa_node: home.numa_node, cpus: cpus.unwrap_or_default() }
     };
     ports.iter().map(|port| port.as_ref().map(narrow)).collect()
 }
@@ -49,9 +53,11 @@ mod tests {
 
     #[test]
     fn a_worker_moves_only_where_the_job_has_room_for_all_its_neighbours() {
-        let home = |numa_node, cpus| Some(Home { numa_node, cpus: cpu_list(cpus).unwrap_or_default() });
+        let home =
+            |numa_node, cpus| Some(CpuAffinity { numa_node, cpus: cpu_list(cpus).unwrap_or_default() });
         let ports = [home(0, "0-7"), home(0, "0-7"), home(1, "8-15"), None];
-        let placed = |allowed, gpu_workers| within(&cpu_list(allowed).unwrap(), &ports, gpu_workers);
+        let placed =
+            |allowed, gpu_workers| narrow_to_allowed(&cpu_list(allowed).unwrap(), &ports, gpu_workers);
         assert_eq!(placed("0-9", 4), [home(0, "0-7"), home(0, "0-7"), home(1, ""), None]);
         assert_eq!(placed("4-9", 0), [home(0, "4-7"), home(0, "4-7"), home(1, "8,9"), None]);
         assert_eq!(placed("5-8", 0), [home(0, ""), home(0, ""), home(1, ""), None]);

@@ -11,12 +11,12 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use self::addressing::Address;
-use super::environment::MASKS;
+use self::addressing::VerbsAddress;
+use super::environment::GPU_MASK_VARIABLES;
 use super::node::gpu::GpuPath;
-use super::node::port::Trouble;
+use super::node::port::PortProblem;
 use super::text;
-use super::topology::hardware::Layer;
+use super::topology::hardware::LinkLayer;
 use crate::settings::config::TransportChoice;
 
 /// These providers' NICs have no reliable connections, and no other way in.
@@ -44,11 +44,11 @@ impl fmt::Display for Transport {
 }
 
 impl Transport {
-    pub fn choose(choice: &TransportChoice, layer: Layer) -> Self {
+    pub fn choose(choice: &TransportChoice, layer: LinkLayer) -> Self {
         let native = match layer {
-            Layer::Slingshot => Some("cxi"),
-            Layer::Efa => Some("efa"),
-            Layer::Unknown | Layer::Ethernet | Layer::InfiniBand => None,
+            LinkLayer::Slingshot => Some("cxi"),
+            LinkLayer::Efa => Some("efa"),
+            LinkLayer::Unknown | LinkLayer::Ethernet | LinkLayer::InfiniBand => None,
         };
         let provider = match choice {
             TransportChoice::Verbs => None,
@@ -98,12 +98,12 @@ impl Transport {
     }
 
     /// efa pins its pools only when traffic starts. If it cannot, it is as silent as a dead rail.
-    pub fn check_memlock(&self, limit: u64) -> Result<(), Trouble> {
+    pub fn check_memlock(&self, limit: u64) -> Result<(), PortProblem> {
         if !self.is_among(&["efa"]) || limit >= PINNED_BY_EFA {
             return Ok(());
         }
         let [limit, needed] = [limit, PINNED_BY_EFA].map(text::bytes);
-        Err(Trouble::Unfinished(format!(
+        Err(PortProblem::Unfinished(format!(
             "not probed: the locked-memory limit (memlock) is {limit}, and EFA needs {needed}; try `ulimit -l unlimited`"
         )))
     }
@@ -147,44 +147,44 @@ impl Transport {
             variables.push(("FI_MR_CACHE_MAX_COUNT", Some("0")));
         }
         if !for_gpu {
-            variables.extend(MASKS[..2].iter().map(|&mask| (mask, Some(""))));
+            variables.extend(GPU_MASK_VARIABLES[..2].iter().map(|&mask| (mask, Some(""))));
         }
         variables
     }
 
     /// For a port that the provider does not list. On the provider's own hardware, that leaves a rail unchecked.
-    pub fn without_a_domain(&self, what: String) -> Trouble {
-        if self.is_connectionless() { Trouble::NoAccess(what) } else { Trouble::Unsupported(what) }
+    pub fn without_a_domain(&self, what: String) -> PortProblem {
+        if self.is_connectionless() { PortProblem::NoAccess(what) } else { PortProblem::Unsupported(what) }
     }
 }
 
 /// All that a partner needs to reach a port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Contact {
-    Verbs(Address),
-    Datagram(Datagram),
+pub enum PortAddress {
+    Verbs(VerbsAddress),
+    LibfabricAddress(LibfabricAddress),
 }
 
-impl Contact {
+impl PortAddress {
     /// In bytes.
     pub fn mtu(&self) -> Option<u16> {
         match self {
             Self::Verbs(address) => address.mtu_in_bytes(),
-            Self::Datagram(_) => None,
+            Self::LibfabricAddress(_) => None,
         }
     }
 }
 
 /// A libfabric endpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Datagram {
+pub struct LibfabricAddress {
     /// Its protocol, that protocol's version, and the format of its name.
     pub protocol: [u32; 3],
     pub rma: bool,
     pub name: Vec<u8>,
 }
 
-impl Datagram {
+impl LibfabricAddress {
     /// Releases of libfabric with different protocols are silent to each other on a healthy link.
     pub fn can_talk_to(&self, other: &Self) -> bool {
         (self.protocol, self.rma) == (other.protocol, other.rma)
@@ -192,13 +192,13 @@ impl Datagram {
 }
 
 /// One of a provider's offers.
-pub struct Candidate {
+pub struct DomainOffer {
     pub domain: String,
     pub address: Option<IpAddr>,
 }
 
 /// A port for which a domain is sought.
-pub struct Wanted<'a> {
+pub struct DomainQuery<'a> {
     pub device: &'a str,
     pub interfaces: &'a [String],
     /// Those of its interfaces.
@@ -207,10 +207,10 @@ pub struct Wanted<'a> {
     pub shares_device: bool,
 }
 
-impl Wanted<'_> {
+impl DomainQuery<'_> {
     /// Providers name a domain after the device (cxi, verbs), that with `-rdm` (efa), or the interface (tcp).
-    pub fn choose(&self, candidates: &[Candidate]) -> Option<usize> {
-        let rank = |(index, it): (usize, &Candidate)| {
+    pub fn choose(&self, candidates: &[DomainOffer]) -> Option<usize> {
+        let rank = |(index, it): (usize, &DomainOffer)| {
             let is_of_device = it.domain.strip_suffix("-rdm").unwrap_or(&it.domain) == self.device;
             let is_on_port = it.address.is_some_and(|address| self.addresses.contains(&address));
             let fits =
@@ -235,7 +235,7 @@ mod tests {
     fn the_hardware_chooses_unless_the_site_does() {
         let chosen = |setting: &str| {
             let config: Config = toml::from_str(&format!("transport = '{setting}'")).unwrap();
-            let layers = [Layer::InfiniBand, Layer::Slingshot, Layer::Efa];
+            let layers = [LinkLayer::InfiniBand, LinkLayer::Slingshot, LinkLayer::Efa];
             layers.map(|layer| Transport::choose(&config.transport, layer).to_string()).join(" ")
         };
         assert_eq!(chosen("auto"), "verbs libfabric:cxi libfabric:efa");
@@ -262,10 +262,11 @@ mod tests {
     fn domain_of(device: &str, shares_device: bool, offers: &str) -> Option<usize> {
         let candidate = |offer: &str| {
             let (domain, address) = offer.split_once('=').unwrap_or((offer, ""));
-            Candidate { domain: domain.into(), address: address.parse().ok() }
+            DomainOffer { domain: domain.into(), address: address.parse().ok() }
         };
         let addresses = ["10.0.0.1", "fe80::1"].map(|it| it.parse().unwrap());
-        let wanted = Wanted { device, interfaces: &["eth1".into()], addresses: &addresses, shares_device };
+        let wanted =
+            DomainQuery { device, interfaces: &["eth1".into()], addresses: &addresses, shares_device };
         wanted.choose(&offers.split(' ').map(candidate).collect::<Vec<_>>())
     }
 

@@ -9,33 +9,33 @@ const LOOKS: u32 = 32;
 const SPACING: Duration = Duration::from_micros(250);
 
 /// Times count from the first look.
-pub struct Vigil {
+pub struct PollWatchdog {
     /// A lapse is this long without enough looks.
     patience: Duration,
     since: Duration,
     last: Duration,
     looks: u32,
-    lapses: u32,
+    stalls: u32,
 }
 
-impl Vigil {
+impl PollWatchdog {
     pub fn new(patience: Duration) -> Self {
-        Self { patience, since: Duration::ZERO, last: Duration::ZERO, looks: 0, lapses: 0 }
+        Self { patience, since: Duration::ZERO, last: Duration::ZERO, looks: 0, stalls: 0 }
     }
 
-    pub fn look(&mut self, now: Duration) {
+    pub fn record_poll(&mut self, now: Duration) {
         let has_lapsed = now > self.since + self.patience;
         if has_lapsed || now >= self.last + SPACING {
             (self.last, self.looks) = (now, self.looks + 1);
         }
-        self.lapses += u32::from(has_lapsed);
+        self.stalls += u32::from(has_lapsed);
         if has_lapsed || self.looks == LOOKS {
             (self.since, self.looks) = (now, 0);
         }
     }
 
-    pub fn lapses(&self) -> u32 {
-        self.lapses
+    pub fn stalls(&self) -> u32 {
+        self.stalls
     }
 }
 
@@ -44,17 +44,17 @@ mod tests {
     use super::*;
 
     /// Over three seconds, in bursts of looks a microsecond apart.
-    fn lapses(every_millis: usize, burst: u64) -> u32 {
-        let mut vigil = Vigil::new(Duration::from_secs(1));
+    fn stalls(every_millis: usize, burst: u64) -> u32 {
+        let mut vigil = PollWatchdog::new(Duration::from_secs(1));
         for start in (0..=3000).step_by(every_millis) {
-            (0..burst).for_each(|look| vigil.look(Duration::from_micros(start * 1000 + look)));
+            (0..burst).for_each(|look| vigil.record_poll(Duration::from_micros(start * 1000 + look)));
         }
-        vigil.lapses()
+        vigil.stalls()
     }
 
     #[test]
     fn a_process_that_is_stopped_or_seldom_runs_has_lapsed() {
-        assert_eq!([lapses(1, 1), lapses(30, 1)], [0, 0]);
-        assert!([lapses(1500, 1), lapses(100, 1), lapses(100, 200)].iter().all(|&count| count >= 2));
+        assert_eq!([stalls(1, 1), stalls(30, 1)], [0, 0]);
+        assert!([stalls(1500, 1), stalls(100, 1), stalls(100, 200)].iter().all(|&count| count >= 2));
     }
 }

@@ -1,7 +1,7 @@
 //! Draining or annotating a warden's own node, with as few calls to the controller as that takes.
 
-use super::draining::{Conviction, Response, Ruling, SlurmNotes, Tally, decide};
-use super::journal::Deed;
+use super::draining::{ConfirmedFault, DrainCount, DrainDecision, DrainOutcome, SlurmNodeNotes, decide};
+use super::journal::JournalEntry;
 use crate::pure::node::annotation::Annotation;
 use crate::settings::config::{Drain, DrainAction};
 
@@ -10,8 +10,8 @@ pub trait Controller {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>, String>;
     /// The job itself, or all the parts of a heterogeneous one.
     fn parts_of_job(&self, job: u32) -> Result<Vec<u32>, String>;
-    fn count_our_drains(&self, job: u32) -> Result<Tally, String>;
-    fn notes(&self, node: &str) -> Result<SlurmNotes, String>;
+    fn count_our_drains(&self, job: u32) -> Result<DrainCount, String>;
+    fn notes(&self, node: &str) -> Result<SlurmNodeNotes, String>;
     fn drain(&self, node: &str, reason: &str) -> Result<(), String>;
     fn undrain(&self, node: &str) -> Result<(), String>;
     fn set_comment(&self, node: &str, comment: &str) -> Result<(), String>;
@@ -24,74 +24,76 @@ pub struct Drainer {
     job: u32,
     policy: Drain,
     /// The answer to any further fault.
-    settled: Option<Ruling>,
+    settled: Option<DrainOutcome>,
     /// The answer to a further fault that cannot drain.
-    commented: Option<Ruling>,
+    commented: Option<DrainOutcome>,
     /// For the node's history, and for its journal. The caller takes both.
     pub annotation: Option<Annotation>,
-    pub deeds: Vec<Deed>,
+    pub journal_entries: Vec<JournalEntry>,
 }
 
 impl Drainer {
     pub fn new(node: &str, job: u32, policy: &Drain) -> Self {
         let settled = (policy.action == DrainAction::Report)
-            .then(|| Ruling::Left("the site has chosen to report only".into()));
+            .then(|| DrainOutcome::NotDrained("the site has chosen to report only".into()));
         let (node, policy) = (node.into(), policy.clone());
-        Self { node, job, policy, settled, commented: None, annotation: None, deeds: Vec::new() }
+        Self { node, job, policy, settled, commented: None, annotation: None, journal_entries: Vec::new() }
     }
 
     pub fn may_act(&self) -> bool {
         self.settled.is_none()
     }
 
-    pub fn give_up(&mut self, error: String) -> Ruling {
-        self.settled.insert(Ruling::Left(error)).clone()
+    pub fn give_up(&mut self, error: String) -> DrainOutcome {
+        self.settled.insert(DrainOutcome::NotDrained(error)).clone()
     }
 
-    pub fn take(&mut self, controller: &dyn Controller, conviction: &Conviction) -> Ruling {
+    pub fn act_on(&mut self, controller: &dyn Controller, conviction: &ConfirmedFault) -> DrainOutcome {
         let reason = conviction.reason(self.job);
-        let ruling = match (&self.settled, &self.commented, conviction.doubt) {
+        let ruling = match (&self.settled, &self.commented, conviction.blocker) {
             (Some(settled), ..) => settled.clone(),
-            (None, Some(Ruling::Annotated(_)), Some(doubt)) => Ruling::Annotated(doubt.into()),
+            (None, Some(DrainOutcome::Annotated(_)), Some(doubt)) => DrainOutcome::Annotated(doubt.into()),
             (None, Some(earlier), Some(_)) => earlier.clone(),
-            _ => self.try_to(controller, conviction, conviction.doubt).unwrap_or_else(|it| self.give_up(it)),
+            _ => {
+                self.try_to(controller, conviction, conviction.blocker).unwrap_or_else(|it| self.give_up(it))
+            }
         };
-        self.deeds.push(Deed::of(conviction, reason, &ruling));
+        self.journal_entries.push(JournalEntry::of(conviction, reason, &ruling));
         ruling
     }
 
     fn try_to(
         &mut self,
         controller: &dyn Controller,
-        conviction: &Conviction,
+        conviction: &ConfirmedFault,
         doubt: Option<&str>,
-    ) -> Result<Ruling, String> {
+    ) -> Result<DrainOutcome, String> {
         let reason = conviction.reason(self.job);
         let may_drain = doubt.is_none() && self.policy.action == DrainAction::Drain;
         let drained = may_drain.then(|| controller.count_our_drains(self.job).ok()).flatten();
         // Read last: Slurm has no conditional update, so keep the gap before writing short.
         let ruling = match decide(doubt, &self.policy, &controller.notes(&self.node)?, drained) {
-            Response::Drain => {
+            DrainDecision::Drain => {
                 controller.drain(&self.node, &reason)?;
                 if let Some(cap) = self.step_back(controller, &reason) {
                     return self.try_to(controller, conviction, Some(cap));
                 }
-                Ruling::Drained
+                DrainOutcome::Drained
             }
-            Response::AlreadyDrained => Ruling::AlreadyDrained,
-            Response::Annotate(why) => {
-                controller.set_comment(&self.node, &reason).map(|()| Ruling::Annotated(why))?
+            DrainDecision::AlreadyDrained => DrainOutcome::AlreadyDrained,
+            DrainDecision::Annotate(why) => {
+                controller.set_comment(&self.node, &reason).map(|()| DrainOutcome::Annotated(why))?
             }
-            Response::Leave(why) => Ruling::Left(why),
+            DrainDecision::Leave(why) => DrainOutcome::NotDrained(why),
         };
-        if matches!(ruling, Ruling::Drained | Ruling::AlreadyDrained) {
-            self.settled = Some(Ruling::AlreadyDrained);
+        if matches!(ruling, DrainOutcome::Drained | DrainOutcome::AlreadyDrained) {
+            self.settled = Some(DrainOutcome::AlreadyDrained);
         } else {
             // Noted even if the comment is someone else's, or every job would pay to find that out.
             self.annotation = Some(conviction.annotation());
             self.commented = Some(ruling.clone());
             // What has stopped this drain would stop the next.
-            self.settled = conviction.doubt.is_none().then(|| ruling.clone());
+            self.settled = conviction.blocker.is_none().then(|| ruling.clone());
         }
         Ok(ruling)
     }
@@ -109,7 +111,7 @@ impl Drainer {
         let is_ours = controller.notes(&self.node)?.has_our_comment();
         if is_ours {
             controller.set_comment(&self.node, "")?;
-            self.deeds.push(Deed::of_a_cleared_comment());
+            self.journal_entries.push(JournalEntry::of_a_cleared_comment());
         }
         Ok(is_ours)
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pure::finding::Concern;
+use crate::pure::finding::FaultKind;
 use crate::pure::node::annotation::Annotation;
 use crate::pure::node::port::PortId;
 use crate::pure::text::printable;
@@ -17,24 +17,24 @@ pub const SLOW: &str = "slow";
 
 /// A fault that this warden has seen for itself.
 #[derive(Debug, PartialEq)]
-pub struct Conviction {
-    pub matter: Matter,
+pub struct ConfirmedFault {
+    pub key: FaultKey,
     pub label: &'static str,
     pub port: Option<PortId>,
     pub evidence: String,
     /// Why it may not be the node's fault. Any doubt forbids a drain.
-    pub doubt: Option<&'static str>,
+    pub blocker: Option<&'static str>,
 }
 
-impl Conviction {
+impl ConfirmedFault {
     pub fn annotation(&self) -> Annotation {
-        Annotation { port: self.port.clone(), gpu: self.matter.gpu.clone(), concern: self.matter.concern }
+        Annotation { port: self.port.clone(), gpu: self.key.gpu.clone(), concern: self.key.kind }
     }
 
     /// `sinfo -R` shows 20 characters, so the rail and the cause come first.
     pub fn reason(&self, job: u32) -> String {
-        let Self { matter: Matter { rail, gpu, concern }, label, port, evidence, .. } = self;
-        let place = if port.is_none() && *concern == Concern::Setting {
+        let Self { key: FaultKey { rail, gpu, kind: concern }, label, port, evidence, .. } = self;
+        let place = if port.is_none() && *concern == FaultKind::Setting {
             "node".into()
         } else {
             format!("rail{rail}")
@@ -54,13 +54,13 @@ fn job_note(job: u32) -> String {
 
 /// How many nodes have a drain reason of ours.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct DrainCount {
     cluster: usize,
     /// Counted for the job, since its user can start any number of steps.
     job: usize,
 }
 
-impl Tally {
+impl DrainCount {
     pub fn of(reasons: impl Iterator<Item = String>, job: u32) -> Self {
         let (ours, note): (Vec<_>, _) = (reasons.filter(|it| it.starts_with(MARK)).collect(), job_note(job));
         Self { cluster: ours.len(), job: ours.iter().filter(|reason| reason.contains(&note)).count() }
@@ -84,12 +84,12 @@ impl Tally {
 
 /// What Slurm has on a node.
 #[derive(Debug, Default, PartialEq)]
-pub struct SlurmNotes {
+pub struct SlurmNodeNotes {
     pub reason: Option<String>,
     comment: Option<String>,
 }
 
-impl SlurmNotes {
+impl SlurmNodeNotes {
     /// With no accounting storage, Slurm 24.11 leaves the reason on a node that has been resumed.
     pub fn new(drained: bool, reason: Option<String>, comment: Option<String>) -> Self {
         Self { reason: reason.filter(|reason| drained || !reason.starts_with(MARK)), comment }
@@ -109,7 +109,7 @@ impl SlurmNotes {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Response {
+pub enum DrainDecision {
     Drain,
     /// Each of the others says why it is not more.
     Annotate(String),
@@ -118,10 +118,15 @@ pub enum Response {
 }
 
 /// `drained` is `None` if it could not be counted.
-pub fn decide(doubt: Option<&str>, policy: &Drain, notes: &SlurmNotes, drained: Option<Tally>) -> Response {
+pub fn decide(
+    doubt: Option<&str>,
+    policy: &Drain,
+    notes: &SlurmNodeNotes,
+    drained: Option<DrainCount>,
+) -> DrainDecision {
     let ours = |text: &String| text.starts_with(MARK);
     let restraint = match (doubt, drained) {
-        _ if notes.reason.as_ref().is_some_and(ours) => return Response::AlreadyDrained,
+        _ if notes.reason.as_ref().is_some_and(ours) => return DrainDecision::AlreadyDrained,
         (Some(doubt), _) => doubt,
         _ if policy.action != DrainAction::Drain || policy.max_per_step == 0 => {
             "the site has chosen not to drain"
@@ -130,39 +135,39 @@ pub fn decide(doubt: Option<&str>, policy: &Drain, notes: &SlurmNotes, drained: 
         (None, None) => "the cluster's drained nodes could not be counted",
         (None, Some(drained)) => match drained.and_one_more().excess(policy) {
             Some(cap) => cap,
-            None => return Response::Drain,
+            None => return DrainDecision::Drain,
         },
     };
     if notes.comment.as_ref().is_none_or(ours) {
-        Response::Annotate(restraint.into())
+        DrainDecision::Annotate(restraint.into())
     } else {
-        Response::Leave(format!("{restraint}, and its comment is someone else's"))
+        DrainDecision::Leave(format!("{restraint}, and its comment is someone else's"))
     }
 }
 
 /// What a ruling is about, on the warden's own node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Matter {
+pub struct FaultKey {
     pub rail: u8,
     pub gpu: Option<String>,
-    pub concern: Concern,
+    pub kind: FaultKind,
 }
 
-impl Matter {
+impl FaultKey {
     pub fn rail(rail: u8) -> Self {
-        Self { rail, gpu: None, concern: Concern::Failure }
+        Self { rail, gpu: None, kind: FaultKind::Failure }
     }
 }
 
 /// A warden's word on one referral.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ruling {
+pub enum DrainOutcome {
     Drained,
     AlreadyDrained,
     Annotated(String),
     /// Confirmed, and left alone.
-    Left(String),
-    Cleared,
+    NotDrained(String),
+    NotReproduced,
     Unconfirmed(String),
 }
 
@@ -170,18 +175,18 @@ pub enum Ruling {
 mod tests {
     use super::*;
 
-    fn notes(reason: Option<&str>, comment: Option<&str>) -> SlurmNotes {
-        SlurmNotes { reason: reason.map(String::from), comment: comment.map(String::from) }
+    fn notes(reason: Option<&str>, comment: Option<&str>) -> SlurmNodeNotes {
+        SlurmNodeNotes { reason: reason.map(String::from), comment: comment.map(String::from) }
     }
 
     #[test]
     fn a_reason_leads_with_rail_and_cause_and_is_one_short_line() {
-        let mut conviction = Conviction {
-            matter: Matter::rail(31),
+        let mut conviction = ConfirmedFault {
+            key: FaultKey::rail(31),
             label: "link down",
             port: Some(PortId { device: "rxe1".into(), number: 1 }),
             evidence: "port state DOWN at 0000:01:00.0".into(),
-            doubt: None,
+            blocker: None,
         };
         assert_eq!(conviction.reason(7), "FC:rail31 link down rxe1: port state DOWN at 0000:01:00.0 (job 7)");
         assert!(conviction.reason(7)[..20].contains("link down"));
@@ -193,13 +198,13 @@ mod tests {
 
     #[test]
     fn a_drain_needs_no_doubt_a_count_and_room_under_the_cap() {
-        let (policy, clean) = (Drain::default(), SlurmNotes::default());
-        let tally = |cluster, job| Some(Tally { cluster, job });
-        assert_eq!(decide(None, &policy, &clean, tally(7, 1)), Response::Drain);
+        let (policy, clean) = (Drain::default(), SlurmNodeNotes::default());
+        let tally = |cluster, job| Some(DrainCount { cluster, job });
+        assert_eq!(decide(None, &policy, &clean, tally(7, 1)), DrainDecision::Drain);
         for (doubt, drained) in
             [(Some("why"), tally(0, 0)), (None, None), (None, tally(8, 0)), (None, tally(2, 2))]
         {
-            assert!(matches!(decide(doubt, &policy, &clean, drained), Response::Annotate(_)));
+            assert!(matches!(decide(doubt, &policy, &clean, drained), DrainDecision::Annotate(_)));
         }
     }
 
@@ -207,7 +212,10 @@ mod tests {
     fn only_our_reasons_are_counted() {
         let reasons =
             ["FC:rail0 dead (job 7) [root@2026-01-01]", "FC:rail0 dead (job 77)", "bad fan (job 7)"];
-        assert_eq!(Tally::of(reasons.map(String::from).into_iter(), 7), Tally { cluster: 2, job: 1 });
+        assert_eq!(
+            DrainCount::of(reasons.map(String::from).into_iter(), 7),
+            DrainCount { cluster: 2, job: 1 }
+        );
     }
 
     #[test]
@@ -216,21 +224,21 @@ mod tests {
             decide(
                 None,
                 &Drain { action, ..Drain::default() },
-                &SlurmNotes::default(),
-                Some(Tally::default()),
+                &SlurmNodeNotes::default(),
+                Some(DrainCount::default()),
             )
         };
-        assert!(matches!(under(DrainAction::Annotate), Response::Annotate(_)));
-        assert_eq!(under(DrainAction::Drain), Response::Drain);
+        assert!(matches!(under(DrainAction::Annotate), DrainDecision::Annotate(_)));
+        assert_eq!(under(DrainAction::Drain), DrainDecision::Drain);
     }
 
     #[test]
     fn other_peoples_words_are_never_replaced() {
-        let with = |doubt, notes| decide(doubt, &Drain::default(), &notes, Some(Tally::default()));
-        assert!(matches!(with(None, notes(Some("bad fan"), None)), Response::Annotate(_)));
-        assert!(matches!(with(None, notes(Some("bad fan"), Some("RMA 12"))), Response::Leave(_)));
-        assert!(matches!(with(Some("why"), notes(None, Some("FC:old"))), Response::Annotate(_)));
-        assert_eq!(with(None, notes(None, Some("RMA 12"))), Response::Drain);
-        assert_eq!(with(None, notes(Some("FC:rail0 dead"), None)), Response::AlreadyDrained);
+        let with = |doubt, notes| decide(doubt, &Drain::default(), &notes, Some(DrainCount::default()));
+        assert!(matches!(with(None, notes(Some("bad fan"), None)), DrainDecision::Annotate(_)));
+        assert!(matches!(with(None, notes(Some("bad fan"), Some("RMA 12"))), DrainDecision::Leave(_)));
+        assert!(matches!(with(Some("why"), notes(None, Some("FC:old"))), DrainDecision::Annotate(_)));
+        assert_eq!(with(None, notes(None, Some("RMA 12"))), DrainDecision::Drain);
+        assert_eq!(with(None, notes(Some("FC:rail0 dead"), None)), DrainDecision::AlreadyDrained);
     }
 }

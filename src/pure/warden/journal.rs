@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::draining::{Conviction, Ruling};
+use super::draining::{ConfirmedFault, DrainOutcome};
 use crate::pure::text::printable;
 
 /// A new action needs a new number, or an earlier version would take the file for damaged.
@@ -24,12 +24,12 @@ pub struct Event {
     pub step: u32,
     pub user: u32,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub entry: JournalEntry,
     pub ports: Vec<PortNote>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Deed {
+pub struct JournalEntry {
     pub action: Action,
     /// As Slurm has it, or would have.
     pub reason: String,
@@ -71,7 +71,7 @@ impl Journal {
         self.events.push(event);
         while self.events.len() > MAX_EVENTS {
             let older = &self.events[..MAX_EVENTS / 2];
-            self.events.remove(older.iter().position(|it| it.deed.action != Action::Drained).unwrap_or(0));
+            self.events.remove(older.iter().position(|it| it.entry.action != Action::Drained).unwrap_or(0));
         }
     }
 }
@@ -88,13 +88,17 @@ impl Action {
     }
 }
 
-impl Deed {
-    pub fn of(conviction: &Conviction, reason: String, ruling: &Ruling) -> Self {
+impl JournalEntry {
+    pub fn of(conviction: &ConfirmedFault, reason: String, ruling: &DrainOutcome) -> Self {
         let (action, restraint) = match ruling {
-            Ruling::Drained => (Action::Drained, None),
-            Ruling::Annotated(why) => (Action::Annotated, Some(why.as_str())),
-            Ruling::Left(why) | Ruling::Unconfirmed(why) => (Action::Noted, Some(why.as_str())),
-            Ruling::AlreadyDrained | Ruling::Cleared => (Action::Noted, Some("it was drained already")),
+            DrainOutcome::Drained => (Action::Drained, None),
+            DrainOutcome::Annotated(why) => (Action::Annotated, Some(why.as_str())),
+            DrainOutcome::NotDrained(why) | DrainOutcome::Unconfirmed(why) => {
+                (Action::Noted, Some(why.as_str()))
+            }
+            DrainOutcome::AlreadyDrained | DrainOutcome::NotReproduced => {
+                (Action::Noted, Some("it was drained already"))
+            }
         };
         Self {
             action,
@@ -127,8 +131,8 @@ mod tests {
     #[test]
     fn a_flood_of_events_forgets_no_drain_and_drains_do_not_crowd_out_the_news() {
         let event = |time, action| {
-            let deed = Deed { action, ..Deed::of_a_cleared_comment() };
-            Event { time, job: 1, step: 0, user: 0, deed, ports: Vec::new() }
+            let deed = JournalEntry { action, ..JournalEntry::of_a_cleared_comment() };
+            Event { time, job: 1, step: 0, user: 0, entry: deed, ports: Vec::new() }
         };
         let mut journal = Journal::default();
         (0..1000).for_each(|time| {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::draining::{Matter, Ruling};
-use crate::pure::confirm::Docket;
+use super::draining::{DrainOutcome, FaultKey};
+use crate::pure::confirm::ConfirmPlan;
 use crate::pure::node::port::PortId;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -15,7 +15,7 @@ const MAX_NAME: usize = 255;
 
 /// No type here contains itself, so the depth of a message is fixed by the code and not by its bytes.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum ToWarden {
+pub enum WardenRequest {
     /// Every member's sealed contribution to a turn.
     Gathered(Vec<Vec<u8>>),
     NoLink {
@@ -23,35 +23,35 @@ pub enum ToWarden {
         rail: u8,
         may_drain: bool,
     },
-    Confirm(Docket),
-    TooFewPorts {
+    Confirm(ConfirmPlan),
+    TooFewRails {
         rail: u8,
         may_drain: bool,
     },
     /// Traffic has passed on these ports.
-    Carried(Vec<PortId>),
+    RecordRails(Vec<PortId>),
     /// GPUDirect works between these ports and GPUs.
     TryGpus(Vec<(PortId, String)>),
     /// What the node's comment is about has passed.
-    Outdated,
-    AnyMishap,
+    ClearComment,
+    FirstUpkeepError,
     /// Asks for the ACS bits of these bridges, which only root can read.
     ReadBridges(Vec<String>),
     /// The node has no baseline, or an old one.
     RenewBaseline,
     /// An inspection has found something, on this rail if on any.
-    Ailing {
+    AnnotateInspection {
         rail: u8,
     },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum FromWarden {
+pub enum WardenReply {
     Contribution(Vec<u8>),
     /// This ends a confirmation.
-    Rulings(Vec<(Matter, Ruling)>),
-    Noted,
-    Mishap(Option<String>),
+    Outcomes(Vec<(FaultKey, DrainOutcome)>),
+    Done,
+    UpkeepError(Option<String>),
     Bridges(BTreeMap<String, u16>),
 }
 
@@ -59,7 +59,7 @@ fn fit<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> bool {
     names.len() <= MAX_ITEMS && names.all(|name| name.len() <= MAX_NAME)
 }
 
-impl ToWarden {
+impl WardenRequest {
     /// `None` unless the bytes are exactly one message, within every limit.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (message, rest) =
@@ -75,20 +75,20 @@ impl ToWarden {
                 fit(docket.members.iter().map(|member| &member.name))
                     && docket.members.iter().all(|member| {
                         fit(member.ports.iter().map(|id| &id.device))
-                            && fit(member.lanes.iter().map(|it| &it.1))
+                            && fit(member.pairs.iter().map(|it| &it.1))
                     })
-                    && docket.is_sound()
+                    && docket.is_valid()
             }
-            Self::Carried(ports) => fit(ports.iter().map(|id| &id.device)),
+            Self::RecordRails(ports) => fit(ports.iter().map(|id| &id.device)),
             Self::TryGpus(pairs) => {
                 fit(pairs.iter().map(|it| &it.0.device)) && fit(pairs.iter().map(|it| &it.1))
             }
             Self::ReadBridges(bridges) => fit(bridges.iter()),
-            Self::TooFewPorts { .. }
-            | Self::Outdated
-            | Self::AnyMishap
+            Self::TooFewRails { .. }
+            | Self::ClearComment
+            | Self::FirstUpkeepError
             | Self::RenewBaseline
-            | Self::Ailing { .. } => true,
+            | Self::AnnotateInspection { .. } => true,
         }
     }
 }
@@ -97,24 +97,24 @@ impl ToWarden {
 mod tests {
     use super::*;
 
-    fn survives(message: &ToWarden) -> bool {
-        ToWarden::parse(&postcard::to_stdvec(message).unwrap()).as_ref() == Some(message)
+    fn survives(message: &WardenRequest) -> bool {
+        WardenRequest::parse(&postcard::to_stdvec(message).unwrap()).as_ref() == Some(message)
     }
 
     #[test]
     fn each_limit_is_exact() {
         let port = |length| PortId { device: "x".repeat(length), number: 1 };
         for (extra, expected) in [(0, true), (1, false)] {
-            assert_eq!(survives(&ToWarden::Carried(vec![port(MAX_NAME + extra)])), expected);
-            assert_eq!(survives(&ToWarden::Carried(vec![port(1); MAX_ITEMS + extra])), expected);
-            assert_eq!(survives(&ToWarden::Gathered(vec![vec![0; MAX_BYTES - 5 + extra]])), expected);
+            assert_eq!(survives(&WardenRequest::RecordRails(vec![port(MAX_NAME + extra)])), expected);
+            assert_eq!(survives(&WardenRequest::RecordRails(vec![port(1); MAX_ITEMS + extra])), expected);
+            assert_eq!(survives(&WardenRequest::Gathered(vec![vec![0; MAX_BYTES - 5 + extra]])), expected);
         }
     }
 
     #[test]
     fn a_length_that_lies_and_a_trailing_byte_are_refused() {
-        assert_eq!(ToWarden::parse(b"\x06"), Some(ToWarden::Outdated));
-        assert_eq!(ToWarden::parse(b"\x06\x00"), None);
-        assert_eq!(ToWarden::parse(b"\x00\xff\xff\xff\xff\xff\xff\xff\xff\x7f"), None);
+        assert_eq!(WardenRequest::parse(b"\x06"), Some(WardenRequest::ClearComment));
+        assert_eq!(WardenRequest::parse(b"\x06\x00"), None);
+        assert_eq!(WardenRequest::parse(b"\x00\xff\xff\xff\xff\xff\xff\xff\xff\x7f"), None);
     }
 }

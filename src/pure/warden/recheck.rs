@@ -1,7 +1,7 @@
 //! Whether a drained node's test shows that it is repaired.
 
 use super::draining::{NIC_GONE, SLOW};
-use crate::pure::finding::{Code, Concern, Finding, Severity};
+use crate::pure::finding::{Code, FaultKind, Finding, Severity};
 use crate::pure::report::{NodeReport, OtherPort, Report, Status};
 use crate::pure::text::figure;
 use crate::pure::topology::Role;
@@ -47,14 +47,14 @@ impl<'a> DrainReason<'a> {
     }
 
     /// An error says why the node stays drained.
-    pub fn is_answered_by(&self, report: &Report, node: &str) -> Result<(), String> {
+    pub fn is_repaired(&self, report: &Report, node: &str) -> Result<(), String> {
         let stands = |it: &&Finding| {
             it.severity == Severity::Fail
                 || it.code.is_unchecked()
                 || matches!(it.code, Code::PortMissing | Code::RailUnstable)
                 // The reason names only the first of several.
                 || (self.gpu.is_some() && it.code == Code::GpuSkipped)
-                || (self.is_of_speed() && it.concern() == Concern::Speed)
+                || (self.is_of_speed() && it.fault_kind() == FaultKind::Speed)
         };
         let position = report.nodes.iter().position(|it| it.name == node);
         let own = report.findings_by_node().into_iter().filter(|it| Some(it.0) == position).map(|it| it.1);
@@ -117,13 +117,13 @@ mod tests {
     use crate::pure::fixtures::{
         PASS, cluster, dead, examine_fully, examine_with, report, report_of, with_gpus,
     };
-    use crate::pure::round::strain::Strain;
+    use crate::pure::round::strain::ErrorCounters;
 
     const DEAD: &str = "FC:rail1 dead rxe1: no answer (job 7)";
     const GPU: &str = "FC:rail1 GPUDirect rxe1: GPU 0000:81:00.0: fails (job 7)";
 
     fn refusal(reason: &str, report: &Report) -> String {
-        DrainReason::of(reason).unwrap().is_answered_by(report, "n2").err().unwrap_or_default()
+        DrainReason::of(reason).unwrap().is_repaired(report, "n2").err().unwrap_or_default()
     }
 
     #[test]
@@ -185,7 +185,7 @@ mod tests {
         assert_eq!([with(Code::PortFlapping, DEAD), with(Code::GpuSkipped, DEAD)], [""; 2]);
 
         let mut dropped = passed;
-        dropped.nodes[1].rails[1].strain = Some(Strain { link_drops: 1, ..Strain::default() });
+        dropped.nodes[1].rails[1].strain = Some(ErrorCounters { link_drops: 1, ..ErrorCounters::default() });
         assert_eq!(refusal(DEAD, &dropped), "rxe1: the link went down during the test");
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::pure::confirm::Docket;
+use crate::pure::confirm::ConfirmPlan;
 
 /// Keeps anything else that root has ever sealed from being read as a warden's message. The number
 /// changes with the messages' layout.
@@ -17,7 +17,7 @@ pub struct Context {
     pub cluster: String,
     pub user: u32,
     pub step: u32,
-    pub docket: Docket,
+    pub plan: ConfirmPlan,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl Session {
         Envelope {
             purpose: PURPOSE.into(),
             context: self.context.clone(),
-            sender: self.context.docket.members[self.me].name.clone(),
+            sender: self.context.plan.members[self.me].name.clone(),
             turn: self.turn,
             nonces: self.nonces.clone(),
             body,
@@ -58,7 +58,7 @@ impl Session {
 
     /// Takes every member's authenticated envelope in order, this node's own among them.
     pub fn unwrap_all(&mut self, envelopes: Vec<Envelope>) -> Result<Vec<Vec<u8>>, String> {
-        let members = &self.context.docket.members;
+        let members = &self.context.plan.members;
         if envelopes.len() != members.len() {
             return Err("a warden's message is missing".into());
         }
@@ -91,7 +91,7 @@ mod tests {
             cluster: "c".into(),
             user: 7,
             step: 1,
-            docket: Docket { members, ..Docket::default() },
+            plan: ConfirmPlan { members, ..ConfirmPlan::default() },
         };
         (0..3).map(|me| Session::new(context.clone(), me.into(), [salt + me; 16])).collect()
     }
@@ -114,7 +114,7 @@ mod tests {
             |said| said[1].context.cluster.push('x'),
             |said| said[1].context.user += 1,
             |said| said[1].context.step += 1,
-            |said| said[1].context.docket.members.reverse(),
+            |said| said[1].context.plan.members.reverse(),
             |said| said[1].turn += 1,
             |said| said[1].purpose.clear(),
             |said| said.swap(1, 2),

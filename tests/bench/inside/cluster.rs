@@ -4,17 +4,19 @@ use fastrand::Rng;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::pure::checkup::Checkup;
+use crate::pure::checkup::NodeInspection;
 use crate::pure::fixtures::{self, BOTH_PATHS, UP};
 use crate::pure::node::Node;
-use crate::pure::node::gpu::Lane;
-use crate::pure::node::place::{Choice, Memory, Station};
+use crate::pure::node::gpu::GpuNicPair;
+use crate::pure::node::place::{MemoryKind, PathChoice, WorkerId};
 use crate::pure::node::port::{Network, Port, PortId};
 use crate::pure::round::meeting::Introduction;
-use crate::pure::round::parcel::{Parcel, pack};
-use crate::pure::round::{Answers, Attestation, End, Found, Miss, Offer, Outcome, Pace};
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::{Address, InfiniBand, Partition};
+use crate::pure::round::parcel::{GatherMessage, pack};
+use crate::pure::round::{
+    Attestation, ConnectionInfo, Offer, Opened, PerfSample, TestError, TestOutcome, WorkerResults,
+};
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::{InfiniBand, Partition, VerbsAddress};
 
 const RAILS: u8 = 8;
 const BUSES: [u8; 8] = [0x18, 0x40, 0x4f, 0x5e, 0x9a, 0xaa, 0xc0, 0xdc];
@@ -34,15 +36,17 @@ impl Cluster {
         format!("gpu-node-{node:04}")
     }
 
-    fn stations(self) -> impl Iterator<Item = Station> {
-        let gpu = move |lane| self.has_gpus.then_some((lane, Memory::Gpu { lane, choice: Choice::First }));
-        (0..RAILS.into()).flat_map(move |port| [Some((port, Memory::Host)), gpu(port)]).flatten()
+    fn stations(self) -> impl Iterator<Item = WorkerId> {
+        let gpu = move |lane| {
+            self.has_gpus.then_some((lane, MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred }))
+        };
+        (0..RAILS.into()).flat_map(move |port| [Some((port, MemoryKind::Host)), gpu(port)]).flatten()
     }
 
     /// What each node contributes.
-    fn gather<T: Serialize>(self, say: impl Fn(usize, &mut Rng) -> T) -> Vec<Parcel> {
+    fn gather<T: Serialize>(self, say: impl Fn(usize, &mut Rng) -> T) -> Vec<GatherMessage> {
         let parcel =
-            |rank| Parcel { rank, bytes: pack(&say(rank, &mut Rng::with_seed(rank as u64))).unwrap() };
+            |rank| GatherMessage { rank, bytes: pack(&say(rank, &mut Rng::with_seed(rank as u64))).unwrap() };
         (0..self.nodes).map(parcel).collect()
     }
 
@@ -51,20 +55,21 @@ impl Cluster {
         nodes = if self.has_gpus { fixtures::with_gpus(nodes) } else { nodes };
         let mut node =
             Node { name: Self::name(index), leaf: Some(format!("leaf{}", index / 32)), ..nodes.remove(0) };
-        for lane in &mut node.gpus.lanes {
+        for lane in &mut node.gpus.pairs {
             let gpu = pci(lane.port, 3);
-            *lane = Lane { gpu, model: 0x10de_2330, capacity: Some(400.0), known: true, ..lane.clone() };
+            *lane =
+                GpuNicPair { gpu, model: 0x10de_2330, capacity: Some(400.0), expected: true, ..lane.clone() };
         }
         let ports = std::mem::take(&mut node.ports);
         let cards: Vec<_> =
             ports.iter().map(|_| (rng.u32(..), rng.u16(..0xc000), rng.u32(1 << 23..1 << 24))).collect();
-        let offer = |station @ (rail, memory): Station| {
+        let offer = |station @ (rail, memory): WorkerId| {
             let port = Port {
                 id: PortId { device: format!("mlx5_{rail}"), number: 1 },
                 pci: Some(pci(rail, 0)),
                 model: 0x15b3_1021,
                 capacity: Some(400.0),
-                known: true,
+                expected: true,
                 network: Some(Network::InfiniBand { prefix: 0xfe80 << 48, manager: 1 }),
                 mtu: Some(4096),
                 ..ports[rail].clone()
@@ -79,47 +84,47 @@ impl Cluster {
                 let mut next = || (pair += rng.u32(1..3), pair).1;
                 let queue_pairs = (0..4).map(|_| next()).collect();
                 let (key, seed) = (rng.u64(1 << 21..1 << 24), rng.u32(..).into());
-                End { queue_pairs, buffer: buffer + end * 0x21000, key, seed }
+                ConnectionInfo { queue_pairs, buffer: buffer + end * 0x21000, key, seed }
             };
-            let found = if memory == Memory::Host { Found::Port(port) } else { Found::Gpu(BOTH_PATHS) };
-            let address = Some(Contact::Verbs(Address { gid, mtu: 5, infiniband }));
-            (station, Offer { found, address, ends: (0..2).map(end).collect() })
+            let found = if memory == MemoryKind::Host { Opened::Port(port) } else { Opened::Gpu(BOTH_PATHS) };
+            let address = Some(PortAddress::Verbs(VerbsAddress { gid, mtu: 5, infiniband }));
+            (station, Offer { opened: found, address, connections: (0..2).map(end).collect() })
         };
         Introduction { node, offers: self.stations().map(offer).collect(), notes: Vec::new(), full: false }
     }
 
-    pub fn introductions(self) -> Vec<Parcel> {
+    pub fn introductions(self) -> Vec<GatherMessage> {
         self.gather(|node, rng| Some(self.introduce(node, rng)))
     }
 
     /// `say` is told whether the end sends.
-    fn answers<T: Serialize>(self, say: impl Fn(bool, &mut Rng) -> T) -> Vec<Parcel> {
+    fn answers<T: Serialize>(self, say: impl Fn(bool, &mut Rng) -> T) -> Vec<GatherMessage> {
         self.gather(|node, rng| {
             let ends = |station| (station, Ok([node == 0, node != 0].map(|sends| say(sends, rng)).into()));
-            self.stations().map(ends).collect::<Answers<T>>()
+            self.stations().map(ends).collect::<WorkerResults<T>>()
         })
     }
 
-    pub fn ready(self) -> Vec<Parcel> {
-        self.answers::<Result<(), Miss>>(|_, _| Ok(()))
+    pub fn ready(self) -> Vec<GatherMessage> {
+        self.answers::<Result<(), TestError>>(|_, _| Ok(()))
     }
 
-    pub fn sent(self) -> Vec<Parcel> {
-        let pace = |rng: &mut Rng| Pace { gbps: 300.0 + 90.0 * rng.f32(), ..Pace::default() };
-        self.answers::<Option<Outcome>>(|sends, rng| sends.then(|| Ok(pace(rng))))
+    pub fn sent(self) -> Vec<GatherMessage> {
+        let pace = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
+        self.answers::<Option<TestOutcome>>(|sends, rng| sends.then(|| Ok(pace(rng))))
     }
 
-    pub fn checked(self) -> Vec<Parcel> {
+    pub fn checked(self) -> Vec<GatherMessage> {
         self.answers::<Attestation>(|_, _| UP)
     }
 
-    pub fn checkup(self) -> Checkup {
-        let part = |(rail, memory): Station| match memory {
-            Memory::Host => {
+    pub fn checkup(self) -> NodeInspection {
+        let part = |(rail, memory): WorkerId| match memory {
+            MemoryKind::Host => {
                 json!({"port": {"device": format!("mlx5_{rail}"), "number": 1}, "pci": pci(rail, 0),
                 "model": 1, "firmware": "28.39.1002", "driver": "mlx5_core 24.10-1.1.4", "megabits": 400_000})
             }
-            Memory::Gpu { .. } => json!({"pci": pci(rail, 3), "model": 2, "firmware": "96.00.74.00.0d",
+            MemoryKind::Gpu { .. } => json!({"pci": pci(rail, 3), "model": 2, "firmware": "96.00.74.00.0d",
                 "driver": "nvidia 570.86.15", "bar_bytes": 128u64 << 30}),
         };
         let parts: Vec<_> = self.stations().map(part).collect();

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::figure;
 use crate::adapters::transport::verbs::VerbsPort;
-use crate::adapters::transport::{OpenPort, make_host_ends};
+use crate::adapters::transport::{OpenPort, make_host_endpoints};
 use crate::pure::node::port::PortId;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::settings::config::Traffic;
 
 #[test]
@@ -22,9 +22,9 @@ fn data_path() {
     let _loaded = unsafe { libloading::Library::new(library.path()) }.unwrap();
 
     let id = PortId { device: "instant".into(), number: 1 };
-    let tuning = Tuning::of_site(&Traffic::default());
+    let tuning = TrafficSettings::of_site(&Traffic::default());
     let mut port = VerbsPort::open(&id, &tuning).unwrap();
-    let mut end = make_host_ends(&mut port, 1, &tuning).unwrap().remove(0);
-    end.connect(&port.contact(), end.handles()).unwrap();
+    let mut end = make_host_endpoints(&mut port, 1, &tuning).unwrap().remove(0);
+    end.connect(&port.address(), end.connection_info()).unwrap();
     figure("loop", f64::from(end.send(Some(Duration::from_millis(500)), false, false).unwrap().gbps) / 1e3);
 }

@@ -8,18 +8,18 @@ use serde::de::DeserializeOwned;
 
 use super::cluster::Cluster;
 use super::figure;
-use crate::pure::blame::judge;
+use crate::pure::blame::assess;
 use crate::pure::evidence::Evidence;
 use crate::pure::launch::pieces::compress;
-use crate::pure::launch::reuse::Record;
-use crate::pure::launch::roll_call::{RollCall, Word};
+use crate::pure::launch::reuse::StoredCheck;
+use crate::pure::launch::roll_call::{ProbeMessage, ProbeTracker};
 use crate::pure::plan::{next_measurement, next_proof};
 use crate::pure::render::render;
 use crate::pure::report::{Report, Verdict};
-use crate::pure::round::duties_of;
+use crate::pure::round::local_connections;
 use crate::pure::round::meeting::meet;
-use crate::pure::round::parcel::Parcel;
-use crate::pure::round::transcript::Transcript;
+use crate::pure::round::parcel::GatherMessage;
+use crate::pure::round::transcript::RoundResults;
 
 #[derive(Default)]
 struct Clock {
@@ -35,8 +35,8 @@ fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
 }
 
 impl Clock {
-    fn unpack<T: DeserializeOwned>(&mut self, parcels: Vec<Parcel>) -> Vec<T> {
-        timed(&mut self.unpacking, || parcels.into_iter().map(|it| it.open().unwrap()).collect())
+    fn unpack<T: DeserializeOwned>(&mut self, parcels: Vec<GatherMessage>) -> Vec<T> {
+        timed(&mut self.unpacking, || parcels.into_iter().map(|it| it.unpack().unwrap()).collect())
     }
 }
 
@@ -46,16 +46,16 @@ fn check(cluster: Cluster, clock: &mut Clock) -> Evidence {
     let meeting = timed(&mut clock.unpacking, || meet(parcels).unwrap());
     let (mut evidence, introductions) = timed(&mut clock.deciding, || meeting.into_evidence());
     let round = timed(&mut clock.deciding, || next_proof(&evidence).unwrap());
-    let offers = timed(&mut clock.unpacking, || introductions.offers_to(me, &round.trials).unwrap());
-    assert!(!timed(&mut clock.deciding, || duties_of(me, &round.trials)).is_empty());
-    let transcript = Transcript {
-        ready: clock.unpack(cluster.ready()),
+    let offers = timed(&mut clock.unpacking, || introductions.offers_to(me, &round.tests).unwrap());
+    assert!(!timed(&mut clock.deciding, || local_connections(me, &round.tests)).is_empty());
+    let transcript = RoundResults {
+        connected: clock.unpack(cluster.ready()),
         sent: vec![clock.unpack(cluster.sent())],
-        checked: clock.unpack(cluster.checked()),
+        attested: clock.unpack(cluster.checked()),
     };
-    timed(&mut clock.deciding, || evidence.absorb(&round, &offers, &transcript));
+    timed(&mut clock.deciding, || evidence.record_results(&round, &offers, &transcript));
     timed(&mut clock.unpacking, || drop((round, offers, transcript)));
-    assert_eq!(timed(&mut clock.deciding, || judge(&evidence, 2)).findings, []);
+    assert_eq!(timed(&mut clock.deciding, || assess(&evidence, 2)).findings, []);
     assert!(timed(&mut clock.deciding, || next_proof(&evidence)).is_none());
     assert!(timed(&mut clock.deciding, || next_measurement(&evidence)).is_none());
     evidence
@@ -116,7 +116,7 @@ fn probe_memory() {
     let before = peak_mib();
     let evidence = check(LARGEST, &mut Clock::default());
     let mut took = Duration::ZERO;
-    let words = timed(&mut took, || Word::of_report(&Report::of(&evidence, Vec::new()), 1));
+    let words = timed(&mut took, || ProbeMessage::of_report(&Report::of(&evidence, Vec::new()), 1));
     figure("report.4096", took.as_secs_f64() * 1e3);
     figure("memory.probe", peak_mib() - before);
     words.iter().for_each(|word| print!("{}", word.line(&Cluster::name(1))));
@@ -125,9 +125,9 @@ fn probe_memory() {
 #[test]
 #[ignore = "make bench"]
 fn launch_memory() {
-    let (before, mut call) = (peak_mib(), RollCall::default());
+    let (before, mut call) = (peak_mib(), ProbeTracker::default());
     let said = said_by(&mut again("probe_memory"));
-    let (checkup, mut took) = (Word::of_checkup(&LARGEST.checkup()), Duration::ZERO);
+    let (checkup, mut took) = (ProbeMessage::of_checkup(&LARGEST.checkup()), Duration::ZERO);
     let report = timed(&mut took, || {
         said.lines().for_each(|line| call.hear(line, Duration::ZERO));
         for node in (0..LARGEST.nodes).map(Cluster::name) {
@@ -135,7 +135,7 @@ fn launch_memory() {
         }
         let report = call.into_report(Vec::new(), &[]);
         assert_eq!(render(&report).len(), 1);
-        assert!(!compress(&Record::of(&report, "", 0, SystemTime::now())).is_empty());
+        assert!(!compress(&StoredCheck::of(&report, "", 0, SystemTime::now())).is_empty());
         report
     });
     assert_eq!((report.verdict, report.nodes.len()), (Verdict::Pass, LARGEST.nodes));

@@ -8,7 +8,7 @@ use super::modules::Modules;
 use crate::adapters::node::hardware::pci;
 use crate::adapters::node::rooted::Rooted;
 use crate::pure::inspection::baseline::UNCORRECTABLE;
-use crate::pure::inspection::facts::{Card, Condition};
+use crate::pure::inspection::facts::{Card, NodeReadings};
 use crate::pure::inspection::known_version;
 use crate::pure::topology::Vendor;
 use crate::pure::topology::hardware::{Gpu, Hardware};
@@ -66,7 +66,7 @@ fn bar_size(folder: &Rooted, bar: usize) -> Option<u64> {
 }
 
 /// Notes the functions that are neither ports nor GPUs, and matter.
-pub fn survey_bus(root: &Rooted, hardware: &Hardware, condition: &mut Condition) {
+pub fn survey_bus(root: &Rooted, hardware: &Hardware, condition: &mut NodeReadings) {
     let bus = root.join(BUS).direct();
     let has_port = |address: &str| {
         hardware.ports.iter().any(|nic| {

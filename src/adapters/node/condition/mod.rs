@@ -16,12 +16,12 @@ pub use self::qos::ask_vendor_tools;
 use super::rooted::Rooted;
 use super::state::{self, BASELINE};
 use crate::adapters::os::clock::{unix_time, within};
-use crate::pure::inspection::Inspected;
+use crate::pure::inspection::InspectInput;
 use crate::pure::inspection::baseline::{Baseline, SCHEMA};
-use crate::pure::inspection::facts::Condition;
+use crate::pure::inspection::facts::NodeReadings;
 use crate::pure::topology::Layout;
 use crate::pure::topology::hardware::Hardware;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::transport::addressing::TrafficSettings;
 use crate::settings::config::Config;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,33 +29,33 @@ const MAX_BASELINE: u64 = 1 << 20;
 
 /// A node as [`super::hardware::describe`] gives it, with its condition.
 #[derive(Clone)]
-pub struct Reading {
+pub struct InspectData {
     pub hardware: Hardware,
     pub layout: Layout,
-    pub condition: Condition,
+    pub readings: NodeReadings,
     config: Config,
-    tuning: Tuning,
+    tuning: TrafficSettings,
 }
 
-impl Reading {
+impl InspectData {
     /// `config` is this node's. GID slots that are `pinned` are read wherever they lie in the table.
     pub fn take(
         root: &Path,
         hardware: Hardware,
         layout: Layout,
         config: &Config,
-        tuning: Tuning,
+        tuning: TrafficSettings,
         pinned: &[u32],
     ) -> Self {
         let condition = read(&Rooted::at(root), &hardware, &layout, pinned, config.stretch(PATIENCE));
-        let mut this = Self { hardware, layout, condition, config: config.clone(), tuning };
-        this.condition.acs = access_controls(root, &this.inspected().unread_bridges());
+        let mut this = Self { hardware, layout, readings: condition, config: config.clone(), tuning };
+        this.readings.acs = access_controls(root, &this.as_input().unread_bridges());
         this
     }
 
-    pub fn inspected(&self) -> Inspected<'_> {
-        let Self { hardware, layout, condition, config, tuning } = self;
-        Inspected { hardware, layout, condition, config, tuning }
+    pub fn as_input(&self) -> InspectInput<'_> {
+        let Self { hardware, layout, readings: condition, config, tuning } = self;
+        InspectInput { hardware, layout, readings: condition, config, traffic: tuning }
     }
 }
 
@@ -65,7 +65,7 @@ fn read(
     layout: &Layout,
     pinned: &[u32],
     patience: Duration,
-) -> Condition {
+) -> NodeReadings {
     let modules = Modules::of(root);
     let port_reads = hardware.ports.iter().zip(&layout.ports).map(|(nic, placed)| {
         let (root, nic, role, pinned) = (root.clone(), nic.clone(), placed.role, pinned.to_vec());
@@ -76,7 +76,7 @@ fn read(
         move || cards::gpu(&root, &gpu)
     });
     let (ports, gpus) = (within(patience, port_reads), within(patience, gpu_reads));
-    let mut condition = Condition {
+    let mut condition = NodeReadings {
         is_complete: ports.iter().all(Option::is_some) && gpus.iter().all(Option::is_some),
         ports: ports.into_iter().map(Option::unwrap_or_default).collect(),
         gpus: gpus.into_iter().map(Option::unwrap_or_default).collect(),
@@ -84,7 +84,7 @@ fn read(
         isolates_by_design: cards::isolates_by_design(root),
         gdrcopy: modules.gdrcopy(),
         baseline: saved_baseline(root),
-        ..Condition::default()
+        ..NodeReadings::default()
     };
     cards::survey_bus(root, hardware, &mut condition);
     ports::note_missing_files(root, hardware, &mut condition.ports);
@@ -102,7 +102,7 @@ fn saved_baseline(root: &Rooted) -> Option<Baseline> {
     })
 }
 
-fn counters_now(root: &Rooted, layout: &Layout, condition: &Condition) -> Baseline {
+fn counters_now(root: &Rooted, layout: &Layout, condition: &NodeReadings) -> Baseline {
     let of_ports =
         layout.ports.iter().zip(&condition.ports).map(|(port, facts)| (port.id.to_string(), &facts.card));
     let of_gpus = layout.gpus.iter().map(|gpu| gpu.pci.clone()).zip(&condition.gpus);

@@ -9,11 +9,11 @@ use crate::pure::inspection::baseline::{LINK_DROPS, LINK_ERRORS};
 use crate::pure::inspection::facts::{Card, PortFacts};
 use crate::pure::inspection::known_version;
 use crate::pure::topology::Role;
-use crate::pure::topology::hardware::{Hardware, Layer, Nic};
+use crate::pure::topology::hardware::{Hardware, LinkLayer, Nic};
 
 pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned: &[u32]) -> PortFacts {
     let (sysfs, name) = (Sysfs::under(root), &nic.id.device);
-    if nic.layer == Layer::Slingshot {
+    if nic.layer == LinkLayer::Slingshot {
         let device = root.join("sys/class/cxi").join(name).join("device");
         let card = pci_function(&device).map(|it| cards::card(root, &it)).unwrap_or_default();
         let firmware = version(device.join("uc/qspi_blob_version"));
@@ -28,15 +28,15 @@ pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned: &[u32]) -> PortFacts {
     }
     let mut facts = PortFacts { card, ..PortFacts::default() };
     match nic.layer {
-        Layer::Ethernet => facts.gids = gid_table(&port, pinned),
-        Layer::InfiniBand => facts.partitions = partition_table(&port),
+        LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned),
+        LinkLayer::InfiniBand => facts.partitions = partition_table(&port),
         _ => {}
     }
     // Reading the counters of a function that manages NVLink floods the kernel's log.
     if !matches!(role, Role::Rail | Role::Storage) {
         return facts;
     }
-    let interface = sysfs.interface(&nic.id).filter(|_| nic.layer == Layer::Ethernet).map(Rooted::direct);
+    let interface = sysfs.interface(&nic.id).filter(|_| nic.layer == LinkLayer::Ethernet).map(Rooted::direct);
     let names = LINK_ERRORS.map(|it| it.0).into_iter().chain([LINK_DROPS[0]]);
     let of_port = names.map(|name| (name, port.join("counters").join(name)));
     let files = of_port.chain(interface.as_ref().map(|it| (LINK_DROPS[1], it.join(LINK_DROPS[1]))));

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(super) use tables::{gid_table, partition_table};
 
 use super::rooted::Rooted;
-use crate::adapters::os::clock::{PATIENCE, one_within};
+use crate::adapters::os::clock::{READ_TIMEOUT, one_within};
 use crate::pure::finding::{Code, Finding};
 use crate::pure::topology::hardware::Hardware;
 use crate::pure::topology::{Layout, findings, lay_out};
@@ -30,7 +30,7 @@ pub fn describe(
 ) -> Result<(Hardware, Layout, Vec<Finding>), Box<Finding>> {
     let (root, config, topo_file) = (Rooted::at(root), config.clone(), topo_file.map(Path::to_owned));
     let describe = move || {
-        let for_one = config.stretch(PATIENCE);
+        let for_one = config.stretch(READ_TIMEOUT);
         let mut hardware =
             Hardware::new(ports::read(&root, for_one), gpus::read(&root, for_one), numa_costs(&root));
         let mut findings =

@@ -2,7 +2,7 @@
 
 use crate::adapters::node::rooted::Rooted;
 use crate::adapters::node::sysfs::is_pci_address;
-use crate::pure::topology::pci::{Function, Hop, Link, lanes, leading_quantity};
+use crate::pure::topology::pci::{Function, Hop, PcieLink, lanes, leading_quantity};
 
 pub fn hex(file: Rooted) -> Option<u32> {
     u32::from_str_radix(file.text()?.strip_prefix("0x")?, 16).ok()
@@ -18,7 +18,7 @@ pub fn function(folder: &Rooted) -> Function {
     let hops = folder.ancestors().take_while(|hop| is_pci_address(hop.name()));
     let mut path: Vec<_> = hops.map(|hop| Hop { name: hop.name().into(), link: link(&hop) }).collect();
     let root_bus = folder.ancestors().nth(path.len());
-    path.extend(root_bus.map(|bus| Hop { name: bus.name().into(), link: Link::default() }));
+    path.extend(root_bus.map(|bus| Hop { name: bus.name().into(), link: PcieLink::default() }));
     path.reverse();
     Function {
         address: folder.name().into(),
@@ -28,10 +28,10 @@ pub fn function(folder: &Rooted) -> Function {
     }
 }
 
-fn link(folder: &Rooted) -> Link {
+fn link(folder: &Rooted) -> PcieLink {
     let speed = |name| leading_quantity(&folder.join(name).text()?);
     let width = |name| lanes(&folder.join(name).text()?);
-    Link {
+    PcieLink {
         speed: speed("current_link_speed"),
         width: width("current_link_width"),
         max_speed: speed("max_link_speed"),

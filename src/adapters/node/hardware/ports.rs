@@ -9,7 +9,7 @@ use crate::adapters::node::rooted::Rooted;
 use crate::adapters::node::sysfs::{Sysfs, pci_function};
 use crate::adapters::os::clock::within;
 use crate::pure::node::port::{Port, PortId};
-use crate::pure::topology::hardware::{Layer, Nic};
+use crate::pure::topology::hardware::{LinkLayer, Nic};
 use crate::pure::topology::pci::leading_quantity;
 
 const AMAZON: u32 = 0x1d0f;
@@ -62,10 +62,10 @@ fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
     let names = sysfs.interface_names(id);
     let function = folder.as_ref().map(pci::function);
     let layer = match sysfs.port(id).join("link_layer").text().as_deref() {
-        Some("InfiniBand") => Layer::InfiniBand,
-        Some("Ethernet") => Layer::Ethernet,
-        _ if function.as_ref().is_some_and(|function| function.model >> 16 == AMAZON) => Layer::Efa,
-        _ => Layer::Unknown,
+        Some("InfiniBand") => LinkLayer::InfiniBand,
+        Some("Ethernet") => LinkLayer::Ethernet,
+        _ if function.as_ref().is_some_and(|function| function.model >> 16 == AMAZON) => LinkLayer::Efa,
+        _ => LinkLayer::Unknown,
     };
     Nic {
         product: device.join("hca_type").text(),
@@ -86,7 +86,7 @@ fn physical_function(function: &Rooted) -> Option<String> {
 fn ask_the_card(sysfs: &Sysfs, mut nic: Nic, wants_address: bool) -> Nic {
     nic.state = sysfs.state(&nic.id);
     nic.rate = sysfs.port(&nic.id).join("rate").text();
-    if wants_address && nic.layer == Layer::Ethernet {
+    if wants_address && nic.layer == LinkLayer::Ethernet {
         nic.has_address =
             gid_table(&sysfs.port(&nic.id), &[]).iter().any(|gid| !gid.value.is_unicast_link_local());
     }
@@ -113,7 +113,7 @@ fn slingshot_port(sysfs: &Sysfs, port: &Port) -> Nic {
     }
     Nic {
         state: sysfs.state(&port.id),
-        layer: Layer::Slingshot,
+        layer: LinkLayer::Slingshot,
         rate: speed.map(|speed| format!("{speed} Gb/sec")),
         physical_function: pci_function(&device).as_ref().and_then(physical_function),
         ..Nic::new(port.id.clone(), function)

@@ -38,5 +38,5 @@ pub fn apply(
         None => ("NCCL's default topology file", Owner::Site, "have the file corrected, or removed"),
     };
     let message = format!("{setting} {} {problem}", path.display());
-    Some(Finding::new(Code::TopologySetting, Severity::Warn, owner, message).advising(remedy))
+    Some(Finding::new(Code::TopologySetting, Severity::Warn, owner, message).with_remedy(remedy))
 }

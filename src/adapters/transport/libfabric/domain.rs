@@ -13,9 +13,9 @@ use crate::adapters::node::sysfs::Sysfs;
 use crate::adapters::os::library::{self, function_table};
 use crate::adapters::transport::layout::MESSAGE;
 use crate::adapters::transport::{CallError, interface_addresses};
-use crate::pure::node::port::{Network, Port, Trouble};
+use crate::pure::node::port::{Network, Port, PortProblem};
 use crate::pure::transport::addressing::ip_network;
-use crate::pure::transport::{Candidate, Transport, Wanted};
+use crate::pure::transport::{DomainOffer, DomainQuery, Transport};
 
 const OLDEST: u32 = version(1, 15);
 /// The newest interface that has something of use here: registration by dma-buf.
@@ -87,15 +87,15 @@ fn load(provider: &str) -> Result<(Catalogue, Api), String> {
 
 impl Domain {
     /// Uses whichever libfabric the environment leads to, as the job will.
-    pub fn open(port: &Port, provider: &str, sysfs: &Sysfs) -> Result<Self, Trouble> {
-        let (catalogue, api) = load(provider).map_err(Trouble::NoProvider)?;
+    pub fn open(port: &Port, provider: &str, sysfs: &Sysfs) -> Result<Self, PortProblem> {
+        let (catalogue, api) = load(provider).map_err(PortProblem::NoProvider)?;
         if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_MEMLOCK) {
             port.transport.check_memlock(limit)?;
         }
         let interface = catalogue.version().min(WITH_DMABUF);
         let names = sysfs.interface_names(&port.id);
         let own = interface_addresses(|name| names.iter().any(|it| it == name));
-        let wanted = Wanted {
+        let wanted = DomainQuery {
             device: &port.id.device,
             interfaces: &names,
             addresses: &own.iter().map(|entry| entry.0).collect::<Vec<_>>(),
@@ -104,7 +104,7 @@ impl Domain {
         let find = |caps| {
             let mut offers = offers(&catalogue, interface, provider, caps)?;
             let describe =
-                |it: &mut Description| Candidate { domain: it.domain_name(), address: it.ip_address() };
+                |it: &mut Description| DomainOffer { domain: it.domain_name(), address: it.ip_address() };
             let chosen = wanted.choose(&offers.iter_mut().map(describe).collect::<Vec<_>>())?;
             Some((caps, offers.swap_remove(chosen)))
         };
@@ -152,11 +152,11 @@ impl Domain {
 }
 
 /// Slingshot refuses in many ways a process to which no service has been granted.
-pub(super) fn refusal(transport: &Transport, error: CallError) -> Trouble {
+pub(super) fn refusal(transport: &Transport, error: CallError) -> PortProblem {
     use libc::{EACCES, EINVAL, ENOSYS, EPERM};
     match error.errno {
-        EACCES | EPERM => Trouble::NoAccess(error.to_string()),
-        EINVAL | ENOSYS if transport.is_granted_by_step() => Trouble::NoAccess(error.to_string()),
+        EACCES | EPERM => PortProblem::NoAccess(error.to_string()),
+        EINVAL | ENOSYS if transport.is_granted_by_step() => PortProblem::NoAccess(error.to_string()),
         _ => error.into(),
     }
 }

@@ -7,7 +7,7 @@ use libc::{
 
 use super::abi::{FI_ECRC, FI_ENOKEY, FI_ENOMR};
 use crate::adapters::transport::CallError;
-use crate::pure::round::{Fault, Miss};
+use crate::pure::round::{Fault, TestError};
 use crate::pure::transport::Transport;
 
 /// Stands for the call in an error that ends an operation which the provider had taken.
@@ -23,16 +23,18 @@ pub(super) fn succeeded(call: &'static str, status: isize) -> Result<(), CallErr
 }
 
 /// `silence` is what it means, at this point of the test, that the partner does not answer.
-pub(super) fn miss(transport: &Transport, error: CallError, silence: Fault) -> Miss {
+pub(super) fn miss(transport: &Transport, error: CallError, silence: Fault) -> TestError {
     match error.errno {
-        EHOSTUNREACH | ENETUNREACH | ENETDOWN | EHOSTDOWN | ETIMEDOUT | ECONNABORTED => Miss::Failed(silence),
+        EHOSTUNREACH | ENETUNREACH | ENETDOWN | EHOSTDOWN | ETIMEDOUT | ECONNABORTED => {
+            TestError::Failed(silence)
+        }
         // With no connections, these say that the partner's NIC has answered, as for a VNI that it does not know.
-        ENOTCONN | ECONNREFUSED | ECONNRESET if !transport.is_connectionless() => Miss::Failed(silence),
+        ENOTCONN | ECONNREFUSED | ECONNRESET if !transport.is_connectionless() => TestError::Failed(silence),
         // An operation that was turned away has not been near the link.
         _ if error.call != TRANSFER => error.into(),
-        EIO | EACCES | EFAULT => Miss::Failed(Fault::Errored(error.errno)),
-        FI_ENOKEY => Miss::Failed(Fault::Errored(EACCES)),
-        FI_ECRC => Miss::Failed(Fault::Errored(EIO)),
+        EIO | EACCES | EFAULT => TestError::Failed(Fault::Errored(error.errno)),
+        FI_ENOKEY => TestError::Failed(Fault::Errored(EACCES)),
+        FI_ECRC => TestError::Failed(Fault::Errored(EIO)),
         _ => error.into(),
     }
 }
@@ -46,8 +48,8 @@ mod tests {
         let fault_of = |call, provider: &str, errno: i32| {
             let error = succeeded(call, -errno as isize).unwrap_err();
             match miss(&Transport::Libfabric(provider.into()), error, Fault::NoAnswer) {
-                Miss::Failed(fault) => Some(fault),
-                Miss::Untested(_) => None,
+                TestError::Failed(fault) => Some(fault),
+                TestError::Untested(_) => None,
             }
         };
         let fault = |provider, errno| fault_of(TRANSFER, provider, errno);

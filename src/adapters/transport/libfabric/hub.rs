@@ -10,8 +10,8 @@ use super::end_state::EndState;
 use super::region::Region;
 use super::socket::{BATCH, Socket};
 use crate::adapters::gpu::Gpu;
-use crate::adapters::transport::{Buffer, CallError, Setback};
-use crate::pure::transport::vigil::Vigil;
+use crate::adapters::transport::{Buffer, CallError, MemoryError};
+use crate::pure::transport::vigil::PollWatchdog;
 
 pub(super) struct Hub {
     socket: Socket,
@@ -22,7 +22,7 @@ pub(super) struct Hub {
     /// The endpoint or its completion queue has failed.
     pub breakdown: Option<CallError>,
     pub polls: u64,
-    vigil: Vigil,
+    vigil: PollWatchdog,
     /// From its first poll on.
     watched_since: Option<Instant>,
     domain: Arc<Mutex<Domain>>,
@@ -55,7 +55,7 @@ impl SharedHub {
             terms: opened.terms.clone(),
             breakdown: None,
             polls: 0,
-            vigil: Vigil::new(patience),
+            vigil: PollWatchdog::new(patience),
             watched_since: None,
             domain: domain.clone(),
         };
@@ -86,13 +86,13 @@ impl Hub {
         Ok(number)
     }
 
-    pub fn try_to_register(&mut self, buffer: &Buffer) -> Result<(), Setback> {
+    pub fn try_to_register(&mut self, buffer: &Buffer) -> Result<(), MemoryError> {
         // SAFETY: it is closed at once.
         unsafe { Region::register(&lock(&self.domain), &self.socket, buffer) }.map(drop)
     }
 
     /// Gives the new station's number.
-    pub fn add(&mut self, buffer: Buffer) -> Result<usize, Setback> {
+    pub fn add(&mut self, buffer: Buffer) -> Result<usize, MemoryError> {
         // SAFETY: `drop` closes the region in its turn.
         let region = unsafe { Region::register(&lock(&self.domain), &self.socket, &buffer) }?;
         let number = self.stations.len();
@@ -108,7 +108,7 @@ impl Hub {
     /// Drives the provider once, and says whether anything has ended.
     pub fn poll(&mut self) -> bool {
         self.polls += 1;
-        self.vigil.look(self.watched_since.get_or_insert_with(Instant::now).elapsed());
+        self.vigil.record_poll(self.watched_since.get_or_insert_with(Instant::now).elapsed());
         let mut room = [ptr::null_mut(); BATCH];
         let (ended, result) = self.socket.poll(&mut room).unwrap_or_else(|error| {
             self.breakdown = Some(error);
@@ -123,7 +123,7 @@ impl Hub {
 
     /// How often it has gone unattended for long enough to seem dead.
     pub fn lapses(&self) -> u32 {
-        self.vigil.lapses()
+        self.vigil.stalls()
     }
 }
 

@@ -11,18 +11,18 @@ use crate::adapters::gpu::Gpu;
 use crate::adapters::node::counters::{Count, Counter};
 use crate::adapters::node::sysfs::Sysfs;
 use crate::adapters::transport::layout::FLUSH;
-use crate::adapters::transport::{Buffer, Events, OpenPort, Setback, Wire};
-use crate::pure::node::port::{LinkState, Network, Port, PortId, Trouble};
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::addressing::Tuning;
-use crate::pure::transport::{Contact, Datagram};
+use crate::adapters::transport::{Buffer, Events, MemoryError, OpenPort, RdmaConnection};
+use crate::pure::node::port::{LinkState, Network, Port, PortId, PortProblem};
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::addressing::TrafficSettings;
+use crate::pure::transport::{LibfabricAddress, PortAddress};
 
 pub struct DatagramPort {
     _progress: Poller,
     starter: Starter,
     hub: SharedHub,
     id: PortId,
-    own: Datagram,
+    own: LibfabricAddress,
     give_up_after: Duration,
     link_drops: Counter,
     is_for_gpu: bool,
@@ -34,37 +34,37 @@ impl DatagramPort {
         domain: &Arc<Mutex<Domain>>,
         port: &Port,
         gpu: Option<Arc<Gpu>>,
-        tuning: &Tuning,
-    ) -> Result<Self, Trouble> {
+        tuning: &TrafficSettings,
+    ) -> Result<Self, PortProblem> {
         let (give_up_after, is_for_gpu) = (tuning.give_up_after, gpu.is_some());
         let link_drops = Counter::start(&Sysfs::system(), &port.id, Count::LinkDrops);
         let hub =
             SharedHub::open(domain, gpu, give_up_after).map_err(|error| refusal(&port.transport, error))?;
         let own = {
             let hub = hub.lock();
-            Datagram { protocol: hub.terms.protocol, rma: hub.terms.rma, name: hub.name()? }
+            LibfabricAddress { protocol: hub.terms.protocol, rma: hub.terms.rma, name: hub.name()? }
         };
         let (_progress, starter) = Poller::prepare(hub.clone())?;
         Ok(Self { _progress, starter, hub, id: port.id.clone(), own, give_up_after, link_drops, is_for_gpu })
     }
 
-    fn channel(&self, buffer: Buffer) -> Result<DatagramWire, Setback> {
+    fn channel(&self, buffer: Buffer) -> Result<DatagramWire, MemoryError> {
         let station = self.hub.lock().add(buffer)?;
         // Twice as long as verbs, since a first packet that is lost is sent again only after a second.
         let patience = 2 * self.give_up_after;
         Ok(DatagramWire::new(self.hub.clone(), station, self.own.clone(), patience, self.starter.clone()))
     }
 
-    fn read_by_loopback(&self, loopback: &mut DatagramWire, end: &End) -> Result<(), Miss> {
-        loopback.connect(0, &self.contact(), end)?;
+    fn read_by_loopback(&self, loopback: &mut DatagramWire, end: &ConnectionInfo) -> Result<(), TestError> {
+        loopback.connect(0, &self.address(), end)?;
         loopback.post(0, 1, FLUSH, end)?;
         loopback.complete(Instant::now() + self.give_up_after, Fault::NoAnswer).map(drop)
     }
 }
 
 impl OpenPort for DatagramPort {
-    fn contact(&self) -> Contact {
-        Contact::Datagram(self.own.clone())
+    fn address(&self) -> PortAddress {
+        PortAddress::LibfabricAddress(self.own.clone())
     }
 
     fn network(&self) -> Network {
@@ -80,15 +80,15 @@ impl OpenPort for DatagramPort {
         Events { link_drops, any_change: link_drops > 0 }
     }
 
-    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), Setback> {
+    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), MemoryError> {
         self.hub.lock().try_to_register(&buffer)
     }
 
-    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn Wire>, Setback> {
+    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {
         Ok(Box::new(self.channel(buffer)?))
     }
 
-    fn flush(&mut self, ends: &[End]) -> Vec<bool> {
+    fn flush(&mut self, ends: &[ConnectionInfo]) -> Vec<bool> {
         if !self.own.rma {
             return self.hub.lock().stations.iter().map(|station| station.has_whole_payload()).collect();
         }

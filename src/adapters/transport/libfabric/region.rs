@@ -8,7 +8,7 @@ use super::abi::*;
 use super::domain::{Domain, WITH_DMABUF};
 use super::objects::{Object, operate};
 use super::socket::{Piece, Socket};
-use crate::adapters::transport::{Buffer, CallError, Setback};
+use crate::adapters::transport::{Buffer, CallError, MemoryError};
 use crate::pure::node::gpu::GpuPath;
 use crate::pure::topology::Vendor;
 
@@ -29,14 +29,14 @@ fn new_key() -> u64 {
 impl Region {
     /// # Safety
     /// The domain and the buffer outlive it. If the domain binds regions, so does the socket.
-    pub unsafe fn register(domain: &Domain, socket: &Socket, buffer: &Buffer) -> Result<Self, Setback> {
+    pub unsafe fn register(domain: &Domain, socket: &Socket, buffer: &Buffer) -> Result<Self, MemoryError> {
         let terms = &domain.terms;
         let (major, minor) = terms.release;
         let lack = |vendor| {
             format!("no {} support for this provider", if vendor == Vendor::Amd { "ROCm" } else { "CUDA" })
         };
         let unsupported =
-            |vendor| Setback::NoGpuSupport(format!("libfabric {major}.{minor} has {}", lack(vendor)));
+            |vendor| MemoryError::NoGpuSupport(format!("libfabric {major}.{minor} has {}", lack(vendor)));
         let by_address = buffer.gpu().filter(|_| !matches!(buffer, Buffer::Gpu(_, GpuPath::Dmabuf)));
         match (buffer.gpu(), socket.no_gpudirect) {
             (Some(gpu), _) if !terms.gpu_memory => return Err(unsupported(gpu.vendor)),
@@ -46,15 +46,17 @@ impl Region {
         // SAFETY: the caller's promise.
         let this =
             match (buffer.offer(|dmabuf| unsafe { Self::describe(domain, buffer, dmabuf) }), by_address) {
-                (Err(Setback::Call(CallError { errno: libc::ENOSYS, .. })), Some(gpu)) => {
+                (Err(MemoryError::Call(CallError { errno: libc::ENOSYS, .. })), Some(gpu)) => {
                     Err(unsupported(gpu.vendor))
                 }
                 (
-                    Err(Setback::Call(error @ CallError { errno: libc::EFAULT | libc::EINVAL, .. })),
+                    Err(MemoryError::Call(error @ CallError { errno: libc::EFAULT | libc::EINVAL, .. })),
                     Some(gpu),
                 ) if terms.transport.always_offers_gpu_memory() => {
                     let lack = lack(gpu.vendor);
-                    Err(Setback::NoGpuSupport(format!("libfabric {major}.{minor} may have {lack} ({error})")))
+                    Err(MemoryError::NoGpuSupport(format!(
+                        "libfabric {major}.{minor} may have {lack} ({error})"
+                    )))
                 }
                 (registered, _) => registered,
             }?;

@@ -6,38 +6,44 @@ use super::end_state::Partner;
 use super::errors::miss;
 use super::hub::SharedHub;
 use super::poller::{LONGEST_NAP, Starter};
-use crate::adapters::transport::{Setback, Transfer, Wire, other_transport, overdue, pause};
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::ledger::Ledger;
-use crate::pure::transport::{Contact, Datagram};
+use crate::adapters::transport::{MemoryError, RdmaConnection, Transfer, other_transport, overdue, pause};
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::ledger::CompletionTracker;
+use crate::pure::transport::{LibfabricAddress, PortAddress};
 
 pub(super) struct DatagramWire {
     hub: SharedHub,
     station: usize,
-    own: Datagram,
+    own: LibfabricAddress,
     /// Most providers try for minutes or for ever, so this much silence stands for their giving up.
     patience: Duration,
-    ledger: Ledger,
+    ledger: CompletionTracker,
     progress: Starter,
 }
 
 impl DatagramWire {
-    pub fn new(hub: SharedHub, station: usize, own: Datagram, patience: Duration, progress: Starter) -> Self {
-        Self { hub, station, own, patience, ledger: Ledger::new(1), progress }
+    pub fn new(
+        hub: SharedHub,
+        station: usize,
+        own: LibfabricAddress,
+        patience: Duration,
+        progress: Starter,
+    ) -> Self {
+        Self { hub, station, own, patience, ledger: CompletionTracker::new(1), progress }
     }
 }
 
-impl Wire for DatagramWire {
-    fn handles(&self, seed: u64) -> End {
+impl RdmaConnection for DatagramWire {
+    fn handles(&self, seed: u64) -> ConnectionInfo {
         let hub = self.hub.lock();
         let station = &hub.stations[self.station];
         let buffer = if hub.terms.virtual_addresses { station.buffer.address() } else { 0 };
-        End { queue_pairs: Vec::new(), buffer, key: station.key(), seed }
+        ConnectionInfo { queue_pairs: Vec::new(), buffer, key: station.key(), seed }
     }
 
-    fn connect(&mut self, _: u64, contact: &Contact, peer: &End) -> Result<(), Miss> {
+    fn connect(&mut self, _: u64, contact: &PortAddress, peer: &ConnectionInfo) -> Result<(), TestError> {
         let far = match contact {
-            Contact::Datagram(far) if far.can_talk_to(&self.own) => far,
+            PortAddress::LibfabricAddress(far) if far.can_talk_to(&self.own) => far,
             _ => return Err(other_transport()),
         };
         let mut hub = self.hub.lock();
@@ -53,11 +59,17 @@ impl Wire for DatagramWire {
         1
     }
 
-    fn ledger(&self) -> &Ledger {
+    fn ledger(&self) -> &CompletionTracker {
         &self.ledger
     }
 
-    fn post(&mut self, _: usize, count: u32, transfer: Transfer, _: &End) -> Result<(), Miss> {
+    fn post(
+        &mut self,
+        _: usize,
+        count: u32,
+        transfer: Transfer,
+        _: &ConnectionInfo,
+    ) -> Result<(), TestError> {
         let mut hub = self.hub.lock();
         hub.stations[self.station].ask(count, transfer);
         hub.submit(self.station);
@@ -65,7 +77,7 @@ impl Wire for DatagramWire {
         Ok(())
     }
 
-    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, Miss> {
+    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, TestError> {
         let (start, mut lapses) = (Instant::now(), self.hub.lock().lapses());
         let mut attentive_since = start;
         loop {
@@ -74,7 +86,7 @@ impl Wire for DatagramWire {
             hub.poll();
             let station = &mut hub.stations[self.station];
             let (delivered, error) = (std::mem::take(&mut station.delivered), station.first_error);
-            self.ledger.settle_oldest(0, delivered, true);
+            self.ledger.complete_oldest(0, delivered, true);
             if hub.lapses() != std::mem::replace(&mut lapses, hub.lapses()) {
                 attentive_since = Instant::now();
             }
@@ -82,7 +94,7 @@ impl Wire for DatagramWire {
                 (_, Some(error)) => return Err(error.into()),
                 (Some(error), _) => return Err(miss(&hub.terms.transport, error, silence)),
                 _ if delivered > 0 => return Ok(0),
-                _ if now > attentive_since + self.patience => return Err(Miss::Failed(silence)),
+                _ if now > attentive_since + self.patience => return Err(TestError::Failed(silence)),
                 _ if now > deadline => return Err(overdue()),
                 _ => drop(hub),
             }
@@ -95,8 +107,8 @@ impl Wire for DatagramWire {
         let mut hub = self.hub.lock();
         let station = &mut hub.stations[self.station];
         station.withdraw();
-        self.ledger.settle_oldest(0, std::mem::take(&mut station.delivered), true);
-        self.ledger.settle_oldest(0, std::mem::take(&mut station.failed), false);
+        self.ledger.complete_oldest(0, std::mem::take(&mut station.delivered), true);
+        self.ledger.complete_oldest(0, std::mem::take(&mut station.failed), false);
     }
 
     fn listening(&self) -> bool {
@@ -109,11 +121,11 @@ impl Wire for DatagramWire {
         self.hub.lock().poll();
     }
 
-    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback> {
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {
         self.hub.lock().stations[self.station].buffer.store(offset, bytes)
     }
 
-    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Setback> {
+    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), MemoryError> {
         self.hub.lock().stations[self.station].buffer.load(offset, bytes)
     }
 }

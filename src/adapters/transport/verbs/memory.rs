@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Handle;
 use super::device::Device;
 use super::sys::*;
-use crate::adapters::transport::{Buffer, CallError, Setback};
+use crate::adapters::transport::{Buffer, CallError, MemoryError};
 
 const ACCESS: u32 =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
@@ -27,7 +27,7 @@ pub(super) struct Region {
 }
 
 impl Memory {
-    pub fn register(device: &Arc<Device>, buffer: Buffer) -> Result<Self, Setback> {
+    pub fn register(device: &Arc<Device>, buffer: Buffer) -> Result<Self, MemoryError> {
         // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
         let registration = buffer.offer(|dmabuf| unsafe {
             match dmabuf {

@@ -9,22 +9,24 @@ use super::queue::{Origin, Queues};
 use super::sys::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET};
 use super::wire::Connection;
 use crate::adapters::transport::layout::FLUSH;
-use crate::adapters::transport::{Buffer, CallError, Events, OpenPort, Setback, Wire, interface_addresses};
-use crate::pure::node::port::{LinkState, Network, PortId, Trouble};
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::{self, Address, InfiniBand, Tuning};
+use crate::adapters::transport::{
+    Buffer, CallError, Events, MemoryError, OpenPort, RdmaConnection, interface_addresses,
+};
+use crate::pure::node::port::{LinkState, Network, PortId, PortProblem};
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::{self, InfiniBand, TrafficSettings, VerbsAddress};
 
 pub struct VerbsPort {
     device: Arc<Device>,
     origin: Origin,
-    address: Address,
+    address: VerbsAddress,
     network: Network,
-    tuning: Tuning,
+    tuning: TrafficSettings,
     has_gpu_ends: bool,
 }
 
-impl From<OpenError> for Trouble {
+impl From<OpenError> for PortProblem {
     fn from(error: OpenError) -> Self {
         match error {
             // In both cases the application may bring its own, as in a container.
@@ -43,7 +45,7 @@ impl From<OpenError> for Trouble {
 }
 
 impl VerbsPort {
-    pub fn open(id: &PortId, tuning: &Tuning) -> Result<Self, Trouble> {
+    pub fn open(id: &PortId, tuning: &TrafficSettings) -> Result<Self, PortProblem> {
         let device = Arc::new(Device::open(&id.device)?);
         let port = device.query_port(id.number)?;
         let gids = device.gids(id.number)?;
@@ -51,7 +53,7 @@ impl VerbsPort {
             let gid = addressing::choose_gid(&gids, tuning)?;
             (gid, addressing::ip_network(gid.value, &interface_addresses(|_| true)), None)
         } else {
-            let gid = *gids.first().ok_or_else(|| Trouble::Unsupported("the port has no GID".into()))?;
+            let gid = *gids.first().ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
             let keys = (0..port.pkey_tbl_len).map(|index| device.partition_key(id.number, index));
             let infiniband = InfiniBand {
                 lid: port.lid,
@@ -63,13 +65,13 @@ impl VerbsPort {
             (gid, network, Some(infiniband))
         };
         let gid_index =
-            gid.index.try_into().map_err(|_| Trouble::Unsupported("its GID index is over 255".into()))?;
-        let address = Address { gid: gid.value, mtu: port.active_mtu, infiniband };
+            gid.index.try_into().map_err(|_| PortProblem::Unsupported("its GID index is over 255".into()))?;
+        let address = VerbsAddress { gid: gid.value, mtu: port.active_mtu, infiniband };
         let origin = Origin { port: id.number, gid_index };
         Ok(Self { device, origin, address, network, tuning: tuning.clone(), has_gpu_ends: false })
     }
 
-    fn connection(&self, buffer: Buffer, queue_pairs: u8) -> Result<Connection, Setback> {
+    fn connection(&self, buffer: Buffer, queue_pairs: u8) -> Result<Connection, MemoryError> {
         Ok(Connection {
             memory: Memory::register(&self.device, buffer)?,
             queues: Queues::create(&self.device, queue_pairs)?,
@@ -80,16 +82,16 @@ impl VerbsPort {
     }
 
     /// A queue pair that is connected to itself.
-    fn loopback(&self) -> Result<Connection, Miss> {
+    fn loopback(&self) -> Result<Connection, TestError> {
         let mut own = self.connection(Buffer::in_host(1)?, 1)?;
-        own.connect(0, &self.contact(), &own.handles(0))?;
+        own.connect(0, &self.address(), &own.handles(0))?;
         Ok(own)
     }
 }
 
 impl OpenPort for VerbsPort {
-    fn contact(&self) -> Contact {
-        Contact::Verbs(self.address.clone())
+    fn address(&self) -> PortAddress {
+        PortAddress::Verbs(self.address.clone())
     }
 
     fn network(&self) -> Network {
@@ -106,16 +108,16 @@ impl OpenPort for VerbsPort {
         self.device.take_events(self.origin.port)
     }
 
-    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), Setback> {
+    fn try_to_register(&mut self, buffer: Buffer) -> Result<(), MemoryError> {
         Memory::register(&self.device, buffer).map(drop)
     }
 
-    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn Wire>, Setback> {
+    fn make_wire(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {
         self.has_gpu_ends |= buffer.gpu().is_some();
         Ok(Box::new(self.connection(buffer, self.tuning.queue_pairs)?))
     }
 
-    fn flush(&mut self, ends: &[End]) -> Vec<bool> {
+    fn flush(&mut self, ends: &[ConnectionInfo]) -> Vec<bool> {
         if !self.has_gpu_ends {
             return vec![true; ends.len()];
         }

@@ -10,9 +10,9 @@ use super::memory::Region;
 use super::sys::*;
 use super::{CallError, Handle, succeeded};
 use crate::adapters::transport::{DEPTH, Direction, SPIN, Transfer, overdue, pause};
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::addressing::{RETRIES, Route, Tuning};
-use crate::pure::transport::ledger::Ledger;
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::addressing::{RETRIES, Route, TrafficSettings};
+use crate::pure::transport::ledger::CompletionTracker;
 
 const MAX_BATCH: usize = DEPTH as usize / 2;
 
@@ -22,7 +22,7 @@ pub(super) struct Queues {
     device: Arc<Device>,
     /// Whether the device has granted room for data inside a request.
     has_inline_room: bool,
-    pub ledger: Ledger,
+    pub ledger: CompletionTracker,
 }
 
 /// The near side of a connection.
@@ -80,7 +80,7 @@ impl Queues {
             completions,
             device: device.clone(),
             has_inline_room,
-            ledger: Ledger::new(count.into()),
+            ledger: CompletionTracker::new(count.into()),
         })
     }
 
@@ -99,8 +99,8 @@ impl Queues {
         origin: Origin,
         path: &Route,
         seed: u64,
-        peer: &End,
-        tuning: &Tuning,
+        peer: &ConnectionInfo,
+        tuning: &TrafficSettings,
     ) -> Result<(), CallError> {
         self.pairs.truncate(peer.queue_pairs.len());
         let mut address = ibv_ah_attr {
@@ -184,7 +184,7 @@ impl Queues {
         count: u32,
         transfer: Transfer,
         own: Region,
-        peer: &End,
+        peer: &ConnectionInfo,
     ) -> Result<(), CallError> {
         let mut piece = ibv_sge {
             addr: own.address + transfer.local_offset as u64,
@@ -225,19 +225,19 @@ impl Queues {
         Ok(())
     }
 
-    pub fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, Miss> {
+    pub fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, TestError> {
         let start = Instant::now();
         loop {
             // The time is read first, so that a worker that was descheduled still gets a last poll.
             let now = Instant::now();
             match self.poll()? {
                 Some((pair, IBV_WC_SUCCESS)) => return Ok(pair),
-                Some((_, IBV_WC_RETRY_EXC_ERR)) => return Err(Miss::Failed(silence)),
+                Some((_, IBV_WC_RETRY_EXC_ERR)) => return Err(TestError::Failed(silence)),
                 // Soft-RoCE ends a storm of retransmissions so, between healthy ports.
                 Some((_, IBV_WC_REM_INV_REQ_ERR)) if silence == Fault::UnderLoad => {
-                    return Err(Miss::Failed(silence));
+                    return Err(TestError::Failed(silence));
                 }
-                Some((_, status)) => return Err(Miss::Failed(Fault::Rejected(status))),
+                Some((_, status)) => return Err(TestError::Failed(Fault::Rejected(status))),
                 None if now > deadline => return Err(overdue()),
                 None => pause(now - start, Duration::from_millis(10)),
             }
@@ -275,7 +275,7 @@ impl Queues {
             Some(0) => Ok(None),
             Some(1) => {
                 let (pair, number) = ((entry.wr_id >> 32) as usize, (entry.wr_id & 0xffff_ffff) as u32);
-                self.ledger.settle(pair, number, entry.status == IBV_WC_SUCCESS);
+                self.ledger.complete(pair, number, entry.status == IBV_WC_SUCCESS);
                 Ok(Some((pair, entry.status)))
             }
             _ => Err(CallError { call: "ibv_poll_cq", errno: libc::EIO }),

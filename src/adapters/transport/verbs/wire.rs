@@ -4,32 +4,32 @@ use std::time::Instant;
 
 use super::memory::{Memory, Region};
 use super::queue::{Origin, Queues};
-use crate::adapters::transport::{CallError, Setback, Transfer, Wire, other_transport};
-use crate::pure::round::{End, Fault, Miss};
-use crate::pure::transport::Contact;
-use crate::pure::transport::addressing::{self, Address, Tuning};
-use crate::pure::transport::ledger::Ledger;
+use crate::adapters::transport::{CallError, MemoryError, RdmaConnection, Transfer, other_transport};
+use crate::pure::round::{ConnectionInfo, Fault, TestError};
+use crate::pure::transport::PortAddress;
+use crate::pure::transport::addressing::{self, TrafficSettings, VerbsAddress};
+use crate::pure::transport::ledger::CompletionTracker;
 
 pub(super) struct Connection {
     pub queues: Queues,
     pub memory: Memory,
     pub origin: Origin,
-    pub address: Address,
-    pub tuning: Tuning,
+    pub address: VerbsAddress,
+    pub tuning: TrafficSettings,
 }
 
-impl Wire for Connection {
-    fn handles(&self, seed: u64) -> End {
+impl RdmaConnection for Connection {
+    fn handles(&self, seed: u64) -> ConnectionInfo {
         let Region { address, remote_key, .. } = self.memory.region();
-        End { queue_pairs: self.queues.numbers(), buffer: address, key: remote_key.into(), seed }
+        ConnectionInfo { queue_pairs: self.queues.numbers(), buffer: address, key: remote_key.into(), seed }
     }
 
-    fn connect(&mut self, seed: u64, contact: &Contact, peer: &End) -> Result<(), Miss> {
-        let Contact::Verbs(address) = contact else { return Err(other_transport()) };
-        let path = addressing::path(&self.address, address).map_err(Miss::Failed)?;
+    fn connect(&mut self, seed: u64, contact: &PortAddress, peer: &ConnectionInfo) -> Result<(), TestError> {
+        let PortAddress::Verbs(address) = contact else { return Err(other_transport()) };
+        let path = addressing::path(&self.address, address).map_err(TestError::Failed)?;
         match self.queues.connect(self.origin, &path, seed, peer, &self.tuning) {
             Err(CallError { errno: libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, .. }) => {
-                Err(Miss::Failed(Fault::NoRoute))
+                Err(TestError::Failed(Fault::NoRoute))
             }
             connected => Ok(connected?),
         }
@@ -39,15 +39,21 @@ impl Wire for Connection {
         self.queues.len()
     }
 
-    fn ledger(&self) -> &Ledger {
+    fn ledger(&self) -> &CompletionTracker {
         &self.queues.ledger
     }
 
-    fn post(&mut self, queue: usize, count: u32, transfer: Transfer, peer: &End) -> Result<(), Miss> {
+    fn post(
+        &mut self,
+        queue: usize,
+        count: u32,
+        transfer: Transfer,
+        peer: &ConnectionInfo,
+    ) -> Result<(), TestError> {
         Ok(self.queues.post(queue, count, transfer, self.memory.region(), peer)?)
     }
 
-    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, Miss> {
+    fn complete(&mut self, deadline: Instant, silence: Fault) -> Result<usize, TestError> {
         self.queues.complete(deadline, silence)
     }
 
@@ -59,11 +65,11 @@ impl Wire for Connection {
         self.queues.all_ready_to_send()
     }
 
-    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Setback> {
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {
         self.memory.buffer.store(offset, bytes)
     }
 
-    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Setback> {
+    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), MemoryError> {
         self.memory.buffer.load(offset, bytes)
     }
 }

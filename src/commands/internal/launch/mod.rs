@@ -18,20 +18,20 @@ use crate::adapters::os::log::tell_user;
 use crate::adapters::os::process::close_inherited_descriptors;
 use crate::adapters::passes::PassFile;
 use crate::adapters::slurm::scontrol::Scontrol;
-use crate::adapters::slurm::sibling_step::SiblingStep;
-use crate::adapters::software::Stack;
+use crate::adapters::slurm::sibling_step::ProbeStep;
+use crate::adapters::software::SoftwareStack;
 use crate::commands::shared::output::{print, save_report};
-use crate::pure::doctor::application::{Application, Launching};
+use crate::pure::doctor::application::{Application, SrunCommand};
 use crate::pure::doctor::not_inspected;
 use crate::pure::finding::{Code, Finding, Owner, Severity};
-use crate::pure::launch::decision::{Circumstances, decide};
-use crate::pure::launch::job::{Job, Part};
-use crate::pure::launch::reuse::{self, Record};
+use crate::pure::launch::decision::{DecisionInput, decide};
+use crate::pure::launch::job::{Job, StepPart};
+use crate::pure::launch::reuse::{self, StoredCheck};
 use crate::pure::launch::roll_call;
 use crate::pure::render::render;
-use crate::pure::report::{Fate, Report, Verdict};
+use crate::pure::report::{Decision, Report, Verdict};
 use crate::settings::config::{Config, DoctorAction};
-use crate::settings::handoff::Order;
+use crate::settings::handoff::TaskOrder;
 use crate::settings::request::Request;
 
 /// How soon a signal is noticed.
@@ -80,7 +80,7 @@ pub struct Arguments {
 impl Arguments {
     fn application(&self) -> Application {
         let folder = env::current_dir().unwrap_or("/tmp".into());
-        let srun = Launching {
+        let srun = SrunCommand {
             options: &self.srun_options,
             command: self.command.as_deref(),
             folder: &folder.to_string_lossy(),
@@ -100,7 +100,7 @@ struct Launch<'a> {
     /// The job's parts, the first one first.
     jobs: Vec<Job>,
     /// Told to stop, and perhaps still ending.
-    sibling: Option<SiblingStep>,
+    sibling: Option<ProbeStep>,
 }
 
 pub fn main(arguments: &Arguments) {
@@ -118,7 +118,7 @@ pub fn main(arguments: &Arguments) {
     let mut report = match &config {
         Ok(config) => match launch.find_step() {
             Ok(parts) if arguments.between_nodes && node_count(&parts) == 1 && !launch.interrupted() => {
-                return print(&format!("{}\n", Order::Start));
+                return print(&format!("{}\n", TaskOrder::Start));
             }
             parts => parts
                 .and_then(|parts| launch.check(&parts, config))
@@ -136,7 +136,7 @@ pub fn main(arguments: &Arguments) {
     let job = LazyCell::new(job_environment);
     let (site, variable) = (&config.unwrap_or_default().steps, &|name: &str| job.get(name).map(String::from));
     let order =
-        decide(&mut report, &Circumstances { request: arguments.words, site, jobs: &launch.jobs, variable });
+        decide(&mut report, &DecisionInput { request: arguments.words, site, jobs: &launch.jobs, variable });
     // First, since a slow file system or a frozen node must not cost the decision.
     tell_user(render(&report));
     print(&format!("{order}\n"));
@@ -146,7 +146,7 @@ pub fn main(arguments: &Arguments) {
         save_report(&report, Path::new(&path));
     }
     // After the report, since Slurm now ends the whole job.
-    if let (Some(Fate::Requeue), Some(job)) = (report.decision, launch.jobs.first())
+    if let (Some(Decision::Requeue), Some(job)) = (report.decision, launch.jobs.first())
         && let Err(error) = launch.scontrol(launch.ceiling()).requeue(job)
     {
         tell_user([format!("not requeued: {error:#}")]);
@@ -174,7 +174,7 @@ impl Launch<'_> {
         Scontrol { path: self.arguments.srun.with_file_name("scontrol"), deadline }
     }
 
-    fn find_step(&mut self) -> Result<Vec<Part>> {
+    fn find_step(&mut self) -> Result<Vec<StepPart>> {
         for &signal in TERM_SIGNALS.iter().chain(&[libc::SIGHUP]) {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
@@ -184,14 +184,15 @@ impl Launch<'_> {
         Ok(parts)
     }
 
-    fn check(&mut self, parts: &[Part], config: &Config) -> Result<Report> {
+    fn check(&mut self, parts: &[StepPart], config: &Config) -> Result<Report> {
         let Arguments { step, words, timeout, .. } = *self.arguments;
         let Some(first) = self.jobs.first().filter(|_| !config.steps.reuse_for.is_zero()) else {
             return self.probe(parts, config);
         };
         let command =
             self.application.command.as_deref().filter(|_| config.doctor.action != DoctorAction::Off);
-        let program = command.map(|command| Stack::glance(&self.application, command, config));
+        let program =
+            command.map(|command| SoftwareStack::identify_program(&self.application, command, config));
         let software = program
             .as_ref()
             .and_then(|(program, build)| reuse::software(&self.application, program, build, variables()));
@@ -221,12 +222,12 @@ impl Launch<'_> {
         if let (Ok(file), Verdict::Fail) = (&file, report.verdict) {
             file.forget_job();
         }
-        let record = Record::of(&report, &key, step, SystemTime::now()).filter(|_| !self.interrupted());
+        let record = StoredCheck::of(&report, &key, step, SystemTime::now()).filter(|_| !self.interrupted());
         let stored = record.map(|record| file?.store(&record, config.steps.reuse_for + timeout));
         if let Some(Err(error)) = stored.filter(|_| report.verdict != Verdict::Fail) {
             let message = format!("this pass cannot be kept for later steps: {error}");
             let finding = Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Job, message);
-            report.add([finding.advising("set TMPDIR to a folder that you can write")]);
+            report.add([finding.with_remedy("set TMPDIR to a folder that you can write")]);
         }
         Ok(report)
     }

@@ -12,23 +12,23 @@ use super::{Arguments, Launch, TICK};
 use crate::adapters::os::clock::time_left;
 use crate::adapters::os::log::Progress;
 use crate::adapters::slurm::command::{self, Line};
-use crate::adapters::slurm::sibling_step::SiblingStep;
-use crate::pure::environment::MASKS;
+use crate::adapters::slurm::sibling_step::ProbeStep;
+use crate::pure::environment::GPU_MASK_VARIABLES;
 use crate::pure::finding::{Code, Finding};
-use crate::pure::launch::job::Part;
-use crate::pure::launch::roll_call::RollCall;
+use crate::pure::launch::job::StepPart;
+use crate::pure::launch::roll_call::ProbeTracker;
 use crate::pure::launch::sibling;
 use crate::pure::report::Report;
 use crate::pure::text::printable;
 use crate::settings::config::{Config, ExchangeChoice};
 use crate::settings::request::{Depth, OnFailure};
 
-pub(super) fn node_count(parts: &[Part]) -> usize {
+pub(super) fn node_count(parts: &[StepPart]) -> usize {
     parts.iter().map(|part| part.nodes as usize).sum()
 }
 
 impl Launch<'_> {
-    pub(super) fn probe(&mut self, parts: &[Part], config: &Config) -> Result<Report> {
+    pub(super) fn probe(&mut self, parts: &[StepPart], config: &Config) -> Result<Report> {
         let (exchange, began) = (config.exchange, self.start.elapsed());
         let fence = sibling::fence(config.fence, node_count(parts), self.arguments.tree_width);
         let first_choice = if exchange == ExchangeChoice::Pmi2 { "pmi2" } else { "pmix" };
@@ -54,7 +54,7 @@ impl Launch<'_> {
         Ok(report)
     }
 
-    fn sibling_command(&self, parts: &[Part], mpi: &str) -> Result<Command> {
+    fn sibling_command(&self, parts: &[StepPart], mpi: &str) -> Result<Command> {
         let Arguments { srun, config, words, .. } = self.arguments;
         let (mut srun, memlock) = (command::new(srun), env::var("SLURM_RLIMIT_MEMLOCK").ok());
         let left = self.ceiling().saturating_duration_since(Instant::now());
@@ -68,17 +68,22 @@ impl Launch<'_> {
                 .args((words.on_failure == OnFailure::Degrade).then_some("--degrade"));
         }
         // Slurm sets its own for the probes. The user's would hide GPUs that the job holds.
-        for mask in MASKS.iter().filter(|_| parts.iter().any(|part| part.share.has_gpus())) {
+        for mask in GPU_MASK_VARIABLES.iter().filter(|_| parts.iter().any(|part| part.gpus.has_gpus())) {
             srun.env_remove(mask);
         }
         Ok(srun)
     }
 
     /// Also returns when it stopped waiting, if that was at the deadline.
-    fn hear_out(&mut self, parts: &[Part], mpi: &str, fence: &str) -> Result<(RollCall, Option<Duration>)> {
-        let mut sibling = SiblingStep::start(self.sibling_command(parts, mpi)?, fence)?;
+    fn hear_out(
+        &mut self,
+        parts: &[StepPart],
+        mpi: &str,
+        fence: &str,
+    ) -> Result<(ProbeTracker, Option<Duration>)> {
+        let mut sibling = ProbeStep::start(self.sibling_command(parts, mpi)?, fence)?;
         let mut progress = Progress::new(self.arguments.words.depth == Depth::Full);
-        let mut call = RollCall::default();
+        let mut call = ProbeTracker::default();
         let overdue = loop {
             if self.interrupted() || call.doomed() {
                 break None;
@@ -95,7 +100,7 @@ impl Launch<'_> {
             }
             match sibling.next_line(TICK) {
                 Ok(Line::Output(line)) => call.hear(&line, self.start.elapsed()),
-                Ok(Line::Complaint(line)) => {
+                Ok(Line::Error(line)) => {
                     tracing::debug!("sibling: {}", printable(&line));
                     call.overhear(&line);
                 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::adapters::exchange::{Gather, Team};
+use crate::adapters::exchange::{Communicator, Gather};
 use crate::adapters::node::identity::node_name;
 use crate::adapters::os::clock::time_left;
 use crate::adapters::os::process::input_lines;
@@ -19,17 +19,17 @@ use crate::adapters::os::stopwatch::{self, timed};
 use crate::adapters::warden::link::WardenLink;
 use crate::commands::shared::check::{Check, Scope};
 use crate::commands::shared::output::print;
-use crate::pure::blame::referral::{Ground, Referral};
-use crate::pure::blame::{Judgement, judge};
-use crate::pure::confirm::Docket;
+use crate::pure::blame::referral::{ConfirmMethod, ConfirmRequest};
+use crate::pure::blame::{Assessment, assess};
+use crate::pure::confirm::ConfirmPlan;
 use crate::pure::doctor::application::Application;
 use crate::pure::evidence::Evidence;
-use crate::pure::launch::roll_call::{HEARTBEAT, Word};
+use crate::pure::launch::roll_call::{HEARTBEAT, ProbeMessage};
 use crate::pure::plan::is_worth_measuring;
 use crate::pure::report::Report;
 use crate::pure::report::phases::Phase;
-use crate::pure::warden::draining::{Matter, Ruling};
-use crate::pure::warden::petition::{FromWarden, ToWarden};
+use crate::pure::warden::draining::{DrainOutcome, FaultKey};
+use crate::pure::warden::petition::{WardenReply, WardenRequest};
 use crate::settings::config::Config;
 
 /// Kept back from the warden, for the all-gathers that are left and the verdict.
@@ -67,15 +67,15 @@ pub fn main(arguments: &Arguments) {
         upkeep_patience: upkeep::PATIENCE,
         editions: 0,
     };
-    let team = start_heartbeat(&probe.name).and_then(|on_stage| Team::join(probe.deadline, on_stage));
+    let team = start_heartbeat(&probe.name).and_then(|on_stage| Communicator::join(probe.deadline, on_stage));
     let (result, team) = match team {
         Ok(mut team) => (probe.check(&mut team, arguments), Some(team)),
         Err(error) => (Err(error), None),
     };
-    probe.say(
-        &result
-            .map_or_else(|error| Word::GaveUp(format!("{error:#}")), |()| Word::Done(stopwatch::read(start))),
-    );
+    probe.say(&result.map_or_else(
+        |error| ProbeMessage::GaveUp(format!("{error:#}")),
+        |()| ProbeMessage::Done(stopwatch::read(start)),
+    ));
     drop(team);
 }
 
@@ -85,7 +85,7 @@ fn start_heartbeat(name: &str) -> Result<Box<dyn Fn(u32)>> {
     let (name, latest) = (name.to_owned(), stage.clone());
     thread::Builder::new().spawn(move || {
         loop {
-            print(&Word::Stage(latest.load(Ordering::Relaxed)).line(&name));
+            print(&ProbeMessage::Stage(latest.load(Ordering::Relaxed)).line(&name));
             thread::sleep(HEARTBEAT);
         }
     })?;
@@ -93,11 +93,11 @@ fn start_heartbeat(name: &str) -> Result<Box<dyn Fn(u32)>> {
 }
 
 impl Probe {
-    fn say(&self, word: &Word) {
+    fn say(&self, word: &ProbeMessage) {
         print(&word.line(&self.name));
     }
 
-    fn check(&mut self, team: &mut Team, arguments: &Arguments) -> Result<()> {
+    fn check(&mut self, team: &mut Communicator, arguments: &Arguments) -> Result<()> {
         let config = crate::settings::load(arguments.config.as_deref())?.for_node(&self.name);
         self.upkeep_patience = config.stretch(upkeep::PATIENCE);
         // Slurm 22.05's fence hangs if data reaches a node that is still starting its task.
@@ -118,7 +118,7 @@ impl Probe {
         let speaker = (me == 0 && arguments.full).then(|| self.name.clone());
         let mut announce = |doing| {
             if let Some(name) = &speaker {
-                print(&Word::Doing(doing).line(name));
+                print(&ProbeMessage::Doing(doing).line(name));
             }
         };
         let mut latest = None;
@@ -128,10 +128,12 @@ impl Probe {
         let mut judgement = latest.unwrap_or_else(|| self.publish(&check.evidence, me, &config));
         // Before the wardens, to whom the doctor's processes would be the user's, holding the ports.
         let (checkup, needs_baseline) = timed(Phase::Inspect, || self.finish_checkup(check.checkup.take()));
-        timed(Phase::Confirm, || self.refer(team, &mut check, me, &judgement.referrals, &mut announce))?;
+        timed(Phase::Confirm, || {
+            self.refer(team, &mut check, me, &judgement.confirm_requests, &mut announce)
+        })?;
         if is_worth_measuring(&check.evidence, &judgement.findings) && check.measure(team, &mut announce)? {
             let earlier = std::mem::replace(&mut judgement, self.publish(&check.evidence, me, &config));
-            let referrals = judgement.referrals_since(&earlier);
+            let referrals = judgement.confirm_requests_since(&earlier);
             timed(Phase::Confirm, || self.refer(team, &mut check, me, &referrals, &mut announce))?;
         }
         timed(Phase::Upkeep, || {
@@ -143,84 +145,91 @@ impl Probe {
     }
 
     /// What is established reaches `launch` at once, in case a later all-gather never ends.
-    fn publish(&mut self, evidence: &Evidence, me: usize, config: &Config) -> Judgement {
-        let judgement = judge(evidence, config.drain.max_per_step);
+    fn publish(&mut self, evidence: &Evidence, me: usize, config: &Config) -> Assessment {
+        let judgement = assess(evidence, config.drain.max_per_step);
         self.editions += 1;
         // Every probe has the same report. Two send it, so that losing one does not lose it.
         if me == 0 || me + 1 == evidence.nodes.len() {
             let report = Report::of(evidence, judgement.findings.clone());
-            Word::of_report(&report, self.editions).iter().for_each(|word| self.say(word));
+            ProbeMessage::of_report(&report, self.editions).iter().for_each(|word| self.say(word));
         }
         judgement
     }
 
     fn refer(
         &mut self,
-        team: &mut Team,
+        team: &mut Communicator,
         check: &mut Check,
         me: usize,
-        referrals: &[Referral],
+        referrals: &[ConfirmRequest],
         announce: &mut dyn FnMut(String),
     ) -> Result<()> {
-        let (evidence, docket) = (&check.evidence, Docket::draw_up(&check.evidence, referrals));
+        let (evidence, docket) = (&check.evidence, ConfirmPlan::new(&check.evidence, referrals));
         if docket.len() > 0 {
             announce("having the findings confirmed".into());
             // To a warden, our own workers would be the user's processes holding the ports.
             check.crew.dismiss();
-            let subjects = docket.position(&self.name).into_iter().flat_map(|it| docket.subjects(it));
+            let subjects = docket.position(&self.name).into_iter().flat_map(|it| docket.suspects(it));
             let matters: Vec<_> = subjects.map(|subject| subject.1).collect();
             let rulings = self.relay(team, evidence, docket)?;
             matters.into_iter().for_each(|matter| self.tell_ruling(matter, &rulings));
         }
-        for referral in referrals.iter().filter(|it| it.subject.seat.node == me && it.is_local()) {
-            let &Referral { rail, may_drain, .. } = referral;
-            let request = if referral.ground == Ground::Count {
-                ToWarden::TooFewPorts { rail, may_drain }
+        for referral in referrals.iter().filter(|it| it.suspect.port_ref.node == me && it.is_local()) {
+            let &ConfirmRequest { rail, may_drain, .. } = referral;
+            let request = if referral.method == ConfirmMethod::RailCount {
+                WardenRequest::TooFewRails { rail, may_drain }
             } else {
-                ToWarden::NoLink { port: evidence.port(referral.subject.seat).id.clone(), rail, may_drain }
+                WardenRequest::NoLink {
+                    port: evidence.port(referral.suspect.port_ref).id.clone(),
+                    rail,
+                    may_drain,
+                }
             };
             let rulings = rulings_in(self.warden.ask(&request, self.deadline));
-            self.tell_ruling(referral.matter(&evidence.nodes), &rulings);
+            self.tell_ruling(referral.fault_key(&evidence.nodes), &rulings);
         }
         Ok(())
     }
 
-    fn tell_ruling(&self, matter: Matter, rulings: &[(Matter, Ruling)]) {
+    fn tell_ruling(&self, matter: FaultKey, rulings: &[(FaultKey, DrainOutcome)]) {
         let ruling = rulings.iter().find(|it| it.0 == matter).map(|it| it.1.clone());
-        self.say(&Word::Ruled(matter, ruling.unwrap_or(Ruling::Unconfirmed("no warden examined it".into()))));
+        self.say(&ProbeMessage::Ruled(
+            matter,
+            ruling.unwrap_or(DrainOutcome::Unconfirmed("no warden examined it".into())),
+        ));
     }
 
     /// Carries the wardens' sealed messages. Every probe joins every all-gather, with nothing to say
     /// if its warden takes no part, or has stopped.
     fn relay(
         &mut self,
-        team: &mut Team,
+        team: &mut Communicator,
         evidence: &Evidence,
-        docket: Docket,
-    ) -> Result<Vec<(Matter, Ruling)>> {
+        docket: ConfirmPlan,
+    ) -> Result<Vec<(FaultKey, DrainOutcome)>> {
         let place = |name: &String| evidence.nodes.iter().position(|node| node.name == *name);
         let members: Vec<_> = docket.members.iter().filter_map(|member| place(&member.name)).collect();
         let (takes_part, gathers) = (docket.position(&self.name).is_some(), docket.gathers());
         let mut answer =
-            takes_part.then(|| self.warden.ask(&ToWarden::Confirm(docket), self.deadline)).flatten();
+            takes_part.then(|| self.warden.ask(&WardenRequest::Confirm(docket), self.deadline)).flatten();
         for _ in 0..gathers {
             let own = match &answer {
-                Some(FromWarden::Contribution(sealed)) => Some(sealed.clone()),
+                Some(WardenReply::Contribution(sealed)) => Some(sealed.clone()),
                 _ => None,
             };
             let all = team.gather(&own)?;
             if own.is_some() {
                 let theirs = members.iter().map(|&member| all[member].clone().unwrap_or_default()).collect();
-                answer = self.warden.ask(&ToWarden::Gathered(theirs), self.deadline);
+                answer = self.warden.ask(&WardenRequest::Gathered(theirs), self.deadline);
             }
         }
         Ok(rulings_in(answer))
     }
 }
 
-fn rulings_in(answer: Option<FromWarden>) -> Vec<(Matter, Ruling)> {
+fn rulings_in(answer: Option<WardenReply>) -> Vec<(FaultKey, DrainOutcome)> {
     match answer {
-        Some(FromWarden::Rulings(rulings)) => rulings,
+        Some(WardenReply::Outcomes(rulings)) => rulings,
         _ => Vec::new(),
     }
 }

@@ -9,13 +9,13 @@ use serde::de::DeserializeOwned;
 use super::{Arguments, Warden};
 use crate::adapters::exchange::Gather;
 use crate::adapters::warden::seal::Seal;
-use crate::pure::confirm::{Docket, Member};
-use crate::pure::warden::petition::{FromWarden, ToWarden};
+use crate::pure::confirm::{ConfirmPlan, Member};
+use crate::pure::warden::petition::{WardenReply, WardenRequest};
 use crate::pure::warden::session::{Context, Envelope, Session};
 
 pub(super) struct Court<'a> {
     warden: &'a Warden,
-    docket: &'a Docket,
+    docket: &'a ConfirmPlan,
     me: usize,
     seal: Seal,
     session: Session,
@@ -31,8 +31,8 @@ impl Gather for Court<'_> {
         // Evidence that was held back may be about a fault that has since been repaired.
         let deadline = (Instant::now() + config.timeout / 3).min(*deadline);
         let own = self.session.wrap(postcard::to_stdvec(own)?);
-        probe.send(&FromWarden::Contribution(self.seal.seal(&postcard::to_stdvec(&own)?)?), deadline)?;
-        let Some(ToWarden::Gathered(sealed)) = self.warden.next_request(deadline) else {
+        probe.send(&WardenReply::Contribution(self.seal.seal(&postcard::to_stdvec(&own)?)?), deadline)?;
+        let Some(WardenRequest::Gathered(sealed)) = self.warden.next_request(deadline) else {
             bail!("the other wardens' messages did not come in time")
         };
 
@@ -52,10 +52,10 @@ impl Gather for Court<'_> {
 }
 
 impl Warden {
-    pub(super) fn open_court<'a>(&'a self, docket: &'a Docket, me: usize) -> Result<Court<'a>> {
+    pub(super) fn open_court<'a>(&'a self, docket: &'a ConfirmPlan, me: usize) -> Result<Court<'a>> {
         let seal = Seal::new(&self.config.warden)?;
         let Arguments { cluster, uid, step, .. } = &self.arguments;
-        let context = Context { cluster: cluster.clone(), user: *uid, step: *step, docket: docket.clone() };
+        let context = Context { cluster: cluster.clone(), user: *uid, step: *step, plan: docket.clone() };
         let mut nonce = [0; 16];
         getrandom::fill(&mut nonce)?;
         Ok(Court { warden: self, docket, me, seal, session: Session::new(context, me, nonce) })

@@ -7,17 +7,17 @@ use nix::unistd::{Gid, User};
 
 use super::Warden;
 use crate::adapters::os::process::Account;
-use crate::adapters::workers::crew::{Crew, CrewSettings};
+use crate::adapters::workers::crew::{CrewSettings, WorkerPool};
 use crate::adapters::workers::gpus;
 use crate::adapters::{node, os};
 use crate::pure::confirm::memlock;
-use crate::pure::environment::{Environment, Holding};
+use crate::pure::environment::{Environment, GpuAllocation};
 use crate::pure::node::Node;
-use crate::pure::node::gpu::Lane;
-use crate::pure::node::outfit::Machine;
+use crate::pure::node::gpu::GpuNicPair;
+use crate::pure::node::outfit::NodeFacts;
 use crate::pure::node::port::Port;
 use crate::pure::topology::Layout;
-use crate::pure::transport::addressing::Tuning;
+use crate::pure::transport::addressing::TrafficSettings;
 
 /// The system's accounts, whose daemons may keep a context on every GPU without running a job: the low ones,
 /// systemd's dynamic ones, and `nobody`.
@@ -26,14 +26,14 @@ fn is_system_account(uid: u32) -> bool {
 }
 
 impl Warden {
-    pub(super) fn read_node(&self) -> Result<(Machine, Node)> {
+    pub(super) fn read_node(&self) -> Result<(NodeFacts, Node)> {
         self.ensure_enabled()?;
         let (machine, _) = node::read(&self.config, &Environment::default());
         ensure!(
             machine.hardware.is_some(),
             "it cannot tell its rails from other ports without the PCI layout"
         );
-        let node = machine.outfit(&self.config, &Environment::default(), Holding::Visible);
+        let node = machine.describe_for_check(&self.config, &Environment::default(), GpuAllocation::Visible);
         Ok((machine, node))
     }
 
@@ -42,9 +42,9 @@ impl Warden {
         &self,
         layout: &Layout,
         ports: Vec<Port>,
-        lanes: &[Lane],
+        lanes: &[GpuNicPair],
         patience: Duration,
-    ) -> Result<Crew> {
+    ) -> Result<WorkerPool> {
         let name = &self.config.warden.account;
         let account = User::from_name(name)?.with_context(|| {
             format!("there is no account `{name}`; `fabric-check selftest` says how to add it")
@@ -63,12 +63,12 @@ impl Warden {
             layout,
             lanes,
             &Environment::default(),
-            Holding::Visible,
+            GpuAllocation::Visible,
             is_rival,
         );
-        let mut tuning = Tuning::of_site(&self.config.traffic);
+        let mut tuning = TrafficSettings::of_site(&self.config.traffic);
         tuning.give_up_after *= 2;
-        Ok(Crew::new(
+        Ok(WorkerPool::new(
             ports,
             gpu_setups,
             CrewSettings { tuning, long_sample: self.config.speed.sample, account, patience },

@@ -3,32 +3,33 @@
 use anyhow::Result;
 
 use super::Warden;
-use crate::adapters::exchange::Team;
+use crate::adapters::exchange::Communicator;
 use crate::adapters::node::boot_id;
-use crate::pure::node::place::{Choice, Memory, Place};
+use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory};
 use crate::pure::node::port::PortId;
-use crate::pure::round::{Effort, Link, Trial, ends_needed};
+use crate::pure::round::{Link, LinkTest, Sampling, connections_needed};
 
 impl Warden {
     /// By loopback, on those of the `claimed` pairs that the history has room for.
     pub(super) fn try_gpus(&self, claimed: &[(PortId, String)]) -> Result<()> {
         let ((machine, node), boot) = (self.read_node()?, boot_id());
-        let mut lanes = node.gpus.lanes;
+        let mut lanes = node.gpus.pairs;
         lanes.retain(|lane| {
             let port = &node.ports[lane.port];
             claimed.iter().any(|(id, gpu)| *id == port.id && *gpu == lane.gpu)
-                && machine.history.would_learn_gpu(&machine.present, port, &lane.gpu, &boot)
+                && machine.history.is_untried_gpu(&machine.present, port, &lane.gpu, &boot)
         });
         let trials = lanes.iter().enumerate().map(|(lane, it)| {
-            let place = Place::at(0, (it.port, Memory::Gpu { lane, choice: Choice::First }));
-            Trial::new(Link { from: place, to: place }, Effort::Nothing)
+            let place =
+                PortMemory::at(0, (it.port, MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred }));
+            LinkTest::new(Link { from: place, to: place }, Sampling::None)
         });
         let trials: Vec<_> = trials.collect();
 
         let mut crew =
             self.clean_crew(&machine.layout, node.ports.clone(), &lanes, self.config.timeout / 5)?;
-        let offers = [crew.open(&ends_needed(&trials, 0), Effort::Nothing)];
-        let outcomes = crew.run_round(&mut Team::alone(), &trials, &offers)?.outcomes(&trials);
+        let offers = [crew.open(&connections_needed(&trials, 0), Sampling::None)];
+        let outcomes = crew.run_round(&mut Communicator::alone(), &trials, &offers)?.outcomes(&trials);
         self.state.update_history(|history| {
             // Whatever went wrong is recorded, so that it does not hold up every later check.
             for (lane, (_, outcome)) in lanes.iter().zip(outcomes) {

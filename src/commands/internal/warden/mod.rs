@@ -29,13 +29,13 @@ use crate::adapters::os::log::syslog;
 use crate::adapters::os::process::close_inherited_descriptors;
 use crate::adapters::slurm::controller::SlurmController;
 use crate::adapters::slurm::scontrol::Scontrol;
-use crate::pure::confirm::local::{self, Look};
+use crate::pure::confirm::local::{self, PortReading};
 use crate::pure::node::port::{LinkState, PortId};
-use crate::pure::topology::hardware::Layer;
+use crate::pure::topology::hardware::LinkLayer;
 use crate::pure::transport::Transport;
 use crate::pure::warden::drainer::Drainer;
-use crate::pure::warden::draining::{Conviction, Matter, Ruling};
-use crate::pure::warden::petition::{FromWarden, ToWarden};
+use crate::pure::warden::draining::{ConfirmedFault, DrainOutcome, FaultKey};
+use crate::pure::warden::petition::{WardenReply, WardenRequest};
 use crate::settings::config::Config;
 
 /// More than an honest probe makes, and a bound on what a user can have root do.
@@ -97,7 +97,7 @@ pub fn main(arguments: Arguments) {
         (Sysfs::system(), Drainer::new(&arguments.node, arguments.job, &config.drain).into());
     let counters_of = |id: PortId| {
         let is_rdma = !sysfs.is_slingshot(&id.device)
-            && !Transport::choose(&config.transport, Layer::Unknown).is_on_sockets();
+            && !Transport::choose(&config.transport, LinkLayer::Unknown).is_on_sockets();
         let received = if is_rdma { Count::PacketsReceived } else { Count::Arrivals };
         let [packets, drops] = [received, Count::LinkDrops].map(|it| Counter::start(&sysfs, &id, it));
         (id, PortCounters { packets, drops })
@@ -125,32 +125,33 @@ impl Warden {
             let mut upkeep = Ok(());
             let mut noting = |result| {
                 upkeep = result;
-                FromWarden::Noted
+                WardenReply::Done
             };
             let answer = match self.next_request(self.deadline) {
-                Some(ToWarden::NoLink { port, rail, may_drain }) => {
+                Some(WardenRequest::NoLink { port, rail, may_drain }) => {
                     self.rule_alone(rail, self.examine_link(&port, rail, may_drain))
                 }
-                Some(ToWarden::TooFewPorts { rail, may_drain }) => {
-                    self.rule_alone(rail, self.read_node().map(|it| local::of_count(&it.1, rail, may_drain)))
-                }
-                Some(ToWarden::Confirm(docket)) if hearings < MAX_HEARINGS => {
+                Some(WardenRequest::TooFewRails { rail, may_drain }) => self.rule_alone(
+                    rail,
+                    self.read_node().map(|it| local::confirm_too_few_rails(&it.1, rail, may_drain)),
+                ),
+                Some(WardenRequest::Confirm(docket)) if hearings < MAX_HEARINGS => {
                     hearings += 1;
-                    FromWarden::Rulings(self.confirm(&docket))
+                    WardenReply::Outcomes(self.confirm(&docket))
                 }
-                Some(ToWarden::Carried(ports)) => noting(self.record(&ports)),
-                Some(ToWarden::TryGpus(pairs)) if !std::mem::replace(&mut has_tried_gpus, true) => {
+                Some(WardenRequest::RecordRails(ports)) => noting(self.record(&ports)),
+                Some(WardenRequest::TryGpus(pairs)) if !std::mem::replace(&mut has_tried_gpus, true) => {
                     noting(self.try_gpus(&pairs).context("cannot try GPUDirect"))
                 }
-                Some(ToWarden::Outdated) => noting(self.clear_comment()),
-                Some(ToWarden::AnyMishap) => FromWarden::Mishap(mishap.clone()),
-                Some(ToWarden::ReadBridges(bridges)) if inspections.next().is_some() => {
-                    FromWarden::Bridges(access_controls(Path::new("/"), &bridges))
+                Some(WardenRequest::ClearComment) => noting(self.clear_comment()),
+                Some(WardenRequest::FirstUpkeepError) => WardenReply::UpkeepError(mishap.clone()),
+                Some(WardenRequest::ReadBridges(bridges)) if inspections.next().is_some() => {
+                    WardenReply::Bridges(access_controls(Path::new("/"), &bridges))
                 }
-                Some(ToWarden::RenewBaseline) if inspections.next().is_some() => {
+                Some(WardenRequest::RenewBaseline) if inspections.next().is_some() => {
                     noting(self.renew_baseline())
                 }
-                Some(ToWarden::Ailing { rail }) if inspections.next().is_some() => {
+                Some(WardenRequest::AnnotateInspection { rail }) if inspections.next().is_some() => {
                     self.rule_alone(rail, self.find_ailment(rail))
                 }
                 // One too many of its kind, a stray message, or none.
@@ -169,8 +170,8 @@ impl Warden {
     }
 
     /// The only place where root reads from the job's user.
-    fn next_request(&self, deadline: Instant) -> Option<ToWarden> {
-        ToWarden::parse(&self.probe.receive_bytes(deadline).ok()?).filter(|_| Instant::now() <= deadline)
+    fn next_request(&self, deadline: Instant) -> Option<WardenRequest> {
+        WardenRequest::parse(&self.probe.receive_bytes(deadline).ok()?).filter(|_| Instant::now() <= deadline)
     }
 
     fn ensure_enabled(&self) -> Result<()> {
@@ -181,35 +182,40 @@ impl Warden {
         let path = self.config.warden.scontrol.as_ref().unwrap_or(&self.arguments.scontrol).clone();
         SlurmController {
             scontrol: Scontrol { path, deadline: self.deadline },
-            patience: self.config.timeout / 4,
+            call_timeout: self.config.timeout / 4,
         }
     }
 
-    fn rule_alone(&self, rail: u8, found: Result<Result<Conviction, Ruling>>) -> FromWarden {
+    fn rule_alone(&self, rail: u8, found: Result<Result<ConfirmedFault, DrainOutcome>>) -> WardenReply {
         let ruling = match found {
-            Ok(Ok(conviction)) => self.drainer.borrow_mut().take(&self.controller(), &conviction),
+            Ok(Ok(conviction)) => self.drainer.borrow_mut().act_on(&self.controller(), &conviction),
             Ok(Err(ruling)) => ruling,
-            Err(error) => Ruling::Unconfirmed(format!("{error:#}")),
+            Err(error) => DrainOutcome::Unconfirmed(format!("{error:#}")),
         };
-        FromWarden::Rulings(vec![(Matter::rail(rail), ruling)])
+        WardenReply::Outcomes(vec![(FaultKey::rail(rail), ruling)])
     }
 
     /// The name from the probe is only ever compared with those of this warden's own reading.
-    fn examine_link(&self, id: &PortId, rail: u8, may_drain: bool) -> Result<Result<Conviction, Ruling>> {
+    fn examine_link(
+        &self,
+        id: &PortId,
+        rail: u8,
+        may_drain: bool,
+    ) -> Result<Result<ConfirmedFault, DrainOutcome>> {
         let (machine, mut looks) = (self.read_node()?.0, Vec::new());
         let ports = machine.inventory(&self.config);
         let port = ports.iter().find(|port| port.id == *id).context("no such port")?;
         loop {
             let now = machine.history.inventory(self.sysfs.ports(), &self.config.rails);
             let state = now.iter().find(|it| it.id == *id).context("no such port")?.state;
-            looks.push(Look {
+            looks.push(PortReading {
                 state: if state == LinkState::Missing { state } else { self.sysfs.state(&port.id) },
                 drops: self.counters.get(&port.id).and_then(|it| it.drops.growth()).unwrap_or(0),
                 lacks_device_file: self.sysfs.lacks_device_file(&port.id),
             });
-            match local::of_link(port, &looks, rail, may_drain) {
+            match local::confirm_link_fault(port, &looks, rail, may_drain) {
                 Some(found) => return Ok(found),
-                None => thread::sleep(local::BETWEEN_LOOKS),
+                None => thread::sleep(local::READING_INTERVAL),
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::adapters::os::clock::unix_time;
 use crate::adapters::os::log::syslog;
 use crate::pure::node::port::{LinkState, PortId};
 use crate::pure::topology::{PlacedPort, Role};
-use crate::pure::warden::journal::{Deed, Event, PortNote};
+use crate::pure::warden::journal::{Event, JournalEntry, PortNote};
 
 impl Warden {
     /// By its own counters; `None` for a port that has none.
@@ -20,7 +20,7 @@ impl Warden {
         let (machine, _) = self.read_node()?;
         let rails = machine.layout.ports.iter().filter(|port| port.role == Role::Rail).map(|port| &port.id);
         let carried = rails.filter(|id| claimed.contains(id) && self.has_carried(id) == Some(true));
-        let (carried, others): (Vec<_>, _) = (carried.cloned().collect(), machine.misremembered());
+        let (carried, others): (Vec<_>, _) = (carried.cloned().collect(), machine.non_rails_in_history());
         if carried.is_empty() && others.is_empty() {
             return Ok(());
         }
@@ -53,7 +53,7 @@ impl Warden {
     /// Logs what has been done since the last call, and notes a new comment.
     pub(super) fn write_up(&self) -> Result<()> {
         let mut drainer = self.drainer.borrow_mut();
-        let deeds = std::mem::take(&mut drainer.deeds);
+        let deeds = std::mem::take(&mut drainer.journal_entries);
         deeds.iter().for_each(|deed| {
             syslog(&format!("{}, in job {}: {}", self.arguments.node, self.arguments.job, deed.line()))
         });
@@ -66,7 +66,7 @@ impl Warden {
         noted.unwrap_or(Ok(())).and(recorded)
     }
 
-    fn event(&self, deed: Deed) -> Event {
+    fn event(&self, deed: JournalEntry) -> Event {
         let note = |(id, since): (&PortId, &PortCounters)| PortNote {
             device: id.device.clone(),
             port: id.number,
@@ -80,7 +80,7 @@ impl Warden {
             job,
             step,
             user: uid,
-            deed,
+            entry: deed,
             ports: self.counters.iter().map(note).collect(),
         }
     }

@@ -3,7 +3,7 @@
 use super::Reason;
 use super::kinds::{Kind, leads_card, main_kind};
 use crate::pure::topology::capacity;
-use crate::pure::topology::hardware::{Gpu, Hardware, Layer, Nic};
+use crate::pure::topology::hardware::{Gpu, Hardware, LinkLayer, Nic};
 
 pub struct Contest<'a> {
     hardware: &'a Hardware,
@@ -20,7 +20,7 @@ pub struct Contest<'a> {
 
 /// Diskless nodes route over their InfiniBand fabric, so there the route says nothing.
 pub fn is_routed(port: &Nic) -> bool {
-    port.default_route && port.layer == Layer::Ethernet
+    port.default_route && port.layer == LinkLayer::Ethernet
 }
 
 /// Leaves out the port that carries the default route, and the rest of its card, if the node has rails

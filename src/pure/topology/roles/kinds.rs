@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use crate::pure::topology::capacity;
-use crate::pure::topology::hardware::{Gpu, Hardware, Layer, Nic};
+use crate::pure::topology::hardware::{Gpu, Hardware, LinkLayer, Nic};
 
 /// Storage comes on one Ethernet port or on a pair, beside the one that carries the default route.
 const MAX_FRONT_END_PORTS: usize = 2;
@@ -12,7 +12,7 @@ const MAX_FRONT_END_PORTS: usize = 2;
 /// Rails are bought as a set of one model, so a slow one is still a rail.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind<'a> {
-    layer: Layer,
+    layer: LinkLayer,
     software: bool,
     model: u32,
     product: Option<&'a str>,
@@ -64,8 +64,8 @@ impl<'a> Merit<'a> {
 
     /// A little Ethernet beside a fabric that is made for jobs. Only GPUs would need it if it is faster.
     fn is_front_end_of(&self, other: &Self, has_gpus: bool) -> bool {
-        self.kind.layer == Layer::Ethernet
-            && matches!(other.kind.layer, Layer::InfiniBand | Layer::Slingshot | Layer::Efa)
+        self.kind.layer == LinkLayer::Ethernet
+            && matches!(other.kind.layer, LinkLayer::InfiniBand | LinkLayer::Slingshot | LinkLayer::Efa)
             && !other.kind.software
             && self.unrouted <= MAX_FRONT_END_PORTS
             && (!has_gpus || self.fastest <= other.fastest || other.fastest == 0.0)

@@ -7,7 +7,7 @@ mod reason;
 use contest::{Contest, is_routed};
 pub use reason::Reason;
 
-use super::hardware::{Hardware, Layer, Nic};
+use super::hardware::{Hardware, LinkLayer, Nic};
 use super::layout::{Role, Vendor};
 use crate::pure::node::port::LinkState;
 use crate::settings::config::Rails;
@@ -49,7 +49,7 @@ fn idle_function(port: &Nic, all: &[Nic]) -> Option<Reason> {
         let only_virtual_have =
             |has: fn(&Nic) -> bool| !has(port) && all.iter().any(|it| it.is_virtual() && has(it));
         let has_handed_over = only_virtual_have(|it| it.has_device_file)
-            || (port.layer == Layer::Ethernet && only_virtual_have(|it| it.has_address));
+            || (port.layer == LinkLayer::Ethernet && only_virtual_have(|it| it.has_address));
         let is_parent = of_card().any(Nic::is_virtual) && !port.default_route;
         return (is_parent && has_handed_over).then_some(Reason::LeftToVirtualFunctions);
     }
