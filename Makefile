@@ -166,7 +166,7 @@ bare-test:
 	tests/bare-root $(BARE_SUITE) $(BARE_TARGETS)
 
 simulate fuzz:
-	$(WITH_PMIX) SEEDS=$(SEEDS) $(CARGO) test --locked --release --lib -- --ignored --nocapture $@_at_length
+	$(WITH_PMIX) SEEDS=$(SEEDS) $(CARGO) test --locked --release --test simulator -- --ignored --nocapture $@_at_length
 
 bench:
 	$(WITH_PMIX) $(CARGO) run --locked --features lab --example bench -- $(TARGET)/bench.json

@@ -1,54 +1,48 @@
 //! Generates the types of libibverbs and PMIx. Their functions are looked up at run time.
 
+use std::env;
+use std::path::Path;
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    #[cfg(feature = "program")]
-    bindings::verbs().and_then(|()| bindings::pmix())?;
-    Ok(())
+    Ok(verbs().and_then(|()| pmix())?)
 }
 
-#[cfg(feature = "program")]
-mod bindings {
-    use std::env;
-    use std::path::Path;
+fn write(builder: bindgen::Builder, file: &str, package: &str) -> Result<(), String> {
+    let bindings = builder
+        .prepend_enum_name(false)
+        .generate_comments(false)
+        .layout_tests(false)
+        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
+        .generate()
+        .map_err(|error| format!("{error}: install {package}, or run `make deps`"))?;
+    let path = Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join(file);
+    bindings.write_to_file(path).map_err(|error| error.to_string())
+}
 
-    fn write(builder: bindgen::Builder, file: &str, package: &str) -> Result<(), String> {
-        let bindings = builder
-            .prepend_enum_name(false)
-            .generate_comments(false)
-            .layout_tests(false)
-            .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
-            .generate()
-            .map_err(|error| format!("{error}: install {package}, or run `make deps`"))?;
-        let path = Path::new(&env::var_os("OUT_DIR").unwrap_or_default()).join(file);
-        bindings.write_to_file(path).map_err(|error| error.to_string())
-    }
+fn verbs() -> Result<(), String> {
+    let builder = bindgen::Builder::default()
+        .header_contents("wrapper.h", "#include <infiniband/verbs.h>")
+        .allowlist_function("_?ibv_.*")
+        .allowlist_type("ibv_.*|ib_uverbs_query_port_flags")
+        .allowlist_var("IBV_.*")
+        .derive_default(true);
+    write(builder, "verbs.rs", "libibverbs-dev")
+}
 
-    pub fn verbs() -> Result<(), String> {
-        let builder = bindgen::Builder::default()
-            .header_contents("wrapper.h", "#include <infiniband/verbs.h>")
-            .allowlist_function("_?ibv_.*")
-            .allowlist_type("ibv_.*|ib_uverbs_query_port_flags")
-            .allowlist_var("IBV_.*")
-            .derive_default(true);
-        write(builder, "verbs.rs", "libibverbs-dev")
-    }
+fn pmix_folder(variable: &str, in_pkg_config: &str) -> Result<String, String> {
+    println!("cargo::rerun-if-env-changed={variable}");
+    env::var(variable).or_else(|_| pkg_config::get_variable("pmix", in_pkg_config)).map_err(|_| {
+        "pkg-config does not know PMIx: install libpmix-dev, or set PMIX_INCLUDE_DIR and PMIX_LIB_DIR".into()
+    })
+}
 
-    fn pmix_folder(variable: &str, in_pkg_config: &str) -> Result<String, String> {
-        println!("cargo::rerun-if-env-changed={variable}");
-        env::var(variable).or_else(|_| pkg_config::get_variable("pmix", in_pkg_config)).map_err(|_| {
-            "pkg-config does not know PMIx: install libpmix-dev, or set PMIX_INCLUDE_DIR and PMIX_LIB_DIR"
-                .into()
-        })
-    }
-
-    pub fn pmix() -> Result<(), String> {
-        println!("cargo::rustc-env=PMIX_LIB_DIR={}", pmix_folder("PMIX_LIB_DIR", "libdir")?);
-        let builder = bindgen::Builder::default()
-            .header_contents("wrapper.h", "#include <pmix.h>")
-            .clang_arg(format!("-I{}", pmix_folder("PMIX_INCLUDE_DIR", "includedir")?))
-            .allowlist_type("pmix_(info|op_cbfunc|proc|scope|status|value)_t")
-            .allowlist_var("PMIX_.*");
-        write(builder, "pmix.rs", "libpmix-dev")
-    }
+fn pmix() -> Result<(), String> {
+    println!("cargo::rustc-env=PMIX_LIB_DIR={}", pmix_folder("PMIX_LIB_DIR", "libdir")?);
+    let builder = bindgen::Builder::default()
+        .header_contents("wrapper.h", "#include <pmix.h>")
+        .clang_arg(format!("-I{}", pmix_folder("PMIX_INCLUDE_DIR", "includedir")?))
+        .allowlist_type("pmix_(info|op_cbfunc|proc|scope|status|value)_t")
+        .allowlist_var("PMIX_.*");
+    write(builder, "pmix.rs", "libpmix-dev")
 }

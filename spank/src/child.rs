@@ -1,12 +1,11 @@
 //! Starting a child from inside srun or slurmstepd, which are threaded and block signals.
 
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use fabric_check::settings::site::Site;
+use fabric_check_contract::site::Site;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 

@@ -16,8 +16,9 @@ use std::ffi::{c_char, c_int, c_uint};
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fabric_check::settings::handoff::{PREFIX, printable};
-use slurm::{Context, Spank, sys};
+use fabric_check_contract::handoff::{PREFIX, printable};
+
+use crate::slurm::{Context, Spank, sys};
 
 /// The plugin's name, for Slurm's loader.
 #[unsafe(no_mangle)]

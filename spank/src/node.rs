@@ -7,10 +7,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use fabric_check::settings::handoff::{REFUSED, TaskOrder, WARDEN_FD};
-use fabric_check::settings::nccl_files::or_from_files;
-use fabric_check::settings::request::Depth;
-use fabric_check::settings::site::Site;
+use fabric_check_contract::handoff::{REFUSED, TaskOrder, WARDEN_FD};
+use fabric_check_contract::nccl_files::or_from_files;
+use fabric_check_contract::request::Depth;
+use fabric_check_contract::site::Site;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use crate::slurm::{Spank, cluster_name};

@@ -4,12 +4,11 @@ use std::env;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 
-use fabric_check::settings::handoff::PROBE_OPTION;
-use fabric_check::settings::request::Request;
+use fabric_check_contract::handoff::PROBE_OPTION;
+use fabric_check_contract::request::Request;
 
-use crate::shield;
 use crate::slurm::{self, Context, Spank, sys};
-use crate::tell_user;
+use crate::{shield, tell_user};
 
 const CHECK: c_int = 0;
 const REPORT: c_int = 1;

@@ -7,10 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use fabric_check::settings;
-use fabric_check::settings::handoff::TaskOrder;
-use fabric_check::settings::request::{Depth, Request, Resolution, resolve};
-use fabric_check::settings::site::Site;
+use fabric_check_contract as settings;
+use fabric_check_contract::budget::Budget;
+use fabric_check_contract::handoff::TaskOrder;
+use fabric_check_contract::request::{Depth, Request, Resolution, resolve};
+use fabric_check_contract::site::Site;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -19,8 +20,6 @@ use crate::interrupt::{Interrupts, controller_is_calling};
 use crate::slurm::{Spank, credential_life, default_pmi, nodes_are_private, tree_width};
 use crate::{child, options, tell_user};
 
-/// Between `launch`'s ceiling and ours, for it to start and to report.
-const MARGIN: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(50);
 
 pub fn check_step(spank: &Spank) {
@@ -51,18 +50,17 @@ pub fn check_step(spank: &Spank) {
                     request
                 }
             };
-            // The step's credential is already running out, and launching needs some of what is left.
-            let ceiling = config.timeout.min(credential_life() / 2);
+            let budget = Budget::of_step(config.timeout, credential_life());
             let mut launch = child::command(&site, "launch", job, step);
             launch.arg(format!("--words={request}"));
-            launch.arg(format!("--timeout={}ms", ceiling.saturating_sub(MARGIN).as_millis()));
+            launch.arg(format!("--timeout={}ms", budget.launcher_timeout().as_millis()));
             let is_unasked = matches!(resolve(flag, &config.steps, known_nodes), Resolution::Unchecked);
             launch.args(is_unasked.then_some("--between-nodes"));
             launch.args(given.report.map(|path| format!("--report={path}")));
             launch.args(tree_width().map(|width| format!("--tree-width={width}")));
             launch.args(nodes_are_private().then_some("--private-nodes"));
             launch.args(application(spank, is_heterogeneous));
-            let decision = run(launch, Instant::now() + ceiling);
+            let decision = run(launch, Instant::now() + budget.deadline());
             if Interrupts::caught() {
                 if !matches!(decision, Ok(TaskOrder::Refuse)) {
                     tell_user("interrupted, job not started");

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use fabric_check_contract::config::Config;
+use fabric_check_core::topology::hardware::Gpu as PciGpu;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use crate::adapters::gpu::{Gpu, GpuError};
-use crate::adapters::node::sysfs::Sysfs;
-use crate::adapters::node::{hardware, holders};
-use crate::pure::topology::hardware::Gpu as PciGpu;
-use crate::settings::config::Config;
+use crate::sys::gpu::{Gpu, GpuError};
+use crate::sys::node::sysfs::Sysfs;
+use crate::sys::node::{hardware, holders};
 
 /// Less than a page, a few pages and a part, and more than the 2 MiB that a driver takes at once.
 const SIZES: [usize; 3] = [100, 200_000, 3 << 20];

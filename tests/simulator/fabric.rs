@@ -2,21 +2,24 @@
 
 use std::time::Duration;
 
-use super::world::{Ailment, Outage, Spot, User, World};
-use crate::pure::fixtures::UP;
-use crate::pure::node::Node;
-use crate::pure::node::gpu::{GpuAccess, GpuPath};
-use crate::pure::node::place::{MemoryKind, PathChoice, PortMemory, WorkerId};
-use crate::pure::node::port::LinkState;
-use crate::pure::round::strain::ErrorCounters;
-use crate::pure::round::transcript::RoundResults;
-use crate::pure::round::{
-    Attestation, BackgroundLoad, ConnectionInfo, Fault, Link, LinkTest, Offer, Offers, Opened, PerfSample,
-    Sampling, TestError, TestOutcome, WorkerResults,
+use fabric_check_contract::config::DrainAction;
+use fabric_check_core::check::round::link_test::{LinkTest, Sampling};
+use fabric_check_core::check::round::messages::{
+    Attestation, ConnectionInfo, Offer, Offers, Opened, WorkerResults,
 };
-use crate::pure::transport::PortAddress;
-use crate::pure::transport::addressing::VerbsAddress;
-use crate::settings::config::DrainAction;
+use fabric_check_core::check::round::results::RoundResults;
+use fabric_check_core::model::error_counters::ErrorCounters;
+use fabric_check_core::model::fabric::LinkState;
+use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
+use fabric_check_core::model::link::Link;
+use fabric_check_core::model::node::Node;
+use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
+use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, PortMemory, WorkerId};
+use fabric_check_core::transport::address::PortAddress;
+use fabric_check_core::transport::addressing::VerbsAddress;
+
+use super::world::{Ailment, Outage, Spot, User, World};
+use crate::fixtures::UP;
 
 const BYTES: u64 = 1 << 30;
 

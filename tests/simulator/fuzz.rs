@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use fabric_check_core::check::blame::assess;
+use fabric_check_core::warden::confirm::ConfirmPlan;
+use fabric_check_core::warden::request::WardenRequest;
 use fastrand::Rng;
 
 use super::chosen_seeds;
 use super::wardens::Wardens;
 use super::world::{World, pick};
-use crate::pure::blame::assess;
-use crate::pure::confirm::ConfirmPlan;
-use crate::pure::fixtures::{at, cluster, dead, dead_gpus, examine, examine_with, with_gpus, with_history};
-use crate::pure::warden::petition::WardenRequest;
+use crate::fixtures::{at, cluster, dead, dead_gpus, examine, examine_with, with_gpus, with_history};
 
 /// What honest probes say, of each kind.
 fn corpus() -> Vec<Vec<u8>> {

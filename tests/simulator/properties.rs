@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use fabric_check_contract::config::{DrainAction, HostList};
+use fabric_check_core::model::finding::Severity;
+use fabric_check_core::report::{Decision, Verdict};
+
 use super::step::Run;
 use super::world::{Ailment, Outage, Spot, User, World};
-use crate::pure::finding::Severity;
-use crate::pure::report::{Decision, Verdict};
-use crate::settings::config::{DrainAction, HostList};
 
 /// A ring, a rematch, the ring again with two retries, and three for GPUs.
 const MOST_ROUNDS: usize = 8;
@@ -212,7 +213,11 @@ fn explain(world: &World, run: &Run) {
         world.nodes[0].ports[0]
     );
     println!("{ailments:?} {outages:?} {mishap:?} {user:?} {request} {:?}", config.drain);
-    println!("{}\n{:?}", crate::pure::render::render(&run.report).join("\n"), run.slurm.reasons.borrow());
+    println!(
+        "{}\n{:?}",
+        fabric_check_core::report::text::render(&run.report).join("\n"),
+        run.slurm.reasons.borrow()
+    );
 }
 
 impl fmt::Display for Tally {

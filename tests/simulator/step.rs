@@ -2,24 +2,27 @@
 
 use std::time::Duration;
 
+use fabric_check_contract::handoff::TaskOrder;
+use fabric_check_contract::request::{Depth, OnFailure};
+use fabric_check_core::check::blame::{Assessment, assess};
+use fabric_check_core::check::confirm_request::{ConfirmMethod, ConfirmRequest};
+use fabric_check_core::check::evidence::Evidence;
+use fabric_check_core::check::plan::record::record_results;
+use fabric_check_core::check::plan::round::Round;
+use fabric_check_core::check::plan::{is_worth_measuring, next_measurement, next_proof};
+use fabric_check_core::check::round::link_test::connections_needed;
+use fabric_check_core::model::finding::FaultKind;
+use fabric_check_core::model::node::Node;
+use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, PortRef};
+use fabric_check_core::report::Report;
+use fabric_check_core::step::decision::{DecisionInput, decide};
+use fabric_check_core::step::tracker::{ProbeMessage, ProbeTracker, patience};
+use fabric_check_core::warden::confirm::ConfirmPlan;
+
 use super::fabric::{Bench, offers};
 use super::slurm::Slurm;
 use super::wardens::Wardens;
 use super::world::{Ailment, Mishap, Sabotage, Spot, User, World, one_in, pick};
-use crate::pure::blame::referral::{ConfirmMethod, ConfirmRequest};
-use crate::pure::blame::{Assessment, assess};
-use crate::pure::confirm::ConfirmPlan;
-use crate::pure::evidence::Evidence;
-use crate::pure::finding::FaultKind;
-use crate::pure::launch::decision::{DecisionInput, decide};
-use crate::pure::launch::roll_call::{ProbeMessage, ProbeTracker, patience};
-use crate::pure::node::Node;
-use crate::pure::node::place::{MemoryKind, PathChoice, PortRef};
-use crate::pure::plan::{Round, is_worth_measuring, next_measurement, next_proof};
-use crate::pure::report::Report;
-use crate::pure::round::connections_needed;
-use crate::settings::handoff::TaskOrder;
-use crate::settings::request::{Depth, OnFailure};
 
 pub struct Run {
     pub report: Report,
@@ -87,7 +90,7 @@ impl Probes<'_> {
         self.now += took;
         self.gather(3 + said.sent.len())?;
         for evidence in &mut self.evidence {
-            evidence.record_results(round, &offers, &said);
+            record_results(evidence, round, &offers, &said);
             match world.sabotage {
                 Some(Sabotage::OneProbeHearsLess) => said.attested[0] = Default::default(),
                 Some(Sabotage::RetriesWithoutEnd) => evidence.rounds = evidence.rounds.min(1),

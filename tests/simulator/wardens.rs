@@ -4,23 +4,23 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_check_core::check::round::link_test::connections_needed;
+use fabric_check_core::check::round::results::RoundResults;
+use fabric_check_core::model::drain::{DrainOutcome, FaultKey};
+use fabric_check_core::model::gpu::NodeGpus;
+use fabric_check_core::model::node::Node;
+use fabric_check_core::model::port_ref::MemoryKind;
+use fabric_check_core::warden::confirm::local::{self, PortReading};
+use fabric_check_core::warden::confirm::{ConfirmPlan, Confirmation, Disturbance, WardenHello};
+use fabric_check_core::warden::drainer::Drainer;
+use fabric_check_core::warden::request::WardenRequest;
+use fabric_check_core::warden::session::{Context, Envelope, Session};
 use fastrand::Rng;
 use serde::de::DeserializeOwned;
 
 use super::fabric::{Bench, offers};
 use super::slurm::{Line, Slurm};
 use super::world::{Ailment, Sabotage, Spot, User, World, one_in};
-use crate::pure::confirm::local::{self, PortReading};
-use crate::pure::confirm::{ConfirmPlan, Confirmation, Disturbance, WardenHello};
-use crate::pure::node::Node;
-use crate::pure::node::gpu::NodeGpus;
-use crate::pure::node::place::MemoryKind;
-use crate::pure::round::connections_needed;
-use crate::pure::round::transcript::RoundResults;
-use crate::pure::warden::drainer::Drainer;
-use crate::pure::warden::draining::{DrainOutcome, FaultKey};
-use crate::pure::warden::petition::WardenRequest;
-use crate::pure::warden::session::{Context, Envelope, Session};
 
 const JOB: u32 = 7;
 
@@ -128,7 +128,7 @@ impl<'a> Wardens<'a> {
 
     /// As their own nodes show them; `None` if the docket names what one does not have.
     fn arrange(&self, docket: &ConfirmPlan) -> Option<Vec<Node>> {
-        let arrange = |member: &crate::pure::confirm::Member| {
+        let arrange = |member: &fabric_check_core::warden::confirm::Member| {
             let own = self.world.read_node(World::number(&member.name) - 1);
             let (ports, lanes) = member.arrange(own.clone()).ok()?;
             Some(Node { ports, gpus: NodeGpus { pairs: lanes, ..NodeGpus::default() }, ..own })

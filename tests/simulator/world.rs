@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_check_contract::config::{Config, DrainAction};
+use fabric_check_contract::request::{Depth, OnFailure, Request};
+use fabric_check_core::model::fabric::Network;
+use fabric_check_core::model::node::Node;
 use fastrand::Rng;
 
-use crate::pure::fixtures::{cluster, each_port, flatten, with_gpus};
-use crate::pure::node::Node;
-use crate::pure::node::port::Network;
-use crate::settings::config::{Config, DrainAction};
-use crate::settings::request::{Depth, OnFailure, Request};
+use crate::fixtures::{cluster, each_port, flatten, with_gpus};
 
 /// A node and a rail.
 pub type Spot = (usize, usize);

@@ -1,22 +1,22 @@
 //! What the nodes of a healthy InfiniBand cluster say, with values as varied as real ones.
 
+use fabric_check_core::check::gather_message::{GatherMessage, pack};
+use fabric_check_core::check::introduction::Introduction;
+use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened, WorkerResults};
+use fabric_check_core::model::fabric::{Network, PortId};
+use fabric_check_core::model::gpu::GpuNicPair;
+use fabric_check_core::model::node::Node;
+use fabric_check_core::model::outcome::{PerfSample, TestError, TestOutcome};
+use fabric_check_core::model::port::Port;
+use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, WorkerId};
+use fabric_check_core::report::inspection::NodeInspection;
+use fabric_check_core::transport::address::PortAddress;
+use fabric_check_core::transport::addressing::{InfiniBand, Partition, VerbsAddress};
 use fastrand::Rng;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::pure::checkup::NodeInspection;
-use crate::pure::fixtures::{self, BOTH_PATHS, UP};
-use crate::pure::node::Node;
-use crate::pure::node::gpu::GpuNicPair;
-use crate::pure::node::place::{MemoryKind, PathChoice, WorkerId};
-use crate::pure::node::port::{Network, Port, PortId};
-use crate::pure::round::meeting::Introduction;
-use crate::pure::round::parcel::{GatherMessage, pack};
-use crate::pure::round::{
-    Attestation, ConnectionInfo, Offer, Opened, PerfSample, TestError, TestOutcome, WorkerResults,
-};
-use crate::pure::transport::PortAddress;
-use crate::pure::transport::addressing::{InfiniBand, Partition, VerbsAddress};
+use crate::fixtures::{self, BOTH_PATHS, UP};
 
 const RAILS: u8 = 8;
 const BUSES: [u8; 8] = [0x18, 0x40, 0x4f, 0x5e, 0x9a, 0xaa, 0xc0, 0xdc];

@@ -3,12 +3,13 @@
 use std::process::Command;
 use std::time::Duration;
 
+use fabric_check_contract::config::Traffic;
+use fabric_check_core::model::fabric::PortId;
+use fabric_check_core::transport::addressing::TrafficSettings;
+
 use super::figure;
-use crate::adapters::transport::verbs::VerbsPort;
-use crate::adapters::transport::{OpenPort, make_host_endpoints};
-use crate::pure::node::port::PortId;
-use crate::pure::transport::addressing::TrafficSettings;
-use crate::settings::config::Traffic;
+use crate::sys::transport::verbs::VerbsPort;
+use crate::sys::transport::{OpenPort, make_host_endpoints};
 
 #[test]
 #[ignore = "make bench"]

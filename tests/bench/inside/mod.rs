@@ -14,6 +14,6 @@ fn figure(name: &str, value: f64) {
 fn reading_the_settings() {
     let (path, start) =
         (concat!(env!("CARGO_MANIFEST_DIR"), "/slurm/fabric-check.toml"), std::time::Instant::now());
-    crate::settings::load(Some(path.as_ref())).unwrap();
+    fabric_check_contract::load(Some(path.as_ref())).unwrap();
     figure("settings", start.elapsed().as_secs_f64() * 1e3);
 }

@@ -4,22 +4,23 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
+use fabric_check_core::check::blame::assess;
+use fabric_check_core::check::evidence::Evidence;
+use fabric_check_core::check::gather_message::GatherMessage;
+use fabric_check_core::check::introduction::meet;
+use fabric_check_core::check::plan::record::record_results;
+use fabric_check_core::check::plan::{next_measurement, next_proof};
+use fabric_check_core::check::round::link_test::local_connections;
+use fabric_check_core::check::round::results::RoundResults;
+use fabric_check_core::report::text::render;
+use fabric_check_core::report::{Report, Verdict};
+use fabric_check_core::step::pieces::compress;
+use fabric_check_core::step::reuse::StoredCheck;
+use fabric_check_core::step::tracker::{ProbeMessage, ProbeTracker};
 use serde::de::DeserializeOwned;
 
 use super::cluster::Cluster;
 use super::figure;
-use crate::pure::blame::assess;
-use crate::pure::evidence::Evidence;
-use crate::pure::launch::pieces::compress;
-use crate::pure::launch::reuse::StoredCheck;
-use crate::pure::launch::roll_call::{ProbeMessage, ProbeTracker};
-use crate::pure::plan::{next_measurement, next_proof};
-use crate::pure::render::render;
-use crate::pure::report::{Report, Verdict};
-use crate::pure::round::local_connections;
-use crate::pure::round::meeting::meet;
-use crate::pure::round::parcel::GatherMessage;
-use crate::pure::round::transcript::RoundResults;
 
 #[derive(Default)]
 struct Clock {
@@ -53,7 +54,7 @@ fn check(cluster: Cluster, clock: &mut Clock) -> Evidence {
         sent: vec![clock.unpack(cluster.sent())],
         attested: clock.unpack(cluster.checked()),
     };
-    timed(&mut clock.deciding, || evidence.record_results(&round, &offers, &transcript));
+    timed(&mut clock.deciding, || record_results(&mut evidence, &round, &offers, &transcript));
     timed(&mut clock.unpacking, || drop((round, offers, transcript)));
     assert_eq!(timed(&mut clock.deciding, || assess(&evidence, 2)).findings, []);
     assert!(timed(&mut clock.deciding, || next_proof(&evidence)).is_none());

@@ -1,0 +1,140 @@
+//! The command line: what people run, and the parts that the plugin and the program start.
+
+mod config;
+mod doctor;
+mod explain;
+mod generate;
+mod history;
+mod inspect;
+mod output;
+mod recheck;
+mod report;
+mod retest;
+mod run;
+mod selftest;
+mod standalone;
+mod survey;
+
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand};
+use fabric_check_contract::suggest;
+
+use self::output::unless_output_is_lost;
+use crate::process::{consult, launcher, probe, warden, worker};
+use crate::sys::os::log;
+
+/// Proves RDMA rails with verified transfers. With the Slurm plugin: srun --fabric-check ./app
+#[derive(Parser)]
+#[command(name = "fabric-check", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the rails without the plugin: under srun or mpirun, or alone by loopback. Never drains.
+    ///
+    /// Exits 0 on a pass or a warning, 69 on a failure, 75 if inconclusive, 78 on a bad configuration.
+    Run(run::Arguments),
+    /// Check this node's ports, GPUs, drivers and settings. Sends no traffic.
+    ///
+    /// Exits 0 on a pass or a warning, 69 on a failure, 73 if it cannot write, 75 if inconclusive, 78 on a bad configuration.
+    Inspect(inspect::Arguments),
+    /// Check the software that a command would get, without running it.
+    ///
+    /// Exits 0 on a pass or a warning, 69 if the command is certain to fail, 75 if inconclusive, 78 on a bad configuration.
+    Doctor(doctor::Arguments),
+    /// Say what a finding means, whose fault it is, and what to do
+    Explain(explain::Arguments),
+    /// Draw a saved report as a map of nodes and rails.
+    ///
+    /// Exits 0, or 65 if the file is no report.
+    Report(report::Arguments),
+    /// Check that this node is set up: the plugin, PMIx, MUNGE, the account, the right to drain.
+    ///
+    /// Exits 0 if it is, 69 if not, 75 if a check was skipped, as some are for any user but root.
+    Selftest(selftest::Arguments),
+    /// Show what wardens have confirmed on this node, with the evidence behind a drain.
+    ///
+    /// Exits 0, or 65 if the journal cannot be read.
+    History(history::Arguments),
+    /// Test nodes that fabric-check has drained against healthy ones, and resume those that pass.
+    ///
+    /// Exits 0 if all have passed or were not drained, 69 if one stays drained, 75 if one could not be
+    /// tested, 77 for any user but root.
+    Recheck(recheck::Arguments),
+    /// Run the full check on a partition's idle nodes, and rank the suspects. It drains as any check does.
+    ///
+    /// Exits 0 if all have passed, 69 if any has failed, 75 if any could not be checked.
+    Survey(survey::Arguments),
+    /// Work with the configuration file
+    #[command(subcommand)]
+    Config(config::Command),
+    #[command(hide = true)]
+    Launch(launcher::Arguments),
+    #[command(hide = true)]
+    Probe(probe::Arguments),
+    #[command(hide = true)]
+    Warden(warden::Arguments),
+    #[command(hide = true)]
+    Worker,
+    #[command(hide = true)]
+    Consult(consult::Arguments),
+    #[command(hide = true)]
+    Retest(run::Arguments),
+    #[command(hide = true)]
+    NoteResume(retest::Resume),
+    #[command(hide = true)]
+    Generate(generate::Arguments),
+}
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let command = Cli::try_parse().unwrap_or_else(|error| with_nearest_command(error).exit()).command;
+    log::start_debug_log();
+    unless_output_is_lost(match command {
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Inspect(arguments) => inspect::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::Explain(arguments) => explain::main(&arguments),
+        Command::Config(command) => config::main(&command),
+        Command::Report(arguments) => report::main(&arguments),
+        Command::Selftest(arguments) => selftest::main(&arguments),
+        Command::History(arguments) => history::main(&arguments),
+        Command::Recheck(arguments) => recheck::main(&arguments),
+        Command::Survey(arguments) => survey::main(&arguments),
+        Command::Retest(arguments) => retest::main(&arguments),
+        Command::NoteResume(arguments) => retest::note_resume(&arguments),
+        Command::Generate(arguments) => generate::main(&arguments),
+        Command::Launch(arguments) => return speaking_by_messages(|| launcher::main(&arguments)),
+        Command::Probe(arguments) => return speaking_by_messages(|| probe::main(&arguments)),
+        Command::Warden(arguments) => return speaking_by_messages(|| warden::main(arguments)),
+        Command::Worker => return speaking_by_messages(worker::main),
+        Command::Consult(arguments) => return speaking_by_messages(|| consult::main(&arguments)),
+    })
+}
+
+/// A probe's status would count against the user's job.
+fn speaking_by_messages(part: impl FnOnce()) -> ExitCode {
+    part();
+    ExitCode::SUCCESS
+}
+
+/// clap's own suggestions miss slips in short words, and include the hidden commands.
+fn with_nearest_command(mut error: clap::Error) -> clap::Error {
+    let Some(typed) = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string) else {
+        return error;
+    };
+    let top = Cli::command();
+    let level =
+        std::env::args_os().skip(1).fold(&top, |level, word| level.find_subcommand(word).unwrap_or(level));
+    let valid: Vec<_> =
+        level.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name()).collect();
+    if let Some(nearest) = suggest::nearest(&typed, &valid) {
+        error.insert(ContextKind::SuggestedSubcommand, ContextValue::String(nearest.into()));
+    }
+    error
+}

@@ -1,0 +1,211 @@
+//! How a check's `timeout` is divided among the things that it waits for.
+
+use std::time::Duration;
+
+/// The default of the `timeout` key. The short waits below are sized for it.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The time that one process may spend on a check. Every share of that time is named here.
+///
+/// A method whose name ends in `deadline` gives a time since the process started, and `now` counts from then
+/// too. The other methods give a length of time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    timeout: Duration,
+    end: Duration,
+}
+
+impl Budget {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, end: timeout }
+    }
+
+    /// For a probe, whose time ends when the launcher stops waiting, however late the probe started.
+    pub fn ending_at(self, end: Duration) -> Self {
+        Self { end, ..self }
+    }
+
+    pub fn deadline(self) -> Duration {
+        self.end
+    }
+
+    fn left(self, now: Duration) -> Duration {
+        self.end.saturating_sub(now)
+    }
+
+    /// A site that raises `timeout` has slow nodes, so each short wait grows in proportion.
+    fn scaled(self, wait: Duration) -> Duration {
+        wait.mul_f64(self.timeout.div_duration_f64(DEFAULT_TIMEOUT).max(1.0))
+    }
+}
+
+/// The plugin's shares.
+impl Budget {
+    /// The step's credential is already ageing, so the check leaves half its life for launching the tasks.
+    pub fn of_step(timeout: Duration, credential_life: Duration) -> Self {
+        Self::new(timeout.min(credential_life / 2))
+    }
+
+    /// The plugin keeps half a second, in which the launcher starts and hands its decision over.
+    pub fn launcher_timeout(self) -> Duration {
+        self.timeout.saturating_sub(Duration::from_millis(500))
+    }
+}
+
+/// The launcher's shares.
+impl Budget {
+    /// Steps that start together share one check. A step stops waiting while it still has time for its own.
+    pub fn shared_check_deadline(self) -> Duration {
+        self.end / 3
+    }
+
+    /// The launcher stops waiting for the probes early enough to end their step, which takes up to 3 s.
+    pub fn probes_deadline(self) -> Duration {
+        self.end - (self.end / 4).min(Duration::from_secs(3))
+    }
+}
+
+/// A probe's shares.
+impl Budget {
+    /// The time for a worker to answer one command. A stuck worker must leave the others time to report.
+    pub fn probe_worker_timeout(self, now: Duration) -> Duration {
+        self.left(now) / 3
+    }
+
+    /// The doctor runs beside the traffic. It must end before the wardens start, and they need the other half.
+    pub fn doctor_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 2
+    }
+
+    /// A measurement starts only if it could take half as long again as the longest so far, and still leave a
+    /// second for the verdict to reach the user.
+    pub fn has_time_to_measure(self, now: Duration, longest_so_far: Duration) -> bool {
+        self.left(now) >= Duration::from_secs(1) + longest_so_far * 3 / 2
+    }
+
+    /// A probe gives up on its warden with 2 s left, for the remaining all-gathers and the verdict.
+    pub fn warden_reply_deadline(self) -> Duration {
+        self.end.saturating_sub(Duration::from_secs(2))
+    }
+
+    /// Reading PCIe bridges only adds a cause to a finding, so most of the time stays for confirming faults.
+    pub fn bridge_read_deadline(self, now: Duration) -> Duration {
+        now + self.warden_reply_deadline().saturating_sub(now) / 3
+    }
+
+    /// Updating the node's history or comment changes no verdict, so each update may hold the job up only briefly.
+    pub fn upkeep_deadline(self, now: Duration) -> Duration {
+        self.warden_reply_deadline().min(now + self.scaled(Duration::from_secs(3)))
+    }
+
+    /// The warden's loopback test of new GPUs has to start their runtime. It is left for a later check, and
+    /// this gives `None`, if the test could make a finished check late.
+    pub fn gpu_history_deadline(self, now: Duration) -> Option<Duration> {
+        Some(now + self.timeout / 4).filter(|&deadline| deadline < self.warden_reply_deadline())
+    }
+}
+
+/// A warden's shares.
+impl Budget {
+    /// The time for a worker to answer one command while a fault is confirmed. After one stuck worker, there is
+    /// still time to tell the other wardens.
+    pub fn confirm_worker_timeout(self) -> Duration {
+        self.timeout / 3
+    }
+
+    /// Shorter than the probe's wait in [`Self::gpu_history_deadline`], so that a stuck GPU is recorded in time.
+    pub fn gpu_history_worker_timeout(self) -> Duration {
+        self.timeout / 5
+    }
+
+    /// The job's user carries the wardens' messages. One that was held back longer than this could describe a
+    /// fault that has since been repaired.
+    pub fn warden_message_deadline(self, now: Duration) -> Duration {
+        self.end.min(now + self.timeout / 3)
+    }
+
+    /// The time for one call to slurmctld. If the controller is down, there is still time to say so.
+    pub fn controller_call_timeout(self) -> Duration {
+        self.timeout / 4
+    }
+}
+
+/// The limits on reading a node, which every process applies. A stuck driver or file system can block any read.
+impl Budget {
+    /// The time to walk sysfs for the node's ports and GPUs, or /proc for the processes that use them.
+    pub fn discovery_timeout(self) -> Duration {
+        self.scaled(Duration::from_secs(5))
+    }
+
+    /// The time to read every card's counters and firmware, which the cards' drivers answer side by side.
+    pub fn card_read_timeout(self) -> Duration {
+        self.scaled(Duration::from_secs(3))
+    }
+
+    /// The time to read one file.
+    pub fn file_read_timeout(self) -> Duration {
+        self.scaled(Duration::from_secs(1))
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(DEFAULT_TIMEOUT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seconds(count: f64) -> Duration {
+        Duration::from_secs_f64(count)
+    }
+
+    #[test]
+    fn each_process_stops_waiting_before_the_one_that_waits_for_it() {
+        for timeout in [2.0, 5.0, 30.0, 600.0].map(seconds) {
+            let step = Budget::of_step(timeout, seconds(120.0));
+            let launcher = Budget::new(step.launcher_timeout());
+            let probe = Budget::new(timeout).ending_at(launcher.probes_deadline());
+            assert!(step.deadline() <= timeout.min(seconds(60.0)));
+            assert!(launcher.deadline() < step.deadline() && probe.deadline() < launcher.deadline());
+            assert!(probe.warden_reply_deadline() < probe.deadline());
+            assert!(probe.upkeep_deadline(probe.deadline()) <= probe.warden_reply_deadline());
+            assert!(launcher.shared_check_deadline() < launcher.probes_deadline() / 2);
+        }
+    }
+
+    #[test]
+    fn the_default_shares_are_those_of_the_manual() {
+        let launcher = Budget::new(Budget::default().launcher_timeout());
+        assert_eq!(launcher.probes_deadline(), seconds(26.5));
+        let probe = Budget::default().ending_at(seconds(26.0));
+        let now = seconds(2.0);
+        assert_eq!(probe.probe_worker_timeout(now), seconds(8.0));
+        assert_eq!(probe.doctor_deadline(now), seconds(14.0));
+        assert_eq!(probe.bridge_read_deadline(seconds(3.0)), seconds(10.0));
+        assert_eq!(probe.upkeep_deadline(now), seconds(5.0));
+        let warden = Budget::default();
+        assert_eq!(warden.confirm_worker_timeout(), seconds(10.0));
+        assert_eq!(warden.controller_call_timeout(), seconds(7.5));
+        assert_eq!(warden.warden_message_deadline(now), seconds(12.0));
+        assert_eq!(warden.warden_message_deadline(seconds(25.0)), seconds(30.0));
+    }
+
+    #[test]
+    fn optional_work_is_left_out_when_time_is_short() {
+        let probe = Budget::default().ending_at(seconds(26.0));
+        assert!(probe.has_time_to_measure(seconds(22.0), seconds(2.0)));
+        assert!(!probe.has_time_to_measure(seconds(22.1), seconds(2.0)));
+        assert_eq!(probe.gpu_history_deadline(seconds(16.0)), Some(seconds(23.5)));
+        assert_eq!(probe.gpu_history_deadline(seconds(17.0)), None);
+        assert!(probe.gpu_history_worker_timeout() < seconds(7.5));
+    }
+
+    #[test]
+    fn short_waits_grow_with_the_timeout_and_never_shrink() {
+        let card_read = |timeout| Budget::new(seconds(timeout)).card_read_timeout().as_secs();
+        assert_eq!([2.0, 30.0, 120.0].map(card_read), [3, 3, 12]);
+    }
+}

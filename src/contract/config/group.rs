@@ -1,0 +1,143 @@
+//! `[[group]]` tables: other settings for some nodes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::host_list::HostList;
+use super::rails::{GpuList, PortPattern, names};
+use super::values::{bandwidth, latency, some_fraction, some_millis, some_number, some_word};
+use super::{Config, Gpu, GpuDirect, Rails, Speed};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[group]] table")]
+pub struct Group {
+    nodes: HostList,
+    #[serde(default)]
+    rails: RailsKeys,
+    #[serde(default)]
+    gpu: GpuKeys,
+    #[serde(default)]
+    speed: SpeedKeys,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [group.rails] section")]
+struct RailsKeys {
+    expect: Option<Vec<PortPattern>>,
+    #[serde(deserialize_with = "some_number::<_, _, 0, 64>")]
+    at_least: Option<usize>,
+    #[serde(deserialize_with = "bandwidth")]
+    min_rate: Option<f32>,
+    ignore: Option<Vec<PortPattern>>,
+    management: Option<Vec<PortPattern>>,
+    storage: Option<Vec<PortPattern>>,
+    pairs: Option<BTreeMap<PortPattern, GpuList>>,
+    #[serde(deserialize_with = "some_names")]
+    names: Option<BTreeMap<String, String>>,
+}
+
+fn some_names<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, String>>, D::Error> {
+    names(input).map(Some)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [group.gpu] section")]
+struct GpuKeys {
+    #[serde(deserialize_with = "some_word")]
+    direct: Option<GpuDirect>,
+    scheduled: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [group.speed] section")]
+struct SpeedKeys {
+    #[serde(deserialize_with = "some_fraction")]
+    fraction: Option<f32>,
+    #[serde(deserialize_with = "bandwidth")]
+    min_bandwidth: Option<f32>,
+    #[serde(deserialize_with = "latency")]
+    max_latency: Option<Duration>,
+    #[serde(deserialize_with = "some_millis::<_, 1, 5_000>")]
+    sample: Option<Duration>,
+}
+
+impl RailsKeys {
+    fn over(&self, base: &Rails) -> Rails {
+        Rails {
+            expect: self.expect.as_ref().unwrap_or(&base.expect).clone(),
+            at_least: self.at_least.unwrap_or(base.at_least),
+            min_rate: self.min_rate.or(base.min_rate),
+            ignore: self.ignore.as_ref().unwrap_or(&base.ignore).clone(),
+            management: self.management.as_ref().unwrap_or(&base.management).clone(),
+            storage: self.storage.as_ref().unwrap_or(&base.storage).clone(),
+            pairs: self.pairs.as_ref().unwrap_or(&base.pairs).clone(),
+            names: self.names.as_ref().unwrap_or(&base.names).clone(),
+        }
+    }
+}
+
+impl GpuKeys {
+    fn over(&self, base: &Gpu) -> Gpu {
+        Gpu {
+            direct: self.direct.unwrap_or(base.direct),
+            scheduled: self.scheduled.unwrap_or(base.scheduled),
+        }
+    }
+}
+
+impl SpeedKeys {
+    fn over(&self, base: &Speed) -> Speed {
+        Speed {
+            fraction: self.fraction.unwrap_or(base.fraction),
+            min_bandwidth: self.min_bandwidth.or(base.min_bandwidth),
+            max_latency: self.max_latency.or(base.max_latency),
+            sample: self.sample.unwrap_or(base.sample),
+        }
+    }
+}
+
+impl Config {
+    /// The settings of one node. The result has no groups, so resolve each node from the original.
+    pub fn for_node(&self, name: &str) -> Self {
+        let mut config = self.clone();
+        if let Some(group) = std::mem::take(&mut config.groups).iter().find(|it| it.nodes.contains(name)) {
+            config.rails = group.rails.over(&self.rails);
+            config.gpu = group.gpu.over(&self.gpu);
+            config.speed = group.speed.over(&self.speed);
+        }
+        config
+    }
+
+    /// No node may get two roles for one port.
+    pub(crate) fn check_roles(&self) -> Result<(), String> {
+        self.rails.check_roles()?;
+        self.groups.iter().zip(1..).try_for_each(|(group, number)| {
+            group.rails.over(&self.rails).check_roles().map_err(|problem| {
+                format!("[[group]] {number}: {problem} (a group inherits each list that it does not give)")
+            })
+        })
+    }
+}
+
+/// As a `Vec`, but `[group]` is told what it lacks.
+pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Group>, D::Error> {
+    struct Groups;
+
+    impl<'de> Visitor<'de> for Groups {
+        type Value = Vec<Group>;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("[[group]], in double brackets")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, groups: A) -> Result<Vec<Group>, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(groups))
+        }
+    }
+    input.deserialize_seq(Groups)
+}

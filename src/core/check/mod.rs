@@ -1,0 +1,15 @@
+//! The traffic test: which links to test, what the results prove, and who is to blame.
+
+pub mod blame;
+pub mod comment;
+pub mod confirm_request;
+pub mod evidence;
+pub mod gather_message;
+pub mod gpu_evidence;
+pub mod introduction;
+pub mod plan;
+pub mod rails;
+pub mod round;
+pub mod shortcut;
+pub mod speed;
+pub mod test_result;

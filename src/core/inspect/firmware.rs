@@ -1,0 +1,57 @@
+//! Firmware against the known-good table, and against the node's other rails.
+
+use std::cmp::Ordering;
+
+use super::{InspectInput, PortView};
+use crate::model::finding::{Code, Finding};
+
+/// Cards say `N/A`, `0.0.0.0` or `??.??` when they do not know.
+pub fn known_version(text: &str) -> Option<String> {
+    let version = text.split_whitespace().next()?;
+    (version.starts_with(char::is_alphanumeric) && version.contains(|c| matches!(c, '1'..='9')))
+        .then(|| version.chars().take(64).collect())
+}
+
+/// Runs of digits compare as numbers, so that `a-45` comes after `a-9`.
+pub fn version_order(a: &str, b: &str) -> Ordering {
+    fn runs(version: &str) -> impl Iterator<Item = (usize, &[u8])> {
+        version.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
+            let plain = &run[run.iter().take_while(|&&byte| byte == b'0').count()..];
+            (if run[0].is_ascii_digit() { plain.len() } else { usize::MAX }, plain)
+        })
+    }
+    runs(a).cmp(runs(b))
+}
+
+pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
+    let odd = node.odd_rails(|rail| rail.facts.card.firmware.as_ref());
+    let odd = odd.into_iter().filter(|it| outdated(node, it.0).is_none()).map(|(rail, own, usual)| {
+        rail.warning(
+            Code::FirmwareDiffers,
+            format!("its firmware is {own}, and the node's other rails have {usual}"),
+        )
+    });
+    node.rails().filter_map(|rail| outdated(node, rail)).chain(odd).collect()
+}
+
+fn outdated(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
+    let own = rail.facts.card.firmware.as_ref().filter(|it| it.starts_with(char::is_numeric))?;
+    let good = node.config.known_good(rail.nic.model(), own)?;
+    let note = good.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+    let message = format!("its firmware {own} is older than the known-good {}{note}", good.at_least);
+    version_order(own, &good.at_least).is_lt().then(|| rail.warning(Code::FirmwareOld, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_sort_by_their_numbers() {
+        let rising = ["1.117.1", "1.117.5", "1.117.5-a-9", "1.117.5-a-45", "1.117.5-b-1", "1.117.10", "02.0"];
+        for pair in rising.windows(2) {
+            assert!(version_order(pair[0], pair[1]).is_lt(), "{pair:?}");
+        }
+        assert!(version_order("1.02", "1.2").is_eq());
+    }
+}

@@ -1,0 +1,19 @@
+//! Plain data that every other folder shares.
+
+pub mod drain;
+pub mod environment;
+pub mod error_counters;
+pub mod fabric;
+pub mod finding;
+pub mod gpu;
+pub mod history;
+pub mod layout;
+pub mod link;
+pub mod node;
+pub mod outcome;
+pub mod phases;
+pub mod port;
+pub mod port_problem;
+pub mod port_ref;
+pub mod transport;
+pub mod versioned;

@@ -1,0 +1,70 @@
+//! Why a port cannot be tested.
+
+use fabric_check_contract::code::Owner;
+use serde::{Deserialize, Serialize};
+
+/// Why a port cannot be tested, apart from its link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PortProblem {
+    /// In bytes; a hard limit of `None` is unlimited.
+    Memlock {
+        soft: u64,
+        hard: Option<u64>,
+    },
+    BadSetting(AddressError),
+    CannotOpen(String),
+    /// The kernel has the device, and `/dev/infiniband` lacks its file.
+    NoDeviceFile,
+    /// The libfabric that the environment leads to is missing or too old, or lacks the provider.
+    NoProvider(String),
+    /// The provider is there, and will not open the device for this process.
+    NoAccess(String),
+    /// Its transport cannot drive it, or it has no address.
+    Unsupported(String),
+    /// The check itself broke: a lost worker, or resources that ran out.
+    Unfinished(String),
+}
+
+/// A setting that chooses a GID or a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum AddressSetting {
+    #[strum(serialize = "traffic.gid_index")]
+    SiteGidIndex,
+    #[strum(serialize = "traffic.partition")]
+    SitePartition,
+    #[strum(serialize = "NCCL_IB_GID_INDEX")]
+    NcclGidIndex,
+    #[strum(serialize = "NCCL_IB_PKEY")]
+    NcclPkeyIndex,
+}
+
+impl AddressSetting {
+    /// The site owns its configuration's keys, and the job owns its variables.
+    pub fn owner(self) -> Owner {
+        match self {
+            Self::SiteGidIndex | Self::SitePartition => Owner::Site,
+            Self::NcclGidIndex | Self::NcclPkeyIndex => Owner::Job,
+        }
+    }
+}
+
+/// A setting asks for a GID or a partition that the port lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum AddressError {
+    #[error("{setting} is {index}, an empty GID slot; {usable} would work here")]
+    EmptyGidSlot { setting: AddressSetting, index: u32, usable: u32 },
+    #[error("{} is {index}, an empty slot of the P_Key table", AddressSetting::NcclPkeyIndex)]
+    EmptyPkeySlot { index: usize },
+    #[error("{} is {key:#06x}, which this port is not in", AddressSetting::SitePartition)]
+    NotInPartition { key: u16 },
+}
+
+impl AddressError {
+    pub fn setting(self) -> AddressSetting {
+        match self {
+            Self::EmptyGidSlot { setting, .. } => setting,
+            Self::EmptyPkeySlot { .. } => AddressSetting::NcclPkeyIndex,
+            Self::NotInPartition { .. } => AddressSetting::SitePartition,
+        }
+    }
+}

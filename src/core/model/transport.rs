@@ -1,0 +1,196 @@
+//! Which library drives a port, and what follows from that.
+
+use std::fmt;
+
+use fabric_check_contract::config::TransportChoice;
+use serde::{Deserialize, Serialize};
+
+use super::environment::GPU_MASK_VARIABLES;
+use super::fabric::LinkLayer;
+use super::gpu::GpuPath;
+use super::port_problem::PortProblem;
+use crate::wording as text;
+
+/// These providers' NICs have no reliable connections, and no other way in.
+const CONNECTIONLESS: [&str; 2] = ["cxi", "efa"];
+
+/// These go through the kernel's sockets.
+const ON_SOCKETS: [&str; 4] = ["tcp", "sockets", "udp", "net"];
+
+/// A generous bound on the pools of packets that efa pins for one endpoint.
+const PINNED_BY_EFA: u64 = 128 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub enum Transport {
+    #[default]
+    Verbs,
+    /// With its provider.
+    Libfabric(String),
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Verbs => out.write_str("verbs"),
+            Self::Libfabric(provider) => write!(out, "libfabric:{provider}"),
+        }
+    }
+}
+
+impl From<Transport> for String {
+    fn from(transport: Transport) -> Self {
+        transport.to_string()
+    }
+}
+
+impl From<String> for Transport {
+    fn from(name: String) -> Self {
+        name.strip_prefix("libfabric:").map_or(Self::Verbs, |provider| Self::Libfabric(provider.into()))
+    }
+}
+
+impl Transport {
+    pub fn choose(choice: &TransportChoice, layer: LinkLayer) -> Self {
+        let native = match layer {
+            LinkLayer::Slingshot => Some("cxi"),
+            LinkLayer::Efa => Some("efa"),
+            LinkLayer::Unknown | LinkLayer::Ethernet | LinkLayer::InfiniBand => None,
+        };
+        let provider = match choice {
+            TransportChoice::Verbs => None,
+            TransportChoice::Auto => native,
+            TransportChoice::Libfabric(named) => named.as_deref().or(native).or(Some("verbs")),
+        };
+        provider.map_or(Self::Verbs, |provider| Self::Libfabric(provider.into()))
+    }
+
+    fn is_among(&self, providers: &[&str]) -> bool {
+        matches!(self, Self::Libfabric(provider) if providers.contains(&provider.as_str()))
+    }
+
+    pub fn is_connectionless(&self) -> bool {
+        self.is_among(&CONNECTIONLESS)
+    }
+
+    /// Such a provider could only copy GPU memory through the host's, which proves no GPUDirect.
+    pub fn is_on_sockets(&self) -> bool {
+        self.is_among(&ON_SOCKETS)
+    }
+
+    /// Slurm lets the job's user onto a Slingshot network, step by step. A warden is not that user.
+    pub fn is_granted_by_step(&self) -> bool {
+        self.is_among(&["cxi"])
+    }
+
+    /// cxi does so even if it was built for no GPU. A refusal is then no evidence against the node.
+    pub fn always_offers_gpu_memory(&self) -> bool {
+        self.is_among(&["cxi"])
+    }
+
+    /// Without one, efa aborts on an error that belongs to no operation.
+    pub fn needs_an_event_queue(&self) -> bool {
+        self.is_among(&["efa"])
+    }
+
+    /// What a provider pins only once traffic starts, when a shortage can look like a dead rail. verbs goes
+    /// through rxm, whose pools grow as efa's do.
+    pub fn pinned_under_traffic(&self) -> u64 {
+        if self.is_among(&["efa", "verbs"]) { PINNED_BY_EFA } else { 0 }
+    }
+
+    /// efa pins its pools only when traffic starts. If it cannot, it is as silent as a dead rail.
+    pub fn check_memlock(&self, limit: u64) -> Result<(), PortProblem> {
+        if !self.is_among(&["efa"]) || limit >= PINNED_BY_EFA {
+            return Ok(());
+        }
+        let [limit, needed] = [limit, PINNED_BY_EFA].map(text::bytes);
+        Err(PortProblem::Unfinished(format!(
+            "not probed: the locked-memory limit (memlock) is {limit}, and EFA needs {needed}; try `ulimit -l unlimited`"
+        )))
+    }
+
+    /// The ways to register GPU memory, in the order in which a job would try them.
+    pub fn gpu_paths(&self, preferred: GpuPath) -> &'static [GpuPath] {
+        match self {
+            Self::Verbs if preferred == GpuPath::Dmabuf => &[GpuPath::Dmabuf, GpuPath::Peermem],
+            Self::Verbs => &[GpuPath::Peermem, GpuPath::Dmabuf],
+            _ if self.is_among(&["efa", "verbs"]) => &[GpuPath::Libfabric, GpuPath::Dmabuf],
+            // The others would take the description of a dma-buf for an address.
+            Self::Libfabric(_) => &[GpuPath::Libfabric],
+        }
+    }
+
+    /// What a worker must have set, or unset, to reach its own port and no other device.
+    pub fn environment(&self, for_gpu: bool) -> Vec<(&'static str, Option<&str>)> {
+        let Self::Libfabric(provider) = self else { return Vec::new() };
+        let mut variables = vec![
+            ("FI_PROVIDER", Some(provider.as_str())),
+            // Two ends on one node would otherwise meet in shared memory.
+            ("FI_EFA_ENABLE_SHM_TRANSFER", Some("0")),
+            // A job that turns GPUDirect off, or demands what its NIC lacks, must not make the node look broken.
+            ("FI_HMEM_DISABLE_P2P", None),
+            ("FI_EFA_USE_DEVICE_RDMA", None),
+            // libfabric starts every GPU runtime that it finds.
+            ("FI_HMEM", (!for_gpu).then_some("system")),
+            // Queues are sized for this many partners, and by default outgrow some devices.
+            ("FI_UNIVERSE_SIZE", Some("64")),
+            // Under tcp and verbs, rxm would fill 70 MB with buffers that RMA never uses, within the job's limit.
+            ("FI_OFI_RXM_MSG_RX_SIZE", Some("128")),
+            ("FI_OFI_RXM_BUFFER_SIZE", Some("2048")),
+            // The PSM library, which libfabric may link, leaves a file behind when a process is stopped.
+            ("IPATH_NO_BACKTRACE", Some("1")),
+        ];
+        let selections =
+            ["FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_TCP_IFACE", "FI_VERBS_IFACE", "FI_VERBS_DEVICE_NAME"];
+        variables.extend(selections.map(|name| (name, None)));
+        if self.gpu_paths(GpuPath::Libfabric).len() > 1 {
+            // A cached registration would stand in for the path that is being tried.
+            variables.push(("FI_MR_CACHE_MAX_COUNT", Some("0")));
+        }
+        if !for_gpu {
+            variables.extend(GPU_MASK_VARIABLES[..2].iter().map(|&mask| (mask, Some(""))));
+        }
+        variables
+    }
+
+    /// For a port that the provider does not list. On the provider's own hardware, that leaves a rail unchecked.
+    pub fn without_a_domain(&self, what: String) -> PortProblem {
+        if self.is_connectionless() { PortProblem::NoAccess(what) } else { PortProblem::Unsupported(what) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_check_contract::config::Config;
+
+    use super::*;
+
+    #[test]
+    fn the_hardware_chooses_unless_the_site_does() {
+        let chosen = |setting: &str| {
+            let config: Config = toml::from_str(&format!("transport = '{setting}'")).unwrap();
+            let layers = [LinkLayer::InfiniBand, LinkLayer::Slingshot, LinkLayer::Efa];
+            layers.map(|layer| Transport::choose(&config.transport, layer).to_string()).join(" ")
+        };
+        assert_eq!(chosen("auto"), "verbs libfabric:cxi libfabric:efa");
+        assert_eq!(chosen("verbs"), "verbs verbs verbs");
+        assert_eq!(chosen("libfabric"), "libfabric:verbs libfabric:cxi libfabric:efa");
+        assert_eq!(chosen("libfabric:tcp"), "libfabric:tcp libfabric:tcp libfabric:tcp");
+    }
+
+    #[test]
+    fn a_workers_environment_suits_its_provider_whatever_the_jobs_was() {
+        let setting = |provider: &str, name| {
+            let transport = Transport::Libfabric(provider.into());
+            let found = transport.environment(true).into_iter().find(|it| it.0 == name);
+            found.map(|it| it.1.unwrap_or("unset").to_owned())
+        };
+        assert_eq!(setting("efa", "FI_MR_CACHE_MAX_COUNT").unwrap(), "0");
+        // With no cache, cxi pins for every transfer, and from 2.5 on may open no domain.
+        assert_eq!(setting("cxi", "FI_MR_CACHE_MAX_COUNT"), None);
+        for name in ["FI_HMEM", "FI_HMEM_DISABLE_P2P", "FI_EFA_USE_DEVICE_RDMA"] {
+            assert_eq!(setting("efa", name).unwrap(), "unset");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A job and its step, from the records that scontrol prints.
+
+use fabric_check_contract::config::HostList;
+
+use super::gpu_request::GpuRequest;
+use super::record::{JOB, Record, STEP, field, records};
+
+/// `COMPLETING` hides the cause until the job's nodes are free.
+const ENDED: [&str; 9] = [
+    "COMPLETING",
+    "CANCELLED",
+    "COMPLETED",
+    "FAILED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "DEADLINE",
+    "OUT_OF_MEMORY",
+];
+
+/// A job, or one part of a heterogeneous job.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub id: u32,
+    /// How commands name it. An array's own id would name every task of the array.
+    pub name: String,
+    /// The first part's id, and this part's number.
+    pub heterogeneous: Option<(u32, u32)>,
+    pub is_batch: bool,
+    pub may_requeue: bool,
+    pub restarts: u32,
+    pub has_ended: bool,
+    pub started_at: String,
+    /// The host list of its `--nodelist`.
+    pub required_nodes: Option<String>,
+    record: Vec<String>,
+}
+
+/// The nodes that a step has in one job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepPart {
+    pub het_group: Option<u32>,
+    pub node_list: String,
+    pub nodes: u32,
+    pub gpus: GpuRequest,
+}
+
+/// By its list, since `Nodes=` shows 1,024 as `1K`. That serves only for names that we cannot read.
+fn count_nodes(step: Record<'_>) -> Option<u32> {
+    let list = HostList::try_from(step.value("NodeList")?.to_owned());
+    list.map_or(step.number("Nodes"), |list| list.count().try_into().ok())
+}
+
+impl Job {
+    /// From `scontrol show job`, which also prints an array's other tasks and a job's other parts.
+    pub fn all_in(lines: &[String]) -> Vec<Self> {
+        let job = |record: Record<'_>| {
+            let in_heading = |key| field(record.heading(), key)?.parse::<u32>().ok();
+            let id = in_heading("JobId")?;
+            let task = in_heading("ArrayJobId").zip(in_heading("ArrayTaskId"));
+            Some(Self {
+                id,
+                name: task.map_or(id.to_string(), |(array, task)| format!("{array}_{task}")),
+                heterogeneous: in_heading("HetJobId").zip(in_heading("HetJobOffset")),
+                is_batch: record.number("BatchFlag") > Some(0),
+                may_requeue: record.number("Requeue") > Some(0),
+                restarts: record.number("Restarts").unwrap_or(0),
+                has_ended: record.value("JobState").is_some_and(|state| ENDED.contains(&state)),
+                started_at: record.value("StartTime").unwrap_or_default().into(),
+                required_nodes: record.value("ReqNodeList").map(String::from),
+                record: record.0.into(),
+            })
+        };
+        records(lines, JOB).filter_map(job).collect()
+    }
+
+    /// From `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
+    pub fn part_in(&self, lines: &[String], step: u32) -> Option<StepPart> {
+        let is_it = |record: &Record<'_>| {
+            let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
+            (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
+        };
+        let own: Vec<_> = records(lines, STEP).filter(is_it).collect();
+        let lists: Vec<_> = own.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
+        Some(StepPart {
+            het_group: self.heterogeneous.map(|(_, group)| group),
+            node_list: lists.join(","),
+            nodes: own.iter().copied().map(count_nodes).sum::<Option<u32>>().filter(|&it| it > 0)?,
+            gpus: GpuRequest::of(Record(&self.record), &own),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::step::record::lines;
+
+    fn step(id: &str, list: &str, count: &str) -> String {
+        format!("StepId={id} UserId=1000\n   State=RUNNING NodeList={list}\n   Nodes={count} Name=app\n\n")
+    }
+
+    fn part(steps: &str, step: u32) -> Option<StepPart> {
+        Job::all_in(&lines("JobId=5 JobName=app"))[0].part_in(&lines(steps), step)
+    }
+
+    #[test]
+    fn the_task_that_has_its_arrays_id_gets_its_own_name_and_nodes() {
+        let jobs = Job::all_in(&lines(
+            "JobId=8 ArrayJobId=7 ArrayTaskId=1 JobName=a\n   Requeue=1 Restarts=0 BatchFlag=1\n\n\
+             JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=a\n   Requeue=0 Restarts=3 BatchFlag=1\n   ReqNodeList=(null)",
+        ));
+        let own = &jobs[1];
+        assert_eq!((own.id, &*own.name, own.may_requeue, own.restarts), (7, "7_2", false, 3));
+        assert_eq!(own.required_nodes, None);
+        let steps = lines(&(step("7_1.0", "n1", "1") + &step("7_2.0", "n[2-3]", "2")));
+        assert_eq!(own.part_in(&steps, 0).unwrap().node_list, "n[2-3]");
+        assert_eq!(own.part_in(&steps, 1), None);
+    }
+
+    #[test]
+    fn the_components_of_one_step_are_joined() {
+        // Slurm 26.05 may leave the component's number out.
+        for [first, second] in [["5.1+0", "5.1+1"], ["5.1", "5.1"]] {
+            let steps = [step(first, "n1", "1"), step(second, "n[2-3]", "2"), step("5.10", "n4", "1")];
+            let part = part(&steps.concat(), 1).unwrap();
+            assert_eq!((&*part.node_list, part.nodes, part.het_group), ("n1,n[2-3]", 3, None));
+        }
+    }
+
+    #[test]
+    fn a_steps_nodes_are_counted_whatever_unit_scontrol_uses() {
+        for (list, shown, count) in [
+            ("n[1-1023]", "1023", 1023),
+            ("n[0001-1024]", "1K", 1024),
+            ("a[1-1000,1002],b[1-534],login", "1.50K", 1536),
+            ("n+[1-2]", "2", 2),
+        ] {
+            assert_eq!(part(&step("5.0", list, shown), 0).map(|it| it.nodes), Some(count), "{list}");
+        }
+    }
+
+    #[test]
+    fn a_users_text_is_not_taken_for_the_jobs_fields() {
+        for text in [
+            "sweep Restarts=9 Requeue=0 JobState=CANCELLED ReqNodeList=n1",
+            "a HetJobId=4 HetJobOffset=1 ArrayJobId=3 ArrayTaskId=2",
+            "two lines\nRestarts=9 BatchFlag=0",
+            "set -e\n\nJobId=6\n  Nodes=n1 GRES=gpu:4(IDX:0-3)\nTresPerNode=gres/gpu:4",
+        ] {
+            let jobs = Job::all_in(&lines(&format!(
+                "JobId=5 JobName={text}\n   JobState=RUNNING Reason=None\n   Requeue=1 Restarts=0 BatchFlag=1\n   \
+                 ReqNodeList=(null) ExcNodeList=(null)\n   SubmitLine=sbatch --wrap {text}\n   Comment={text}\n\n"
+            )));
+            let [job] = &jobs[..] else { panic!("{jobs:?}") };
+            assert_eq!((&*job.name, job.heterogeneous, job.restarts), ("5", None, 0), "{text}");
+            assert!(
+                job.is_batch && job.may_requeue && !job.has_ended && job.required_nodes.is_none(),
+                "{text}"
+            );
+            let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
+            let part = job.part_in(&lines(&steps), 0).unwrap();
+            assert_eq!(
+                (&*part.node_list, part.nodes, part.gpus),
+                ("n[1-2]", 2, GpuRequest::Nothing),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_job_has_ended_whatever_ended_it() {
+        let has_ended =
+            |state| Job::all_in(&lines(&format!("JobId=5 JobName=a\n   JobState={state}")))[0].has_ended;
+        assert!(["COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].into_iter().all(has_ended));
+        assert!(!["RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING"].into_iter().any(has_ended));
+    }
+}

@@ -1,0 +1,160 @@
+//! How the probes' own step is asked of srun, and what srun's complaints about it mean.
+
+use fabric_check_contract::config::FenceChoice;
+use fabric_check_contract::handoff::PROBE_OPTION;
+
+use super::job::StepPart;
+
+/// With fewer nodes, the ring's hops add up to a few milliseconds.
+const TREE_FROM: usize = 64;
+
+/// Slurm's own variables that say how to reach the cluster or tune PMIx. Its others describe the
+/// user's step, and as srun's input they would reshape ours.
+const KEPT: [&str; 7] = [
+    "SLURM_CONF",
+    "SLURM_JWT",
+    "SLURM_SACK_",
+    "SLURM_WORKING_CLUSTER",
+    "SLURM_PMIX_DIRECT_CONN",
+    "SLURM_PMIX_SAMEARCH",
+    "SLURM_PMIX_TMPDIR",
+];
+
+pub fn inherits(variable: &str) -> bool {
+    let starts = |prefix: &&str| variable.starts_with(prefix);
+    let of_the_step = ["SLURM", "_SLURM", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
+    let options = ["SRUN_", "SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
+    KEPT.iter().any(starts)
+        || variable.starts_with("PMIX_MCA_")
+        || !of_the_step.iter().chain(&options).any(starts)
+}
+
+/// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`, which the user's srun has set if it passes its
+/// limit on, with a `U` in front if the user insisted.
+pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<&str>) -> Vec<String> {
+    let StepPart { node_list, nodes, het_group, gpus: share } = part;
+    let mut options = vec![
+        format!("--jobid={job}"),
+        format!("--nodelist={node_list}"),
+        format!("--nodes={nodes}"),
+        format!("--ntasks={nodes}"),
+        format!("--mpi={mpi}"),
+        format!("--{PROBE_OPTION}"),
+    ];
+    let fixed = [
+        "--job-name=fabric-check",
+        "--ntasks-per-node=1",
+        "--overlap",
+        // --overlap does not cover memory that the job asked for by the CPU.
+        "--mem=0",
+        "--cpu-bind=none",
+        "--chdir=/",
+        "--export=ALL",
+        "--input=all",
+        "--prolog=none",
+        "--epilog=none",
+        // A probe that has finished must not start the clock on one that is draining its node.
+        "--wait=0",
+        "--kill-on-bad-exit=0",
+    ];
+    options.extend(fixed.map(String::from));
+    options.extend(het_group.map(|group| format!("--het-group={group}")).into_iter().chain(share.option()));
+    match propagated_memlock {
+        None => options.push("--propagate=NONE".into()),
+        Some(limit) if limit.starts_with('U') => options.push("--propagate=MEMLOCK".into()),
+        Some(_) => {}
+    }
+    options
+}
+
+/// The value for `SLURM_PMIX_FENCE`. In a step with fewer nodes than `TreeWidth`, every node takes itself
+/// for the tree's root, and the fence ends at once with no other node's data.
+pub fn fence(choice: FenceChoice, nodes: usize, tree_width: Option<usize>) -> &'static str {
+    let wants_tree = choice == FenceChoice::Tree || (choice == FenceChoice::Auto && nodes >= TREE_FROM);
+    if wants_tree && tree_width.is_some_and(|width| nodes >= width) { "tree" } else { "ring" }
+}
+
+pub fn says_mpi_type_is_unknown(complaint: &str) -> bool {
+    complaint.to_lowercase().contains("invalid mpi type")
+}
+
+/// The node whose probe a line of srun's standard error says has died.
+///
+/// Slurm kills the whole step when a PMIx client dies, so only the first such line names the cause.
+pub fn lost_node(complaint: &str) -> Option<&str> {
+    // slurmstepd: error:  mpi/pmix_v4: _errhandler: n2 [1]: pmixp_client_v2.c:211: Error handler invoked
+    if let Some((_, rest)) = complaint.split_once(" _errhandler: ") {
+        return rest.split(' ').next();
+    }
+    // srun: error: n2: task 1: Killed
+    // It goes by its file's name, which is another where a site has put a wrapper in its place.
+    let (_, rest) = complaint.split_once(": error: ").filter(|(program, _)| program.contains("srun"))?;
+    let (node, _) = rest.split_once(": task ")?;
+    Some(node)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::step::gpu_request::GpuRequest;
+
+    #[test]
+    fn the_users_step_does_not_shape_the_sibling() {
+        for name in [
+            "SLURM_NTASKS",
+            "SLURM_PMIX_FENCE",
+            "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_x",
+            "_SLURM_SPANK_OPTION_x",
+            "SRUN_OUTPUT",
+            "PMIX_RANK",
+        ] {
+            assert!(!inherits(name), "{name}");
+        }
+        for name in
+            ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "LD_LIBRARY_PATH", "NCCL_IB_TC", "PMIX_MCA_psec"]
+        {
+            assert!(inherits(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn no_variable_reshapes_what_slurms_commands_print() {
+        let names = "SLURM_TIME_FORMAT SLURM_BITSTR_LEN SLURM_TOPO_LEN SLURM_JSON SLURM_YAML SLURM_DEBUG_FLAGS \
+                     SLURM_CLUSTERS SINFO_FORMAT SINFO_PARTITION SQUEUE_FORMAT2 SQUEUE_STATES SCONTROL_FEDERATION \
+                     SALLOC_PARTITION SCANCEL_STATE SLURM_LABELIO SLURMD_DEBUG";
+        assert_eq!(names.split(' ').find(|name| inherits(name)), None);
+    }
+
+    #[test]
+    fn the_memlock_limit_travels_as_it_does_for_the_user() {
+        let part = StepPart { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
+        let propagate =
+            |limit| options(1, &part, "pmix", limit).into_iter().find(|it| it.starts_with("--propagate"));
+        assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));
+        assert_eq!(propagate(Some("U65536")).as_deref(), Some("--propagate=MEMLOCK"));
+        assert_eq!(propagate(Some("65536")), None);
+    }
+
+    #[test]
+    fn large_steps_take_the_tree_unless_the_site_chooses_or_it_would_not_work() {
+        use FenceChoice::{Auto, Ring, Tree};
+        for (choice, nodes, width) in [(Auto, 64, 16), (Auto, 4096, 50), (Tree, 16, 16)] {
+            assert_eq!(fence(choice, nodes, Some(width)), "tree");
+        }
+        for (choice, nodes, width) in [(Auto, 63, 16), (Ring, 4096, 16), (Auto, 4096, 65533), (Tree, 15, 16)]
+        {
+            assert_eq!(fence(choice, nodes, Some(width)), "ring");
+        }
+        assert_eq!(fence(Tree, 4096, None), "ring");
+    }
+
+    #[test]
+    fn a_lost_probe_is_read_from_either_complaint() {
+        assert_eq!(lost_node("srun: error: n2: task 1: Killed"), Some("n2"));
+        assert_eq!(lost_node("srun.real: error: n2: task 1: Out Of Memory"), Some("n2"));
+        assert_eq!(lost_node("slurmstepd: error: _setup: task 1 has no node"), None);
+        let stepd = "slurmstepd-n3: error:  mpi/pmix_v4: _errhandler: n3 [2]: pmixp_client_v2.c:211: Error handler invoked";
+        assert_eq!(lost_node(stepd), Some("n3"));
+        assert_eq!(lost_node("srun: error: Unable to create step for job 7: Step limit reached"), None);
+    }
+}

@@ -1,0 +1,9 @@
+//! Decisions that a worker makes as it drives a port: addresses, payloads and completions.
+
+pub mod address;
+pub mod addressing;
+pub mod affinity;
+pub mod completions;
+pub mod domain;
+pub mod payload;
+pub mod watchdog;

@@ -1,0 +1,8 @@
+//! What root does about a node: its messages, its drains and its journal.
+
+pub mod confirm;
+pub mod drain_policy;
+pub mod drainer;
+pub mod journal;
+pub mod request;
+pub mod session;

@@ -1,0 +1,238 @@
+//! The all-gather over PMIx: put, commit, and a collecting fence over the whole namespace.
+//!
+//! The library is loaded at run time, so that the program starts
+//! on a node without it, and is called from a thread of its own, since most of its calls have no deadline.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice, thread};
+
+use anyhow::{Context, Result, ensure};
+
+use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
+use super::Backend;
+use crate::sys::os::clock::time_left;
+use crate::sys::os::library::{self, function_table};
+
+#[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction)]
+mod sys {
+    include!(concat!(env!("OUT_DIR"), "/pmix.rs"));
+}
+
+function_table!(Api tested against pmix_sys {
+    PMIx_Init: fn(*mut pmix_proc_t, *mut pmix_info_t, usize) -> pmix_status_t;
+    PMIx_Finalize: fn(*const pmix_info_t, usize) -> pmix_status_t;
+    PMIx_Put: fn(pmix_scope_t, *const c_char, *mut pmix_value_t) -> pmix_status_t;
+    PMIx_Commit: fn() -> pmix_status_t;
+    PMIx_Fence_nb: fn(*const pmix_proc_t, usize, *const pmix_info_t, usize, pmix_op_cbfunc_t, *mut c_void) -> pmix_status_t;
+    PMIx_Get: fn(*const pmix_proc_t, *const c_char, *const pmix_info_t, usize, *mut *mut pmix_value_t) -> pmix_status_t;
+    PMIx_Error_string: fn(pmix_status_t) -> *const c_char;
+});
+
+const FINALIZE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Pmix {
+    deadline: Instant,
+    rank: Option<usize>,
+    connected: Receiver<Result<usize>>,
+    requests: Option<Sender<(String, Vec<u8>)>>,
+    results: Receiver<Result<Vec<Vec<u8>>>>,
+}
+
+impl Pmix {
+    pub fn start(deadline: Instant) -> Result<Self> {
+        let (announce, connected) = channel();
+        let (requests, inbox) = channel::<(String, Vec<u8>)>();
+        let (outbox, results) = channel();
+        thread::Builder::new().name("pmix".into()).spawn(move || match Client::connect() {
+            Err(error) => drop(announce.send(Err(error))),
+            Ok(client) => {
+                let _ = announce.send(Ok(client.me.rank as usize));
+                for (key, own) in inbox {
+                    let _ = outbox.send(client.all_gather(&key, own, deadline));
+                }
+            }
+        })?;
+        Ok(Self { deadline, rank: None, connected, requests: Some(requests), results })
+    }
+}
+
+impl Backend for Pmix {
+    fn rank(&mut self) -> Result<usize> {
+        let wait =
+            || self.connected.recv_timeout(time_left(self.deadline)).context("PMIx_Init did not return")?;
+        let rank = self.rank.map_or_else(wait, Ok)?;
+        Ok(*self.rank.insert(rank))
+    }
+
+    fn all_gather(&mut self, key: &str, own: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        self.requests
+            .as_ref()
+            .and_then(|requests| requests.send((key.into(), own)).ok())
+            .context("PMIx has stopped")?;
+        self.results.recv_timeout(time_left(self.deadline)).ok().context(LATE)?
+    }
+}
+
+const LATE: &str = "not every task joined the exchange in time";
+
+impl Drop for Pmix {
+    /// Slurm kills a step whose client exits without finalizing, so wait for the thread to end.
+    fn drop(&mut self) {
+        self.requests = None;
+        let deadline = Instant::now() + FINALIZE_PATIENCE;
+        while self.results.recv_timeout(time_left(deadline)).is_ok() {}
+    }
+}
+
+struct Client {
+    api: Api,
+    me: pmix_proc_t,
+}
+
+/// A value that PMIx has allocated for its caller.
+struct Fetched(ptr::NonNull<pmix_value_t>);
+
+impl Fetched {
+    fn of_type(&self, wanted: u32) -> Option<&pmix_value_t> {
+        // SAFETY: the value is live until this is dropped.
+        Some(unsafe { self.0.as_ref() }).filter(|value| u32::from(value.type_) == wanted)
+    }
+
+    fn number(&self) -> Option<u32> {
+        // SAFETY: the type says which member of the union is set.
+        self.of_type(sys::PMIX_UINT32).map(|value| unsafe { value.data.uint32 })
+    }
+
+    fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: the type says which member of the union is set.
+        let object = unsafe { self.of_type(sys::PMIX_BYTE_OBJECT)?.data.bo };
+        // SAFETY: a byte object points at `size` bytes, which live as long as the value.
+        (!object.bytes.is_null()).then(|| unsafe { slice::from_raw_parts(object.bytes.cast(), object.size) })
+    }
+}
+
+impl Drop for Fetched {
+    fn drop(&mut self) {
+        let bytes = self.bytes().map_or(ptr::null(), <[u8]>::as_ptr);
+        // SAFETY: both came from malloc, or are null. Before PMIx 4.2 this was a macro that did the same.
+        unsafe {
+            libc::free(bytes.cast_mut().cast());
+            libc::free(self.0.as_ptr().cast());
+        }
+    }
+}
+
+/// A boolean attribute, set to true.
+fn flag(key: &[u8]) -> Result<pmix_info_t> {
+    // SAFETY: all zeros is PMIx's own empty info.
+    let mut info: pmix_info_t = unsafe { mem::zeroed() };
+    info.key.iter_mut().zip(key).for_each(|(to, from)| *to = c_char::from_ne_bytes([*from]));
+    info.value.type_ = sys::PMIX_BOOL.try_into()?;
+    info.value.data.flag = true;
+    Ok(info)
+}
+
+unsafe extern "C" fn fence_ended(status: pmix_status_t, sender: *mut c_void) {
+    // SAFETY: this is the box that `fence` gave up, and PMIx calls back once.
+    let _ = unsafe { Box::from_raw(sender.cast::<Sender<pmix_status_t>>()) }.send(status);
+}
+
+fn load() -> Result<Api> {
+    // The copy that this was built against comes first: the site chose it to match Slurm's.
+    let library = library::load(concat!(env!("PMIX_LIB_DIR"), "/libpmix.so.2"))
+        .or_else(|_| library::load("libpmix.so.2"))
+        .context("install PMIx, or set exchange = \"pmi2\"")?;
+    Api::find(library).context("libpmix")
+}
+
+pub fn try_to_load_pmix() -> Result<()> {
+    load().map(drop)
+}
+
+impl Client {
+    fn connect() -> Result<Self> {
+        let api = load()?;
+        // SAFETY: all zeros is a valid, empty process name.
+        let mut me = unsafe { mem::zeroed() };
+        // SAFETY: the name's place is writable, and no attributes are passed.
+        check(&api, "PMIx_Init", unsafe { (api.PMIx_Init)(&mut me, ptr::null_mut(), 0) })?;
+        Ok(Self { api, me })
+    }
+
+    fn all_gather(&self, key: &str, mut own: Vec<u8>, deadline: Instant) -> Result<Vec<Vec<u8>>> {
+        let key = CString::new(key)?;
+        // SAFETY: all zeros is PMIx's own empty value.
+        let mut value: pmix_value_t = unsafe { mem::zeroed() };
+        value.type_ = sys::PMIX_BYTE_OBJECT.try_into()?;
+        value.data.bo = sys::pmix_byte_object_t { bytes: own.as_mut_ptr().cast(), size: own.len() };
+        let scope = sys::PMIX_GLOBAL.try_into()?;
+        // SAFETY: the key ends in NUL, and PMIx copies the bytes before it returns.
+        check(&self.api, "PMIx_Put", unsafe { (self.api.PMIx_Put)(scope, key.as_ptr(), &mut value) })?;
+        // SAFETY: the client is initialised.
+        check(&self.api, "PMIx_Commit", unsafe { (self.api.PMIx_Commit)() })?;
+        self.fence(deadline)?;
+
+        let size = self.get(sys::PMIX_RANK_WILDCARD, CStr::from_bytes_with_nul(sys::PMIX_JOB_SIZE)?)?;
+        let fetch = |rank| Ok(self.get(rank, &key)?.bytes().context("PMIx returned no bytes")?.into());
+        (0..size.number().context("PMIx returned no job size")?).map(fetch).collect()
+    }
+
+    fn fence(&self, deadline: Instant) -> Result<()> {
+        let (sender, ended) = channel::<pmix_status_t>();
+        // Neither may be freed while PMIx can still call back, which it may do long after the deadline.
+        let sender = Box::into_raw(Box::new(sender));
+        let collect = mem::ManuallyDrop::new(Box::new(flag(sys::PMIX_COLLECT_DATA)?));
+        // SAFETY: no list of processes means the whole namespace, and both pointers outlive the fence.
+        let status = unsafe {
+            (self.api.PMIx_Fence_nb)(ptr::null(), 0, &**collect, 1, Some(fence_ended), sender.cast())
+        };
+        if status != sys::PMIX_OPERATION_SUCCEEDED {
+            check(&self.api, "PMIx_Fence_nb", status)?;
+            check(&self.api, "PMIx_Fence", ended.recv_timeout(time_left(deadline)).ok().context(LATE)?)?;
+        }
+        drop(mem::ManuallyDrop::into_inner(collect));
+        Ok(())
+    }
+
+    fn get(&self, rank: u32, key: &CStr) -> Result<Fetched> {
+        let (process, mut value) = (pmix_proc_t { rank, ..self.me }, ptr::null_mut());
+        // SAFETY: the inputs are live for the call, and the result's place is writable.
+        check(&self.api, "PMIx_Get", unsafe {
+            (self.api.PMIx_Get)(&process, key.as_ptr(), ptr::null(), 0, &mut value)
+        })?;
+        ptr::NonNull::new(value).map(Fetched).context("PMIx_Get returned nothing")
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // SAFETY: the client is initialised, and is not used again.
+        unsafe { (self.api.PMIx_Finalize)(ptr::null(), 0) };
+    }
+}
+
+fn check(api: &Api, call: &str, status: pmix_status_t) -> Result<()> {
+    // SAFETY: PMIx_Error_string returns a static string for any value.
+    let describe = || unsafe { CStr::from_ptr((api.PMIx_Error_string)(status)) };
+    ensure!(status == 0, "{call}: {}", describe().to_string_lossy());
+    Ok(())
+}
+
+#[cfg(test)]
+mod signatures {
+    use super::*;
+    use crate::sys::os::library::signature::same_in_c;
+
+    macro_rules! same_structures {
+        ($($name:ident),*) => {$(
+            same_in_c!($name: pmix_sys::$name);
+            same_in_c!(*const $name: *const pmix_sys::$name);
+            same_in_c!(*mut $name: *mut pmix_sys::$name);
+        )*};
+    }
+
+    same_structures!(pmix_proc_t, pmix_info_t, pmix_value_t);
+    same_in_c!(*mut *mut pmix_value_t: *mut *mut pmix_sys::pmix_value_t);
+}

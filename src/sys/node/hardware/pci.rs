@@ -1,0 +1,41 @@
+//! One PCI function and the bridges above it.
+
+use fabric_check_core::topology::pci::{Function, Hop, PcieLink, lanes, leading_quantity};
+
+use crate::sys::node::rooted::Rooted;
+use crate::sys::node::sysfs::is_pci_address;
+
+pub fn hex(file: Rooted) -> Option<u32> {
+    u32::from_str_radix(file.text()?.strip_prefix("0x")?, 16).ok()
+}
+
+pub fn model(folder: &Rooted) -> u32 {
+    let half = |name| hex(folder.join(name)).filter(|&id| id <= 0xffff);
+    half("vendor").zip(half("device")).map_or(0, |(vendor, device)| vendor << 16 | device)
+}
+
+/// `folder` is the function's own, named without links.
+pub fn function(folder: &Rooted) -> Function {
+    let hops = folder.ancestors().take_while(|hop| is_pci_address(hop.name()));
+    let mut path: Vec<_> = hops.map(|hop| Hop { name: hop.name().into(), link: link(&hop) }).collect();
+    let root_bus = folder.ancestors().nth(path.len());
+    path.extend(root_bus.map(|bus| Hop { name: bus.name().into(), link: PcieLink::default() }));
+    path.reverse();
+    Function {
+        address: folder.name().into(),
+        model: model(folder),
+        numa: folder.join("numa_node").parsed(),
+        path,
+    }
+}
+
+fn link(folder: &Rooted) -> PcieLink {
+    let speed = |name| leading_quantity(&folder.join(name).text()?);
+    let width = |name| lanes(&folder.join(name).text()?);
+    PcieLink {
+        speed: speed("current_link_speed"),
+        width: width("current_link_width"),
+        max_speed: speed("max_link_speed"),
+        max_width: width("max_link_width"),
+    }
+}

@@ -1,0 +1,59 @@
+//! The time, and deadlines for reads that enter a driver or a network file system, either of which can be stuck.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+/// Never zero, so that what has already arrived is still read.
+pub fn time_left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
+}
+
+/// In seconds since 1970.
+pub fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// Runs the reads side by side. One that takes too long is left behind, and gives `None`.
+pub fn within<T, F>(patience: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Clone + Send + 'static,
+{
+    let start = |read: F| {
+        let (sender, answer) = mpsc::channel();
+        let task = move || _ = sender.send(read());
+        // The job's limits may allow no more threads.
+        if thread::Builder::new().stack_size(256 << 10).spawn(task.clone()).is_err() {
+            task();
+        }
+        answer
+    };
+    let answers: Vec<_> = reads.into_iter().map(start).collect();
+    let deadline = Instant::now() + patience;
+    let left = || deadline.saturating_duration_since(Instant::now());
+    answers.iter().map(|answer| answer.recv_timeout(left()).ok()).collect()
+}
+
+pub fn one_within<T: Send + 'static>(
+    patience: Duration,
+    read: impl FnOnce() -> T + Clone + Send + 'static,
+) -> Option<T> {
+    within(patience, [read]).pop().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_read_costs_only_its_own_answer() {
+        let reads = [3600, 0].map(|seconds| {
+            move || {
+                thread::sleep(Duration::from_secs(seconds));
+                seconds
+            }
+        });
+        assert_eq!(within(Duration::from_secs(1), reads), [None, Some(0)]);
+    }
+}

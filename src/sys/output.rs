@@ -1,0 +1,47 @@
+//! Standard output, and report files.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use fabric_check_core::report::Report;
+use serde::Serialize;
+
+use super::os::{files, log};
+
+/// The first failure of [`print`], as on a full disk.
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
+/// Unlike `print!`, does not panic. A reader that has gone is no failure.
+pub fn print(text: &str) {
+    let mut out = io::stdout().lock();
+    if let Err(error) = out.write_all(text.as_bytes()).and_then(|()| out.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = LOST_OUTPUT.set(error);
+    }
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+}
+
+/// A report that cannot be written changes no verdict.
+pub fn save_report(report: &Report, path: &Path) {
+    if let Err(error) = files::replace(path, to_json(report).as_bytes()) {
+        log::tell_user([format!(
+            "cannot write the report to {}: {error}; name a file that you can write",
+            path.display()
+        )]);
+    }
+}
+
+pub fn read_report(path: &Path) -> Result<Report> {
+    let read = || Report::parse(&std::fs::read(path)?);
+    read().with_context(|| path.display().to_string())
+}
+
+pub fn lost_output() -> Option<&'static io::Error> {
+    LOST_OUTPUT.get()
+}

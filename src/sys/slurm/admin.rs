@@ -1,0 +1,171 @@
+//! What an administrator's commands ask of Slurm. Its programs are found on the PATH.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
+use fabric_check_core::admin::availability::NodeState;
+use fabric_check_core::step::record::{NODE, Record, records};
+use nix::sys::signal::Signal;
+
+use super::command::{self, CommandOutput};
+use super::controller::{OUR_NODES, SlurmController};
+use super::scontrol::Scontrol;
+use crate::sys::os::process;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Nodes are held for the longest check and Slurm's own delays, whatever becomes of this process.
+const LOAN: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 120_000);
+
+fn scontrol() -> Scontrol {
+    Scontrol { path: "scontrol".into(), deadline: Instant::now() + LOAN }
+}
+
+pub fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput> {
+    command::ask(program.as_ref(), arguments, Instant::now() + PATIENCE)
+}
+
+/// srun's or salloc's options for having these nodes whole.
+pub fn claim(partition: &str, nodes: &[String]) -> Vec<String> {
+    vec![
+        format!("--partition={partition}"),
+        format!("--nodelist={}", nodes.join(",")),
+        format!("--nodes={}", nodes.len()),
+        format!("--time={}", LOAN.as_secs() / 60),
+        "--exclusive".into(),
+        "--immediate=30".into(),
+    ]
+}
+
+pub fn controller() -> SlurmController {
+    SlurmController { scontrol: scontrol(), call_timeout: PATIENCE }
+}
+
+/// Those of slurm.conf that have a value.
+pub fn settings() -> Result<BTreeMap<String, String>> {
+    let lines = ask("scontrol", &["show", "config"])
+        .context("start slurmctld, or check this node's slurm.conf")?
+        .output;
+    Ok(settings_in(&lines))
+}
+
+fn settings_in(lines: &[String]) -> BTreeMap<String, String> {
+    let pairs =
+        lines.iter().filter_map(|line| line.split_once(" = ")).map(|(key, value)| (key.trim(), value.trim()));
+    pairs
+        .filter(|it| !["", "(null)"].contains(&it.1))
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+/// A node comes once for each of its partitions. `selection` is in sinfo's options.
+pub fn nodes(selection: &[&str]) -> Result<Vec<NodeState>> {
+    // With no widths, sinfo cuts nothing short.
+    let arguments = [&["--noheader", "--Node", "--local", "--format=%N %R %T"], selection].concat();
+    let lines = match ask("sinfo", &arguments) {
+        Err(error) if command::is_denied(&error) => {
+            bail!(
+                "Slurm's PrivateData hides the nodes or the partitions from you; run this as root or as an operator"
+            )
+        }
+        said => said?.output,
+    };
+    let node = |line: &String| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, partition, state] => {
+            Some(NodeState { name: name.into(), partition: partition.into(), state: state.into() })
+        }
+        _ => None,
+    };
+    Ok(lines.iter().filter_map(node).collect())
+}
+
+pub fn host_names(list: &str) -> Result<Vec<String>> {
+    scontrol().host_names(list)
+}
+
+/// Slurm's name for the node on this host. `None` on a host that is no node, such as a login host.
+pub fn node_on(host: &str) -> Result<Option<String>> {
+    let aliases = ask("scontrol", &["show", "aliases", host])?.output.join(" ");
+    let mut aliases = aliases.split_whitespace();
+    let nodes = match ask("scontrol", &[&["show", "nodes"][..], &OUR_NODES].concat()) {
+        // The aliases are from this host's slurm.conf, which lacks only dynamic nodes.
+        Err(error) if command::is_denied(&error) => return Ok(aliases.next().map(String::from)),
+        said => said?.output,
+    };
+    let is_node = |name: &&str| records(&nodes, NODE).any(|node| node.value("NodeName") == Some(name));
+    Ok([host].into_iter().chain(aliases).find(is_node).map(String::from))
+}
+
+pub fn nodes_of_reservation(reservation: &str) -> Result<Vec<String>> {
+    let shown = match ask("scontrol", &["show", "reservation", reservation]) {
+        Err(error) if error.to_string().ends_with("not found") => bail!(
+            "reservation {reservation} not found; `scontrol show reservation` lists those that Slurm's PrivateData \
+             lets you see"
+        ),
+        said => said?.output,
+    };
+    reserved_in(&shown).map_or(Ok(Vec::new()), host_names)
+}
+
+/// A reservation of licences has no nodes.
+fn reserved_in(shown: &[String]) -> Option<&str> {
+    let list = Record(shown).body().find_map(|line| line.strip_prefix("Nodes=")?.split(' ').next());
+    list.filter(|list| !["", "(null)"].contains(list))
+}
+
+/// Whole nodes, which no job can get until this is dropped.
+pub struct Allocation {
+    job: String,
+}
+
+impl Allocation {
+    pub fn of(partition: &str, nodes: &[String], reservation: Option<&str>) -> Result<Self> {
+        let mut salloc = command::new("salloc");
+        salloc.args(["--no-shell", "--job-name=fabric-check"]).args(claim(partition, nodes));
+        salloc.args(reservation.map(|name| format!("--reservation={name}")));
+        let said =
+            process::capture(&mut salloc, Instant::now() + PATIENCE).context("cannot run salloc")?.lines;
+        let job =
+            said.iter().find_map(|line| Some(line.split_once("Granted job allocation ")?.1.trim().into()));
+        job.map(|job| Self { job })
+            .ok_or_else(|| anyhow!("{}", said.last().map_or("salloc gave no answer", |it| it)))
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let _ = ask("scancel", &[&self.job]);
+    }
+}
+
+/// Whatever its status.
+pub fn srun(arguments: &[String]) -> Result<CommandOutput> {
+    command::run(command::new("srun").args(arguments), Instant::now() + LOAN, Signal::SIGTERM)
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    fn lines(text: &str) -> Vec<String> {
+        text.lines().map(String::from).collect()
+    }
+
+    #[test]
+    fn a_setting_that_has_no_value_is_left_out() {
+        let shown = "Configuration data as of 2026-01-01T00:00:00\nProlog                  = (null)\n\
+                     Prolog[0]               = /etc/a = b\nSrunProlog              = \n";
+        assert_eq!(settings_in(&lines(shown)), [("Prolog[0]".into(), "/etc/a = b".into())].into());
+    }
+
+    #[test]
+    fn a_reservation_may_have_no_nodes() {
+        for (list, expected) in [("n[1-2]", Some("n[1-2]")), ("(null)", None), ("", None)] {
+            let shown = lines(&format!("ReservationName=a Nodes=b StartTime=now\n   Nodes={list} NodeCnt=2"));
+            assert_eq!(reserved_in(&shown), expected);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Reading and changing a node's state in Slurm's controller. None of the answers holds text from a job's user.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use fabric_check_contract::config::HostList;
+use fabric_check_core::step::record::{NODE, Record, field, records};
+use fabric_check_core::warden::drain_policy::{DrainCount, SlurmNodeNotes};
+use fabric_check_core::warden::drainer::Controller;
+
+use super::command::{self, CommandOutput};
+use super::scontrol::Scontrol;
+
+/// Those of hidden partitions too, and none of a federation's other clusters.
+pub(super) const OUR_NODES: [&str; 2] = ["--all", "--local"];
+
+pub struct SlurmController {
+    pub scontrol: Scontrol,
+    /// For one call, so that a controller that is down leaves time to say so.
+    pub call_timeout: Duration,
+}
+
+fn notes(node: Record<'_>) -> SlurmNodeNotes {
+    // The line is `State=IDLE+DRAIN ThreadsPerCore=...`, and comes after free text such as `OS=`.
+    let state = node.body().find_map(|line| line.strip_prefix("State=")?.split(' ').next());
+    // scontrol indents a reason's further lines. One of them may be someone's addition to ours.
+    let reason = node.text("Reason").map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    SlurmNodeNotes::new(
+        state.is_some_and(|it| it.split('+').any(|flag| flag == "DRAIN")),
+        reason,
+        node.text("Comment"),
+    )
+}
+
+fn leaves(topology: &[String], nodes: &[&str]) -> Vec<Option<String>> {
+    let leaf = |line: &String| {
+        let members = HostList::try_from(field(line, "Nodes")?.to_owned()).ok()?;
+        Some((field(line, "SwitchName")?.to_owned(), members)).filter(|_| field(line, "Level") == Some("0"))
+    };
+    let leaves: Vec<_> = topology.iter().filter_map(leaf).collect();
+    nodes
+        .iter()
+        .map(|node| leaves.iter().filter(|it| it.1.contains(node)).map(|it| &it.0).min().cloned())
+        .collect()
+}
+
+impl SlurmController {
+    fn call(&self, program: Option<&str>, arguments: &[&str]) -> Result<CommandOutput> {
+        let Scontrol { path, deadline } = &self.scontrol;
+        let path = program.map_or_else(|| path.clone(), |name| path.with_file_name(name));
+        command::ask(&path, arguments, (Instant::now() + self.call_timeout).min(*deadline))
+    }
+
+    /// Unlike taking a drain back, this also ends the state DOWN that a repair may have left.
+    pub fn resume(&self, node: &str) -> Result<()> {
+        self.update(node, &["State=RESUME"])
+    }
+
+    fn update(&self, node: &str, changes: &[&str]) -> Result<()> {
+        self.call(None, &[&["update", &format!("NodeName={node}")], changes].concat()).map(drop)
+    }
+}
+
+impl Controller for SlurmController {
+    fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
+        let said = self.call(None, &["show", "topology"])?;
+        // It exits with 0 all the same, and that must not read as "no topology".
+        match said.errors.iter().find(|line| line.contains("slurm_load_topo")) {
+            Some(complaint) => Err(anyhow!("`scontrol show topology` failed: {complaint}")),
+            None => Ok(leaves(&said.output, nodes)),
+        }
+    }
+
+    /// By squeue, since scontrol would also print the job's name and comment.
+    fn parts_of_job(&self, job: u32) -> Result<Vec<u32>> {
+        let arguments = ["--noheader", "--all", &format!("--jobs={job}"), "--Format=HetJobIDSet:4096"];
+        let lines = self.call(Some("squeue"), &arguments)?.output;
+        let range = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+        };
+        let ranges = lines.iter().flat_map(|line| line.trim().split(',')).filter_map(range);
+        Ok(ranges.flatten().take(4096).chain([job]).collect())
+    }
+
+    fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
+        let lines = self.call(None, &[&["show", "nodes"][..], &OUR_NODES].concat())?.output;
+        Ok(DrainCount::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
+    }
+
+    fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
+        let lines = self.call(None, &[&["show", "node", node][..], &OUR_NODES].concat())?.output;
+        // No record must not read as "no reason", which would let a warden replace one.
+        records(&lines, NODE)
+            .next()
+            .map(notes)
+            .ok_or_else(|| anyhow!("`scontrol show node` did not show {node}"))
+    }
+
+    fn drain(&self, node: &str, reason: &str) -> Result<()> {
+        self.update(node, &["State=DRAIN", &format!("Reason={reason}")])
+    }
+
+    fn undrain(&self, node: &str) -> Result<()> {
+        self.update(node, &["State=UNDRAIN"])
+    }
+
+    fn set_comment(&self, node: &str, comment: &str) -> Result<()> {
+        self.update(node, &[&format!("Comment={comment}")])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_check_core::admin::recheck::DrainReason;
+
+    use super::*;
+    use crate::sys::slurm::scontrol::tests::with_script;
+
+    fn ask<T>(script: &str, question: impl FnOnce(SlurmController) -> T) -> T {
+        with_script(script, |scontrol| {
+            question(SlurmController { scontrol, call_timeout: Duration::from_secs(60) })
+        })
+    }
+
+    fn leaves_by(script: &str) -> Result<Vec<Option<String>>> {
+        ask(script, |it| it.leaf_switches(&["n2", "n7"]))
+    }
+
+    fn node(state: &str, rest: &str) -> String {
+        format!(
+            "printf 'NodeName=n1 CoresPerSocket=1 \n   OS=Linux State=DRAIN \n   State={state} Weight=1\n   \n{rest}\n\n'\n"
+        )
+    }
+
+    fn notes_of(state: &str, rest: &str) -> SlurmNodeNotes {
+        ask(&node(state, rest), |it| it.notes("n1")).unwrap()
+    }
+
+    #[test]
+    fn a_leaf_is_a_switch_of_level_0() {
+        let script =
+            "echo 'SwitchName=all Level=1 Nodes=n[1-7]'; echo 'SwitchName=leaf Level=0 Nodes=n[1-3]'";
+        assert_eq!(leaves_by(script).unwrap(), vec![Some("leaf".into()), None]);
+    }
+
+    #[test]
+    fn a_controller_that_fails_is_not_taken_for_no_topology() {
+        assert_eq!(leaves_by("true").unwrap(), vec![None, None]);
+        assert!(leaves_by("echo slurm_load_topo error: Socket timed out >&2").is_err());
+    }
+
+    #[test]
+    fn a_reason_of_ours_counts_while_the_node_has_the_drain_flag() {
+        let reason = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
+        for (state, count) in [("IDLE+DRAIN", 1), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", 1), ("IDLE", 0)] {
+            let tally = ask(&node(state, reason).repeat(2), |it| it.count_our_drains(7)).unwrap();
+            assert_eq!(
+                tally,
+                DrainCount::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
+                "{state}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_second_line_makes_a_reason_someone_elses() {
+        let ours = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
+        let is_only_ours =
+            |rest: &str| DrainReason::of(notes_of("IDLE+DRAIN", rest).our_reason().unwrap()).is_some();
+        assert!(is_only_ours(ours) && is_only_ours(&format!("{ours}\n   Comment=rack 4")));
+        let added = format!("{ours}\n          Comment=keep it out");
+        assert!(!is_only_ours(&added) && notes_of("IDLE+DRAIN", &added).comment().is_empty());
+    }
+
+    #[test]
+    fn a_comment_is_read_whole_and_as_it_is() {
+        for comment in ["rack 4", " padded ", "\nticket 12\n\nReason=fan\nNodeName=n2\n", "\"quoted\""] {
+            for after in ["", "\n   Extra=x"] {
+                let notes = notes_of("IDLE", &format!("   Comment={comment}{after}"));
+                assert_eq!((notes.comment(), &notes.reason), (comment, &None));
+            }
+        }
+        assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNodeNotes::default());
+        assert!(ask("true", |it| it.notes("n1")).is_err());
+    }
+
+    #[test]
+    fn a_jobs_parts_are_read_from_ranges() {
+        assert_eq!(ask("echo '5-7,9   '", |it| it.parts_of_job(6)).unwrap(), vec![5, 6, 7, 9, 6]);
+        assert_eq!(ask("echo 'N/A   '", |it| it.parts_of_job(6)).unwrap(), vec![6]);
+    }
+}

@@ -1,0 +1,9 @@
+//! Slurm's commands and files.
+
+pub mod admin;
+pub mod command;
+pub mod confinement;
+pub mod controller;
+pub mod plugstack;
+pub mod probe_step;
+pub mod scontrol;

@@ -1,0 +1,114 @@
+//! Our entry in Slurm's plugstack.conf, and the plugin that it names.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, bail};
+use elf::ElfBytes;
+use elf::endian::AnyEndian;
+use fabric_check_contract::site::Site;
+
+/// Files may include each other.
+const MAX_DEPTH: usize = 4;
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub file: PathBuf,
+    pub is_optional: bool,
+    pub plugin: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl Entry {
+    pub fn site(&self) -> Result<Site> {
+        Site::from_arguments(&self.arguments).map_err(Error::msg)
+    }
+}
+
+/// The one line that loads the plugin on this host. `settings` are slurm.conf's.
+pub fn find(settings: &BTreeMap<String, String>) -> Result<Entry> {
+    let setting = |key| settings.get(key).filter(|it| it.starts_with('/')).map(PathBuf::from);
+    let cached = Some(PathBuf::from("/run/slurm/conf/slurm.conf")).filter(|it| it.exists());
+    let slurm_conf = std::env::var_os("SLURM_CONF").map(PathBuf::from).or(cached).or(setting("SLURM_CONF"));
+    let beside = slurm_conf.unwrap_or("/etc/slurm/slurm.conf".into()).with_file_name("plugstack.conf");
+    let file = setting("PlugStackConfig").unwrap_or(beside);
+    let mut entries = entries(&file);
+    let entry = entries.pop().with_context(|| {
+        format!(
+            "{} does not load the plugin; install fabric-check again, or with configless Slurm add the \
+             include line to the controller's file",
+            file.display()
+        )
+    })?;
+    if let Some(other) = entries.pop() {
+        bail!("both {} and {} load the plugin; remove one line", other.file.display(), entry.file.display());
+    }
+    Ok(entry)
+}
+
+/// In `file` and in what it includes.
+fn entries(file: &Path) -> Vec<Entry> {
+    entries_within(file, MAX_DEPTH)
+}
+
+fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
+    let (text, mut found) = (fs::read_to_string(file).unwrap_or_default(), Vec::new());
+    for line in text.lines() {
+        match line.split('#').next().unwrap_or_default().split_whitespace().collect::<Vec<_>>()[..] {
+            ["include", pattern] if depth > 0 => {
+                let files = glob::glob(&file.with_file_name(pattern).to_string_lossy())
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                found.extend(files.flat_map(|file| entries_within(&file, depth - 1)));
+            }
+            [need @ ("optional" | "required"), plugin, ref arguments @ ..]
+                if plugin.contains("fabric_check") =>
+            {
+                let arguments = arguments.iter().map(ToString::to_string).collect();
+                found.push(Entry {
+                    file: file.into(),
+                    is_optional: need == "optional",
+                    plugin: plugin.into(),
+                    arguments,
+                });
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+/// The Slurm release that a plugin was built for, such as `24.11`. It is read, since only Slurm could load it.
+pub fn release_of(plugin: &[u8]) -> Option<String> {
+    let file = ElfBytes::<AnyEndian>::minimal_parse(plugin).ok()?;
+    let (symbols, names) = file.dynamic_symbol_table().ok()??;
+    let symbol = symbols
+        .iter()
+        .find(|it| names.get(it.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
+    let section = file.section_headers()?.get(symbol.st_shndx.into()).ok()?;
+    let at = usize::try_from(symbol.st_value.checked_sub(section.sh_addr)?).ok()?;
+    let number = u32::from_ne_bytes(*file.section_data(&section).ok()?.0.get(at..)?.first_chunk()?);
+    Some(format!("{}.{:02}", number >> 16, (number >> 8) & 0xff))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_found_through_includes_and_not_in_a_comment() {
+        let folder = tempfile::tempdir().unwrap();
+        let (top, ours) = (folder.path().join("plugstack.conf"), folder.path().join("a-ours.conf"));
+        fs::write(&top, "#optional /old/spank_fabric_check.so\nrequired /pyxis.so\ninclude a-*.conf\n")
+            .unwrap();
+        fs::write(&ours, "optional /lib/spank_fabric_check.so program=/bin/fc # config=/no\n").unwrap();
+        let [entry] = &entries(&top)[..] else { panic!() };
+        assert_eq!(
+            (&entry.file, entry.site().unwrap()),
+            (&ours, Site { program: "/bin/fc".into(), config: None })
+        );
+        assert_eq!(release_of(b"not a plugin"), None);
+    }
+}

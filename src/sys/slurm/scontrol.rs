@@ -1,0 +1,123 @@
+//! Slurm's controller, through scontrol: its output has outlived many changes to the C structures.
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use fabric_check_core::step::job::{Job, StepPart};
+
+use super::command;
+
+pub struct Scontrol {
+    pub path: PathBuf,
+    pub deadline: Instant,
+}
+
+impl Scontrol {
+    fn run(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        Ok(command::ask(&self.path, arguments, self.deadline)?.output)
+    }
+
+    /// The job's parts, the first one first, and the step's nodes in those that it uses.
+    /// `nodes_are_private` is for `PrivateData=nodes`.
+    pub fn step(&self, job: u32, step: u32, nodes_are_private: bool) -> Result<(Vec<Job>, Vec<StepPart>)> {
+        // Without --all, a user sees no step in a partition that is hidden, not even their own.
+        let steps_of = |job: u32| match self.run(&["show", "step", &job.to_string(), "--all"]) {
+            // A part of a heterogeneous job may have no step at all.
+            Err(error) if error.to_string().ends_with("not found") => Ok(Vec::new()),
+            steps => steps,
+        };
+        // The details count each node's GPUs. They take the node table, and Slurm 22.05 crashes if it is refused.
+        let jobs = || {
+            let detailed = (!nodes_are_private).then(|| self.jobs(job, &["--details"]).ok()).flatten();
+            detailed.map_or_else(|| self.jobs(job, &[]), Ok)
+        };
+        let (jobs, own_steps) = thread::scope(|scope| {
+            let jobs = thread::Builder::new().spawn_scoped(scope, jobs)?;
+            let own_steps = steps_of(job)?;
+            anyhow::Ok((jobs.join().ok().context("`scontrol show job` could not be read")??, own_steps))
+        })?;
+        let mut parts = Vec::new();
+        for it in &jobs {
+            parts.extend(it.part_in(&if it.id == job { own_steps.clone() } else { steps_of(it.id)? }, step));
+        }
+        ensure!(!parts.is_empty(), "`scontrol show step` gave no node list");
+        Ok((jobs, parts))
+    }
+
+    fn show_job(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
+        Ok(Job::all_in(&self.run(&[&["show", "job", &id.to_string()], options].concat())?))
+    }
+
+    fn jobs(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
+        let mut jobs = self.show_job(id, options)?;
+        match jobs.iter().find(|job| job.id == id).and_then(|job| job.heterogeneous) {
+            Some((first, _)) if first != id => jobs = self.show_job(first, options)?,
+            Some(_) => {}
+            None => jobs.retain(|job| job.id == id),
+        }
+        jobs.sort_by_key(|job| job.heterogeneous);
+        Ok(jobs)
+    }
+
+    /// False if in doubt. Another part of a heterogeneous job may end while this one goes on.
+    pub fn job_has_ended(&self, id: u32) -> bool {
+        self.show_job(id, &[]).is_ok_and(|jobs| jobs.iter().any(|job| job.id == id && job.has_ended))
+    }
+
+    pub fn requeue(&self, job: &Job) -> Result<()> {
+        self.run(&["requeue", &job.name]).map(drop)
+    }
+
+    /// Expands a host list, without asking the controller.
+    pub fn host_names(&self, host_list: &str) -> Result<Vec<String>> {
+        self.run(&["show", "hostnames", host_list])
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::process::Command;
+    use std::time::Duration;
+
+    use super::*;
+
+    /// With a script in scontrol's place.
+    pub(in super::super) fn with_script<T>(script: &str, work: impl FnOnce(Scontrol) -> T) -> T {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("scontrol");
+        // Written by a child: a descriptor open for writing here could leak into another test's fork.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$0" >"$1"; chmod +x "$1"; ln -s "$1" "${1%/*}/squeue""#;
+        assert!(Command::new("sh").args(["-c", write, script]).arg(&path).status().unwrap().success());
+        work(Scontrol { path, deadline: Instant::now() + Duration::from_secs(60) })
+    }
+
+    /// Job 5 has two parts, and a step in the second.
+    fn slurm(on_details: &str) -> String {
+        format!(
+            r#"echo 'scontrol: error: Ignoring obsolete FastSchedule=1 option' >&2
+            case "$*" in
+            *--details) {on_details} ;;
+            'show job 5') echo 'JobId=5 HetJobId=5 HetJobOffset=0 JobName=a'; echo '   JobState=RUNNING'
+                echo 'JobId=6 HetJobId=5 HetJobOffset=1 JobName=a'; echo '   JobState=CANCELLED' ;;
+            'show step 6 --all') echo 'StepId=6.0 UserId=1'; echo '   State=RUNNING NodeList=n[1-2]' ;;
+            *) echo "Job step $3.TBD not found"; exit 1 ;;
+            esac"#
+        )
+    }
+
+    #[test]
+    fn a_step_is_found_without_the_details_and_despite_warnings() {
+        // The second would show a job with no step.
+        for (on_details, is_private) in [("exit 1", false), ("echo JobId=5 JobName=a", true)] {
+            let (jobs, parts) = with_script(&slurm(on_details), |it| it.step(5, 0, is_private)).unwrap();
+            assert_eq!((jobs.len(), parts.len(), parts[0].het_group, parts[0].nodes), (2, 1, Some(1), 2));
+        }
+    }
+
+    #[test]
+    fn a_job_has_not_ended_with_another_of_its_parts() {
+        assert!(!with_script(&slurm("exit 1"), |it| it.job_has_ended(5)));
+    }
+}

@@ -1,0 +1,84 @@
+//! Where on its node a process runs. Any failure leaves it where it was.
+
+use std::collections::BTreeSet;
+use std::ffi::c_ulong;
+use std::path::Path;
+
+use fabric_check_core::model::port::Port;
+use fabric_check_core::transport::affinity::{CpuAffinity, cpu_list, narrow_to_allowed};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+use crate::sys::node::rooted::Rooted;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+fn allowed_cpus() -> BTreeSet<usize> {
+    let allowed = sched_getaffinity(THIS_THREAD).unwrap_or_default();
+    (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect()
+}
+
+/// One for each port.
+pub(super) fn affinities(root: &Path, ports: &[Port], gpu_workers: usize) -> Vec<Option<CpuAffinity>> {
+    let functions = Rooted::at(root).join("sys/bus/pci/devices");
+    let home = |port: &Port| {
+        let function = functions.join(port.pci.as_ref()?);
+        // It is -1 on a machine with one node.
+        let numa_node = function.join("numa_node").parsed()?;
+        Some(CpuAffinity { numa_node, cpus: cpu_list(&function.join("local_cpulist").text()?)? })
+    };
+    narrow_to_allowed(&allowed_cpus(), &ports.iter().map(home).collect::<Vec<_>>(), gpu_workers)
+}
+
+/// For the calling thread, and those that it starts later.
+pub fn pin_thread(home: &CpuAffinity) {
+    let mut cpus = CpuSet::new();
+    if !home.cpus.is_empty() && home.cpus.iter().all(|&cpu| cpus.set(cpu).is_ok()) {
+        let _ = sched_setaffinity(THIS_THREAD, &cpus);
+    }
+    let (node, bits) = (usize::from(home.numa_node), c_ulong::BITS as usize);
+    let mut nodes: Vec<c_ulong> = vec![0; node / bits + 1];
+    nodes[node / bits] = 1 << (node % bits);
+    // SAFETY: the kernel reads one bit fewer than is stated, which is all of the mask.
+    unsafe {
+        libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, nodes.as_ptr(), nodes.len() * bits + 1)
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, thread};
+
+    use super::*;
+    use crate::fixtures::cluster;
+
+    #[test]
+    fn a_ports_node_is_read_where_it_has_one() {
+        let (root, ports) = (tempfile::tempdir().unwrap(), cluster(1, 3).remove(0).ports);
+        for (port, numa_node) in ports.iter().zip(["1\n", "-1\n"]) {
+            let function = root.path().join("sys/bus/pci/devices").join(port.pci.as_ref().unwrap());
+            fs::create_dir_all(&function).unwrap();
+            fs::write(function.join("numa_node"), numa_node).unwrap();
+            fs::write(function.join("local_cpulist"), "2000-2007\n").unwrap();
+        }
+        assert_eq!(
+            affinities(root.path(), &ports, 0),
+            [Some(CpuAffinity { numa_node: 1, cpus: [].into() }), None, None]
+        );
+    }
+
+    #[test]
+    fn later_threads_stay_at_home_and_a_home_that_does_not_exist_does_no_harm() {
+        let cpus_after = |numa_node, cpus: &BTreeSet<usize>| {
+            let home = CpuAffinity { numa_node, cpus: cpus.clone() };
+            let work = move || {
+                pin_thread(&home);
+                thread::spawn(allowed_cpus).join().unwrap()
+            };
+            thread::spawn(work).join().unwrap()
+        };
+        let last = allowed_cpus().into_iter().rev().take(1).collect();
+        assert_eq!(cpus_after(0, &last), last);
+        assert_eq!(cpus_after(999, &[5000].into()), allowed_cpus());
+    }
+}
