@@ -1,39 +1,61 @@
 //! Watching for what the job's user could do to make a warden's test fail.
 
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::fs;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fs, thread};
 
 use fabric_check_core::warden::confirm::Disturbance;
 
 use crate::sys::node::holders::held;
 
-const INTERVAL: Duration = Duration::from_millis(50);
+const SCAN_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Runs `work`, looking meanwhile for processes of `uid` that hold one of `device_files`.
+/// A watch on one user for the length of a test. Dropping the watch stops its thread.
+pub struct Watch {
+    /// Nothing is ever sent: the thread stops when the channel closes.
+    running: Sender<()>,
+    /// The thread returns whether the user held a device. There is none if it could not be started.
+    scanner: Option<JoinHandle<bool>>,
+    overflows_at_start: [u64; 2],
+}
+
+impl Watch {
+    /// Starts to look for processes of `uid` that hold one of `device_files`.
+    pub fn start(uid: u32, device_files: Vec<String>) -> Watch {
+        let overflows_at_start = neighbour_table_overflows();
+        let (running, stopped) = channel();
+        let scanner = thread::Builder::new().spawn(move || scan_until(&stopped, uid, &device_files)).ok();
+        Watch { running, scanner, overflows_at_start }
+    }
+
+    pub fn finish(self) -> Option<Disturbance> {
+        drop(self.running);
+        // A watch that could not be kept proves nothing, so it counts as a disturbance.
+        let port_held = self.scanner.and_then(|scanner| scanner.join().ok()).unwrap_or(true);
+        if port_held {
+            return Some(Disturbance::PortHeld);
+        }
+        (neighbour_table_overflows() != self.overflows_at_start).then_some(Disturbance::NeighbourTableFull)
+    }
+}
+
+/// Runs `work` under a [`Watch`].
 pub fn watch<T>(uid: u32, device_files: &[String], work: impl FnOnce() -> T) -> (T, Option<Disturbance>) {
-    let (working, finished) = channel::<()>();
-    let look = || !held(|user| user == uid, device_files).is_empty();
-    let overflows = neighbour_table_overflows();
-    thread::scope(|scope| {
-        let watcher = thread::Builder::new().spawn_scoped(scope, move || {
-            while !look() {
-                if finished.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Timeout) {
-                    return look();
-                }
-            }
-            true
-        });
-        let result = work();
-        drop(working);
-        // With no watch kept, assume the worst.
-        let disturbance = if watcher.map_or(true, |watcher| watcher.join().unwrap_or(true)) {
-            Some(Disturbance::PortHeld)
-        } else {
-            (neighbour_table_overflows() != overflows).then_some(Disturbance::NeighbourTableFull)
-        };
-        (result, disturbance)
-    })
+    let watch = Watch::start(uid, device_files.to_vec());
+    let result = work();
+    (result, watch.finish())
+}
+
+/// Returns whether any scan, the last of which follows the stop, found a device in the user's hands.
+fn scan_until(stopped: &Receiver<()>, uid: u32, device_files: &[String]) -> bool {
+    let holds_device = || !held(|user| user == uid, device_files).is_empty();
+    while !holds_device() {
+        if stopped.recv_timeout(SCAN_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+            return holds_device();
+        }
+    }
+    true
 }
 
 /// Any user can fill these tables with ordinary sockets, and then no RoCE address resolves.
@@ -57,7 +79,8 @@ mod tests {
     fn a_held_device_is_a_disturbance() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let name = file.path().file_name().unwrap().to_str().unwrap().into();
-        assert_eq!(watch(nix::unistd::getuid().as_raw(), &[name], || 7), (7, Some(Disturbance::PortHeld)));
+        let watch = Watch::start(nix::unistd::getuid().as_raw(), vec![name]);
+        assert_eq!(watch.finish(), Some(Disturbance::PortHeld));
     }
 
     #[test]
