@@ -2,7 +2,8 @@
 #
 # make demo        boot a test cluster, and show a job pass, a job refused and a node drained
 # make quick-test  the unit tests, and the tests on the native cluster
-# make test        those, the lints, and the tests in QEMU: all that CI runs
+# make lint        formatting, clippy, the direction of imports, licences, and the shell and C linters
+# make test        the quick tests, the lints, and the tests in QEMU: all that CI runs
 # make long-test   the other Slurm releases, and large clusters
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
 # make gpu-test    the CUDA or HIP calls, on this machine's own GPUs
@@ -131,13 +132,15 @@ quick-test:
 lint:
 	$(CARGO) fmt --all --check
 	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --test lab --test native --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO_TEST) --test structure
 	packaging/licences >/dev/null
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/*/programs \
 		$$(cppcheck --help | grep -q check-level && echo --check-level=exhaustive)
 
+# The check of this repository's structure is a lint, so it is left to `make lint`.
 unit-test:
-	$(WITH_PMIX) $(CARGO_TEST)
+	$(WITH_PMIX) $(CARGO_TEST) -- --skip this_repository::
 	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO_TEST) --test inspect -- --ignored machines::)
 
 gpu-test:
