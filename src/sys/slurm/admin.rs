@@ -4,46 +4,52 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
 use fabric_check_core::admin::availability::NodeState;
 use fabric_check_core::step::record::{NODE, Record, records};
 use nix::sys::signal::Signal;
 
-use super::command::{self, CommandOutput};
-use super::controller::{OUR_NODES, SlurmController};
+use super::command::{self, CommandError, CommandOutput};
+use super::controller::{ALL_LOCAL_NODES, SlurmController};
 use super::scontrol::Scontrol;
 use crate::sys::os::process;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Nodes are held for the longest check and Slurm's own delays, whatever becomes of this process.
-const LOAN: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 120_000);
+/// A busy controller can take many seconds to answer, and salloc waits up to 30 s for its nodes.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+/// The time limit covers the longest check and Slurm's own delays. Slurm frees the nodes after it, whatever becomes of
+/// this process.
+const ALLOCATION_TIME_LIMIT: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 120_000);
 
 fn scontrol() -> Scontrol {
-    Scontrol { path: "scontrol".into(), deadline: Instant::now() + LOAN }
+    Scontrol { path: "scontrol".into(), deadline: Instant::now() + ALLOCATION_TIME_LIMIT }
 }
 
 pub fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput> {
-    command::ask(program.as_ref(), arguments, Instant::now() + PATIENCE)
+    Ok(run(program, arguments)?)
 }
 
-/// srun's or salloc's options for having these nodes whole.
+fn run(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput, CommandError> {
+    command::ask(program.as_ref(), arguments, Instant::now() + COMMAND_TIMEOUT)
+}
+
+/// The options with which srun or salloc allocates these nodes exclusively.
 pub fn claim(partition: &str, nodes: &[String]) -> Vec<String> {
     vec![
         format!("--partition={partition}"),
         format!("--nodelist={}", nodes.join(",")),
         format!("--nodes={}", nodes.len()),
-        format!("--time={}", LOAN.as_secs() / 60),
+        format!("--time={}", ALLOCATION_TIME_LIMIT.as_secs() / 60),
         "--exclusive".into(),
         "--immediate=30".into(),
     ]
 }
 
 pub fn controller() -> SlurmController {
-    SlurmController { scontrol: scontrol(), call_timeout: PATIENCE }
+    SlurmController { scontrol: scontrol(), call_timeout: COMMAND_TIMEOUT }
 }
 
-/// Those of slurm.conf that have a value.
+/// The settings of slurm.conf that have a value.
 pub fn settings() -> Result<BTreeMap<String, String>> {
     let lines = ask("scontrol", &["show", "config"])
         .context("start slurmctld, or check this node's slurm.conf")?
@@ -51,26 +57,27 @@ pub fn settings() -> Result<BTreeMap<String, String>> {
     Ok(settings_in(&lines))
 }
 
+fn is_set(value: &str) -> bool {
+    !["", "(null)"].contains(&value)
+}
+
 fn settings_in(lines: &[String]) -> BTreeMap<String, String> {
     let pairs =
         lines.iter().filter_map(|line| line.split_once(" = ")).map(|(key, value)| (key.trim(), value.trim()));
-    pairs
-        .filter(|it| !["", "(null)"].contains(&it.1))
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect()
+    pairs.filter(|(_, value)| is_set(value)).map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// A node comes once for each of its partitions. `selection` is in sinfo's options.
+/// A node comes once for each of its partitions. `selection` holds options of sinfo.
 pub fn nodes(selection: &[&str]) -> Result<Vec<NodeState>> {
     // With no widths, sinfo cuts nothing short.
     let arguments = [&["--noheader", "--Node", "--local", "--format=%N %R %T"], selection].concat();
-    let lines = match ask("sinfo", &arguments) {
-        Err(error) if command::is_denied(&error) => {
+    let lines = match run("sinfo", &arguments) {
+        Err(CommandError::Denied { .. }) => {
             bail!(
                 "Slurm's PrivateData hides the nodes or the partitions from you; run this as root or as an operator"
             )
         }
-        said => said?.output,
+        result => result?.output,
     };
     let node = |line: &String| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [name, partition, state] => {
@@ -85,26 +92,26 @@ pub fn host_names(list: &str) -> Result<Vec<String>> {
     scontrol().host_names(list)
 }
 
-/// Slurm's name for the node on this host. `None` on a host that is no node, such as a login host.
+/// Slurm's name for the node on this host, or `None` on a host that is no node, such as a login host.
 pub fn node_on(host: &str) -> Result<Option<String>> {
     let aliases = ask("scontrol", &["show", "aliases", host])?.output.join(" ");
     let mut aliases = aliases.split_whitespace();
-    let nodes = match ask("scontrol", &[&["show", "nodes"][..], &OUR_NODES].concat()) {
+    let nodes = match run("scontrol", &[&["show", "nodes"][..], &ALL_LOCAL_NODES].concat()) {
         // The aliases are from this host's slurm.conf, which lacks only dynamic nodes.
-        Err(error) if command::is_denied(&error) => return Ok(aliases.next().map(String::from)),
-        said => said?.output,
+        Err(CommandError::Denied { .. }) => return Ok(aliases.next().map(String::from)),
+        result => result?.output,
     };
     let is_node = |name: &&str| records(&nodes, NODE).any(|node| node.value("NodeName") == Some(name));
     Ok([host].into_iter().chain(aliases).find(is_node).map(String::from))
 }
 
 pub fn nodes_of_reservation(reservation: &str) -> Result<Vec<String>> {
-    let shown = match ask("scontrol", &["show", "reservation", reservation]) {
-        Err(error) if error.to_string().ends_with("not found") => bail!(
+    let shown = match run("scontrol", &["show", "reservation", reservation]) {
+        Err(CommandError::NotFound { .. }) => bail!(
             "reservation {reservation} not found; `scontrol show reservation` lists those that Slurm's PrivateData \
              lets you see"
         ),
-        said => said?.output,
+        result => result?.output,
     };
     reserved_in(&shown).map_or(Ok(Vec::new()), host_names)
 }
@@ -112,7 +119,7 @@ pub fn nodes_of_reservation(reservation: &str) -> Result<Vec<String>> {
 /// A reservation of licences has no nodes.
 fn reserved_in(shown: &[String]) -> Option<&str> {
     let list = Record(shown).body().find_map(|line| line.strip_prefix("Nodes=")?.split(' ').next());
-    list.filter(|list| !["", "(null)"].contains(list))
+    list.filter(|list| is_set(list))
 }
 
 /// Whole nodes, which no job can get until this is dropped.
@@ -125,12 +132,12 @@ impl Allocation {
         let mut salloc = command::new("salloc");
         salloc.args(["--no-shell", "--job-name=fabric-check"]).args(claim(partition, nodes));
         salloc.args(reservation.map(|name| format!("--reservation={name}")));
-        let said =
-            process::capture(&mut salloc, Instant::now() + PATIENCE).context("cannot run salloc")?.lines;
-        let job =
-            said.iter().find_map(|line| Some(line.split_once("Granted job allocation ")?.1.trim().into()));
-        job.map(|job| Self { job })
-            .ok_or_else(|| anyhow!("{}", said.last().map_or("salloc gave no answer", |it| it)))
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        let lines = process::capture(&mut salloc, deadline).context("cannot run salloc")?.lines;
+        match lines.iter().find_map(|line| line.split_once("Granted job allocation ")) {
+            Some((_, job)) => Ok(Self { job: job.trim().into() }),
+            None => bail!("{}", lines.last().map_or("salloc gave no answer", String::as_str)),
+        }
     }
 }
 
@@ -140,14 +147,17 @@ impl Drop for Allocation {
     }
 }
 
-/// Whatever its status.
+/// A step that fails is no error here, since a check that finds a fault exits with a failure.
 pub fn srun(arguments: &[String]) -> Result<CommandOutput> {
-    command::run(command::new("srun").args(arguments), Instant::now() + LOAN, Signal::SIGTERM)
+    command::run(
+        command::new("srun").args(arguments),
+        Instant::now() + ALLOCATION_TIME_LIMIT,
+        Signal::SIGTERM,
+    )
 }
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     fn lines(text: &str) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use fabric_check_core::step::probe_step::inherits;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -14,14 +14,33 @@ use nix::unistd::Pid;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::process;
 
-const TIME_TO_END: Duration = Duration::from_secs(1);
+/// A command that is signalled at its deadline gets this long to exit. srun cancels its step in that time.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Why one of Slurm's commands gave no answer. The commands exit with 1 for every error, so [`ask`] tells the causes
+/// apart by their text.
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    /// The controller knows no such job, step or reservation.
+    #[error("`{command}` failed: {message}")]
+    NotFound { command: String, message: String },
+    /// The controller refuses to show what `PrivateData` covers.
+    #[error("`{command}` failed: {message}")]
+    Denied { command: String, message: String },
+    #[error("`{command}` failed: {message}")]
+    Failed { command: String, message: String },
+    #[error("Slurm's controller did not answer `{command}` in time")]
+    TimedOut { command: String },
+    #[error(transparent)]
+    NotStarted(anyhow::Error),
+}
 
 pub enum Line {
     Output(String),
     Error(String),
 }
 
-/// Without the variables that Slurm's commands would take for options, and with no input.
+/// The command gets no input, and none of the variables that Slurm's commands would take for options.
 pub fn new(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| !inherits(&name.to_string_lossy())) {
@@ -31,9 +50,9 @@ pub fn new(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// It gets `last_signal` if this thread ends first.
-pub fn start(command: &mut Command, last_signal: Signal) -> Result<(Child, Receiver<Line>)> {
-    process::tie_to_parent(command.stdout(Stdio::piped()).stderr(Stdio::piped()), last_signal);
+/// The child gets `stop_signal` if this thread ends first.
+pub fn start(command: &mut Command, stop_signal: Signal) -> Result<(Child, Receiver<Line>)> {
+    process::tie_to_parent(command.stdout(Stdio::piped()).stderr(Stdio::piped()), stop_signal);
     let mut child =
         command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let (sender, lines) = channel();
@@ -46,55 +65,97 @@ pub fn start(command: &mut Command, last_signal: Signal) -> Result<(Child, Recei
 pub struct CommandOutput {
     pub output: Vec<String>,
     pub errors: Vec<String>,
-    /// `None` if it was still running at the deadline.
+    /// The status is `None` if the command was still running at the deadline.
     pub status: Option<ExitStatus>,
 }
 
 impl CommandOutput {
-    /// Why there is no result.
+    /// The line that best explains why the command gave no result.
     pub fn first_error(&self) -> &str {
+        if self.status.is_none() {
+            return "it did not end in time";
+        }
         let error = self.errors.iter().find(|line| line.contains("error") || line.contains("option"));
-        let excuse = error.or(self.errors.last()).map_or("it said nothing", |line| line);
-        if self.status.is_some() { excuse } else { "it did not end in time" }
+        error.or(self.errors.last()).map_or("it printed no error", String::as_str)
     }
 }
 
-/// It gets `last_signal` at the deadline. srun must get SIGTERM, since killing it would strand its step.
-pub fn run(command: &mut Command, deadline: Instant, last_signal: Signal) -> Result<CommandOutput> {
-    let ((mut child, lines), mut said) = (start(command, last_signal)?, CommandOutput::default());
-    while let Some(line) = lines.recv_timeout(time_left(deadline)).ok().filter(|_| Instant::now() <= deadline)
+/// The child gets `stop_signal` at the deadline. srun must get SIGTERM, since killing it would strand its step.
+pub fn run(command: &mut Command, deadline: Instant, stop_signal: Signal) -> Result<CommandOutput> {
+    let (mut child, lines) = start(command, stop_signal)?;
+    let mut output = Vec::new();
+    let mut errors = Vec::new();
+    while let Ok(line) = lines.recv_timeout(time_left(deadline))
+        && Instant::now() <= deadline
     {
         match line {
-            Line::Output(line) => said.output.push(line),
-            Line::Error(line) => said.errors.push(line),
+            Line::Output(line) => output.push(line),
+            Line::Error(line) => errors.push(line),
         }
     }
     // Past the deadline the output may be cut short, whatever the status.
-    let is_whole = Instant::now() <= deadline;
+    let is_complete = Instant::now() <= deadline;
     let status = process::wait_until(&mut child, deadline);
     if status.is_none() {
-        let _ = kill(Pid::from_raw(child.id().cast_signed()), last_signal);
-        process::wait_until(&mut child, Instant::now() + TIME_TO_END);
+        let _ = kill(Pid::from_raw(child.id().cast_signed()), stop_signal);
+        process::wait_until(&mut child, Instant::now() + EXIT_TIMEOUT);
     }
-    Ok(CommandOutput { status: status.filter(|_| is_whole), ..said })
+    Ok(CommandOutput { output, errors, status: status.filter(|_| is_complete) })
 }
 
-/// An error unless it succeeds in time.
-pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<CommandOutput> {
-    let said = run(new(program).args(arguments), deadline, Signal::SIGKILL)?;
+/// Runs a command that must succeed by the deadline.
+pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<CommandOutput, CommandError> {
+    let result =
+        run(new(program).args(arguments), deadline, Signal::SIGKILL).map_err(CommandError::NotStarted)?;
     let name = program.file_name().unwrap_or_default().display();
-    let what = format!("{name} {}", arguments.iter().take(2).copied().collect::<Vec<_>>().join(" "));
-    // scontrol says this on standard output, and any command may warn of slurm.conf on standard error.
-    let not_found = said.output.last().filter(|line| line.ends_with("not found"));
-    match (said.status, not_found.or(said.errors.last()).or(said.output.last())) {
-        (Some(status), _) if status.success() => Ok(said),
-        (Some(_), Some(last)) => bail!("`{what}` failed: {last}"),
-        (Some(status), None) => bail!("`{what}` failed: {status}"),
-        (None, _) => bail!("Slurm's controller did not answer `{what}` in time"),
+    let command = format!("{name} {}", arguments[..arguments.len().min(2)].join(" "));
+    match result.status {
+        Some(status) if status.success() => Ok(result),
+        Some(status) => Err(classify_failure(command, &result, status)),
+        None => Err(CommandError::TimedOut { command }),
     }
 }
 
-/// Whether an error of [`ask`] is the controller's refusal to show what `PrivateData` covers.
-pub fn is_denied(error: &anyhow::Error) -> bool {
-    error.to_string().ends_with("Access/permission denied")
+fn classify_failure(command: String, result: &CommandOutput, status: ExitStatus) -> CommandError {
+    let is_not_found = |line: &&String| line.ends_with("not found");
+    // scontrol prints "not found" on standard output, and any command may warn of slurm.conf on standard error.
+    let last_output = result.output.last();
+    match last_output.filter(is_not_found).or(result.errors.last()).or(last_output) {
+        Some(line) if is_not_found(&line) => CommandError::NotFound { command, message: line.clone() },
+        Some(line) if line.ends_with("Access/permission denied") => {
+            CommandError::Denied { command, message: line.clone() }
+        }
+        Some(line) => CommandError::Failed { command, message: line.clone() },
+        None => CommandError::Failed { command, message: status.to_string() },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error_of(script: &str, timeout: Duration) -> CommandError {
+        ask(Path::new("sh"), &["-c", script], Instant::now() + timeout).err().unwrap()
+    }
+
+    #[test]
+    fn a_failure_is_classified_by_the_commands_own_output() {
+        let error = |script| error_of(script, Duration::from_secs(60));
+        let not_found = error("echo 'Job step 5.TBD not found'; echo 'obsolete option' >&2; exit 1");
+        assert!(matches!(not_found, CommandError::NotFound { .. }));
+        assert!(not_found.to_string().ends_with("` failed: Job step 5.TBD not found"));
+        let denied = error("echo 'slurm_load_node: Access/permission denied' >&2; exit 1");
+        assert!(matches!(denied, CommandError::Denied { .. }));
+        assert!(matches!(error("echo 'Socket timed out' >&2; exit 1"), CommandError::Failed { .. }));
+        assert!(error("exit 3").to_string().ends_with("failed: exit status: 3"));
+    }
+
+    #[test]
+    fn a_late_or_missing_command_is_not_taken_for_a_missing_job() {
+        assert!(matches!(error_of("exec sleep 60", Duration::ZERO), CommandError::TimedOut { .. }));
+        let missing = ask(Path::new("/nonexistent/scontrol"), &[], Instant::now()).err().unwrap();
+        assert!(matches!(missing, CommandError::NotStarted(_)));
+        let message = format!("{:#}", anyhow::Error::from(missing));
+        assert!(message.starts_with("cannot run /nonexistent/scontrol: No such file"), "{message}");
+    }
 }

@@ -1,5 +1,6 @@
 //! Reading and changing a node's state in Slurm's controller. None of the answers holds text from a job's user.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -11,13 +12,20 @@ use fabric_check_core::warden::drainer::Controller;
 use super::command::{self, CommandOutput};
 use super::scontrol::Scontrol;
 
-/// Those of hidden partitions too, and none of a federation's other clusters.
-pub(super) const OUR_NODES: [&str; 2] = ["--all", "--local"];
+/// These options include the nodes of hidden partitions, and leave out a federation's other clusters.
+pub(super) const ALL_LOCAL_NODES: [&str; 2] = ["--all", "--local"];
+/// The limit keeps a wrong range in squeue's output from filling memory.
+const MAX_JOB_PARTS: usize = 4096;
 
 pub struct SlurmController {
     pub scontrol: Scontrol,
-    /// For one call, so that a controller that is down leaves time to say so.
+    /// Each call has its own timeout, so that a controller that is down leaves time to say so.
     pub call_timeout: Duration,
+}
+
+struct LeafSwitch<'a> {
+    name: &'a str,
+    nodes: HostList,
 }
 
 fn notes(node: Record<'_>) -> SlurmNodeNotes {
@@ -26,70 +34,77 @@ fn notes(node: Record<'_>) -> SlurmNodeNotes {
     // scontrol indents a reason's further lines. One of them may be someone's addition to ours.
     let reason = node.text("Reason").map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
     SlurmNodeNotes::new(
-        state.is_some_and(|it| it.split('+').any(|flag| flag == "DRAIN")),
+        state.is_some_and(|state| state.split('+').any(|flag| flag == "DRAIN")),
         reason,
         node.text("Comment"),
     )
 }
 
-fn leaves(topology: &[String], nodes: &[&str]) -> Vec<Option<String>> {
-    let leaf = |line: &String| {
-        let members = HostList::try_from(field(line, "Nodes")?.to_owned()).ok()?;
-        Some((field(line, "SwitchName")?.to_owned(), members)).filter(|_| field(line, "Level") == Some("0"))
-    };
-    let leaves: Vec<_> = topology.iter().filter_map(leaf).collect();
-    nodes
-        .iter()
-        .map(|node| leaves.iter().filter(|it| it.1.contains(node)).map(|it| &it.0).min().cloned())
-        .collect()
+/// Parses a line of `scontrol show topology`. A switch above level 0 gives `None`.
+fn leaf_switch(line: &str) -> Option<LeafSwitch<'_>> {
+    if field(line, "Level")? != "0" {
+        return None;
+    }
+    let nodes = HostList::try_from(field(line, "Nodes")?.to_owned()).ok()?;
+    Some(LeafSwitch { name: field(line, "SwitchName")?, nodes })
+}
+
+/// A node under several leaf switches gets the one whose name sorts first, so that every warden picks the same.
+fn leaf_of_each(nodes: &[&str], topology: &[String]) -> Vec<Option<String>> {
+    let leaves: Vec<_> = topology.iter().filter_map(|line| leaf_switch(line)).collect();
+    let leaf_of = |node| leaves.iter().filter(|leaf| leaf.nodes.contains(node)).map(|leaf| leaf.name).min();
+    nodes.iter().map(|node| leaf_of(node).map(String::from)).collect()
 }
 
 impl SlurmController {
-    fn call(&self, program: Option<&str>, arguments: &[&str]) -> Result<CommandOutput> {
-        let Scontrol { path, deadline } = &self.scontrol;
-        let path = program.map_or_else(|| path.clone(), |name| path.with_file_name(name));
-        command::ask(&path, arguments, (Instant::now() + self.call_timeout).min(*deadline))
+    fn run(&self, program: &Path, arguments: &[&str]) -> Result<CommandOutput> {
+        let deadline = (Instant::now() + self.call_timeout).min(self.scontrol.deadline);
+        Ok(command::ask(program, arguments, deadline)?)
     }
 
-    /// Unlike taking a drain back, this also ends the state DOWN that a repair may have left.
+    fn run_scontrol(&self, arguments: &[&str]) -> Result<CommandOutput> {
+        self.run(&self.scontrol.path, arguments)
+    }
+
+    /// Unlike `undrain`, this also ends the state DOWN that a repair may have left.
     pub fn resume(&self, node: &str) -> Result<()> {
         self.update(node, &["State=RESUME"])
     }
 
     fn update(&self, node: &str, changes: &[&str]) -> Result<()> {
-        self.call(None, &[&["update", &format!("NodeName={node}")], changes].concat()).map(drop)
+        self.run_scontrol(&[&["update", &format!("NodeName={node}")], changes].concat()).map(drop)
     }
 }
 
 impl Controller for SlurmController {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
-        let said = self.call(None, &["show", "topology"])?;
-        // It exits with 0 all the same, and that must not read as "no topology".
-        match said.errors.iter().find(|line| line.contains("slurm_load_topo")) {
-            Some(complaint) => Err(anyhow!("`scontrol show topology` failed: {complaint}")),
-            None => Ok(leaves(&said.output, nodes)),
+        let shown = self.run_scontrol(&["show", "topology"])?;
+        // scontrol exits with 0 even if the controller is down, and that must not read as "no topology".
+        match shown.errors.iter().find(|line| line.contains("slurm_load_topo")) {
+            Some(error) => Err(anyhow!("`scontrol show topology` failed: {error}")),
+            None => Ok(leaf_of_each(nodes, &shown.output)),
         }
     }
 
-    /// By squeue, since scontrol would also print the job's name and comment.
+    /// This asks squeue, since scontrol would also print the job's name and comment, which its user chooses.
     fn parts_of_job(&self, job: u32) -> Result<Vec<u32>> {
         let arguments = ["--noheader", "--all", &format!("--jobs={job}"), "--Format=HetJobIDSet:4096"];
-        let lines = self.call(Some("squeue"), &arguments)?.output;
+        let lines = self.run(&self.scontrol.path.with_file_name("squeue"), &arguments)?.output;
         let range = |text: &str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
         };
         let ranges = lines.iter().flat_map(|line| line.trim().split(',')).filter_map(range);
-        Ok(ranges.flatten().take(4096).chain([job]).collect())
+        Ok(ranges.flatten().take(MAX_JOB_PARTS).chain([job]).collect())
     }
 
     fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
-        let lines = self.call(None, &[&["show", "nodes"][..], &OUR_NODES].concat())?.output;
+        let lines = self.run_scontrol(&[&["show", "nodes"][..], &ALL_LOCAL_NODES].concat())?.output;
         Ok(DrainCount::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
-        let lines = self.call(None, &[&["show", "node", node][..], &OUR_NODES].concat())?.output;
+        let lines = self.run_scontrol(&[&["show", "node", node][..], &ALL_LOCAL_NODES].concat())?.output;
         // No record must not read as "no reason", which would let a warden replace one.
         records(&lines, NODE)
             .next()
@@ -124,7 +139,7 @@ mod tests {
     }
 
     fn leaves_by(script: &str) -> Result<Vec<Option<String>>> {
-        ask(script, |it| it.leaf_switches(&["n2", "n7"]))
+        ask(script, |controller| controller.leaf_switches(&["n2", "n7"]))
     }
 
     fn node(state: &str, rest: &str) -> String {
@@ -134,7 +149,7 @@ mod tests {
     }
 
     fn notes_of(state: &str, rest: &str) -> SlurmNodeNotes {
-        ask(&node(state, rest), |it| it.notes("n1")).unwrap()
+        ask(&node(state, rest), |controller| controller.notes("n1")).unwrap()
     }
 
     #[test]
@@ -154,9 +169,10 @@ mod tests {
     fn a_reason_of_ours_counts_while_the_node_has_the_drain_flag() {
         let reason = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
         for (state, count) in [("IDLE+DRAIN", 1), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", 1), ("IDLE", 0)] {
-            let tally = ask(&node(state, reason).repeat(2), |it| it.count_our_drains(7)).unwrap();
+            let counted =
+                ask(&node(state, reason).repeat(2), |controller| controller.count_our_drains(7)).unwrap();
             assert_eq!(
-                tally,
+                counted,
                 DrainCount::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
                 "{state}"
             );
@@ -182,12 +198,15 @@ mod tests {
             }
         }
         assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNodeNotes::default());
-        assert!(ask("true", |it| it.notes("n1")).is_err());
+        assert!(ask("true", |controller| controller.notes("n1")).is_err());
     }
 
     #[test]
     fn a_jobs_parts_are_read_from_ranges() {
-        assert_eq!(ask("echo '5-7,9   '", |it| it.parts_of_job(6)).unwrap(), vec![5, 6, 7, 9, 6]);
-        assert_eq!(ask("echo 'N/A   '", |it| it.parts_of_job(6)).unwrap(), vec![6]);
+        assert_eq!(
+            ask("echo '5-7,9   '", |controller| controller.parts_of_job(6)).unwrap(),
+            vec![5, 6, 7, 9, 6]
+        );
+        assert_eq!(ask("echo 'N/A   '", |controller| controller.parts_of_job(6)).unwrap(), vec![6]);
     }
 }

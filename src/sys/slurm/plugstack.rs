@@ -9,8 +9,8 @@ use elf::ElfBytes;
 use elf::endian::AnyEndian;
 use fabric_check_contract::site::Site;
 
-/// Files may include each other.
-const MAX_DEPTH: usize = 4;
+/// The limit ends the search when files include each other.
+const MAX_INCLUDE_DEPTH: usize = 4;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
@@ -26,13 +26,9 @@ impl Entry {
     }
 }
 
-/// The one line that loads the plugin on this host. `settings` are slurm.conf's.
+/// The one line that loads the plugin on this host. `settings` are those of slurm.conf.
 pub fn find(settings: &BTreeMap<String, String>) -> Result<Entry> {
-    let setting = |key| settings.get(key).filter(|it| it.starts_with('/')).map(PathBuf::from);
-    let cached = Some(PathBuf::from("/run/slurm/conf/slurm.conf")).filter(|it| it.exists());
-    let slurm_conf = std::env::var_os("SLURM_CONF").map(PathBuf::from).or(cached).or(setting("SLURM_CONF"));
-    let beside = slurm_conf.unwrap_or("/etc/slurm/slurm.conf".into()).with_file_name("plugstack.conf");
-    let file = setting("PlugStackConfig").unwrap_or(beside);
+    let file = plugstack_file(settings);
     let mut entries = entries(&file);
     let entry = entries.pop().with_context(|| {
         format!(
@@ -47,31 +43,42 @@ pub fn find(settings: &BTreeMap<String, String>) -> Result<Entry> {
     Ok(entry)
 }
 
-/// In `file` and in what it includes.
+fn plugstack_file(settings: &BTreeMap<String, String>) -> PathBuf {
+    let path_setting = |key| settings.get(key).filter(|value| value.starts_with('/')).map(PathBuf::from);
+    // With configless Slurm, slurmd keeps its copy of the controller's files here.
+    let cached = Some(PathBuf::from("/run/slurm/conf/slurm.conf")).filter(|path| path.exists());
+    let slurm_conf = std::env::var_os("SLURM_CONF")
+        .map(PathBuf::from)
+        .or(cached)
+        .or(path_setting("SLURM_CONF"))
+        .unwrap_or("/etc/slurm/slurm.conf".into());
+    path_setting("PlugStackConfig").unwrap_or(slurm_conf.with_file_name("plugstack.conf"))
+}
+
+/// Our entries in `file` and in the files that it includes.
 fn entries(file: &Path) -> Vec<Entry> {
-    entries_within(file, MAX_DEPTH)
+    entries_within(file, MAX_INCLUDE_DEPTH)
 }
 
 fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
-    let (text, mut found) = (fs::read_to_string(file).unwrap_or_default(), Vec::new());
-    for line in text.lines() {
-        match line.split('#').next().unwrap_or_default().split_whitespace().collect::<Vec<_>>()[..] {
+    let mut found = Vec::new();
+    for line in fs::read_to_string(file).unwrap_or_default().lines() {
+        let without_comment = line.split('#').next().unwrap_or_default();
+        match without_comment.split_whitespace().collect::<Vec<_>>()[..] {
             ["include", pattern] if depth > 0 => {
-                let files = glob::glob(&file.with_file_name(pattern).to_string_lossy())
-                    .into_iter()
-                    .flatten()
-                    .flatten();
-                found.extend(files.flat_map(|file| entries_within(&file, depth - 1)));
+                let matches = glob::glob(&file.with_file_name(pattern).to_string_lossy());
+                for included in matches.into_iter().flatten().flatten() {
+                    found.extend(entries_within(&included, depth - 1));
+                }
             }
-            [need @ ("optional" | "required"), plugin, ref arguments @ ..]
+            [keyword @ ("optional" | "required"), plugin, ref arguments @ ..]
                 if plugin.contains("fabric_check") =>
             {
-                let arguments = arguments.iter().map(ToString::to_string).collect();
                 found.push(Entry {
                     file: file.into(),
-                    is_optional: need == "optional",
+                    is_optional: keyword == "optional",
                     plugin: plugin.into(),
-                    arguments,
+                    arguments: arguments.iter().map(ToString::to_string).collect(),
                 });
             }
             _ => {}
@@ -80,16 +87,18 @@ fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
     found
 }
 
-/// The Slurm release that a plugin was built for, such as `24.11`. It is read, since only Slurm could load it.
+/// The Slurm release that a plugin was built for, such as `24.11`. Only Slurm can load a plugin, so the number is
+/// read from the ELF file.
 pub fn release_of(plugin: &[u8]) -> Option<String> {
     let file = ElfBytes::<AnyEndian>::minimal_parse(plugin).ok()?;
     let (symbols, names) = file.dynamic_symbol_table().ok()??;
     let symbol = symbols
         .iter()
-        .find(|it| names.get(it.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
+        .find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
     let section = file.section_headers()?.get(symbol.st_shndx.into()).ok()?;
-    let at = usize::try_from(symbol.st_value.checked_sub(section.sh_addr)?).ok()?;
-    let number = u32::from_ne_bytes(*file.section_data(&section).ok()?.0.get(at..)?.first_chunk()?);
+    let offset = usize::try_from(symbol.st_value.checked_sub(section.sh_addr)?).ok()?;
+    let (data, _compression) = file.section_data(&section).ok()?;
+    let number = u32::from_ne_bytes(*data.get(offset..)?.first_chunk()?);
     Some(format!("{}.{:02}", number >> 16, (number >> 8) & 0xff))
 }
 
@@ -100,7 +109,8 @@ mod tests {
     #[test]
     fn an_entry_is_found_through_includes_and_not_in_a_comment() {
         let folder = tempfile::tempdir().unwrap();
-        let (top, ours) = (folder.path().join("plugstack.conf"), folder.path().join("a-ours.conf"));
+        let top = folder.path().join("plugstack.conf");
+        let ours = folder.path().join("a-ours.conf");
         fs::write(&top, "#optional /old/spank_fabric_check.so\nrequired /pyxis.so\ninclude a-*.conf\n")
             .unwrap();
         fs::write(&ours, "optional /lib/spank_fabric_check.so program=/bin/fc # config=/no\n").unwrap();

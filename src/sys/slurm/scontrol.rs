@@ -1,4 +1,4 @@
-//! Slurm's controller, through scontrol: its output has outlived many changes to the C structures.
+//! Asks Slurm's controller about jobs and steps. scontrol's output is more stable than libslurm's structures.
 
 use std::path::PathBuf;
 use std::thread;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use fabric_check_core::step::job::{Job, StepPart};
 
-use super::command;
+use super::command::{self, CommandError};
 
 pub struct Scontrol {
     pub path: PathBuf,
@@ -15,41 +15,51 @@ pub struct Scontrol {
 }
 
 impl Scontrol {
-    fn run(&self, arguments: &[&str]) -> Result<Vec<String>> {
+    fn run(&self, arguments: &[&str]) -> Result<Vec<String>, CommandError> {
         Ok(command::ask(&self.path, arguments, self.deadline)?.output)
     }
 
-    /// The job's parts, the first one first, and the step's nodes in those that it uses.
-    /// `nodes_are_private` is for `PrivateData=nodes`.
+    /// The parts of a job in order, and the step's nodes in each part that it uses. `nodes_are_private` says that
+    /// slurm.conf has `PrivateData=nodes`.
     pub fn step(&self, job: u32, step: u32, nodes_are_private: bool) -> Result<(Vec<Job>, Vec<StepPart>)> {
-        // Without --all, a user sees no step in a partition that is hidden, not even their own.
-        let steps_of = |job: u32| match self.run(&["show", "step", &job.to_string(), "--all"]) {
-            // A part of a heterogeneous job may have no step at all.
-            Err(error) if error.to_string().ends_with("not found") => Ok(Vec::new()),
-            steps => steps,
-        };
-        // The details count each node's GPUs. They take the node table, and Slurm 22.05 crashes if it is refused.
-        let jobs = || {
-            let detailed = (!nodes_are_private).then(|| self.jobs(job, &["--details"]).ok()).flatten();
-            detailed.map_or_else(|| self.jobs(job, &[]), Ok)
-        };
+        // The two calls run side by side, since the user's step waits for both.
         let (jobs, own_steps) = thread::scope(|scope| {
-            let jobs = thread::Builder::new().spawn_scoped(scope, jobs)?;
-            let own_steps = steps_of(job)?;
+            let jobs =
+                thread::Builder::new().spawn_scoped(scope, || self.detailed_jobs(job, nodes_are_private))?;
+            let own_steps = self.show_steps(job)?;
             anyhow::Ok((jobs.join().ok().context("`scontrol show job` could not be read")??, own_steps))
         })?;
-        let mut parts = Vec::new();
-        for it in &jobs {
-            parts.extend(it.part_in(&if it.id == job { own_steps.clone() } else { steps_of(it.id)? }, step));
+        let mut step_parts = Vec::new();
+        for part in &jobs {
+            let steps = if part.id == job { &own_steps } else { &self.show_steps(part.id)? };
+            step_parts.extend(part.part_in(steps, step));
         }
-        ensure!(!parts.is_empty(), "`scontrol show step` gave no node list");
-        Ok((jobs, parts))
+        ensure!(!step_parts.is_empty(), "`scontrol show step` gave no node list");
+        Ok((jobs, step_parts))
+    }
+
+    fn show_steps(&self, job: u32) -> Result<Vec<String>, CommandError> {
+        // Without --all, a user sees no step in a partition that is hidden, not even their own.
+        match self.run(&["show", "step", &job.to_string(), "--all"]) {
+            // A part of a heterogeneous job may have no step at all.
+            Err(CommandError::NotFound { .. }) => Ok(Vec::new()),
+            steps => steps,
+        }
+    }
+
+    /// `--details` counts each node's GPUs. It needs the node table, and Slurm 22.05 crashes if that is refused.
+    fn detailed_jobs(&self, id: u32, nodes_are_private: bool) -> Result<Vec<Job>> {
+        if !nodes_are_private && let Ok(jobs) = self.jobs(id, &["--details"]) {
+            return Ok(jobs);
+        }
+        self.jobs(id, &[])
     }
 
     fn show_job(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
         Ok(Job::all_in(&self.run(&[&["show", "job", &id.to_string()], options].concat())?))
     }
 
+    /// scontrol shows all parts of a heterogeneous job only when it is asked for the first.
     fn jobs(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
         let mut jobs = self.show_job(id, options)?;
         match jobs.iter().find(|job| job.id == id).and_then(|job| job.heterogeneous) {
@@ -61,18 +71,19 @@ impl Scontrol {
         Ok(jobs)
     }
 
-    /// False if in doubt. Another part of a heterogeneous job may end while this one goes on.
+    /// Returns false if the controller does not answer. Each part of a heterogeneous job ends on its own.
     pub fn job_has_ended(&self, id: u32) -> bool {
         self.show_job(id, &[]).is_ok_and(|jobs| jobs.iter().any(|job| job.id == id && job.has_ended))
     }
 
     pub fn requeue(&self, job: &Job) -> Result<()> {
-        self.run(&["requeue", &job.name]).map(drop)
+        self.run(&["requeue", &job.name])?;
+        Ok(())
     }
 
     /// Expands a host list, without asking the controller.
     pub fn host_names(&self, host_list: &str) -> Result<Vec<String>> {
-        self.run(&["show", "hostnames", host_list])
+        Ok(self.run(&["show", "hostnames", host_list])?)
     }
 }
 
@@ -83,11 +94,11 @@ pub(super) mod tests {
 
     use super::*;
 
-    /// With a script in scontrol's place.
+    /// Runs `work` with a shell script that stands in for scontrol and squeue.
     pub(in super::super) fn with_script<T>(script: &str, work: impl FnOnce(Scontrol) -> T) -> T {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("scontrol");
-        // Written by a child: a descriptor open for writing here could leak into another test's fork.
+        // A child writes the script, since a descriptor open for writing here could leak into another test's fork.
         let write = r#"printf '#!/bin/sh\n%s\n' "$0" >"$1"; chmod +x "$1"; ln -s "$1" "${1%/*}/squeue""#;
         assert!(Command::new("sh").args(["-c", write, script]).arg(&path).status().unwrap().success());
         work(Scontrol { path, deadline: Instant::now() + Duration::from_secs(60) })
@@ -109,15 +120,16 @@ pub(super) mod tests {
 
     #[test]
     fn a_step_is_found_without_the_details_and_despite_warnings() {
-        // The second would show a job with no step.
+        // If it were asked, the second script would show a job with no step.
         for (on_details, is_private) in [("exit 1", false), ("echo JobId=5 JobName=a", true)] {
-            let (jobs, parts) = with_script(&slurm(on_details), |it| it.step(5, 0, is_private)).unwrap();
+            let (jobs, parts) =
+                with_script(&slurm(on_details), |scontrol| scontrol.step(5, 0, is_private)).unwrap();
             assert_eq!((jobs.len(), parts.len(), parts[0].het_group, parts[0].nodes), (2, 1, Some(1), 2));
         }
     }
 
     #[test]
     fn a_job_has_not_ended_with_another_of_its_parts() {
-        assert!(!with_script(&slurm("exit 1"), |it| it.job_has_ended(5)));
+        assert!(!with_script(&slurm("exit 1"), |scontrol| scontrol.job_has_ended(5)));
     }
 }
