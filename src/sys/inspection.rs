@@ -1,4 +1,4 @@
-//! A node's inspection and doctor, in a thread beside its traffic.
+//! Inspects this node and runs the doctor, in a thread of their own while the traffic test runs.
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
@@ -17,10 +17,10 @@ use super::node::readings::InspectData;
 use super::os::clock::time_left;
 use super::software::{SoftwareStack, surroundings};
 
-/// For the doctor to end its last process.
-const GRACE: Duration = Duration::from_secs(1);
+/// After its deadline, the doctor still has to kill its last process and hand over what it has found.
+const DOCTOR_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The node's condition, as the job would meet it. `config` is this node's.
+/// Reads the node with the job's traffic settings. `config` must already be narrowed to this node.
 pub fn read(
     root: &Path,
     hardware: Hardware,
@@ -28,31 +28,33 @@ pub fn read(
     config: &Config,
     job: &Environment,
 ) -> InspectData {
-    let tuning = TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
-    let pinned = GID_VARIABLES.iter().filter_map(|name| whole_number(job.get(name)?));
-    let pinned: Vec<_> = pinned.chain(config.traffic.gid_index.map(u32::from)).collect();
-    InspectData::take(root, hardware, layout, config, tuning, &pinned)
+    let traffic = TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
+    let pinned_gids = GID_VARIABLES.iter().filter_map(|name| whole_number(job.get(name)?));
+    let pinned_gids: Vec<_> = pinned_gids.chain(config.traffic.gid_index.map(u32::from)).collect();
+    InspectData::take(root, hardware, layout, config, traffic, &pinned_gids)
 }
 
+/// Runs the doctor on the application.
 pub fn examine(
     root: &Path,
-    reading: &InspectData,
+    data: &InspectData,
     application: &Application,
     job: &Environment,
     deadline: Instant,
 ) -> Diagnosis {
-    let node = reading.as_input();
+    let node = data.as_input();
     let has_gpus = job.gpu_allocation(node.config.gpu.scheduled) != GpuAllocation::None;
-    let (gpus, patience) =
-        (node.layout.gpus.first().filter(|_| has_gpus).map(|gpu| gpu.vendor), node.config.doctor.patience);
-    let patient = DoctorInput { application, job, node, surroundings: &surroundings(root), gpus };
-    diagnose(&patient, &SoftwareStack::of(application, patience, deadline))
+    let gpus = node.layout.gpus.first().filter(|_| has_gpus).map(|gpu| gpu.vendor);
+    let library_timeout = node.config.doctor.patience;
+    let input = DoctorInput { application, job, node, surroundings: &surroundings(root), gpus };
+    diagnose(&input, &SoftwareStack::of(application, library_timeout, deadline))
 }
 
+/// An inspection and a diagnosis that are under way.
 pub struct Pending {
-    reading: Receiver<InspectData>,
+    data: Receiver<InspectData>,
     diagnosis: Receiver<Diagnosis>,
-    patience: Duration,
+    library_timeout: Duration,
     deadline: Instant,
 }
 
@@ -64,25 +66,25 @@ impl Pending {
         application: Application,
         deadline: Instant,
     ) -> Self {
-        let ((to_reading, reading), (to_diagnosis, diagnosis)) = (channel(), channel());
-        let patience = config.doctor.patience;
-        // A thread that cannot start drops the senders.
+        let (data_sender, data) = channel();
+        let (diagnosis_sender, diagnosis) = channel();
+        let library_timeout = config.doctor.patience;
+        // A thread that cannot start drops the senders, and `finish` then returns at once.
         let _ = thread::Builder::new().spawn(move || {
             let root = Path::new("/");
-            let reading = read(root, hardware, layout, &config, &job);
-            let _ = to_reading.send(reading.clone());
-            let _ = to_diagnosis.send(examine(root, &reading, &application, &job, deadline));
+            let data = read(root, hardware, layout, &config, &job);
+            let _ = data_sender.send(data.clone());
+            let _ = diagnosis_sender.send(examine(root, &data, &application, &job, deadline));
         });
-        Self { reading, diagnosis, patience, deadline }
+        Self { data, diagnosis, library_timeout, deadline }
     }
 
-    /// It waits for one library at most. The job's files may be on a file system that is stuck.
+    /// Waits as long as one library may take, and no longer, since the job's files may be on a stuck file system.
     pub fn finish(self) -> Option<(InspectData, Diagnosis)> {
-        let by = self.deadline.min(Instant::now() + self.patience) + GRACE;
-        let reading = self.reading.recv_timeout(time_left(by)).ok()?;
-        Some((
-            reading,
-            self.diagnosis.recv_timeout(time_left(by)).unwrap_or_else(|_| Diagnosis::unfinished()),
-        ))
+        let deadline = self.deadline.min(Instant::now() + self.library_timeout) + DOCTOR_EXIT_TIMEOUT;
+        let data = self.data.recv_timeout(time_left(deadline)).ok()?;
+        let diagnosis =
+            self.diagnosis.recv_timeout(time_left(deadline)).unwrap_or_else(|_| Diagnosis::unfinished());
+        Some((data, diagnosis))
     }
 }

@@ -13,7 +13,7 @@ use super::os::{files, log};
 /// The first failure of [`print`], as on a full disk.
 static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 
-/// Unlike `print!`, does not panic. A reader that has gone is no failure.
+/// Unlike `print!`, this does not panic. A reader that has gone, such as `head`, is no failure.
 pub fn print(text: &str) {
     let mut out = io::stdout().lock();
     if let Err(error) = out.write_all(text.as_bytes()).and_then(|()| out.flush())

@@ -18,7 +18,7 @@ pub struct PassFile {
     folder: PathBuf,
     job: u32,
     path: PathBuf,
-    turn: Option<Flock<File>>,
+    lock: Option<Flock<File>>,
 }
 
 impl PassFile {
@@ -27,20 +27,24 @@ impl PassFile {
         let user = nix::unistd::getuid().as_raw();
         let folder = parent.join(format!("fabric-check-passes-{user}"));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let found = fs::symlink_metadata(&folder)?;
-        if !found.is_dir() || found.uid() != user || found.mode() & 0o077 != 0 {
-            return Err(io::Error::other(format!("{} is not yours alone", folder.display())));
+        let metadata = fs::symlink_metadata(&folder)?;
+        if !metadata.is_dir() || metadata.uid() != user || metadata.mode() & 0o077 != 0 {
+            return Err(io::Error::other(format!(
+                "{} must be a folder that only you can access",
+                folder.display()
+            )));
         }
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
-        Ok(Self { path: folder.join(format!("{job}-{:016x}", hasher.finish())), folder, job, turn: None })
+        Ok(Self { path: folder.join(format!("{job}-{:016x}", hasher.finish())), folder, job, lock: None })
     }
 
-    /// False while another step is running this very check. The turn ends when this is dropped.
+    /// Returns false while another step runs the same check, and otherwise holds the lock until this is dropped.
+    /// Where locks do not work, every step runs its own check.
     pub fn take_turn(&mut self) -> bool {
         let Ok(file) = File::create(self.path.with_extension("lock")) else { return true };
         match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-            Ok(turn) => self.turn = Some(turn),
+            Ok(lock) => self.lock = Some(lock),
             Err((_, errno)) => return errno != nix::errno::Errno::EWOULDBLOCK,
         }
         true
@@ -51,21 +55,22 @@ impl PassFile {
     }
 
     /// Also removes what is older than `useful_for`, since nothing runs when a job ends.
-    pub fn store(&self, record: &StoredCheck<'_>, useful_for: Duration) -> io::Result<()> {
+    pub fn store(&self, check: &StoredCheck<'_>, useful_for: Duration) -> io::Result<()> {
         let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         self.remove(|entry| age(entry) > Some(useful_for));
-        replace(&self.path, &compress(record))
+        replace(&self.path, &compress(check))
     }
 
     pub fn forget_job(&self) {
         let prefix = format!("{}-", self.job);
-        self.remove(|it| {
-            it.file_name().to_string_lossy().starts_with(&prefix) && it.path().extension().is_none()
+        // Locks and drafts have an extension, and another step may be using them.
+        self.remove(|entry| {
+            entry.file_name().to_string_lossy().starts_with(&prefix) && entry.path().extension().is_none()
         });
     }
 
-    fn remove(&self, chosen: impl Fn(&fs::DirEntry) -> bool) {
-        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten().filter(chosen) {
+    fn remove(&self, is_unwanted: impl Fn(&fs::DirEntry) -> bool) {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten().filter(is_unwanted) {
             let _ = fs::remove_file(entry.path());
         }
     }

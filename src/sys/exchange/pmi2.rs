@@ -1,4 +1,4 @@
-//! The all-gather over PMI-2's wire protocol. libpmi2 is often not installed, and has no deadlines.
+//! The all-gather over PMI-2's socket protocol. libpmi2 is often not installed, and has no deadlines.
 
 use std::collections::HashMap;
 use std::env;
@@ -12,21 +12,29 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use super::Backend;
 use crate::sys::os::channel::{read_by, write_by};
 
-/// A value holds 1024 characters at most, which is this many bytes and a mark.
-const BYTES_IN_A_VALUE: usize = 750;
-/// Ends every value that another one continues.
+/// A value holds at most 1024 characters, which is room for this many bytes in base64 and the mark.
+const BYTES_PER_VALUE: usize = 750;
+/// This mark ends a value that the next one continues.
 const CONTINUED: char = '+';
+/// `finalize` has its own timeout, since the exchange's deadline may already have passed.
+const FINALIZE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Pmi2 {
     socket: UnixStream,
     deadline: Instant,
-    /// Rank and size, once connected.
-    place: Option<(usize, usize)>,
+    /// The server gives this on the first use.
+    membership: Option<Membership>,
+}
+
+#[derive(Clone, Copy)]
+struct Membership {
+    rank: usize,
+    size: usize,
 }
 
 impl Pmi2 {
     pub fn new(socket: UnixStream, deadline: Instant) -> Self {
-        Self { socket, deadline, place: None }
+        Self { socket, deadline, membership: None }
     }
 
     fn read(&self, length: usize) -> Result<String> {
@@ -35,21 +43,22 @@ impl Pmi2 {
         Ok(String::from_utf8(bytes)?)
     }
 
-    /// Each way, a message is its length in six characters and then `key=value;` pairs.
+    /// In both directions, a message is its length in six characters and then `key=value;` pairs.
     fn call(&self, command: &str, arguments: &str) -> Result<HashMap<String, String>> {
         let exchange = || {
             let request = format!("cmd={command};{arguments}");
             write_by(&self.socket, format!("{:<6}{request}", request.len()).as_bytes(), self.deadline)?;
-            let reply = self.read(self.read(6)?.trim().parse()?)?;
+            let reply_length = self.read(6)?.trim().parse()?;
+            let reply = self.read(reply_length)?;
             let pairs = reply.split(';').filter_map(|pair| pair.split_once('='));
             let pairs: HashMap<_, _> = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-            ensure!(pairs.get("rc").is_some_and(|status| status == "0"), "the server said {reply}");
+            ensure!(pairs.get("rc").is_some_and(|status| status == "0"), "the server answered {reply}");
             Ok(pairs)
         };
         exchange().with_context(|| format!("PMI-2 {command}"))
     }
 
-    fn connect(&self) -> Result<(usize, usize)> {
+    fn connect(&self) -> Result<Membership> {
         write_by(&self.socket, b"cmd=init pmi_version=2 pmi_subversion=0\n", self.deadline)?;
         let mut greeting = String::new();
         while !greeting.ends_with('\n') && greeting.len() < 256 {
@@ -61,12 +70,12 @@ impl Pmi2 {
         let reply = self.call("fullinit", &format!("{job}pmirank={rank};threaded=FALSE;"))?;
         let number =
             |key| reply.get(key).and_then(|text| text.parse().ok()).context("PMI-2 gave no rank or size");
-        Ok((number("rank")?, number("size")?))
+        Ok(Membership { rank: number("rank")?, size: number("size")? })
     }
 
-    fn place(&mut self) -> Result<(usize, usize)> {
-        let place = self.place.map_or_else(|| self.connect(), Ok)?;
-        Ok(*self.place.insert(place))
+    fn membership(&mut self) -> Result<Membership> {
+        let membership = self.membership.map_or_else(|| self.connect(), Ok)?;
+        Ok(*self.membership.insert(membership))
     }
 
     fn get(&self, key: &str, rank: usize) -> Result<Vec<u8>> {
@@ -85,12 +94,12 @@ impl Pmi2 {
 
 impl Backend for Pmi2 {
     fn rank(&mut self) -> Result<usize> {
-        Ok(self.place()?.0)
+        Ok(self.membership()?.rank)
     }
 
     fn all_gather(&mut self, key: &str, own: Vec<u8>) -> Result<Vec<Vec<u8>>> {
-        let (rank, size) = self.place()?;
-        let parts = own.chunks(BYTES_IN_A_VALUE);
+        let Membership { rank, size } = self.membership()?;
+        let parts = own.chunks(BYTES_PER_VALUE);
         let count = parts.len();
         for (part, bytes) in parts.enumerate() {
             let mut value = BASE64.encode(bytes);
@@ -104,8 +113,8 @@ impl Backend for Pmi2 {
 
 impl Drop for Pmi2 {
     fn drop(&mut self) {
-        self.deadline = Instant::now() + Duration::from_secs(1);
-        if self.place.is_some() {
+        self.deadline = Instant::now() + FINALIZE_TIMEOUT;
+        if self.membership.is_some() {
             let _ = self.call("finalize", "");
         }
     }

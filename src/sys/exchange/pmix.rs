@@ -1,7 +1,7 @@
 //! The all-gather over PMIx: put, commit, and a collecting fence over the whole namespace.
 //!
-//! The library is loaded at run time, so that the program starts
-//! on a node without it, and is called from a thread of its own, since most of its calls have no deadline.
+//! The library is loaded at run time, so that the program starts on a node without it. A thread of its own makes
+//! the calls, since most of them have no deadline.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -30,27 +30,36 @@ function_table!(Api tested against pmix_sys {
     PMIx_Error_string: fn(pmix_status_t) -> *const c_char;
 });
 
-const FINALIZE_PATIENCE: Duration = Duration::from_secs(3);
+/// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep this process alive.
+const FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
+const TIMED_OUT: &str = "not every task joined the exchange in time";
 
 pub struct Pmix {
     deadline: Instant,
     rank: Option<usize>,
+    /// The thread sends this task's rank once it has connected.
     connected: Receiver<Result<usize>>,
-    requests: Option<Sender<(String, Vec<u8>)>>,
+    /// Closing this channel makes the thread finalize and end.
+    requests: Option<Sender<GatherRequest>>,
     results: Receiver<Result<Vec<Vec<u8>>>>,
+}
+
+struct GatherRequest {
+    key: String,
+    own: Vec<u8>,
 }
 
 impl Pmix {
     pub fn start(deadline: Instant) -> Result<Self> {
-        let (announce, connected) = channel();
-        let (requests, inbox) = channel::<(String, Vec<u8>)>();
-        let (outbox, results) = channel();
+        let (rank_sender, connected) = channel();
+        let (requests, request_receiver) = channel();
+        let (result_sender, results) = channel();
         thread::Builder::new().name("pmix".into()).spawn(move || match Client::connect() {
-            Err(error) => drop(announce.send(Err(error))),
+            Err(error) => drop(rank_sender.send(Err(error))),
             Ok(client) => {
-                let _ = announce.send(Ok(client.me.rank as usize));
-                for (key, own) in inbox {
-                    let _ = outbox.send(client.all_gather(&key, own, deadline));
+                let _ = rank_sender.send(Ok(client.me.rank as usize));
+                for GatherRequest { key, own } in request_receiver {
+                    let _ = result_sender.send(client.all_gather(&key, own, deadline));
                 }
             }
         })?;
@@ -69,19 +78,17 @@ impl Backend for Pmix {
     fn all_gather(&mut self, key: &str, own: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         self.requests
             .as_ref()
-            .and_then(|requests| requests.send((key.into(), own)).ok())
+            .and_then(|requests| requests.send(GatherRequest { key: key.into(), own }).ok())
             .context("PMIx has stopped")?;
-        self.results.recv_timeout(time_left(self.deadline)).ok().context(LATE)?
+        self.results.recv_timeout(time_left(self.deadline)).ok().context(TIMED_OUT)?
     }
 }
 
-const LATE: &str = "not every task joined the exchange in time";
-
 impl Drop for Pmix {
-    /// Slurm kills a step whose client exits without finalizing, so wait for the thread to end.
+    /// Slurm kills a step whose client exits without finalizing, so this waits for the thread to end.
     fn drop(&mut self) {
         self.requests = None;
-        let deadline = Instant::now() + FINALIZE_PATIENCE;
+        let deadline = Instant::now() + FINALIZE_TIMEOUT;
         while self.results.recv_timeout(time_left(deadline)).is_ok() {}
     }
 }
@@ -92,12 +99,14 @@ struct Client {
 }
 
 /// A value that PMIx has allocated for its caller.
-struct Fetched(ptr::NonNull<pmix_value_t>);
+struct OwnedValue {
+    value: ptr::NonNull<pmix_value_t>,
+}
 
-impl Fetched {
+impl OwnedValue {
     fn of_type(&self, wanted: u32) -> Option<&pmix_value_t> {
         // SAFETY: the value is live until this is dropped.
-        Some(unsafe { self.0.as_ref() }).filter(|value| u32::from(value.type_) == wanted)
+        Some(unsafe { self.value.as_ref() }).filter(|value| u32::from(value.type_) == wanted)
     }
 
     fn number(&self) -> Option<u32> {
@@ -113,19 +122,19 @@ impl Fetched {
     }
 }
 
-impl Drop for Fetched {
+impl Drop for OwnedValue {
     fn drop(&mut self) {
         let bytes = self.bytes().map_or(ptr::null(), <[u8]>::as_ptr);
-        // SAFETY: both came from malloc, or are null. Before PMIx 4.2 this was a macro that did the same.
+        // SAFETY: both pointers came from malloc, or are null. PMIX_VALUE_RELEASE does the same, but is only a
+        // macro before PMIx 4.2.
         unsafe {
             libc::free(bytes.cast_mut().cast());
-            libc::free(self.0.as_ptr().cast());
+            libc::free(self.value.as_ptr().cast());
         }
     }
 }
 
-/// A boolean attribute, set to true.
-fn flag(key: &[u8]) -> Result<pmix_info_t> {
+fn true_attribute(key: &[u8]) -> Result<pmix_info_t> {
     // SAFETY: all zeros is PMIx's own empty info.
     let mut info: pmix_info_t = unsafe { mem::zeroed() };
     info.key.iter_mut().zip(key).for_each(|(to, from)| *to = c_char::from_ne_bytes([*from]));
@@ -156,7 +165,7 @@ impl Client {
         let api = load()?;
         // SAFETY: all zeros is a valid, empty process name.
         let mut me = unsafe { mem::zeroed() };
-        // SAFETY: the name's place is writable, and no attributes are passed.
+        // SAFETY: `me` is writable, and no attributes are passed.
         check(&api, "PMIx_Init", unsafe { (api.PMIx_Init)(&mut me, ptr::null_mut(), 0) })?;
         Ok(Self { api, me })
     }
@@ -181,28 +190,30 @@ impl Client {
 
     fn fence(&self, deadline: Instant) -> Result<()> {
         let (sender, ended) = channel::<pmix_status_t>();
-        // Neither may be freed while PMIx can still call back, which it may do long after the deadline.
+        // Neither the sender nor the attribute may be freed while PMIx can still call back, which it may do long
+        // after the deadline.
         let sender = Box::into_raw(Box::new(sender));
-        let collect = mem::ManuallyDrop::new(Box::new(flag(sys::PMIX_COLLECT_DATA)?));
+        let collect = mem::ManuallyDrop::new(Box::new(true_attribute(sys::PMIX_COLLECT_DATA)?));
         // SAFETY: no list of processes means the whole namespace, and both pointers outlive the fence.
         let status = unsafe {
             (self.api.PMIx_Fence_nb)(ptr::null(), 0, &**collect, 1, Some(fence_ended), sender.cast())
         };
         if status != sys::PMIX_OPERATION_SUCCEEDED {
             check(&self.api, "PMIx_Fence_nb", status)?;
-            check(&self.api, "PMIx_Fence", ended.recv_timeout(time_left(deadline)).ok().context(LATE)?)?;
+            check(&self.api, "PMIx_Fence", ended.recv_timeout(time_left(deadline)).ok().context(TIMED_OUT)?)?;
         }
         drop(mem::ManuallyDrop::into_inner(collect));
         Ok(())
     }
 
-    fn get(&self, rank: u32, key: &CStr) -> Result<Fetched> {
-        let (process, mut value) = (pmix_proc_t { rank, ..self.me }, ptr::null_mut());
-        // SAFETY: the inputs are live for the call, and the result's place is writable.
+    fn get(&self, rank: u32, key: &CStr) -> Result<OwnedValue> {
+        let process = pmix_proc_t { rank, ..self.me };
+        let mut value = ptr::null_mut();
+        // SAFETY: the inputs are live for the call, and `value` is writable.
         check(&self.api, "PMIx_Get", unsafe {
             (self.api.PMIx_Get)(&process, key.as_ptr(), ptr::null(), 0, &mut value)
         })?;
-        ptr::NonNull::new(value).map(Fetched).context("PMIx_Get returned nothing")
+        ptr::NonNull::new(value).map(|value| OwnedValue { value }).context("PMIx_Get returned nothing")
     }
 }
 

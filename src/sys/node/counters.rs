@@ -11,119 +11,129 @@ pub enum Count {
     LinkErrors,
     LostPackets,
     PacketsReceived,
-    /// Any sign of reception, for traffic that the RDMA counters do not see.
+    /// Any sign of reception, which also shows traffic that the RDMA counters miss.
     Arrivals,
     Bytes,
 }
 
 impl Count {
-    /// The port's files, the size of their unit, and the files of its network interface.
-    fn files(self) -> (&'static [&'static str], u64, &'static [&'static str]) {
+    fn port_files(self) -> &'static [&'static str] {
         match self {
-            Self::LinkDrops => {
-                (&["counters/link_downed", "hw_counters/link_downed"], 1, &["carrier_down_count"])
+            Self::LinkDrops => &["counters/link_downed", "hw_counters/link_downed"],
+            Self::LinkErrors => &[
+                "counters/symbol_error",
+                "counters/port_rcv_errors",
+                "counters/link_error_recovery",
+                "counters/local_link_integrity_errors",
+            ],
+            // The counters of timeouts are left out, since a peer that is dead or only busy raises them too.
+            Self::LostPackets => &[
+                "hw_counters/out_of_sequence",
+                "hw_counters/packet_seq_err",
+                "hw_counters/out_of_seq_request",
+                "hw_counters/rcvd_seq_err",
+                "hw_counters/seq_err_naks_rcvd",
+                "hw_counters/oos_drop_count",
+            ],
+            Self::PacketsReceived => &[
+                "counters/port_rcv_packets",
+                "hw_counters/rcvd_pkts",
+                "hw_counters/rx_pkts",
+                "hw_counters/rx_rdma_ucast_pkts",
+            ],
+            Self::Arrivals => &["telemetry/hni_sts_rx_ok_octets"],
+            Self::Bytes => &["counters/port_xmit_data", "counters/port_rcv_data"],
+        }
+    }
+
+    /// InfiniBand's data counters count in units of four bytes.
+    fn port_unit(self) -> u64 {
+        if self == Self::Bytes { 4 } else { 1 }
+    }
+
+    fn interface_files(self) -> &'static [&'static str] {
+        match self {
+            Self::LinkDrops => &["carrier_down_count"],
+            Self::Arrivals => &["statistics/rx_packets"],
+            Self::Bytes => &["statistics/tx_bytes", "statistics/rx_bytes"],
+            Self::LinkErrors | Self::LostPackets | Self::PacketsReceived => &[],
+        }
+    }
+
+    /// Some kinds' files count the same events under different names, and other kinds' files are parts of a total.
+    fn combine(self, first: u64, second: u64) -> u64 {
+        match self {
+            Self::LinkDrops | Self::PacketsReceived => first.max(second),
+            Self::LinkErrors | Self::LostPackets | Self::Arrivals | Self::Bytes => {
+                first.saturating_add(second)
             }
-            Self::LinkErrors => (
-                &[
-                    "counters/symbol_error",
-                    "counters/port_rcv_errors",
-                    "counters/link_error_recovery",
-                    "counters/local_link_integrity_errors",
-                ],
-                1,
-                &[],
-            ),
-            // No count of timeouts: a partner that is dead or only busy raises those too.
-            Self::LostPackets => (
-                &[
-                    "hw_counters/out_of_sequence",
-                    "hw_counters/packet_seq_err",
-                    "hw_counters/out_of_seq_request",
-                    "hw_counters/rcvd_seq_err",
-                    "hw_counters/seq_err_naks_rcvd",
-                    "hw_counters/oos_drop_count",
-                ],
-                1,
-                &[],
-            ),
-            Self::PacketsReceived => (
-                &[
-                    "counters/port_rcv_packets",
-                    "hw_counters/rcvd_pkts",
-                    "hw_counters/rx_pkts",
-                    "hw_counters/rx_rdma_ucast_pkts",
-                ],
-                1,
-                &[],
-            ),
-            Self::Arrivals => (&["telemetry/hni_sts_rx_ok_octets"], 1, &["statistics/rx_packets"]),
-            Self::Bytes => (
-                &["counters/port_xmit_data", "counters/port_rcv_data"],
-                4,
-                &["statistics/tx_bytes", "statistics/rx_bytes"],
-            ),
         }
     }
 }
 
-/// Slingshot's are `value@time`.
+/// Slingshot writes a counter as `value@time`.
 fn value(file: &Rooted) -> Option<u64> {
     file.text()?.split('@').next()?.parse().ok()
 }
 
-/// Each file with its first reading.
-struct Readings(Vec<(Rooted, u64)>);
+struct CounterFile {
+    path: Rooted,
+    at_start: u64,
+}
 
-impl Readings {
-    fn under(folder: Option<&Rooted>, names: &[&str]) -> Self {
-        let files = names.iter().filter_map(|name| Some(folder?.join(name)));
-        Self(files.filter_map(|file| value(&file).map(|value| (file, value))).collect())
+impl CounterFile {
+    fn all_readable(folder: &Rooted, names: &[&str]) -> Vec<Self> {
+        let paths = names.iter().map(|name| folder.join(name));
+        paths.filter_map(|path| Some(Self { at_start: value(&path)?, path })).collect()
     }
 
-    /// One that was reset, or sits at its ceiling, has not grown.
-    fn growths(&self) -> impl Iterator<Item = u64> {
-        self.0.iter().filter_map(|(file, first)| Some(value(file)?.saturating_sub(*first)))
+    /// A counter that was reset, or that sits at its ceiling, has not grown.
+    fn growth(&self) -> Option<u64> {
+        Some(value(&self.path)?.saturating_sub(self.at_start))
     }
 }
 
 pub struct Counter {
     count: Count,
-    of_port: Readings,
-    of_interface: Readings,
-    taken: u64,
+    port_files: Vec<CounterFile>,
+    interface_files: Vec<CounterFile>,
+    growth_taken: u64,
 }
 
 impl Counter {
     pub fn start(sysfs: &Sysfs, port: &PortId, count: Count) -> Self {
-        let (of_port, _, of_interface) = count.files();
         let interface = match count {
-            _ if of_interface.is_empty() => None,
+            _ if count.interface_files().is_empty() => None,
             Count::Arrivals => sysfs.ip_interface(port),
             Count::LinkDrops if sysfs.is_slingshot(&port.device) => sysfs.ip_interface(port),
             _ => sysfs.interface(port),
         };
         Self {
             count,
-            of_port: Readings::under(Some(&sysfs.port(port)), of_port),
-            of_interface: Readings::under(interface.as_ref(), of_interface),
-            taken: 0,
+            port_files: CounterFile::all_readable(&sysfs.port(port), count.port_files()),
+            interface_files: interface
+                .map(|interface| CounterFile::all_readable(&interface, count.interface_files()))
+                .unwrap_or_default(),
+            growth_taken: 0,
         }
     }
 
-    /// Since the last call.
+    /// The growth since the last call.
     pub fn take_growth(&mut self) -> u64 {
-        let growth = self.growth().unwrap_or(0).max(self.taken);
-        growth - std::mem::replace(&mut self.taken, growth)
+        let new_growth = self.growth().unwrap_or(0).saturating_sub(self.growth_taken);
+        self.growth_taken += new_growth;
+        new_growth
     }
 
-    /// `None` if the port has no such counter.
+    /// The growth since the start, or `None` if the port has no such counter.
     pub fn growth(&self) -> Option<u64> {
-        // Some files are parts of one total, and others count the same thing.
-        let are_parts = !matches!(self.count, Count::LinkDrops | Count::PacketsReceived);
-        let total =
-            |it: &Readings| it.growths().reduce(if are_parts { u64::saturating_add } else { u64::max });
-        let of_port = total(&self.of_port).map(|units| units.saturating_mul(self.count.files().1));
-        of_port.max(total(&self.of_interface))
+        let of_port =
+            self.growth_of(&self.port_files).map(|units| units.saturating_mul(self.count.port_unit()));
+        of_port.max(self.growth_of(&self.interface_files))
+    }
+
+    fn growth_of(&self, files: &[CounterFile]) -> Option<u64> {
+        files.iter().filter_map(CounterFile::growth).reduce(|total, next| self.count.combine(total, next))
     }
 }
 
@@ -144,8 +154,8 @@ mod tests {
             names.iter().zip(values).for_each(|(name, value)| fs::write(folder.join(name), value).unwrap());
         };
         write(["65535", "900", "N/A (no PMA)", "7", "10"]);
-        let (sysfs, port) =
-            (Sysfs::under(&Rooted::at(root.path())), PortId { device: "mlx5_0".into(), number: 1 });
+        let sysfs = Sysfs::under(&Rooted::at(root.path()));
+        let port = PortId { device: "mlx5_0".into(), number: 1 };
         let counts = [Count::LinkErrors, Count::LinkDrops, Count::Bytes, Count::LostPackets];
         let counters = counts.map(|count| Counter::start(&sysfs, &port, count));
         write(["65535", "905", "200", "0", "35"]);
@@ -159,7 +169,9 @@ mod tests {
             let path = root.path().join("sys/class").join(file);
             fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
         };
-        let count = |bytes| ["tx", "rx"].map(|way| write(&format!("net/eth0/statistics/{way}_bytes"), bytes));
+        let count = |bytes| {
+            ["tx", "rx"].map(|direction| write(&format!("net/eth0/statistics/{direction}_bytes"), bytes))
+        };
         write("infiniband/rxe0/ports/1/gid_attrs/ndevs/0", "eth0");
         count("100");
         let port = PortId { device: "rxe0".into(), number: 1 };

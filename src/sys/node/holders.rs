@@ -4,45 +4,46 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-fn numbered(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn numbered_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_number =
         |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
     fs::read_dir(folder).into_iter().flatten().flatten().filter(is_number).map(|entry| entry.path())
 }
 
-/// Those of `names` that a process of a `chosen` user has open or mapped; all of them if no process can be seen.
-pub fn held(chosen: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+/// The `names` that a process of a selected user has open or mapped. If no process can be seen, nothing is known to
+/// be free, so all of them are returned.
+pub fn held(selects_user: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
     // A mapping keeps the device open after its descriptor is closed.
-    search(chosen, names, |task| [open_files(task), mapped_files(task)].concat())
+    search(selects_user, names, |task| [open_files(task), mapped_files(task)].concat())
 }
 
-/// As [`held`], but an open descriptor alone does not count.
-pub fn mapped(chosen: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
-    search(chosen, names, mapped_files)
+/// Works like [`held`], but an open descriptor alone does not count.
+pub fn mapped(selects_user: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+    search(selects_user, names, mapped_files)
 }
 
 fn search(
-    chosen: impl Fn(u32) -> bool,
+    selects_user: impl Fn(u32) -> bool,
     names: &[String],
     files_of: impl Fn(&Path) -> Vec<PathBuf>,
 ) -> BTreeSet<&String> {
-    let mut processes = numbered(Path::new("/proc")).peekable();
+    let mut processes = numbered_entries(Path::new("/proc")).peekable();
     if names.is_empty() || processes.peek().is_none() {
         return names.iter().collect();
     }
-    let processes = processes.filter(|process| user(process).is_some_and(&chosen));
+    let processes = processes.filter(|process| real_uid(process).is_some_and(&selects_user));
     let files = processes.filter_map(|process| live_task(&process)).flat_map(|task| files_of(&task));
     files.filter_map(|path| names.iter().find(|name| path.ends_with(name))).collect()
 }
 
 /// A process whose first thread has ended shows nothing under its own folder.
 fn live_task(process: &Path) -> Option<PathBuf> {
-    numbered(&process.join("task")).find(|task| fs::read_link(task.join("exe")).is_ok())
+    numbered_entries(&process.join("task")).find(|task| fs::read_link(task.join("exe")).is_ok())
 }
 
 /// Links are read and never followed: a file on a hung mount would block.
 fn open_files(task: &Path) -> Vec<PathBuf> {
-    numbered(&task.join("fd")).filter_map(|entry| fs::read_link(entry).ok()).collect()
+    numbered_entries(&task.join("fd")).filter_map(|entry| fs::read_link(entry).ok()).collect()
 }
 
 fn mapped_files(task: &Path) -> Vec<PathBuf> {
@@ -50,9 +51,10 @@ fn mapped_files(task: &Path) -> Vec<PathBuf> {
     String::from_utf8_lossy(&maps).lines().map(PathBuf::from).collect()
 }
 
-/// The folder's owner would not do: a process can have it shown as root's.
-fn user(process: &Path) -> Option<u32> {
+/// The owner of the folder in `/proc` proves nothing, since a process can make itself undumpable and appear as root's.
+fn real_uid(process: &Path) -> Option<u32> {
     let status = fs::read(process.join("status")).ok()?;
+    // The user chooses the process's name in this file, and must not hide behind one that is not UTF-8.
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next())?.parse().ok()
 }
@@ -63,12 +65,13 @@ mod tests {
 
     fn is_held(path: &Path, suffix: &str, uid: u32) -> bool {
         let name = format!("{}{suffix}", path.file_name().unwrap().to_str().unwrap());
-        !held(|it| it == uid, &[name]).is_empty()
+        !held(|user| user == uid, &[name]).is_empty()
     }
 
     #[test]
     fn only_that_users_hold_on_that_device_counts() {
-        let (file, me) = (tempfile::NamedTempFile::new().unwrap(), nix::unistd::getuid().as_raw());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let me = nix::unistd::getuid().as_raw();
         assert!(is_held(file.path(), "", me));
         assert!(!is_held(file.path(), "0", me));
         assert!(!is_held(file.path(), "", me + 1));

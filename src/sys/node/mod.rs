@@ -1,4 +1,4 @@
-//! Reading this node: its hardware, its condition, its stored files and its environment.
+//! Reads this node's hardware, counters, stored files and environment.
 
 pub mod counters;
 pub mod hardware;
@@ -25,12 +25,12 @@ use self::state::State;
 use self::sysfs::Sysfs;
 use super::os::clock::one_within;
 
-/// Those that are text.
+/// The environment's variables, without any that is not UTF-8.
 pub fn variables() -> impl Iterator<Item = (String, String)> {
     env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
 }
 
-/// With what NCCL's files add, unless the home folder is stuck.
+/// Adds the settings in NCCL's configuration files. They are left out if the home folder does not answer in time.
 pub fn job_variables() -> impl Iterator<Item = (String, String)> {
     let from_files = || nccl_files::settings(&|name| env::var(name).ok());
     variables().chain(one_within(Budget::default().discovery_timeout(), from_files).unwrap_or_default())
@@ -40,27 +40,30 @@ pub fn job_environment() -> Environment {
     job_variables().collect()
 }
 
-/// `config` is this node's. Also gives what is wrong with the settings of its layout.
+/// `config` must already be narrowed to this node. The findings are about settings that describe the topology.
 pub fn read(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding>) {
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let history = State::of_this_node().history();
-    let mut machine = NodeFacts { present: Sysfs::system().ports(), history, ..NodeFacts::default() };
+    let mut facts = NodeFacts { present: Sysfs::system().ports(), history, ..NodeFacts::default() };
     let (hardware, layout, findings) =
         match hardware::describe(Path::new("/"), config, topo_file, config.budget().discovery_timeout()) {
             Ok(described) => described,
-            Err(gap) => return (machine, vec![*gap]),
+            Err(not_checked) => return (facts, vec![*not_checked]),
         };
-    for port in &mut machine.present {
-        port.state = hardware.ports.iter().find(|nic| nic.id == port.id).map_or(port.state, |nic| nic.state);
+    for port in &mut facts.present {
+        if let Some(nic) = hardware.ports.iter().find(|nic| nic.id == port.id) {
+            port.state = nic.state;
+        }
     }
-    (NodeFacts { hardware: Some(hardware), layout, ..machine }, findings)
+    (NodeFacts { hardware: Some(hardware), layout, ..facts }, findings)
 }
 
-/// The ports under `root`, as its history marks them, and those that it has lost. A stuck disk is no history.
+/// The ports under `root`, and the ports that its history expects but that are gone. A history that cannot be read
+/// in time counts as empty.
 pub fn inventory(root: &Path, rails: &Rails) -> Vec<Port> {
-    let owned = root.to_owned();
-    let history = one_within(Budget::default().discovery_timeout(), move || State::under(&owned).history())
-        .unwrap_or_default();
+    let state = State::under(root);
+    let history =
+        one_within(Budget::default().discovery_timeout(), move || state.history()).unwrap_or_default();
     history.inventory(Sysfs::under(&Rooted::at(root)).ports(), rails)
 }
 

@@ -10,44 +10,44 @@ use std::sync::Arc;
 
 /// The kernel's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
-const MAX_TEXT: u64 = 64 << 10;
+const MAX_TEXT_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Rooted {
     root: Arc<Path>,
-    /// Absolute, as the node sees it.
+    /// The absolute path, as the node itself sees it.
     path: PathBuf,
-    /// A folder that is known to be reached without links, which spares looking at it again.
-    plain: Arc<Path>,
+    /// A path that is known to hold no symbolic link. Whatever `path` shares with it is not resolved again.
+    link_free: Arc<Path>,
 }
 
 impl Rooted {
     pub fn at(root: &Path) -> Self {
-        Self { root: root.into(), path: "/".into(), plain: Path::new("/").into() }
+        Self { root: root.into(), path: "/".into(), link_free: Path::new("/").into() }
     }
 
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
-        self.beside(self.path.join(path))
+        self.with_path(self.path.join(path))
     }
 
-    fn beside(&self, path: PathBuf) -> Self {
-        Self { root: self.root.clone(), path, plain: self.plain.clone() }
+    fn with_path(&self, path: PathBuf) -> Self {
+        Self { root: self.root.clone(), path, link_free: self.link_free.clone() }
     }
 
     pub fn name(&self) -> &str {
         self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
-    /// Itself first.
+    /// The path itself comes first.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> {
-        self.path.ancestors().map(|path| self.beside(path.into()))
+        self.path.ancestors().map(|path| self.with_path(path.into()))
     }
 
     pub fn exists(&self) -> bool {
         self.on_host().is_ok_and(|path| path.exists())
     }
 
-    /// A file that is closed to this user is not.
+    /// A file that is closed to this user does not count as absent.
     pub fn is_absent(&self) -> bool {
         self.on_host().and_then(fs::metadata).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
@@ -55,38 +55,41 @@ impl Rooted {
     /// The same file, named without links.
     pub fn resolved(&self) -> Option<Self> {
         let path = Path::new("/").join(self.follow_links().ok()?);
-        Some(Self { plain: path.as_path().into(), ..self.beside(path) })
+        Some(Self { link_free: path.as_path().into(), ..self.with_path(path) })
     }
 
-    /// For a folder in which much will be read.
+    /// Resolves a folder once, so that reading many files in it does not repeat the work.
     pub fn direct(self) -> Self {
         self.resolved().unwrap_or(self)
     }
 
-    /// Whether this is the running system, whose drivers can be asked, and no copy.
+    /// Whether this is the running system, whose drivers can be asked, rather than a copy.
     pub fn is_live(&self) -> bool {
         *self.root == *Path::new("/")
     }
 
-    /// As the kernel would after a chroot. The result is relative to the root.
+    /// Follows links as the kernel would after a chroot, so none leads outside the root. The result is relative to
+    /// the root.
     fn follow_links(&self) -> io::Result<PathBuf> {
         fn reversed(path: &Path) -> impl Iterator<Item = OsString> {
             path.components().rev().map(|part| part.as_os_str().to_owned())
         }
-        let shared = self.path.iter().zip(self.plain.iter()).take_while(|(a, b)| a == b).count();
-        let (mut done, mut links) = (self.path.iter().take(shared).skip(1).collect::<PathBuf>(), 0);
-        let mut ahead: Vec<_> = reversed(&self.path.iter().skip(shared).collect::<PathBuf>()).collect();
-        while let Some(part) = ahead.pop() {
+        let known_parts = self.path.iter().zip(self.link_free.iter()).take_while(|(a, b)| a == b).count();
+        let mut resolved: PathBuf = self.path.iter().take(known_parts).skip(1).collect();
+        let mut remaining: Vec<_> =
+            reversed(&self.path.iter().skip(known_parts).collect::<PathBuf>()).collect();
+        let mut links = 0;
+        while let Some(part) = remaining.pop() {
             match Path::new(&part).components().next() {
-                Some(Component::RootDir) => done.clear(),
-                Some(Component::ParentDir) => _ = done.pop(),
+                Some(Component::RootDir) => resolved.clear(),
+                Some(Component::ParentDir) => _ = resolved.pop(),
                 Some(Component::Normal(name)) => {
-                    let on_host = self.root.join(&done).join(name);
+                    let on_host = self.root.join(&resolved).join(name);
                     if !fs::symlink_metadata(&on_host)?.is_symlink() {
-                        done.push(name);
+                        resolved.push(name);
                     } else if links < MAX_LINKS {
                         links += 1;
-                        ahead.extend(reversed(&fs::read_link(on_host)?));
+                        remaining.extend(reversed(&fs::read_link(on_host)?));
                     } else {
                         return Err(io::Error::from_raw_os_error(libc::ELOOP));
                     }
@@ -94,7 +97,7 @@ impl Rooted {
                 _ => {}
             }
         }
-        Ok(done)
+        Ok(resolved)
     }
 
     pub fn on_host(&self) -> io::Result<PathBuf> {
@@ -104,7 +107,7 @@ impl Rooted {
         Ok(self.root.join(self.follow_links()?))
     }
 
-    /// The names in a folder, sorted; none if it cannot be read.
+    /// The names in a folder, sorted. A folder that cannot be read has none.
     pub fn entries(&self) -> Vec<String> {
         let entries = self.on_host().and_then(fs::read_dir).into_iter().flatten();
         let mut names: Vec<_> =
@@ -113,7 +116,7 @@ impl Rooted {
         names
     }
 
-    /// Only a regular file. A pipe could block, and opening a device could act on it.
+    /// Opens only a regular file, since a pipe could block, and opening a device could act on it.
     pub fn open(&self) -> io::Result<File> {
         let path = self.on_host()?;
         if !fs::metadata(&path)?.is_file() {
@@ -122,7 +125,7 @@ impl Rooted {
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
     }
 
-    /// The start of the file.
+    /// A longer file is cut off at `limit`.
     pub fn bytes(&self, limit: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.open()?.take(limit).read_to_end(&mut bytes)?;
@@ -130,7 +133,7 @@ impl Rooted {
     }
 
     pub fn text(&self) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.bytes(MAX_TEXT).ok()?).trim().to_owned())
+        Some(String::from_utf8_lossy(&self.bytes(MAX_TEXT_BYTES).ok()?).trim().to_owned())
     }
 
     pub fn parsed<T: FromStr>(&self) -> Option<T> {

@@ -16,30 +16,34 @@ use nix::fcntl::{Flock, FlockArg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::sys::os::files::publish;
+use crate::sys::os::files::{publish, remove_drafts};
 
 pub const FOLDER: &str = "/var/lib/fabric-check";
 pub const BASELINE: &str = "baseline.json";
 const HISTORY: &str = "history.json";
 const JOURNAL: &str = "journal.json";
-/// For another step's warden to finish writing.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// Another step's warden holds the lock only while it writes one small file.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A change that fails leaves its file as it was.
-pub struct State(PathBuf);
+/// The folder that holds these files. A change that fails leaves its file as it was.
+#[derive(Clone)]
+pub struct State {
+    folder: PathBuf,
+}
 
 impl State {
     pub fn under(root: &Path) -> Self {
-        Self(root.join(FOLDER.trim_start_matches('/')))
+        Self { folder: root.join(FOLDER.trim_start_matches('/')) }
     }
 
     pub fn of_this_node() -> Self {
-        Self(FOLDER.into())
+        Self { folder: FOLDER.into() }
     }
 
     /// An unreadable history expects nothing, which can only make the check more lenient.
     pub fn history(&self) -> History {
-        let history = self.read(HISTORY, history::SCHEMA).and_then(|it| Ok(it?));
+        let history = self.read(HISTORY, history::SCHEMA).and_then(|parsed| Ok(parsed?));
         history.inspect_err(|error| tracing::debug!("no history: {error}")).unwrap_or_default()
     }
 
@@ -53,10 +57,9 @@ impl State {
     }
 
     pub fn journal(&self) -> Result<Journal> {
-        let journal = self.read(JOURNAL, journal::SCHEMA);
-        let journal =
-            journal.and_then(|it| it.context("it is damaged, and the next event will set it aside"));
-        journal.with_context(|| format!("cannot read {}", self.0.join(JOURNAL).display()))
+        self.read(JOURNAL, journal::SCHEMA)
+            .and_then(|parsed| parsed.context("it is damaged, and the next event will set it aside"))
+            .with_context(|| format!("cannot read {}", self.folder.join(JOURNAL).display()))
     }
 
     pub fn add_to_journal(&self, events: Vec<Event>) -> Result<()> {
@@ -65,7 +68,9 @@ impl State {
         }
         self.write(JOURNAL, || {
             let mut journal: Journal = self.read_to_change(JOURNAL, journal::SCHEMA)?;
-            events.into_iter().for_each(|event| journal.add(event));
+            for event in events {
+                journal.add(event);
+            }
             Ok(Some(journal))
         })
     }
@@ -74,55 +79,54 @@ impl State {
         self.write(BASELINE, || Ok(Some(baseline)))
     }
 
-    /// The inner error is for a file that is damaged.
+    /// The outer error means that the file is unreadable or has a later schema, and the inner one that it is damaged.
     fn read<T: DeserializeOwned + Default>(&self, name: &str, schema: u32) -> Result<serde_json::Result<T>> {
-        match fs::read(self.0.join(name)) {
+        match fs::read(self.folder.join(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Ok(T::default())),
             bytes => Ok(versioned::parse(&bytes?, schema)?),
         }
     }
 
-    /// A damaged file is set aside. One of a later schema is an error, and stays as it is.
+    /// A damaged file is set aside. A file of a later schema is an error, and stays as it is.
     fn read_to_change<T: DeserializeOwned + Default>(&self, name: &str, schema: u32) -> Result<T> {
-        let path = self.0.join(name);
-        let set_aside = |_| fs::rename(&path, path.with_extension("damaged")).map(|()| T::default());
-        Ok(self.read(name, schema)?.or_else(set_aside)?)
+        if let Ok(content) = self.read(name, schema)? {
+            return Ok(content);
+        }
+        let path = self.folder.join(name);
+        fs::rename(&path, path.with_extension("damaged"))?;
+        Ok(T::default())
     }
 
-    /// Calls `content` under the lock. `None` is no change.
-    fn write<T: Serialize>(&self, name: &str, content: impl FnOnce() -> Result<Option<T>>) -> Result<()> {
-        let path = self.0.join(name);
+    /// `new_content` runs under the lock, and returns `None` to leave the file as it is.
+    fn write<T: Serialize>(&self, name: &str, new_content: impl FnOnce() -> Result<Option<T>>) -> Result<()> {
+        let path = self.folder.join(name);
         let write = || {
-            if !self.0.exists() {
-                fs::create_dir_all(&self.0)?;
-                fs::set_permissions(&self.0, Permissions::from_mode(0o755))?;
+            if !self.folder.exists() {
+                fs::create_dir_all(&self.folder)?;
+                fs::set_permissions(&self.folder, Permissions::from_mode(0o755))?;
             }
             let _lock = self.lock()?;
-            self.remove_drafts(name);
-            content()?.map_or(Ok(()), |it| anyhow::Ok(publish(&path, &serde_json::to_vec_pretty(&it)?)?))
+            remove_drafts(&path);
+            if let Some(content) = new_content()? {
+                publish(&path, &serde_json::to_vec_pretty(&content)?)?;
+            }
+            anyhow::Ok(())
         };
         write().with_context(|| format!("cannot update {}", path.display()))
     }
 
-    /// Closed to users, who could otherwise hold it.
+    /// The lock file is closed to users, since anyone who can open it can hold the lock.
     fn lock(&self) -> Result<Flock<File>> {
-        let mut file = File::options().append(true).create(true).mode(0o600).open(self.0.join("lock"))?;
-        let deadline = Instant::now() + PATIENCE;
+        let mut file =
+            File::options().append(true).create(true).mode(0o600).open(self.folder.join("lock"))?;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
                 Ok(lock) => return Ok(lock),
                 Err((file, _)) if Instant::now() < deadline => file,
-                Err((_, errno)) => return Err(errno).context("another warden holds its lock"),
+                Err((_, errno)) => return Err(errno).context("another check holds its lock"),
             };
-            thread::sleep(Duration::from_millis(10));
-        }
-    }
-
-    /// A crash in the middle of writing leaves one.
-    fn remove_drafts(&self, name: &str) {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        for draft in entries.filter(|it| it.file_name().to_string_lossy().starts_with(&format!("{name}."))) {
-            let _ = fs::remove_file(draft.path());
+            thread::sleep(LOCK_RETRY_INTERVAL);
         }
     }
 }
@@ -140,7 +144,7 @@ mod tests {
     }
 
     fn remember(state: &State) -> Result<()> {
-        state.update_history(|it| it.remember(&[port()], &[port().id]))
+        state.update_history(|history| history.remember(&[port()], &[port().id]))
     }
 
     #[test]
@@ -155,7 +159,8 @@ mod tests {
     fn a_damaged_history_is_kept_aside_and_a_newer_one_is_left_alone() {
         for (content, kept_as) in [("{", "history.damaged"), (r#"{"schema":2,"ports":[]}"#, HISTORY)] {
             let folder = tempfile::tempdir().unwrap();
-            let (state, path) = (State(folder.path().into()), folder.path().join(HISTORY));
+            let state = State { folder: folder.path().into() };
+            let path = folder.path().join(HISTORY);
             fs::write(&path, content).unwrap();
             assert_eq!(state.history(), History::default());
             assert_eq!(remember(&state).is_err(), kept_as == HISTORY);
@@ -167,9 +172,9 @@ mod tests {
     #[test]
     fn a_change_that_cannot_get_the_lock_is_an_error_and_not_lost_in_silence() {
         let folder = tempfile::tempdir().unwrap();
-        let state = State(folder.path().into());
+        let state = State { folder: folder.path().into() };
         let _held = state.lock().unwrap();
-        assert!(format!("{:#}", remember(&state).unwrap_err()).contains("another warden holds its lock"));
+        assert!(format!("{:#}", remember(&state).unwrap_err()).contains("another check holds its lock"));
     }
 
     #[test]
@@ -177,12 +182,17 @@ mod tests {
         let entry = JournalEntry::of_a_cleared_comment();
         let events = vec![Event { time: 1, job: 2, step: 3, user: 4, entry, ports: Vec::new() }];
         let folder = tempfile::tempdir().unwrap();
-        let (state, path) = (State(folder.path().into()), |name| folder.path().join(name));
-        [JOURNAL, "journal.json.00ff"].into_iter().for_each(|name| fs::write(path(name), "{\"sche").unwrap());
+        let state = State { folder: folder.path().into() };
+        let path = |name| folder.path().join(name);
+        // Version 0.2.0 ends a draft's name in hexadecimal digits, and tempfile in any letters and digits.
+        let drafts = ["journal.json.00ff00ff00ff00ff", "journal.json.x7GqLm"];
+        for name in drafts.into_iter().chain([JOURNAL]) {
+            fs::write(path(name), "{\"sche").unwrap();
+        }
         assert!(format!("{:#}", state.journal().unwrap_err()).contains("it is damaged"));
         state.add_to_journal(events.clone()).unwrap();
         assert_eq!(state.journal().unwrap().events, events);
-        assert!(path("journal.damaged").exists() && !path("journal.json.00ff").exists());
+        assert!(path("journal.damaged").exists() && !drafts.into_iter().any(|name| path(name).exists()));
 
         fs::write(path(JOURNAL), "{\"schema\": 2}").unwrap();
         assert!(format!("{:#}", state.add_to_journal(events).unwrap_err()).contains("has schema 2"));

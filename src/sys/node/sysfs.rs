@@ -8,6 +8,9 @@ use fabric_check_core::model::port::Port;
 
 use super::rooted::Rooted;
 
+/// The `node_type` of an HCA.
+const RDMA_NODE_IB_CA: u32 = 1;
+
 #[derive(Clone)]
 pub struct Sysfs {
     classes: Rooted,
@@ -22,7 +25,7 @@ pub(in crate::sys) fn is_pci_address(name: &str) -> bool {
     pci_address(name).is_some_and(|spelled| spelled == name)
 }
 
-/// The nearest PCI function at or above a device, which may be an auxiliary or a virtio one.
+/// The nearest PCI function at or above a device. Auxiliary and virtio devices sit below theirs.
 pub(in crate::sys) fn pci_function(device: &Rooted) -> Option<Rooted> {
     device.resolved()?.ancestors().find(|folder| is_pci_address(folder.name()))
 }
@@ -58,7 +61,7 @@ impl Sysfs {
         self.device(device).join("ports").entries().iter().filter_map(|name| name.parse().ok()).collect()
     }
 
-    /// Asks no NIC anything, so a wedged one cannot block it.
+    /// Listing the ports sends no command to a NIC, so a stuck NIC cannot block it.
     pub fn ports(&self) -> Vec<Port> {
         let mut ports = Vec::new();
         for device in ["infiniband", "cxi"].into_iter().flat_map(|class| self.classes.join(class).entries()) {
@@ -72,7 +75,7 @@ impl Sysfs {
         ports
     }
 
-    /// The device's PCI function. A software device only names its interface.
+    /// A software device has no PCI function of its own, so it takes that of its parent interface.
     pub(in crate::sys) fn function(&self, device: &str) -> Option<Rooted> {
         pci_function(&self.device(device).join("device")).or_else(|| {
             let interface = self.device(device).join("parent").text()?;
@@ -89,27 +92,33 @@ impl Sysfs {
             return leading_number(self.port(id).join("state"))
                 .map_or(LinkState::Unknown, LinkState::from_code);
         }
-        match self.slingshot_link(id, ["link", "state"]).as_deref() {
+        match self.slingshot_link(id, "link", "state").as_deref() {
             Some("up") => LinkState::Active,
             Some("down") => LinkState::Down,
             _ => LinkState::Unknown,
         }
     }
 
-    /// A fact of the link, by its name on Cassini 1 and on later chips.
-    pub(in crate::sys) fn slingshot_link(&self, id: &PortId, [first, later]: [&str; 2]) -> Option<String> {
+    /// Cassini 1 and later chips keep the same attribute of a link in different files.
+    pub(in crate::sys) fn slingshot_link(
+        &self,
+        id: &PortId,
+        on_cassini_1: &str,
+        on_later: &str,
+    ) -> Option<String> {
         let port = self.port(id).join("port");
-        port.join(first).text().or_else(|| port.join("0/link").join(later).text())
+        port.join(on_cassini_1).text().or_else(|| port.join("0/link").join(on_later).text())
     }
 
-    /// iWARP, EFA and usNIC devices have other node types, and cannot be connected as these are.
+    /// iWARP, EFA and usNIC devices have other node types, and their queue pairs do not connect as an HCA's do.
     pub fn is_channel_adapter(&self, id: &PortId) -> bool {
         !self.is_slingshot(&id.device)
-            && leading_number(self.device(&id.device).join("node_type")).is_none_or(|kind| kind == 1)
+            && leading_number(self.device(&id.device).join("node_type"))
+                .is_none_or(|kind| kind == RDMA_NODE_IB_CA)
     }
 
-    /// A software device names its interface, and so does a RoCE port's first GID. Otherwise the
-    /// function's are matched by port.
+    /// A software device names its interface, and so does a RoCE port's first GID. Any other port takes the
+    /// interfaces of its PCI function whose `dev_port`, which counts from 0, matches it.
     pub fn interface_names(&self, id: &PortId) -> Vec<String> {
         let named = [self.device(&id.device).join("parent"), self.port(id).join("gid_attrs/ndevs/0")];
         if let Some(name) = named.iter().find_map(Rooted::text) {
@@ -118,9 +127,9 @@ impl Sysfs {
         let Some(folder) = self.function(&id.device).map(|function| function.join("net")) else {
             return Vec::new();
         };
-        let is_ours = |port: u32| port == u32::from(id.number.saturating_sub(1));
+        let is_this_port = |port: u32| port == u32::from(id.number.saturating_sub(1));
         let mut names = folder.entries();
-        names.retain(|name| folder.join(name).join("dev_port").parsed().is_none_or(is_ours));
+        names.retain(|name| folder.join(name).join("dev_port").parsed().is_none_or(is_this_port));
         names
     }
 
@@ -134,41 +143,42 @@ impl Sysfs {
         Some(self.classes.join("net").join(self.port(id).join("gid_attrs/ndevs/0").text()?))
     }
 
-    /// By default Linux answers ARP for any of its addresses on any interface, unless a VRF parts them.
+    /// By default Linux answers ARP for any of its addresses on any interface, unless a VRF separates them.
     pub fn answers_arp_for_others(&self, id: &PortId) -> bool {
         self.interface(id).is_some_and(|interface| {
-            let settings =
-                ["all", interface.name()].map(|it| self.classes.join("/proc/sys/net/ipv4/conf").join(it));
+            let settings = ["all", interface.name()]
+                .map(|scope| self.classes.join("/proc/sys/net/ipv4/conf").join(scope));
             let is_off = |name| settings.iter().all(|folder| folder.join(name).parsed() == Some(0));
             is_off("arp_ignore") && is_off("arp_filter") && !interface.join("master").exists()
         })
     }
 
-    /// A file that is there, and closed to this user, is not lacking.
+    /// A file that exists but is closed to this user does not count as missing.
     pub fn lacks_device_file(&self, id: &PortId) -> bool {
         let is_gone =
-            |name: &String| Path::new("/dev/infiniband").join(name).try_exists().is_ok_and(|it| !it);
-        self.verbs_nodes(&[&id.device]).iter().any(is_gone)
+            |name: &String| Path::new("/dev/infiniband").join(name).try_exists().is_ok_and(|exists| !exists);
+        self.verbs_files(&[&id.device]).iter().any(is_gone)
     }
 
     /// The names of the files, in any folder of `/dev`, that open these devices.
     pub fn device_files(&self, devices: &[&str]) -> Vec<String> {
-        let slingshot = devices.iter().filter(|it| self.is_slingshot(it)).map(|&it| it.into());
-        slingshot.chain(self.verbs_nodes(devices)).collect()
+        let slingshot =
+            devices.iter().filter(|device| self.is_slingshot(device)).map(|&device| device.into());
+        slingshot.chain(self.verbs_files(devices)).collect()
     }
 
     /// The names under `/dev/infiniband` that open these devices.
-    fn verbs_nodes(&self, devices: &[&str]) -> Vec<String> {
+    fn verbs_files(&self, devices: &[&str]) -> Vec<String> {
         let wanted = self.verbs_devices().filter(|(_, device)| devices.contains(&device.as_str()));
-        wanted.map(|(node, _)| node).collect()
+        wanted.map(|(file, _)| file).collect()
     }
 
     /// Each name under `/dev/infiniband`, with the device that it opens.
     pub(in crate::sys) fn verbs_devices(&self) -> impl Iterator<Item = (String, String)> {
         let folder = self.classes.join("infiniband_verbs");
-        folder.entries().into_iter().filter_map(move |node| {
-            let device = folder.join(&node).join("ibdev").text()?;
-            Some((node, device))
+        folder.entries().into_iter().filter_map(move |file| {
+            let device = folder.join(&file).join("ibdev").text()?;
+            Some((file, device))
         })
     }
 }
@@ -183,15 +193,15 @@ mod tests {
     #[test]
     fn ports_are_found_under_any_kind_of_parent() {
         let root = tempfile::tempdir().unwrap();
-        let place = |path: &str| {
+        let prepare = |path: &str| {
             let path = root.path().join("sys/class").join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             path
         };
-        let write = |path, content| fs::write(place(path), content).unwrap();
+        let write = |path, content| fs::write(prepare(path), content).unwrap();
         let link = |from, to: &str| {
-            fs::create_dir_all(place(to)).unwrap();
-            std::os::unix::fs::symlink(Path::new("/sys/class").join(to), place(from)).unwrap();
+            fs::create_dir_all(prepare(to)).unwrap();
+            std::os::unix::fs::symlink(Path::new("/sys/class").join(to), prepare(from)).unwrap();
         };
         link("infiniband/aux/device", "devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0");
         link("devices/0000:00:01.0/10001:c1:00.0/ionic.rdma.0/physfn", "devices/0000:00:01.0/10001:c0:00.0");

@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use super::clock::time_left;
 
 /// A warden reads these from the job's user, so no claimed length may size a buffer beyond this.
-const MAX_MESSAGE: usize = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-pub struct Channel(UnixStream);
+pub struct Channel {
+    socket: UnixStream,
+}
 
-/// Unlike `read_exact`, gives a peer that trickles bytes no extra time.
+/// Fills `buffer` by the deadline. With `read_exact`, a peer that trickles bytes would get a new timeout for each.
 pub fn read_by(mut socket: &UnixStream, mut buffer: &mut [u8], deadline: Instant) -> io::Result<()> {
     while !buffer.is_empty() {
         socket.set_read_timeout(Some(time_left(deadline)))?;
@@ -40,18 +42,18 @@ pub fn write_by(mut socket: &UnixStream, bytes: &[u8], deadline: Instant) -> io:
 
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
-        Self(socket)
+        Self { socket }
     }
 
-    /// Workers and wardens get theirs as standard input, which leaves libraries free to print.
+    /// Workers and wardens get their channel as standard input, so a library that prints cannot corrupt it.
     pub fn from_stdin() -> io::Result<Self> {
-        Ok(Self(io::stdin().as_fd().try_clone_to_owned()?.into()))
+        Ok(Self::new(io::stdin().as_fd().try_clone_to_owned()?.into()))
     }
 
     pub fn send(&self, message: &impl Serialize, deadline: Instant) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-        write_by(&self.0, &[&length.to_le_bytes()[..], &body].concat(), deadline)
+        write_by(&self.socket, &[&length.to_le_bytes()[..], &body].concat(), deadline)
     }
 
     pub fn receive<T: DeserializeOwned>(&self, deadline: Instant) -> io::Result<T> {
@@ -61,13 +63,13 @@ impl Channel {
 
     pub fn receive_bytes(&self, deadline: Instant) -> io::Result<Vec<u8>> {
         let mut length = [0; 4];
-        read_by(&self.0, &mut length, deadline)?;
+        read_by(&self.socket, &mut length, deadline)?;
         let length = u32::from_le_bytes(length) as usize;
-        if length > MAX_MESSAGE {
+        if length > MAX_MESSAGE_BYTES {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "oversized message"));
         }
         let mut body = vec![0; length];
-        read_by(&self.0, &mut body, deadline).map(|()| body)
+        read_by(&self.socket, &mut body, deadline).map(|()| body)
     }
 }
 

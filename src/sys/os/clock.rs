@@ -4,18 +4,18 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-/// Never zero, so that what has already arrived is still read.
+/// The result is never zero, so that what has already arrived is still read.
 pub fn time_left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
 }
 
-/// In seconds since 1970.
+/// The time in seconds since 1970.
 pub fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-/// Runs the reads side by side. One that takes too long is left behind, and gives `None`.
-pub fn within<T, F>(patience: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
+/// Runs the reads side by side. A read that takes too long gives `None`, and its thread is abandoned.
+pub fn within<T, F>(timeout: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
 where
     T: Send + 'static,
     F: FnOnce() -> T + Clone + Send + 'static,
@@ -30,16 +30,16 @@ where
         answer
     };
     let answers: Vec<_> = reads.into_iter().map(start).collect();
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let left = || deadline.saturating_duration_since(Instant::now());
     answers.iter().map(|answer| answer.recv_timeout(left()).ok()).collect()
 }
 
 pub fn one_within<T: Send + 'static>(
-    patience: Duration,
+    timeout: Duration,
     read: impl FnOnce() -> T + Clone + Send + 'static,
 ) -> Option<T> {
-    within(patience, [read]).pop().flatten()
+    within(timeout, [read]).pop().flatten()
 }
 
 #[cfg(test)]

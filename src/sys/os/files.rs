@@ -1,12 +1,12 @@
-//! Writing a file whole, and knowing whose it is.
+//! Replaces files atomically, and checks that only root can have written a file.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fabric_check_contract as settings;
 use fabric_check_contract::config::Config;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
@@ -15,16 +15,18 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     if is_special(path) { write_through(path, content) } else { swap_in(path, content, None) }
 }
 
-/// Every user can read it, whatever the mask is. Root does this in other people's folders, so it follows no link there.
+/// Writes a file that every user can read, whatever the umask is. Root does this in other people's folders, so a link
+/// is replaced and not followed, except for such names as `/dev/stdout`.
 pub fn publish(path: &Path, content: &[u8]) -> io::Result<()> {
-    if is_special(path) && path.parent().is_some_and(|it| ["/dev", "/dev/fd"].map(Path::new).contains(&it)) {
+    let is_in_dev = path.parent().is_some_and(|folder| ["/dev", "/dev/fd"].map(Path::new).contains(&folder));
+    if is_in_dev && is_special(path) {
         return write_through(path, content);
     }
     swap_in(path, content, Some(0o644))
 }
 
 fn is_special(path: &Path) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| !found.is_file())
+    fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
 fn write_through(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -37,43 +39,72 @@ fn write_through(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)
 }
 
+/// With no `mode`, the umask decides, as for any new file.
 fn swap_in(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!(".{:016x}", getrandom::u64()?));
-    let written = File::create_new(&draft).and_then(|mut file| {
-        mode.map(|mode| file.set_permissions(Permissions::from_mode(mode))).transpose()?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
-    });
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
+    // `tempfile_in` would make the file private, and would put the draft's random name in its errors.
+    let draft = tempfile::Builder::new()
+        .prefix(&draft_prefix(path))
+        .make_in(folder_of(path), |draft| File::create_new(draft))?;
+    let mut file = draft.as_file();
+    if let Some(mode) = mode {
+        file.set_permissions(Permissions::from_mode(mode))?;
     }
-    written
+    file.write_all(content)?;
+    file.sync_all()?;
+    draft.persist(path)?;
+    Ok(())
 }
 
-/// `forbidden` are the mode bits that the file must not have.
-pub fn require_owned_by_root(path: &Path, forbidden: u32) -> Result<()> {
-    let found = fs::metadata(path).with_context(|| path.display().to_string())?;
-    closed_to_others(&found, forbidden).map_err(|problem| anyhow!("{} {problem}", path.display()))
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
 }
 
-fn closed_to_others(found: &Metadata, forbidden: u32) -> Result<(), String> {
-    if found.uid() == 0 && found.mode() & forbidden == 0 {
+/// Every version names a draft after its file, with a dot and then random characters.
+fn draft_prefix(path: &Path) -> OsString {
+    let mut prefix = path.file_name().unwrap_or_default().to_owned();
+    prefix.push(".");
+    prefix
+}
+
+/// Removes the drafts of `path` that a crash has left. The caller must hold a lock that keeps other writers away.
+pub fn remove_drafts(path: &Path) {
+    let prefix = draft_prefix(path);
+    for entry in fs::read_dir(folder_of(path)).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_encoded_bytes()) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// The message continues a sentence whose subject is the file.
+#[derive(Debug, thiserror::Error)]
+#[error("is open to others than root; run `chown root` and `chmod {safe_mode:o}` on it")]
+struct OpenToOthers {
+    safe_mode: u32,
+}
+
+pub fn require_owned_by_root(path: &Path, forbidden_mode_bits: u32) -> Result<()> {
+    let metadata = fs::metadata(path).with_context(|| path.display().to_string())?;
+    check_root_only(&metadata, forbidden_mode_bits).map_err(|error| anyhow!("{} {error}", path.display()))
+}
+
+fn check_root_only(metadata: &Metadata, forbidden_mode_bits: u32) -> Result<(), OpenToOthers> {
+    if metadata.uid() == 0 && metadata.mode() & forbidden_mode_bits == 0 {
         return Ok(());
     }
-    let mode = found.mode() & 0o777 & !forbidden;
-    Err(format!("is open to others than root; run `chown root` and `chmod {mode:o}` on it"))
+    Err(OpenToOthers { safe_mode: metadata.mode() & 0o777 & !forbidden_mode_bits })
 }
 
-/// The configuration, if only root can have written it.
+/// Loads the configuration, and refuses it unless only root can have written it.
 pub fn trusted_config(named: Option<&Path>) -> Result<Config> {
-    Ok(settings::load_if(named, |found| closed_to_others(found, 0o022).map_err(|it| format!("it {it}")))?)
+    let approve =
+        |metadata: &Metadata| check_root_only(metadata, 0o022).map_err(|error| format!("it {error}"));
+    Ok(fabric_check_contract::load_if(named, approve)?)
 }
 
 /// Every user's srun reads the configuration.
 pub fn require_readable_by_all(path: &Path) -> Result<()> {
-    let is_hidden = fs::metadata(path).is_ok_and(|it| it.mode() & 0o004 == 0);
+    let is_hidden = fs::metadata(path).is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
     ensure!(!is_hidden, "users cannot read {}; run `chmod 644` on it", path.display());
     Ok(())
 }
@@ -92,13 +123,36 @@ mod tests {
     #[test]
     fn a_link_is_written_through_for_a_user_and_replaced_by_what_root_publishes() {
         let folder = tempfile::tempdir().unwrap();
-        let (link, target) = (folder.path().join("link"), folder.path().join("target"));
+        let link = folder.path().join("link");
+        let target = folder.path().join("target");
         fs::write(&target, "a longer old report").unwrap();
         std::os::unix::fs::symlink(&target, &link).unwrap();
         replace(&link, b"new").unwrap();
         assert_eq!((link.is_symlink(), fs::read(&target).unwrap()), (true, b"new".into()));
         publish(&link, b"metrics").unwrap();
-        assert_eq!([&link, &target].map(|it| fs::read_to_string(it).unwrap()), ["metrics", "new"]);
+        assert_eq!([&link, &target].map(|path| fs::read_to_string(path).unwrap()), ["metrics", "new"]);
+    }
+
+    #[test]
+    fn a_replaced_file_has_the_mode_of_any_new_file_and_a_published_one_is_readable_by_all() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        let mode = |name| fs::metadata(path(name)).unwrap().mode() & 0o777;
+        fs::write(path("plain"), "").unwrap();
+        replace(&path("replaced"), b"").unwrap();
+        publish(&path("published"), b"").unwrap();
+        assert_eq!([mode("replaced"), mode("published")], [mode("plain"), 0o644]);
+    }
+
+    #[test]
+    fn a_failed_write_leaves_no_draft_and_does_not_name_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let occupied = folder.path().join("occupied");
+        fs::create_dir(&occupied).unwrap();
+        assert!(publish(&occupied, b"metrics").is_err());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        let error = replace(&folder.path().join("absent/report"), b"report").unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::ENOENT));
     }
 
     #[test]

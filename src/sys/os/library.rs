@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use libloading::Library;
 use libloading::os::unix;
 
-/// Loads a library for the life of the process: these ones leave threads and handlers behind.
+/// Loads a library for the life of the process. Unloading would break the threads and handlers that it leaves.
 pub fn load(name: impl AsRef<OsStr>) -> Result<&'static Library> {
     let name = name.as_ref();
     // SAFETY: loading runs the library's initialisers, exactly as linking to it would.
@@ -17,7 +17,7 @@ pub fn load(name: impl AsRef<OsStr>) -> Result<&'static Library> {
     Ok(Box::leak(Box::new(library)))
 }
 
-/// A library that something else has loaded. It too is kept for the life of the process.
+/// Finds a library that something else has loaded, and keeps it for the life of the process.
 pub fn already_loaded(soname: &str) -> Option<&'static Library> {
     // SAFETY: with RTLD_NOLOAD, no initialiser runs.
     let library = unsafe { unix::Library::open(Some(soname), libc::RTLD_NOLOAD | libc::RTLD_LAZY) }.ok()?;
@@ -44,7 +44,7 @@ macro_rules! function_table {
             use $bindings as bindings;
             use $crate::sys::os::library::signature::{argument, result};
             $(
-                // SAFETY: never called; it only has to compile.
+                // SAFETY: the closure is never called, and only has to compile.
                 let _ = || result::<$result, _>(unsafe { bindings::$name($(argument::<$argument, _>()),*) });
             )*
         };
@@ -69,8 +69,8 @@ macro_rules! function_table {
 }
 pub(in crate::sys) use function_table;
 
-/// Compares a table with bindings that make Rust enums of C's. A table cannot do that, since a
-/// value that the enum lacks would be undefined behaviour.
+/// Compares a table with bindings that turn C's enums into Rust enums. A table must use plain integers, since a
+/// value that a Rust enum lacks would be undefined behaviour.
 #[cfg(test)]
 pub(in crate::sys) mod signature {
     pub trait SameInC<Theirs> {}

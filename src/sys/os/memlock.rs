@@ -6,5 +6,8 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 /// `CAP_SYS_RESOURCE`, which root in a container often lacks.
 pub fn raise() -> nix::Result<u64> {
     let set = |limit| setrlimit(Resource::RLIMIT_MEMLOCK, limit, limit).map(|()| limit);
-    set(RLIM_INFINITY).or_else(|_| set(getrlimit(Resource::RLIMIT_MEMLOCK)?.1))
+    set(RLIM_INFINITY).or_else(|_| {
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+        set(hard_limit)
+    })
 }

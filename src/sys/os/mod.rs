@@ -1,4 +1,4 @@
-//! Processes, sockets, files, clocks and logs, which all the other adapters use.
+//! Processes, sockets, files, clocks and logs, which the rest of `sys` builds on.
 
 pub mod channel;
 pub mod clock;

@@ -1,17 +1,18 @@
-//! What a program's or a library's file says of it.
+//! Reads the ELF file of a program or a library, without running it.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use elf::endian::AnyEndian;
-use elf::note::Note;
+use elf::note::{Note, NoteGnuBuildId};
 use elf::{ElfStream, abi};
 use fabric_check_core::doctor::examiner::Program;
 use memchr::memmem;
 
-/// Programs that run another, or load what a script tells them to. A name may go on with a version.
+/// Programs that run another, or load what a script tells them to. A version may follow the name.
 const LAUNCHERS: [&str; 42] = [
     "apptainer",
     "bash",
@@ -56,111 +57,136 @@ const LAUNCHERS: [&str; 42] = [
     "valgrind",
     "zsh",
 ];
-const MAX_SEARCHED: u64 = 64 << 20;
-const MAX_NAME: usize = 4096;
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+const SEARCH_CHUNK_BYTES: u64 = 1 << 20;
+const MAX_NAME_BYTES: usize = 4096;
+const MAX_NOTE_BYTES: u64 = 1 << 16;
 
 type Elf = ElfStream<AnyEndian, File>;
 
-fn open(path: &Path) -> Option<Elf> {
-    Elf::open_stream(File::open(path.is_file().then_some(path)?).ok()?).ok()
+/// The dynamic loader that an ELF file names.
+pub enum Loader {
+    /// A library or a static program names no loader.
+    Unnamed,
+    Glibc(PathBuf),
+    /// Only glibc's loader can list a program's libraries. Any other would run the program.
+    Other,
 }
 
-fn text_at(path: &Path, offset: u64) -> Option<String> {
-    let mut bytes = vec![0; MAX_NAME];
-    File::open(path).ok()?.read_at(&mut bytes, offset).ok()?;
-    String::from_utf8(bytes.split(|&byte| byte == 0).next()?.into()).ok()
+/// Opening a pipe could block.
+fn open_regular_file(path: &Path) -> Option<File> {
+    if path.is_file() { File::open(path).ok() } else { None }
 }
 
-fn interpreter(path: &Path, elf: &Elf) -> Option<PathBuf> {
+fn open_elf(path: &Path) -> Option<Elf> {
+    Elf::open_stream(open_regular_file(path)?).ok()
+}
+
+fn string_at(path: &Path, offset: u64) -> Option<String> {
+    // The last byte is not read into, so a name that is too long still ends.
+    let mut bytes = vec![0; MAX_NAME_BYTES + 1];
+    File::open(path).ok()?.read_at(&mut bytes[..MAX_NAME_BYTES], offset).ok()?;
+    Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
+}
+
+fn interpreter(path: &Path) -> Option<PathBuf> {
+    let elf = open_elf(path)?;
     let segment = elf.segments().iter().find(|segment| segment.p_type == abi::PT_INTERP)?;
-    text_at(path, segment.p_offset).map(PathBuf::from)
+    string_at(path, segment.p_offset).map(PathBuf::from)
 }
 
-/// `None` if the file names no loader, and `Some(None)` if it is not glibc's: any other would run the program.
-pub fn loader(path: &Path) -> Option<Option<PathBuf>> {
-    let loader = interpreter(path, &open(path)?)?;
-    let own_name = open(&loader).and_then(|mut elf| names(&loader, &mut elf, abi::DT_SONAME)?.pop());
-    let is_named_so =
-        own_name.is_some_and(|name| name.starts_with("ld-linux") || name.starts_with("ld64.so"));
-    Some((is_named_so && mentions(&loader, &["GLIBC_PRIVATE"]) == Some(true)).then_some(loader))
+pub fn loader(path: &Path) -> Loader {
+    let Some(loader) = interpreter(path) else { return Loader::Unnamed };
+    let soname = dynamic_strings(&loader, abi::DT_SONAME).and_then(|mut names| names.pop());
+    let has_glibc_name =
+        soname.is_some_and(|name| name.starts_with("ld-linux") || name.starts_with("ld64.so"));
+    if has_glibc_name && mentions(&loader, &["GLIBC_PRIVATE"]) == Some(true) {
+        Loader::Glibc(loader)
+    } else {
+        Loader::Other
+    }
 }
 
-/// The texts of the dynamic section's entries with this tag.
-fn names(path: &Path, elf: &mut Elf, tag: i64) -> Option<Vec<String>> {
-    let entries: Vec<_> = elf.dynamic().ok()??.iter().map(|entry| (entry.d_tag, entry.d_val())).collect();
-    let names = entries.iter().find(|entry| entry.0 == abi::DT_STRTAB)?.1;
-    let holds_names = |it: &&elf::segment::ProgramHeader| {
-        it.p_type == abi::PT_LOAD && names.wrapping_sub(it.p_vaddr) < it.p_filesz
-    };
-    let segment = elf.segments().iter().find(holds_names)?;
-    let start = segment.p_offset.checked_add(names.checked_sub(segment.p_vaddr)?)?;
-    entries
-        .iter()
-        .filter(|entry| entry.0 == tag)
-        .map(|entry| text_at(path, start.checked_add(entry.1)?))
-        .collect()
+/// The strings of the dynamic section's entries with this tag.
+fn dynamic_strings(path: &Path, tag: i64) -> Option<Vec<String>> {
+    let mut elf = open_elf(path)?;
+    let entries: Vec<_> = elf.dynamic().ok()??.iter().collect();
+    // The entry gives the string table's address in memory, and the segment that holds it gives its offset in the file.
+    let table_address = entries.iter().find(|entry| entry.d_tag == abi::DT_STRTAB)?.d_val();
+    let segment = elf.segments().iter().find(|segment| {
+        segment.p_type == abi::PT_LOAD && table_address.wrapping_sub(segment.p_vaddr) < segment.p_filesz
+    })?;
+    let table_offset = segment.p_offset.checked_add(table_address.checked_sub(segment.p_vaddr)?)?;
+    let tagged = entries.iter().filter(|entry| entry.d_tag == tag);
+    tagged.map(|entry| string_at(path, table_offset.checked_add(entry.d_val())?)).collect()
 }
 
-/// `DT_RPATH`, which unlike `DT_RUNPATH` also serves whatever the program's libraries load.
-pub fn inherited_path(program: &Path) -> Option<String> {
-    let (list, origin) =
-        (names(program, &mut open(program)?, abi::DT_RPATH)?.pop()?, program.parent()?.to_str()?);
-    Some(list.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
+/// A program's `DT_RPATH`, which unlike `DT_RUNPATH` also serves whatever the program's libraries load.
+pub fn rpath(program: &Path) -> Option<String> {
+    let folders = dynamic_strings(program, abi::DT_RPATH)?.pop()?;
+    let origin = program.parent()?.to_str()?;
+    Some(folders.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
 }
 
-pub fn classify(found: &Path) -> Program {
-    // `$ORIGIN` is the folder of the file itself.
-    let path = fs::canonicalize(found).unwrap_or_else(|_| found.into());
-    let is_launcher = |path: &Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        LAUNCHERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
-    };
-    let Some(mut elf) = open(&path) else {
+fn is_launcher(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    LAUNCHERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+pub fn classify(as_found: &Path) -> Program {
+    // `$ORIGIN` is the folder of the file itself, not that of a link to it.
+    let path = fs::canonicalize(as_found).unwrap_or_else(|_| as_found.into());
+    if open_elf(&path).is_none() {
         return Program::Opaque(if File::open(&path).is_ok() { "a script" } else { "unreadable" });
-    };
+    }
+    if is_launcher(as_found) || is_launcher(&path) {
+        return Program::Opaque("an interpreter or a launcher");
+    }
+    // The loader ignores the job's variables for such a program.
+    if path.metadata().is_ok_and(|metadata| metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0) {
+        return Program::Opaque("set-user-ID");
+    }
     match (loader(&path), path.to_str()) {
-        _ if is_launcher(found) || is_launcher(&path) => Program::Opaque("an interpreter or a launcher"),
-        // The loader then ignores the job's variables.
-        _ if path.metadata().is_ok_and(|it| it.mode() & 0o6000 != 0) => Program::Opaque("set-user-ID"),
-        (None, _) => Program::Opaque("linked statically"),
-        (Some(Some(_)), Some(name)) => Program::Linked {
+        (Loader::Unnamed, _) => Program::Opaque("linked statically"),
+        (Loader::Glibc(_), Some(name)) => Program::Linked {
             path: name.into(),
-            needs: names(&path, &mut elf, abi::DT_NEEDED).unwrap_or_default(),
+            needs: dynamic_strings(&path, abi::DT_NEEDED).unwrap_or_default(),
         },
         _ => Program::Opaque("built for another loader"),
     }
 }
 
-/// The start of its build id, or else its size.
-pub fn build(path: &Path) -> Option<String> {
-    let by_id = || {
-        let mut elf = open(path)?;
-        let segments: Vec<_> = elf
-            .segments()
-            .iter()
-            .filter(|it| it.p_type == abi::PT_NOTE && it.p_filesz < 1 << 16)
-            .copied()
-            .collect();
-        segments.iter().find_map(|segment| {
-            elf.segment_data_as_notes(segment).ok()?.find_map(|note| match note {
-                Note::GnuBuildId(id) => Some(id.0.iter().take(6).map(|byte| format!("{byte:02x}")).collect()),
-                _ => None,
-            })
-        })
-    };
-    by_id().or_else(|| Some(format!("{} bytes", path.metadata().ok()?.len())))
+/// Tells builds of a file apart, by the start of its build ID or else by its size.
+pub fn build_label(path: &Path) -> Option<String> {
+    short_build_id(path).or_else(|| Some(format!("{} bytes", path.metadata().ok()?.len())))
 }
 
-/// `None` if it cannot be read, or is too large to search to its end.
+fn short_build_id(path: &Path) -> Option<String> {
+    let mut elf = open_elf(path)?;
+    let mut segments = elf.segments().clone();
+    segments.retain(|segment| segment.p_type == abi::PT_NOTE && segment.p_filesz < MAX_NOTE_BYTES);
+    segments.iter().find_map(|segment| {
+        elf.segment_data_as_notes(segment).ok()?.find_map(|note| match note {
+            Note::GnuBuildId(NoteGnuBuildId(id)) => {
+                Some(id.iter().take(6).map(|byte| format!("{byte:02x}")).collect())
+            }
+            _ => None,
+        })
+    })
+}
+
+/// Whether a file holds any of `texts`, or `None` if it is unreadable or too large to search to its end.
 pub fn mentions(path: &Path, texts: &[&str]) -> Option<bool> {
-    const PIECE: u64 = 1 << 20;
-    let mut file = File::open(path.is_file().then_some(path)?).ok()?;
-    let (mut window, overlap) = (Vec::new(), texts.iter().map(|text| text.len()).max()?);
-    for _ in 0..MAX_SEARCHED / PIECE {
+    let mut file = open_regular_file(path)?;
+    // The end of each chunk stays in the window, since a text may straddle two chunks.
+    let overlap = texts.iter().map(|text| text.len()).max()?;
+    let mut window = Vec::new();
+    for _ in 0..MAX_SEARCHED_BYTES / SEARCH_CHUNK_BYTES {
         window.drain(..window.len().saturating_sub(overlap));
-        if file.by_ref().take(PIECE).read_to_end(&mut window).ok()? == 0 {
+        if file.by_ref().take(SEARCH_CHUNK_BYTES).read_to_end(&mut window).ok()? == 0 {
             return Some(false);
-        } else if texts.iter().any(|text| memmem::find(&window, text.as_bytes()).is_some()) {
+        }
+        if texts.iter().any(|text| memmem::find(&window, text.as_bytes()).is_some()) {
             return Some(true);
         }
     }

@@ -16,123 +16,148 @@ use fabric_check_core::doctor::application::Application;
 use fabric_check_core::doctor::examiner::{Answer, Examiner, Identity, Program, Question, Silence, Ucx};
 use fabric_check_core::doctor::trace::Trace;
 use nix::sys::resource::{Resource, setrlimit};
+use nix::unistd::{AccessFlags, access};
 
+use self::binary::Loader;
 pub use self::surroundings::read as surroundings;
 use super::os::clock::one_within;
 use super::os::library;
 use super::os::process::capture;
 use super::transport::verbs;
 
-/// Starts the line of a consultation's output that is not the library's own.
-const TAG: &str = "fabric-check/answer ";
-/// These libraries catch a crash, and then write a file, wait for a debugger or exit quietly.
-const PLAIN_CRASHES: [(&str, &str); 3] =
+/// The tag marks the answer among whatever the library itself prints.
+const ANSWER_TAG: &str = "fabric-check/answer ";
+/// Without these settings, UCX and PSM catch a crash, and then write a file, wait for a debugger or exit quietly.
+const NO_CRASH_HANDLERS: [(&str, &str); 3] =
     [("UCX_HANDLE_ERRORS", "none"), ("IPATH_NO_BACKTRACE", "1"), ("HFI_NO_BACKTRACE", "1")];
 
 pub struct SoftwareStack {
-    folder: PathBuf,
-    /// Slurm also looks for a command in the working folder.
-    searches_folder: bool,
-    patience: Duration,
+    working_folder: PathBuf,
+    /// Unlike a shell, Slurm also looks for a command in the working folder.
+    searches_working_folder: bool,
+    library_timeout: Duration,
+    /// The deadline is for all libraries together.
     deadline: Instant,
 }
 
 impl SoftwareStack {
-    /// `patience` is for each library, and `deadline` for all.
-    pub fn of(application: &Application, patience: Duration, deadline: Instant) -> Self {
-        // A task whose folder is missing starts in /tmp.
-        let folder = application
-            .folder
-            .as_ref()
-            .map(|it| if Path::new(it).is_dir() { it.into() } else { "/tmp".into() });
-        let folder = folder.or_else(|| env::current_dir().ok()).unwrap_or("/".into());
-        Self { folder, searches_folder: application.in_step, patience, deadline }
+    pub fn of(application: &Application, library_timeout: Duration, deadline: Instant) -> Self {
+        let working_folder = match &application.folder {
+            Some(folder) if Path::new(folder).is_dir() => folder.into(),
+            // Slurm starts a task whose folder is missing in /tmp.
+            Some(_) => "/tmp".into(),
+            None => env::current_dir().unwrap_or("/".into()),
+        };
+        Self { working_folder, searches_working_folder: application.in_step, library_timeout, deadline }
     }
 
-    /// What the command is on this host, and its build. No process is started.
+    /// What kind of program the command is on this host, and a label of its build. No process is started.
     pub fn identify_program(application: &Application, command: &str, config: &Config) -> (Program, String) {
         let application = application.clone();
         let command = command.to_owned();
-        let look = move || {
+        let identify = move || {
             let stack = Self::of(&application, Duration::ZERO, Instant::now());
-            let build = stack.find(&command).and_then(|path| binary::build(&path));
+            let build = stack.find_command(&command).and_then(|path| binary::build_label(&path));
             (stack.program(&command), build.unwrap_or_default())
         };
-        one_within(config.budget().file_read_timeout(), look)
+        one_within(config.budget().file_read_timeout(), identify)
             .unwrap_or((Program::Absent(String::new()), String::new()))
     }
 
-    fn deadline(&self) -> Instant {
-        self.deadline.min(Instant::now() + self.patience)
+    fn next_library_deadline(&self) -> Instant {
+        self.deadline.min(Instant::now() + self.library_timeout)
     }
 
-    fn find(&self, command: &str) -> Option<PathBuf> {
-        let path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
-        let searched = env::split_paths(&path).filter(|_| !command.contains('/'));
-        let here = (self.searches_folder || command.contains('/')).then(PathBuf::new);
-        let mut files = searched.chain(here).map(|folder| self.folder.join(folder).join(command));
-        files.find(|file| file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok())
+    fn find_command(&self, command: &str) -> Option<PathBuf> {
+        let is_path = command.contains('/');
+        let mut folders = Vec::new();
+        if !is_path {
+            folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or("/usr/bin:/bin".into())));
+        }
+        if is_path || self.searches_working_folder {
+            folders.push(PathBuf::new());
+        }
+        let mut files = folders.iter().map(|folder| self.working_folder.join(folder).join(command));
+        files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
+    }
+
+    /// The command that runs [`consult`], in the environment in which `program` would load the library.
+    fn consult_command(&self, program: Option<&str>, library: &str, question: &Question) -> Command {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("fabric-check").args(["consult", "--"]).arg(self.working_folder.join(library));
+        command.arg(serde_json::to_string(question).unwrap_or_default());
+        command.current_dir(&self.working_folder).envs(NO_CRASH_HANDLERS);
+        let defaults = libfabric::nvshmem_defaults(question);
+        command.envs(defaults.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
+        if let Some(rpath) = program.and_then(|program| binary::rpath(Path::new(program))) {
+            let folders = [rpath].into_iter().chain(env::var("LD_LIBRARY_PATH"));
+            command.env("LD_LIBRARY_PATH", folders.collect::<Vec<_>>().join(":"));
+        }
+        // The job's own log must not be written over.
+        command.env_remove("UCX_LOG_FILE").env("UCX_LOG_LEVEL", "warn").env_remove("FI_LOG_LOCATION");
+        command
     }
 }
 
 impl Examiner for SoftwareStack {
     fn program(&self, command: &str) -> Program {
-        match self.find(command) {
+        match self.find_command(command) {
             Some(path) => binary::classify(&path),
             None => Program::Absent(format!("{command} is not found, or cannot be executed")),
         }
     }
 
     fn trace(&self, host: Option<&str>, plugins: &[String]) -> Option<Trace> {
-        let own = env::current_exe().ok()?;
-        let host = host.map_or(own.clone(), |host| self.folder.join(host));
-        // A library names no loader.
-        let loader = binary::loader(&host).unwrap_or_else(|| binary::loader(&own).flatten())?;
+        let own_program = env::current_exe().ok()?;
+        let host = host.map_or(own_program.clone(), |host| self.working_folder.join(host));
+        let loader = match binary::loader(&host) {
+            // A library names no loader, so this program's loader traces it.
+            Loader::Unnamed => binary::loader(&own_program),
+            named => named,
+        };
+        let Loader::Glibc(loader) = loader else { return None };
         let mut command = Command::new(loader);
-        // It stops before any of the program's code. LD_WARN has it bind what a real start would.
-        command.arg(host).current_dir(&self.folder).env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_WARN", "1");
+        // The loader stops before any of the program's code. LD_WARN makes it bind what a real start would.
+        command
+            .arg(host)
+            .current_dir(&self.working_folder)
+            .env("LD_TRACE_LOADED_OBJECTS", "1")
+            .env("LD_WARN", "1");
         command.env_remove("LD_DEBUG").env_remove("LD_VERBOSE").env("LC_ALL", "C");
         if !plugins.is_empty() {
             let preloads = env::var("LD_PRELOAD").into_iter().chain(plugins.iter().cloned());
             command.env("LD_PRELOAD", preloads.collect::<Vec<_>>().join(":")).env("LD_BIND_NOW", "1");
         }
-        let said = capture(&mut command, self.deadline()).ok()?;
-        let trace = Trace::parse(&said.lines);
-        (said.status?.success() || !trace.complaints.is_empty()).then_some(trace)
+        let captured = capture(&mut command, self.next_library_deadline()).ok()?;
+        let trace = Trace::parse(&captured.lines);
+        (captured.status?.success() || !trace.complaints.is_empty()).then_some(trace)
     }
 
     fn identity(&self, path: &str) -> Identity {
-        let path = fs::canonicalize(self.folder.join(path)).unwrap_or_else(|_| path.into());
+        let path = fs::canonicalize(self.working_folder.join(path)).unwrap_or_else(|_| path.into());
         Identity {
-            build: binary::build(&path).unwrap_or_default(),
+            build: binary::build_label(&path).unwrap_or_default(),
             path: path.to_string_lossy().into_owned(),
         }
     }
 
     fn mentions(&self, path: &str, texts: &[&str]) -> Option<bool> {
-        binary::mentions(&self.folder.join(path), texts)
+        binary::mentions(&self.working_folder.join(path), texts)
     }
 
     fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, Silence> {
-        let (mut command, deadline) = (Command::new("/proc/self/exe"), self.deadline());
-        command.arg0("fabric-check").args(["consult", "--"]).arg(self.folder.join(library));
-        command
-            .arg(serde_json::to_string(question).unwrap_or_default())
-            .current_dir(&self.folder)
-            .envs(PLAIN_CRASHES);
-        command.envs(libfabric::defaults(question).filter(|(name, _)| env::var_os(name).is_none()));
-        if let Some(inherited) = program.and_then(|program| binary::inherited_path(Path::new(program))) {
-            let folders = [inherited].into_iter().chain(env::var("LD_LIBRARY_PATH"));
-            command.env("LD_LIBRARY_PATH", folders.collect::<Vec<_>>().join(":"));
-        }
-        // The job's own log must not be written over.
-        command.env_remove("UCX_LOG_FILE").env("UCX_LOG_LEVEL", "warn").env_remove("FI_LOG_LOCATION");
-        let said = capture(&mut command, deadline).map_err(|_| Silence::NotAsked)?;
-        let answer = said.lines.iter().find_map(|line| serde_json::from_str(line.split_once(TAG)?.1).ok());
-        match (answer, said.status) {
-            (Some(Ok(Answer::Ucx(ucx))), _) => Ok(Answer::Ucx(Ucx { said: said.lines, ..ucx })),
+        let deadline = self.next_library_deadline();
+        let mut command = self.consult_command(program, library, question);
+        let captured = capture(&mut command, deadline).map_err(|_| Silence::NotAsked)?;
+        let answer = captured.lines.iter().find_map(|line| {
+            let (_, json) = line.split_once(ANSWER_TAG)?;
+            serde_json::from_str(json).ok()
+        });
+        match (answer, captured.status) {
+            (Some(Ok(Answer::Ucx(ucx))), _) => Ok(Answer::Ucx(Ucx { said: captured.lines, ..ucx })),
             (Some(answer), _) => answer,
             (None, Some(status)) => Err(Silence::Crashed(status.to_string())),
+            // A library that did not get its whole timeout has not been shown to hang.
             (None, None) if deadline == self.deadline => Err(Silence::NotAsked),
             (None, None) => Err(Silence::Hung),
         }
@@ -149,14 +174,14 @@ pub fn consult(path: &Path, question: &Question) -> String {
         Question::Ucx => ucx::ask(library).map(Answer::Ucx),
         Question::Verbs => verbs::device_names(library).map(Answer::Verbs),
     });
-    // SAFETY: a null stream stands for all of C's, which may hold a library's complaints.
+    // SAFETY: a null stream stands for all of C's streams, whose buffers may hold a library's error messages.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     let answer = answer.map_err(|error| Silence::Unloadable(format!("{error:#}")));
-    format!("\n{TAG}{}\n", serde_json::to_string(&answer).unwrap_or_default())
+    format!("\n{ANSWER_TAG}{}\n", serde_json::to_string(&answer).unwrap_or_default())
 }
 
 /// Skips the libraries' exit handlers, which can take long or crash.
 pub fn end_consultation() -> ! {
-    // SAFETY: ends this process, which holds nothing that needs more.
+    // SAFETY: `_exit` has no preconditions, and this process holds nothing that needs cleaning up.
     unsafe { libc::_exit(0) }
 }

@@ -11,9 +11,9 @@ use crate::sys::node::rooted::Rooted;
 use crate::sys::node::sysfs::Sysfs;
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
-const SHARED_FILES: [&str; 3] = ["dev/kfd", "dev/nvidiactl", "dev/gdrdrv"];
+const GPU_CONTROL_FILES: [&str; 3] = ["dev/kfd", "dev/nvidiactl", "dev/gdrdrv"];
 
-/// This also sees a device cgroup, and opens nothing.
+/// `access` also obeys a device cgroup, and unlike opening the file it does not act on the device.
 fn is_closed(file: &Rooted) -> bool {
     let refusal =
         file.on_host().ok().and_then(|path| access(&path, AccessFlags::R_OK | AccessFlags::W_OK).err());
@@ -30,18 +30,19 @@ pub fn read(root: &Path) -> Surroundings {
     let files = verbs_files.iter().map(|name| format!("dev/infiniband/{name}"));
     let files =
         files.chain(root.join("sys/class/cxi").entries().into_iter().map(|name| format!("dev/{name}")));
-    let closed = files.chain(SHARED_FILES.map(String::from)).filter(|file| is_closed(&root.join(file)));
+    let closed = files.chain(GPU_CONTROL_FILES.map(String::from)).filter(|file| is_closed(&root.join(file)));
 
-    let powers =
-        field(root.join("proc/self/status"), "CapEff:").and_then(|it| u64::from_str_radix(&it, 16).ok());
+    let capabilities =
+        field(root.join("proc/self/status"), "CapEff:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
     let memlock =
         field(root.join("proc/self/limits"), "Max locked memory").and_then(|soft| soft.parse().ok());
     let shm = root.join("dev/shm");
-    let space = shm.on_host().ok().and_then(|path| statvfs(&path).ok()).filter(|it| it.blocks() > 0);
+    let space = shm.on_host().ok().and_then(|path| statvfs(&path).ok()).filter(|space| space.blocks() > 0);
     Surroundings {
-        memlock: memlock.filter(|_| powers.is_none_or(|powers| powers & CAP_IPC_LOCK == 0)),
+        // The limit does not apply to a process with CAP_IPC_LOCK.
+        memlock: memlock.filter(|_| capabilities.is_none_or(|capabilities| capabilities & CAP_IPC_LOCK == 0)),
         shm_is_closed: is_closed(&shm) || root.is_live() && shm.is_absent(),
-        shm_free: space.map(|it| it.blocks_available().saturating_mul(it.fragment_size())),
+        shm_free: space.map(|space| space.blocks_available().saturating_mul(space.fragment_size())),
         closed_files: closed.map(|file| format!("/{file}")).collect(),
         verbs_devices: if root.is_live() { verbs_devices } else { Vec::new() },
         has_nvlink_domain: !root.join("dev/nvidia-caps-imex-channels").entries().is_empty(),
@@ -49,6 +50,6 @@ pub fn read(root: &Path) -> Surroundings {
         maps_peers: root
             .join("proc/driver/nvidia/params")
             .text()
-            .map(|it| it.contains("PeerMappingOverride=1")),
+            .map(|parameters| parameters.contains("PeerMappingOverride=1")),
     }
 }

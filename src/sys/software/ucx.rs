@@ -1,4 +1,4 @@
-//! Starting a UCX with the job's settings. It reads and writes only the fields that a mask names.
+//! Starts UCX with the job's settings. UCX touches only the fields that a mask names, so only those are declared.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
@@ -40,21 +40,23 @@ function_table!(@declare Api {
     ucs_status_string: fn(Status) -> *const c_char;
 });
 
-/// The context is left to the end of the process.
+/// The context is never destroyed, since the process exits after its answer.
 pub fn ask(library: &'static Library) -> Result<Ucx> {
-    let (api, [mut major, mut minor, mut release]) = (Api::find(library)?, [0; 3]);
-    // SAFETY: each place is writable.
+    let api = Api::find(library)?;
+    let mut major = 0;
+    let mut minor = 0;
+    let mut release = 0;
+    // SAFETY: each pointer is writable.
     unsafe { (api.ucp_get_version)(&mut major, &mut minor, &mut release) };
     let mut answer = Ucx { version: (major, minor), ..Ucx::default() };
 
-    let (parameters, mut context) = (
-        Parameters { field_mask: FIELD_FEATURES, features: FEATURE_TAG, ..Parameters::default() },
-        ptr::null_mut(),
-    );
-    // SAFETY: with no configuration it reads the environment, and the context's place is writable.
+    let parameters =
+        Parameters { field_mask: FIELD_FEATURES, features: FEATURE_TAG, ..Parameters::default() };
+    let mut context = ptr::null_mut();
+    // SAFETY: a null configuration makes UCX read the environment, and `context` is writable.
     let status = unsafe { (api.ucp_init_version)(major, minor, &parameters, ptr::null(), &mut context) };
     if status != 0 {
-        // SAFETY: it gives a static text for any status.
+        // SAFETY: ucs_status_string returns a static string for any status.
         answer.refusal =
             Some(unsafe { CStr::from_ptr((api.ucs_status_string)(status)) }.to_string_lossy().into_owned());
         return Ok(answer);

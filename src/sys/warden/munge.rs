@@ -30,16 +30,18 @@ pub struct Munge {
         *mut u32,
         *mut u32,
     ) -> c_int,
-    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    strerror: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
 /// Memory that libmunge has allocated for its caller.
-struct Allocation<T>(*mut T);
+struct Allocation<T> {
+    pointer: *mut T,
+}
 
 impl<T> Drop for Allocation<T> {
     fn drop(&mut self) {
         // SAFETY: the pointer is null or came from malloc, and this is its only owner.
-        unsafe { libc::free(self.0.cast()) };
+        unsafe { libc::free(self.pointer.cast()) };
     }
 }
 
@@ -56,21 +58,21 @@ impl Munge {
                 set: *library.get("munge_ctx_set")?,
                 encode: *library.get("munge_encode")?,
                 decode: *library.get("munge_decode")?,
-                describe: *library.get("munge_strerror")?,
+                strerror: *library.get("munge_strerror")?,
             })
         }
     }
 
     fn check(&self, status: c_int) -> Result<()> {
         // SAFETY: munge_strerror returns a static string for any value.
-        let describe = || unsafe { CStr::from_ptr((self.describe)(status)) };
+        let describe = || unsafe { CStr::from_ptr((self.strerror)(status)) };
         ensure!(status == 0, "MUNGE: {}", describe().to_string_lossy());
         Ok(())
     }
 
-    /// A new context each time, since decoding overwrites one with the credential's settings.
+    /// Each call gets a new context, since decoding overwrites one with the credential's settings.
     fn with_context(&self, call: impl FnOnce(Context) -> c_int) -> Result<()> {
-        // SAFETY: takes no arguments.
+        // SAFETY: munge_ctx_create has no preconditions.
         let context = unsafe { (self.create)() };
         ensure!(!context.is_null(), "MUNGE: out of memory");
         // SAFETY: the context is live, and each option gets the type that munge.h gives it.
@@ -88,32 +90,35 @@ impl Munge {
     }
 
     pub fn seal(&self, message: &[u8]) -> Result<Vec<u8>> {
-        let (mut credential, length) = (Allocation(ptr::null_mut()), message.len().try_into()?);
-        // SAFETY: the message is readable for its length, and the result's place is writable.
+        let mut credential = Allocation { pointer: ptr::null_mut() };
+        let length = message.len().try_into()?;
+        // SAFETY: the message is readable for its length, and the credential's pointer is writable.
         self.with_context(|context| unsafe {
-            (self.encode)(&mut credential.0, context, message.as_ptr().cast(), length)
+            (self.encode)(&mut credential.pointer, context, message.as_ptr().cast(), length)
         })?;
         // SAFETY: on success the credential is a string that ends in NUL.
-        Ok(unsafe { CStr::from_ptr(credential.0) }.to_bytes().into())
+        Ok(unsafe { CStr::from_ptr(credential.pointer) }.to_bytes().into())
     }
 
     pub fn open(&self, sealed: &[u8]) -> Result<Vec<u8>> {
         let credential = CString::new(sealed).context("MUNGE: not a credential")?;
-        let (mut message, mut length, mut uid) = (Allocation(ptr::null_mut()), 0, u32::MAX);
-        // SAFETY: the credential ends in NUL, the results' places are writable, and the gid may be null.
+        let mut message = Allocation { pointer: ptr::null_mut() };
+        let mut length = 0;
+        let mut uid = u32::MAX;
+        // SAFETY: the credential ends in NUL, the output pointers are writable, and the gid may be null.
         self.with_context(|context| unsafe {
             (self.decode)(
                 credential.as_ptr(),
                 context,
-                &mut message.0,
+                &mut message.pointer,
                 &mut length,
                 &mut uid,
                 ptr::null_mut(),
             )
         })?;
         ensure!(uid == 0, "it was made by uid {uid}, not by root");
-        ensure!(!message.0.is_null(), "it is empty");
+        ensure!(!message.pointer.is_null(), "it is empty");
         // SAFETY: on success the message is readable for the length given.
-        Ok(unsafe { std::slice::from_raw_parts(message.0.cast(), length.try_into()?) }.into())
+        Ok(unsafe { std::slice::from_raw_parts(message.pointer.cast(), length.try_into()?) }.into())
     }
 }

@@ -38,9 +38,9 @@ impl Seal {
             Self::Key(cipher) => {
                 let mut nonce = [0; NONCE_BYTES];
                 getrandom::fill(&mut nonce)?;
-                let sealed =
+                let ciphertext =
                     cipher.encrypt(&XNonce::from(nonce), message).map_err(|_| anyhow!("cannot encrypt"))?;
-                Ok([&nonce[..], &sealed].concat())
+                Ok([&nonce[..], &ciphertext].concat())
             }
         }
     }
@@ -49,9 +49,10 @@ impl Seal {
         match self {
             Self::Munge(munge) => munge.open(sealed),
             Self::Key(cipher) => {
-                let (nonce, sealed) = sealed.split_first_chunk::<NONCE_BYTES>().context("it is too short")?;
+                let (nonce, ciphertext) =
+                    sealed.split_first_chunk::<NONCE_BYTES>().context("it is too short")?;
                 cipher
-                    .decrypt(&XNonce::from(*nonce), sealed)
+                    .decrypt(&XNonce::from(*nonce), ciphertext)
                     .map_err(|_| anyhow!("it was not made with this key"))
             }
         }
@@ -75,10 +76,10 @@ mod tests {
         assert_eq!(seal.open(&sealed).unwrap(), b"queue pair 17");
         assert!(!sealed.windows(5).any(|window| window == b"queue"));
         assert!(with_key(&[2; 32]).unwrap().open(&sealed).is_err());
-        for at in 0..sealed.len() {
+        for index in 0..sealed.len() {
             let mut changed = sealed.clone();
-            changed[at] ^= 1;
-            assert!(seal.open(&changed).is_err() && seal.open(&sealed[..at]).is_err());
+            changed[index] ^= 1;
+            assert!(seal.open(&changed).is_err() && seal.open(&sealed[..index]).is_err());
         }
     }
 

@@ -9,11 +9,11 @@ use super::pci;
 use crate::sys::node::rooted::Rooted;
 use crate::sys::os::clock::within;
 
-pub fn read(root: &Rooted, patience: Duration) -> Vec<Gpu> {
+pub fn read(root: &Rooted, timeout: Duration) -> Vec<Gpu> {
     let bus = root.join("sys/bus/pci/devices");
     let mut gpus: Vec<_> = bus.entries().iter().filter_map(|address| gpu(&bus.join(address))).collect();
-    add_nvidia_nodes(root, &mut gpus, patience);
-    add_partitions(root, &mut gpus);
+    add_nvidia_device_files(root, &mut gpus, timeout);
+    add_amd_partitions(root, &mut gpus);
     gpus
 }
 
@@ -35,33 +35,36 @@ fn field(text: &str, key: &str) -> Option<u32> {
     text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
 }
 
-fn add_nvidia_nodes(root: &Rooted, gpus: &mut [Gpu], patience: Duration) {
+fn add_nvidia_device_files(root: &Rooted, gpus: &mut [Gpu], timeout: Duration) {
     let gpus: Vec<_> = gpus.iter_mut().filter(|gpu| gpu.vendor == Vendor::Nvidia).collect();
     let reads = gpus.iter().map(|gpu| {
         let file = root.join(format!("proc/driver/nvidia/gpus/{}/information", gpu.function.address));
         move || field(&file.text()?, "Device Minor:")
     });
-    let minors = within(patience, reads);
+    let minors = within(timeout, reads);
     for (gpu, minor) in gpus.into_iter().zip(minors) {
         gpu.device_nodes.extend(minor.flatten().map(|minor| format!("nvidia{minor}")));
     }
 }
 
 /// Each partition of an AMD GPU has a render node of its own, and no PCI function.
-fn add_partitions(root: &Rooted, gpus: &mut [Gpu]) {
+fn add_amd_partitions(root: &Rooted, gpus: &mut [Gpu]) {
     let nodes = root.join("sys/class/kfd/kfd/topology/nodes");
     for node in nodes.entries() {
         let properties = nodes.join(node).join("properties").text().unwrap_or_default();
-        let minor = field(&properties, "drm_render_minor ").filter(|&minor| minor > 0);
-        let Some((minor, location)) = minor.zip(field(&properties, "location_id ")) else { continue };
+        let Some(minor) = field(&properties, "drm_render_minor ").filter(|&minor| minor > 0) else {
+            continue;
+        };
+        let Some(location) = field(&properties, "location_id ") else { continue };
         let domain = field(&properties, "domain ").unwrap_or(0);
-        let at = |function: u32| {
-            let address =
-                format!("{domain:04x}:{:02x}:{:02x}.{function}", location >> 8 & 0xff, location >> 3 & 0x1f);
+        let bus = location >> 8 & 0xff;
+        let device = location >> 3 & 0x1f;
+        let gpu_at = |function: u32| {
+            let address = format!("{domain:04x}:{bus:02x}:{device:02x}.{function}");
             gpus.iter().position(|gpu| gpu.vendor == Vendor::Amd && gpu.function.address == address)
         };
         // The driver puts the partition's number where the function's would be.
-        let Some(owner) = at(location & 7).or_else(|| at(0)) else { continue };
+        let Some(owner) = gpu_at(location & 7).or_else(|| gpu_at(0)) else { continue };
         let name = format!("renderD{minor}");
         if !gpus[owner].device_nodes.contains(&name) {
             gpus[owner].device_nodes.push(name);

@@ -21,40 +21,47 @@ pub(super) use self::tables::{gid_table, partition_table};
 use super::rooted::Rooted;
 use crate::sys::os::clock::one_within;
 
-/// The layout, with the facts that it rests on. `config` is already this node's. With no `topo_file`,
-/// NCCL's default one is used if it exists. A wedged driver can block any read of its part of sysfs.
+/// Reads the hardware and works out its layout. The findings are about settings that describe the topology.
+///
+/// `config` must already be narrowed to this node. With no `topo_file`, NCCL's default file is used if it exists. A
+/// stuck driver can block any read of its part of sysfs, so after `timeout` the error says that nothing was checked.
 pub fn describe(
     root: &Path,
     config: &Config,
     topo_file: Option<&Path>,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<(Hardware, Layout, Vec<Finding>), Box<Finding>> {
-    let (root, config, topo_file) = (Rooted::at(root), config.clone(), topo_file.map(Path::to_owned));
+    let root = Rooted::at(root);
+    let config = config.clone();
+    let topo_file = topo_file.map(Path::to_owned);
     let describe = move || {
-        let for_one = config.budget().file_read_timeout();
-        let mut hardware =
-            Hardware::new(ports::read(&root, for_one), gpus::read(&root, for_one), numa_costs(&root));
+        let file_timeout = config.budget().file_read_timeout();
+        let mut hardware = Hardware::new(
+            ports::read(&root, file_timeout),
+            gpus::read(&root, file_timeout),
+            numa_distances(&root),
+        );
         let mut findings =
-            Vec::from_iter(topology_file::apply(&root, topo_file.as_deref(), &mut hardware, for_one));
+            Vec::from_iter(topology_file::apply(&root, topo_file.as_deref(), &mut hardware, file_timeout));
         findings.extend(findings::of_pairs(&hardware, &config.rails));
         let layout = lay_out(&hardware, &config.rails);
         (hardware, layout, findings)
     };
-    one_within(patience, describe).ok_or_else(|| {
+    one_within(timeout, describe).ok_or_else(|| {
         Finding::unchecked(Code::NotChecked, "its PCI layout could not be read in time").into()
     })
 }
 
-fn numa_costs(root: &Rooted) -> BTreeMap<(u32, u32), u32> {
+fn numa_distances(root: &Rooted) -> BTreeMap<(u32, u32), u32> {
     let folder = root.join("sys/devices/system/node");
     let mut nodes: Vec<u32> =
         folder.entries().iter().filter_map(|name| name.strip_prefix("node")?.parse().ok()).collect();
     nodes.sort_unstable();
-    let mut costs = BTreeMap::new();
+    let mut distances = BTreeMap::new();
     for &from in &nodes {
         let row = folder.join(format!("node{from}/distance")).text().unwrap_or_default();
         let columns = nodes.iter().zip(row.split_whitespace());
-        costs.extend(columns.filter_map(|(&to, cost)| Some(((from, to), cost.parse().ok()?))));
+        distances.extend(columns.filter_map(|(&to, distance)| Some(((from, to), distance.parse().ok()?))));
     }
-    costs
+    distances
 }

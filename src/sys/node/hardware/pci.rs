@@ -9,12 +9,13 @@ pub fn hex(file: Rooted) -> Option<u32> {
     u32::from_str_radix(file.text()?.strip_prefix("0x")?, 16).ok()
 }
 
+/// The vendor ID in the upper half and the device ID in the lower, or 0 if either is unknown.
 pub fn model(folder: &Rooted) -> u32 {
     let half = |name| hex(folder.join(name)).filter(|&id| id <= 0xffff);
     half("vendor").zip(half("device")).map_or(0, |(vendor, device)| vendor << 16 | device)
 }
 
-/// `folder` is the function's own, named without links.
+/// `folder` must be the function's resolved path, since its ancestors are taken for the bridges above it.
 pub fn function(folder: &Rooted) -> Function {
     let hops = folder.ancestors().take_while(|hop| is_pci_address(hop.name()));
     let mut path: Vec<_> = hops.map(|hop| Hop { name: hop.name().into(), link: link(&hop) }).collect();

@@ -14,12 +14,12 @@ use crate::sys::os::clock::one_within;
 const NCCL_DEFAULT: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Says why, if a file that should be used cannot be.
+/// Corrects `hardware` by the file. Returns a warning if a file that NCCL would use is unusable.
 pub fn apply(
     root: &Rooted,
     named: Option<&Path>,
     hardware: &mut Hardware,
-    patience: Duration,
+    timeout: Duration,
 ) -> Option<Finding> {
     let named = named.filter(|path| !path.as_os_str().is_empty());
     let path = named.unwrap_or(Path::new(NCCL_DEFAULT));
@@ -27,7 +27,7 @@ pub fn apply(
     // Someone who inspects a copy of a node may keep its topology file beside the copy.
     let outside = named.and_then(|path| Some(Rooted::at(Path::new("/")).join(path::absolute(path).ok()?)));
     let read = move || outside.filter(|_| !inside.exists()).unwrap_or(inside).bytes(MAX_BYTES + 1);
-    let content = one_within(patience, read).unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let content = one_within(timeout, read).unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let problem = match content {
         Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => return None,
         Err(error) => format!("cannot be read: {error}"),

@@ -8,8 +8,8 @@ use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType
 
 const NLM_F_REQUEST: u16 = 1;
 const NLA_TYPE_MASK: u16 = 0x3fff;
-/// `nlmsghdr` and `dcbmsg`.
-const HEADERS: usize = 16 + 4;
+/// Every message starts with a `nlmsghdr` and a `dcbmsg`.
+const HEADER_BYTES: usize = 16 + 4;
 const DCB_CMD_IEEE_GET: u8 = 21;
 const DCB_ATTR_IFNAME: u16 = 1;
 const DCB_ATTR_IEEE: u16 = 13;
@@ -17,15 +17,15 @@ const DCB_ATTR_IEEE_PFC: u16 = 2;
 const DCB_ATTR_IEEE_APP_TABLE: u16 = 3;
 const SELECTOR_DSCP: u8 = 5;
 
-/// `None` if the driver does not answer this.
-pub fn ask(interface: &str) -> Option<Qos> {
-    let link =
+/// Returns `None` if the driver does not support the request.
+pub fn query(interface: &str) -> Option<Qos> {
+    let netlink =
         socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)
             .ok()?;
-    send(link.as_raw_fd(), &request(interface)?, MsgFlags::empty()).ok()?;
+    send(netlink.as_raw_fd(), &request(interface)?, MsgFlags::empty()).ok()?;
     // The kernel has answered by the time that `send` returns.
     let mut reply = vec![0; 16 << 10];
-    let length = recv(link.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT).ok()?;
+    let length = recv(netlink.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT).ok()?;
     parse(&reply[..length])
 }
 
@@ -37,9 +37,12 @@ fn attribute(kind: u16, body: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn message(attributes: &[u8]) -> Option<Vec<u8>> {
-    let length = u32::try_from(HEADERS + attributes.len()).ok()?.to_ne_bytes();
-    let (kind, flags) = (libc::RTM_GETDCB.to_ne_bytes(), NLM_F_REQUEST.to_ne_bytes());
-    Some([&length[..], &kind, &flags, &[0; 8], &[0, DCB_CMD_IEEE_GET, 0, 0], attributes].concat())
+    let length = u32::try_from(HEADER_BYTES + attributes.len()).ok()?.to_ne_bytes();
+    let kind = libc::RTM_GETDCB.to_ne_bytes();
+    let flags = NLM_F_REQUEST.to_ne_bytes();
+    let sequence_and_port = [0; 8];
+    let dcbmsg = [0, DCB_CMD_IEEE_GET, 0, 0];
+    Some([&length[..], &kind, &flags, &sequence_and_port, &dcbmsg, attributes].concat())
 }
 
 fn request(interface: &str) -> Option<Vec<u8>> {
@@ -48,34 +51,37 @@ fn request(interface: &str) -> Option<Vec<u8>> {
 
 fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
-        let &[a, b, c, d] = bytes.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let (length, rest) = bytes.split_first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes(*length));
+        let kind = u16::from_ne_bytes(*rest.first_chunk()?) & NLA_TYPE_MASK;
         let body = bytes.get(4..length)?;
         bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([c, d]) & NLA_TYPE_MASK, body))
+        Some((kind, body))
     })
 }
 
-fn find(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    attributes(bytes).find(|attribute| attribute.0 == kind).map(|attribute| attribute.1)
+fn find(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(kind, body)| (kind == wanted).then_some(body))
+}
+
+/// The DSCP value and its priority in a `dcb_app` entry. Entries with other selectors give `None`.
+fn dscp_priority(entry: &[u8]) -> Option<(u8, u8)> {
+    let &[SELECTOR_DSCP, priority, first, second] = entry else { return None };
+    let dscp = u8::try_from(u16::from_ne_bytes([first, second])).ok().filter(|&dscp| dscp < 64)?;
+    Some((dscp, priority))
 }
 
 fn parse(reply: &[u8]) -> Option<Qos> {
-    let is_answer = reply.get(4..6)? == libc::RTM_GETDCB.to_ne_bytes();
-    let ieee = find(reply.get(HEADERS..).filter(|_| is_answer)?, DCB_ATTR_IEEE)?;
-    let mapping = |(_, application): (u16, &[u8])| match *application {
-        [SELECTOR_DSCP, priority, a, b] => {
-            Some((u8::try_from(u16::from_ne_bytes([a, b])).ok().filter(|&dscp| dscp < 64)?, priority))
-        }
-        _ => None,
-    };
+    // The kernel refuses with a message of another type.
+    if reply.get(4..6)? != libc::RTM_GETDCB.to_ne_bytes() {
+        return None;
+    }
+    let ieee = find(reply.get(HEADER_BYTES..)?, DCB_ATTR_IEEE)?;
+    let app_table = find(ieee, DCB_ATTR_IEEE_APP_TABLE).unwrap_or_default();
     Some(Qos {
+        // The second byte of `ieee_pfc` has a bit for each priority.
         pfc: find(ieee, DCB_ATTR_IEEE_PFC).and_then(|pfc| pfc.get(1)).map(|&enabled| priorities(enabled)),
-        dscp: find(ieee, DCB_ATTR_IEEE_APP_TABLE)
-            .into_iter()
-            .flat_map(attributes)
-            .filter_map(mapping)
-            .collect(),
+        dscp: attributes(app_table).filter_map(|(_, entry)| dscp_priority(entry)).collect(),
         ..Qos::default()
     })
 }
@@ -101,6 +107,6 @@ mod tests {
 
     #[test]
     fn the_kernels_refusal_is_no_answer() {
-        assert_eq!(ask("lo"), None);
+        assert_eq!(query("lo"), None);
     }
 }

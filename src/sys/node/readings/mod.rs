@@ -1,4 +1,4 @@
-//! Reading a node's condition. Whatever cannot be read is unknown.
+//! Reads the firmware, drivers, settings and counters that an inspection looks at. Whatever cannot be read is unknown.
 
 mod cards;
 mod dcb;
@@ -25,38 +25,39 @@ use super::rooted::Rooted;
 use super::state::{self, BASELINE};
 use crate::sys::os::clock::{unix_time, within};
 
-const MAX_BASELINE: u64 = 1 << 20;
+const MAX_BASELINE_BYTES: u64 = 1 << 20;
 
-/// A node as [`super::hardware::describe`] gives it, with its condition.
+/// Owns everything that an [`InspectInput`] borrows.
 #[derive(Clone)]
 pub struct InspectData {
     pub hardware: Hardware,
     pub layout: Layout,
     pub readings: NodeReadings,
     config: Config,
-    tuning: TrafficSettings,
+    traffic: TrafficSettings,
 }
 
 impl InspectData {
-    /// `config` is this node's. GID slots that are `pinned` are read wherever they lie in the table.
+    /// `config` must already be narrowed to this node. The slots in `pinned_gids` are read wherever they lie in the
+    /// GID table.
     pub fn take(
         root: &Path,
         hardware: Hardware,
         layout: Layout,
         config: &Config,
-        tuning: TrafficSettings,
-        pinned: &[u32],
+        traffic: TrafficSettings,
+        pinned_gids: &[u32],
     ) -> Self {
-        let condition =
-            read(&Rooted::at(root), &hardware, &layout, pinned, config.budget().card_read_timeout());
-        let mut this = Self { hardware, layout, readings: condition, config: config.clone(), tuning };
-        this.readings.acs = access_controls(root, &this.as_input().unread_bridges());
-        this
+        let readings =
+            read(&Rooted::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
+        let mut data = Self { hardware, layout, readings, config: config.clone(), traffic };
+        data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
+        data
     }
 
     pub fn as_input(&self) -> InspectInput<'_> {
-        let Self { hardware, layout, readings: condition, config, tuning } = self;
-        InspectInput { hardware, layout, readings: condition, config, traffic: tuning }
+        let Self { hardware, layout, readings, config, traffic } = self;
+        InspectInput { hardware, layout, readings, config, traffic }
     }
 }
 
@@ -64,20 +65,25 @@ fn read(
     root: &Rooted,
     hardware: &Hardware,
     layout: &Layout,
-    pinned: &[u32],
-    patience: Duration,
+    pinned_gids: &[u32],
+    timeout: Duration,
 ) -> NodeReadings {
     let modules = Modules::of(root);
-    let port_reads = hardware.ports.iter().zip(&layout.ports).map(|(nic, placed)| {
-        let (root, nic, role, pinned) = (root.clone(), nic.clone(), placed.role, pinned.to_vec());
-        move || ports::read(&root, &nic, role, &pinned)
+    let port_reads = hardware.ports.iter().zip(&layout.ports).map(|(nic, port)| {
+        let root = root.clone();
+        let nic = nic.clone();
+        let role = port.role;
+        let pinned_gids = pinned_gids.to_vec();
+        move || ports::read(&root, &nic, role, &pinned_gids)
     });
     let gpu_reads = hardware.gpus.iter().map(|gpu| {
-        let (root, gpu) = (root.clone(), gpu.clone());
+        let root = root.clone();
+        let gpu = gpu.clone();
         move || cards::gpu(&root, &gpu)
     });
-    let (ports, gpus) = (within(patience, port_reads), within(patience, gpu_reads));
-    let mut condition = NodeReadings {
+    let ports = within(timeout, port_reads);
+    let gpus = within(timeout, gpu_reads);
+    let mut readings = NodeReadings {
         is_complete: ports.iter().all(Option::is_some) && gpus.iter().all(Option::is_some),
         ports: ports.into_iter().map(Option::unwrap_or_default).collect(),
         gpus: gpus.into_iter().map(Option::unwrap_or_default).collect(),
@@ -87,26 +93,26 @@ fn read(
         baseline: saved_baseline(root),
         ..NodeReadings::default()
     };
-    cards::survey_bus(root, hardware, &mut condition);
-    ports::note_missing_files(root, hardware, &mut condition.ports);
-    providers::find_all(root, &mut condition.ports);
-    condition.now = counters_now(root, layout, &condition);
-    condition
+    cards::scan_functions_without_ports(root, hardware, &mut readings);
+    ports::mark_missing_device_files(root, hardware, &mut readings.ports);
+    providers::find_all(root, &mut readings.ports);
+    readings.now = counters_now(root, layout, &readings);
+    readings
 }
 
-/// Of a later version's file, only the schema is kept.
+/// A later version's file may not parse. Its schema number is still returned, so that the file is not overwritten.
 fn saved_baseline(root: &Rooted) -> Option<Baseline> {
-    let bytes = root.join(state::FOLDER).join(BASELINE).bytes(MAX_BASELINE).ok()?;
+    let bytes = root.join(state::FOLDER).join(BASELINE).bytes(MAX_BASELINE_BYTES).ok()?;
     serde_json::from_slice(&bytes).ok().or_else(|| {
         let schema = serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.get("schema")?.as_u64()?;
         Some(Baseline { schema: schema.try_into().ok()?, ..Baseline::default() })
     })
 }
 
-fn counters_now(root: &Rooted, layout: &Layout, condition: &NodeReadings) -> Baseline {
+fn counters_now(root: &Rooted, layout: &Layout, readings: &NodeReadings) -> Baseline {
     let of_ports =
-        layout.ports.iter().zip(&condition.ports).map(|(port, facts)| (port.id.to_string(), &facts.card));
-    let of_gpus = layout.gpus.iter().map(|gpu| gpu.pci.clone()).zip(&condition.gpus);
+        layout.ports.iter().zip(&readings.ports).map(|(port, facts)| (port.id.to_string(), &facts.card));
+    let of_gpus = layout.gpus.iter().map(|gpu| gpu.pci.clone()).zip(&readings.gpus);
     Baseline {
         schema: SCHEMA,
         boot: root.join("proc/sys/kernel/random/boot_id").text().unwrap_or_default(),

@@ -13,24 +13,15 @@ use crate::sys::node::hardware::{gid_table, partition_table};
 use crate::sys::node::rooted::Rooted;
 use crate::sys::node::sysfs::{Sysfs, pci_function};
 
-pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned: &[u32]) -> PortFacts {
-    let (sysfs, name) = (Sysfs::under(root), &nic.id.device);
+pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned_gids: &[u32]) -> PortFacts {
     if nic.layer == LinkLayer::Slingshot {
-        let device = root.join("sys/class/cxi").join(name).join("device");
-        let card = pci_function(&device).map(|it| cards::card(root, &it)).unwrap_or_default();
-        let firmware = version(device.join("uc/qspi_blob_version"));
-        return PortFacts { card: Card { firmware, ..card }, ..PortFacts::default() };
+        return PortFacts { card: slingshot_card(root, nic), ..PortFacts::default() };
     }
-    let (device, port) = (sysfs.device(name).direct(), sysfs.port(&nic.id).direct());
-    let mut card = sysfs.function(name).map(|it| cards::card(root, &it)).unwrap_or_default();
-    card.firmware = version(device.join("fw_ver"));
-    if nic.software {
-        card.driver =
-            root.join("sys/module/rdma_rxe").exists().then(|| Modules::of(root).present("rdma_rxe"));
-    }
-    let mut facts = PortFacts { card, ..PortFacts::default() };
+    let sysfs = Sysfs::under(root);
+    let port = sysfs.port(&nic.id).direct();
+    let mut facts = PortFacts { card: rdma_card(root, &sysfs, nic), ..PortFacts::default() };
     match nic.layer {
-        LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned),
+        LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned_gids),
         LinkLayer::InfiniBand => facts.partitions = partition_table(&port),
         _ => {}
     }
@@ -38,21 +29,51 @@ pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned: &[u32]) -> PortFacts {
     if !matches!(role, Role::Rail | Role::Storage) {
         return facts;
     }
-    let interface = sysfs.interface(&nic.id).filter(|_| nic.layer == LinkLayer::Ethernet).map(Rooted::direct);
-    let names = LINK_ERRORS.map(|it| it.0).into_iter().chain([LINK_DROPS[0]]);
-    let of_port = names.map(|name| (name, port.join("counters").join(name)));
-    let files = of_port.chain(interface.as_ref().map(|it| (LINK_DROPS[1], it.join(LINK_DROPS[1]))));
-    facts.card.counters.extend(files.filter_map(|(name, file)| Some((name.into(), file.parsed()?))));
-    if let Some(interface) = interface {
-        let members = bond_members(root, &interface);
-        facts.interface_mtu = interface.join("mtu").parsed();
-        if !nic.software {
-            facts.qos = qos::read(root, &nic.id, members.first().unwrap_or(&interface));
-        }
-        let down = members.iter().filter(|it| it.join("operstate").text().as_deref() == Some("down"));
-        facts.bond_members_down = down.map(|member| member.name().into()).collect();
+    let [link_downed, _] = LINK_DROPS;
+    for name in LINK_ERRORS.map(|(name, _)| name).into_iter().chain([link_downed]) {
+        add_counter(&mut facts.card, &port.join("counters"), name);
+    }
+    if nic.layer == LinkLayer::Ethernet
+        && let Some(interface) = sysfs.interface(&nic.id)
+    {
+        add_interface_facts(&mut facts, root, nic, &interface.direct());
     }
     facts
+}
+
+fn slingshot_card(root: &Rooted, nic: &Nic) -> Card {
+    let device = root.join("sys/class/cxi").join(&nic.id.device).join("device");
+    let card = pci_function(&device).map(|function| cards::card(root, &function)).unwrap_or_default();
+    Card { firmware: version(device.join("uc/qspi_blob_version")), ..card }
+}
+
+fn rdma_card(root: &Rooted, sysfs: &Sysfs, nic: &Nic) -> Card {
+    let device = &nic.id.device;
+    let mut card = sysfs.function(device).map(|function| cards::card(root, &function)).unwrap_or_default();
+    card.firmware = version(sysfs.device(device).join("fw_ver"));
+    if nic.software {
+        card.driver =
+            root.join("sys/module/rdma_rxe").exists().then(|| Modules::of(root).present("rdma_rxe"));
+    }
+    card
+}
+
+fn add_counter(card: &mut Card, folder: &Rooted, name: &str) {
+    if let Some(value) = folder.join(name).parsed() {
+        card.counters.insert(name.into(), value);
+    }
+}
+
+fn add_interface_facts(facts: &mut PortFacts, root: &Rooted, nic: &Nic, interface: &Rooted) {
+    let [_, carrier_down_count] = LINK_DROPS;
+    add_counter(&mut facts.card, interface, carrier_down_count);
+    facts.interface_mtu = interface.join("mtu").parsed();
+    let members = bond_members(root, interface);
+    if !nic.software {
+        facts.qos = qos::read(root, &nic.id, members.first().unwrap_or(interface));
+    }
+    let down = members.iter().filter(|member| member.join("operstate").text().as_deref() == Some("down"));
+    facts.bond_members_down = down.map(|member| member.name().into()).collect();
 }
 
 fn version(file: Rooted) -> Option<String> {
@@ -64,14 +85,15 @@ fn bond_members(root: &Rooted, interface: &Rooted) -> Vec<Rooted> {
     names.split_whitespace().map(|name| root.join("sys/class/net").join(name)).collect()
 }
 
-/// A copy of a node may have been made without its `/dev`.
-pub fn note_missing_files(root: &Rooted, hardware: &Hardware, ports: &mut [PortFacts]) {
+pub fn mark_missing_device_files(root: &Rooted, hardware: &Hardware, ports: &mut [PortFacts]) {
     let folder = root.join("dev/infiniband");
+    // A copy of a node may have been made without its `/dev`.
     if !root.is_live() && !folder.exists() {
         return;
     }
     for (_, device) in Sysfs::under(root).verbs_devices().filter(|(file, _)| folder.join(file).is_absent()) {
-        let of_device = hardware.ports.iter().zip(&mut *ports).filter(|it| it.0.id.device == device);
-        of_device.for_each(|it| it.1.lacks_device_file = true);
+        for (nic, facts) in hardware.ports.iter().zip(&mut *ports) {
+            facts.lacks_device_file |= nic.id.device == device;
+        }
     }
 }

@@ -8,7 +8,7 @@ use fabric_check_core::inspect::facts::{PortFacts, Provider};
 
 use crate::sys::node::rooted::Rooted;
 
-const LISTS: [&str; 2] = ["etc/libibverbs.d", "usr/local/etc/libibverbs.d"];
+const DRIVER_LISTS: [&str; 2] = ["etc/libibverbs.d", "usr/local/etc/libibverbs.d"];
 const SYSTEM_FOLDERS: [&str; 5] =
     ["/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib", "/usr/local/lib"];
 
@@ -18,9 +18,9 @@ fn lines_in(folder: &Rooted) -> Vec<String> {
     texts.flat_map(|text| text.lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>()).collect()
 }
 
-/// Providers stay unknown on a node without rdma-core's own list: its jobs bring their libraries.
+/// A node without rdma-core's driver list has jobs that bring their own libraries, so its providers stay unknown.
 pub fn find_all(root: &Rooted, ports: &mut [PortFacts]) {
-    if !LISTS.iter().any(|list| root.join(list).exists()) {
+    if !DRIVER_LISTS.iter().any(|list| root.join(list).exists()) {
         return;
     }
     let mut found = BTreeMap::new();
@@ -33,22 +33,35 @@ pub fn find_all(root: &Rooted, ports: &mut [PortFacts]) {
     }
 }
 
-/// libibverbs tries a path that its list gives, its own folder, and then wherever the loader looks.
+/// libibverbs tries a path that its driver list gives, its own folder, and then wherever the loader looks.
 fn find(root: &Rooted, name: &str) -> Option<String> {
+    let mut folders = listed_folders(root);
+    for folder in loader_folders(root) {
+        folders.extend([format!("{folder}/libibverbs"), folder]);
+    }
     let prefix = format!("lib{name}-rdmav");
-    let listed = LISTS.iter().flat_map(|list| lines_in(&root.join(list)));
-    let listed =
-        listed.filter_map(|line| Some(line.strip_prefix("driver")?.trim().rsplit_once('/')?.0.to_owned()));
-    let of_job = env::var("LD_LIBRARY_PATH").unwrap_or_default();
-    let configured = lines_in(&root.join("etc/ld.so.conf.d"));
-    let main = root.join("etc/ld.so.conf").text().unwrap_or_default();
-    let searched = of_job.split(':').chain(configured.iter().map(String::as_str)).chain(main.lines());
-    let searched = searched.chain(SYSTEM_FOLDERS).filter(|folder| folder.starts_with('/'));
-    let mut folders = listed.chain(searched.flat_map(|it| [format!("{it}/libibverbs"), it.to_owned()]));
-    folders.find_map(|folder| {
-        let entries = root.join(&folder).entries();
-        let file =
-            entries.iter().find(|it| it.starts_with(&prefix) && root.join(&folder).join(it).exists())?;
+    folders.iter().find_map(|folder| {
+        let is_provider = |file: &String| file.starts_with(&prefix) && root.join(folder).join(file).exists();
+        let file = root.join(folder).entries().into_iter().find(is_provider)?;
         Some(format!("{folder}/{file}"))
     })
+}
+
+/// The folders in lines such as `driver /vendor/libbnxt_re`.
+fn listed_folders(root: &Rooted) -> Vec<String> {
+    let folder_in = |line: String| {
+        let (folder, _) = line.strip_prefix("driver")?.trim().rsplit_once('/')?;
+        Some(folder.to_owned())
+    };
+    DRIVER_LISTS.iter().flat_map(|list| lines_in(&root.join(list))).filter_map(folder_in).collect()
+}
+
+fn loader_folders(root: &Rooted) -> Vec<String> {
+    let library_path = env::var("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut folders: Vec<_> = library_path.split(':').map(String::from).collect();
+    folders.extend(lines_in(&root.join("etc/ld.so.conf.d")));
+    folders.extend(root.join("etc/ld.so.conf").text().unwrap_or_default().lines().map(String::from));
+    folders.extend(SYSTEM_FOLDERS.map(String::from));
+    folders.retain(|folder| folder.starts_with('/'));
+    folders
 }

@@ -1,6 +1,6 @@
 //! A RoCE port's quality of service: from netlink and sysfs, and else from its vendor's tool.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -13,43 +13,63 @@ use crate::sys::node::rooted::Rooted;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::process::capture;
 
-/// Not `PATH`, since root runs these.
+/// Root runs these tools, so they are not looked for on `PATH`.
 const TOOL_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
-const TOOL_PATIENCE: Duration = Duration::from_secs(10);
+/// A vendor's tool takes seconds to query every card's firmware, and a stuck card must not hang `inspect`.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn read(root: &Rooted, PortId { device, number }: &PortId, interface: &Rooted) -> Qos {
-    let mut qos = root.is_live().then(|| dcb::ask(interface.name())).flatten().unwrap_or_default();
-    let is_off = |file: Rooted| file.text().is_some_and(|text| matches!(&*text, "0" | "0x0"));
-    // Broadcom's folder is there only if someone has made it.
-    qos.without_ecn =
-        if is_off(root.join(format!("sys/kernel/config/bnxt_re/{device}/ports/{number}/cc/ecn_enable"))) {
-            priorities(u8::MAX)
-        } else {
-            let lacks = |priority: &u8| {
-                ["np", "rp"]
-                    .iter()
-                    .any(|end| is_off(interface.join(format!("ecn/roce_{end}/enable/{priority}"))))
-            };
-            (0..8).filter(|_| interface.join("ecn").exists()).filter(lacks).collect()
-        };
-    let forced = Sysfs::under(root).device(device).join(format!("tc/{number}/traffic_class")).text();
-    qos.forced_class = forced.and_then(|it| it.split_once("Global tclass=")?.1.lines().next()?.parse().ok());
-    qos
+pub fn read(root: &Rooted, port: &PortId, interface: &Rooted) -> Qos {
+    let from_netlink = if root.is_live() { dcb::query(interface.name()) } else { None };
+    Qos {
+        without_ecn: priorities_without_ecn(root, port, interface),
+        forced_class: forced_traffic_class(root, port),
+        ..from_netlink.unwrap_or_default()
+    }
 }
 
-/// These take seconds and need root, so a step does without them.
-pub fn ask_vendor_tools(ports: &mut [PortFacts]) {
-    let is_unknown: Vec<_> =
-        ports.iter().map(|it| it.interface_mtu.is_some() && it.qos.pfc.is_none()).collect();
-    for tool in &TOOLS {
-        let is_served = |port: &PortFacts| port.card.driver.as_ref().is_some_and(|it| it.name == tool.driver);
-        let mut served: Vec<_> =
-            ports.iter_mut().zip(&is_unknown).filter(|it| *it.1 && is_served(it.0)).collect();
-        let program =
-            TOOL_FOLDERS.iter().map(|it| Path::new(it).join(tool.command[0])).find(|it| it.exists());
-        let Some(program) = program.filter(|_| !served.is_empty()) else { continue };
-        let said = capture(Command::new(program).args(&tool.command[1..]), Instant::now() + TOOL_PATIENCE);
-        let lines = said.map(|said| said.lines).unwrap_or_default();
-        served.iter_mut().for_each(|it| (tool.read)(&lines, &mut it.0.qos));
+fn priorities_without_ecn(root: &Rooted, PortId { device, number }: &PortId, interface: &Rooted) -> Vec<u8> {
+    let is_off = |file: Rooted| file.text().is_some_and(|text| matches!(&*text, "0" | "0x0"));
+    // Broadcom has one switch for all priorities, in a configfs folder that exists only if someone has made it.
+    if is_off(root.join(format!("sys/kernel/config/bnxt_re/{device}/ports/{number}/cc/ecn_enable"))) {
+        return priorities(u8::MAX);
     }
+    let ecn = interface.join("ecn");
+    if !ecn.exists() {
+        return Vec::new();
+    }
+    // Congestion control needs both the notification point and the reaction point.
+    let lacks_ecn = |priority: &u8| {
+        ["np", "rp"].iter().any(|point| is_off(ecn.join(format!("roce_{point}/enable/{priority}"))))
+    };
+    (0..8).filter(lacks_ecn).collect()
+}
+
+fn forced_traffic_class(root: &Rooted, PortId { device, number }: &PortId) -> Option<u8> {
+    let text = Sysfs::under(root).device(device).join(format!("tc/{number}/traffic_class")).text()?;
+    let (_, rest) = text.split_once("Global tclass=")?;
+    rest.lines().next()?.parse().ok()
+}
+
+/// Fills in what netlink did not tell. The tools take seconds and need root, so a step's check does without them.
+pub fn ask_vendor_tools(ports: &mut [PortFacts]) {
+    let mut unknown: Vec<_> =
+        ports.iter_mut().filter(|port| port.interface_mtu.is_some() && port.qos.pfc.is_none()).collect();
+    for tool in &TOOLS {
+        let has_driver =
+            |port: &PortFacts| port.card.driver.as_ref().is_some_and(|driver| driver.name == tool.driver);
+        if !unknown.iter().any(|port| has_driver(port)) {
+            continue;
+        }
+        let Some((name, arguments)) = tool.command.split_first() else { continue };
+        let Some(program) = find_tool(name) else { continue };
+        let captured = capture(Command::new(program).args(arguments), Instant::now() + TOOL_TIMEOUT);
+        let lines = captured.map(|captured| captured.lines).unwrap_or_default();
+        for port in unknown.iter_mut().filter(|port| has_driver(port)) {
+            (tool.read)(&lines, &mut port.qos);
+        }
+    }
+}
+
+fn find_tool(name: &str) -> Option<PathBuf> {
+    TOOL_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists())
 }
