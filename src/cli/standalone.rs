@@ -17,14 +17,14 @@ use crate::sys::os::log::tell_user;
 #[derive(clap::Args)]
 pub struct RootOption {
     /// Take the hardware from a copy of a node: a folder that stands for /, with sys/ and proc/ in it
-    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(folder))]
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(existing_folder))]
     root: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct Target {
     #[command(flatten)]
-    pub place: RootOption,
+    pub root_option: RootOption,
     /// Print JSON instead of tables
     #[arg(long)]
     pub json: bool,
@@ -33,8 +33,9 @@ pub struct Target {
     config: Option<PathBuf>,
 }
 
-fn folder(path: PathBuf) -> Result<PathBuf, &'static str> {
-    if path.is_dir() { Ok(path) } else { Err("not a directory; name the one that holds sys/ and proc/") }
+fn existing_folder(path: PathBuf) -> anyhow::Result<PathBuf> {
+    anyhow::ensure!(path.is_dir(), "not a directory; name the one that holds sys/ and proc/");
+    Ok(path)
 }
 
 impl RootOption {
@@ -48,14 +49,15 @@ impl RootOption {
 }
 
 impl Target {
-    /// The user has been told of an error.
+    /// Loads the configuration for `node`. An error is printed here, and is returned as a finding for the JSON.
     pub fn config(&self, node: &str) -> Result<Config, Box<Finding>> {
-        fabric_check_contract::load(self.config.as_deref()).map(|config| config.for_node(node)).map_err(
-            |error| {
+        match fabric_check_contract::load(self.config.as_deref()) {
+            Ok(config) => Ok(config.for_node(node)),
+            Err(error) => {
                 tell_user([error.to_string()]);
-                Finding::unchecked(Code::BadConfiguration, error.to_string()).into()
-            },
-        )
+                Err(Finding::unchecked(Code::BadConfiguration, error.to_string()).into())
+            }
+        }
     }
 }
 
@@ -71,48 +73,46 @@ pub struct Findings {
 impl Findings {
     pub fn of(node: &str, findings: Vec<Finding>) -> Self {
         let Report { verdict, findings, .. } =
-            Report::of_findings(findings.into_iter().map(|it| it.on(node)).collect());
+            Report::of_findings(findings.into_iter().map(|finding| finding.on(node)).collect());
         Self { schema: 1, verdict, node: node.into(), findings }
     }
 
-    /// The verdict on `subject`, and a line for each thing that is said, of however many ports.
+    /// The verdict on `subject`, and then the findings. Findings that differ only in their device share a line.
     pub fn render(&self, subject: &str) -> String {
         let mut groups: Vec<Vec<&Finding>> = Vec::new();
         for finding in &self.findings {
-            let is_same = |it: &Finding| {
-                (it.severity, &it.message, &it.remedy)
-                    == (finding.severity, &finding.message, &finding.remedy)
-            };
-            match groups.iter_mut().find(|group| is_same(group[0])) {
+            match groups.iter_mut().find(|group| has_same_text(group[0], finding)) {
                 Some(group) => group.push(finding),
                 None => groups.push(vec![finding]),
             }
         }
-        let line = |group: Vec<&Finding>| {
-            let place = |it: &&Finding| match (it.port_id(), &it.gpu) {
-                (Some(port), Some(gpu)) => Some(format!("{port} with GPU {gpu}")),
-                (port, gpu) => port.map(|it| it.to_string()).or(gpu.as_ref().map(|gpu| format!("GPU {gpu}"))),
-            };
-            let places = group.iter().filter_map(place).reduce(|all, next| format!("{all}, {next}"));
-            let (Finding { severity, code, message, remedy, .. }, places) =
-                (group[0], places.map(|it| it + ": "));
-            format!(
-                "  {}: {}{message}; {remedy} [{}]",
-                severity.to_string(),
-                places.unwrap_or_default(),
-                code.to_string()
-            )
-        };
-        let summary = format!("{}: {subject}: {}", self.node, self.verdict.to_string());
-        [summary]
-            .into_iter()
-            .chain(groups.into_iter().map(line))
-            .map(|line| printable(&line) + "\n")
-            .collect()
+        let mut lines = vec![format!("{}: {subject}: {}", self.node, self.verdict)];
+        lines.extend(groups.iter().map(|group| group_line(group)));
+        lines.iter().map(|line| printable(line) + "\n").collect()
     }
 
     pub fn exit_code(&self) -> ExitCode {
-        let is_misconfigured = self.findings.iter().any(|it| it.code == Code::BadConfiguration);
+        let is_misconfigured = self.findings.iter().any(|finding| finding.code == Code::BadConfiguration);
         if is_misconfigured { BAD_CONFIGURATION.into() } else { exit_code(self.verdict) }
+    }
+}
+
+fn has_same_text(first: &Finding, second: &Finding) -> bool {
+    first.severity == second.severity && first.message == second.message && first.remedy == second.remedy
+}
+
+fn group_line(group: &[&Finding]) -> String {
+    let Finding { severity, code, message, remedy, .. } = group[0];
+    let devices: Vec<_> = group.iter().filter_map(|finding| device_name(finding)).collect();
+    let devices = if devices.is_empty() { String::new() } else { devices.join(", ") + ": " };
+    format!("  {severity}: {devices}{message}; {remedy} [{code}]")
+}
+
+fn device_name(finding: &Finding) -> Option<String> {
+    match (finding.port_id(), &finding.gpu) {
+        (Some(port), Some(gpu)) => Some(format!("{port} with GPU {gpu}")),
+        (Some(port), None) => Some(port.to_string()),
+        (None, Some(gpu)) => Some(format!("GPU {gpu}")),
+        (None, None) => None,
     }
 }

@@ -9,8 +9,9 @@ const RUNS: usize = 21;
 
 fn large_node() -> Tree {
     let tree = Tree::new();
-    let equip = |function: &str| {
-        for folder in [function, function.rsplit_once('/').unwrap().0] {
+    let add_pcie_files = |function: &str| {
+        let (bridge, _) = function.rsplit_once('/').unwrap();
+        for folder in [function, bridge] {
             tree.pcie(folder, &["current", "max"], "32.0 GT/s PCIe", "16");
         }
         for (file, content) in
@@ -20,12 +21,13 @@ fn large_node() -> Tree {
         }
     };
     for gpu in 0..8 {
-        let (switch, numa) = (0x10 * (gpu + 1), i32::from(gpu / 4));
-        equip(&tree.under_switch(switch, (switch + 3, 0), H100, numa));
+        let switch = 0x10 * (gpu + 1);
+        let numa = i32::from(gpu / 4);
+        add_pcie_files(&tree.under_switch(switch, (switch + 3, 0), H100, numa));
         for nic in 0..4 {
-            let (function, number) =
-                (tree.under_switch(switch, (switch + 4 + nic, 0), CONNECTX_7, numa), gpu * 4 + nic);
-            equip(&function);
+            let function = tree.under_switch(switch, (switch + 4 + nic, 0), CONNECTX_7, numa);
+            let number = gpu * 4 + nic;
+            add_pcie_files(&function);
             let device = tree.rdma(&function, &format!("mlx5_{number}"), &[ROCE]);
             let port = |file: &str, content: &str| tree.write(&format!("{device}/ports/1/{file}"), content);
             tree.write(&format!("{device}/fw_ver"), "28.41.1000");
@@ -35,9 +37,9 @@ fn large_node() -> Tree {
                 port(&format!("gids/{slot}"), if slot < 4 { "::ffff:10.0.0.1" } else { "::" });
             }
             (0..4).for_each(|slot| port(&format!("gid_attrs/types/{slot}"), "RoCE v2"));
-            ["link_downed", "symbol_error", "port_rcv_errors"]
-                .iter()
-                .for_each(|it| port(&format!("counters/{it}"), "0"));
+            for counter in ["link_downed", "symbol_error", "port_rcv_errors"] {
+                port(&format!("counters/{counter}"), "0");
+            }
         }
     }
     tree

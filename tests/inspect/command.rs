@@ -7,14 +7,14 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::outcome::run;
+use crate::outcome::{Printed, run};
 use crate::tree::*;
 
 #[test]
 fn the_tables_show_each_port_and_each_gpu() {
     let tree = Tree::with_rails(&[NDR, NDR_DOWN]);
     tree.write("proc/sys/kernel/hostname", "gpu017");
-    let (status, output, _) = run(tree.root(), "", &[], &[]);
+    let Printed { status, output, .. } = run(tree.root(), "", &[], &[]);
     let expected = "\
 PORT    STATE   LAYER       Gb/s  GID  PCI           NUMA  ROLE  GPU           DISTANCE  WHY
 mlx5_0  active  infiniband  400   0    0000:14:00.0  0     rail  0000:13:00.0  switch    shares a PCIe switch with a GPU
@@ -53,7 +53,7 @@ fn the_status_follows_the_verdict() {
     assert_eq!(Tree::new().inspect().verdict(), "75 inconclusive: no-rdma-device");
 
     for root in ["nowhere", "sys/class/infiniband/mlx5_0/ports/1/state"] {
-        let (status, _, error) = run(&tree.root().join(root), "", &[], &[]);
+        let Printed { status, error, .. } = run(&tree.root().join(root), "", &[], &[]);
         assert!(status == 2 && error.contains("not a directory"), "{error}");
     }
 }
@@ -108,7 +108,7 @@ fn a_bad_override_is_refused_with_its_cause_even_for_other_nodes() {
         ("nodes = 'gpu1'\nrails.storage = ['mlx5_*']", "`mlx5_*` is not a port"),
         ("nodes = 'gpu1'\nrails = { expect = ['a'], storage = ['a:1'] }", "[[group]] 1: `a` is under both"),
     ] {
-        let (status, output, error) = run(tree.root(), &format!("[[group]]\n{group}"), &[], &[]);
+        let Printed { status, output, error } = run(tree.root(), &format!("[[group]]\n{group}"), &[], &[]);
         assert!(status == 78 && output.is_empty() && error.contains(cause), "{error}");
     }
 }
@@ -126,8 +126,8 @@ fn a_pair_with_an_absent_gpu_warns_and_falls_back() {
 fn the_gid_index_is_the_one_that_the_job_would_use() {
     let tree = Tree::with_rails(&[ROCE]);
     assert_eq!(tree.inspect().port("mlx5_0")["gid_index"], json!(null));
-    let (local, routed) =
-        ("fe80:0000:0000:0000:0200:00ff:fe00:0001", "0000:0000:0000:0000:0000:ffff:0a00:0001");
+    let local = "fe80:0000:0000:0000:0200:00ff:fe00:0001";
+    let routed = "0000:0000:0000:0000:0000:ffff:0a00:0001";
     let empty = "0000:0000:0000:0000:0000:0000:0000:0000";
     for (slot, gid) in [local, local, routed, routed, empty].iter().enumerate() {
         let port = "sys/class/infiniband/mlx5_0/ports/1";
@@ -178,7 +178,8 @@ fn a_topology_file_that_cannot_be_used_warns_and_changes_nothing() {
 
 #[test]
 fn links_resolve_inside_the_root() {
-    let (tree, other) = (Tree::with_rails(&[NDR]), Tree::with_rails(&[NDR]));
+    let tree = Tree::with_rails(&[NDR]);
+    let other = Tree::with_rails(&[NDR]);
     let device = "/sys/bus/pci/devices/0000:14:00.0/infiniband/mlx5_0";
     let outside = format!("{}{device}", other.root().display());
     for (name, target) in [
@@ -236,13 +237,13 @@ fn no_damaged_file_hides_a_port_or_fails_the_node() {
     let files = files_under(tree.root());
     assert!(files.len() > 30);
     for file in files {
-        let sound = fs::read(&file).unwrap();
+        let original = fs::read(&file).unwrap();
         for damage in [&b""[..], b"\xff\0\x1b[2J", b"-99999999999999999999"] {
             fs::write(&file, damage).unwrap();
-            let (status, output, error) = run(tree.root(), "", &[], &[]);
+            let Printed { status, output, error } = run(tree.root(), "", &[], &[]);
             let shown = output.contains(": 1 rail, ") && !output.contains(['\0', '\x1b']);
             assert!([0, 75].contains(&status) && shown, "{}: {output}{error}", file.display());
         }
-        fs::write(&file, sound).unwrap();
+        fs::write(&file, original).unwrap();
     }
 }

@@ -1,4 +1,4 @@
-//! Each fault that an inspection finds, beside the trap that looks like it.
+//! Each fault that an inspection finds, beside the healthy case that looks like it.
 
 use std::fs;
 use std::time::SystemTime;
@@ -28,14 +28,14 @@ impl Tree {
     }
 
     fn save_baseline(&self, hours_ago: u64) {
-        assert_eq!(run(self.root(), "", &[], &["--save-baseline"]).0, 0);
+        assert_eq!(run(self.root(), "", &[], &["--save-baseline"]).status, 0);
         let path = self.place("var/lib/fabric-check/baseline.json");
         let mut saved: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         saved["at"] = json!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - hours_ago * 3600);
         fs::write(path, saved.to_string()).unwrap();
     }
 
-    fn drive(&self, function: &str, driver: &str) {
+    fn bind_driver(&self, function: &str, driver: &str) {
         fs::create_dir_all(self.place(&format!("sys/bus/pci/drivers/{driver}"))).unwrap();
         std::os::unix::fs::symlink(
             format!("/sys/bus/pci/drivers/{driver}"),
@@ -58,7 +58,7 @@ fn roce(rails: usize) -> Tree {
 }
 
 #[test]
-fn a_slow_link_is_found_beside_its_fellows_or_the_configuration() {
+fn a_slow_link_is_found_against_the_other_rails_or_the_configuration() {
     let half = ["4: ACTIVE", "InfiniBand", "200 Gb/sec (2X NDR)"];
     assert_eq!(Tree::with_rails(&[NDR, half, NDR]).verdict(), "0 warn: link-rate-low mlx5_1");
     let tree = Tree::with_rails(&[half]);
@@ -86,7 +86,7 @@ fn one_small_mtu_warns_and_the_same_everywhere_does_not() {
 }
 
 #[test]
-fn any_full_membership_will_do() {
+fn full_membership_of_any_partition_is_enough() {
     let tree = Tree::with_rails(&[NDR]);
     tree.set(PORT, "pkeys/0", "0x7fff").set(PORT, "pkeys/1", "0x0000");
     assert_eq!(tree.verdict(), "0 warn: no-shared-partition mlx5_0");
@@ -146,15 +146,17 @@ fn new_uncorrectable_pcie_errors_warn_and_old_or_corrected_ones_do_not() {
 
 #[test]
 fn a_pcie_link_counts_against_what_both_ends_can_do_and_what_the_port_needs() {
-    let verdict = |link, (card, slot): (&str, &str), slots_best: [&str; 2], trained: [&str; 2]| {
+    let verdict = |link, (card, slot): (&str, &str), slot_max: [&str; 2], trained: [&str; 2]| {
         let tree = Tree::with_rails(&[link]);
-        tree.pcie(slot, &["max"], slots_best[0], slots_best[1]);
+        tree.pcie(slot, &["max"], slot_max[0], slot_max[1]);
         tree.pcie(card, &["max"], "32.0 GT/s PCIe", "16");
         tree.pcie(card, &["current"], trained[0], trained[1]);
         tree.verdict()
     };
-    let (nic, gpu, best, degraded) =
-        ((NIC, ABOVE_NIC), (GPU, ABOVE_GPU), ["32.0 GT/s", "16"], "0 warn: pcie-degraded mlx5_0");
+    let nic = (NIC, ABOVE_NIC);
+    let gpu = (GPU, ABOVE_GPU);
+    let best = ["32.0 GT/s", "16"];
+    let degraded = "0 warn: pcie-degraded mlx5_0";
     assert_eq!(verdict(NDR, nic, best, ["32.0 GT/s", "8"]), degraded);
     assert_eq!(verdict(NDR, nic, best, ["16.0 GT/s", "16"]), degraded);
     assert_eq!(
@@ -162,7 +164,7 @@ fn a_pcie_link_counts_against_what_both_ends_can_do_and_what_the_port_needs() {
         degraded
     );
     assert_eq!(verdict(NDR, gpu, best, ["32.0 GT/s", "8"]), degraded);
-    // An older slot, lanes to spare, an idle GPU, and a link that says nothing.
+    // These are healthy: an older slot, PCIe lanes to spare, an idle GPU, and a link of unknown speed.
     assert_eq!(verdict(NDR, nic, ["16.0 GT/s", "16"], ["16.0 GT/s", "16"]), PASS);
     assert_eq!(verdict(ROCE, nic, best, ["32.0 GT/s", "8"]), PASS);
     assert_eq!(verdict(NDR, gpu, best, ["2.5 GT/s", "16"]), PASS);
@@ -212,7 +214,9 @@ fn firmware_is_held_to_the_table_and_an_unknown_version_is_not() {
             tree.rdma(&tree.on_root_bus("0000:14:00.0", (0x02_0000, vendor, 0x1760), 0), "nic", &[ROCE]);
         tree.set(&folder, "fw_ver", version).inspect_with(config, &[]).verdict()
     };
-    let (broadcom, amd, old) = (0x14e4, 0x1dd8, "0 warn: firmware-old nic");
+    let broadcom = 0x14e4;
+    let amd = 0x1dd8;
+    let old = "0 warn: firmware-old nic";
     for (vendor, versions, expected) in [
         (broadcom, "231.0.162.0 232.0.155.5 235.2.9.0 237.1.99.0", old),
         (broadcom, "235.2.86.0 236.1.173.0 237.1.137.0 238.0.1.0 N/A 0.0.0.0 ", PASS),
@@ -272,7 +276,7 @@ fn a_module_is_built_in_loaded_or_absent_and_needs_no_version() {
         let found = tree.inspect();
         (found.verdict(), json!([found.port("mlx5_0")["driver"]["state"], found.json["modules"][0]["state"]]))
     };
-    tree.drive(NIC, "mlx5_core");
+    tree.bind_driver(NIC, "mlx5_core");
     tree.write("sys/module/mlx5_core/initstate", "live");
     assert_eq!(states(), ("0 warn: driver-missing".into(), json!(["loaded", "absent"])));
     tree.set("proc/sys/kernel", "osrelease", "6.1").set(
@@ -281,18 +285,18 @@ fn a_module_is_built_in_loaded_or_absent_and_needs_no_version() {
         "kernel/core/ib_uverbs.ko",
     );
     fs::remove_file(tree.place("sys/module/mlx5_core/initstate")).unwrap();
-    // No peer-memory module, which dma-buf does not need.
+    // The node has no peer-memory module, and with dma-buf it needs none.
     assert_eq!(states(), (PASS.into(), json!(["built-in", "built-in"])));
 }
 
 #[test]
-fn an_infiniband_card_with_no_device_warns_unless_it_is_lent_to_a_guest() {
+fn an_infiniband_card_with_no_device_warns_unless_a_guest_has_it() {
     let tree = Tree::with_rails(&[NDR]);
     tree.on_root_bus("0000:91:00.0", CONNECTX_6, 0);
     assert_eq!(tree.verdict(), PASS);
     let card = tree.on_root_bus("0000:90:00.0", CONNECTX_7, 0);
     assert_eq!(tree.verdict(), "0 warn: driver-missing");
-    tree.drive(&card, "vfio-pci");
+    tree.bind_driver(&card, "vfio-pci");
     assert_eq!(tree.verdict(), PASS);
 }
 
@@ -300,7 +304,7 @@ fn an_infiniband_card_with_no_device_warns_unless_it_is_lent_to_a_guest() {
 fn a_provider_is_found_in_tree_or_out() {
     let verdict = |file: &str, variables| {
         let tree = Tree::with_rails(&[ROCE]);
-        tree.drive(NIC, "bnxt_en");
+        tree.bind_driver(NIC, "bnxt_en");
         tree.set("etc", "libibverbs.d/bnxt_re.driver", "driver /vendor/libbnxt_re").set(
             "etc",
             "ld.so.conf.d/a.conf",
@@ -316,7 +320,7 @@ fn a_provider_is_found_in_tree_or_out() {
 }
 
 #[test]
-fn only_device_files_that_are_needed_are_missed() {
+fn only_a_device_file_that_jobs_need_is_reported_missing() {
     let tree = Tree::with_rails(&[NDR]);
     tree.set("sys/class/infiniband_verbs", "uverbs0/ibdev", "mlx5_0").set(
         "proc",
@@ -328,7 +332,7 @@ fn only_device_files_that_are_needed_are_missed() {
         tree.set("dev", "infiniband/rdma_cm", "").verdict(),
         "0 warn: device-unusable mlx5_0: gdrcopy-device"
     );
-    // No issm and no umad.
+    // Jobs need neither issm nor umad.
     assert_eq!(tree.set("dev", "infiniband/uverbs0", "").set("dev", "gdrdrv", "").verdict(), PASS);
 }
 

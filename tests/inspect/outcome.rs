@@ -13,15 +13,20 @@ pub struct Outcome {
     pub json: Value,
 }
 
-/// Status, standard output and standard error.
-pub fn run(root: &Path, config: &str, variables: &[(&str, &str)], more: &[&str]) -> (i32, String, String) {
+pub struct Printed {
+    pub status: i32,
+    pub output: String,
+    pub error: String,
+}
+
+pub fn run(root: &Path, config: &str, variables: &[(&str, &str)], options: &[&str]) -> Printed {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_fabric-check"));
-    command.arg("inspect").arg("--root").arg(root).arg("--config").arg(file.path()).args(more);
+    command.arg("inspect").arg("--root").arg(root).arg("--config").arg(file.path()).args(options);
     let output = command.env_clear().envs(variables.iter().copied()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    Printed { status: output.status.code().unwrap(), output: text(output.stdout), error: text(output.stderr) }
 }
 
 impl Tree {
@@ -30,7 +35,7 @@ impl Tree {
     }
 
     pub fn inspect_with(&self, config: &str, variables: &[(&str, &str)]) -> Outcome {
-        let (status, output, error) = run(self.root(), config, variables, &["--json"]);
+        let Printed { status, output, error } = run(self.root(), config, variables, &["--json"]);
         Outcome { status, json: serde_json::from_str(&output).expect(&error) }
     }
 }
@@ -66,18 +71,21 @@ impl Outcome {
         self.list("ports").find(|port| port_name(port) == name).expect(name)
     }
 
-    /// `rail: a b; unused: c`
+    /// The ports by role, as in `rail: a b; unused: c`.
     pub fn roles(&self) -> String {
         let groups = ["rail", "storage", "management", "nvlink-management", "unused"].map(|role| {
             (role, joined(self.list("ports").filter(|port| port["role"] == role).map(port_name), " "))
         });
         joined(
-            groups.iter().filter(|it| !it.1.is_empty()).map(|(role, ports)| format!("{role}: {ports}")),
+            groups
+                .iter()
+                .filter(|(_, ports)| !ports.is_empty())
+                .map(|(role, ports)| format!("{role}: {ports}")),
             "; ",
         )
     }
 
-    /// Each GPU with its ports: `13>a,b 23>c`
+    /// Each GPU with its ports, as in `13>a,b 23>c`.
     pub fn pairs(&self) -> String {
         let gpu = |gpu: &Value| {
             format!(
@@ -96,7 +104,7 @@ impl Outcome {
         joined(["switch", "numa", "remote"].into_iter().filter(occurs).map(String::from), " ")
     }
 
-    /// `0 warn: port-down mlx5_1`
+    /// The exit status, the verdict and the findings, as in `0 warn: port-down mlx5_1`.
     pub fn verdict(&self) -> String {
         let finding = |finding: &Value| match finding["device"] {
             Value::Null => format!(": {}", text(&finding["code"])),

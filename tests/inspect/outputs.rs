@@ -12,11 +12,12 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_fabric-check");
 
 #[test]
 fn promtool_accepts_the_metrics() {
-    let (tree, file) = (Tree::with_rails(&[NDR, NDR_DOWN]), tempfile::NamedTempFile::new().unwrap());
+    let tree = Tree::with_rails(&[NDR, NDR_DOWN]);
+    let file = tempfile::NamedTempFile::new().unwrap();
     let event =
         r#"{"time": 9, "job": 1, "step": 0, "user": 5, "action": "drained", "reason": "", "ports": []}"#;
     tree.write("var/lib/fabric-check/journal.json", format!(r#"{{"schema": 1, "events": [{event}]}}"#));
-    assert_eq!(run(tree.root(), "", &[], &["--prometheus", file.path().to_str().unwrap()]).0, 0);
+    assert_eq!(run(tree.root(), "", &[], &["--prometheus", file.path().to_str().unwrap()]).status, 0);
     let metrics = fs::read_to_string(file.path()).unwrap();
     for line in [
         r#"inspection_verdict{verdict="warn"} 1"#,
@@ -33,12 +34,13 @@ fn promtool_accepts_the_metrics() {
     promtool.args(["check", "metrics"]).env("PATH", path).stdin(File::open(file.path()).unwrap());
     let output = promtool.output().expect("`make deps` provides promtool");
     assert!(output.status.success(), "{output:?}");
-    assert_eq!(run(tree.root(), "", &[], &["--prometheus", "/nonexistent/file"]).0, 73);
+    assert_eq!(run(tree.root(), "", &[], &["--prometheus", "/nonexistent/file"]).status, 73);
 }
 
 #[test]
-fn a_first_configuration_fits_its_node_and_fails_a_lesser_one() {
-    let (healthy, lesser) = (Tree::with_rails(&[NDR; 2]), Tree::with_rails(&[NDR, NDR_DOWN]));
+fn a_first_configuration_fits_its_node_and_fails_a_degraded_one() {
+    let healthy = Tree::with_rails(&[NDR; 2]);
+    let degraded = Tree::with_rails(&[NDR, NDR_DOWN]);
     let file = healthy.root().join("new.toml");
     let init = |tree: &Tree| {
         Command::new(PROGRAM)
@@ -49,12 +51,12 @@ fn a_first_configuration_fits_its_node_and_fails_a_lesser_one() {
             .status
             .code()
     };
-    assert_eq!((init(&lesser), file.exists()), (Some(69), false));
+    assert_eq!((init(&degraded), file.exists()), (Some(69), false));
     assert_eq!([init(&healthy), init(&healthy)], [Some(0), Some(73)]);
     let config = fs::read_to_string(&file).unwrap();
     assert!(config.contains("at_least = 2\nmin_rate = \"400 Gb/s\""), "{config}");
     assert_eq!(healthy.inspect_with(&config, &[]).verdict(), "0 pass");
-    assert_eq!(lesser.inspect_with(&config, &[]).verdict(), "69 fail: port-down mlx5_1");
+    assert_eq!(degraded.inspect_with(&config, &[]).verdict(), "69 fail: port-down mlx5_1");
     for rails in [&[NDR][..], &[]] {
         assert_eq!(Tree::with_rails(rails).inspect_with(&config, &[]).verdict(), "69 fail: port-missing");
     }
@@ -62,6 +64,10 @@ fn a_first_configuration_fits_its_node_and_fails_a_lesser_one() {
 
 #[test]
 fn a_first_configuration_keeps_the_roles_that_the_site_has_corrected() {
+    struct Init {
+        status: i32,
+        printed: String,
+    }
     let tree = Tree::with_rails(&[NDR, NDR, NDR, NDR_DOWN]);
     let init = |current| {
         tree.write("current", current);
@@ -72,16 +78,18 @@ fn a_first_configuration_keeps_the_roles_that_the_site_has_corrected() {
             .arg("--config")
             .arg(tree.root().join("current"));
         let output = command.output().unwrap();
-        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        Init { status: output.status.code().unwrap(), printed }
     };
-    let (status, said) = init("");
-    assert!(status == 69 && said.contains("mlx5_3") && said.contains("rails.ignore"), "{said}");
-    let (status, said) = init("rails = { ignore = ['mlx5_3'], storage = ['mlx5_2:1'], at_least = 9 }");
+    let Init { status, printed } = init("");
+    assert!(status == 69 && printed.contains("mlx5_3") && printed.contains("rails.ignore"), "{printed}");
+    let Init { status, printed } =
+        init("rails = { ignore = ['mlx5_3'], storage = ['mlx5_2:1'], at_least = 9 }");
     let roles =
         "expect = [\"mlx5_0\", \"mlx5_1\"]\nignore = [\"mlx5_3\"]\nstorage = [\"mlx5_2:1\"]\nat_least = 2\n";
-    assert!(status == 0 && said.contains(roles), "{said}");
-    assert!(init("[[group]]\nnodes = 'other'").1.contains("tables are not carried over"));
-    assert_eq!(init("broken").0, 78);
+    assert!(status == 0 && printed.contains(roles), "{printed}");
+    assert!(init("[[group]]\nnodes = 'other'").printed.contains("tables are not carried over"));
+    assert_eq!(init("broken").status, 78);
 }
 
 #[test]
@@ -94,20 +102,20 @@ fn a_first_configuration_does_not_expect_the_idle_port_of_a_two_port_device() {
     assert_eq!(tree.inspect_with(&config, &[]).verdict(), "0 pass");
 }
 
-/// Cards in these slots, named in order, on a node whose cards in slots 0 and 1 have carried a check.
+/// A node with cards in these slots, named in order. Its history has working cards in slots 0 and 1.
 fn with_history(cards: &[(u8, Link)]) -> Tree {
     let tree = Tree::new();
     for (name, (slot, link)) in cards.iter().enumerate() {
         let function = tree.on_root_bus(&format!("0000:00:0{slot}.0"), CONNECTX_7, 0);
         tree.rdma(&function, &format!("mlx5_{name}"), &[*link]);
     }
-    let seen = |at| json!({"device": format!("mlx5_{at}"), "port": 1, "pci": format!("0000:00:0{at}.0"), "carried": true});
+    let seen = |slot| json!({"device": format!("mlx5_{slot}"), "port": 1, "pci": format!("0000:00:0{slot}.0"), "carried": true});
     tree.write("var/lib/fabric-check/history.json", json!({"schema": 1, "ports": [seen(0), seen(1)]}));
     tree
 }
 
 #[test]
-fn a_port_that_has_carried_a_check_is_missed_when_it_is_down_or_gone() {
+fn a_port_in_the_history_is_reported_when_it_is_down_or_gone() {
     let both = "rails.expect = ['mlx5_0', 'mlx5_1']";
     for (cards, config, verdict) in [
         (&[(0, NDR), (1, NDR)][..], both, "0 pass"),
@@ -120,14 +128,15 @@ fn a_port_that_has_carried_a_check_is_missed_when_it_is_down_or_gone() {
     ] {
         assert_eq!(with_history(cards).inspect_with(config, &[]).verdict(), verdict, "{config}");
     }
-    let lesser = with_history(&[(0, NDR)]);
-    let init = Command::new(PROGRAM).args(["config", "init", "--root"]).arg(lesser.root()).output().unwrap();
+    let degraded = with_history(&[(0, NDR)]);
+    let init =
+        Command::new(PROGRAM).args(["config", "init", "--root"]).arg(degraded.root()).output().unwrap();
     assert_eq!((init.status.code(), init.stdout), (Some(69), Vec::new()));
 }
 
 #[test]
 fn nhc_is_told_only_of_a_failure_of_the_node() {
-    let told_at = |uptime, rails: &[_], config| {
+    let nhc_at_uptime = |uptime, rails: &[_], config| {
         let tree = Tree::with_rails(rails);
         tree.write("config", config);
         let script = r#"die() { echo "$2"; }; log() { echo "$1"; }; cut() { echo "$UPTIME"; }
@@ -142,22 +151,22 @@ fn nhc_is_told_only_of_a_failure_of_the_node() {
             .unwrap();
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
     };
-    let told = |rails, config| told_at("300", rails, config);
-    assert_eq!(told_at("299", &[NDR_DOWN], "rails.expect = ['mlx5_0']"), (0, String::new()));
-    assert_eq!(told(&[NDR, NDR_DOWN], ""), (0, String::new()));
-    assert_eq!(told(&[NDR_DOWN], ""), (0, String::new()));
+    let nhc = |rails, config| nhc_at_uptime("300", rails, config);
+    assert_eq!(nhc_at_uptime("299", &[NDR_DOWN], "rails.expect = ['mlx5_0']"), (0, String::new()));
+    assert_eq!(nhc(&[NDR, NDR_DOWN], ""), (0, String::new()));
+    assert_eq!(nhc(&[NDR_DOWN], ""), (0, String::new()));
     assert_eq!(
-        told(&[NDR_DOWN], "rails.expect = ['mlx5_0']"),
+        nhc(&[NDR_DOWN], "rails.expect = ['mlx5_0']"),
         (1, "check_fabric: mlx5_0: the link is down\n".into())
     );
     assert_eq!(
-        told(&[NDR], "broken"),
+        nhc(&[NDR], "broken"),
         (0, "check_fabric: not checked: fabric-check inspect exited 78\n".into())
     );
 }
 
 #[test]
-fn what_others_must_read_is_readable_whatever_the_mask() {
+fn what_others_must_read_is_readable_whatever_the_umask() {
     let tree = Tree::with_rails(&[NDR]);
     let script = r#"cd "$1"; umask 077; "$0" inspect --root . --config /dev/stdin --save-baseline --prometheus metrics
                     stat -c %a metrics var/lib/fabric-check{,/baseline.json} >&2"#;

@@ -34,8 +34,8 @@ fn the_numa_node_decides_first_and_then_the_pci_tree() {
     for (address, numa) in [("01:00", 3), ("10:02", 0), ("20:02", 0), ("40:00", 8)] {
         tree.on_root_bus(&format!("0000:{address}.0"), H100, numa);
     }
-    for (costs, pairs) in [("12 32 10", "40>a"), ("32 12 10", "40>c")] {
-        for (node, row) in [(0, "10 32 32"), (3, "32 10 32"), (8, costs)] {
+    for (distances, pairs) in [("12 32 10", "40>a"), ("32 12 10", "40>c")] {
+        for (node, row) in [(0, "10 32 32"), (3, "32 10 32"), (8, distances)] {
             tree.write(&format!("sys/devices/system/node/node{node}/distance"), row);
         }
         let found = tree.inspect();
@@ -43,7 +43,7 @@ fn the_numa_node_decides_first_and_then_the_pci_tree() {
         assert_eq!(found.distances(), "numa remote");
     }
 
-    // Sub-NUMA clustering may part functions that share a root bus.
+    // Sub-NUMA clustering may separate functions that share a root bus.
     tree.on_root_bus("0000:10:02.0", H100, 3);
     assert!(tree.inspect().pairs().contains("10:02.0>c"));
 }
@@ -91,8 +91,8 @@ fn a_bond_beside_a_gpu_is_one_rail() {
 #[test]
 fn a_gpus_virtual_function_is_no_second_gpu() {
     let tree = Tree::with_rails(&[NDR]);
-    let share = tree.under_switch(0x10, (0x13, 4), H100, 0);
-    tree.link(&format!("{share}/physfn"), "sys/bus/pci/devices/0000:13:00.0");
+    let virtual_function = tree.under_switch(0x10, (0x13, 4), H100, 0);
+    tree.link(&format!("{virtual_function}/physfn"), "sys/bus/pci/devices/0000:13:00.0");
     assert_eq!(tree.inspect().pairs(), "13>mlx5_0");
 }
 
@@ -190,7 +190,7 @@ fn only_idle_virtual_functions_are_unused() {
 }
 
 #[test]
-fn nvlink_management_is_known_by_its_mark_or_by_its_lanes() {
+fn nvlink_management_is_known_by_its_vpd_or_by_its_pcie_width() {
     let tree = Tree::with_rails(&[NDR]);
     let chip = [0, 1].map(|function| tree.under_switch(0x10, (0x15, function), CONNECTX_7, 0));
     for (folder, device) in chip.iter().zip(["a", "b"]) {

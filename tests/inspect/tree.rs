@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-/// Class, vendor and device.
+/// A PCI function's class, vendor ID and device ID.
 pub type Ids = (u32, u16, u16);
 pub const BRIDGE: Ids = (0x06_0400, 0x1000, 0xc030);
 pub const H100: Ids = (0x03_0200, 0x10de, 0x2330);
@@ -15,7 +15,7 @@ pub const CONNECTX_7: Ids = (0x02_0700, 0x15b3, 0x1021);
 pub const CONNECTX_6: Ids = (0x02_0000, 0x15b3, 0x101d);
 pub const CASSINI: Ids = (0x02_0000, 0x17db, 0x0501);
 
-/// State, link layer and rate.
+/// The contents of a port's `state`, `link_layer` and `rate` files.
 pub type Link<'a> = [&'a str; 3];
 pub const NDR: Link = ["4: ACTIVE", "InfiniBand", "400 Gb/sec (4X NDR)"];
 pub const NDR_DOWN: Link = ["1: DOWN", "InfiniBand", "10 Gb/sec (4X SDR)"];
@@ -23,31 +23,34 @@ pub const ROCE: Link = ["4: ACTIVE", "Ethernet", "100 Gb/sec (2X HDR)"];
 pub const ROCE_DOWN: Link = ["1: DOWN", "Ethernet", "40 Gb/sec (4X QDR)"];
 pub const EFA: Link = ["4: ACTIVE", "Unknown", "100 Gb/sec (4X EDR)"];
 
-pub struct Tree(TempDir);
+pub struct Tree {
+    folder: TempDir,
+}
 
-/// The folder of the bus on which an address is, if that is a root bus.
+/// The sysfs folder of the root bus that holds `address`.
 pub fn root_bus(address: &str) -> String {
-    format!("sys/devices/pci{}", address.rsplit_once(':').unwrap().0)
+    let (bus, _) = address.rsplit_once(':').unwrap();
+    format!("sys/devices/pci{bus}")
 }
 
 impl Tree {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { folder: tempfile::tempdir().unwrap() }
     }
 
-    /// In the folder `name` of `parent`, which outlives it.
+    /// A tree in the folder `name` of `parent`. Dropping the tree leaves the folder.
     #[allow(dead_code, reason = "the native cluster uses it")]
     pub fn kept_in(parent: &Path, name: &str) -> Self {
         let folder =
             tempfile::Builder::new().prefix(name).rand_bytes(0).disable_cleanup(true).tempdir_in(parent);
-        Self(folder.unwrap())
+        Self { folder: folder.unwrap() }
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
-    /// Where a file goes, with its folder made.
+    /// Creates a file's folder, and returns the file's path on this host.
     pub fn place(&self, path: &str) -> PathBuf {
         let path = self.root().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -64,7 +67,7 @@ impl Tree {
         symlink("../".repeat(from.matches('/').count()) + to, self.place(from)).unwrap();
     }
 
-    /// Gives the function's folder.
+    /// Adds a PCI function, and returns its folder.
     pub fn function(&self, parent: &str, address: &str, (class, vendor, device): Ids, numa: i32) -> String {
         let folder = format!("{parent}/{address}");
         self.write(&format!("{folder}/class"), format!("{class:#08x}"));
@@ -95,7 +98,7 @@ impl Tree {
         }
     }
 
-    /// An error-reporting capability, and then ACS with this control word.
+    /// Gives a bridge an AER capability, and after it an ACS capability with this Control register.
     pub fn acs(&self, bridge: &str, control: u16) -> &Self {
         let mut space = vec![0; 4096];
         space[0x100..0x104].copy_from_slice(&0x1481_0001_u32.to_le_bytes());
@@ -105,7 +108,7 @@ impl Tree {
         self
     }
 
-    /// An RDMA device with its ports in order. Gives its folder.
+    /// Adds an RDMA device with its ports in order, and returns its folder.
     pub fn rdma(&self, parent: &str, device: &str, ports: &[Link]) -> String {
         let folder = format!("{parent}/infiniband/{device}");
         self.link(&format!("sys/class/infiniband/{device}"), &folder);
@@ -137,7 +140,7 @@ impl Tree {
         self.link(&format!("{parent}/net/{interface}/device"), parent);
     }
 
-    /// A VLAN, or with several below it a bond.
+    /// Adds a VLAN on one lower interface, or a bond on several.
     pub fn stacked(&self, interface: &str, lower: &[&str]) {
         let folder = format!("sys/devices/virtual/net/{interface}");
         self.link(&format!("sys/class/net/{interface}"), &folder);
@@ -151,7 +154,7 @@ impl Tree {
         }
     }
 
-    /// Each with its metric.
+    /// Each route is an interface and a metric.
     pub fn default_routes(&self, routes: &[(&str, u32)]) {
         let row = |(interface, metric): &(&str, u32)| {
             format!("\n{interface}\t00000000\t0100000A\t0003\t0\t0\t{metric}\t00000000\t0\t0\t0")
@@ -160,11 +163,12 @@ impl Tree {
         self.write("proc/net/route", head.to_owned() + &routes.iter().map(row).collect::<String>());
     }
 
-    /// `mlx5_0` at 14 and a GPU at 13 under the switch 10, `mlx5_1` at 24 and a GPU at 23, and so on.
+    /// Puts `mlx5_0` at 14 and a GPU at 13 under the switch 10, `mlx5_1` at 24 and a GPU at 23, and so on.
     pub fn with_rails(links: &[Link]) -> Self {
         let tree = Self::new();
         for (link, rail) in links.iter().zip(0..) {
-            let (switch, numa) = (0x10 * (rail + 1), i32::from(rail / 2));
+            let switch = 0x10 * (rail + 1);
+            let numa = i32::from(rail / 2);
             tree.under_switch(switch, (switch + 3, 0), H100, numa);
             let function = tree.under_switch(switch, (switch + 4, 0), CONNECTX_7, numa);
             tree.rdma(&function, &format!("mlx5_{rail}"), &[*link]);

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::Verdict;
 use fabric_check_core::warden::journal::Journal;
 use fabric_check_core::wording::printable;
 
 use super::rows::{Inspection, PortRow};
+
+const BYTES_PER_GIGABIT: f64 = 125e6;
 
 fn labels<const N: usize>(pairs: [(&str, String); N]) -> String {
     let label = |(name, value): (_, String)| {
@@ -15,7 +18,7 @@ fn labels<const N: usize>(pairs: [(&str, String); N]) -> String {
     format!("{{{}}}", pairs.map(label).join(","))
 }
 
-/// Of samples with the same labels, the last counts.
+/// Prometheus rejects samples with the same labels, so only the last of them is kept.
 fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
     let samples: BTreeMap<_, _> = samples.into_iter().collect();
     let lines: String =
@@ -23,41 +26,41 @@ fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)
     format!("# HELP fabric_check_{name} {help}\n# TYPE fabric_check_{name} gauge\n{lines}")
 }
 
+fn finding_labels(finding: &Finding) -> String {
+    let device = finding.port_id().map(|port| port.to_string()).or(finding.gpu.clone()).unwrap_or_default();
+    labels([
+        ("code", finding.code.to_string()),
+        ("severity", finding.severity.to_string()),
+        ("device", device),
+    ])
+}
+
+fn port_labels(port: &PortRow) -> String {
+    labels([("device", port.id.to_string()), ("role", port.role.to_string())])
+}
+
 /// `now` is in seconds since 1970.
 pub fn render(inspection: &Inspection, journal: &Journal, now: u64) -> String {
-    let verdicts = [Verdict::Pass, Verdict::Warn, Verdict::Inconclusive, Verdict::Fail];
-    let verdicts = verdicts
-        .map(|it| (labels([("verdict", it.to_string())]), f64::from(it == inspection.findings.verdict)));
-    let findings = inspection.findings.findings.iter().map(|it| {
-        let device = it.port_id().map(|id| id.to_string()).or(it.gpu.clone()).unwrap_or_default();
-        (
-            labels([
-                ("code", it.code.to_string()),
-                ("severity", it.severity.to_string()),
-                ("device", device),
-            ]),
-            1.0,
-        )
+    let verdicts = [Verdict::Pass, Verdict::Warn, Verdict::Inconclusive, Verdict::Fail].map(|verdict| {
+        (labels([("verdict", verdict.to_string())]), f64::from(verdict == inspection.findings.verdict))
     });
-    let port = |it: &PortRow| labels([("device", it.id.to_string()), ("role", it.role.to_string())]);
-    let ports = || inspection.ports.iter();
-    let events =
-        journal.events.iter().map(|it| (labels([("action", it.entry.action.name().into())]), it.time as f64));
+    let findings = inspection.findings.findings.iter().map(|finding| (finding_labels(finding), 1.0));
+    let links = inspection.ports.iter().map(|port| (port_labels(port), f64::from(port.is_active)));
+    let rates = inspection
+        .ports
+        .iter()
+        .filter_map(|port| Some((port_labels(port), f64::from(port.rate_gbps?) * BYTES_PER_GIGABIT)));
+    let events = journal
+        .events
+        .iter()
+        .map(|event| (labels([("action", event.entry.action.name().into())]), event.time as f64));
     [
         gauge("inspection_timestamp_seconds", "When the node was inspected.", [(String::new(), now as f64)]),
         gauge("inspection_verdict", "1 for the inspection's verdict.", verdicts),
         gauge("finding", "1 for each of the inspection's findings.", findings),
-        gauge(
-            "port_active",
-            "1 if the port's link is active.",
-            ports().map(|it| (port(it), f64::from(it.state == "active"))),
-        ),
-        gauge(
-            "port_rate_bytes_per_second",
-            "The link's nominal rate.",
-            ports().filter_map(|it| Some((port(it), f64::from(it.rate_gbps?) * 125e6))),
-        ),
-        gauge("last_event_timestamp_seconds", "When a warden last took this action.", events),
+        gauge("port_active", "1 if the port's link is active.", links),
+        gauge("port_rate_bytes_per_second", "The link's nominal rate.", rates),
+        gauge("last_event_timestamp_seconds", "When fabric-check last took this action on the node.", events),
     ]
     .concat()
 }

@@ -18,7 +18,7 @@ use fabric_check_core::topology::findings;
 use self::rows::Inspection;
 use super::output::CANNOT_WRITE;
 use super::standalone::{Findings, Target};
-use crate::sys::inspection as checkup;
+use crate::sys::inspection;
 use crate::sys::node::readings::{InspectData, ask_vendor_tools};
 use crate::sys::node::state::State;
 use crate::sys::node::{self, hardware};
@@ -31,7 +31,7 @@ use crate::sys::output::{print, to_json};
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
-    /// Then save the counters, so that later inspections count from now. Use it after a repair
+    /// Save the error counters afterwards, so that later inspections count from now. Use it after a repair
     #[arg(long)]
     save_baseline: bool,
     /// Also write metrics to this file, for node_exporter's textfile collector
@@ -40,19 +40,19 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> ExitCode {
-    let node = target.place.node();
+    let node = target.root_option.node();
     let config = target.config(&node);
-    let (reading, found) = match &config {
-        Ok(config) => inspect(target.place.root(), config),
+    let (data, found) = match &config {
+        Ok(config) => inspect(target.root_option.root(), config),
         Err(finding) => (None, vec![(**finding).clone()]),
     };
-    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(InspectData::as_input));
+    let inspection = Inspection::new(Findings::of(&node, found), data.as_ref().map(InspectData::as_input));
     if target.json {
         print(&to_json(&inspection));
     } else if config.is_ok() {
         print(&tables::render(&inspection));
     }
-    let state = State::under(target.place.root());
+    let state = State::under(target.root_option.root());
     if let Some(path) = prometheus {
         let metrics = metrics::render(&inspection, &state.journal().unwrap_or_default(), unix_time());
         if let Err(error) = publish(path, metrics.as_bytes()) {
@@ -60,8 +60,9 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
             return CANNOT_WRITE.into();
         }
     }
-    if let Some(Err(error)) =
-        reading.filter(|_| *save_baseline).map(|it| state.save_baseline(&it.readings.now))
+    if *save_baseline
+        && let Some(data) = data
+        && let Err(error) = state.save_baseline(&data.readings.now)
     {
         tell_user([format!("{error:#}; saving the baseline takes root")]);
         return CANNOT_WRITE.into();
@@ -69,40 +70,47 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
     inspection.findings.exit_code()
 }
 
+/// There is no data if the hardware could not be read in time.
 pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Finding>) {
     let job = node::job_environment();
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let (hardware, layout, mut found) = match hardware::describe(root, config, topo_file, config.timeout) {
         Ok(described) => described,
-        Err(gap) => return (None, vec![*gap]),
+        Err(not_checked) => return (None, vec![*not_checked]),
     };
     let inventory = node::inventory(root, &config.rails);
     found.extend(findings::of_links(&hardware, &layout, &config.rails, inventory));
-    let mut reading = checkup::read(root, hardware, layout, config, &job);
+    let mut data = inspection::read(root, hardware, layout, config, &job);
     if root == Path::new("/") && nix::unistd::geteuid().is_root() {
-        ask_vendor_tools(&mut reading.readings.ports);
+        ask_vendor_tools(&mut data.readings.ports);
     }
-    let node = reading.as_input();
-    found.extend(empty_slots(&node, &job));
+    let node = data.as_input();
+    found.extend(gid_index_warnings(&node, &job));
     found.extend(node.findings().into_iter().filter(|finding| finding.severity != Severity::Info));
     found.retain(|finding| !finding.is_silenced(&config.findings.silence));
     if !node.readings.is_complete {
-        let gap = Finding::unchecked(Code::NotChecked, "a card did not answer in time");
-        found.push(gap.with_remedy("have the NICs, the GPUs and their drivers checked"));
+        let not_checked = Finding::unchecked(Code::NotChecked, "a card did not answer in time");
+        found.push(not_checked.with_remedy("have the NICs, the GPUs and their drivers checked"));
     }
-    (Some(reading), found)
+    (Some(data), found)
 }
 
-fn empty_slots(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding> {
-    let of_job = node.traffic.gid_index.is_some_and(|(_, setting)| setting.owner() == Owner::Job);
-    let owner = if of_job { Owner::Job } else { Owner::Site };
-    let rails = node.ports().filter(|port| port.role == Role::Rail && port.nic.live());
-    let list = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
-    let rails = rails.filter(|rail| !of_job || list.selects(&rail.nic.id.device, rail.nic.id.number));
-    let errors = rails.filter_map(|rail| Some((&rail.nic.id, rail.gid_index(node.traffic).err()?)));
-    errors
-        .map(|(id, why)| {
-            findings::about(id, Finding::new(Code::AddressSetting, Severity::Warn, owner, why.to_string()))
-        })
-        .collect()
+/// Warns of each rail on which the chosen GID index is unusable. The job's own index counts only on the rails that
+/// NCCL would use.
+fn gid_index_warnings(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding> {
+    let is_set_by_job = node.traffic.gid_index.is_some_and(|(_, setting)| setting.owner() == Owner::Job);
+    let owner = if is_set_by_job { Owner::Job } else { Owner::Site };
+    let selection = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
+    let mut warnings = Vec::new();
+    for rail in node.ports().filter(|port| port.role == Role::Rail && port.nic.live()) {
+        let port = &rail.nic.id;
+        if is_set_by_job && !selection.selects(&port.device, port.number) {
+            continue;
+        }
+        if let Err(error) = rail.gid_index(node.traffic) {
+            let warning = Finding::new(Code::AddressSetting, Severity::Warn, owner, error.to_string());
+            warnings.push(findings::about(port, warning));
+        }
+    }
+    warnings
 }

@@ -3,7 +3,7 @@
 use fabric_check_core::inspect::InspectInput;
 use fabric_check_core::inspect::baseline::Counters;
 use fabric_check_core::inspect::facts::{Card, Module, Provider, Qos};
-use fabric_check_core::model::fabric::{LinkLayer, PortId};
+use fabric_check_core::model::fabric::{LinkLayer, LinkState, PortId};
 use fabric_check_core::model::layout::{Distance, Role, Vendor};
 use fabric_check_core::topology::capacity;
 use serde::Serialize;
@@ -17,7 +17,7 @@ pub struct Inspection {
     pub ports: Vec<PortRow>,
     pub gpus: Vec<GpuRow>,
     pub modules: Vec<Module>,
-    /// In seconds.
+    /// The age is in seconds.
     pub baseline_age: Option<u64>,
     pub unread_bridges: Vec<String>,
 }
@@ -34,8 +34,12 @@ pub struct CardRow {
 
 impl CardRow {
     fn of(card: &Card) -> Self {
-        let link =
-            card.function.as_ref().and_then(|it| it.path.last()).map(|hop| hop.link).unwrap_or_default();
+        let link = card
+            .function
+            .as_ref()
+            .and_then(|function| function.path.last())
+            .map(|hop| hop.link)
+            .unwrap_or_default();
         let Card { firmware, driver, iommu, counters, .. } = card.clone();
         Self { firmware, driver, pcie_gts: link.speed, pcie_width: link.width, iommu, counters }
     }
@@ -51,6 +55,8 @@ pub struct PortRow {
     pub distance: Option<Distance>,
     pub gid_index: Option<u32>,
     pub state: &'static str,
+    #[serde(skip)]
+    pub is_active: bool,
     pub link_layer: LinkLayer,
     pub rate_gbps: Option<f32>,
     capacity_gbps: Option<f32>,
@@ -95,7 +101,7 @@ struct PortName {
     number: u8,
 }
 
-/// As lspci writes it.
+/// The vendor and device IDs, as `lspci -n` writes them.
 fn model(id: u32) -> Option<String> {
     (id != 0).then(|| format!("{:04x}:{:04x}", id >> 16, id & 0xffff))
 }
@@ -103,63 +109,63 @@ fn model(id: u32) -> Option<String> {
 impl Inspection {
     /// There is no node to show if the configuration is broken.
     pub fn new(findings: Findings, node: Option<InspectInput<'_>>) -> Self {
-        let (ports, gpus, modules, unread_bridges) = Default::default();
-        let bare = Self { findings, ports, gpus, modules, baseline_age: None, unread_bridges };
-        match node {
-            Some(node) => bare.showing(&node),
-            None => bare,
-        }
-    }
-
-    fn showing(self, node: &InspectInput<'_>) -> Self {
-        let InspectInput { hardware, layout, readings: condition, .. } = node;
-        let ports = node.all_ports().zip(&layout.ports).map(|(view, placed)| (view.nic, placed, view));
-        let ports = ports.map(|(port, placed, view)| PortRow {
-            id: placed.id.clone(),
-            role: placed.role,
-            reason: placed.reason,
-            gpu: placed.gpu.clone(),
-            distance: layout.pairs.iter().find(|pair| pair.port == port.id).map(|pair| pair.distance),
-            gid_index: view.gid_index(node.traffic).ok().flatten(),
-            state: port.state.name(),
-            link_layer: port.layer,
-            rate_gbps: capacity::nominal_rate(port),
-            capacity_gbps: placed.capacity.map(f32::round),
-            pci: placed.pci.clone(),
-            model: model(placed.model),
-            numa: port.function.as_ref().and_then(|function| function.numa),
-            bond: port.bond.clone(),
-            card: CardRow::of(&view.facts.card),
-            mtu: view.facts.mtu(),
-            partitions: view.facts.partitions.iter().map(|key| format!("{key:#06x}")).collect(),
-            provider: view.facts.provider.clone(),
-            qos: view.facts.qos.clone(),
-        });
-        let gpus =
-            hardware.gpus.iter().zip(&layout.gpus).zip(&condition.gpus).map(|((gpu, placed), card)| {
-                let pairs = layout.pairs.iter().filter(|pair| pair.gpu == placed.pci).map(|pair| PairRow {
-                    id: pair.port.clone(),
-                    distance: pair.distance,
-                    capacity_gbps: pair.capacity.map(f32::round),
-                });
-                GpuRow {
-                    pci: placed.pci.clone(),
-                    vendor: placed.vendor,
-                    model: model(placed.model),
-                    numa: gpu.function.numa,
-                    device_nodes: placed.device_nodes.clone(),
-                    ports: pairs.collect(),
-                    card: CardRow::of(card),
-                    bar_bytes: card.bar_bytes,
-                }
-            });
+        let node = node.as_ref();
         Self {
-            ports: ports.collect(),
-            gpus: gpus.collect(),
-            modules: condition.modules.clone(),
-            baseline_age: condition.valid_baseline().map(|(_, age)| age),
-            unread_bridges: node.unread_bridges(),
-            ..self
+            findings,
+            ports: node.map(port_rows).unwrap_or_default(),
+            gpus: node.map(gpu_rows).unwrap_or_default(),
+            modules: node.map(|node| node.readings.modules.clone()).unwrap_or_default(),
+            baseline_age: node.and_then(|node| node.readings.valid_baseline()).map(|(_, age)| age),
+            unread_bridges: node.map(InspectInput::unread_bridges).unwrap_or_default(),
         }
     }
+}
+
+fn port_rows(node: &InspectInput<'_>) -> Vec<PortRow> {
+    let layout = node.layout;
+    let rows = node.all_ports().zip(&layout.ports).map(|(port, in_layout)| PortRow {
+        id: in_layout.id.clone(),
+        role: in_layout.role,
+        reason: in_layout.reason,
+        gpu: in_layout.gpu.clone(),
+        distance: layout.pairs.iter().find(|pair| pair.port == port.nic.id).map(|pair| pair.distance),
+        gid_index: port.gid_index(node.traffic).ok().flatten(),
+        state: port.nic.state.name(),
+        is_active: port.nic.state == LinkState::Active,
+        link_layer: port.nic.layer,
+        rate_gbps: capacity::nominal_rate(port.nic),
+        capacity_gbps: in_layout.capacity.map(f32::round),
+        pci: in_layout.pci.clone(),
+        model: model(in_layout.model),
+        numa: port.nic.function.as_ref().and_then(|function| function.numa),
+        bond: port.nic.bond.clone(),
+        card: CardRow::of(&port.facts.card),
+        mtu: port.facts.mtu(),
+        partitions: port.facts.partitions.iter().map(|key| format!("{key:#06x}")).collect(),
+        provider: port.facts.provider.clone(),
+        qos: port.facts.qos.clone(),
+    });
+    rows.collect()
+}
+
+fn gpu_rows(node: &InspectInput<'_>) -> Vec<GpuRow> {
+    let gpus = node.hardware.gpus.iter().zip(&node.layout.gpus).zip(&node.readings.gpus);
+    let rows = gpus.map(|((gpu, in_layout), card)| {
+        let pairs = node.layout.pairs.iter().filter(|pair| pair.gpu == in_layout.pci).map(|pair| PairRow {
+            id: pair.port.clone(),
+            distance: pair.distance,
+            capacity_gbps: pair.capacity.map(f32::round),
+        });
+        GpuRow {
+            pci: in_layout.pci.clone(),
+            vendor: in_layout.vendor,
+            model: model(in_layout.model),
+            numa: gpu.function.numa,
+            device_nodes: in_layout.device_nodes.clone(),
+            ports: pairs.collect(),
+            card: CardRow::of(card),
+            bar_bytes: card.bar_bytes,
+        }
+    });
+    rows.collect()
 }

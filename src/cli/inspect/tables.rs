@@ -9,15 +9,15 @@ use crate::cli::output::table;
 
 pub fn render(inspection: &Inspection) -> String {
     let Inspection { ports, gpus, findings, .. } = inspection;
-    let port_heads =
+    let port_headings =
         ["PORT", "STATE", "LAYER", "Gb/s", "GID", "PCI", "NUMA", "ROLE", "GPU", "DISTANCE", "WHY"];
     let rails = ports.iter().filter(|port| port.role == Role::Rail).count();
-    let of_ports = ports.iter().map(|port| card_row(port.id.to_string(), &port.card, port_settings(port)));
-    let window = |gpu: &GpuRow| gpu.bar_bytes.map(|size| format!("BAR {}", bytes(size)));
-    let of_gpus = gpus.iter().map(|gpu| card_row(gpu.pci.clone(), &gpu.card, Vec::from_iter(window(gpu))));
-    let cards = of_ports.chain(of_gpus).filter(|row| row[1..].iter().any(|cell| cell != "-"));
+    let port_cards =
+        ports.iter().filter_map(|port| card_row(port.id.to_string(), &port.card, port_settings(port)));
+    let gpu_cards = gpus.iter().filter_map(|gpu| card_row(gpu.pci.clone(), &gpu.card, gpu_settings(gpu)));
+    let cards = port_cards.chain(gpu_cards);
     [
-        table(port_heads, ports.iter().map(port_row).collect()),
+        table(port_headings, ports.iter().map(port_row).collect()),
         table(["GPU", "VENDOR", "MODEL", "NUMA", "FILES", "PORTS"], gpus.iter().map(gpu_row).collect()),
         table(["CARD", "FIRMWARE", "DRIVER", "PCIe", "IOMMU", "SETTINGS"], cards.collect()),
         remarks(inspection),
@@ -30,39 +30,44 @@ fn module(Module { name, state, version }: &Module) -> String {
     format!("{name} {}", version.clone().unwrap_or_else(|| state.to_string()))
 }
 
-fn card_row(name: String, card: &CardRow, settings: Vec<String>) -> [String; 6] {
+/// A card of which nothing is known gets no row.
+fn card_row(name: String, card: &CardRow, settings: Vec<String>) -> Option<[String; 6]> {
+    let driver = card.driver.as_ref().map(module);
     let link = card.pcie_gts.zip(card.pcie_width).map(|(speed, width)| format!("{speed} GT/s x{width}"));
-    [
-        name,
-        or_dash(card.firmware.as_ref()),
-        or_dash(card.driver.as_ref().map(module)),
-        or_dash(link),
-        or_dash(card.iommu.as_ref()),
-        list(settings),
-    ]
+    let facts = [card.firmware.clone(), driver, link, card.iommu.clone()];
+    if facts.iter().all(Option::is_none) && settings.is_empty() {
+        return None;
+    }
+    let [firmware, driver, link, iommu] = facts.map(or_dash);
+    Some([name, firmware, driver, link, iommu, list(settings)])
+}
+
+fn gpu_settings(gpu: &GpuRow) -> Vec<String> {
+    Vec::from_iter(gpu.bar_bytes.map(|size| format!("BAR {}", bytes(size))))
 }
 
 fn port_settings(port: &PortRow) -> Vec<String> {
-    let provider =
-        port.provider.as_ref().filter(|it| it.path.is_some()).map(|it| format!("provider {}", it.name));
+    let installed = port.provider.as_ref().filter(|provider| provider.path.is_some());
+    let provider = installed.map(|provider| format!("provider {}", provider.name));
     [port.mtu.map(|mtu| format!("MTU {mtu}")), port.qos.summary(), provider].into_iter().flatten().collect()
 }
 
 fn remarks(Inspection { ports, modules, baseline_age, unread_bridges, .. }: &Inspection) -> String {
-    let modules =
-        (!modules.is_empty()).then(|| format!("modules: {}", list(modules.iter().map(module).collect())));
-    let counters = match baseline_age {
-        Some(age) => format!("counters: compared with those of {} min ago", age / 60),
-        None => "not inspected: the counters' growth, for lack of a baseline since this boot".into(),
-    };
-    let bridges = count(unread_bridges.len(), "bridge");
-    let acs = (!unread_bridges.is_empty())
-        .then(|| format!("not inspected: ACS on {bridges}, which only root can read"));
-    [modules, (!ports.is_empty()).then_some(counters), acs]
-        .into_iter()
-        .flatten()
-        .map(|it| printable(&it) + "\n")
-        .collect()
+    let mut lines = Vec::new();
+    if !modules.is_empty() {
+        lines.push(format!("modules: {}", list(modules.iter().map(module).collect())));
+    }
+    if !ports.is_empty() {
+        lines.push(match baseline_age {
+            Some(age) => format!("counters: compared with those of {} min ago", age / 60),
+            None => "not inspected: the counters' growth, for lack of a baseline since this boot".into(),
+        });
+    }
+    if !unread_bridges.is_empty() {
+        let bridges = count(unread_bridges.len(), "bridge");
+        lines.push(format!("not inspected: ACS on {bridges}, which only root can read"));
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
 fn list(items: Vec<String>) -> String {
@@ -86,7 +91,7 @@ fn port_row(port: &PortRow) -> [String; 11] {
 }
 
 fn gpu_row(gpu: &GpuRow) -> [String; 6] {
-    let ports = gpu.ports.iter().map(|pair| format!("{} ({})", pair.id, pair.distance.to_string())).collect();
+    let ports = gpu.ports.iter().map(|pair| format!("{} ({})", pair.id, pair.distance)).collect();
     [
         gpu.pci.to_string(),
         gpu.vendor.to_string(),

@@ -11,7 +11,9 @@ use serde_json::Value;
 
 use crate::tree::*;
 
-const BOTH: &[&str] = &["current", "max"];
+const CURRENT_AND_MAX: &[&str] = &["current", "max"];
+
+const BRIDGE_CLASS: u32 = 0x06_0400;
 
 pub fn path(file: &str) -> PathBuf {
     let folder =
@@ -42,25 +44,27 @@ fn add_nic(tree: &Tree, folder: &str, (class, vendor, _): Ids, device: &str, rat
 }
 
 pub fn hwloc(file: &str) -> Tree {
-    let (tree, text) = (Tree::new(), read(file));
+    let tree = Tree::new();
+    let text = read(file);
     let mut folders = HashMap::new();
     for node in xml(&text).descendants() {
         let Some(address) = node.attribute("pci_busid") else { continue };
-        // `0302 [10de:20b0] ...`
+        // The attribute starts like `0302 [10de:20b0]`.
         let kind = node.attribute("pci_type").unwrap();
         let ids = (hex::<u32>(&kind[..4]) << 8, hex(&kind[6..10]), hex(&kind[11..15]));
-        let nodes = node.ancestors().find_map(|it| it.attribute("nodeset")).map(hex::<u32>).unwrap();
+        let nodes =
+            node.ancestors().find_map(|ancestor| ancestor.attribute("nodeset")).map(hex::<u32>).unwrap();
         let numa = if nodes.is_power_of_two() { nodes.ilog2().cast_signed() } else { -1 };
         let parent = folders.get(&node.parent().unwrap().id()).cloned().unwrap_or_else(|| root_bus(address));
         let folder = tree.function(&parent, address, ids, numa);
 
-        // hwloc keeps only the product of speed and width, in GB/s: take it as 16 GT/s where that fits.
+        // hwloc keeps only the product of speed and width, in GB/s, so the speed is taken as 16 GT/s where that fits.
         let gigabytes: f32 = node.attribute("pci_link_speed").unwrap_or("0").parse().unwrap();
         let lanes = gigabytes * 8.0 * 130.0 / 128.0 / 16.0;
         match lanes.round() {
-            0.0 => tree.pcie(&folder, BOTH, "Unknown", "0"),
-            32.0 => tree.pcie(&folder, BOTH, "32.0 GT/s PCIe", "16"),
-            lanes => tree.pcie(&folder, BOTH, "16.0 GT/s PCIe", &lanes.to_string()),
+            0.0 => tree.pcie(&folder, CURRENT_AND_MAX, "Unknown", "0"),
+            32.0 => tree.pcie(&folder, CURRENT_AND_MAX, "32.0 GT/s PCIe", "16"),
+            lanes => tree.pcie(&folder, CURRENT_AND_MAX, "16.0 GT/s PCIe", &lanes.to_string()),
         }
         for device in node.children() {
             match (device.attribute("osdev_type"), device.attribute("name")) {
@@ -78,20 +82,27 @@ pub fn hwloc(file: &str) -> Tree {
 
 fn nccl_ids(node: Node) -> Ids {
     let class: u32 = hex(node.attribute("class").unwrap());
-    let usual = if class >> 16 == 3 { H100 } else { CONNECTX_7 };
-    (class, node.attribute("vendor").map_or(usual.1, hex), node.attribute("device").map_or(usual.2, hex))
+    let (_, usual_vendor, usual_device) = if class >> 16 == 3 { H100 } else { CONNECTX_7 };
+    (
+        class,
+        node.attribute("vendor").map_or(usual_vendor, hex),
+        node.attribute("device").map_or(usual_device, hex),
+    )
 }
 
 /// The machine that an NCCL file describes or, if `flat`, the virtual one that needs the file.
 /// A NIC that the file does not name is called after its address.
 pub fn nccl(file: &str, flat: bool) -> Tree {
-    let (tree, text) = (Tree::new(), read(file));
+    let tree = Tree::new();
+    let text = read(file);
     let mut folders = HashMap::<_, String>::new();
     for node in xml(&text).descendants().filter(|node| node.has_tag_name("pci")) {
-        let (address, ids) = (node.attribute("busid").unwrap(), nccl_ids(node));
-        let numa = node.ancestors().find_map(|it| it.attribute("numaid")).unwrap().parse().unwrap();
+        let address = node.attribute("busid").unwrap();
+        let ids @ (class, _, _) = nccl_ids(node);
+        let numa =
+            node.ancestors().find_map(|ancestor| ancestor.attribute("numaid")).unwrap().parse().unwrap();
         let folder = match folders.get(&node.parent().unwrap().id()) {
-            _ if flat && ids.0 == BRIDGE.0 => continue,
+            _ if flat && class == BRIDGE_CLASS => continue,
             _ if flat => tree.on_root_bus(address, ids, -1),
             Some(parent) => tree.function(parent, address, ids, numa),
             None => tree.on_root_bus(address, ids, numa),
@@ -99,13 +110,13 @@ pub fn nccl(file: &str, flat: bool) -> Tree {
         if !flat {
             tree.pcie(
                 &folder,
-                BOTH,
+                CURRENT_AND_MAX,
                 node.attribute("link_speed").unwrap(),
                 node.attribute("link_width").unwrap(),
             );
         }
-        if ids.0 >> 16 == 2 {
-            let net = node.descendants().find(|it| it.has_tag_name("net"));
+        if class >> 16 == 2 {
+            let net = node.descendants().find(|child| child.has_tag_name("net"));
             let unnamed =
                 format!("nic{}", if address.starts_with("0000") { &address[5..7] } else { &address[..4] });
             let megabits = net.and_then(|net| net.attribute("speed")?.parse::<u32>().ok());
@@ -125,10 +136,11 @@ pub fn nccl(file: &str, flat: bool) -> Tree {
 
 /// The word that follows `key`.
 fn after<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.split_once(key)?.1.split_whitespace().next().map(|word| word.trim_end_matches(','))
+    let (_, rest) = text.split_once(key)?;
+    rest.split_whitespace().next().map(|word| word.trim_end_matches(','))
 }
 
-/// `lspci -vvv`, which gives names and no numbers. NICs are called after their addresses.
+/// Converts the output of `lspci -vvv`, which gives names and no numbers. NICs are called after their addresses.
 pub fn lspci(file: &str) -> Tree {
     let known = [
         ("3D controller: NVIDIA", H100),
@@ -138,11 +150,14 @@ pub fn lspci(file: &str) -> Tree {
         ("VGA compatible controller: Matrox", (0x03_0000, 0x102b, 0x0536)),
         ("PCI bridge", BRIDGE),
     ];
-    let (tree, text) = (Tree::new(), read(file));
+    let tree = Tree::new();
+    let text = read(file);
     let mut bridges = HashMap::<&str, String>::new();
     for entry in text.split("\n\n").map(str::trim).filter(|entry| !entry.is_empty()) {
         let title = entry.lines().next().unwrap();
-        let Some(&(_, ids)) = known.iter().find(|(name, _)| title.contains(name)) else { continue };
+        let Some(&(_, ids @ (_, vendor, _))) = known.iter().find(|(name, _)| title.contains(name)) else {
+            continue;
+        };
         let address = format!("0000:{}", &title[..7]);
         let parent = bridges.get(&title[..2]).cloned().unwrap_or_else(|| root_bus(&address));
         let numa = after(entry, "NUMA node:").map_or(-1, |node| node.parse().unwrap());
@@ -156,7 +171,7 @@ pub fn lspci(file: &str) -> Tree {
             let bits = line.split_whitespace().skip(1).zip(0..).filter(|(flag, _)| flag.ends_with('+'));
             tree.acs(&folder, bits.map(|(_, bit)| 1 << bit).sum());
         }
-        if ids.1 == 0x15b3 {
+        if vendor == 0x15b3 {
             add_nic(&tree, &folder, ids, &format!("nic{}_{}", &title[..2], &title[6..7]), "");
         }
         bridges.extend(after(entry, "secondary=").map(|bus| (bus, folder)));
@@ -176,7 +191,7 @@ pub fn ibstat(file: &str) -> Tree {
     tree
 }
 
-/// A map from sysfs paths to contents, laid over the GPUs and HCAs of a manifest.
+/// `file` maps sysfs paths to contents, which are laid over the GPUs and HCAs of `manifest`.
 pub fn gcm(manifest: &str, file: &str) -> Tree {
     let tree = Tree::new();
     let json = |file| serde_json::from_str::<Value>(&read(file)).unwrap();
@@ -213,7 +228,8 @@ pub fn ttar(file: &str) -> Tree {
 
 /// Unpacks what is in the archive's one folder.
 pub fn tarball(file: &str, into: &str) -> Tree {
-    let (tree, mut tar) = (Tree::new(), Command::new("tar"));
+    let tree = Tree::new();
+    let mut tar = Command::new("tar");
     let folder = tree.root().join(into);
     fs::create_dir_all(&folder).unwrap();
     tar.args(["--strip-components=1", "--no-same-owner", "-xf"]).arg(path(file)).arg("-C").arg(folder);

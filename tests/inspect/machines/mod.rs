@@ -8,7 +8,7 @@ use serde_json::json;
 use self::convert::{gcm, hwloc, ibstat, lspci, nccl, path, tarball, ttar};
 use crate::outcome::Outcome;
 
-/// Every port is a rail, nothing is flagged, and the pairs are these.
+/// Asserts that every port is a rail, nothing is flagged, and the pairs are these.
 #[track_caller]
 fn all_rails(found: &Outcome, distances: &str, pairs: &str) {
     assert!(found.list("ports").all(|port| port["role"] == "rail"), "{}", found.roles());
@@ -20,7 +20,7 @@ fn virtual_machine(file: &str) -> Outcome {
     nccl(file, true).inspect_with("", &[("NCCL_TOPO_FILE", path(file).to_str().unwrap())])
 }
 
-/// As a tree of its own, and as the topology file of a flat one.
+/// Uses an NCCL file twice: as the description of a machine, and as the topology file of a flat virtual machine.
 #[track_caller]
 fn both_ways(file: &str, distances: &str, pairs: &str) {
     all_rails(&nccl(file, false).inspect(), distances, pairs);
@@ -38,7 +38,8 @@ fn aws_p4d_agrees_with_its_vendors_topology_file() {
     let pairs = |nic: fn(u8) -> String| {
         [0x10, 0x20, 0x90, 0xa0].map(|bus| format!("{bus:x}:1c.0>{0} {bus:x}:1d.0>{0}", nic(bus))).join(" ")
     };
-    let (tree, file) = (hwloc("nixl/p4d.24xl-topo.xml"), "aws-ofi-nccl/p4d-24xl-topo.xml");
+    let tree = hwloc("nixl/p4d.24xl-topo.xml");
+    let file = "aws-ofi-nccl/p4d-24xl-topo.xml";
     let expected = pairs(|bus| format!("rdmap{bus}s27"));
     all_rails(&tree.inspect(), "numa", &expected);
     all_rails(
@@ -61,10 +62,8 @@ fn aws_p5_has_four_rails_for_each_gpu() {
 #[ignore = "needs FABRIC_CHECK_MACHINES"]
 fn aws_p6_leaves_out_its_nvlink_management() {
     let found = hwloc("nixl/p6-b200.48xl-topo.xml").inspect();
-    let (gpus, nics) = (
-        [0x51, 0x52, 0x62, 0x63, 0x75, 0x76, 0x86, 0x87],
-        [0x4f, 0x50, 0x60, 0x61, 0x71, 0x72, 0x84, 0x85].map(efa),
-    );
+    let gpus = [0x51, 0x52, 0x62, 0x63, 0x75, 0x76, 0x86, 0x87];
+    let nics = [0x4f, 0x50, 0x60, 0x61, 0x71, 0x72, 0x84, 0x85].map(efa);
     assert_eq!(found.roles(), format!("rail: {}; nvlink-management: ibp115s0f0 ibp116s0f0", nics.join(" ")));
     let pairs: Vec<_> = gpus.iter().zip(nics).map(|(gpu, nic)| format!("{gpu:x}>{nic}")).collect();
     assert_eq!((found.pairs(), found.verdict()), (pairs.join(" "), "0 pass".into()));
