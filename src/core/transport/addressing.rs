@@ -1,4 +1,4 @@
-//! Choosing GIDs, partitions and paths, for InfiniBand and RoCE.
+//! Choosing GIDs, partitions and routes, for InfiniBand and RoCE.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
@@ -10,26 +10,31 @@ use crate::model::fabric::Network;
 use crate::model::outcome::Fault;
 use crate::model::port_problem::{AddressError, AddressSetting, PortProblem};
 
+/// The top bit of a P_Key is set for a full member of the partition, and clear for a limited one.
 pub const FULL_MEMBER: u16 = 0x8000;
-/// More partitions than this are not offered to a partner, to keep the all-gather small.
+/// A port offers its peers at most this many partitions, to keep the all-gather small.
 const MAX_PARTITIONS: usize = 8;
-/// One short of the most, which Soft-RoCE takes to mean "for ever". The timeout spreads them over
-/// `give_up_after`.
-pub const RETRIES: u8 = 6;
+/// A queue pair's retry count is one short of the maximum, which Soft-RoCE takes to mean "for ever". The ACK
+/// timeout spreads the tries over `give_up_after`.
+pub const RETRY_COUNT: u8 = 6;
 
-/// How a worker addresses and paces its traffic.
+/// How a worker addresses and times its traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrafficSettings {
-    /// Each pin comes with the name of the setting that made it.
+    /// The GID index to use, if one is pinned, with the setting that pins it.
     pub gid_index: Option<(u32, AddressSetting)>,
-    /// `traffic.gid_index`, which NCCL's overrides only on NCCL's ports.
+    /// `traffic.gid_index` is kept apart, since `NCCL_IB_GID_INDEX` overrides it only on the ports that NCCL uses.
     pub site_gid_index: Option<u32>,
+    /// The P_Key that `traffic.partition` names.
     pub partition: Option<u16>,
+    /// The slot of the P_Key table that `NCCL_IB_PKEY` names, which overrides `partition`.
     pub partition_index: Option<usize>,
     pub service_level: u8,
     pub traffic_class: u8,
     pub queue_pairs: u8,
+    /// How long each link sends when all links are measured at once.
     pub sample: Duration,
+    /// How long a transfer is retried before it fails.
     pub give_up_after: Duration,
 }
 
@@ -49,34 +54,38 @@ impl TrafficSettings {
         .without_nccl_pins()
     }
 
+    /// Returns the settings for a port that NCCL does not use.
     pub fn without_nccl_pins(self) -> Self {
         let gid_index = self.site_gid_index.map(|index| (index, AddressSetting::SiteGidIndex));
         Self { gid_index, partition_index: None, ..self }
     }
 
-    /// Lays the job's settings over the site's. Of its libraries' levels and classes, NCCL's come first.
+    /// Lays the job's variables over the site's settings. If several libraries set a service level or a traffic
+    /// class, NCCL's wins.
     pub fn for_job(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
         let number = |name| whole_number(&variable(name)?);
-        let byte = |names: [&'static str; 4]| names.into_iter().find_map(|it| u8::try_from(number(it)?).ok());
+        let first_set =
+            |names: [&'static str; 4]| names.into_iter().find_map(|name| u8::try_from(number(name)?).ok());
         if let Some(index) = number("NCCL_IB_GID_INDEX") {
             self.gid_index = Some((index, AddressSetting::NcclGidIndex));
         }
         self.partition_index = number("NCCL_IB_PKEY").map(|index| index as usize);
-        let level = byte(["NCCL_IB_SL", "NVSHMEM_IB_SL", "UCX_IB_SL", "MORI_RDMA_SL"]);
-        let class = byte(["NCCL_IB_TC", "NVSHMEM_IB_TRAFFIC_CLASS", "UCX_IB_TRAFFIC_CLASS", "MORI_RDMA_TC"]);
+        let level = first_set(["NCCL_IB_SL", "NVSHMEM_IB_SL", "UCX_IB_SL", "MORI_RDMA_SL"]);
+        let class =
+            first_set(["NCCL_IB_TC", "NVSHMEM_IB_TRAFFIC_CLASS", "UCX_IB_TRAFFIC_CLASS", "MORI_RDMA_TC"]);
         self.service_level = level.filter(|&level| level < 16).unwrap_or(self.service_level);
         self.traffic_class = class.unwrap_or(self.traffic_class);
         self
     }
 
-    /// The queue pair's timeout, in the hardware's unit: each try lasts 4.096 us x 2^exponent.
-    pub fn timeout_exponent(&self) -> u8 {
-        let each_try = self.give_up_after / (u32::from(RETRIES) + 1);
+    /// Returns a queue pair's local ACK timeout as verbs codes it: each try lasts 4.096 us x 2^exponent.
+    pub fn ack_timeout_exponent(&self) -> u8 {
+        let each_try = self.give_up_after / (u32::from(RETRY_COUNT) + 1);
         (1..=31).min_by_key(|exponent| (4096u128 << exponent).abs_diff(each_try.as_nanos())).unwrap_or(1)
     }
 }
 
-/// As in NCCL, what is no number, or negative, is unset.
+/// Parses a variable as NCCL does, for which a value that is negative or not a number counts as unset.
 pub fn whole_number(text: &str) -> Option<u32> {
     match text.trim().strip_prefix("0x") {
         Some(hex) => u32::from_str_radix(hex, 16).ok(),
@@ -91,26 +100,30 @@ pub struct Gid {
     pub roce_v2: bool,
 }
 
-/// Picks a RoCE port's GID from the filled slots of its table.
-pub fn choose_gid(table: &[Gid], tuning: &TrafficSettings) -> Result<Gid, PortProblem> {
+/// Picks a RoCE port's GID from the filled slots of its table. Unless an index is pinned, RoCE v2 comes
+/// first, then a routable address, and then IPv4.
+pub fn choose_gid(table: &[Gid], settings: &TrafficSettings) -> Result<Gid, PortProblem> {
     let best = table.iter().copied().min_by_key(|gid| {
         (!gid.roce_v2, gid.value.is_unicast_link_local(), gid.value.to_ipv4_mapped().is_none(), gid.index)
     });
     let best = best.ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
-    let Some((index, setting)) = &tuning.gid_index else { return Ok(best) };
-    table.iter().copied().find(|gid| gid.index == *index).ok_or_else(|| {
-        PortProblem::BadSetting(AddressError::EmptyGidSlot {
-            setting: *setting,
-            index: *index,
-            usable: best.index,
-        })
-    })
+    let Some((index, setting)) = settings.gid_index else { return Ok(best) };
+    let pinned = table.iter().copied().find(|gid| gid.index == index);
+    pinned.ok_or(PortProblem::BadSetting(AddressError::EmptyGidSlot { setting, index, usable: best.index }))
 }
 
-/// The network of a RoCE GID, given the node's addresses and their prefix lengths.
-pub fn ip_network(gid: Ipv6Addr, interfaces: &[(IpAddr, u8)]) -> Network {
+/// An IP address of one of the node's network interfaces.
+#[derive(Clone, Copy)]
+pub struct InterfaceAddress {
+    pub ip: IpAddr,
+    pub prefix_length: u8,
+}
+
+/// Returns the IP subnet of a RoCE GID, given the node's addresses.
+pub fn ip_network(gid: Ipv6Addr, interfaces: &[InterfaceAddress]) -> Network {
     let address = gid.to_canonical();
-    let bits = interfaces.iter().find(|entry| entry.0 == address).map(|entry| entry.1);
+    let bits =
+        interfaces.iter().find(|interface| interface.ip == address).map(|interface| interface.prefix_length);
     match address {
         IpAddr::V4(address) => {
             let bits = bits.unwrap_or(32);
@@ -129,17 +142,18 @@ pub fn subnet_prefix(gid: Ipv6Addr) -> u64 {
     (gid.to_bits() >> 64) as u64
 }
 
+/// A filled slot of a port's P_Key table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
     pub index: u16,
     pub key: u16,
 }
 
-/// The partitions that an InfiniBand port offers its partners, from its P_Key table.
-pub fn offer_partitions(table: &[u16], tuning: &TrafficSettings) -> Result<Vec<Partition>, PortProblem> {
+/// Returns the partitions that an InfiniBand port offers its peers, from its P_Key table.
+pub fn offer_partitions(table: &[u16], settings: &TrafficSettings) -> Result<Vec<Partition>, PortProblem> {
     let filled = (0..).zip(table).map(|(index, &key)| Partition { index, key });
     let filled = filled.filter(|entry| entry.key & !FULL_MEMBER != 0);
-    let (offered, complaint): (Vec<_>, _) = match (tuning.partition_index, tuning.partition) {
+    let (offered, problem_if_none): (Vec<_>, _) = match (settings.partition_index, settings.partition) {
         (Some(index), _) => (
             filled.filter(|entry| usize::from(entry.index) == index).collect(),
             PortProblem::BadSetting(AddressError::EmptyPkeySlot { index }),
@@ -153,19 +167,20 @@ pub fn offer_partitions(table: &[u16], tuning: &TrafficSettings) -> Result<Vec<P
             PortProblem::Unsupported("the port is in no partition".into()),
         ),
     };
-    if offered.is_empty() { Err(complaint) } else { Ok(offered) }
+    if offered.is_empty() { Err(problem_if_none) } else { Ok(offered) }
 }
 
 pub fn same_partition(a: u16, b: u16) -> bool {
     (a ^ b) & !FULL_MEMBER == 0
 }
 
-/// How a partner reaches a port by verbs.
+/// How a peer reaches a port through verbs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VerbsAddress {
     pub gid: Ipv6Addr,
-    /// As verbs codes it: 1 is 256 bytes and 5 is 4096.
+    /// The active MTU is an `ibv_mtu`, in which 1 is 256 bytes and 5 is 4096.
     pub mtu: u32,
+    /// This is `None` on RoCE.
     pub infiniband: Option<InfiniBand>,
 }
 
@@ -182,36 +197,52 @@ pub struct InfiniBand {
     pub needs_global_header: bool,
 }
 
+/// What a queue pair needs to know of the path to its peer.
 #[derive(Debug, PartialEq)]
 pub struct Route {
     pub lid: u16,
-    /// The partner's GID, if packets carry a global header.
+    /// The peer's GID is set if packets carry a global route header.
     pub gid: Option<Ipv6Addr>,
-    pub partition_index: u16,
+    pub pkey_index: u16,
     pub mtu: u32,
 }
 
-/// Both ends call this, and arrive at the same MTU and partition.
-pub fn path(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fault> {
+/// Both sides of a link call this, and arrive at the same MTU and partition.
+pub fn choose_route(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fault> {
     let mtu = own.mtu.min(peer.mtu);
     match (&own.infiniband, &peer.infiniband) {
         (None, None) if own.gid.to_canonical().is_ipv4() == peer.gid.to_canonical().is_ipv4() => {
-            Ok(Route { lid: 0, gid: Some(peer.gid), partition_index: 0, mtu })
+            Ok(Route { lid: 0, gid: Some(peer.gid), pkey_index: 0, mtu })
         }
-        (Some(near), Some(far)) => {
-            let pairs = near.partitions.iter().flat_map(|a| far.partitions.iter().map(move |b| (a, b)));
-            // Two limited members of a partition cannot talk.
-            let (shared, _) = pairs
-                .filter(|(a, b)| same_partition(a.key, b.key) && (a.key | b.key) & FULL_MEMBER != 0)
-                .min_by_key(|(a, b)| (u32::from(a.index) + u32::from(b.index), a.key & !FULL_MEMBER))
-                .ok_or(Fault::NoPartition)?;
-            let global = near.needs_global_header
-                || far.needs_global_header
+        (Some(own_ib), Some(peer_ib)) => {
+            let partition =
+                shared_partition(&own_ib.partitions, &peer_ib.partitions).ok_or(Fault::NoPartition)?;
+            let is_global = own_ib.needs_global_header
+                || peer_ib.needs_global_header
                 || subnet_prefix(own.gid) != subnet_prefix(peer.gid);
-            Ok(Route { lid: far.lid, gid: global.then_some(peer.gid), partition_index: shared.index, mtu })
+            Ok(Route {
+                lid: peer_ib.lid,
+                gid: is_global.then_some(peer.gid),
+                pkey_index: partition.index,
+                mtu,
+            })
         }
         _ => Err(Fault::NoRoute),
     }
+}
+
+/// Returns our entry for the partition to use. The ranking is symmetric, so the peer picks the same partition.
+fn shared_partition(own: &[Partition], peer: &[Partition]) -> Option<Partition> {
+    let pairs = own.iter().flat_map(|ours| peer.iter().map(move |theirs| (ours, theirs)));
+    let (ours, _) = pairs
+        // Two limited members of a partition cannot talk.
+        .filter(|(ours, theirs)| {
+            same_partition(ours.key, theirs.key) && (ours.key | theirs.key) & FULL_MEMBER != 0
+        })
+        .min_by_key(|(ours, theirs)| {
+            (u32::from(ours.index) + u32::from(theirs.index), ours.key & !FULL_MEMBER)
+        })?;
+    Some(*ours)
 }
 
 #[cfg(test)]
@@ -223,7 +254,7 @@ mod tests {
     }
 
     fn job(variables: &[(&str, &str)]) -> TrafficSettings {
-        site().for_job(|name| variables.iter().find(|entry| entry.0 == name).map(|entry| entry.1.into()))
+        site().for_job(|name| variables.iter().find(|(key, _)| *key == name).map(|&(_, value)| value.into()))
     }
 
     fn table(entries: &[(u32, &str, bool)]) -> Vec<Gid> {
@@ -261,37 +292,38 @@ mod tests {
     }
 
     #[test]
-    fn a_pinned_gid_is_used_or_blamed() {
+    fn a_pinned_gid_is_used_and_an_empty_slot_names_its_setting() {
         let gids = table(&[(0, "fe80::1", true), (1, "::ffff:10.0.0.1", true)]);
         let pinned = |index| choose_gid(&gids, &job(&[("NCCL_IB_GID_INDEX", index)]));
         assert_eq!(pinned("0").unwrap().index, 0);
         assert_eq!(pinned("-1").unwrap().index, 1);
-        let blame = "NCCL_IB_GID_INDEX is 3, an empty GID slot; 1 would work here";
+        let message = "NCCL_IB_GID_INDEX is 3, an empty GID slot; 1 would work here";
         let Err(PortProblem::BadSetting(error)) = pinned("3") else { panic!() };
-        assert_eq!((error.to_string().as_str(), error.setting()), (blame, AddressSetting::NcclGidIndex));
+        assert_eq!((error.to_string().as_str(), error.setting()), (message, AddressSetting::NcclGidIndex));
     }
 
     #[test]
     fn the_jobs_class_and_level_win_when_valid() {
-        let tuning = job(&[("NCCL_IB_TC", "0x68"), ("NCCL_IB_SL", "16")]);
-        assert_eq!((tuning.traffic_class, tuning.service_level), (104, 0));
-        let tuning = job(&[
+        let settings = job(&[("NCCL_IB_TC", "0x68"), ("NCCL_IB_SL", "16")]);
+        assert_eq!((settings.traffic_class, settings.service_level), (104, 0));
+        let settings = job(&[
             ("UCX_IB_TRAFFIC_CLASS", "auto"),
             ("MORI_RDMA_TC", "96"),
             ("NVSHMEM_IB_SL", "3"),
             ("UCX_IB_SL", "5"),
         ]);
-        assert_eq!((tuning.traffic_class, tuning.service_level), (96, 3));
+        assert_eq!((settings.traffic_class, settings.service_level), (96, 3));
     }
 
     #[test]
     fn one_second_is_seven_tries_of_134_ms() {
-        assert_eq!(site().timeout_exponent(), 15);
+        assert_eq!(site().ack_timeout_exponent(), 15);
     }
 
     #[test]
     fn networks_follow_the_interfaces_masks() {
-        let interfaces = [("10.1.2.3".parse().unwrap(), 22), ("10.9.9.9".parse().unwrap(), 32)];
+        let interfaces = [("10.1.2.3", 22), ("10.9.9.9", 32)]
+            .map(|(ip, prefix_length)| InterfaceAddress { ip: ip.parse().unwrap(), prefix_length });
         for (gid, base, bits) in [
             ("::ffff:10.1.2.3", "10.1.0.0", 22),
             ("::ffff:10.9.9.9", "10.9.9.9", 32),
@@ -304,27 +336,27 @@ mod tests {
 
     #[test]
     fn roce_takes_a_global_header_and_the_smaller_mtu() {
-        let far = roce("::ffff:10.0.0.2", 3);
-        let expected = Route { lid: 0, gid: Some(far.gid), partition_index: 0, mtu: 3 };
-        assert_eq!(path(&roce("::ffff:10.0.0.1", 5), &far), Ok(expected));
-        assert_eq!(path(&roce("fe80::1", 5), &far), Err(Fault::NoRoute));
+        let peer = roce("::ffff:10.0.0.2", 3);
+        let expected = Route { lid: 0, gid: Some(peer.gid), pkey_index: 0, mtu: 3 };
+        assert_eq!(choose_route(&roce("::ffff:10.0.0.1", 5), &peer), Ok(expected));
+        assert_eq!(choose_route(&roce("fe80::1", 5), &peer), Err(Fault::NoRoute));
     }
 
     #[test]
     fn infiniband_goes_by_lid_within_a_subnet_and_by_gid_across() {
-        let near = infiniband("fe80::1", 1, &[0xffff]);
-        let local = path(&near, &infiniband("fe80::2", 2, &[0xffff])).unwrap();
+        let own = infiniband("fe80::1", 1, &[0xffff]);
+        let local = choose_route(&own, &infiniband("fe80::2", 2, &[0xffff])).unwrap();
         assert_eq!((local.lid, local.gid), (2, None));
-        assert!(path(&near, &infiniband("fec0::2", 2, &[0xffff])).unwrap().gid.is_some());
+        assert!(choose_route(&own, &infiniband("fec0::2", 2, &[0xffff])).unwrap().gid.is_some());
     }
 
     #[test]
     fn partitions_are_matched_by_key_and_need_a_full_member() {
         let a = infiniband("fe80::1", 1, &[0x7fff, 0, 0x8001]);
         let b = infiniband("fe80::2", 2, &[0x0001, 0x7fff]);
-        assert_eq!(path(&a, &b).unwrap().partition_index, 2);
-        assert_eq!(path(&b, &a).unwrap().partition_index, 0);
-        assert_eq!(path(&b, &b), Err(Fault::NoPartition));
+        assert_eq!(choose_route(&a, &b).unwrap().pkey_index, 2);
+        assert_eq!(choose_route(&b, &a).unwrap().pkey_index, 0);
+        assert_eq!(choose_route(&b, &b), Err(Fault::NoPartition));
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Which library drives a port, and what follows from that.
+//! Which of a libfabric provider's domains drives a given port.
 
 use std::net::IpAddr;
 
-/// One of a provider's offers.
+/// The domain name and the source address of one result of `fi_getinfo`.
 pub struct DomainOffer {
     pub domain: String,
     pub address: Option<IpAddr>,
@@ -12,28 +12,41 @@ pub struct DomainOffer {
 pub struct DomainQuery<'a> {
     pub device: &'a str,
     pub interfaces: &'a [String],
-    /// Those of its interfaces.
+    /// The IP addresses of the port's interfaces.
     pub addresses: &'a [IpAddr],
-    /// Its device has another port, and so only an address tells their offers apart.
+    /// The device has another port, so only an address tells the two ports' offers apart.
     pub shares_device: bool,
 }
 
 impl DomainQuery<'_> {
-    /// Providers name a domain after the device (cxi, verbs), that with `-rdm` (efa), or the interface (tcp).
-    pub fn choose(&self, candidates: &[DomainOffer]) -> Option<usize> {
-        let rank = |(index, it): (usize, &DomainOffer)| {
-            let is_of_device = it.domain.strip_suffix("-rdm").unwrap_or(&it.domain) == self.device;
-            let is_on_port = it.address.is_some_and(|address| self.addresses.contains(&address));
-            let fits =
-                self.interfaces.contains(&it.domain) || is_of_device && (is_on_port || !self.shares_device);
-            let reach = match it.address {
-                Some(IpAddr::V4(address)) => (address.is_link_local(), false),
-                Some(IpAddr::V6(address)) => (address.is_unicast_link_local(), true),
-                None => (true, true),
-            };
-            fits.then_some((!is_on_port, reach, index))
+    /// Returns the index of the best offer for the port. One with the port's own address comes first, then a
+    /// routable address, then IPv4, and then the provider's own order.
+    pub fn choose(&self, offers: &[DomainOffer]) -> Option<usize> {
+        let rank = |offer: &DomainOffer| {
+            let is_routable = offer.address.is_some_and(|address| !is_link_local(address));
+            let is_ipv4 = offer.address.is_some_and(|address| address.is_ipv4());
+            (!self.has_address_of(offer), !is_routable, !is_ipv4)
         };
-        candidates.iter().enumerate().filter_map(rank).min().map(|best| best.2)
+        let matching = offers.iter().enumerate().filter(|(_, offer)| self.is_driven_by(offer));
+        matching.min_by_key(|(_, offer)| rank(offer)).map(|(index, _)| index)
+    }
+
+    /// Providers name a domain after the device (cxi, verbs), that with `-rdm` (efa), or the interface (tcp).
+    fn is_driven_by(&self, offer: &DomainOffer) -> bool {
+        let names_device = offer.domain.strip_suffix("-rdm").unwrap_or(&offer.domain) == self.device;
+        self.interfaces.contains(&offer.domain)
+            || names_device && (self.has_address_of(offer) || !self.shares_device)
+    }
+
+    fn has_address_of(&self, offer: &DomainOffer) -> bool {
+        offer.address.is_some_and(|address| self.addresses.contains(&address))
+    }
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
     }
 }
 
@@ -42,14 +55,14 @@ mod tests {
     use super::*;
 
     fn domain_of(device: &str, shares_device: bool, offers: &str) -> Option<usize> {
-        let candidate = |offer: &str| {
+        let parse_offer = |offer: &str| {
             let (domain, address) = offer.split_once('=').unwrap_or((offer, ""));
             DomainOffer { domain: domain.into(), address: address.parse().ok() }
         };
-        let addresses = ["10.0.0.1", "fe80::1"].map(|it| it.parse().unwrap());
-        let wanted =
+        let addresses = ["10.0.0.1", "fe80::1"].map(|address| address.parse().unwrap());
+        let query =
             DomainQuery { device, interfaces: &["eth1".into()], addresses: &addresses, shares_device };
-        wanted.choose(&offers.split(' ').map(candidate).collect::<Vec<_>>())
+        query.choose(&offers.split(' ').map(parse_offer).collect::<Vec<_>>())
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Decisions that a worker makes as it drives a port: addresses, payloads and completions.
+//! The decisions that a worker makes as it drives a port, apart from the driver calls: addresses, CPUs,
+//! payloads and completions.
 
 pub mod address;
 pub mod addressing;

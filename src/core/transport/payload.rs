@@ -1,6 +1,6 @@
 //! The bytes that prove a transfer.
 
-/// A stream that differs with every seed, so stale or misplaced data never matches (SplitMix64).
+/// Returns SplitMix64's stream, which differs with every seed, so stale or misplaced data never matches.
 pub fn pattern(seed: u64, length: usize) -> Vec<u8> {
     let words = (1u64..).map(|position| {
         let mut word = seed.wrapping_add(position.wrapping_mul(0x9e37_79b9_7f4a_7c15));

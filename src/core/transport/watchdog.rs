@@ -1,36 +1,44 @@
-//! Whether a process has kept polling. Where the CPU answers for the NIC, one that has not seems dead,
-//! and then silence proves nothing about a link.
+//! Whether a process has kept polling its endpoint. With manual progress the CPU replies for the NIC, so a
+//! process that stalls seems dead to its peer, and a missing reply then proves nothing about the link.
 
 use std::time::Duration;
 
-/// More than it takes to connect and to move the payload.
-const LOOKS: u32 = 32;
-/// Looks that are closer than this could all come before the partner's next packet.
-const SPACING: Duration = Duration::from_micros(250);
+/// This is more polls than it takes to connect and to move the payload.
+const POLLS_PER_WINDOW: u32 = 32;
+/// Polls that are closer than this count as one, since they could all come before the peer's next packet.
+const MIN_POLL_SPACING: Duration = Duration::from_micros(250);
 
-/// Times count from the first look.
+/// Counts a stall whenever `timeout` passes without [`POLLS_PER_WINDOW`] polls. Times count from the first poll.
 pub struct PollWatchdog {
-    /// A lapse is this long without enough looks.
-    patience: Duration,
-    since: Duration,
-    last: Duration,
-    looks: u32,
+    timeout: Duration,
+    window_start: Duration,
+    last_counted_poll: Duration,
+    polls_in_window: u32,
     stalls: u32,
 }
 
 impl PollWatchdog {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, since: Duration::ZERO, last: Duration::ZERO, looks: 0, stalls: 0 }
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            window_start: Duration::ZERO,
+            last_counted_poll: Duration::ZERO,
+            polls_in_window: 0,
+            stalls: 0,
+        }
     }
 
+    #[inline]
     pub fn record_poll(&mut self, now: Duration) {
-        let has_lapsed = now > self.since + self.patience;
-        if has_lapsed || now >= self.last + SPACING {
-            (self.last, self.looks) = (now, self.looks + 1);
+        let has_stalled = now > self.window_start + self.timeout;
+        if has_stalled || now >= self.last_counted_poll + MIN_POLL_SPACING {
+            self.last_counted_poll = now;
+            self.polls_in_window += 1;
         }
-        self.stalls += u32::from(has_lapsed);
-        if has_lapsed || self.looks == LOOKS {
-            (self.since, self.looks) = (now, 0);
+        self.stalls += u32::from(has_stalled);
+        if has_stalled || self.polls_in_window == POLLS_PER_WINDOW {
+            self.window_start = now;
+            self.polls_in_window = 0;
         }
     }
 
@@ -43,17 +51,17 @@ impl PollWatchdog {
 mod tests {
     use super::*;
 
-    /// Over three seconds, in bursts of looks a microsecond apart.
+    /// Counts the stalls in three seconds of polling, in bursts whose polls are a microsecond apart.
     fn stalls(every_millis: usize, burst: u64) -> u32 {
-        let mut vigil = PollWatchdog::new(Duration::from_secs(1));
+        let mut watchdog = PollWatchdog::new(Duration::from_secs(1));
         for start in (0..=3000).step_by(every_millis) {
-            (0..burst).for_each(|look| vigil.record_poll(Duration::from_micros(start * 1000 + look)));
+            (0..burst).for_each(|poll| watchdog.record_poll(Duration::from_micros(start * 1000 + poll)));
         }
-        vigil.stalls()
+        watchdog.stalls()
     }
 
     #[test]
-    fn a_process_that_is_stopped_or_seldom_runs_has_lapsed() {
+    fn a_process_that_is_stopped_or_seldom_runs_has_stalled() {
         assert_eq!([stalls(1, 1), stalls(30, 1)], [0, 0]);
         assert!([stalls(1500, 1), stalls(100, 1), stalls(100, 200)].iter().all(|&count| count >= 2));
     }

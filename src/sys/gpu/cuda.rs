@@ -1,10 +1,11 @@
-//! NVIDIA's driver library.
+//! NVIDIA GPUs, through the CUDA driver API.
 
 use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
-use std::os::fd::OwnedFd;
 use std::ptr;
 
-use super::{Device, GpuError, Mapping, adopt, failure, written_text};
+use super::device::{Device, Dmabuf, DmabufMapping};
+use super::error::GpuError;
+use super::ffi::{describe_failure, read_c_string, take_fd};
 use crate::sys::os::library::{self, function_table};
 
 type Status = c_uint;
@@ -56,7 +57,7 @@ const FIRST_WITH_PCIE_MAPPING: c_int = 12080;
 
 pub struct Driver {
     api: Api,
-    dmabuf: Option<DmabufApi>,
+    dmabuf_api: Option<DmabufApi>,
 }
 
 impl Driver {
@@ -67,24 +68,24 @@ impl Driver {
         let api = Api::find(library).map_err(|error| {
             GpuError::NoRuntime(format!("libcuda.so.1: {error}; install a driver for CUDA 11 or later"))
         })?;
-        let driver = Self { api, dmabuf: DmabufApi::find(library).ok() };
-        // SAFETY: it takes no pointer.
+        let driver = Self { api, dmabuf_api: DmabufApi::find(library).ok() };
+        // SAFETY: the call takes no pointer.
         driver.check("cuInit", unsafe { (driver.api.cuInit)(0) })?;
         Ok(driver)
     }
 
     pub fn count(&self) -> Result<c_int, GpuError> {
         let mut count = 0;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         self.check("cuDeviceGetCount", unsafe { (self.api.cuDeviceGetCount)(&mut count) })?;
         Ok(count)
     }
 
     pub fn pci_address(&self, ordinal: c_int) -> Result<String, GpuError> {
         let device = self.device(ordinal)?;
-        written_text(|text, room| {
-            // SAFETY: it writes at most `room` bytes.
-            self.check("cuDeviceGetPCIBusId", unsafe { (self.api.cuDeviceGetPCIBusId)(text, room, device) })
+        read_c_string(|text, length| {
+            // SAFETY: the call writes at most `length` bytes.
+            self.check("cuDeviceGetPCIBusId", unsafe { (self.api.cuDeviceGetPCIBusId)(text, length, device) })
         })
     }
 
@@ -94,7 +95,7 @@ impl Driver {
             return Err(GpuError::Exclusive);
         }
         let mut context = ptr::null_mut();
-        // SAFETY: it writes one handle.
+        // SAFETY: the call writes one handle.
         let status = unsafe { (self.api.cuDevicePrimaryCtxRetain)(&mut context, device) };
         self.check("cuDevicePrimaryCtxRetain", status)?;
         Ok(CudaDevice { driver: self, device, context })
@@ -102,21 +103,21 @@ impl Driver {
 
     fn device(&self, ordinal: c_int) -> Result<c_int, GpuError> {
         let mut device = 0;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         self.check("cuDeviceGet", unsafe { (self.api.cuDeviceGet)(&mut device, ordinal) })?;
         Ok(device)
     }
 
     fn attribute(&self, device: c_int, attribute: c_uint) -> Result<c_int, GpuError> {
         let mut value = 0;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         let status = unsafe { (self.api.cuDeviceGetAttribute)(&mut value, attribute, device) };
         self.check("cuDeviceGetAttribute", status).map(|()| value)
     }
 
     fn version(&self) -> Result<c_int, GpuError> {
         let mut version = 0;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         self.check("cuDriverGetVersion", unsafe { (self.api.cuDriverGetVersion)(&mut version) })?;
         Ok(version)
     }
@@ -125,7 +126,7 @@ impl Driver {
         let unusable = |remedy| GpuError::NoRuntime(format!("{}; {remedy}", self.describe(call, status)));
         Err(match status {
             SUCCESS => return Ok(()),
-            OUT_OF_MEMORY => GpuError::Full,
+            OUT_OF_MEMORY => GpuError::OutOfMemory,
             DEVICE_UNAVAILABLE => GpuError::Busy,
             NO_DEVICE => GpuError::NoGpu,
             STUB_LIBRARY => {
@@ -142,10 +143,10 @@ impl Driver {
 
     fn describe(&self, call: &str, status: Status) -> String {
         let mut name = ptr::null();
-        // SAFETY: it writes one pointer.
+        // SAFETY: the call writes one pointer.
         unsafe { (self.api.cuGetErrorName)(status, &mut name) };
         // SAFETY: the name is static, or null for a status that has none.
-        unsafe { failure(call, status, name) }
+        unsafe { describe_failure(call, status, name) }
     }
 }
 
@@ -174,12 +175,15 @@ impl Device for CudaDevice {
     }
 
     fn allocate(&self, size: usize) -> Result<u64, GpuError> {
-        let (api, mut address, on) = (self.select()?, 0, 1 as c_uint);
-        // SAFETY: it writes one address.
+        let api = self.select()?;
+        let mut address = 0;
+        let enabled: c_uint = 1;
+        // SAFETY: the call writes one address.
         self.driver.check("cuMemAlloc", unsafe { (api.cuMemAlloc_v2)(&mut address, size) })?;
-        // SAFETY: it reads one int.
-        let status = unsafe { (api.cuPointerSetAttribute)((&raw const on).cast(), SYNC_MEMOPS, address) };
-        // Not fatal, since `store` synchronises as well.
+        // SAFETY: the call reads one int.
+        let status =
+            unsafe { (api.cuPointerSetAttribute)((&raw const enabled).cast(), SYNC_MEMOPS, address) };
+        // A failure is not fatal, since `store` synchronises as well.
         if let Err(error) = self.driver.check("cuPointerSetAttribute", status) {
             tracing::debug!("{error}");
         }
@@ -188,7 +192,7 @@ impl Device for CudaDevice {
 
     unsafe fn free(&self, address: u64) -> Result<(), GpuError> {
         let api = self.select()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes an allocation that is not used again.
         self.driver.check("cuMemFree", unsafe { (api.cuMemFree_v2)(address) })
     }
 
@@ -198,7 +202,7 @@ impl Device for CudaDevice {
         let status = unsafe { (api.cuMemcpyHtoD_v2)(address, bytes.as_ptr().cast(), bytes.len()) };
         self.driver.check("cuMemcpyHtoD", status)?;
         // A copy from pageable memory may return as soon as it is staged.
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         self.driver.check("cuCtxSynchronize", unsafe { (api.cuCtxSynchronize)() })
     }
 
@@ -209,10 +213,10 @@ impl Device for CudaDevice {
         self.driver.check("cuMemcpyDtoH", status)
     }
 
-    fn export(&self, address: u64, size: usize, mapping: Mapping) -> Result<(OwnedFd, u64), GpuError> {
+    fn export_dmabuf(&self, address: u64, size: usize, mapping: DmabufMapping) -> Result<Dmabuf, GpuError> {
         const CALL: &str = "cuMemGetHandleForAddressRange";
         let version = self.driver.version()?;
-        let Some(api) = self.driver.dmabuf.as_ref().filter(|_| version >= FIRST_WITH_DMABUF) else {
+        let Some(api) = self.driver.dmabuf_api.as_ref().filter(|_| version >= FIRST_WITH_DMABUF) else {
             return Err(GpuError::Failed("dma-buf needs a driver for CUDA 11.7 or later".into()));
         };
         if self.driver.attribute(self.device, DMA_BUF_SUPPORTED)? == 0 {
@@ -220,42 +224,43 @@ impl Device for CudaDevice {
             return Err(GpuError::Failed(cause.into()));
         }
         self.select()?;
-        let (offset, length) = whole_pages(address, size, host_page());
+        let (offset, length) = whole_pages(address, size, host_page_size());
         let mut descriptor: c_int = -1;
         let mut export = |flags| {
-            let (handle, start) = ((&raw mut descriptor).cast(), address - offset);
-            // SAFETY: for this type of handle it writes one int. The driver checks the range.
+            let handle = (&raw mut descriptor).cast();
+            let start = address - offset;
+            // SAFETY: for this type of handle the call writes one int. The driver checks the range.
             unsafe {
                 (api.cuMemGetHandleForAddressRange)(handle, start, length, HANDLE_TYPE_DMA_BUF_FD, flags)
             }
         };
-        let try_pcie = mapping == Mapping::PcieIfOffered && version >= FIRST_WITH_PCIE_MAPPING;
+        let try_pcie = mapping == DmabufMapping::PcieIfSupported && version >= FIRST_WITH_PCIE_MAPPING;
         let status = match try_pcie.then(|| export(MAPPING_TYPE_PCIE)) {
             None | Some(INVALID_VALUE | NOT_SUPPORTED) => export(0),
             Some(status) => status,
         };
         self.driver.check(CALL, status)?;
-        // SAFETY: the driver has just opened it for us.
-        Ok((unsafe { adopt(CALL, descriptor) }?, offset))
+        // SAFETY: the driver has just opened the descriptor for us.
+        Ok(Dmabuf { fd: unsafe { take_fd(CALL, descriptor) }?, offset })
     }
 }
 
 impl Drop for CudaDevice {
     fn drop(&mut self) {
-        // SAFETY: retained once, and every buffer is freed by now.
+        // SAFETY: the context was retained once, and every buffer is freed by now.
         unsafe { (self.driver.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }
 }
 
-fn host_page() -> u32 {
-    // SAFETY: it takes no pointer.
+fn host_page_size() -> u32 {
+    // SAFETY: the call takes no pointer.
     u32::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
 }
 
-/// How far into its first page a range starts, and the length of the pages that it touches.
-fn whole_pages(address: u64, size: usize, page: u32) -> (u64, usize) {
-    let offset = u32::try_from(address % u64::from(page)).unwrap_or(0);
-    (offset.into(), (offset as usize + size).next_multiple_of(page as usize))
+/// Returns how far into its first page a range starts, and the length of the pages that it touches.
+fn whole_pages(address: u64, size: usize, page_size: u32) -> (u64, usize) {
+    let offset = u32::try_from(address % u64::from(page_size)).unwrap_or(0);
+    (offset.into(), (offset as usize + size).next_multiple_of(page_size as usize))
 }
 
 #[cfg(test)]
@@ -271,7 +276,7 @@ mod tests {
     same_in_c!(*mut Context: *mut CUcontext);
 
     #[test]
-    fn the_constants_are_cudas() {
+    fn the_constants_match_cudas_header() {
         for (ours, theirs) in [
             (SUCCESS, CUDA_SUCCESS),
             (INVALID_VALUE, CUDA_ERROR_INVALID_VALUE),

@@ -1,13 +1,14 @@
-//! AMD's HIP, and the HSA runtime under it. The numbers used here are the same in ROCm 5, 6 and 7.
+//! AMD GPUs, through HIP and the HSA runtime under it. The numbers used here are the same in ROCm 5, 6 and 7.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, ptr};
 
 use libloading::Library;
 
-use super::{Device, GpuError, Mapping, adopt, failure, written_text};
+use super::device::{Device, Dmabuf, DmabufMapping};
+use super::error::GpuError;
+use super::ffi::{describe_failure, read_c_string, take_fd};
 use crate::sys::os::library::{self, function_table};
 
 type Status = c_uint;
@@ -25,7 +26,7 @@ function_table!(Api tested against hip_sys::hiprt {
     hipGetErrorName: fn(Status) -> *const c_char;
 });
 
-/// From `hsa_ext_amd.h`: the address, the size, and then the descriptor and offset that it gives.
+/// As `hsa_ext_amd.h` declares it, the call takes an address and a size, and gives a descriptor and an offset.
 type ExportDmabuf = unsafe extern "C" fn(*const c_void, usize, *mut c_int, *mut u64) -> Status;
 const EXPORT_DMABUF: &str = "hsa_amd_portable_export_dmabuf";
 
@@ -41,33 +42,39 @@ const COMPUTE_MODE_DEFAULT: c_int = 0;
 const HOST_TO_DEVICE: c_uint = 1;
 const DEVICE_TO_HOST: c_uint = 2;
 
-const NAMES: [&str; 4] = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
+const LIBRARY_NAMES: [&str; 4] =
+    ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
 
 /// The loader's own search comes first. ROCm is often outside it, above all in a clean environment.
 fn candidates(rocm_path: Option<PathBuf>) -> impl Iterator<Item = PathBuf> {
     let roots = rocm_path.into_iter().filter(|root| root.is_absolute()).chain(["/opt/rocm".into()]);
     let folders = [PathBuf::new()].into_iter().chain(roots.map(|root| root.join("lib")));
-    folders.flat_map(|folder| NAMES.map(|name| folder.join(name)))
+    folders.flat_map(|folder| LIBRARY_NAMES.map(|name| folder.join(name)))
 }
 
 fn load_first(candidates: impl Iterator<Item = PathBuf>) -> Result<&'static Library, GpuError> {
-    let mut broken = None;
+    let mut broken_copy = None;
     for path in candidates {
-        match library::load(&path).map_err(|error| error.to_string()) {
+        match library::load(&path) {
             Ok(library) => return Ok(library),
-            Err(error) if error.contains(&format!("{}: cannot open shared object", path.display())) => {}
-            // A copy that is there and will not load, for want of a dependency perhaps, says the most.
-            Err(error) => broken = broken.or(Some(error)),
+            Err(error) if is_absent(&path, &error) => {}
+            // A copy that exists and will not load, for want of a dependency perhaps, is the most useful cause.
+            Err(error) => broken_copy = broken_copy.or(Some(error)),
         }
     }
-    let cause = broken.unwrap_or_else(|| "cannot find libamdhip64.so".into());
+    let cause = broken_copy.map_or_else(|| "cannot find libamdhip64.so".into(), |error| error.to_string());
     Err(GpuError::NoRuntime(format!("{cause}; install ROCm 5 or later, or set ROCM_PATH or LD_LIBRARY_PATH")))
 }
 
-/// Any HSA runtime but the one that this HIP uses would not know its memory.
-fn find_export(hip: &'static Library) -> Option<ExportDmabuf> {
+/// `dlopen` has no error code, so only the C library's message tells a missing file from a missing dependency.
+fn is_absent(path: &Path, error: &anyhow::Error) -> bool {
+    error.to_string().contains(&format!("{}: cannot open shared object", path.display()))
+}
+
+/// The function must come from the HSA runtime that this HIP uses, since no other knows its memory.
+fn find_export_dmabuf(hip: &'static Library) -> Option<ExportDmabuf> {
     // SAFETY: the type is the header's, and the library stays loaded.
-    let find = |library: &'static Library| unsafe { library.get(EXPORT_DMABUF) }.ok().map(|it| *it);
+    let find = |library: &'static Library| unsafe { library.get(EXPORT_DMABUF) }.ok().map(|symbol| *symbol);
     // A search of HIP covers what it is linked to. Some builds load HSA as they start instead.
     find(hip).or_else(|| find(library::already_loaded("libhsa-runtime64.so.1")?))
 }
@@ -83,9 +90,9 @@ impl Runtime {
         let api = Api::find(library)
             .map_err(|error| GpuError::NoRuntime(format!("libamdhip64: {error}; install ROCm 5 or later")))?;
         let runtime = Self { api, library };
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         let status = unsafe { (runtime.api.hipInit)(0) };
-        // This is its answer to any failure to start. The count tells whether that was for want of a GPU.
+        // HIP gives this status for any failure to start. The count tells whether that was for want of a GPU.
         if status == INVALID_DEVICE && runtime.count()? == 0 {
             return Err(GpuError::NoGpu);
         }
@@ -95,29 +102,29 @@ impl Runtime {
 
     pub fn count(&self) -> Result<c_int, GpuError> {
         let mut count = 0;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         self.check("hipGetDeviceCount", unsafe { (self.api.hipGetDeviceCount)(&mut count) })?;
         Ok(count)
     }
 
     pub fn pci_address(&self, ordinal: c_int) -> Result<String, GpuError> {
-        written_text(|text, room| {
-            // SAFETY: it writes at most `room` bytes.
+        read_c_string(|text, length| {
+            // SAFETY: the call writes at most `length` bytes.
             self.check("hipDeviceGetPCIBusId", unsafe {
-                (self.api.hipDeviceGetPCIBusId)(text, room, ordinal)
+                (self.api.hipDeviceGetPCIBusId)(text, length, ordinal)
             })
         })
     }
 
     pub fn open(self, ordinal: c_int) -> Result<HipDevice, GpuError> {
         let mut mode = COMPUTE_MODE_DEFAULT;
-        // SAFETY: it writes one int.
+        // SAFETY: the call writes one int.
         let status = unsafe { (self.api.hipDeviceGetAttribute)(&mut mode, COMPUTE_MODE, ordinal) };
         self.check("hipDeviceGetAttribute", status)?;
         if mode != COMPUTE_MODE_DEFAULT {
             return Err(GpuError::Exclusive);
         }
-        let device = HipDevice { export: find_export(self.library), runtime: self, ordinal };
+        let device = HipDevice { export: find_export_dmabuf(self.library), runtime: self, ordinal };
         device.select()?;
         Ok(device)
     }
@@ -125,7 +132,7 @@ impl Runtime {
     fn check(&self, call: &str, status: Status) -> Result<(), GpuError> {
         Err(match status {
             SUCCESS => return Ok(()),
-            OUT_OF_MEMORY => GpuError::Full,
+            OUT_OF_MEMORY => GpuError::OutOfMemory,
             CONTEXT_ALREADY_IN_USE => GpuError::Busy,
             NO_DEVICE => GpuError::NoGpu,
             INSUFFICIENT_DRIVER => GpuError::NoRuntime(format!(
@@ -137,10 +144,10 @@ impl Runtime {
     }
 
     fn describe(&self, call: &str, status: Status) -> String {
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         let name = unsafe { (self.api.hipGetErrorName)(status) };
         // SAFETY: the name is static.
-        unsafe { failure(call, status, name) }
+        unsafe { describe_failure(call, status, name) }
     }
 }
 
@@ -152,7 +159,7 @@ pub struct HipDevice {
 
 impl HipDevice {
     fn select(&self) -> Result<&Api, GpuError> {
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         self.runtime.check("hipSetDevice", unsafe { (self.runtime.api.hipSetDevice)(self.ordinal) })?;
         Ok(&self.runtime.api)
     }
@@ -164,15 +171,16 @@ impl Device for HipDevice {
     }
 
     fn allocate(&self, size: usize) -> Result<u64, GpuError> {
-        let (api, mut address) = (self.select()?, ptr::null_mut());
-        // SAFETY: it writes one pointer.
+        let api = self.select()?;
+        let mut address = ptr::null_mut();
+        // SAFETY: the call writes one pointer.
         self.runtime.check("hipMalloc", unsafe { (api.hipMalloc)(&mut address, size) })?;
         Ok(address as u64)
     }
 
     unsafe fn free(&self, address: u64) -> Result<(), GpuError> {
         let api = self.select()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes an allocation that is not used again.
         self.runtime.check("hipFree", unsafe { (api.hipFree)(address as _) })
     }
 
@@ -183,27 +191,29 @@ impl Device for HipDevice {
             unsafe { (api.hipMemcpy)(address as _, bytes.as_ptr().cast(), bytes.len(), HOST_TO_DEVICE) };
         self.runtime.check("hipMemcpy", status)?;
         // A copy from pageable memory may return as soon as it is staged.
-        // SAFETY: it takes no pointer.
+        // SAFETY: the call takes no pointer.
         self.runtime.check("hipDeviceSynchronize", unsafe { (api.hipDeviceSynchronize)() })
     }
 
     unsafe fn load(&self, address: u64, bytes: &mut [u8]) -> Result<(), GpuError> {
-        let (api, to) = (self.select()?, bytes.as_mut_ptr().cast());
+        let api = self.select()?;
+        let to = bytes.as_mut_ptr().cast();
         // SAFETY: the caller vouches for the device's range, and the host's is a slice.
         self.runtime
             .check("hipMemcpy", unsafe { (api.hipMemcpy)(to, address as _, bytes.len(), DEVICE_TO_HOST) })
     }
 
-    fn export(&self, address: u64, size: usize, _: Mapping) -> Result<(OwnedFd, u64), GpuError> {
+    fn export_dmabuf(&self, address: u64, size: usize, _: DmabufMapping) -> Result<Dmabuf, GpuError> {
         let export = self.export.ok_or_else(|| {
             GpuError::NoRuntime(format!("this ROCm is too old for dma-buf: it lacks {EXPORT_DMABUF}"))
         })?;
-        // Small buffers share an allocation, and it is the whole of that which is exported.
-        let (mut descriptor, mut offset) = (-1, 0);
-        // SAFETY: it writes one int and one offset. The runtime checks the range.
+        let mut descriptor = -1;
+        // Small buffers share an allocation, and the dma-buf covers all of it.
+        let mut offset = 0;
+        // SAFETY: the call writes one int and one offset. The runtime checks the range.
         match unsafe { export(address as _, size, &mut descriptor, &mut offset) } {
-            // SAFETY: the runtime has just opened it for us.
-            SUCCESS => Ok((unsafe { adopt(EXPORT_DMABUF, descriptor) }?, offset)),
+            // SAFETY: the runtime has just opened the descriptor for us.
+            SUCCESS => Ok(Dmabuf { fd: unsafe { take_fd(EXPORT_DMABUF, descriptor) }?, offset }),
             status => Err(GpuError::Failed(format!("{EXPORT_DMABUF}: HSA status {status:#x}"))),
         }
     }
@@ -224,7 +234,7 @@ mod tests {
     same_in_c!(c_uint: hipError_t, hipDeviceAttribute_t, hipMemcpyKind);
 
     #[test]
-    fn the_constants_are_hips() {
+    fn the_constants_match_hips_header() {
         for (ours, theirs) in [
             (SUCCESS, hipSuccess),
             (OUT_OF_MEMORY, hipErrorOutOfMemory),
@@ -244,23 +254,25 @@ mod tests {
     /// A missing library or symbol would give `NoRuntime`.
     #[test]
     fn the_real_runtime_has_the_whole_table_and_says_no_gpu() {
-        let (mask, nothing) = ("HIP_VISIBLE_DEVICES", "-1");
-        if env::var(mask).is_ok_and(|it| it == nothing) {
+        let mask = "HIP_VISIBLE_DEVICES";
+        let no_gpus = "-1";
+        if env::var(mask).is_ok_and(|value| value == no_gpus) {
             assert_eq!(Gpu::open(Vendor::Amd, "0000:03:00.0", false, |_| true).err(), Some(GpuError::NoGpu));
             return;
         }
-        // Again, in a process from which any GPU of this machine is hidden.
+        // The test runs again, in a process from which any GPU of this machine is hidden.
         let mut child = Command::new(env::current_exe().unwrap());
-        let output = child.arg("the_real_runtime_has_the_whole_table").env(mask, nothing).output().unwrap();
+        let output = child.arg("the_real_runtime_has_the_whole_table").env(mask, no_gpus).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
     }
 
     #[test]
     fn rocms_folders_are_tried_after_the_loaders_own() {
-        let newest = |root: &str| candidates(Some(root.into())).step_by(NAMES.len()).collect::<Vec<_>>();
-        let [searched, named, usual] =
-            ["", "/sw/rocm/lib/", "/opt/rocm/lib/"].map(|it| PathBuf::from(format!("{it}libamdhip64.so.7")));
+        let newest =
+            |root: &str| candidates(Some(root.into())).step_by(LIBRARY_NAMES.len()).collect::<Vec<_>>();
+        let [searched, named, usual] = ["", "/sw/rocm/lib/", "/opt/rocm/lib/"]
+            .map(|folder| PathBuf::from(format!("{folder}libamdhip64.so.7")));
         assert_eq!(newest("/sw/rocm"), [searched.clone(), named, usual.clone()]);
         assert_eq!(newest(""), [searched, usual]);
     }
@@ -268,9 +280,10 @@ mod tests {
     #[test]
     fn a_copy_that_will_not_load_is_named_and_an_absent_one_is_not() {
         let folder = tempfile::tempdir().unwrap();
-        let complaint = || load_first(NAMES.iter().map(|it| folder.path().join(it))).unwrap_err().to_string();
-        assert!(complaint().starts_with("cannot find libamdhip64.so;"), "{}", complaint());
+        let message =
+            || load_first(LIBRARY_NAMES.iter().map(|name| folder.path().join(name))).unwrap_err().to_string();
+        assert!(message().starts_with("cannot find libamdhip64.so;"), "{}", message());
         std::fs::write(folder.path().join("libamdhip64.so.6"), "").unwrap();
-        assert!(complaint().contains("libamdhip64.so.6: file too short"), "{}", complaint());
+        assert!(message().contains("libamdhip64.so.6: file too short"), "{}", message());
     }
 }

@@ -1,17 +1,18 @@
-//! Which of a runtime's devices is the GPU at a PCI address. Ordinals say nothing: masks renumber them.
+//! Which of a runtime's devices is the GPU at a PCI address. Ordinals cannot tell, since variables such
+//! as `CUDA_VISIBLE_DEVICES` renumber them.
 #![forbid(unsafe_code)]
 
 use std::fmt;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Address {
+struct PciAddress {
     domain: u32,
     bus: u8,
     device: u8,
     function: u8,
 }
 
-impl Address {
+impl PciAddress {
     /// Runtimes differ from sysfs in case and in the domain's width.
     fn parse(text: &str) -> Option<Self> {
         let (domain, rest) = text.split_once(':')?;
@@ -27,14 +28,14 @@ impl Address {
     }
 }
 
-/// As sysfs writes it.
-impl fmt::Display for Address {
+/// The form is that of sysfs.
+impl fmt::Display for PciAddress {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
     }
 }
 
-/// The first device with the address `pci`, or else the first that is a partition of that GPU.
+/// Returns the first device with the address `pci`, or else the first that is a partition of that GPU.
 ///
 /// AMD's driver puts a partition's number where the function goes, which gives an address that
 /// no PCI function has. MIG instances give their parent's address.
@@ -43,14 +44,21 @@ pub fn find<Ordinal: Copy>(
     visible: &[(Ordinal, String)],
     is_pci_function: impl Fn(&str) -> bool,
 ) -> Option<Ordinal> {
-    let wanted = Address::parse(pci)?;
-    let first = |matches: &dyn Fn(Address) -> bool| {
-        visible.iter().find(|(_, address)| Address::parse(address).is_some_and(matches)).map(|it| it.0)
+    let wanted = PciAddress::parse(pci)?;
+    let is_partition = |address: PciAddress| {
+        PciAddress { function: wanted.function, ..address } == wanted
+            && !is_pci_function(&address.to_string())
     };
-    let is_partition = |it: Address| {
-        Address { function: wanted.function, ..it } == wanted && !is_pci_function(&it.to_string())
-    };
-    first(&|it| it == wanted).or_else(|| first(&is_partition))
+    first_match(visible, |address| address == wanted).or_else(|| first_match(visible, is_partition))
+}
+
+fn first_match<Ordinal: Copy>(
+    visible: &[(Ordinal, String)],
+    matches: impl Fn(PciAddress) -> bool,
+) -> Option<Ordinal> {
+    let (ordinal, _) =
+        visible.iter().find(|(_, address)| PciAddress::parse(address).is_some_and(&matches))?;
+    Some(*ordinal)
 }
 
 #[cfg(test)]
@@ -89,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_address_matches_nothing() {
+    fn a_malformed_address_matches_nothing() {
         assert_eq!(ordinal("0000:1b:00.0", &["", "N/A", "0000:1b:00", "0000:1b:00.0"], &[]), Some(3));
         assert_eq!(ordinal("", &[""], &[]), None);
     }

@@ -1,27 +1,26 @@
-//! Memory for a NIC to read and write. Transfers reach it only by copying, so a GPU's fits as the host's does.
+//! Memory for a NIC to read and write. The CPU reaches it only by copying, so host and GPU memory are used alike.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use fabric_check_core::model::gpu::GpuPath;
 
-use super::{CallError, MemoryError};
-use crate::sys::gpu::{DeviceBuffer, Gpu};
+use super::error::{CallError, MemoryError};
+use crate::sys::gpu::{DeviceBuffer, Dmabuf, Gpu, GpuError};
 
-const PAGE: usize = 4096;
+const PAGE_SIZE: usize = 4096;
 
-/// Must outlive its registrations.
+/// A buffer must outlive its registrations.
 pub enum Buffer {
-    Host(Pages),
-    /// With the way in which it is to be registered.
+    Host(HostPages),
+    /// The path says how the memory is to be registered.
     Gpu(DeviceBuffer, GpuPath),
 }
 
 impl Buffer {
     pub fn in_host(size: usize) -> Result<Self, CallError> {
-        Pages::allocate(size).map(Self::Host).ok_or(CallError { call: "malloc", errno: libc::ENOMEM })
+        HostPages::allocate(size).map(Self::Host).ok_or(CallError { call: "malloc", errno: libc::ENOMEM })
     }
 
     pub fn in_gpu(gpu: &Arc<Gpu>, path: GpuPath, size: usize) -> Result<Self, MemoryError> {
@@ -49,15 +48,19 @@ impl Buffer {
         }
     }
 
-    /// Calls `register` with a dma-buf and the buffer's offset in it, or with none if the address is to be used.
-    pub fn offer<T>(
+    /// Calls `register` with the buffer's dma-buf, or with `None` if the buffer is to be registered by address.
+    /// If the first dma-buf fails, a second one is tried with the driver's default mapping.
+    pub fn register_with<T>(
         &self,
-        register: impl Fn(Option<(OwnedFd, u64)>) -> Result<T, CallError>,
+        register: impl Fn(Option<Dmabuf>) -> Result<T, CallError>,
     ) -> Result<T, MemoryError> {
         let Self::Gpu(memory, GpuPath::Dmabuf) = self else { return Ok(register(None)?) };
-        let with = |export: Result<_, _>| Ok(register(Some(export.map_err(MemoryError::Export)?))?);
-        with(memory.export_dmabuf())
-            .or_else(|_: MemoryError| with(memory.export_dmabuf_with_default_mapping()))
+        let register_export = |export: Result<Dmabuf, GpuError>| -> Result<T, MemoryError> {
+            let dmabuf = export.map_err(MemoryError::Export)?;
+            Ok(register(Some(dmabuf))?)
+        };
+        register_export(memory.export_dmabuf())
+            .or_else(|_| register_export(memory.export_dmabuf_with_default_mapping()))
     }
 
     pub fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {
@@ -75,36 +78,36 @@ impl Buffer {
     }
 }
 
-pub struct Pages {
+pub struct HostPages {
     start: NonNull<u8>,
     layout: Layout,
 }
 
 // SAFETY: the pages are owned, and tied to no thread.
-unsafe impl Send for Pages {}
+unsafe impl Send for HostPages {}
 
-impl Pages {
+impl HostPages {
     fn allocate(size: usize) -> Option<Self> {
-        let layout = Layout::from_size_align(size.max(1), PAGE).ok()?;
+        let layout = Layout::from_size_align(size.max(1), PAGE_SIZE).ok()?;
         // SAFETY: the size is not zero.
         Some(Self { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
     }
 
-    fn at(&self, offset: usize, length: usize) -> Result<*mut u8, CallError> {
+    fn checked_pointer(&self, offset: usize, length: usize) -> Result<*mut u8, CallError> {
         let fits = offset.checked_add(length).is_some_and(|end| end <= self.layout.size());
         fits.then(|| self.start.as_ptr().wrapping_add(offset))
             .ok_or(CallError { call: "copy", errno: libc::ERANGE })
     }
 
     fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), CallError> {
-        let to = self.at(offset, bytes.len())?;
+        let to = self.checked_pointer(offset, bytes.len())?;
         // SAFETY: the range is within the pages, to which no reference exists.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
         Ok(())
     }
 
     fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), CallError> {
-        let from = self.at(offset, bytes.len())?;
+        let from = self.checked_pointer(offset, bytes.len())?;
         for (index, byte) in bytes.iter_mut().enumerate() {
             // SAFETY: the range is within the pages. The reads are volatile since the NIC writes there.
             *byte = unsafe { from.add(index).read_volatile() };
@@ -113,9 +116,9 @@ impl Pages {
     }
 }
 
-impl Drop for Pages {
+impl Drop for HostPages {
     fn drop(&mut self) {
-        // SAFETY: allocated with this layout, and deregistered by now.
+        // SAFETY: the pages were allocated with this layout, and are deregistered by now.
         unsafe { dealloc(self.start.as_ptr(), self.layout) };
     }
 }

@@ -1,4 +1,4 @@
-//! Opening a GPU for a port: which registration paths work, and what each way of failing means.
+//! GPUDirect RDMA for one port: which ways of registering GPU memory work, and what each failure means.
 
 use std::sync::Arc;
 
@@ -8,15 +8,108 @@ use fabric_check_core::model::port_ref::PathChoice;
 use fabric_check_core::transport::addressing::TrafficSettings;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::layout::BUFFER;
-use super::{Buffer, CallError, Endpoint, MemoryError, OpenPort};
+use super::buffer::Buffer;
+use super::error::{CallError, MemoryError};
+use super::layout::BUFFER_SIZE;
+use super::link_tester::LinkTester;
+use super::traits::OpenPort;
 use crate::sys::gpu::{Gpu, GpuError};
 use crate::sys::node::sysfs::Sysfs;
 
 pub struct OpenGpu {
     pub gpu: Arc<Gpu>,
-    /// The path that was chosen, and whether another registers too.
-    chosen: Option<(GpuPath, bool)>,
+    /// The path is chosen in the first round that finds one, and kept for the later rounds.
+    chosen: Option<ChosenPath>,
+}
+
+#[derive(Clone, Copy)]
+struct ChosenPath {
+    path: GpuPath,
+    other_path_works: bool,
+}
+
+impl OpenGpu {
+    pub fn open(target: &GpuTarget) -> Result<Self, GpuAccess> {
+        let sysfs = Sysfs::system();
+        let gpu = Gpu::open(target.vendor, &target.pci, target.in_use, |pci| sysfs.has_pci_function(pci))?;
+        gpu.make_current()?;
+        Ok(Self { gpu, chosen: None })
+    }
+
+    /// Creates `count` testers, each with a buffer in the GPU's memory. `paths` are those of the port's
+    /// transport, in the order in which the job would try them.
+    pub fn create_testers(
+        &mut self,
+        port: &mut dyn OpenPort,
+        paths: &[GpuPath],
+        choice: PathChoice,
+        count: usize,
+        settings: &TrafficSettings,
+    ) -> Result<(GpuAccess, Vec<LinkTester>), GpuAccess> {
+        let ChosenPath { path, other_path_works } = match self.chosen {
+            Some(chosen) => chosen,
+            None => *self.chosen.insert(choose_path(port, &self.gpu, paths, choice)?),
+        };
+        let create_tester = |_| {
+            let buffer = Buffer::in_gpu(&self.gpu, path, BUFFER_SIZE)?;
+            LinkTester::new(port.create_connection(buffer)?, settings)
+        };
+        let testers = (0..count).map(create_tester).collect::<Result<_, _>>()?;
+        Ok((GpuAccess::Ready { path, both: other_path_works }, testers))
+    }
+}
+
+/// Tries every path, since no file or kernel module says reliably which one works.
+fn choose_path(
+    port: &mut dyn OpenPort,
+    gpu: &Arc<Gpu>,
+    paths: &[GpuPath],
+    choice: PathChoice,
+) -> Result<ChosenPath, GpuAccess> {
+    let mut working = Vec::new();
+    let mut failures = Vec::new();
+    for &path in paths {
+        match Buffer::in_gpu(gpu, path, BUFFER_SIZE).and_then(|buffer| port.try_register(buffer)) {
+            Ok(()) => working.push(path),
+            Err(error) => failures.push((path, error)),
+        }
+    }
+    match working.get(usize::from(choice == PathChoice::Fallback)) {
+        Some(&path) => Ok(ChosenPath { path, other_path_works: working.len() > 1 }),
+        None => Err(explain_failures(failures)),
+    }
+}
+
+/// GPUDirect counts as refused only if each failure shows that its path does not exist on this node.
+fn explain_failures(mut failures: Vec<(GpuPath, MemoryError)>) -> GpuAccess {
+    failures.sort_by_key(|&(path, _)| path);
+    let details: Vec<_> = failures.iter().map(|(path, error)| format!("{path}: {error}")).collect();
+    let is_outdated = failures.iter().any(|(_, error)| is_library_too_old(error));
+    match failures.into_iter().find(|(_, error)| !is_path_unsupported(error)) {
+        Some((_, error)) => error.into(),
+        None if is_outdated => GpuAccess::Outdated(details.join("; ")),
+        None => GpuAccess::Refused(details.join("; ")),
+    }
+}
+
+/// Whether the path does not exist on this node. A resource that has run out does not show that.
+fn is_path_unsupported(error: &MemoryError) -> bool {
+    use libc::{EAGAIN, EBUSY, EINTR, EMFILE, ENFILE, ENOMEM, ENOSPC};
+    match error {
+        MemoryError::Call(CallError { errno, .. }) => {
+            ![ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(errno)
+        }
+        MemoryError::Export(cause) => matches!(cause, GpuError::Failed(_) | GpuError::NoRuntime(_)),
+        MemoryError::Gpu(_) | MemoryError::NoGpuSupport(_) => false,
+    }
+}
+
+fn is_library_too_old(error: &MemoryError) -> bool {
+    matches!(
+        error,
+        MemoryError::Export(GpuError::NoRuntime(_))
+            | MemoryError::Call(CallError { errno: libc::ENOSYS, .. })
+    )
 }
 
 fn is_address_space_limited() -> bool {
@@ -26,97 +119,26 @@ fn is_address_space_limited() -> bool {
 impl From<GpuError> for GpuAccess {
     fn from(error: GpuError) -> Self {
         match error {
-            GpuError::NoRuntime(why) => Self::NoRuntime(why),
+            GpuError::NoRuntime(cause) => Self::NoRuntime(cause),
             GpuError::NoGpu => Self::NotAllocated { visible: 0 },
             GpuError::NotVisible { visible } => Self::NotAllocated { visible },
             // CUDA reserves many GiB of address space, and is out of memory if `ulimit -v` forbids that.
-            GpuError::Full if is_address_space_limited() => {
+            GpuError::OutOfMemory if is_address_space_limited() => {
                 Self::Skipped(format!("{error}, or `ulimit -v` is too low for its runtime"))
             }
-            GpuError::Busy | GpuError::Full | GpuError::Exclusive => Self::Skipped(error.to_string()),
-            GpuError::Failed(why) => Self::Unfinished(why),
+            GpuError::Busy | GpuError::OutOfMemory | GpuError::Exclusive => Self::Skipped(error.to_string()),
+            GpuError::Failed(cause) => Self::Unfinished(cause),
         }
     }
 }
 
 impl From<MemoryError> for GpuAccess {
-    fn from(setback: MemoryError) -> Self {
-        match setback {
-            MemoryError::Gpu(error) | MemoryError::Export(error) => error.into(),
-            MemoryError::NoGpuSupport(why) => Self::NoSupport(why),
-            MemoryError::Call(error) => Self::Unfinished(error.to_string()),
+    fn from(error: MemoryError) -> Self {
+        match error {
+            MemoryError::Gpu(cause) | MemoryError::Export(cause) => cause.into(),
+            MemoryError::NoGpuSupport(cause) => Self::NoSupport(cause),
+            MemoryError::Call(cause) => Self::Unfinished(cause.to_string()),
         }
-    }
-}
-
-/// Whether the path does not exist here, as against something having run out.
-fn is_refusal(setback: &MemoryError) -> bool {
-    use libc::{EAGAIN, EBUSY, EINTR, EMFILE, ENFILE, ENOMEM, ENOSPC};
-    match setback {
-        MemoryError::Call(CallError { errno, .. }) => {
-            ![ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(errno)
-        }
-        MemoryError::Export(error) => matches!(error, GpuError::Failed(_) | GpuError::NoRuntime(_)),
-        MemoryError::Gpu(_) | MemoryError::NoGpuSupport(_) => false,
-    }
-}
-
-/// Whether a library lacks the call.
-fn is_outdated(setback: &MemoryError) -> bool {
-    matches!(
-        setback,
-        MemoryError::Export(GpuError::NoRuntime(_))
-            | MemoryError::Call(CallError { errno: libc::ENOSYS, .. })
-    )
-}
-
-/// Tries every path, since no file or module says reliably which one works.
-fn choose_path(
-    port: &mut dyn OpenPort,
-    gpu: &Arc<Gpu>,
-    paths: &[GpuPath],
-    choice: PathChoice,
-) -> Result<(GpuPath, bool), GpuAccess> {
-    let (mut working, mut setbacks) = (Vec::new(), Vec::new());
-    for &path in paths {
-        match Buffer::in_gpu(gpu, path, BUFFER).and_then(|buffer| port.try_to_register(buffer)) {
-            Ok(()) => working.push(path),
-            Err(setback) => setbacks.push((path, setback)),
-        }
-    }
-    if let Some(&path) = working.get(usize::from(choice == PathChoice::Fallback)) {
-        return Ok((path, working.len() > 1));
-    }
-    setbacks.sort_by_key(|entry| entry.0);
-    let errors: Vec<_> = setbacks.iter().map(|(path, setback)| format!("{path}: {setback}")).collect();
-    let refusal =
-        if setbacks.iter().any(|it| is_outdated(&it.1)) { GpuAccess::Outdated } else { GpuAccess::Refused };
-    let other = setbacks.into_iter().map(|entry| entry.1).find(|setback| !is_refusal(setback));
-    Err(other.map_or(refusal(errors.join("; ")), GpuAccess::from))
-}
-
-impl OpenGpu {
-    pub fn open(order: &GpuTarget) -> Result<Self, GpuAccess> {
-        let sysfs = Sysfs::system();
-        let gpu = Gpu::open(order.vendor, &order.pci, order.in_use, |it| sysfs.has_pci_function(it))?;
-        gpu.make_current()?;
-        Ok(Self { gpu, chosen: None })
-    }
-
-    /// `paths` are those of the port's transport, in the order in which the job would try them.
-    pub fn make_endpoints(
-        &mut self,
-        port: &mut dyn OpenPort,
-        (paths, choice): (&[GpuPath], PathChoice),
-        count: usize,
-        tuning: &TrafficSettings,
-    ) -> Result<(GpuAccess, Vec<Endpoint>), GpuAccess> {
-        let (path, both) = match self.chosen {
-            Some(chosen) => chosen,
-            None => *self.chosen.insert(choose_path(port, &self.gpu, paths, choice)?),
-        };
-        let make = |_| Endpoint::new(port.make_wire(Buffer::in_gpu(&self.gpu, path, BUFFER)?)?, tuning);
-        Ok((GpuAccess::Ready { path, both }, (0..count).map(make).collect::<Result<_, _>>()?))
     }
 }
 
@@ -128,8 +150,9 @@ mod tests {
     fn running_out_of_something_is_not_a_missing_path() {
         let call = |errno| MemoryError::Call(CallError { call: "ibv_reg_mr", errno });
         let unsupported = MemoryError::Export(GpuError::Failed("not supported".into()));
-        assert!([call(libc::EFAULT), call(libc::EOPNOTSUPP), unsupported].iter().all(is_refusal));
+        assert!([call(libc::EFAULT), call(libc::EOPNOTSUPP), unsupported].iter().all(is_path_unsupported));
         let no_buffer = MemoryError::Gpu(GpuError::Failed("cuMemAlloc".into()));
-        assert!(![call(libc::ENOMEM), MemoryError::Export(GpuError::Full), no_buffer].iter().any(is_refusal));
+        let shortages = [call(libc::ENOMEM), MemoryError::Export(GpuError::OutOfMemory), no_buffer];
+        assert!(!shortages.iter().any(is_path_unsupported));
     }
 }

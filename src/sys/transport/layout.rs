@@ -1,21 +1,40 @@
-//! An end's buffer: its own pattern, a place for its partner's, and scratch for the measurements.
+//! The layout of a connection's buffer, which is the same on both sides of a link.
 //!
-//! The sender writes its outbox to the partner's inbox, and reads the partner's outbox into its own.
+//! | Area | Content |
+//! |---|---|
+//! | source | This side's payload pattern. |
+//! | destination | The peer's pattern, once it has arrived. |
+//! | scratch | The bytes of the bandwidth and latency samples, which nobody verifies. |
+//!
+//! The sender writes its source area to the peer's destination area, and reads the peer's source area into
+//! its own destination area. Each side then verifies what it holds.
 
-use super::{Direction, Transfer};
+use super::traits::{Opcode, Transfer};
 
-pub const PAYLOAD: u32 = 32 << 10;
-pub const MESSAGE: u32 = 64 << 10;
-pub const OUTBOX: usize = 0;
-pub const INBOX: usize = PAYLOAD as usize;
-pub const SCRATCH: usize = 2 * PAYLOAD as usize;
-pub const BUFFER: usize = SCRATCH + MESSAGE as usize;
+pub const PAYLOAD_SIZE: u32 = 32 << 10;
+/// The size of each write of a bandwidth sample.
+pub const MESSAGE_SIZE: u32 = 64 << 10;
+pub const SOURCE_OFFSET: usize = 0;
+pub const DESTINATION_OFFSET: usize = PAYLOAD_SIZE as usize;
+pub const SCRATCH_OFFSET: usize = 2 * PAYLOAD_SIZE as usize;
+pub const BUFFER_SIZE: usize = SCRATCH_OFFSET + MESSAGE_SIZE as usize;
 
-const TINY: u32 = 8;
-/// The offset and length of each part in which the payload travels: tiny, and then larger than any MTU.
-pub const PARTS: [(usize, u32); 2] = [(0, TINY), (TINY as usize, PAYLOAD - TINY)];
+#[derive(Clone, Copy)]
+pub struct PayloadPart {
+    /// The offset counts from the start of the source or the destination area.
+    pub offset: usize,
+    pub length: u32,
+}
 
-/// A NIC's writes may still be on their way across PCIe when it reports them done; a read of the inbox
-/// by the same NIC cannot overtake them.
-pub const FLUSH: Transfer =
-    Transfer { direction: Direction::Read, local_offset: 0, remote_offset: SCRATCH - 1, length: 1 };
+const TINY_PART_SIZE: u32 = 8;
+/// The payload travels as a tiny part and then one larger than any MTU, which tells a dead link from a
+/// wrong MTU.
+pub const PAYLOAD_PARTS: [PayloadPart; 2] = [
+    PayloadPart { offset: 0, length: TINY_PART_SIZE },
+    PayloadPart { offset: TINY_PART_SIZE as usize, length: PAYLOAD_SIZE - TINY_PART_SIZE },
+];
+
+/// A NIC's writes may still be crossing PCIe when it reports them complete. This loopback read of the
+/// destination area's last byte goes through the same NIC, and so cannot overtake them.
+pub const FLUSH_READ: Transfer =
+    Transfer { opcode: Opcode::Read, local_offset: 0, remote_offset: SCRATCH_OFFSET - 1, length: 1 };

@@ -8,8 +8,9 @@ use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::transport::addressing::TrafficSettings;
 
 use super::figure;
-use crate::sys::transport::verbs::VerbsPort;
-use crate::sys::transport::{OpenPort, make_host_endpoints};
+use crate::sys::transport::link_tester::create_host_testers;
+use crate::sys::transport::traits::OpenPort;
+use crate::sys::transport::verbs::port::VerbsPort;
 
 #[test]
 #[ignore = "make bench"]
@@ -19,13 +20,15 @@ fn data_path() {
     compiler.args(["-Wall", "-Werror", "-O2", "-shared", "-fPIC", "-Wl,-soname,libibverbs.so.1", "-o"]);
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bench/programs/instant-verbs.c");
     assert!(compiler.arg(library.path()).arg(source).status().unwrap().success());
-    // SAFETY: it has no initialisers. Once it is loaded, the loader finds it by its soname.
+    // Once the library is loaded, the loader finds it by its soname in place of the real one.
+    // SAFETY: the library has no initialisers.
     let _loaded = unsafe { libloading::Library::new(library.path()) }.unwrap();
 
     let id = PortId { device: "instant".into(), number: 1 };
-    let tuning = TrafficSettings::of_site(&Traffic::default());
-    let mut port = VerbsPort::open(&id, &tuning).unwrap();
-    let mut end = make_host_endpoints(&mut port, 1, &tuning).unwrap().remove(0);
-    end.connect(&port.address(), end.connection_info()).unwrap();
-    figure("loop", f64::from(end.send(Some(Duration::from_millis(500)), false, false).unwrap().gbps) / 1e3);
+    let settings = TrafficSettings::of_site(&Traffic::default());
+    let mut port = VerbsPort::open(&id, &settings).unwrap();
+    let mut tester = create_host_testers(&mut port, 1, &settings).unwrap().remove(0);
+    tester.connect(&port.address(), tester.connection_info()).unwrap();
+    let sample = tester.send(Some(Duration::from_millis(500)), false, false).unwrap();
+    figure("loop", f64::from(sample.gbps) / 1e3);
 }

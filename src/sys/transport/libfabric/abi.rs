@@ -1,38 +1,41 @@
 //! The part of libfabric's binary interface that is used here, the same from 1.15 to 2.x.
 //!
-//! Its structures only grow at the end, so these are their starts. The library allocates those that it
-//! keeps; those that it only reads or fills are [`Padded`]. Most of its calls are inline functions that go
-//! through an object's table of operations.
+//! libfabric's structs only grow at the end, so each is declared here up to the last field that is needed. The
+//! library allocates the structs that it keeps, and those that it only reads or fills are [`Padded`]. Most of its
+//! calls are inline functions that go through an object's table of operations.
 #![allow(non_camel_case_types, dead_code)]
 
 use std::ffi::{c_char, c_int, c_void};
 
-/// Declares the items, and for the tests what C must be able to assert about each.
+/// Declares constants and structs, and the C assertions with which a test compares them to the installed header.
 macro_rules! as_in_the_header {
     ($(const $name:ident: $kind:ty = $value:expr;)* ; $(struct $record:ident { $($field:ident: $type:ty,)* })*) => {
         $(pub const $name: $kind = $value;)*
         $(#[repr(C)] pub struct $record { $(pub $field: $type,)* })*
 
         #[cfg(test)]
-        fn claims() -> Vec<String> {
-            let mut claims = vec![$(format!("{} == {}", stringify!($name), $name),)*];
+        fn assertions() -> Vec<String> {
+            let mut assertions = vec![$(format!("{} == {}", stringify!($name), $name),)*];
             $($(
-                let (record, field) = (stringify!($record), stringify!($field).trim_start_matches("r#"));
-                let (offset, size) = (std::mem::offset_of!($record, $field), size_of::<$type>());
-                claims.push(format!("offsetof(struct {record}, {field}) == {offset}"));
-                claims.push(format!("sizeof(((struct {record} *)0)->{field}) == {size}"));
+                let record = stringify!($record);
+                let field = stringify!($field).trim_start_matches("r#");
+                let offset = std::mem::offset_of!($record, $field);
+                let size = size_of::<$type>();
+                assertions.push(format!("offsetof(struct {record}, {field}) == {offset}"));
+                assertions.push(format!("sizeof(((struct {record} *)0)->{field}) == {size}"));
             )*)*
-            claims
+            assertions
         }
     };
 }
 
-pub type Opaque = *mut c_void;
+pub type VoidPtr = *mut c_void;
 type Fid = *mut fid;
-pub type Open<Parent, Wanted, Made> =
-    Option<unsafe extern "C" fn(*mut Parent, *mut Wanted, *mut *mut Made, Opaque) -> c_int>;
-/// The endpoint; a buffer, its length and descriptor; the partner, its address and key; a context.
-type Rma = Option<unsafe extern "C" fn(*mut fid_ep, Opaque, usize, Opaque, u64, u64, u64, Opaque) -> isize>;
+pub type OpenFn<Parent, Attributes, Opened> =
+    Option<unsafe extern "C" fn(*mut Parent, *mut Attributes, *mut *mut Opened, VoidPtr) -> c_int>;
+/// The arguments are those of `fi_read` and `fi_write`: ep, buf, len, desc, fi_addr, addr, key and context.
+type RmaFn =
+    Option<unsafe extern "C" fn(*mut fid_ep, VoidPtr, usize, VoidPtr, u64, u64, u64, VoidPtr) -> isize>;
 
 as_in_the_header! {
     const FI_MSG: u64 = 1 << 1;
@@ -85,15 +88,15 @@ as_in_the_header! {
         addr_format: u32,
         src_addrlen: usize,
         dest_addrlen: usize,
-        src_addr: Opaque,
-        dest_addr: Opaque,
-        handle: Opaque,
+        src_addr: VoidPtr,
+        dest_addr: VoidPtr,
+        handle: VoidPtr,
         tx_attr: *mut fi_tx_attr,
         rx_attr: *mut fi_rx_attr,
         ep_attr: *mut fi_ep_attr,
         domain_attr: *mut fi_domain_attr,
         fabric_attr: *mut fi_fabric_attr,
-        nic: Opaque,
+        nic: VoidPtr,
     }
     struct fi_tx_attr { caps: u64, mode: u64, op_flags: u64, msg_order: u64, comp_order: u64, inject_size: usize, }
     struct fi_rx_attr {
@@ -107,7 +110,7 @@ as_in_the_header! {
     }
     struct fi_ep_attr { r#type: c_int, protocol: u32, protocol_version: u32, max_msg_size: usize, }
     struct fi_domain_attr {
-        domain: Opaque,
+        domain: VoidPtr,
         name: *mut c_char,
         threading: c_int,
         control_progress: c_int,
@@ -116,15 +119,15 @@ as_in_the_header! {
         av_type: c_int,
         mr_mode: c_int,
     }
-    struct fi_fabric_attr { fabric: Opaque, name: *mut c_char, prov_name: *mut c_char, }
+    struct fi_fabric_attr { fabric: VoidPtr, name: *mut c_char, prov_name: *mut c_char, }
     struct fi_av_attr { r#type: c_int, }
     struct fi_eq_attr { size: usize, }
     struct fi_cq_attr { size: usize, flags: u64, format: c_int, }
     struct fi_cq_err_entry {
-        op_context: Opaque,
+        op_context: VoidPtr,
         flags: u64,
         len: usize,
-        buf: Opaque,
+        buf: VoidPtr,
         data: u64,
         tag: u64,
         olen: usize,
@@ -136,25 +139,25 @@ as_in_the_header! {
         access: u64,
         offset: u64,
         requested_key: u64,
-        context: Opaque,
+        context: VoidPtr,
         auth_key_size: usize,
-        auth_key: Opaque,
+        auth_key: VoidPtr,
         iface: c_int,
-        device: Device,
+        device: MrDevice,
     }
 
-    struct fid { fclass: usize, context: Opaque, ops: *const fi_ops, }
+    struct fid { fclass: usize, context: VoidPtr, ops: *const fi_ops, }
     struct fid_fabric { fid: fid, ops: *const fi_ops_fabric, }
     struct fid_domain { fid: fid, ops: *const fi_ops_domain, mr: *const fi_ops_mr, }
     struct fid_av { fid: fid, ops: *const fi_ops_av, }
     struct fid_cq { fid: fid, ops: *const fi_ops_cq, }
     struct fid_eq { fid: fid, ops: *const fi_ops_eq, }
-    struct fid_mr { fid: fid, mem_desc: Opaque, key: u64, }
+    struct fid_mr { fid: fid, mem_desc: VoidPtr, key: u64, }
     struct fid_ep {
         fid: fid,
         ops: *const fi_ops_ep,
         cm: *const fi_ops_cm,
-        msg: Opaque,
+        msg: VoidPtr,
         rma: *const fi_ops_rma,
         tagged: *const fi_ops_tagged,
     }
@@ -163,70 +166,71 @@ as_in_the_header! {
         size: usize,
         close: Option<unsafe extern "C" fn(Fid) -> c_int>,
         bind: Option<unsafe extern "C" fn(Fid, Fid, u64) -> c_int>,
-        control: Option<unsafe extern "C" fn(Fid, c_int, Opaque) -> c_int>,
+        control: Option<unsafe extern "C" fn(Fid, c_int, VoidPtr) -> c_int>,
     }
     struct fi_ops_fabric {
         size: usize,
-        domain: Open<fid_fabric, fi_info, fid_domain>,
-        passive_ep: Opaque,
-        eq_open: Open<fid_fabric, fi_eq_attr, fid_eq>,
+        domain: OpenFn<fid_fabric, fi_info, fid_domain>,
+        passive_ep: VoidPtr,
+        eq_open: OpenFn<fid_fabric, fi_eq_attr, fid_eq>,
     }
     struct fi_ops_eq {
         size: usize,
-        read: Option<unsafe extern "C" fn(*mut fid_eq, *mut u32, Opaque, usize, u64) -> isize>,
+        read: Option<unsafe extern "C" fn(*mut fid_eq, *mut u32, VoidPtr, usize, u64) -> isize>,
     }
     struct fi_ops_domain {
         size: usize,
-        av_open: Open<fid_domain, fi_av_attr, fid_av>,
-        cq_open: Open<fid_domain, fi_cq_attr, fid_cq>,
-        endpoint: Open<fid_domain, fi_info, fid_ep>,
+        av_open: OpenFn<fid_domain, fi_av_attr, fid_av>,
+        cq_open: OpenFn<fid_domain, fi_cq_attr, fid_cq>,
+        endpoint: OpenFn<fid_domain, fi_info, fid_ep>,
     }
     struct fi_ops_mr {
         size: usize,
-        reg: Opaque,
-        regv: Opaque,
+        reg: VoidPtr,
+        regv: VoidPtr,
         regattr: Option<unsafe extern "C" fn(Fid, *const fi_mr_attr, u64, *mut *mut fid_mr) -> c_int>,
     }
     struct fi_ops_av {
         size: usize,
-        insert: Option<unsafe extern "C" fn(*mut fid_av, *const c_void, usize, *mut u64, u64, Opaque) -> c_int>,
+        insert: Option<unsafe extern "C" fn(*mut fid_av, *const c_void, usize, *mut u64, u64, VoidPtr) -> c_int>,
     }
     struct fi_ops_cq {
         size: usize,
-        read: Option<unsafe extern "C" fn(*mut fid_cq, Opaque, usize) -> isize>,
-        readfrom: Opaque,
+        read: Option<unsafe extern "C" fn(*mut fid_cq, VoidPtr, usize) -> isize>,
+        readfrom: VoidPtr,
         readerr: Option<unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize>,
     }
     struct fi_ops_ep {
         size: usize,
-        cancel: Opaque,
-        getopt: Opaque,
+        cancel: VoidPtr,
+        getopt: VoidPtr,
         setopt: Option<unsafe extern "C" fn(Fid, c_int, c_int, *const c_void, usize) -> c_int>,
     }
     struct fi_ops_cm {
         size: usize,
-        setname: Opaque,
-        getname: Option<unsafe extern "C" fn(Fid, Opaque, *mut usize) -> c_int>,
+        setname: VoidPtr,
+        getname: Option<unsafe extern "C" fn(Fid, VoidPtr, *mut usize) -> c_int>,
     }
-    struct fi_ops_rma { size: usize, read: Rma, readv: Opaque, readmsg: Opaque, write: Rma, }
+    struct fi_ops_rma { size: usize, read: RmaFn, readv: VoidPtr, readmsg: VoidPtr, write: RmaFn, }
     struct fi_ops_tagged {
         size: usize,
-        recv: Option<unsafe extern "C" fn(*mut fid_ep, Opaque, usize, Opaque, u64, u64, u64, Opaque) -> isize>,
-        recvv: Opaque,
-        recvmsg: Opaque,
-        send: Option<unsafe extern "C" fn(*mut fid_ep, Opaque, usize, Opaque, u64, u64, Opaque) -> isize>,
+        recv: Option<unsafe extern "C" fn(*mut fid_ep, VoidPtr, usize, VoidPtr, u64, u64, u64, VoidPtr) -> isize>,
+        recvv: VoidPtr,
+        recvmsg: VoidPtr,
+        send: Option<unsafe extern "C" fn(*mut fid_ep, VoidPtr, usize, VoidPtr, u64, u64, VoidPtr) -> isize>,
     }
 }
 
-pub const ANY_ADDRESS: u64 = u64::MAX;
+pub const FI_ADDR_UNSPEC: u64 = u64::MAX;
 
+/// The `device` union of `fi_mr_attr`.
 #[repr(C)]
-pub union Device {
+pub union MrDevice {
     reserved: u64,
     pub ordinal: c_int,
 }
 
-// These are newer than the oldest header that the tests may meet.
+// These two constants and `fi_mr_dmabuf` are not compared with the header, since the oldest one lacks them.
 pub const FI_ENOMR: i32 = 270;
 pub const FI_MR_DMABUF: u64 = 1 << 40;
 
@@ -235,41 +239,41 @@ pub struct fi_mr_dmabuf {
     pub fd: c_int,
     pub offset: u64,
     pub len: usize,
-    pub base_addr: Opaque,
+    pub base_addr: VoidPtr,
 }
 
 pub const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor
 }
 
-/// A structure, and zeros for the fields that any release has after it.
+/// A struct, followed by zeros for the further fields that any release of libfabric has.
 #[repr(C)]
 pub struct Padded<T> {
-    pub start: T,
-    rest: [u64; 16],
+    pub fields: T,
+    padding: [u64; 16],
 }
 
 /// # Safety
-/// All zeros is a value of the type.
-pub unsafe trait Plain {}
-// SAFETY: each of these has only numbers and raw pointers.
-unsafe impl Plain for fi_av_attr {}
+/// All zeros is a valid value of the type.
+pub unsafe trait Zeroable {}
+// SAFETY: each of these structs has only numbers and raw pointers.
+unsafe impl Zeroable for fi_av_attr {}
 // SAFETY: as above.
-unsafe impl Plain for fi_cq_attr {}
+unsafe impl Zeroable for fi_cq_attr {}
 // SAFETY: as above.
-unsafe impl Plain for fi_eq_attr {}
+unsafe impl Zeroable for fi_eq_attr {}
 // SAFETY: as above.
-unsafe impl Plain for fi_cq_err_entry {}
+unsafe impl Zeroable for fi_cq_err_entry {}
 // SAFETY: as above.
-unsafe impl Plain for fi_mr_attr {}
+unsafe impl Zeroable for fi_mr_attr {}
 
-impl<T: Plain> Padded<T> {
+impl<T: Zeroable> Padded<T> {
     pub fn zeroed() -> Self {
-        // SAFETY: `Plain` says so.
+        // SAFETY: `T` is `Zeroable`, and the padding is integers.
         unsafe { std::mem::zeroed() }
     }
 
-    /// Covers the padding too.
+    /// The pointer is valid for the padding too.
     pub fn as_ptr(&mut self) -> *mut T {
         std::ptr::from_mut(self).cast()
     }
@@ -283,12 +287,16 @@ mod tests {
     #[test]
     fn the_installed_header_agrees() {
         let headers =
-            ["fabric", "fi_cm", "fi_rma", "fi_tagged"].map(|it| format!("#include <rdma/{it}.h>\n"));
-        let claims = super::claims().into_iter().map(|it| format!("_Static_assert({it}, \"{it}\");\n"));
-        let mut compiler = Command::new("cc");
-        let mut compiler =
-            compiler.args(["-w", "-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
-        let source: String = headers.into_iter().chain(claims).collect();
+            ["fabric", "fi_cm", "fi_rma", "fi_tagged"].map(|name| format!("#include <rdma/{name}.h>\n"));
+        let assertions = super::assertions()
+            .into_iter()
+            .map(|condition| format!("_Static_assert({condition}, \"{condition}\");\n"));
+        let mut compiler = Command::new("cc")
+            .args(["-w", "-fsyntax-only", "-xc", "-"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let source: String = headers.into_iter().chain(assertions).collect();
         compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
         assert!(compiler.wait().unwrap().success());
     }

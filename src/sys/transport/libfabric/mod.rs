@@ -1,19 +1,24 @@
-//! Reliable datagrams through libfabric, for Slingshot, EFA, and any provider that the site names.
+//! RDMA over reliable-datagram endpoints, through libfabric, for Slingshot, EFA, and any provider that the
+//! site names.
+//!
+//! A worker opens one `domain`, and in each round one `endpoint` on it. All connections of the `port` share
+//! that endpoint, and take turns at it through the `progress_engine`. While none of them is sending, the
+//! `progress_thread` polls it.
 
 pub(in crate::sys) mod abi;
+mod connection;
+mod connection_state;
+mod context_pool;
 mod domain;
-mod end_state;
-mod errand;
-mod errors;
+mod endpoint;
+mod error;
 pub(in crate::sys) mod getinfo;
-mod hub;
-mod objects;
-mod open;
-mod poller;
-mod region;
-mod socket;
-mod tickets;
-mod wire;
+mod memory_region;
+mod object;
+mod port;
+mod progress_engine;
+mod progress_thread;
+mod work_request;
 
 pub use self::domain::Domain;
-pub use self::open::DatagramPort;
+pub use self::port::LibfabricPort;

@@ -1,28 +1,31 @@
-//! Reliable-connection RDMA through libibverbs. Only workers call this.
+//! RDMA over reliable-connection queue pairs, through libibverbs, for InfiniBand and RoCE.
+//!
+//! This file holds the library's functions, which are looked up at run time, and its device list. Each verbs
+//! object has a file of its own, and `port` is where a worker starts.
 
+mod async_events;
+mod completion_queue;
+mod connection;
 mod device;
-mod events;
-mod memory;
-mod open;
-mod queue;
-mod wire;
+mod handle;
+mod memory_region;
+pub mod port;
+mod queue_pairs;
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::ptr::NonNull;
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::slice;
 
-use sys::*;
+use bindings::*;
 
-pub use self::device::device_names;
-pub use self::open::VerbsPort;
-use super::CallError;
+use super::error::CallError;
 use crate::sys::os::library::function_table;
 
 #[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
-mod sys {
+mod bindings {
     include!(concat!(env!("OUT_DIR"), "/verbs.rs"));
 }
 
-function_table!(Api as in sys {
+function_table!(Api as in bindings {
     ibv_get_device_list: fn(*mut c_int) -> *mut *mut ibv_device;
     ibv_free_device_list: fn(*mut *mut ibv_device) -> ();
     ibv_get_device_name: fn(*mut ibv_device) -> *const c_char;
@@ -45,51 +48,36 @@ function_table!(Api as in sys {
     ibv_destroy_qp: fn(*mut ibv_qp) -> c_int;
 });
 
-// From libibverbs 34 on.
-function_table!(DmabufApi as in sys {
+// libibverbs has this call from release 34 on.
+function_table!(DmabufApi as in bindings {
     ibv_reg_dmabuf_mr: fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
 });
 
-/// Providers return the errno, its negative, or -1 with errno set.
-fn succeeded(call: &'static str, status: c_int) -> Result<(), CallError> {
-    match status {
-        0 => Ok(()),
-        -1 => Err(CallError::last(call)),
-        errno => Err(CallError { call, errno: errno.saturating_abs() }),
-    }
+/// Returns the devices that this copy of libibverbs has a provider for.
+pub fn device_names(library: &'static libloading::Library) -> anyhow::Result<Vec<String>> {
+    let names = with_device_list(&Api::find(library)?, |devices| {
+        devices.iter().map(|(name, _)| name.to_string_lossy().into()).collect()
+    });
+    Ok(names.unwrap_or_default())
 }
 
-/// A verbs object with the call that destroys it. Whoever holds one also holds its parents, in later
-/// fields, so that it goes first.
-struct Handle<T> {
-    pointer: NonNull<T>,
-    destroy: unsafe extern "C" fn(*mut T) -> c_int,
-}
-
-// SAFETY: libibverbs is thread-safe, and none of its objects is tied to a thread.
-unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as for Send.
-unsafe impl<T> Sync for Handle<T> {}
-
-impl<T> Handle<T> {
-    /// # Safety
-    /// `pointer` is what `call` has just returned, and `destroy` is that call's counterpart.
-    unsafe fn new(
-        call: &'static str,
-        pointer: *mut T,
-        destroy: unsafe extern "C" fn(*mut T) -> c_int,
-    ) -> Result<Self, CallError> {
-        Ok(Self { pointer: NonNull::new(pointer).ok_or_else(|| CallError::last(call))?, destroy })
+/// Calls `use_list` with the name and the pointer of each device. Both are valid only during the call.
+fn with_device_list<T>(
+    api: &Api,
+    use_list: impl FnOnce(Vec<(&CStr, *mut ibv_device)>) -> T,
+) -> Result<T, CallError> {
+    let mut count = 0;
+    // SAFETY: `count` is writable.
+    let list = unsafe { (api.ibv_get_device_list)(&mut count) };
+    if list.is_null() {
+        return Err(CallError::from_errno("ibv_get_device_list"));
     }
-
-    fn as_ptr(&self) -> *mut T {
-        self.pointer.as_ptr()
-    }
-}
-
-impl<T> Drop for Handle<T> {
-    fn drop(&mut self) {
-        // SAFETY: the object is live, and this is its only owner.
-        unsafe { (self.destroy)(self.pointer.as_ptr()) };
-    }
+    // SAFETY: the list holds `count` devices until it is freed.
+    let devices = unsafe { slice::from_raw_parts(list, count.try_into().unwrap_or(0)) };
+    // SAFETY: a listed device has a name that ends in NUL.
+    let name_of = |device| unsafe { CStr::from_ptr((api.ibv_get_device_name)(device)) };
+    let result = use_list(devices.iter().map(|&device| (name_of(device), device)).collect());
+    // SAFETY: the list is not used again, and a device that was opened stays valid without it.
+    unsafe { (api.ibv_free_device_list)(list) };
+    Ok(result)
 }

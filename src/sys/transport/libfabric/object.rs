@@ -3,12 +3,12 @@
 use std::ptr::{self, NonNull};
 
 use super::abi::*;
-use super::errors::succeeded;
-use crate::sys::transport::CallError;
+use super::error::check_status;
+use crate::sys::transport::error::CallError;
 
-/// Calls an operation from one of an object's tables, as the header's inline function does. It gives
-/// `-ENOSYS` if the provider has none. The caller vouches for the object and the arguments.
-macro_rules! operate {
+/// Calls an operation from one of an object's tables, as the header's inline function does. The result is
+/// `-ENOSYS` if the provider lacks the operation. The caller vouches for the object and the arguments.
+macro_rules! call_op {
     ($object:expr, $table:ident.$operation:ident($($argument:expr),*)) => {
         match (*$object).$table.as_ref().and_then(|table| table.$operation) {
             Some(operation) => operation($($argument),*) as isize,
@@ -16,9 +16,9 @@ macro_rules! operate {
         }
     };
 }
-pub(super) use operate;
+pub(super) use call_op;
 
-/// Whoever holds one also holds its parents, and closes it first.
+/// An open `fid`. A struct that holds one also holds the object's parents, and closes the object first.
 pub(super) struct Object<T> {
     pointer: NonNull<T>,
     is_open: bool,
@@ -29,13 +29,13 @@ unsafe impl<T> Send for Object<T> {}
 
 impl<T> Object<T> {
     /// # Safety
-    /// If `open` gives 0, it has stored a new object, which starts with a `fid`.
+    /// If `open` returns 0, it has stored a new object, which starts with a `fid`.
     pub unsafe fn open(
         call: &'static str,
         open: impl FnOnce(*mut *mut T) -> isize,
     ) -> Result<Self, CallError> {
         let mut pointer = ptr::null_mut();
-        succeeded(call, open(&mut pointer))?;
+        check_status(call, open(&mut pointer))?;
         Ok(Self {
             pointer: NonNull::new(pointer).ok_or(CallError { call, errno: libc::EFAULT })?,
             is_open: true,
@@ -50,30 +50,32 @@ impl<T> Object<T> {
         self.as_ptr().cast()
     }
 
-    /// The other object must then be closed in the order that the two kinds demand.
+    /// The caller must then close the two objects in the order that libfabric requires for their kinds.
     pub fn bind<U>(&self, call: &'static str, other: &Object<U>, flags: u64) -> Result<(), CallError> {
-        // SAFETY: both are live.
-        succeeded(call, unsafe { operate!(self.fid(), ops.bind(self.fid(), other.fid(), flags)) })
+        // SAFETY: both objects are live.
+        check_status(call, unsafe { call_op!(self.fid(), ops.bind(self.fid(), other.fid(), flags)) })
     }
 
     pub fn enable(&self, call: &'static str) -> Result<(), CallError> {
-        // SAFETY: it is live, and the command takes no argument.
-        succeeded(call, unsafe { operate!(self.fid(), ops.control(self.fid(), FI_ENABLE, ptr::null_mut())) })
+        // SAFETY: the object is live, and the command takes no argument.
+        check_status(call, unsafe {
+            call_op!(self.fid(), ops.control(self.fid(), FI_ENABLE, ptr::null_mut()))
+        })
     }
 
-    /// Says whether the provider has let go of it.
+    /// Returns whether the provider has released the object.
     ///
     /// # Safety
-    /// Nothing but dropping is done with it afterwards.
+    /// The object is only dropped afterwards.
     pub unsafe fn close(&mut self) -> bool {
-        // SAFETY: it is live, and is closed once.
-        !std::mem::take(&mut self.is_open) || unsafe { operate!(self.fid(), ops.close(self.fid())) } == 0
+        // SAFETY: the object is live, and is closed once.
+        !std::mem::take(&mut self.is_open) || unsafe { call_op!(self.fid(), ops.close(self.fid())) } == 0
     }
 }
 
 impl<T> Drop for Object<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the end of it.
+        // SAFETY: the object is not used again.
         unsafe { self.close() };
     }
 }

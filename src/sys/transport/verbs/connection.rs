@@ -1,0 +1,84 @@
+//! One side of a link over verbs: a memory region with queue pairs of its own.
+
+use std::time::Instant;
+
+use fabric_check_core::check::round::messages::ConnectionInfo;
+use fabric_check_core::model::outcome::{Fault, TestError};
+use fabric_check_core::transport::address::PortAddress;
+use fabric_check_core::transport::addressing::{self, TrafficSettings, VerbsAddress};
+use fabric_check_core::transport::completions::CompletionTracker;
+
+use super::memory_region::{MemoryRegion, RegionInfo};
+use super::queue_pairs::{LocalPort, QueuePairs};
+use crate::sys::transport::error::{CallError, MemoryError, transport_mismatch};
+use crate::sys::transport::traits::{RdmaConnection, Transfer};
+
+pub(super) struct VerbsConnection {
+    /// The queue pairs come first, so that they are destroyed before their memory is deregistered.
+    pub queue_pairs: QueuePairs,
+    pub region: MemoryRegion,
+    pub local: LocalPort,
+    pub address: VerbsAddress,
+    pub settings: TrafficSettings,
+}
+
+impl RdmaConnection for VerbsConnection {
+    fn connection_info(&self, seed: u64) -> ConnectionInfo {
+        let RegionInfo { address, rkey, .. } = self.region.info();
+        ConnectionInfo { queue_pairs: self.queue_pairs.qp_numbers(), buffer: address, key: rkey.into(), seed }
+    }
+
+    fn connect(
+        &mut self,
+        seed: u64,
+        peer_port: &PortAddress,
+        peer: &ConnectionInfo,
+    ) -> Result<(), TestError> {
+        let PortAddress::Verbs(peer_address) = peer_port else { return Err(transport_mismatch()) };
+        let route = addressing::choose_route(&self.address, peer_address).map_err(TestError::Failed)?;
+        match self.queue_pairs.connect(self.local, &route, seed, peer, &self.settings) {
+            Err(CallError { errno: libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, .. }) => {
+                Err(TestError::Failed(Fault::NoRoute))
+            }
+            result => Ok(result?),
+        }
+    }
+
+    fn queue_count(&self) -> usize {
+        self.queue_pairs.count()
+    }
+
+    fn tracker(&self) -> &CompletionTracker {
+        &self.queue_pairs.tracker
+    }
+
+    fn post(
+        &mut self,
+        queue: usize,
+        count: u32,
+        transfer: Transfer,
+        peer: &ConnectionInfo,
+    ) -> Result<(), TestError> {
+        Ok(self.queue_pairs.post(queue, count, transfer, self.region.info(), peer)?)
+    }
+
+    fn wait_for_completion(&mut self, deadline: Instant, no_reply_fault: Fault) -> Result<usize, TestError> {
+        self.queue_pairs.wait_for_completion(deadline, no_reply_fault)
+    }
+
+    fn cancel_outstanding(&mut self) {
+        self.queue_pairs.drain_and_destroy(Instant::now() + self.settings.give_up_after);
+    }
+
+    fn was_responsive(&self) -> bool {
+        self.queue_pairs.all_ready_to_send()
+    }
+
+    fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {
+        self.region.buffer.store(offset, bytes)
+    }
+
+    fn load(&self, offset: usize, bytes: &mut [u8]) -> Result<(), MemoryError> {
+        self.region.buffer.load(offset, bytes)
+    }
+}

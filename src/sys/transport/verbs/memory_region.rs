@@ -1,0 +1,87 @@
+//! A buffer that is registered in a device's protection domain.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use super::bindings::*;
+use super::device::Device;
+use super::handle::Handle;
+use crate::sys::gpu::Dmabuf;
+use crate::sys::transport::buffer::Buffer;
+use crate::sys::transport::error::{CallError, MemoryError};
+
+const ACCESS: u32 =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+
+pub(super) struct MemoryRegion {
+    handle: Handle<ibv_mr>,
+    pub buffer: Buffer,
+    _device: Arc<Device>,
+}
+
+/// What a work request needs to know of a memory region.
+#[derive(Clone, Copy)]
+pub(super) struct RegionInfo {
+    pub address: u64,
+    pub lkey: u32,
+    pub rkey: u32,
+    pub is_in_host: bool,
+}
+
+impl MemoryRegion {
+    pub fn register(device: &Arc<Device>, buffer: Buffer) -> Result<Self, MemoryError> {
+        // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
+        let handle = buffer.register_with(|dmabuf| unsafe {
+            match dmabuf {
+                None => register_address(device, &buffer),
+                Some(dmabuf) => register_dmabuf(device, &buffer, dmabuf),
+            }
+        })?;
+        Ok(Self { handle, buffer, _device: device.clone() })
+    }
+
+    pub fn info(&self) -> RegionInfo {
+        // SAFETY: the registration is live, and its keys never change.
+        let ibv_mr { lkey, rkey, .. } = unsafe { *self.handle.as_ptr() };
+        RegionInfo { address: self.buffer.address(), lkey, rkey, is_in_host: self.buffer.gpu().is_none() }
+    }
+}
+
+/// This works for a GPU's memory too, if the kernel has a peer-memory client such as `nvidia_peermem`.
+///
+/// # Safety
+/// The buffer and the device outlive the registration.
+unsafe fn register_address(device: &Device, buffer: &Buffer) -> Result<Handle<ibv_mr>, CallError> {
+    let api = &device.api;
+    let protection_domain = device.protection_domain.as_ptr();
+    let address = buffer.address();
+    // SAFETY: the caller keeps the buffer and the device, and the two calls are counterparts.
+    unsafe {
+        let region = (api.ibv_reg_mr_iova2)(protection_domain, address as _, buffer.size(), address, ACCESS);
+        Handle::new("ibv_reg_mr", region, api.ibv_dereg_mr)
+    }
+}
+
+/// # Safety
+/// The buffer and the device outlive the registration.
+unsafe fn register_dmabuf(
+    device: &Device,
+    buffer: &Buffer,
+    dmabuf: Dmabuf,
+) -> Result<Handle<ibv_mr>, CallError> {
+    let call = "ibv_reg_dmabuf_mr";
+    let dmabuf_api = device.dmabuf_api.as_ref().ok_or(CallError { call, errno: libc::ENOSYS })?;
+    // SAFETY: the caller keeps the buffer and the device, and the two calls are counterparts. The kernel
+    // takes its own reference to the dma-buf.
+    unsafe {
+        let region = (dmabuf_api.ibv_reg_dmabuf_mr)(
+            device.protection_domain.as_ptr(),
+            dmabuf.offset,
+            buffer.size(),
+            buffer.address(),
+            dmabuf.fd.as_raw_fd(),
+            ACCESS.cast_signed(),
+        );
+        Handle::new(call, region, device.api.ibv_dereg_mr)
+    }
+}

@@ -1,0 +1,152 @@
+//! A port that is open through verbs: its GID, LID and partitions, and the connections that it creates.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fabric_check_core::check::round::messages::ConnectionInfo;
+use fabric_check_core::model::fabric::{LinkState, Network, PortId};
+use fabric_check_core::model::outcome::{Fault, TestError};
+use fabric_check_core::model::port_problem::PortProblem;
+use fabric_check_core::transport::address::PortAddress;
+use fabric_check_core::transport::addressing::{self, Gid, InfiniBand, TrafficSettings, VerbsAddress};
+
+use super::async_events::take_port_events;
+use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
+use super::connection::VerbsConnection;
+use super::device::Device;
+use super::memory_region::MemoryRegion;
+use super::queue_pairs::{LocalPort, QueuePairs};
+use crate::sys::transport::buffer::Buffer;
+use crate::sys::transport::error::MemoryError;
+use crate::sys::transport::ip_addresses::interface_addresses;
+use crate::sys::transport::layout::FLUSH_READ;
+use crate::sys::transport::traits::{OpenPort, PortEvents, RdmaConnection};
+
+pub struct VerbsPort {
+    device: Arc<Device>,
+    local: LocalPort,
+    address: VerbsAddress,
+    network: Network,
+    settings: TrafficSettings,
+    has_gpu_buffers: bool,
+}
+
+/// The parts of a port's address that depend on its link layer.
+struct LinkLayerAddress {
+    gid: Gid,
+    network: Network,
+    infiniband: Option<InfiniBand>,
+}
+
+fn roce_address(gids: &[Gid], settings: &TrafficSettings) -> Result<LinkLayerAddress, PortProblem> {
+    let gid = addressing::choose_gid(gids, settings)?;
+    let network = addressing::ip_network(gid.value, &interface_addresses(|_| true));
+    Ok(LinkLayerAddress { gid, network, infiniband: None })
+}
+
+fn infiniband_address(
+    device: &Device,
+    port: u8,
+    attributes: &ibv_port_attr,
+    gids: &[Gid],
+    settings: &TrafficSettings,
+) -> Result<LinkLayerAddress, PortProblem> {
+    let gid = *gids.first().ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
+    let pkeys: Vec<_> =
+        (0..attributes.pkey_tbl_len).map(|index| device.query_pkey(port, index)).collect::<Result<_, _>>()?;
+    let infiniband = InfiniBand {
+        lid: attributes.lid,
+        partitions: addressing::offer_partitions(&pkeys, settings)?,
+        needs_global_header: u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+    };
+    let network =
+        Network::InfiniBand { prefix: addressing::subnet_prefix(gid.value), manager: attributes.sm_lid };
+    Ok(LinkLayerAddress { gid, network, infiniband: Some(infiniband) })
+}
+
+impl VerbsPort {
+    pub fn open(id: &PortId, settings: &TrafficSettings) -> Result<Self, PortProblem> {
+        let device = Arc::new(Device::open(&id.device)?);
+        let attributes = device.query_port(id.number)?;
+        let gids = device.query_gids(id.number)?;
+        let is_roce = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let LinkLayerAddress { gid, network, infiniband } = if is_roce {
+            roce_address(&gids, settings)?
+        } else {
+            infiniband_address(&device, id.number, &attributes, &gids, settings)?
+        };
+        let gid_index =
+            gid.index.try_into().map_err(|_| PortProblem::Unsupported("its GID index is over 255".into()))?;
+        Ok(Self {
+            device,
+            local: LocalPort { number: id.number, gid_index },
+            address: VerbsAddress { gid: gid.value, mtu: attributes.active_mtu, infiniband },
+            network,
+            settings: settings.clone(),
+            has_gpu_buffers: false,
+        })
+    }
+
+    fn new_connection(&self, buffer: Buffer, queue_pairs: u8) -> Result<VerbsConnection, MemoryError> {
+        Ok(VerbsConnection {
+            region: MemoryRegion::register(&self.device, buffer)?,
+            queue_pairs: QueuePairs::create(&self.device, queue_pairs)?,
+            local: self.local,
+            address: self.address.clone(),
+            settings: self.settings.clone(),
+        })
+    }
+
+    /// Creates a queue pair that is connected to itself, and so can read any region of the protection domain.
+    fn new_loopback(&self) -> Result<VerbsConnection, TestError> {
+        let mut loopback = self.new_connection(Buffer::in_host(1)?, 1)?;
+        loopback.connect(0, &self.address(), &loopback.connection_info(0))?;
+        Ok(loopback)
+    }
+
+    fn flush_by_read(
+        &self,
+        loopback: &mut VerbsConnection,
+        target: &ConnectionInfo,
+    ) -> Result<(), TestError> {
+        loopback.post(0, 1, FLUSH_READ, target)?;
+        loopback.wait_for_completion(Instant::now() + self.settings.give_up_after, Fault::NoAnswer).map(drop)
+    }
+}
+
+impl OpenPort for VerbsPort {
+    fn address(&self) -> PortAddress {
+        PortAddress::Verbs(self.address.clone())
+    }
+
+    fn network(&self) -> Network {
+        self.network
+    }
+
+    fn is_active(&self) -> bool {
+        self.device
+            .query_port(self.local.number)
+            .is_ok_and(|attributes| LinkState::from_code(attributes.state) == LinkState::Active)
+    }
+
+    fn take_events(&mut self) -> PortEvents {
+        take_port_events(&self.device, self.local.number)
+    }
+
+    fn try_register(&mut self, buffer: Buffer) -> Result<(), MemoryError> {
+        MemoryRegion::register(&self.device, buffer).map(drop)
+    }
+
+    fn create_connection(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {
+        self.has_gpu_buffers |= buffer.gpu().is_some();
+        Ok(Box::new(self.new_connection(buffer, self.settings.queue_pairs)?))
+    }
+
+    fn flush(&mut self, connections: &[ConnectionInfo]) -> Vec<bool> {
+        if !self.has_gpu_buffers {
+            return vec![true; connections.len()];
+        }
+        let Ok(mut loopback) = self.new_loopback() else { return vec![false; connections.len()] };
+        connections.iter().map(|target| self.flush_by_read(&mut loopback, target).is_ok()).collect()
+    }
+}
