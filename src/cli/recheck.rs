@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::handoff::REFUSED;
 use fabric_check_core::admin::availability::{NodeState, within_reservation, witnesses};
-use fabric_check_core::admin::recheck::DrainReason;
 use fabric_check_core::report::Report;
+use fabric_check_core::warden::drain_reason::DrainReason;
 use fabric_check_core::warden::drainer::Controller;
 use fabric_check_core::wording::{host_list, printable};
 
@@ -29,32 +29,47 @@ pub struct Arguments {
     /// Take those nodes from this reservation, which root must be allowed to use
     #[arg(long, value_name = "NAME")]
     reservation: Option<String>,
-    /// Test, and resume nothing
+    /// Only test the nodes, and do not resume them
     #[arg(long)]
     dry_run: bool,
-    /// The configuration, on the nodes [default: the one that the plugin uses]
+    /// The path of the configuration file on the nodes [default: the one that the plugin uses]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Go on though Slurm will run its Prolog, for a job that the controller does not know, and no Epilog
+    /// Test even though Slurm will run its Prolog with a job id that slurmctld does not know, and no Epilog
     #[arg(long)]
     despite_prolog: bool,
 }
 
 enum Outcome {
-    Done(String),
+    NotDrained,
+    /// The node has passed with these witnesses, in a dry run.
+    WouldResume(String),
+    /// The node has passed with these witnesses.
+    Resumed(String),
+    /// The text says why.
     StaysDrained(String),
 }
 
-/// Slurm gives no job a drained node, so root launches on it without an allocation.
+/// Slurm gives no job a drained node, so root launches this program on it without an allocation.
 fn launch(nodes: &[String], command: &[String]) -> Result<CommandOutput> {
-    let fixed = ["--no-allocate", "--mpi=pmi2", "--chdir=/", "--propagate=NONE", "--fabric-check=off"];
-    let particular = [
+    let options = ["--no-allocate", "--mpi=pmi2", "--chdir=/", "--propagate=NONE", "--fabric-check=off"];
+    let mut arguments = Vec::from(options.map(String::from));
+    arguments.extend([
         format!("--nodelist={}", nodes.join(",")),
         format!("--nodes={}", nodes.len()),
         format!("--ntasks={}", nodes.len()),
         env::current_exe()?.display().to_string(),
-    ];
-    admin::srun(&[&fixed.map(String::from)[..], &particular, command].concat())
+    ]);
+    arguments.extend_from_slice(command);
+    admin::srun(&arguments)
+}
+
+/// The site's prologs and epilogs may print around the report.
+fn report_in(output: &CommandOutput) -> Result<Report> {
+    let lines = output.output.iter().map(String::as_str).skip_while(|line| *line != "{");
+    let json: String = lines.take_while(|line| *line != "}").chain(["}"]).collect();
+    let report = Report::parse(json.as_bytes()).ok();
+    report.with_context(|| format!("the check did not run: {}", output.first_error()))
 }
 
 struct Recheck<'a> {
@@ -65,11 +80,12 @@ struct Recheck<'a> {
 impl<'a> Recheck<'a> {
     fn new(arguments: &'a Arguments) -> Result<Self> {
         let settings = admin::settings()?;
-        // One that fails would have Slurm drain the witnesses.
+        // A Prolog that fails would make Slurm drain the witnesses.
         let has_prolog = settings.keys().any(|key| key == "Prolog" || key.starts_with("Prolog["));
         ensure!(
             arguments.despite_prolog || !has_prolog,
-            "Slurm would run its Prolog for a job that the controller does not know; if yours can bear that, give --despite-prolog"
+            "Slurm would run its Prolog with a job id that slurmctld does not know, and may drain the nodes \
+             where it fails; if your Prolog can handle that, give --despite-prolog"
         );
         let config =
             arguments.config.clone().or_else(|| plugstack::find(&settings).ok()?.site().ok()?.config);
@@ -78,74 +94,69 @@ impl<'a> Recheck<'a> {
 
     fn choose_witnesses<'n>(&self, all: &'n [NodeState], node: &NodeState) -> Result<Vec<&'n NodeState>> {
         let Some(list) = &self.arguments.with else { return Ok(witnesses(all, node)) };
-        let or_outside =
+        let reservation_hint =
             if self.arguments.reservation.is_some() { ", or not in the reservation" } else { "" };
-        let idle = |name: &String| {
+        let find_idle = |name: &String| {
             all.iter()
-                .find(|it| it.name == *name && it.is_available())
-                .with_context(|| format!("{name} is not idle{or_outside}"))
+                .find(|candidate| candidate.name == *name && candidate.is_available())
+                .with_context(|| format!("{name} is not idle{reservation_hint}"))
         };
-        admin::host_names(list)?.iter().map(idle).collect()
+        admin::host_names(list)?.iter().map(find_idle).collect()
     }
 
-    /// Also gives the witnesses, as a host list.
-    fn test(&self, node: &str, parsed: &DrainReason<'_>) -> Result<(Report, String)> {
-        let (mut all, reservation) = (admin::nodes(&["--all"])?, self.arguments.reservation.as_deref());
+    /// Gives the check's report, and the witnesses as a host list.
+    fn test(&self, node: &str, reason: &DrainReason) -> Result<(Report, String)> {
+        let reservation = self.arguments.reservation.as_deref();
+        let mut all = admin::nodes(&["--all"])?;
         if let Some(name) = reservation {
-            all = within_reservation(all, &[admin::nodes_of_reservation(name)?, vec![node.into()]].concat());
+            let mut members = admin::nodes_of_reservation(name)?;
+            members.push(node.into());
+            all = within_reservation(all, &members);
         }
-        let own = all.iter().find(|it| it.name == node).context("it is in no partition")?;
-        // A `$` stands for a maintenance reservation.
-        let is_ready = own.state.trim_end_matches('$') == "drained";
-        ensure!(is_ready, "it is {}; try again when it is up and its jobs have ended", own.state);
+        let drained = all.iter().find(|candidate| candidate.name == node).context("it is in no partition")?;
+        // sinfo appends `$` to the state of a node in a maintenance reservation.
+        let is_ready = drained.state.trim_end_matches('$') == "drained";
+        ensure!(is_ready, "it is {}; try again when it is up and its jobs have ended", drained.state);
 
-        let chosen = self.choose_witnesses(&all, own)?;
+        let chosen = self.choose_witnesses(&all, drained)?;
         let first = chosen
             .first()
             .context("no node of its partition is idle; wait for one, or give --with or --reservation")?;
-        let mut nodes: Vec<_> = chosen.iter().map(|it| it.name.clone()).collect();
+        let mut nodes: Vec<_> = chosen.iter().map(|witness| witness.name.clone()).collect();
         let witnesses = host_list(nodes.iter().map(String::as_str));
-        let _held = Allocation::of(&first.partition, &nodes, reservation)
-            .with_context(|| format!("cannot hold {witnesses}"))?;
+        let _allocation = Allocation::of(&first.partition, &nodes, reservation)
+            .with_context(|| format!("cannot allocate {witnesses}"))?;
         nodes.push(node.into());
 
         let mut command = vec!["retest".into(), "--json".into()];
-        command.extend(parsed.is_of_speed().then(|| "--full".into()));
+        command.extend(reason.needs_full_check().then(|| "--full".into()));
         command.extend(self.config.iter().map(|path| format!("--config={}", path.display())));
-        let said = launch(&nodes, &command)?;
-        // The site's prologs and epilogs may print too.
-        let lines = said.output.iter().map(String::as_str).skip_while(|line| *line != "{");
-        let json: String = lines.take_while(|line| *line != "}").chain(["}"]).collect();
-        let report = Report::parse(json.as_bytes()).ok();
-        Ok((report.with_context(|| format!("the check did not run: {}", said.first_error()))?, witnesses))
+        Ok((report_in(&launch(&nodes, &command)?)?, witnesses))
     }
 
-    /// An error says why it could not be tested or resumed.
+    /// An error says why the node could not be tested or resumed.
     fn recheck(&self, node: &str) -> Result<Outcome> {
-        let notes = || admin::controller().notes(node);
-        let before = notes()?;
-        let Some((reason, parsed)) = before.our_reason().and_then(|it| Some((it, DrainReason::of(it)?)))
-        else {
-            return Ok(before.reason.map_or(Outcome::Done("is not drained".into()), |it| {
-                Outcome::StaysDrained(format!("the reason is someone else's: {it}"))
-            }));
+        let Some(text) = admin::controller().notes(node)?.reason else { return Ok(Outcome::NotDrained) };
+        let Some(reason) = DrainReason::of(&text) else {
+            return Ok(Outcome::StaysDrained(format!("the reason is someone else's: {text}")));
         };
-        let (report, witnesses) = self.test(node, &parsed)?;
-        if let Err(why) = parsed.is_repaired(&report, node) {
-            return Ok(Outcome::StaysDrained(why));
+        let (report, witnesses) = self.test(node, &reason)?;
+        if let Err(why) = reason.is_repaired(&report, node) {
+            return Ok(Outcome::StaysDrained(why.to_string()));
         }
         if self.arguments.dry_run {
-            return Ok(Outcome::Done(format!("passes with {witnesses}, and would be resumed")));
+            return Ok(Outcome::WouldResume(witnesses));
         }
-        ensure!(notes()?.reason == before.reason, "it passes, and its reason has changed meanwhile");
-        // While it is still drained, so that no job is beside this task.
-        let noted = launch(&[node.into()], &["note-resume".into(), witnesses.clone()])?;
-        if !noted.status.is_some_and(|status| status.success()) {
-            tell_user([format!("{node}: its journal will not show the resume: {}", noted.first_error())]);
+        let is_unchanged = admin::controller().notes(node)?.reason.as_ref() == Some(&text);
+        ensure!(is_unchanged, "it passes, but its drain reason changed during the test");
+        // The journal is written while the node is still drained, so that this task runs beside no job.
+        let output = launch(&[node.into()], &["note-resume".into(), witnesses.clone()])?;
+        if !output.status.is_some_and(|status| status.success()) {
+            tell_user([format!("{node}: its journal will not show the resume: {}", output.first_error())]);
         }
         admin::controller().resume(node)?;
-        syslog(&format!("{node}: resumed, since it passes with {witnesses}; it had {reason}"));
-        Ok(Outcome::Done(format!("passes with {witnesses}, and is resumed")))
+        syslog(&format!("{node}: resumed, since it passes with {witnesses}; it had {text}"));
+        Ok(Outcome::Resumed(witnesses))
     }
 }
 
@@ -166,15 +177,29 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         tell_user([format!("no nodes in `{}`; give a host list, such as gpu[003,017]", arguments.nodes)]);
         return BAD_USAGE.into();
     }
-    let recheck_one = |node: &String| {
-        let (text, status) = match recheck.recheck(node) {
-            Ok(Outcome::Done(text)) => (text, None),
-            Ok(Outcome::StaysDrained(why)) => (format!("is not resumed: {why}"), Some(REFUSED)),
-            Err(error) => (format!("is not resumed: {error:#}"), Some(INCONCLUSIVE)),
+    let mut any_stays_drained = false;
+    let mut any_error = false;
+    for node in &nodes {
+        let text = match recheck.recheck(node) {
+            Ok(Outcome::NotDrained) => "is not drained".into(),
+            Ok(Outcome::WouldResume(witnesses)) => format!("passes with {witnesses}, and would be resumed"),
+            Ok(Outcome::Resumed(witnesses)) => format!("passes with {witnesses}, and is resumed"),
+            Ok(Outcome::StaysDrained(why)) => {
+                any_stays_drained = true;
+                format!("is not resumed: {why}")
+            }
+            Err(error) => {
+                any_error = true;
+                format!("is not resumed: {error:#}")
+            }
         };
         print(&(printable(&format!("{node} {text}")) + "\n"));
-        status
-    };
-    // A failure has the lower number, and outranks a node that could not be tested.
-    nodes.iter().filter_map(recheck_one).min().unwrap_or(0).into()
+    }
+    if any_stays_drained {
+        REFUSED.into()
+    } else if any_error {
+        INCONCLUSIVE.into()
+    } else {
+        ExitCode::SUCCESS
+    }
 }

@@ -1,113 +1,140 @@
-//! Whether a drained node's test shows that it is repaired.
+//! Decides whether the check of a drained node shows that the node is repaired.
 
 use fabric_check_contract::fault_label::FaultLabel;
 
+use crate::model::fabric::PortId;
 use crate::model::finding::{Code, FaultKind, Finding, Severity};
 use crate::model::layout::Role;
-use crate::report::{NodeReport, OtherPort, Report, Status};
+use crate::report::{NodeReport, OtherPort, RailReport, Report, Status};
+pub use crate::warden::drain_reason::DrainReason;
 use crate::wording::figure;
 
-/// A rail that was slow must reach this share of the best witness.
-const FAST_ENOUGH: f32 = 0.8;
+/// A rail that was slow must reach this share of the faster witness's rate.
+const MIN_SPEED_SHARE: f32 = 0.8;
 
-/// What Slurm adds to the reason of a node that is turned off or rebooted.
-const SLURMS_NOTES: [&str; 5] =
-    ["Not responding", "reboot issued", "reboot complete", "reboot timed out", "ResumeTimeout reached"];
-
-/// What a drain reason of ours is about: `FC:rail1 dead mlx5_1: GPU 0000:19:00.0: ...`.
-pub struct DrainReason<'a> {
-    /// The words before the evidence, the last of which may be a port.
-    head: &'a str,
-    gpu: Option<&'a str>,
+/// Why a node stays drained after its recheck.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NotRepaired {
+    /// The text is the finding's message.
+    #[error("{0}")]
+    Finding(String),
+    #[error("it was not tested with another node")]
+    NoWitness,
+    #[error("{0}: the link went down during the test")]
+    LinkDropped(PortId),
+    #[error("{passed} of its rails pass, and the other nodes in the test have {expected}")]
+    TooFewRails { passed: usize, expected: usize },
+    #[error("its drain reason names no port to test")]
+    NoPortInReason,
+    #[error("{0} is not one of the node's rails; to test it, run this with NCCL_IB_HCA={0}")]
+    NotARail(String),
+    #[error("{0} was not tested")]
+    PortNotTested(String),
+    #[error("the GPU {0} was not tested")]
+    GpuNotTested(String),
+    #[error("{port} sends at {} Gb/s, and another node in the test at {}", figure(*gbps), figure(*witness_gbps))]
+    StillSlow { port: PortId, gbps: f32, witness_gbps: f32 },
+    #[error("the speed of {0} could not be compared with that of two other nodes")]
+    SpeedNotCompared(PortId),
 }
 
-impl<'a> DrainReason<'a> {
-    /// `None` if someone has added to it. Slurm itself adds its notes, and `[user@time]`.
-    pub fn of(reason: &'a str) -> Option<Self> {
-        let (job, rest) = reason.rsplit_once(" (job ")?.1.split_once(')')?;
-        let after_note =
-            |rest: &&'a str| SLURMS_NOTES.iter().find_map(|it| rest.strip_prefix(" : ")?.strip_prefix(it));
-        let rest = std::iter::successors(Some(rest), after_note).last()?;
-        let is_stamp = rest.starts_with(" [") && rest.ends_with(']') && rest.matches(' ').count() == 1;
-        job.parse::<u32>().ok().filter(|_| rest.is_empty() || is_stamp)?;
-        let (head, evidence) = reason.split_once(": ").unwrap_or((reason, ""));
-        Some(Self {
-            head,
-            gpu: evidence.strip_prefix("GPU ").and_then(|rest| Some(rest.split_once(": ")?.0)),
-        })
+impl DrainReason {
+    /// Only a full check measures every rail alone.
+    pub fn needs_full_check(&self) -> bool {
+        self.has_label(FaultLabel::Slow)
     }
 
-    /// Only the full depth measures every rail alone.
-    pub fn is_of_speed(&self) -> bool {
-        self.head.split(' ').nth(1) == Some(FaultLabel::Slow.into())
-    }
+    /// A node is repaired if nothing on it fails, and the port and the GPU that its reason names have passed.
+    pub fn is_repaired(&self, report: &Report, name: &str) -> Result<(), NotRepaired> {
+        if let Some(finding) = blocking_finding(self, report, name) {
+            return Err(NotRepaired::Finding(finding.message_with_port()));
+        }
+        let node = report.nodes.iter().find(|node| node.name == name).filter(|_| report.nodes.len() > 1);
+        let node = node.ok_or(NotRepaired::NoWitness)?;
+        let witnesses: Vec<_> = report.nodes.iter().filter(|node| node.name != name).collect();
 
-    /// A lost card may come back under another name, so the node's rails are counted instead.
-    fn port(&self) -> Option<&str> {
-        self.head.rsplit(' ').next().filter(|_| !self.head.contains(<&str>::from(FaultLabel::NicGone)))
-    }
+        // The finding about a flapping link is no use here, since it also counts the drops that a repair causes.
+        let has_dropped = |rail: &&RailReport| rail.strain.is_some_and(|counters| counters.link_drops > 0);
+        if let Some(rail) = node.rails.iter().find(has_dropped) {
+            return Err(NotRepaired::LinkDropped(rail.id()));
+        }
 
-    /// An error says why the node stays drained.
-    pub fn is_repaired(&self, report: &Report, node: &str) -> Result<(), String> {
-        let stands = |it: &&Finding| {
-            it.severity == Severity::Fail
-                || it.code.is_unchecked()
-                || matches!(it.code, Code::PortMissing | Code::RailUnstable)
-                // The reason names only the first of several.
-                || (self.gpu.is_some() && it.code == Code::GpuSkipped)
-                || (self.is_of_speed() && it.fault_kind() == FaultKind::Speed)
-        };
-        let position = report.nodes.iter().position(|it| it.name == node);
-        let own = report.findings_by_node().into_iter().filter(|it| Some(it.0) == position).map(|it| it.1);
-        let general = report.findings.iter().filter(|it| it.hosts().is_none() || position.is_none());
-        if let Some(finding) = own.chain(general).find(stands) {
-            return Err(finding.message_with_port());
+        // A lost card may come back under another name, so the node's rails are counted instead.
+        let lost_a_card = self.has_label(FaultLabel::NicGone);
+        let passed = node.passed().count();
+        let expected = witnesses.iter().map(|witness| witness.rails.len()).min().unwrap_or(0);
+        if passed == 0 || (lost_a_card && passed < expected) {
+            return Err(NotRepaired::TooFewRails { passed, expected });
         }
-        let Some(own) = position.map(|at| &report.nodes[at]).filter(|_| report.nodes.len() > 1) else {
-            return Err("it was not tested with another node".into());
-        };
-        // Not by the finding, which also tells of the drops that a repair makes.
-        if let Some(rail) = own.rails.iter().find(|it| it.strain.is_some_and(|strain| strain.link_drops > 0))
-        {
-            return Err(format!("{}: the link went down during the test", rail.id()));
-        }
-        let witnesses = || report.nodes.iter().filter(|it| it.name != node);
-        let (count, usual) = (own.passed().count(), witnesses().map(|it| it.rails.len()).min().unwrap_or(0));
-        if count == 0 || (self.port().is_none() && count < usual) {
-            return Err(format!("{count} of its rails pass, and each witness has {usual}"));
-        }
-        let Some(port) = self.port() else { return Ok(()) };
-        let is_no_rail = |it: &OtherPort| matches!(it.role, Role::Storage | Role::Management);
-        if own.other_ports.iter().any(|it| it.id().to_string() == port && is_no_rail(it)) {
-            return Err(format!("{port} is no rail; to test it, run this with NCCL_IB_HCA={port}"));
-        }
-        let rail =
-            own.passed().find(|it| it.id().to_string() == port).ok_or(format!("{port} was not tested"))?;
-        let result = match self.gpu {
-            None => &rail.host,
-            Some(gpu) => {
-                let found =
-                    [&rail.gpu].into_iter().chain(&rail.other_gpus).find(|it| it.pci.as_deref() == Some(gpu));
-                found
-                    .map(|it| &it.result)
-                    .filter(|it| it.status == Status::Pass)
-                    .ok_or(format!("the GPU {gpu} was not tested"))?
-            }
-        };
-        if !self.is_of_speed() {
+        if lost_a_card {
             return Ok(());
         }
-        let like = witnesses().flat_map(NodeReport::passed).filter(|it| it.rail == rail.rail);
-        let like =
-            like.filter_map(|it| (if self.gpu.is_some() { &it.gpu.result } else { &it.host }).gbps_alone());
-        // With one witness, every link has the suspect at one end.
-        match (result.gbps_alone(), like.reduce(f32::max).filter(|_| witnesses().count() > 1)) {
-            (Some(own), Some(best)) if own >= FAST_ENOUGH * best => Ok(()),
-            (Some(own), Some(best)) => {
-                Err(format!("{port} sends at {} Gb/s, and a witness at {}", figure(own), figure(best)))
+
+        let rail = passed_rail(self, node)?;
+        let gbps = match &self.gpu {
+            Some(address) => {
+                let gpu = [&rail.gpu]
+                    .into_iter()
+                    .chain(&rail.other_gpus)
+                    .find(|gpu| gpu.pci.as_ref() == Some(address));
+                let gpu = gpu.filter(|gpu| gpu.result.status == Status::Pass);
+                gpu.ok_or_else(|| NotRepaired::GpuNotTested(address.clone()))?.result.gbps_alone()
             }
-            _ => Err(format!("{port} could not be measured beside two witnesses")),
-        }
+            None => rail.host.gbps_alone(),
+        };
+        if self.has_label(FaultLabel::Slow) { verify_speed(self, rail, gbps, &witnesses) } else { Ok(()) }
+    }
+}
+
+/// Gives the first finding, about this node or about the whole check, that keeps the node drained.
+fn blocking_finding<'a>(reason: &DrainReason, report: &'a Report, name: &str) -> Option<&'a Finding> {
+    let position = report.nodes.iter().position(|node| node.name == name);
+    let by_node = report.findings_by_node().into_iter();
+    let own = by_node.filter(|&(node, _)| Some(node) == position).map(|(_, finding)| finding);
+    let general = report.findings.iter().filter(|finding| finding.hosts().is_none() || position.is_none());
+    own.chain(general).find(|finding| {
+        finding.severity == Severity::Fail
+            || finding.code.is_unchecked()
+            || matches!(finding.code, Code::PortMissing | Code::RailUnstable)
+            // A reason names only the first of several broken GPUs or slow ports, so any of them counts.
+            || (reason.gpu.is_some() && finding.code == Code::GpuSkipped)
+            || (reason.has_label(FaultLabel::Slow) && finding.fault_kind() == FaultKind::Speed)
+    })
+}
+
+/// Finds the port that the reason names among the node's rails that have passed.
+fn passed_rail<'a>(reason: &DrainReason, node: &'a NodeReport) -> Result<&'a RailReport, NotRepaired> {
+    // Another version's label may start with one that this version knows, so only the last word is the port.
+    let port = reason.port.as_deref().and_then(|words| words.rsplit(' ').next());
+    let port = port.ok_or(NotRepaired::NoPortInReason)?;
+    let is_not_a_rail = |other: &OtherPort| matches!(other.role, Role::Storage | Role::Management);
+    if node.other_ports.iter().any(|other| other.id().to_string() == port && is_not_a_rail(other)) {
+        return Err(NotRepaired::NotARail(port.into()));
+    }
+    node.passed()
+        .find(|rail| rail.id().to_string() == port)
+        .ok_or_else(|| NotRepaired::PortNotTested(port.into()))
+}
+
+fn verify_speed(
+    reason: &DrainReason,
+    rail: &RailReport,
+    gbps: Option<f32>,
+    witnesses: &[&NodeReport],
+) -> Result<(), NotRepaired> {
+    let witness_gbps = witnesses
+        .iter()
+        .flat_map(|witness| witness.passed())
+        .filter(|other| other.rail == rail.rail)
+        .filter_map(|other| {
+            if reason.gpu.is_some() { other.gpu.result.gbps_alone() } else { other.host.gbps_alone() }
+        })
+        .reduce(f32::max);
+    // With one witness, every link has the drained node at one end, so there is no rate to compare with.
+    match gbps.zip(witness_gbps).filter(|_| witnesses.len() > 1) {
+        Some((gbps, witness_gbps)) if gbps >= MIN_SPEED_SHARE * witness_gbps => Ok(()),
+        Some((gbps, witness_gbps)) => Err(NotRepaired::StillSlow { port: rail.id(), gbps, witness_gbps }),
+        None => Err(NotRepaired::SpeedNotCompared(rail.id())),
     }
 }
 
@@ -121,14 +148,19 @@ mod tests {
     const DEAD: &str = "FC:rail1 dead rxe1: no answer (job 7)";
     const GPU: &str = "FC:rail1 GPUDirect rxe1: GPU 0000:81:00.0: fails (job 7)";
 
+    /// The text is empty if the node is repaired.
     fn refusal(reason: &str, report: &Report) -> String {
-        DrainReason::of(reason).unwrap().is_repaired(report, "n2").err().unwrap_or_default()
+        let result = DrainReason::of(reason).unwrap().is_repaired(report, "n2");
+        result.err().map(|why| why.to_string()).unwrap_or_default()
     }
 
     #[test]
-    fn only_a_pass_of_the_very_thing_answers() {
+    fn only_a_pass_of_the_named_port_and_gpu_shows_a_repair() {
         let passed = report(cluster(3, 2), dead(&[]));
-        assert_eq!([DEAD, "FC:rail2 NIC gone: 1 of 2 (job 7)"].map(|it| refusal(it, &passed)), ["", ""]);
+        assert_eq!(
+            [DEAD, "FC:rail2 NIC gone: 1 of 2 (job 7)"].map(|reason| refusal(reason, &passed)),
+            ["", ""]
+        );
         assert_eq!(refusal(DEAD, &report(cluster(3, 1), dead(&[]))), "rxe1 was not tested");
         assert_eq!(refusal(GPU, &passed), "the GPU 0000:81:00.0 was not tested");
         assert_eq!(refusal(GPU, &report_of(&examine_with(with_gpus(cluster(3, 2)), |_| PASS))), "");
@@ -140,7 +172,7 @@ mod tests {
         nodes[1].ports.pop();
         assert_eq!(
             refusal("FC:rail1 NIC gone rxe1: absent (job 7)", &report(nodes, dead(&[]))),
-            "1 of its rails pass, and each witness has 2"
+            "1 of its rails pass, and the other nodes in the test have 2"
         );
         let mut nodes = cluster(3, 2);
         nodes[1].ports.pop();
@@ -155,33 +187,37 @@ mod tests {
                 &report_of(&examine_fully(cluster(nodes, 1), |_| PASS)),
             )
         };
-        assert_eq!([slow(3), slow(2)], ["", "rxe0 could not be measured beside two witnesses"]);
+        assert_eq!(
+            [slow(3), slow(2)],
+            ["", "the speed of rxe0 could not be compared with that of two other nodes"]
+        );
     }
 
     #[test]
-    fn a_reason_that_someone_has_added_to_is_no_longer_ours() {
-        let is_ours = |added| DrainReason::of(&format!("{DEAD}{added}")).is_some();
-        assert_eq!(
-            ["", " [root@2026-01-01T00:00:00]", "; RMA", " [keep out] [root@2026]"].map(is_ours),
-            [true, true, false, false]
-        );
-        let rebooted = " : Not responding : reboot issued [slurm@2026]";
-        assert_eq!(
-            [rebooted, " : Not responding : fans", " : Low RealMemory"].map(is_ours),
-            [true, false, false]
-        );
+    fn an_unknown_label_needs_a_pass_of_its_port_and_a_reason_without_a_port_never_passes() {
+        let passed = report(cluster(3, 2), dead(&[]));
+        for label in ["hot", "bad cable", "dead cable"] {
+            let on_port = |port| refusal(&format!("FC:rail1 {label} {port}: evidence (job 7)"), &passed);
+            assert_eq!(["rxe1", "rxe5"].map(on_port), ["", "rxe5 was not tested"]);
+        }
+        for reason in ["FC:node hot: evidence (job 7)", "FC:node IOMMU: evidence (job 7)"] {
+            assert_eq!(refusal(reason, &passed), "its drain reason names no port to test");
+        }
     }
 
     #[test]
     fn a_fault_that_only_warns_when_it_returns_keeps_the_node_drained() {
         let passed = report(cluster(3, 2), dead(&[]));
-        let with = |code, reason| {
+        let refusal_after = |code, reason| {
             let mut report = passed.clone();
             report.add([Finding::new(code, Severity::Warn, Owner::Unknown, "again").on("n2")]);
             refusal(reason, &report)
         };
-        assert_eq!([with(Code::RailUnstable, DEAD), with(Code::GpuSkipped, GPU)], ["again"; 2]);
-        assert_eq!([with(Code::PortFlapping, DEAD), with(Code::GpuSkipped, DEAD)], [""; 2]);
+        assert_eq!(
+            [refusal_after(Code::RailUnstable, DEAD), refusal_after(Code::GpuSkipped, GPU)],
+            ["again"; 2]
+        );
+        assert_eq!([refusal_after(Code::PortFlapping, DEAD), refusal_after(Code::GpuSkipped, DEAD)], [""; 2]);
 
         let mut dropped = passed;
         dropped.nodes[1].rails[1].strain = Some(ErrorCounters { link_drops: 1, ..ErrorCounters::default() });

@@ -1,23 +1,149 @@
-//! A fault that a warden has confirmed, and what became of it.
+//! A fault that a warden has confirmed, what can keep it from draining the node, and what became of it.
 
 use fabric_check_contract::fault_label::FaultLabel;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::PortId;
 use super::finding::FaultKind;
+use super::node::Annotation;
 
-/// A fault that this warden has seen for itself.
+/// A fault that a warden has seen for itself, on its own node.
 #[derive(Debug, PartialEq)]
 pub struct ConfirmedFault {
     pub key: FaultKey,
     pub label: FaultLabel,
     pub port: Option<PortId>,
     pub evidence: String,
-    /// Why it may not be the node's fault. Any doubt forbids a drain.
-    pub blocker: Option<&'static str>,
+    /// With no blocker, the node is drained if the site's policy and the caps allow it.
+    pub blocker: Option<DrainBlocker>,
 }
 
-/// What a ruling is about, on the warden's own node.
+impl ConfirmedFault {
+    pub fn annotation(&self) -> Annotation {
+        Annotation { port: self.port.clone(), gpu: self.key.gpu.clone(), concern: self.key.kind }
+    }
+}
+
+/// Every rule that keeps a confirmed fault from draining its node.
+///
+/// A node is drained when its warden confirms a fault, none of these applies, and slurmctld answers. If one
+/// applies, the fault is written to the node's Slurm comment instead, and the user reads the message after
+/// "not drained: ". The paths below are in `warden/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum DrainBlocker {
+    // Some faults never drain a node.
+    /// The port has errors, packet loss, an odd MTU or a shared subnet, and still carries data.
+    #[strum(to_string = "transfers over the port still succeed")]
+    TransfersSucceed,
+    #[strum(to_string = "a warning about hardware or settings never drains a node")]
+    InspectionOnly,
+    /// Only the job can use the network, and its user could have forged the job's result.
+    #[strum(to_string = "the test cannot be repeated outside the job")]
+    CannotRetest,
+    /// A job may select any port, and the cabling of a storage or management port says nothing about a
+    /// node's health.
+    #[strum(to_string = "the port is not one of the node's rails (its RDMA ports for compute traffic)")]
+    NotARail,
+
+    // Many nodes do not break at once, so a fault that they share is not theirs (`check/blame`).
+    /// The job's check did not blame this node alone, or the symptom is one that a switch or the subnet
+    /// manager causes.
+    #[strum(to_string = "the fault may be in the fabric and not in this node")]
+    MayBeFabric,
+    /// The job's check did not blame this node alone for a GPU's fault or for a missing rail.
+    #[strum(to_string = "the cause may be a driver or setting that many nodes share")]
+    MayBeSiteWide,
+
+    // These apply to a link or port that the warden reads in sysfs (`confirm/local.rs`).
+    #[strum(
+        to_string = "the port has never carried a check on this node, so it may be unused (see rails.expect)"
+    )]
+    PortNeverWorked,
+    #[strum(to_string = "the link went down only once")]
+    LinkDroppedOnce,
+    /// The node reaches `rails.at_least` if its ports without a link are counted.
+    #[strum(to_string = "the missing rail may be a port whose link is down because its switch is off")]
+    SwitchMayBeOff,
+
+    // The two witnesses must show that the same rail works next to the suspect (`confirm/witnesses.rs`).
+    #[strum(to_string = "it takes two other nodes to show which end of the link is at fault")]
+    TooFewWitnesses,
+    #[strum(to_string = "the two other nodes in the retest cannot reach each other either")]
+    WitnessesFail,
+    #[strum(to_string = "another node in the retest is on a different subnet")]
+    WitnessOnOtherSubnet,
+    /// Separate rails often reuse one subnet, and healthy ports on them cannot reach each other.
+    #[strum(to_string = "the other nodes in the retest may have used ports on a different rail")]
+    WitnessOnOtherRail,
+    #[strum(to_string = "no other node in the retest shares its leaf switch, so an uplink may be at fault")]
+    NoWitnessOnLeaf,
+    /// The subnet is InfiniBand's default or link-local, and Slurm has no switch topology.
+    #[strum(
+        to_string = "the other nodes in the retest may be on a separate fabric with the same default subnet \
+                     (see drain.one_fabric)"
+    )]
+    WitnessOnOtherFabric,
+    /// The port is alive. It may be behind a dead uplink, with another suspect that it reaches.
+    #[strum(to_string = "the port still reaches another node")]
+    ReachesAnotherNode,
+
+    // The job's user must have had no way to make the retest fail.
+    #[strum(to_string = "a process of the job's user held the port or the GPU open during the retest")]
+    PortHeldByUser,
+    #[strum(to_string = "a node's neighbour (ARP) table overflowed during the retest")]
+    NeighbourTableFull,
+    #[strum(to_string = "another node in the retest belongs to a different job")]
+    WitnessInOtherJob,
+
+    // These apply to a failure in GPU memory (`confirm/gpu.rs`).
+    #[strum(
+        to_string = "GPUDirect is not known to work on this node, or on two nodes with the same hardware"
+    )]
+    GpuDirectNotExpected,
+    #[strum(to_string = "GPUDirect fails on the other nodes in the retest too")]
+    GpuDirectFailsOnWitnesses,
+    #[strum(to_string = "some GPU transfers pass, or they fail in a way that the fabric could cause")]
+    GpuFailureInconsistent,
+
+    // These apply to a slow port (`confirm/speed.rs`).
+    #[strum(to_string = "the port is slow with only one of the two other nodes in the retest")]
+    SlowWithOneWitness,
+    #[strum(to_string = "the two other nodes in the retest are slow with each other too")]
+    WitnessesSlow,
+    #[strum(to_string = "the site does not drain slow nodes (see drain.slow)")]
+    SlowDrainsOff,
+    /// The user chooses the GPU, and no counter shows what else crosses its PCIe path.
+    #[strum(
+        to_string = "the port was slow from GPU memory, and only slowness from host memory drains a node"
+    )]
+    SlowInGpuMemory,
+    /// Only the sender's wait for a CPU is measured, and libfabric needs the receiver's CPU too.
+    #[strum(to_string = "with libfabric, a busy CPU on the receiving node could explain the low speed")]
+    SlowOverLibfabric,
+    #[strum(to_string = "the port counters do not rule out other traffic during the retest")]
+    OtherTrafficPossible,
+    #[strum(to_string = "busy CPUs could explain the low speed")]
+    BusyCpus,
+
+    // The site's policy and the caps come last (`drain_policy.rs`).
+    /// This one also forbids a comment.
+    #[strum(to_string = "the site has chosen to report only (see drain.action)")]
+    ReportOnly,
+    #[strum(to_string = "the site has chosen not to drain (see drain.action and drain.max_per_step)")]
+    DrainsOff,
+    #[strum(to_string = "the node already has a drain reason that fabric-check did not write")]
+    ForeignReason,
+    #[strum(
+        to_string = "Slurm did not say how many nodes are drained, so the cap on drains cannot be checked"
+    )]
+    DrainsNotCounted,
+    #[strum(to_string = "the cluster's cap on drains is reached (see drain.max_per_cluster)")]
+    ClusterCap,
+    #[strum(to_string = "the job's cap on drains is reached (see drain.max_per_step)")]
+    JobCap,
+}
+
+/// Identifies a fault within one node, so that a [`DrainOutcome`] can be matched to its finding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FaultKey {
     pub rail: u8,
@@ -31,14 +157,18 @@ impl FaultKey {
     }
 }
 
-/// A warden's word on one referral.
+/// What a warden did about a fault that it was asked to confirm. Each text tells the user why the node was
+/// not drained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum DrainOutcome {
     Drained,
     AlreadyDrained,
+    /// The fault is confirmed, and written to the node's comment.
     Annotated(String),
-    /// Confirmed, and left alone.
+    /// The fault is confirmed, and nothing is written to Slurm.
     NotDrained(String),
+    /// The warden looked, and found no fault.
     NotReproduced,
+    /// The warden could neither confirm the fault nor rule it out.
     Unconfirmed(String),
 }

@@ -1,73 +1,53 @@
-//! What a warden does to its node about a confirmed fault, and in which words.
+//! Whether a confirmed fault drains its node, or only becomes the node's comment.
+//!
+//! # When a node is drained
+//!
+//! A fault that [`confirm`](super::confirm) has shown to be the node's own drains the node. Three things can
+//! still prevent that: the site has turned draining off, the node has a drain reason that someone else wrote,
+//! or fabric-check has already drained as many nodes as it may for this job or in the cluster.
+//!
+//! A confirmed fault that does not drain is written to the node's Slurm comment, unless someone else wrote
+//! that comment. [`DrainBlocker`] lists every rule that prevents a drain.
 
 use fabric_check_contract::config::{Drain, DrainAction};
 
-use crate::model::drain::{ConfirmedFault, FaultKey};
-use crate::model::finding::FaultKind;
-use crate::model::node::Annotation;
-use crate::wording::printable;
+use super::drain_reason::{is_ours, names_job};
+use crate::model::drain::DrainBlocker;
 
-/// Starts every reason and comment of ours.
-const MARK: &str = "FC:";
-const MAX_REASON: usize = 255;
-
-impl ConfirmedFault {
-    pub fn annotation(&self) -> Annotation {
-        Annotation { port: self.port.clone(), gpu: self.key.gpu.clone(), concern: self.key.kind }
-    }
-
-    /// `sinfo -R` shows 20 characters, so the rail and the cause come first.
-    pub fn reason(&self, job: u32) -> String {
-        let Self { key: FaultKey { rail, gpu, kind: concern }, label, port, evidence, .. } = self;
-        let place = if port.is_none() && *concern == FaultKind::Setting {
-            "node".into()
-        } else {
-            format!("rail{rail}")
-        };
-        let (job, port) = (job_note(job), port.as_ref().map(|port| format!(" {port}")).unwrap_or_default());
-        let gpu = gpu.as_ref().map(|gpu| format!("GPU {gpu}: ")).unwrap_or_default();
-        let text = printable(&format!("{MARK}{place} {label}{port}: {gpu}{evidence}"));
-        let fitting = text.char_indices().take_while(|(at, c)| at + c.len_utf8() <= MAX_REASON - job.len());
-        // scontrol strips double quotes.
-        fitting.map(|(_, c)| if c == '"' { '\'' } else { c }).chain(job.chars()).collect()
-    }
-}
-
-fn job_note(job: u32) -> String {
-    format!(" (job {job})")
-}
-
-/// How many nodes have a drain reason of ours.
+/// How many nodes fabric-check has drained.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DrainCount {
     cluster: usize,
-    /// Counted for the job, since its user can start any number of steps.
+    /// `drain.max_per_step` applies to the whole job, since its user can start any number of steps.
     job: usize,
 }
 
 impl DrainCount {
     pub fn of(reasons: impl Iterator<Item = String>, job: u32) -> Self {
-        let (ours, note): (Vec<_>, _) = (reasons.filter(|it| it.starts_with(MARK)).collect(), job_note(job));
-        Self { cluster: ours.len(), job: ours.iter().filter(|reason| reason.contains(&note)).count() }
+        let mut count = Self::default();
+        for reason in reasons.filter(|reason| is_ours(reason)) {
+            count.cluster += 1;
+            count.job += usize::from(names_job(&reason, job));
+        }
+        count
     }
 
-    fn and_one_more(self) -> Self {
+    fn plus_one(self) -> Self {
         Self { cluster: self.cluster + 1, job: self.job + 1 }
     }
 
-    /// The cap that this many drains break.
-    pub fn excess(self, policy: &Drain) -> Option<&'static str> {
+    pub fn exceeded_cap(self, policy: &Drain) -> Option<DrainBlocker> {
         if self.cluster > policy.max_per_cluster {
-            Some("the cluster's cap on drains is reached")
+            Some(DrainBlocker::ClusterCap)
         } else if self.job > policy.max_per_step {
-            Some("the job's cap on drains is reached")
+            Some(DrainBlocker::JobCap)
         } else {
             None
         }
     }
 }
 
-/// What Slurm has on a node.
+/// A node's drain reason and comment in Slurm.
 #[derive(Debug, Default, PartialEq)]
 pub struct SlurmNodeNotes {
     pub reason: Option<String>,
@@ -75,13 +55,14 @@ pub struct SlurmNodeNotes {
 }
 
 impl SlurmNodeNotes {
-    /// With no accounting storage, Slurm 24.11 leaves the reason on a node that has been resumed.
-    pub fn new(drained: bool, reason: Option<String>, comment: Option<String>) -> Self {
-        Self { reason: reason.filter(|reason| drained || !reason.starts_with(MARK)), comment }
+    /// Our reason counts only while the node is drained: with no accounting storage, Slurm 24.11 leaves the
+    /// reason on a node that has been resumed.
+    pub fn new(is_drained: bool, reason: Option<String>, comment: Option<String>) -> Self {
+        Self { reason: reason.filter(|reason| is_drained || !is_ours(reason)), comment }
     }
 
     pub fn our_reason(&self) -> Option<&str> {
-        self.reason.as_deref().filter(|reason| reason.starts_with(MARK))
+        self.reason.as_deref().filter(|reason| is_ours(reason))
     }
 
     pub fn comment(&self) -> &str {
@@ -89,85 +70,71 @@ impl SlurmNodeNotes {
     }
 
     pub fn has_our_comment(&self) -> bool {
-        self.comment.as_ref().is_some_and(|comment| comment.starts_with(MARK))
+        self.comment.as_deref().is_some_and(is_ours)
     }
 }
 
 #[derive(Debug, PartialEq)]
 pub enum DrainDecision {
     Drain,
-    /// Each of the others says why it is not more.
-    Annotate(String),
-    Leave(String),
     AlreadyDrained,
+    Annotate(DrainBlocker),
+    /// The node can be neither drained nor annotated, since someone else wrote its comment.
+    LeaveAlone(DrainBlocker),
 }
 
-/// `drained` is `None` if it could not be counted.
+/// `blocker` is the fault's own, and `drained` is `None` if the drained nodes could not be counted.
 pub fn decide(
-    doubt: Option<&str>,
+    blocker: Option<DrainBlocker>,
     policy: &Drain,
     notes: &SlurmNodeNotes,
     drained: Option<DrainCount>,
 ) -> DrainDecision {
-    let ours = |text: &String| text.starts_with(MARK);
-    let restraint = match (doubt, drained) {
-        _ if notes.reason.as_ref().is_some_and(ours) => return DrainDecision::AlreadyDrained,
-        (Some(doubt), _) => doubt,
-        _ if policy.action != DrainAction::Drain || policy.max_per_step == 0 => {
-            "the site has chosen not to drain"
+    if notes.our_reason().is_some() {
+        return DrainDecision::AlreadyDrained;
+    }
+    match blocker.or_else(|| policy_blocker(policy, notes, drained)) {
+        None => DrainDecision::Drain,
+        Some(blocker) if notes.comment.is_none() || notes.has_our_comment() => {
+            DrainDecision::Annotate(blocker)
         }
-        _ if notes.reason.is_some() => "it already has someone else's drain reason",
-        (None, None) => "the cluster's drained nodes could not be counted",
-        (None, Some(drained)) => match drained.and_one_more().excess(policy) {
-            Some(cap) => cap,
-            None => return DrainDecision::Drain,
-        },
-    };
-    if notes.comment.as_ref().is_none_or(ours) {
-        DrainDecision::Annotate(restraint.into())
-    } else {
-        DrainDecision::Leave(format!("{restraint}, and its comment is someone else's"))
+        Some(blocker) => DrainDecision::LeaveAlone(blocker),
+    }
+}
+
+fn policy_blocker(
+    policy: &Drain,
+    notes: &SlurmNodeNotes,
+    drained: Option<DrainCount>,
+) -> Option<DrainBlocker> {
+    if policy.action != DrainAction::Drain || policy.max_per_step == 0 {
+        return Some(DrainBlocker::DrainsOff);
+    }
+    if notes.reason.is_some() {
+        return Some(DrainBlocker::ForeignReason);
+    }
+    match drained {
+        Some(drained) => drained.plus_one().exceeded_cap(policy),
+        None => Some(DrainBlocker::DrainsNotCounted),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use fabric_check_contract::fault_label::FaultLabel;
+    use DrainBlocker::*;
 
     use super::*;
-    use crate::model::fabric::PortId;
-
-    fn notes(reason: Option<&str>, comment: Option<&str>) -> SlurmNodeNotes {
-        SlurmNodeNotes { reason: reason.map(String::from), comment: comment.map(String::from) }
-    }
 
     #[test]
-    fn a_reason_leads_with_rail_and_cause_and_is_one_short_line() {
-        let mut conviction = ConfirmedFault {
-            key: FaultKey::rail(31),
-            label: FaultLabel::LinkDown,
-            port: Some(PortId { device: "rxe1".into(), number: 1 }),
-            evidence: "port state DOWN at 0000:01:00.0".into(),
-            blocker: None,
-        };
-        assert_eq!(conviction.reason(7), "FC:rail31 link down rxe1: port state DOWN at 0000:01:00.0 (job 7)");
-        assert!(conviction.reason(7)[..20].contains("link down"));
-
-        conviction.evidence = "\"é\n".repeat(200);
-        let reason = conviction.reason(7);
-        assert!(reason.len() <= 255 && reason.ends_with("(job 7)") && !reason.contains(['\n', '"']));
-    }
-
-    #[test]
-    fn a_drain_needs_no_doubt_a_count_and_room_under_the_cap() {
-        let (policy, clean) = (Drain::default(), SlurmNodeNotes::default());
-        let tally = |cluster, job| Some(DrainCount { cluster, job });
-        assert_eq!(decide(None, &policy, &clean, tally(7, 1)), DrainDecision::Drain);
-        for (doubt, drained) in
-            [(Some("why"), tally(0, 0)), (None, None), (None, tally(8, 0)), (None, tally(2, 2))]
-        {
-            assert!(matches!(decide(doubt, &policy, &clean, drained), DrainDecision::Annotate(_)));
-        }
+    fn a_drain_needs_no_blocker_a_count_and_room_under_the_caps() {
+        let decision =
+            |blocker, drained| decide(blocker, &Drain::default(), &SlurmNodeNotes::default(), drained);
+        let count = |cluster, job| Some(DrainCount { cluster, job });
+        assert_eq!(decision(None, count(7, 1)), DrainDecision::Drain);
+        assert_eq!(decision(Some(MayBeFabric), count(0, 0)), DrainDecision::Annotate(MayBeFabric));
+        assert_eq!(decision(None, None), DrainDecision::Annotate(DrainsNotCounted));
+        assert_eq!(decision(None, count(8, 0)), DrainDecision::Annotate(ClusterCap));
+        assert_eq!(decision(None, count(2, 2)), DrainDecision::Annotate(JobCap));
     }
 
     #[test]
@@ -181,26 +148,26 @@ mod tests {
     }
 
     #[test]
-    fn the_site_sets_the_most_that_is_done() {
-        let under = |action| {
-            decide(
-                None,
-                &Drain { action, ..Drain::default() },
-                &SlurmNodeNotes::default(),
-                Some(DrainCount::default()),
-            )
-        };
-        assert!(matches!(under(DrainAction::Annotate), DrainDecision::Annotate(_)));
-        assert_eq!(under(DrainAction::Drain), DrainDecision::Drain);
+    fn the_site_can_turn_drains_off() {
+        let decision =
+            |policy| decide(None, &policy, &SlurmNodeNotes::default(), Some(DrainCount::default()));
+        let annotate = DrainDecision::Annotate(DrainsOff);
+        assert_eq!(decision(Drain { action: DrainAction::Annotate, ..Drain::default() }), annotate);
+        assert_eq!(decision(Drain { max_per_step: 0, ..Drain::default() }), annotate);
+        assert_eq!(decision(Drain { action: DrainAction::Drain, ..Drain::default() }), DrainDecision::Drain);
     }
 
     #[test]
-    fn other_peoples_words_are_never_replaced() {
-        let with = |doubt, notes| decide(doubt, &Drain::default(), &notes, Some(DrainCount::default()));
-        assert!(matches!(with(None, notes(Some("bad fan"), None)), DrainDecision::Annotate(_)));
-        assert!(matches!(with(None, notes(Some("bad fan"), Some("RMA 12"))), DrainDecision::Leave(_)));
-        assert!(matches!(with(Some("why"), notes(None, Some("FC:old"))), DrainDecision::Annotate(_)));
-        assert_eq!(with(None, notes(None, Some("RMA 12"))), DrainDecision::Drain);
-        assert_eq!(with(None, notes(Some("FC:rail0 dead"), None)), DrainDecision::AlreadyDrained);
+    fn other_peoples_reasons_and_comments_are_never_replaced() {
+        let decision = |blocker, reason: Option<&str>, comment: Option<&str>| {
+            let notes =
+                SlurmNodeNotes { reason: reason.map(String::from), comment: comment.map(String::from) };
+            decide(blocker, &Drain::default(), &notes, Some(DrainCount::default()))
+        };
+        assert_eq!(decision(None, Some("bad fan"), None), DrainDecision::Annotate(ForeignReason));
+        assert_eq!(decision(None, Some("bad fan"), Some("RMA 12")), DrainDecision::LeaveAlone(ForeignReason));
+        assert_eq!(decision(Some(MayBeFabric), None, Some("FC:old")), DrainDecision::Annotate(MayBeFabric));
+        assert_eq!(decision(None, None, Some("RMA 12")), DrainDecision::Drain);
+        assert_eq!(decision(None, Some("FC:rail0 dead"), None), DrainDecision::AlreadyDrained);
     }
 }

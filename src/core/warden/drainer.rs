@@ -1,17 +1,18 @@
-//! Draining or annotating a warden's own node, with as few calls to the controller as that takes.
+//! Drains or annotates a warden's own node, with as few calls to slurmctld as possible.
 
 use anyhow::Result;
 use fabric_check_contract::config::{Drain, DrainAction};
 
 use super::drain_policy::{DrainCount, DrainDecision, SlurmNodeNotes, decide};
+use super::drain_reason::DrainReason;
 use super::journal::JournalEntry;
-use crate::model::drain::{ConfirmedFault, DrainOutcome};
+use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome};
 use crate::model::node::Annotation;
 
-/// Slurm's controller, as a warden needs it. An error is ready for the user to read.
+/// The calls that a warden makes to slurmctld. The user reads their errors as they are.
 pub trait Controller {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>>;
-    /// The job itself, or all the parts of a heterogeneous one.
+    /// Gives the job itself, or every component of a heterogeneous job.
     fn parts_of_job(&self, job: u32) -> Result<Vec<u32>>;
     fn count_our_drains(&self, job: u32) -> Result<DrainCount>;
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes>;
@@ -20,93 +21,124 @@ pub trait Controller {
     fn set_comment(&self, node: &str, comment: &str) -> Result<()>;
 }
 
-/// What one warden has done in one check. A node is drained once and annotated once, however many of its
-/// ports fail, and a controller that has failed is not called again.
+/// Remembers what one warden has done in one check. A node is drained once and annotated once, however many
+/// of its ports fail, and a controller that has failed is not called again.
 pub struct Drainer {
     node: String,
     job: u32,
     policy: Drain,
-    /// The answer to any further fault.
-    settled: Option<DrainOutcome>,
-    /// The answer to a further fault that cannot drain.
-    commented: Option<DrainOutcome>,
-    /// For the node's history, and for its journal. The caller takes both.
+    /// Once this is set, every further fault gets this outcome with no call to the controller.
+    final_outcome: Option<DrainOutcome>,
+    /// The outcome of the attempt to write a comment. Only a fault that can drain is worth another call.
+    comment_outcome: Option<DrainOutcome>,
+    /// The caller takes this and saves it in the node's history.
     pub annotation: Option<Annotation>,
+    /// The caller takes these and saves them in the node's journal.
     pub journal_entries: Vec<JournalEntry>,
 }
 
 impl Drainer {
     pub fn new(node: &str, job: u32, policy: &Drain) -> Self {
-        let settled = (policy.action == DrainAction::Report)
-            .then(|| DrainOutcome::NotDrained("the site has chosen to report only".into()));
-        let (node, policy) = (node.into(), policy.clone());
-        Self { node, job, policy, settled, commented: None, annotation: None, journal_entries: Vec::new() }
-    }
-
-    pub fn may_act(&self) -> bool {
-        self.settled.is_none()
-    }
-
-    pub fn give_up(&mut self, error: &anyhow::Error) -> DrainOutcome {
-        self.settled.insert(DrainOutcome::NotDrained(format!("{error:#}"))).clone()
-    }
-
-    pub fn act_on(&mut self, controller: &dyn Controller, conviction: &ConfirmedFault) -> DrainOutcome {
-        let reason = conviction.reason(self.job);
-        let ruling = match (&self.settled, &self.commented, conviction.blocker) {
-            (Some(settled), ..) => settled.clone(),
-            (None, Some(DrainOutcome::Annotated(_)), Some(doubt)) => DrainOutcome::Annotated(doubt.into()),
-            (None, Some(earlier), Some(_)) => earlier.clone(),
-            _ => {
-                self.try_to(controller, conviction, conviction.blocker).unwrap_or_else(|it| self.give_up(&it))
-            }
-        };
-        self.journal_entries.push(JournalEntry::of(conviction, reason, &ruling));
-        ruling
-    }
-
-    fn try_to(
-        &mut self,
-        controller: &dyn Controller,
-        conviction: &ConfirmedFault,
-        doubt: Option<&str>,
-    ) -> Result<DrainOutcome> {
-        let reason = conviction.reason(self.job);
-        let may_drain = doubt.is_none() && self.policy.action == DrainAction::Drain;
-        let drained = may_drain.then(|| controller.count_our_drains(self.job).ok()).flatten();
-        // Read last: Slurm has no conditional update, so keep the gap before writing short.
-        let ruling = match decide(doubt, &self.policy, &controller.notes(&self.node)?, drained) {
-            DrainDecision::Drain => {
-                controller.drain(&self.node, &reason)?;
-                if let Some(cap) = self.step_back(controller, &reason) {
-                    return self.try_to(controller, conviction, Some(cap));
-                }
-                DrainOutcome::Drained
-            }
-            DrainDecision::AlreadyDrained => DrainOutcome::AlreadyDrained,
-            DrainDecision::Annotate(why) => {
-                controller.set_comment(&self.node, &reason).map(|()| DrainOutcome::Annotated(why))?
-            }
-            DrainDecision::Leave(why) => DrainOutcome::NotDrained(why),
-        };
-        if matches!(ruling, DrainOutcome::Drained | DrainOutcome::AlreadyDrained) {
-            self.settled = Some(DrainOutcome::AlreadyDrained);
-        } else {
-            // Noted even if the comment is someone else's, or every job would pay to find that out.
-            self.annotation = Some(conviction.annotation());
-            self.commented = Some(ruling.clone());
-            // What has stopped this drain would stop the next.
-            self.settled = conviction.blocker.is_none().then(|| ruling.clone());
+        let reports_only = policy.action == DrainAction::Report;
+        Self {
+            node: node.into(),
+            job,
+            policy: policy.clone(),
+            final_outcome: reports_only
+                .then(|| DrainOutcome::NotDrained(DrainBlocker::ReportOnly.to_string())),
+            comment_outcome: None,
+            annotation: None,
+            journal_entries: Vec::new(),
         }
-        Ok(ruling)
     }
 
-    /// Wardens that count at the same moment all find room, so each counts again once it has drained.
-    /// Gives the cap for which the drain was taken back.
-    fn step_back(&self, controller: &dyn Controller, reason: &str) -> Option<&'static str> {
-        let cap = controller.count_our_drains(self.job).ok()?.excess(&self.policy)?;
-        let still_ours = controller.notes(&self.node).ok()?.reason?.starts_with(reason);
-        (still_ours && controller.undrain(&self.node).is_ok()).then_some(cap)
+    /// Whether a further fault could still change anything in Slurm.
+    pub fn may_act(&self) -> bool {
+        self.final_outcome.is_none()
+    }
+
+    /// Records that the controller has failed.
+    pub fn give_up(&mut self, error: &anyhow::Error) -> DrainOutcome {
+        self.final_outcome.insert(DrainOutcome::NotDrained(format!("{error:#}"))).clone()
+    }
+
+    pub fn act_on(&mut self, controller: &dyn Controller, fault: &ConfirmedFault) -> DrainOutcome {
+        let reason = DrainReason::new(fault, self.job).to_string();
+        let outcome = self.known_outcome(fault).unwrap_or_else(|| {
+            match self.update_slurm(controller, &reason, fault.blocker) {
+                Ok(outcome) => {
+                    self.remember(fault, &outcome);
+                    outcome
+                }
+                Err(error) => self.give_up(&error),
+            }
+        });
+        self.journal_entries.push(JournalEntry::of_fault(fault, reason, &outcome));
+        outcome
+    }
+
+    /// Gives the outcome if it follows from an earlier fault's.
+    fn known_outcome(&self, fault: &ConfirmedFault) -> Option<DrainOutcome> {
+        if self.final_outcome.is_some() {
+            return self.final_outcome.clone();
+        }
+        let blocker = fault.blocker?;
+        Some(match self.comment_outcome.as_ref()? {
+            DrainOutcome::Annotated(_) => DrainOutcome::Annotated(blocker.to_string()),
+            earlier => earlier.clone(),
+        })
+    }
+
+    fn remember(&mut self, fault: &ConfirmedFault, outcome: &DrainOutcome) {
+        if matches!(outcome, DrainOutcome::Drained | DrainOutcome::AlreadyDrained) {
+            self.final_outcome = Some(DrainOutcome::AlreadyDrained);
+            return;
+        }
+        // The history gets the annotation even if the comment is someone else's. Otherwise every later job
+        // would wait for a retest, only to find that out again.
+        self.annotation = Some(fault.annotation());
+        self.comment_outcome = Some(outcome.clone());
+        // The policy or the cap that has stopped this drain would stop the next one too.
+        if fault.blocker.is_none() {
+            self.final_outcome = Some(outcome.clone());
+        }
+    }
+
+    fn update_slurm(
+        &self,
+        controller: &dyn Controller,
+        reason: &str,
+        blocker: Option<DrainBlocker>,
+    ) -> Result<DrainOutcome> {
+        let may_drain = blocker.is_none() && self.policy.action == DrainAction::Drain;
+        let drained = if may_drain { controller.count_our_drains(self.job).ok() } else { None };
+        // Slurm has no conditional update, so the notes are read as late as possible before the write.
+        let notes = controller.notes(&self.node)?;
+        match decide(blocker, &self.policy, &notes, drained) {
+            DrainDecision::Drain => {
+                controller.drain(&self.node, reason)?;
+                match self.undo_drain_over_cap(controller, reason) {
+                    Some(cap) => self.update_slurm(controller, reason, Some(cap)),
+                    None => Ok(DrainOutcome::Drained),
+                }
+            }
+            DrainDecision::AlreadyDrained => Ok(DrainOutcome::AlreadyDrained),
+            DrainDecision::Annotate(blocker) => {
+                controller.set_comment(&self.node, reason)?;
+                Ok(DrainOutcome::Annotated(blocker.to_string()))
+            }
+            DrainDecision::LeaveAlone(blocker) => {
+                Ok(DrainOutcome::NotDrained(format!("{blocker}, and its comment is someone else's")))
+            }
+        }
+    }
+
+    /// Wardens that count at the same moment all find room under a cap, so each counts again after it has
+    /// drained. Gives the exceeded cap if the drain was undone.
+    fn undo_drain_over_cap(&self, controller: &dyn Controller, reason: &str) -> Option<DrainBlocker> {
+        let cap = controller.count_our_drains(self.job).ok()?.exceeded_cap(&self.policy)?;
+        let is_still_ours = controller.notes(&self.node).ok()?.reason?.starts_with(reason);
+        (is_still_ours && controller.undrain(&self.node).is_ok()).then_some(cap)
     }
 
     /// Removes the node's comment if it is ours, and says whether it did.

@@ -1,24 +1,24 @@
-//! What wardens have confirmed on a node, and what they did about it.
+//! A node's `journal.json`: the faults that its wardens have confirmed, and what they did about each.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::wording::printable;
 
-/// A new action needs a new number, or an earlier version would take the file for damaged.
+/// A new [`Action`] needs a new number, or an earlier version would take the file for damaged.
 pub const SCHEMA: u32 = 1;
 const MAX_EVENTS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
     pub schema: u32,
-    /// The oldest first.
+    /// The oldest event comes first.
     pub events: Vec<Event>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// In seconds since 1970.
+    /// The Unix time, in seconds.
     pub time: u64,
     pub job: u32,
     pub step: u32,
@@ -31,25 +31,30 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JournalEntry {
     pub action: Action,
-    /// As Slurm has it, or would have.
+    /// For a fault, this is the drain reason, whether or not Slurm was given it.
     pub reason: String,
-    /// Whole, where the reason may be cut short.
+    /// The evidence is kept whole here, since the reason may cut it short.
     pub evidence: Option<String>,
     /// Why the node was not drained.
-    pub restraint: Option<String>,
+    #[serde(rename = "restraint")]
+    pub blocker: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Action {
     Drained,
     Annotated,
+    /// A fault was confirmed, and nothing was written to Slurm.
     Noted,
+    /// The node's comment was removed.
     Cleared,
     Resumed,
 }
 
-/// One of the node's ports. Its counts are since the check began, and `None` where it has no counter.
+/// A port at the time of an event. Each count runs from the start of the check, and is `None` if the port
+/// has no such counter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortNote {
     pub device: String,
@@ -66,31 +71,27 @@ impl Default for Journal {
 }
 
 impl Journal {
-    /// Users can cause any number of events other than drains, so those are forgotten first.
+    /// Users can cause any number of events other than drains, so the oldest of those is dropped first.
     pub fn add(&mut self, event: Event) {
         self.events.push(event);
         while self.events.len() > MAX_EVENTS {
-            let older = &self.events[..MAX_EVENTS / 2];
-            self.events.remove(older.iter().position(|it| it.entry.action != Action::Drained).unwrap_or(0));
+            // The newer half is always kept, or a journal full of drains would drop each new event.
+            let older_half = &self.events[..MAX_EVENTS / 2];
+            let expendable = older_half.iter().position(|event| event.entry.action != Action::Drained);
+            self.events.remove(expendable.unwrap_or(0));
         }
     }
 }
 
 impl Action {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Drained => "drained",
-            Self::Annotated => "annotated",
-            Self::Noted => "noted",
-            Self::Cleared => "cleared",
-            Self::Resumed => "resumed",
-        }
+        self.into()
     }
 }
 
 impl JournalEntry {
-    pub fn of(conviction: &ConfirmedFault, reason: String, ruling: &DrainOutcome) -> Self {
-        let (action, restraint) = match ruling {
+    pub fn of_fault(fault: &ConfirmedFault, reason: String, outcome: &DrainOutcome) -> Self {
+        let (action, blocker) = match outcome {
             DrainOutcome::Drained => (Action::Drained, None),
             DrainOutcome::Annotated(why) => (Action::Annotated, Some(why.as_str())),
             DrainOutcome::NotDrained(why) | DrainOutcome::Unconfirmed(why) => {
@@ -100,27 +101,23 @@ impl JournalEntry {
                 (Action::Noted, Some("it was drained already"))
             }
         };
-        Self {
-            action,
-            reason,
-            evidence: Some(printable(&conviction.evidence)),
-            restraint: restraint.map(printable),
-        }
+        Self { action, reason, evidence: Some(printable(&fault.evidence)), blocker: blocker.map(printable) }
     }
 
     pub fn of_a_cleared_comment() -> Self {
         let reason = "its comment is removed, since the rail has passed".into();
-        Self { action: Action::Cleared, reason, evidence: None, restraint: None }
+        Self { action: Action::Cleared, reason, evidence: None, blocker: None }
     }
 
     pub fn of_a_resume(witnesses: &str) -> Self {
         let reason = printable(&format!("it has passed a recheck with {witnesses}"));
-        Self { action: Action::Resumed, reason, evidence: None, restraint: None }
+        Self { action: Action::Resumed, reason, evidence: None, blocker: None }
     }
 
+    /// The entry as syslog and `fabric-check history` show it.
     pub fn line(&self) -> String {
-        let restraint = self.restraint.as_ref().map(|why| format!("; not drained: {why}"));
-        format!("{}: {}{}", self.action.name(), self.reason, restraint.unwrap_or_default())
+        let blocker = self.blocker.as_ref().map(|why| format!("; not drained: {why}"));
+        format!("{}: {}{}", self.action.name(), self.reason, blocker.unwrap_or_default())
     }
 }
 
@@ -128,22 +125,31 @@ impl JournalEntry {
 mod tests {
     use super::*;
 
+    fn event(time: u64, action: Action) -> Event {
+        let entry = JournalEntry { action, ..JournalEntry::of_a_cleared_comment() };
+        Event { time, job: 1, step: 0, user: 0, entry, ports: Vec::new() }
+    }
+
     #[test]
-    fn a_flood_of_events_forgets_no_drain_and_drains_do_not_crowd_out_the_news() {
-        let event = |time, action| {
-            let deed = JournalEntry { action, ..JournalEntry::of_a_cleared_comment() };
-            Event { time, job: 1, step: 0, user: 0, entry: deed, ports: Vec::new() }
-        };
+    fn a_flood_of_events_drops_no_drain_and_drains_do_not_crowd_out_a_new_event() {
         let mut journal = Journal::default();
-        (0..1000).for_each(|time| {
-            journal.add(event(time, if time == 3 { Action::Drained } else { Action::Noted }))
-        });
+        for time in 0..1000 {
+            journal.add(event(time, if time == 3 { Action::Drained } else { Action::Noted }));
+        }
         assert_eq!(
             (journal.events.len(), journal.events[0].time, journal.events[1].time),
             (MAX_EVENTS, 3, 801)
         );
-        (1000..2000).for_each(|time| journal.add(event(time, Action::Drained)));
+        for time in 1000..2000 {
+            journal.add(event(time, Action::Drained));
+        }
         journal.add(event(2000, Action::Cleared));
         assert_eq!((journal.events.len(), journal.events[MAX_EVENTS - 1].time), (MAX_EVENTS, 2000));
+    }
+
+    #[test]
+    fn the_blocker_is_stored_under_its_documented_name() {
+        let entry = JournalEntry { blocker: Some("why".into()), ..JournalEntry::of_a_cleared_comment() };
+        assert_eq!(serde_json::to_value(entry).unwrap()["restraint"], "why");
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod confirm;
 pub mod drain_policy;
+pub mod drain_reason;
 pub mod drainer;
 pub mod journal;
 pub mod request;

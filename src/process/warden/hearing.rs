@@ -39,7 +39,7 @@ impl Warden {
         let (bounds, all_lanes) = (node.speed_limits, node.gpus.pairs.clone());
         let (ports, lanes) = docket.members[me].arrange(node)?;
         // Any NIC or GPU can take a share of the port's PCIe path.
-        let (ids, near): (Vec<_>, _) = if docket.speed_cases.is_empty() {
+        let (ids, near): (Vec<_>, _) = if !docket.measures_speed() {
             (docket.members[me].ports.iter().collect(), &lanes)
         } else {
             (machine.present.iter().map(|port| &port.id).collect(), &all_lanes)
@@ -50,7 +50,7 @@ impl Warden {
         // The other ports are opened with no ends, just to show which subnets they are on.
         let mut ends: BTreeMap<_, _> = (0..ports.len()).map(|port| ((port, MemoryKind::Host), 0)).collect();
         ends.extend(connections_needed(&trials, me));
-        let effort = if docket.speed_cases.is_empty() { Sampling::Concurrent } else { Sampling::Alone };
+        let effort = if !docket.measures_speed() { Sampling::Concurrent } else { Sampling::Alone };
 
         let mut court = self.open_court(docket, me)?;
         let mut crew = self.clean_crew(&machine.layout, ports, &lanes, self.config.timeout / 3)?;

@@ -1,199 +1,180 @@
-//! The wardens' repeat of a failure in GPU memory.
+//! Confirms a failure in GPU memory.
 
 use fabric_check_contract::fault_label::FaultLabel;
-use serde::{Deserialize, Serialize};
 
-use super::{Conclusion, Confirmation};
+use super::case::GpuCase;
+use super::retest::{Conclusion, Retest};
+use crate::model::drain::DrainBlocker;
 use crate::model::gpu::GpuAccess;
-use crate::model::link::Link;
-use crate::model::outcome::{Fault, TestError, fault_of};
-use crate::model::port_ref::{PortMemory, PortRef};
+use crate::model::outcome::{Fault, TestError, TestOutcome, fault_of};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GpuCase {
-    pub rail: u8,
-    pub subject: PortMemory,
-    /// Lends its host memory. On a single node it is the subject's own port.
-    pub partner: PortRef,
-    /// Like lanes of other nodes, to show that GPUDirect is to be expected.
-    pub witnesses: Vec<PortMemory>,
-    pub may_drain: bool,
-}
-
-impl GpuCase {
-    fn control(&self) -> Link<PortMemory> {
-        Link { from: self.subject.port_ref, to: self.partner }.in_host_memory()
+/// A failure is confirmed if the port passes from host memory, and the GPU's memory cannot be registered,
+/// corrupts data, or fails however it is registered.
+pub(super) fn conclude(retest: &Retest, case: &GpuCase) -> Conclusion {
+    match retest.outcome(case.host_link()) {
+        Ok(_) => {}
+        Err(TestError::Untested(why)) => return Conclusion::Unconfirmed(why),
+        Err(TestError::Failed(_)) => return Conclusion::Unconfirmed("host memory fails too".into()),
     }
-
-    fn both_ways(&self, place: PortMemory) -> [Link<PortMemory>; 2] {
-        let link = Link { from: place, to: self.partner.host() };
-        [link, link.reversed()]
-    }
-
-    fn witness_link(&self) -> Option<Link<PortMemory>> {
-        Some(Link { from: *self.witnesses.first()?, to: *self.witnesses.get(1)? })
-    }
-
-    pub(super) fn links(&self) -> impl Iterator<Item = Link<PortMemory>> {
-        let tests = [self.subject, self.subject.other_path()].map(|place| self.both_ways(place));
-        tests.into_iter().flatten().chain([self.control()]).chain(self.witness_link())
-    }
-
-    pub(super) fn gpus(&self) -> impl Iterator<Item = PortMemory> {
-        [self.subject].into_iter().chain(self.witnesses.iter().copied())
+    match retest.gpu_access.get(&case.suspect) {
+        Some(GpuAccess::Ready { both, .. }) => conclude_from_transfers(retest, case, *both),
+        Some(GpuAccess::Refused(errors)) => Conclusion::Confirmed {
+            label: FaultLabel::GpuDirect,
+            evidence: format!("its memory cannot be registered: {errors}"),
+            blocker: blocker(retest, case, true),
+        },
+        Some(
+            GpuAccess::Skipped(why)
+            | GpuAccess::NoRuntime(why)
+            | GpuAccess::NoSupport(why)
+            | GpuAccess::Outdated(why)
+            | GpuAccess::Unfinished(why),
+        ) => Conclusion::Unconfirmed(why.clone()),
+        Some(GpuAccess::NotAllocated { .. }) | None => {
+            Conclusion::Unconfirmed("the GPU is not visible outside the job".into())
+        }
     }
 }
 
-impl Confirmation {
-    pub fn conclude_gpu(&self, case: &GpuCase) -> Conclusion {
-        let unconfirmed = |why: &str| Conclusion::Unconfirmed(why.into());
-        match self.outcome(case.control()) {
-            Ok(_) => {}
-            Err(TestError::Untested(why)) => return unconfirmed(&why),
-            Err(TestError::Failed(_)) => return unconfirmed("host memory fails too"),
-        }
-        let both = match self.access.get(&case.subject) {
-            Some(GpuAccess::Ready { both, .. }) => *both,
-            Some(GpuAccess::Refused(errors)) => {
-                let evidence = format!("its memory cannot be registered: {errors}");
-                return Conclusion::Confirmed {
-                    label: FaultLabel::GpuDirect,
-                    evidence,
-                    doubt: self.gpu_doubt(case, true),
-                };
-            }
-            Some(
-                GpuAccess::Skipped(why)
-                | GpuAccess::NoRuntime(why)
-                | GpuAccess::NoSupport(why)
-                | GpuAccess::Outdated(why)
-                | GpuAccess::Unfinished(why),
-            ) => {
-                return unconfirmed(why);
-            }
-            Some(GpuAccess::NotAllocated { .. }) | None => {
-                return unconfirmed("the warden cannot see this GPU");
-            }
-        };
-        let places = [case.subject, case.subject.other_path()].into_iter().take(1 + usize::from(both));
-        let paths: Vec<_> =
-            places.map(|place| case.both_ways(place).map(|link| self.outcome(link))).collect();
-        let faults = || paths.iter().flatten().filter_map(fault_of);
-        let corrupts = paths.iter().any(|ways| ways.iter().all(|way| fault_of(way) == Some(Fault::Corrupt)));
-        let untested = paths.iter().flatten().find_map(|outcome| match outcome {
-            Err(TestError::Untested(why)) => Some(why),
-            _ => None,
-        });
-        let one_works = paths.iter().any(|ways| ways.iter().all(Result::is_ok));
-        match (faults().min(), untested) {
-            (Some(fault), _) if fault == Fault::Corrupt || !one_works && untested.is_none() => {
-                let fails_always =
-                    paths.iter().flatten().all(|way| fault_of(way).is_some_and(Fault::points_at_node));
-                let evidence = format!("host memory passes, GPU memory fails: {}", fault.describe());
-                Conclusion::Confirmed {
-                    label: FaultLabel::GpuDirect,
-                    evidence,
-                    doubt: self.gpu_doubt(case, corrupts || fails_always),
-                }
-            }
-            (_, Some(why)) => unconfirmed(why),
-            (Some(_), None) => unconfirmed("one way of registering its memory works"),
-            (None, None) => Conclusion::Cleared,
-        }
+/// A path is one way of registering GPU memory: dma-buf, or the peer-memory module. Each path is tested in
+/// both directions.
+fn conclude_from_transfers(retest: &Retest, case: &GpuCase, has_both_paths: bool) -> Conclusion {
+    let gpu_memories = [case.suspect].into_iter().chain(has_both_paths.then(|| case.suspect.other_path()));
+    let paths: Vec<[TestOutcome; 2]> =
+        gpu_memories.map(|gpu| case.both_directions(gpu).map(|link| retest.outcome(link))).collect();
+    let outcomes = paths.as_flattened();
+    let untested = outcomes.iter().find_map(|outcome| match outcome {
+        Err(TestError::Untested(why)) => Some(why),
+        _ => None,
+    });
+    let every_path_fails = untested.is_none() && paths.iter().all(|path| path.iter().any(Result::is_err));
+    match (outcomes.iter().filter_map(fault_of).min(), untested) {
+        (Some(fault), _) if fault == Fault::Corrupt || every_path_fails => Conclusion::Confirmed {
+            label: FaultLabel::GpuDirect,
+            evidence: format!("host memory passes, GPU memory fails: {}", fault.describe()),
+            blocker: blocker(retest, case, fails_consistently(&paths)),
+        },
+        (_, Some(why)) => Conclusion::Unconfirmed(why.clone()),
+        (Some(_), None) => Conclusion::Unconfirmed(
+            "the GPU's memory works with one of dma-buf and the peer-memory module".into(),
+        ),
+        (None, None) => Conclusion::NotReproduced,
     }
+}
 
-    fn gpu_doubt(&self, case: &GpuCase, consistent: bool) -> Option<&'static str> {
-        let kind = case.subject.pair_kind(&self.nodes);
-        let works_on_like_nodes = case.witness_link().is_some_and(|link| self.outcome(link).is_ok())
-            && case.witnesses.iter().all(|witness| witness.pair_kind(&self.nodes) == kind);
-        let witnesses_fail = case.witness_link().is_some_and(|link| fault_of(&self.outcome(link)).is_some())
-            || case.witnesses.iter().any(|it| matches!(self.access.get(it), Some(GpuAccess::Refused(_))));
-        let mut nodes = case.gpus().map(|place| place.port_ref.node).chain([case.partner.node]);
-        if !works_on_like_nodes && !case.subject.pair(&self.nodes).is_some_and(|lane| lane.expected) {
-            Some("GPUDirect is not known to work on this node, or on two like it")
-        } else if witnesses_fail {
-            Some("GPUDirect fails on its witnesses too")
-        } else if let Some(disturbance) = nodes.find_map(|node| self.disturbances[node]) {
-            Some(disturbance.describe())
-        } else if !consistent {
-            Some("it does not fail every time, or only as a congested fabric would")
-        } else if !case.may_drain {
-            Some("the fault may be shared by many nodes")
-        } else {
-            None
-        }
+/// Either one path corrupts data in both directions, or every transfer fails in a way that points at the node.
+fn fails_consistently(paths: &[[TestOutcome; 2]]) -> bool {
+    let corrupts = |outcome: &TestOutcome| fault_of(outcome) == Some(Fault::Corrupt);
+    let points_at_node = |outcome: &TestOutcome| fault_of(outcome).is_some_and(Fault::points_at_node);
+    paths.iter().any(|path| path.iter().all(corrupts)) || paths.as_flattened().iter().all(points_at_node)
+}
+
+fn blocker(retest: &Retest, case: &GpuCase, is_consistent: bool) -> Option<DrainBlocker> {
+    let ports = [&case.suspect].into_iter().chain(&case.witnesses).map(|gpu| gpu.port_ref);
+    if !is_gpudirect_expected(retest, case) {
+        Some(DrainBlocker::GpuDirectNotExpected)
+    } else if fails_on_witnesses(retest, case) {
+        Some(DrainBlocker::GpuDirectFailsOnWitnesses)
+    } else if let Some(blocker) = retest.disturbance_at(ports.chain([case.partner])) {
+        Some(blocker)
+    } else if !is_consistent {
+        Some(DrainBlocker::GpuFailureInconsistent)
+    } else if !case.may_drain {
+        Some(DrainBlocker::MayBeSiteWide)
+    } else {
+        None
     }
+}
+
+/// The configuration or the node's history expects GPUDirect, or it has just worked between two nodes with
+/// the same hardware.
+fn is_gpudirect_expected(retest: &Retest, case: &GpuCase) -> bool {
+    let hardware = case.suspect.pair_kind(&retest.nodes);
+    let works_on_same_hardware = case.witness_link().is_some_and(|link| retest.outcome(link).is_ok())
+        && case.witnesses.iter().all(|witness| witness.pair_kind(&retest.nodes) == hardware);
+    works_on_same_hardware || case.suspect.pair(&retest.nodes).is_some_and(|pair| pair.expected)
+}
+
+fn fails_on_witnesses(retest: &Retest, case: &GpuCase) -> bool {
+    let cannot_register = |witness| matches!(retest.gpu_access.get(witness), Some(GpuAccess::Refused(_)));
+    case.witness_link().is_some_and(|link| fault_of(&retest.outcome(link)).is_some())
+        || case.witnesses.iter().any(cannot_register)
 }
 
 #[cfg(test)]
 mod tests {
+    use DrainBlocker::*;
+
     use super::*;
     use crate::fixtures::{BOTH_PATHS, PASS, SILENCE, cluster, gpu, with_gpus};
     use crate::model::gpu::GpuPath;
     use crate::model::layout::Distance;
-    use crate::model::outcome::TestOutcome;
+    use crate::model::link::Link;
+    use crate::model::port_ref::{PortMemory, PortRef};
     use crate::warden::confirm::Disturbance;
 
     const CORRUPT: TestOutcome = Err(TestError::Failed(Fault::Corrupt));
 
     fn case() -> GpuCase {
-        let partner = PortRef { node: 1, port: 0 };
         GpuCase {
             rail: 0,
-            subject: gpu(0, 0),
-            partner,
+            suspect: gpu(0, 0),
+            partner: PortRef { node: 1, port: 0 },
             witnesses: vec![gpu(1, 0), gpu(2, 0)],
             may_drain: true,
         }
     }
 
-    /// `first` and `second` are how the subject's two paths fare.
-    fn conclude(
+    /// The suspect's two paths have the given outcomes, and every other link passes.
+    fn conclusion_of(
         case: &GpuCase,
-        [first, second]: [TestOutcome; 2],
-        change: impl FnOnce(&mut Confirmation),
+        [preferred, fallback]: [TestOutcome; 2],
+        change: impl FnOnce(&mut Retest),
     ) -> Conclusion {
-        let outcome = |link: Link<PortMemory>| match (
-            link.touches(case.subject),
-            link.touches(case.subject.other_path()),
-        ) {
-            (true, _) => (link, first.clone()),
-            (_, true) => (link, second.clone()),
-            _ => (link, PASS),
+        let outcome = |link: Link<PortMemory>| {
+            if link.touches(case.suspect) {
+                preferred.clone()
+            } else if link.touches(case.suspect.other_path()) {
+                fallback.clone()
+            } else {
+                PASS
+            }
         };
-        let mut hearing = Confirmation {
-            access: (0..3).map(|node| (gpu(node, 0), BOTH_PATHS)).collect(),
-            outcomes: case.links().map(outcome).collect(),
-            ..Confirmation::among(with_gpus(cluster(3, 1)))
+        let mut retest = Retest {
+            gpu_access: (0..3).map(|node| (gpu(node, 0), BOTH_PATHS)).collect(),
+            outcomes: case.links().map(|link| (link, outcome(link))).collect(),
+            ..Retest::among(with_gpus(cluster(3, 1)))
         };
-        change(&mut hearing);
-        hearing.conclude_gpu(case)
+        change(&mut retest);
+        conclude(&retest, case)
     }
 
-    fn doubt(case: &GpuCase, change: impl FnOnce(&mut Confirmation)) -> &'static str {
-        match conclude(case, [SILENCE, SILENCE], change) {
-            Conclusion::Confirmed { doubt, .. } => doubt.unwrap_or("none"),
-            _ => "not confirmed",
+    fn blocker_of(case: &GpuCase, change: impl FnOnce(&mut Retest)) -> Option<DrainBlocker> {
+        match conclusion_of(case, [SILENCE, SILENCE], change) {
+            Conclusion::Confirmed { blocker, .. } => blocker,
+            other => panic!("{other:?}"),
         }
     }
 
-    fn fail(hearing: &mut Confirmation, link: Link<PortMemory>, outcome: TestOutcome) {
-        hearing.outcomes.insert(0, (link, outcome));
+    fn set_outcome(retest: &mut Retest, link: Link<PortMemory>, outcome: TestOutcome) {
+        retest.outcomes.insert(0, (link, outcome));
     }
 
     #[test]
-    fn neither_path_or_a_wrong_byte_leaves_no_doubt() {
+    fn a_failure_on_every_path_or_a_wrong_byte_drains() {
         let drains = |paths, access: GpuAccess| {
-            let conclusion = conclude(&case(), paths, |it| drop(it.access.insert(gpu(0, 0), access)));
-            matches!(conclusion, Conclusion::Confirmed { doubt: None, .. })
+            let conclusion = conclusion_of(&case(), paths, |retest| {
+                retest.gpu_access.insert(gpu(0, 0), access);
+            });
+            matches!(conclusion, Conclusion::Confirmed { blocker: None, .. })
         };
-        let lost = || Err(TestError::Untested("no ends".into()));
+        let untested = || Err(TestError::Untested("not connected".into()));
         assert!(drains([SILENCE, SILENCE], BOTH_PATHS));
-        assert!(drains([SILENCE, lost()], GpuAccess::Ready { path: GpuPath::Peermem, both: false }));
-        assert!(drains([lost(), lost()], GpuAccess::Refused("EFAULT".into())));
+        assert!(drains([SILENCE, untested()], GpuAccess::Ready { path: GpuPath::Peermem, both: false }));
+        assert!(drains([untested(), untested()], GpuAccess::Refused("EFAULT".into())));
         assert!(drains([PASS, CORRUPT], BOTH_PATHS));
         assert!(!drains([SILENCE, PASS], BOTH_PATHS));
-        assert!(!drains([SILENCE, lost()], BOTH_PATHS));
+        assert!(!drains([SILENCE, untested()], BOTH_PATHS));
         for access in [
             GpuAccess::Skipped("full".into()),
             GpuAccess::Outdated("too old".into()),
@@ -201,45 +182,54 @@ mod tests {
             GpuAccess::Unfinished("crashed".into()),
             GpuAccess::NotAllocated { visible: 0 },
         ] {
-            assert!(!drains([lost(), lost()], access));
+            assert!(!drains([untested(), untested()], access));
         }
-        assert_eq!(conclude(&case(), [PASS, PASS], |_| {}), Conclusion::Cleared);
+        assert_eq!(conclusion_of(&case(), [PASS, PASS], |_| {}), Conclusion::NotReproduced);
     }
 
     #[test]
-    fn a_node_that_never_had_gpudirect_is_drained_only_beside_two_like_nodes_that_have() {
-        let (case, alone) = (case(), GpuCase { witnesses: vec![gpu(1, 0)], ..case() });
-        assert_eq!(doubt(&alone, |it| it.nodes[0].gpus.pairs[0].expected = true), "none");
-        for doubt in [
-            doubt(&alone, |_| {}),
-            doubt(&case, |it| fail(it, case.witness_link().unwrap(), SILENCE)),
-            doubt(&case, |it| it.nodes[2].gpus.pairs[0].model += 1),
-            doubt(&case, |it| it.nodes[1].ports[0].model += 1),
-            doubt(&case, |it| it.nodes[0].gpus.pairs[0].distance = Distance::Remote),
+    fn a_node_that_never_had_gpudirect_drains_only_if_it_works_on_two_nodes_with_the_same_hardware() {
+        let case = case();
+        let one_witness = GpuCase { witnesses: vec![gpu(1, 0)], ..case.clone() };
+        assert_eq!(blocker_of(&one_witness, |retest| retest.nodes[0].gpus.pairs[0].expected = true), None);
+        for blocker in [
+            blocker_of(&one_witness, |_| {}),
+            blocker_of(&case, |retest| set_outcome(retest, case.witness_link().unwrap(), SILENCE)),
+            blocker_of(&case, |retest| retest.nodes[2].gpus.pairs[0].model += 1),
+            blocker_of(&case, |retest| retest.nodes[1].ports[0].model += 1),
+            blocker_of(&case, |retest| retest.nodes[0].gpus.pairs[0].distance = Distance::Remote),
         ] {
-            assert!(doubt.contains("not known to work"), "{doubt}");
+            assert_eq!(blocker, Some(GpuDirectNotExpected));
         }
     }
 
     #[test]
-    fn each_other_rule_alone_forbids_a_drain() {
+    fn a_port_that_fails_from_host_memory_too_confirms_nothing_about_the_gpu() {
+        let fail_in_host_memory = |retest: &mut Retest| set_outcome(retest, case().host_link(), SILENCE);
+        let conclusion = conclusion_of(&case(), [SILENCE, SILENCE], fail_in_host_memory);
+        assert!(matches!(conclusion, Conclusion::Unconfirmed(_)), "{conclusion:?}");
+    }
+
+    #[test]
+    fn each_other_rule_alone_blocks_a_drain() {
         let case = case();
         let congested = Err(TestError::Failed(Fault::UnderLoad));
-        for (expected, doubt) in [
+        let [outbound, inbound] = case.both_directions(case.suspect);
+        let fail_witnesses = |retest: &mut Retest| {
+            retest.nodes[0].gpus.pairs[0].expected = true;
+            set_outcome(retest, case.witness_link().unwrap(), SILENCE);
+        };
+        for (expected, blocker) in [
+            (GpuDirectFailsOnWitnesses, blocker_of(&case, fail_witnesses)),
             (
-                "witnesses too",
-                doubt(&case, |it| {
-                    it.nodes[0].gpus.pairs[0].expected = true;
-                    fail(it, case.witness_link().unwrap(), SILENCE);
-                }),
+                PortHeldByUser,
+                blocker_of(&case, |retest| retest.disturbances[1] = Some(Disturbance::PortHeld)),
             ),
-            ("not confirmed", doubt(&case, |it| fail(it, case.control(), SILENCE))),
-            ("held the port", doubt(&case, |it| it.disturbances[1] = Some(Disturbance::PortHeld))),
-            ("every time", doubt(&case, |it| fail(it, case.both_ways(case.subject)[0], PASS))),
-            ("congested", doubt(&case, |it| fail(it, case.both_ways(case.subject)[1], congested))),
-            ("shared", doubt(&GpuCase { may_drain: false, ..case.clone() }, |_| {})),
+            (GpuFailureInconsistent, blocker_of(&case, |retest| set_outcome(retest, outbound, PASS))),
+            (GpuFailureInconsistent, blocker_of(&case, |retest| set_outcome(retest, inbound, congested))),
+            (MayBeSiteWide, blocker_of(&GpuCase { may_drain: false, ..case.clone() }, |_| {})),
         ] {
-            assert!(doubt.contains(expected), "{expected}: {doubt}");
+            assert_eq!(blocker, Some(expected));
         }
     }
 }

@@ -2,12 +2,14 @@
 
 use fabric_check_contract::fault_label::FaultLabel;
 
-use crate::model::drain::{ConfirmedFault, FaultKey};
+use crate::model::drain::{ConfirmedFault, DrainBlocker, FaultKey};
 use crate::model::finding::{Code, FaultKind, Finding, Owner, Severity};
 
-/// What a node's comment calls it, for the findings that a warden can see for itself.
+/// Only a warning about the node itself, which a warden can see without the job, has a label.
 pub fn label(finding: &Finding) -> Option<FaultLabel> {
-    (finding.severity == Severity::Warn && finding.owner == Owner::Node).then_some(())?;
+    if finding.severity != Severity::Warn || finding.owner != Owner::Node {
+        return None;
+    }
     Some(match finding.code {
         Code::LinkRateLow => FaultLabel::LowRate,
         Code::BondDegraded => FaultLabel::Bond,
@@ -24,7 +26,7 @@ pub fn label(finding: &Finding) -> Option<FaultLabel> {
     })
 }
 
-/// The first of a node's findings that its comment could tell of.
+/// A node has one comment, so only the first finding that has a label goes into it.
 pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFault> {
     let (finding, label) = findings.iter().find_map(|finding| Some((finding, label(finding)?)))?;
     Some(ConfirmedFault {
@@ -32,6 +34,6 @@ pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFaul
         label,
         port: finding.port_id(),
         evidence: finding.message.clone(),
-        blocker: Some("an inspection never drains"),
+        blocker: Some(DrainBlocker::InspectionOnly),
     })
 }

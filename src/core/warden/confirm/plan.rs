@@ -1,230 +1,308 @@
-//! What the wardens are asked to test.
+//! The plan of a retest: which nodes take part, and which links they test.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{GpuCase, HostCase, SpeedCase};
+use super::case::{CaseKind, ConfirmCase, GpuCase, HostCase, SpeedCase};
 use crate::check::confirm_request::{ConfirmMethod, ConfirmRequest};
 use crate::check::evidence::Evidence;
 use crate::check::plan::speed::in_waves;
 use crate::check::round::link_test::{LinkTest, MAX_CONNECTIONS, Sampling, connections_needed};
 use crate::model::drain::FaultKey;
-use crate::model::fabric::PortId;
+use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::FaultKind;
+use crate::model::gpu::GpuNicPair;
 use crate::model::link::{Link, ring};
+use crate::model::node::Node;
+use crate::model::port::Port;
 use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory, PortRef};
 
 const MAX_CASES: usize = 8;
-/// Their links are measured one after another.
-const MAX_PACE_CASES: usize = 2;
+/// Speed cases take longest, since their links are measured one after another.
+const MAX_SPEED_CASES: usize = 2;
+/// The largest case has a suspect, a partner and two witnesses.
+const MAX_MEMBERS: usize = 4 * MAX_CASES;
+/// A dead rail makes a request for every node, and each attempt to add one validates the whole plan.
+const MAX_REQUESTS_TRIED: usize = 8 * MAX_CASES;
 
+/// The probes make the plan, so a warden must check it with [`ConfirmPlan::is_valid`] before any other use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ConfirmPlan {
     pub members: Vec<Member>,
-    pub host_cases: Vec<HostCase>,
-    pub gpu_cases: Vec<GpuCase>,
-    pub speed_cases: Vec<SpeedCase>,
+    /// The cases refer to nodes, ports and GPUs by their positions in `members`.
+    pub cases: Vec<ConfirmCase>,
 }
 
-/// A node that takes part, and the ports and GPUs that it tests. Seats and lanes count within the docket.
+/// A node that takes part in a retest, with the ports and GPUs that it tests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
     pub ports: Vec<PortId>,
-    /// Each as a position in `ports`, and a GPU's PCI address.
+    /// Each pair is a position in `ports` and a GPU's PCI address.
     pub pairs: Vec<(usize, String)>,
 }
 
-fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|held| *held == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
-}
-
-fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
-    let mut seen = BTreeSet::new();
-    items.into_iter().all(|item| seen.insert(item))
+impl Member {
+    /// Numbers a warden's own ports and GPU pairs as the plan does. The plan's ports come first, and the
+    /// node's other ports follow.
+    ///
+    /// Only the node's own pairs are accepted, or a user could name a GPU and a port that were never meant
+    /// to work together.
+    pub fn arrange(&self, node: Node) -> Result<(Vec<Port>, Vec<GpuNicPair>)> {
+        let mut pairs = Vec::new();
+        for (port, gpu) in &self.pairs {
+            let id = self.ports.get(*port);
+            let own =
+                node.gpus.pairs.iter().find(|own| own.gpu == *gpu && Some(&node.ports[own.port].id) == id);
+            let own = own.context("the node's own layout does not pair this GPU and port")?;
+            pairs.push(GpuNicPair { port: *port, ..own.clone() });
+        }
+        let mut ports = node.ports;
+        ports.retain(|port| port.state != LinkState::Missing);
+        ports.sort_by_key(|port| self.ports.iter().position(|id| *id == port.id).unwrap_or(usize::MAX));
+        ensure!(ports.iter().map(|port| &port.id).take(self.ports.len()).eq(&self.ports), "no such port");
+        Ok((ports, pairs))
+    }
 }
 
 impl ConfirmPlan {
-    /// As many of the referrals as fit: those that may drain first, then failures. Each node has one
-    /// before any has a second, and so has each rail among those that cannot drain.
-    pub fn new(evidence: &Evidence, referrals: &[ConfirmRequest]) -> Self {
-        let (mut nodes, mut rails) = (BTreeSet::new(), BTreeSet::new());
-        let by_traffic = referrals.iter().filter(|referral| !referral.is_local());
-        let mut ranked: Vec<_> = by_traffic
-            .map(|it| {
-                let repeats_rail = !it.may_drain && !rails.insert((it.rail, it.fault_kind));
-                let repeats_node = !nodes.insert(it.suspect.port_ref.node);
-                ((!it.may_drain, it.fault_kind != FaultKind::Failure, repeats_rail, repeats_node), it)
-            })
-            .collect();
-        ranked.sort_by_key(|entry| entry.0);
-        let mut docket = Self::default();
-        for (_, referral) in ranked.into_iter().take(8 * MAX_CASES) {
-            docket = docket.with(evidence, referral).filter(Self::is_valid).unwrap_or(docket);
-            if docket.len() == MAX_CASES {
+    /// Plans as many of the requests as fit.
+    pub fn new(evidence: &Evidence, requests: &[ConfirmRequest]) -> Self {
+        let mut plan = Self::default();
+        for request in by_priority(requests).take(MAX_REQUESTS_TRIED) {
+            plan = plan.with_request(evidence, request).filter(Self::is_valid).unwrap_or(plan);
+            if plan.len() == MAX_CASES {
                 break;
             }
         }
-        docket
+        // The first fault that drains a node gives the reason, so ports come before GPUs and speeds.
+        plan.cases.sort_by_key(ConfirmCase::kind);
+        plan
     }
 
-    pub fn len(&self) -> usize {
-        self.host_cases.len() + self.gpu_cases.len() + self.speed_cases.len()
-    }
-
-    /// What the cases about one member are about: ports, then GPUs, then speeds.
-    pub fn suspects(&self, node: usize) -> impl Iterator<Item = (PortMemory, FaultKey)> {
-        let ports = self.host_cases.iter().map(|it| (it.subject.host(), it.rail, it.concern));
-        let gpus = self.gpu_cases.iter().map(|it| (it.subject, it.rail, FaultKind::Failure));
-        let paces = self.speed_cases.iter().map(|it| (it.subject, it.rail, FaultKind::Speed));
-        let own = ports.chain(gpus).chain(paces).filter(move |it| it.0.port_ref.node == node);
-        own.map(|(place, rail, concern)| {
-            (place, FaultKey { rail, gpu: self.gpu(place).map(String::from), kind: concern })
-        })
-    }
-
-    /// How many all-gathers the wardens need: offers, ready, each wave, checked, and disturbances.
-    pub fn gathers(&self) -> usize {
-        5 + self.tests().iter().map(|trial| trial.wave).max().unwrap_or(0)
-    }
-
-    fn with(&self, evidence: &Evidence, referral: &ConfirmRequest) -> Option<Self> {
-        let (mut larger, &ConfirmRequest { rail, fault_kind: concern, may_drain, .. }) =
-            (self.clone(), referral);
-        let subject = larger.enrol(evidence, referral.suspect);
-        match &referral.method {
+    /// Gives `None` for a request that takes no traffic.
+    fn with_request(&self, evidence: &Evidence, request: &ConfirmRequest) -> Option<Self> {
+        let &ConfirmRequest { rail, fault_kind, may_drain, .. } = request;
+        let mut plan = self.clone();
+        let mut enrol = |memory| plan.enrol(evidence, memory);
+        let suspect = enrol(request.suspect);
+        let case = match &request.method {
             ConfirmMethod::LinkState | ConfirmMethod::RailCount => return None,
-            &ConfirmMethod::Speed { sends, ref partners } => {
-                let partners = partners.iter().map(|&place| larger.enrol(evidence, place)).collect();
-                larger.speed_cases.push(SpeedCase { rail, subject, sends, partners, may_drain });
-            }
             ConfirmMethod::Traffic(partners) => {
-                let partners =
-                    partners.iter().map(|seat| larger.enrol(evidence, seat.host()).port_ref).collect();
-                larger.host_cases.push(HostCase {
+                let witnesses = partners.iter().map(|partner| enrol(partner.host()).port_ref).collect();
+                ConfirmCase::Host(HostCase {
                     rail,
-                    subject: subject.port_ref,
-                    concern,
-                    partners,
+                    suspect: suspect.port_ref,
+                    fault_kind,
+                    witnesses,
                     may_drain,
-                });
+                })
             }
             ConfirmMethod::Gpu { partner, witnesses } => {
-                let partner = larger.enrol(evidence, partner.host()).port_ref;
-                // One witness proves nothing to a warden.
-                let witnesses = witnesses.iter().filter(|_| witnesses.len() == 2);
-                let witnesses = witnesses.map(|&place| larger.enrol(evidence, place)).collect();
-                larger.gpu_cases.push(GpuCase { rail, subject, partner, witnesses, may_drain });
+                let partner = enrol(partner.host()).port_ref;
+                // Witnesses are tested with each other, so a single one would prove nothing.
+                let witnesses = match witnesses[..] {
+                    [first, second] => vec![enrol(first), enrol(second)],
+                    _ => Vec::new(),
+                };
+                ConfirmCase::Gpu(GpuCase { rail, suspect, partner, witnesses, may_drain })
             }
-        }
-        Some(larger)
+            ConfirmMethod::Speed { sends, partners } => {
+                let witnesses = partners.iter().copied().map(enrol).collect();
+                ConfirmCase::Speed(SpeedCase { rail, suspect, sends: *sends, witnesses, may_drain })
+            }
+        };
+        plan.cases.push(case);
+        Some(plan)
     }
 
-    fn enrol(&mut self, evidence: &Evidence, place: PortMemory) -> PortMemory {
-        let name = evidence.name(place.port_ref);
+    /// Adds a node, port and GPU of the step to the members, and gives their positions within the plan.
+    fn enrol(&mut self, evidence: &Evidence, in_step: PortMemory) -> PortMemory {
+        let name = evidence.name(in_step.port_ref);
         let node = self.position(name).unwrap_or_else(|| {
             self.members.push(Member { name: name.into(), ..Member::default() });
             self.members.len() - 1
         });
         let member = &mut self.members[node];
-        let port = position_or_push(&mut member.ports, evidence.port(place.port_ref).id.clone());
-        let memory = place.pair(&evidence.nodes).map_or(MemoryKind::Host, |lane| MemoryKind::Gpu {
-            pair: position_or_push(&mut member.pairs, (port, lane.gpu.clone())),
-            choice: PathChoice::Preferred,
-        });
+        let port = position_or_push(&mut member.ports, evidence.port(in_step.port_ref).id.clone());
+        let memory = match in_step.pair(&evidence.nodes) {
+            Some(pair) => MemoryKind::Gpu {
+                pair: position_or_push(&mut member.pairs, (port, pair.gpu.clone())),
+                choice: PathChoice::Preferred,
+            },
+            None => MemoryKind::Host,
+        };
         PortMemory::at(node, (port, memory))
+    }
+
+    pub fn len(&self) -> usize {
+        self.cases.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cases.is_empty()
+    }
+
+    pub fn measures_speed(&self) -> bool {
+        self.cases.iter().any(|case| case.kind() == CaseKind::Speed)
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.members.iter().position(|member| member.name == name)
     }
 
-    /// The PCI address of the place's GPU.
-    pub fn gpu(&self, place: PortMemory) -> Option<&str> {
-        let MemoryKind::Gpu { pair: lane, .. } = place.memory else { return None };
-        Some(&self.members.get(place.port_ref.node)?.pairs.get(lane)?.1)
+    pub(super) fn cases_about(&self, member: usize) -> impl Iterator<Item = &ConfirmCase> {
+        self.cases.iter().filter(move |case| case.suspect().port_ref.node == member)
     }
 
-    /// Suspects that reach each other are behind one dead uplink.
-    fn links_among_suspects(&self) -> impl Iterator<Item = Link> {
-        let mut by_rail: BTreeMap<u8, Vec<PortRef>> = BTreeMap::new();
-        for case in self.host_cases.iter().filter(|case| case.may_drain) {
-            by_rail.entry(case.rail).or_default().push(case.subject);
+    /// Gives the suspected faults of one member.
+    pub fn suspects(&self, member: usize) -> impl Iterator<Item = (PortMemory, FaultKey)> {
+        self.cases_about(member).map(|case| (case.suspect(), self.fault_key(case)))
+    }
+
+    pub(super) fn fault_key(&self, case: &ConfirmCase) -> FaultKey {
+        FaultKey { rail: case.rail(), gpu: self.gpu_address(case.suspect()), kind: case.fault_kind() }
+    }
+
+    fn gpu_address(&self, memory: PortMemory) -> Option<String> {
+        let MemoryKind::Gpu { pair, .. } = memory.memory else { return None };
+        let (_, address) = self.members.get(memory.port_ref.node)?.pairs.get(pair)?;
+        Some(address.clone())
+    }
+
+    /// How many all-gathers the wardens need: offers, ready, each wave, checked, and disturbances.
+    pub fn gathers(&self) -> usize {
+        5 + self.tests().iter().map(|test| test.wave).max().unwrap_or(0)
+    }
+
+    /// The first wave tests every link that only has to work. Later waves measure speeds.
+    pub fn tests(&self) -> Vec<LinkTest> {
+        let mut links: BTreeSet<_> =
+            self.links_among_suspects().into_iter().map(Link::in_host_memory).collect();
+        let mut measured = BTreeSet::new();
+        for case in &self.cases {
+            match case {
+                ConfirmCase::Host(case) => links.extend(case.links()),
+                ConfirmCase::Gpu(case) => links.extend(case.links()),
+                ConfirmCase::Speed(case) => measured.extend(case.links()),
+            }
         }
-        by_rail.into_values().flat_map(|seats| {
-            (1..=(seats.len() / 2).min(2)).flat_map(|stride| ring(&seats, stride)).collect::<Vec<_>>()
+        let mut tests: Vec<_> =
+            links.difference(&measured).map(|&link| LinkTest::new(link, Sampling::Concurrent)).collect();
+        let first_speed_wave = usize::from(!tests.is_empty());
+        for test in in_waves(measured.into_iter().collect()) {
+            tests.push(LinkTest { wave: first_speed_wave + test.wave, ..test });
+        }
+        tests
+    }
+
+    /// The suspects of one rail are tested with each other too. If they reach each other, they are behind a
+    /// dead uplink and none of them is at fault.
+    fn links_among_suspects(&self) -> Vec<Link> {
+        let mut by_rail: BTreeMap<u8, Vec<PortRef>> = BTreeMap::new();
+        for case in &self.cases {
+            if let ConfirmCase::Host(HostCase { rail, suspect, may_drain: true, .. }) = case {
+                by_rail.entry(*rail).or_default().push(*suspect);
+            }
+        }
+        let mut links = Vec::new();
+        for suspects in by_rail.values() {
+            for stride in 1..=(suspects.len() / 2).min(2) {
+                links.extend(ring(suspects, stride));
+            }
+        }
+        links
+    }
+
+    /// A valid plan is bounded in size, refers only to what its members list, and lists nothing twice.
+    pub fn is_valid(&self) -> bool {
+        let speed_cases = self.cases.iter().filter(|case| case.kind() == CaseKind::Speed);
+        self.cases.len() <= MAX_CASES
+            && speed_cases.count() <= MAX_SPEED_CASES
+            && self.members.len() <= MAX_MEMBERS
+            && self.cases.iter().all(|case| self.is_valid_case(case))
+            && are_distinct(self.cases.iter().map(|case| (case.kind(), case.suspect())))
+            && are_distinct(self.members.iter().map(|member| &member.name))
+            && self.are_members_valid()
+    }
+
+    /// The suspect and its witnesses must be on different nodes, or a node could be its own witness.
+    fn is_valid_case(&self, case: &ConfirmCase) -> bool {
+        let witnesses = case.witnesses();
+        let participants = || [case.suspect()].into_iter().chain(witnesses.iter().copied());
+        let has_valid_shape = match case {
+            ConfirmCase::Host(_) | ConfirmCase::Speed(_) => witnesses.len() <= 2,
+            ConfirmCase::Gpu(case) => {
+                matches!(witnesses.len(), 0 | 2)
+                    && self.lists(case.partner.host())
+                    && !participants().any(PortMemory::is_host)
+            }
+        };
+        has_valid_shape
+            && participants().all(|memory| self.lists(memory))
+            && are_distinct(participants().map(|memory| memory.port_ref.node))
+    }
+
+    /// Whether a member lists this port, and this GPU as paired with that port.
+    fn lists(&self, PortMemory { port_ref, memory }: PortMemory) -> bool {
+        let Some(member) = self.members.get(port_ref.node) else { return false };
+        let lists_memory = match memory {
+            MemoryKind::Host => true,
+            MemoryKind::Gpu { pair, choice: PathChoice::Preferred } => {
+                member.pairs.get(pair).is_some_and(|&(port, _)| port == port_ref.port)
+            }
+            MemoryKind::Gpu { choice: PathChoice::Fallback, .. } => false,
+        };
+        port_ref.port < member.ports.len() && lists_memory
+    }
+
+    /// Each member must list exactly the ports and GPUs that the tests use, so that a user cannot have a
+    /// warden open any others. The cases must be valid already.
+    fn are_members_valid(&self) -> bool {
+        let tests = self.tests();
+        self.members.iter().enumerate().all(|(node, member)| {
+            let connections = connections_needed(&tests, node);
+            let used_ports: BTreeSet<_> = connections.keys().map(|(port, _)| port).collect();
+            let used_pairs = connections.keys().filter(|(_, memory)| {
+                matches!(memory, MemoryKind::Gpu { choice: PathChoice::Preferred, .. })
+            });
+            are_distinct(&member.ports)
+                && are_distinct(&member.pairs)
+                && used_ports.len() == member.ports.len()
+                && used_pairs.count() == member.pairs.len()
+                && connections.values().all(|&count| count <= MAX_CONNECTIONS)
         })
     }
+}
 
-    pub fn tests(&self) -> Vec<LinkTest> {
-        let in_host = self.host_cases.iter().flat_map(HostCase::links).chain(self.links_among_suspects());
-        let in_host = in_host.map(Link::in_host_memory);
-        let links: BTreeSet<_> = in_host.chain(self.gpu_cases.iter().flat_map(GpuCase::links)).collect();
-        let timed: BTreeSet<_> = self.speed_cases.iter().flat_map(SpeedCase::links).collect();
-        let together: Vec<_> =
-            links.difference(&timed).map(|&link| LinkTest::new(link, Sampling::Concurrent)).collect();
-        let first_wave = usize::from(!together.is_empty());
-        let alone = in_waves(timed.into_iter().collect()).into_iter();
-        together.into_iter().chain(alone.map(|it| LinkTest { wave: first_wave + it.wave, ..it })).collect()
+/// Orders the requests that take traffic: those that may drain first, and failures before other faults. Each
+/// node gets one case before any gets a second, and so does each rail among the requests that cannot drain.
+fn by_priority(requests: &[ConfirmRequest]) -> impl Iterator<Item = &ConfirmRequest> {
+    let mut seen_nodes = BTreeSet::new();
+    let mut seen_rails = BTreeSet::new();
+    let mut ranked = Vec::new();
+    for request in requests.iter().filter(|request| !request.is_local()) {
+        let repeats_rail = !request.may_drain && !seen_rails.insert((request.rail, request.fault_kind));
+        let repeats_node = !seen_nodes.insert(request.suspect.port_ref.node);
+        let rank = [!request.may_drain, request.fault_kind != FaultKind::Failure, repeats_rail, repeats_node];
+        ranked.push((rank, request));
     }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, request)| request)
+}
 
-    /// Bounded in size, with every seat and lane real, and no node, port or GPU standing in for two.
-    pub fn is_valid(&self) -> bool {
-        let exists =
-            |seat: PortRef| self.members.get(seat.node).is_some_and(|member| seat.port < member.ports.len());
-        let is_lane = |place: PortMemory| match place.memory {
-            MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred } if exists(place.port_ref) => self
-                .members[place.port_ref.node]
-                .pairs
-                .get(lane)
-                .is_some_and(|lane| lane.0 == place.port_ref.port),
-            _ => false,
-        };
-        let sound_case = |case: &HostCase| {
-            case.partners.len() <= 2
-                && case.seats().all(exists)
-                && distinct(case.seats().map(|seat| seat.node))
-        };
-        let sound_gpu_case = |case: &GpuCase| {
-            matches!(case.witnesses.len(), 0 | 2)
-                && exists(case.partner)
-                && case.gpus().all(is_lane)
-                && distinct(case.gpus().map(|place| place.port_ref.node))
-        };
-        let sound_pace_case = |case: &SpeedCase| {
-            case.partners.len() <= 2
-                && case
-                    .places()
-                    .all(|place| if place.is_host() { exists(place.port_ref) } else { is_lane(place) })
-                && distinct(case.places().map(|place| place.port_ref.node))
-        };
-        let sound_member = |(node, member): (usize, &Member)| {
-            let needed = connections_needed(&self.tests(), node);
-            let ports: BTreeSet<_> = needed.keys().map(|station| station.0).collect();
-            let lanes = needed
-                .keys()
-                .filter(|it| matches!(it.1, MemoryKind::Gpu { choice: PathChoice::Preferred, .. }));
-            distinct(&member.ports)
-                && distinct(&member.pairs)
-                && (ports.len(), lanes.count()) == (member.ports.len(), member.pairs.len())
-                && needed.values().all(|&ends| ends <= MAX_CONNECTIONS)
-        };
-        self.len() <= MAX_CASES
-            && self.members.len() <= 4 * MAX_CASES
-            && self.host_cases.iter().all(sound_case)
-            && self.gpu_cases.iter().all(sound_gpu_case)
-            && self.speed_cases.len() <= MAX_PACE_CASES
-            && self.speed_cases.iter().all(sound_pace_case)
-            && distinct(self.speed_cases.iter().map(|case| case.subject))
-            && distinct(self.host_cases.iter().map(|case| case.subject))
-            && distinct(self.gpu_cases.iter().map(|case| case.subject))
-            && distinct(self.members.iter().map(|member| &member.name))
-            && self.members.iter().enumerate().all(sound_member)
-    }
+fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|existing| *existing == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+fn are_distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
+    let mut seen = BTreeSet::new();
+    items.into_iter().all(|item| seen.insert(item))
 }
 
 #[cfg(test)]
@@ -233,94 +311,154 @@ mod tests {
     use crate::check::blame::assess;
     use crate::fixtures::{cluster, dead, dead_gpus, examine, examine_with, gpu, with_gpus, with_history};
 
-    fn docket_of(evidence: &Evidence) -> ConfirmPlan {
+    fn plan_of(evidence: &Evidence) -> ConfirmPlan {
         ConfirmPlan::new(evidence, &assess(evidence, 2).confirm_requests)
     }
 
-    fn docket_for(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
-        docket_of(&examine(with_history(cluster(nodes, 2)), dead(broken)))
+    fn plan_for_dead_ports(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
+        plan_of(&examine(with_history(cluster(nodes, 2)), dead(broken)))
     }
 
-    fn gpu_docket(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
-        docket_of(&examine_with(with_gpus(cluster(nodes, 8)), dead_gpus(broken)))
+    fn plan_for_dead_gpus(nodes: usize, broken: &[(usize, usize)]) -> ConfirmPlan {
+        plan_of(&examine_with(with_gpus(cluster(nodes, 8)), dead_gpus(broken)))
+    }
+
+    /// Each of the first `ports` ports of the first node is slow with the next two nodes.
+    fn slow_ports(ports: u8) -> Vec<ConfirmRequest> {
+        let request = |rail: u8| {
+            let [suspect, partners @ ..] = [0, 1, 2].map(|node| PortRef { node, port: rail.into() }.host());
+            let method = ConfirmMethod::Speed { sends: true, partners: partners.into() };
+            ConfirmRequest { rail, suspect, fault_kind: FaultKind::Speed, method, may_drain: true }
+        };
+        (0..ports).map(request).collect()
+    }
+
+    fn host_case(plan: &mut ConfirmPlan) -> &mut HostCase {
+        let ConfirmCase::Host(case) = &mut plan.cases[0] else { panic!("not a host case") };
+        case
+    }
+
+    fn gpu_case(plan: &mut ConfirmPlan) -> &mut GpuCase {
+        let ConfirmCase::Gpu(case) = &mut plan.cases[0] else { panic!("not a GPU case") };
+        case
+    }
+
+    fn speed_case(plan: &mut ConfirmPlan) -> &mut SpeedCase {
+        let ConfirmCase::Speed(case) = &mut plan.cases[0] else { panic!("not a speed case") };
+        case
     }
 
     #[test]
     fn only_the_suspect_and_two_witnesses_take_part() {
-        let docket = docket_for(100, &[(50, 1)]);
-        assert_eq!((docket.members.len(), docket.members[0].name.as_str()), (3, "n51"));
-        let [subject, partners @ ..] = [0, 1, 2].map(|node| PortRef { node, port: 0 });
-        assert_eq!(
-            docket.host_cases,
-            [HostCase {
-                rail: 1,
-                subject,
-                concern: FaultKind::Failure,
-                partners: partners.into(),
-                may_drain: true
-            }]
-        );
+        let plan = plan_for_dead_ports(100, &[(50, 1)]);
+        assert_eq!((plan.members.len(), plan.members[0].name.as_str()), (3, "n51"));
+        let [suspect, witnesses @ ..] = [0, 1, 2].map(|node| PortRef { node, port: 0 });
+        let witnesses = witnesses.into();
+        let case = HostCase { rail: 1, suspect, fault_kind: FaultKind::Failure, witnesses, may_drain: true };
+        assert_eq!(plan.cases, [ConfirmCase::Host(case)]);
+        assert!(!plan.measures_speed());
     }
 
     #[test]
-    fn a_dead_rail_makes_a_bounded_docket() {
-        let docket = docket_for(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
-        assert!(docket.is_valid() && docket.host_cases.len() == MAX_CASES);
+    fn a_dead_rail_makes_a_bounded_plan() {
+        let plan = plan_for_dead_ports(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
+        assert!(plan.is_valid() && plan.len() == MAX_CASES);
+        assert!(plan.cases.iter().all(|case| case.kind() == CaseKind::Host));
     }
 
     #[test]
     fn one_dead_rail_leaves_room_for_another() {
-        let docket = docket_for(20, &(0..40).map(|port| (port / 2, port % 2)).collect::<Vec<_>>());
-        assert!(docket.host_cases.iter().any(|case| case.rail == 1));
+        let plan = plan_for_dead_ports(20, &(0..40).map(|port| (port / 2, port % 2)).collect::<Vec<_>>());
+        assert!(plan.cases.iter().any(|case| case.kind() == CaseKind::Host && case.rail() == 1));
     }
 
     #[test]
     fn a_node_with_eight_broken_gpus_leaves_room_for_another() {
         let broken: Vec<_> = (0..8).map(|rail| (1, rail)).chain([(4, 7)]).collect();
-        let docket = gpu_docket(6, &broken);
-        let subject = |case: &GpuCase| docket.members[case.subject.port_ref.node].name.clone();
-        assert_eq!(docket.gpu_cases.iter().map(subject).take(3).collect::<Vec<_>>(), ["n2", "n5", "n2"]);
+        let plan = plan_for_dead_gpus(6, &broken);
+        let gpu_cases = plan.cases.iter().filter(|case| case.kind() == CaseKind::Gpu);
+        let suspects: Vec<_> =
+            gpu_cases.map(|case| &plan.members[case.suspect().port_ref.node].name).collect();
+        assert_eq!(suspects[..3], ["n2", "n5", "n2"]);
     }
 
-    fn assert_unsound(sound: ConfirmPlan, bends: &[fn(&mut ConfirmPlan)]) {
-        assert!(sound.is_valid() && sound.len() == 1);
-        for bend in bends {
-            let mut docket = sound.clone();
-            bend(&mut docket);
-            assert!(!docket.is_valid(), "{docket:?}");
+    #[test]
+    fn at_most_two_speeds_are_measured_and_they_are_acted_on_last() {
+        let mut requests = slow_ports(4);
+        requests[3].fault_kind = FaultKind::Errors;
+        requests[3].method = ConfirmMethod::Traffic(Vec::new());
+        let plan = ConfirmPlan::new(&Evidence::new(cluster(3, 4)), &requests);
+        let kinds: Vec<_> = plan.suspects(0).map(|(_, key)| key.kind).collect();
+        assert_eq!(kinds, [FaultKind::Errors, FaultKind::Speed, FaultKind::Speed]);
+        assert!(plan.measures_speed());
+    }
+
+    #[test]
+    fn a_warden_accepts_only_its_own_gpu_and_port_pairs() {
+        let node = with_gpus(cluster(1, 2)).remove(0);
+        let member = |gpu: usize| Member {
+            name: node.name.clone(),
+            ports: vec![node.ports[1].id.clone()],
+            pairs: vec![(0, node.gpus.pairs[gpu].gpu.clone())],
+        };
+        let (ports, pairs) = member(1).arrange(node.clone()).unwrap();
+        assert_eq!((&ports[pairs[0].port], ports.len()), (&node.ports[1], 2));
+        assert!(member(0).arrange(node.clone()).is_err());
+    }
+
+    fn assert_each_edit_invalidates(valid: ConfirmPlan, edits: &[fn(&mut ConfirmPlan)]) {
+        assert!(valid.is_valid() && valid.len() == 1);
+        for edit in edits {
+            let mut plan = valid.clone();
+            edit(&mut plan);
+            assert!(!plan.is_valid(), "{plan:?}");
         }
     }
 
     #[test]
-    fn a_crooked_docket_is_unsound() {
-        assert_unsound(
-            docket_for(3, &[(0, 0)]),
+    fn a_malformed_host_case_is_invalid() {
+        assert_each_edit_invalidates(
+            plan_for_dead_ports(3, &[(0, 0)]),
             &[
-                |docket| docket.host_cases[0].partners[1] = docket.host_cases[0].partners[0],
-                |docket| docket.host_cases[0].partners[0] = docket.host_cases[0].subject,
-                |docket| docket.host_cases[0].subject = PortRef { node: 9, port: 0 },
-                |docket| docket.host_cases[0].subject = PortRef { node: 0, port: 9 },
-                |docket| docket.host_cases.push(docket.host_cases[0].clone()),
-                |docket| docket.members[1].name = docket.members[2].name.clone(),
-                |docket| docket.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
+                |plan| host_case(plan).witnesses[1] = host_case(plan).witnesses[0],
+                |plan| host_case(plan).witnesses[0] = host_case(plan).suspect,
+                |plan| host_case(plan).suspect = PortRef { node: 9, port: 0 },
+                |plan| host_case(plan).suspect = PortRef { node: 0, port: 9 },
+                |plan| plan.cases.push(plan.cases[0].clone()),
+                |plan| plan.members[1].name = plan.members[2].name.clone(),
+                |plan| plan.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),
             ],
         );
     }
 
     #[test]
-    fn a_crooked_gpu_case_is_unsound() {
-        assert_unsound(
-            gpu_docket(3, &[(0, 0)]),
+    fn a_malformed_gpu_case_is_invalid() {
+        assert_each_edit_invalidates(
+            plan_for_dead_gpus(3, &[(0, 0)]),
             &[
-                |docket| docket.gpu_cases[0].witnesses[1] = docket.gpu_cases[0].witnesses[0],
-                |docket| docket.gpu_cases[0].witnesses[0] = docket.gpu_cases[0].subject,
-                |docket| docket.gpu_cases[0].witnesses[0].memory = MemoryKind::Host,
-                |docket| docket.gpu_cases[0].subject = docket.gpu_cases[0].subject.other_path(),
-                |docket| docket.gpu_cases[0].subject = gpu(0, 9),
-                |docket| docket.gpu_cases[0].partner.node = 9,
-                |docket| docket.gpu_cases.push(docket.gpu_cases[0].clone()),
-                |docket| docket.members[0].pairs[0].0 = 9,
-                |docket| docket.members[0].pairs.push((0, "idle".into())),
+                |plan| gpu_case(plan).witnesses[1] = gpu_case(plan).witnesses[0],
+                |plan| gpu_case(plan).witnesses[0] = gpu_case(plan).suspect,
+                |plan| gpu_case(plan).witnesses[0].memory = MemoryKind::Host,
+                |plan| gpu_case(plan).suspect = gpu_case(plan).suspect.other_path(),
+                |plan| gpu_case(plan).suspect = gpu(0, 9),
+                |plan| gpu_case(plan).partner.node = 9,
+                |plan| plan.cases.push(plan.cases[0].clone()),
+                |plan| plan.members[0].pairs.iter_mut().for_each(|(port, _)| *port = 9),
+                |plan| plan.members[0].pairs.push((0, "idle".into())),
+            ],
+        );
+    }
+
+    #[test]
+    fn a_malformed_speed_case_is_invalid() {
+        assert_each_edit_invalidates(
+            ConfirmPlan::new(&Evidence::new(cluster(3, 1)), &slow_ports(1)),
+            &[
+                |plan| speed_case(plan).witnesses[1] = speed_case(plan).witnesses[0],
+                |plan| speed_case(plan).witnesses[0] = speed_case(plan).suspect,
+                |plan| speed_case(plan).suspect = gpu(0, 0),
+                |plan| speed_case(plan).suspect.port_ref.port = 9,
+                |plan| plan.cases.push(plan.cases[0].clone()),
             ],
         );
     }

@@ -1,0 +1,215 @@
+//! Confirms a port's fault in transfers between host memory.
+
+use fabric_check_contract::fault_label::FaultLabel;
+
+use super::case::HostCase;
+use super::retest::{Conclusion, Retest};
+use super::witnesses;
+use crate::check::blame::degradation;
+use crate::model::drain::DrainBlocker;
+use crate::model::finding::FaultKind;
+use crate::model::outcome::{Fault, TestError};
+use crate::model::port_ref::PortRef;
+use crate::wording::host_list;
+
+/// A failure is confirmed if the suspect fails with every witness.
+pub(super) fn conclude(retest: &Retest, case: &HostCase) -> Conclusion {
+    let mut faults = Vec::new();
+    for link in case.suspect_links() {
+        match retest.outcome(link.in_host_memory()) {
+            Ok(_) => {}
+            Err(TestError::Untested(why)) => return Conclusion::Unconfirmed(why),
+            Err(TestError::Failed(fault)) => faults.push(fault),
+        }
+    }
+    let Some(fault) = faults.iter().min() else { return conclude_degradation(retest, case) };
+    if case.fault_kind != FaultKind::Failure {
+        return Conclusion::Unconfirmed("a transfer failed in the retest".into());
+    }
+    if faults.len() < case.witnesses.len() {
+        return Conclusion::Unconfirmed("the port passed the retest with one of two other nodes".into());
+    }
+    let names = host_list(case.witnesses.iter().map(|witness| retest.nodes[witness.node].name.as_str()));
+    let peers = if names.is_empty() { "itself" } else { &names };
+    Conclusion::Confirmed {
+        label: fault.label(),
+        evidence: format!("{}; confirmed with {peers}", fault.describe()),
+        blocker: blocker(retest, case, &faults),
+    }
+}
+
+fn blocker(retest: &Retest, case: &HostCase, faults: &[Fault]) -> Option<DrainBlocker> {
+    if let Some(blocker) = witnesses::blocker(retest, case.suspect, &case.witnesses, case.witness_link()) {
+        Some(blocker)
+    } else if reaches_another_node(retest, case.suspect) {
+        Some(DrainBlocker::ReachesAnotherNode)
+    } else if !case.may_drain || !faults.iter().all(|fault| fault.points_at_node()) {
+        Some(DrainBlocker::MayBeFabric)
+    } else {
+        None
+    }
+}
+
+/// Even a tiny transfer shows that the port is alive.
+fn reaches_another_node(retest: &Retest, port: PortRef) -> bool {
+    retest.outcomes.iter().any(|(link, outcome)| {
+        link.touches(port.host())
+            && link.from.port_ref.node != link.to.port_ref.node
+            && matches!(outcome, Ok(_) | Err(TestError::Failed(Fault::LargeLost | Fault::UnderLoad)))
+    })
+}
+
+/// A port whose transfers pass may still have errors, packet loss, an odd MTU or a shared subnet.
+fn conclude_degradation(retest: &Retest, case: &HostCase) -> Conclusion {
+    let counters = retest.error_counters.get(&case.suspect).copied().unwrap_or_default();
+    let own_mtu = case.suspect.of(&retest.nodes).mtu;
+    let mut witness_mtus = case.witnesses.iter().filter_map(|witness| witness.of(&retest.nodes).mtu);
+    let other_mtu = witness_mtus.find(|&mtu| Some(mtu) != own_mtu);
+    let Some(evidence) =
+        degradation::shown(case.fault_kind, &retest.nodes, case.suspect, counters, other_mtu)
+    else {
+        return Conclusion::NotReproduced;
+    };
+    let label = match case.fault_kind {
+        FaultKind::Errors => FaultLabel::Errors,
+        FaultKind::Loss => FaultLabel::Lossy,
+        FaultKind::Mtu => FaultLabel::Mtu,
+        _ => FaultLabel::SharedSubnet,
+    };
+    Conclusion::Confirmed { label, evidence, blocker: Some(DrainBlocker::TransfersSucceed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use DrainBlocker::*;
+
+    use super::*;
+    use crate::fixtures::{PASS, SILENCE, cluster, dead, faulty, subnet};
+    use crate::model::fabric::Network;
+    use crate::model::layout::Role;
+    use crate::model::link::Link;
+    use crate::model::outcome::TestOutcome;
+    use crate::warden::confirm::Disturbance;
+
+    fn port(node: usize, port: usize) -> PortRef {
+        PortRef { node, port }
+    }
+
+    fn case() -> HostCase {
+        HostCase {
+            rail: 0,
+            suspect: port(0, 0),
+            fault_kind: FaultKind::Failure,
+            witnesses: vec![port(1, 0), port(2, 0)],
+            may_drain: true,
+        }
+    }
+
+    fn retest_on(case: &HostCase, fabric: impl Fn(Link) -> TestOutcome) -> Retest {
+        let outcomes = case.links().map(|link| (link, fabric(link.port_refs()))).collect();
+        Retest { outcomes, ..Retest::among(cluster(3, 2)) }
+    }
+
+    /// The suspect's port is dead, unless `change` says otherwise.
+    fn blocker_of(case: &HostCase, change: impl FnOnce(&mut Retest)) -> Option<DrainBlocker> {
+        let mut retest = retest_on(case, dead(&[(0, 0)]));
+        change(&mut retest);
+        match conclude(&retest, case) {
+            Conclusion::Confirmed { blocker, .. } => blocker,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn blocker_on(fabric: impl Fn(Link) -> TestOutcome) -> Option<DrainBlocker> {
+        blocker_of(&case(), |retest| *retest = retest_on(&case(), fabric))
+    }
+
+    #[test]
+    fn two_failures_and_a_pass_between_the_witnesses_drain() {
+        assert_eq!(blocker_of(&case(), |_| {}), None);
+    }
+
+    #[test]
+    fn a_pass_or_an_unfinished_test_confirms_nothing() {
+        let case = case();
+        assert_eq!(conclude(&retest_on(&case, dead(&[])), &case), Conclusion::NotReproduced);
+        assert!(matches!(conclude(&retest_on(&case, dead(&[(1, 0)])), &case), Conclusion::Unconfirmed(_)));
+        let late = |_| Err(TestError::Untested("late".into()));
+        assert_eq!(conclude(&retest_on(&case, late), &case), Conclusion::Unconfirmed("late".into()));
+    }
+
+    #[test]
+    fn each_rule_alone_blocks_a_drain() {
+        let case = case();
+        let reply = Link { from: port(1, 0), to: port(0, 0) }.in_host_memory();
+        let second_cannot_send =
+            |link: Link| if link.from.node == 2 { SILENCE } else { dead(&[(0, 0)])(link) };
+        let table_full = Some(Disturbance::NeighbourTableFull);
+        for (expected, blocker) in [
+            (WitnessesFail, blocker_on(dead(&[(0, 0), (1, 0)]))),
+            (WitnessesFail, blocker_on(second_cannot_send)),
+            (MayBeFabric, blocker_on(faulty(&[(0, 0)], Fault::NoPartition))),
+            (ReachesAnotherNode, blocker_on(faulty(&[(0, 0)], Fault::LargeLost))),
+            (ReachesAnotherNode, blocker_of(&case, |retest| retest.outcomes.push((reply, PASS)))),
+            (WitnessOnOtherSubnet, blocker_of(&case, |retest| retest.nodes[2].ports[0].network = subnet(7))),
+            (NotARail, blocker_of(&case, |retest| retest.nodes[0].ports[0].role = Role::Management)),
+            (WitnessOnOtherRail, blocker_of(&case, |retest| retest.nodes[1].ports[0].role = Role::Storage)),
+            (NoWitnessOnLeaf, blocker_of(&case, |retest| retest.nodes[0].leaf = Some("alone".into()))),
+            (
+                PortHeldByUser,
+                blocker_of(&case, |retest| retest.disturbances[2] = Some(Disturbance::PortHeld)),
+            ),
+            (NeighbourTableFull, blocker_of(&case, |retest| retest.disturbances[0] = table_full)),
+            (MayBeFabric, blocker_of(&HostCase { may_drain: false, ..case.clone() }, |_| {})),
+            (TooFewWitnesses, blocker_of(&HostCase { witnesses: vec![port(1, 0)], ..case.clone() }, |_| {})),
+        ] {
+            assert_eq!(blocker, Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_pair_that_fails_one_way_is_confirmed_from_either_end() {
+        let one_way =
+            |link: Link| if link.from.node == 0 { Err(TestError::Failed(Fault::NoAnswer)) } else { PASS };
+        for (suspect, witness) in [(0, 1), (1, 0)] {
+            let case = HostCase { suspect: port(suspect, 0), witnesses: vec![port(witness, 0)], ..case() };
+            let conclusion = conclude(&retest_on(&case, one_way), &case);
+            assert!(matches!(conclusion, Conclusion::Confirmed { blocker: Some(_), .. }), "{conclusion:?}");
+        }
+    }
+
+    #[test]
+    fn a_default_subnet_needs_a_shared_leaf_or_the_one_fabric_setting() {
+        let link_local = Network::Ip { base: "fe80::".parse().unwrap(), bits: 64 };
+        let infiniband = |prefix| Network::InfiniBand { prefix, manager: 1 };
+        let blocker_in = |network, leaf: Option<&str>, one_fabric| {
+            blocker_of(&case(), |retest| {
+                retest.policy.one_fabric = one_fabric;
+                for node in &mut retest.nodes {
+                    node.ports[0].network = Some(network);
+                    node.leaf = leaf.map(String::from);
+                }
+            })
+        };
+        for network in [link_local, infiniband(0xfe80_0000_0000_0000)] {
+            assert_eq!(blocker_in(network, None, false), Some(WitnessOnOtherFabric));
+            assert_eq!(blocker_in(network, Some("leaf"), false), None);
+            assert_eq!(blocker_in(network, None, true), None);
+        }
+        assert_eq!(blocker_in(infiniband(0xfe80_0000_0000_0001), None, false), None);
+    }
+
+    #[test]
+    fn witnesses_from_another_rail_with_the_same_subnet_prove_nothing() {
+        let across_rails = HostCase { witnesses: vec![port(1, 1), port(2, 1)], ..case() };
+        let use_one_subnet = |retest: &mut Retest| {
+            for port in retest.nodes.iter_mut().flat_map(|node| &mut node.ports) {
+                port.network = subnet(0);
+            }
+        };
+        let move_a_witness = |retest: &mut Retest| retest.nodes[1].ports[0].pci = Some("elsewhere".into());
+        assert_eq!(blocker_of(&across_rails, use_one_subnet), Some(WitnessOnOtherRail));
+        assert_eq!(blocker_of(&case(), use_one_subnet), None);
+        assert_eq!(blocker_of(&case(), move_a_witness), None);
+    }
+}
