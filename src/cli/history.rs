@@ -1,9 +1,9 @@
-//! `fabric-check history`: what wardens have confirmed on this node.
+//! `fabric-check history`: prints this node's journal of confirmed faults.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use fabric_check_core::warden::journal::{Action, Event};
+use fabric_check_core::warden::journal::{Action, Event, Journal, PortNote};
 use fabric_check_core::wording::{or_dash, printable};
 
 use super::output::{BAD_INPUT, table};
@@ -21,27 +21,49 @@ pub struct Arguments {
     json: bool,
 }
 
-/// The last second that has a date of four digits.
-const END_OF_TIME: u64 = 253_402_300_799;
+/// The last second of the year 9999. humantime cannot print a later time.
+const MAX_UNIX_TIME: u64 = 253_402_300_799;
 
-fn describe(event: &Event, in_full: bool) -> String {
-    let time = humantime::format_rfc3339_seconds(
-        SystemTime::UNIX_EPOCH + Duration::from_secs(event.time.min(END_OF_TIME)),
-    );
-    let line = printable(&format!("{time} {}", event.entry.line())) + "\n";
-    let Some(evidence) = event.entry.evidence.as_ref().filter(|_| in_full) else { return line };
-    let ports = event.ports.iter();
-    let ports = ports.map(|it| {
-        [format!("{}:{}", it.device, it.port), it.state.clone(), or_dash(it.packets), or_dash(it.link_drops)]
-    });
-    let details = format!(
+fn summary(event: &Event) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(event.time.min(MAX_UNIX_TIME));
+    printable(&format!("{} {}", humantime::format_rfc3339_seconds(time), event.entry.line())) + "\n"
+}
+
+fn port_row(port: &PortNote) -> [String; 4] {
+    [
+        format!("{}:{}", port.device, port.port),
+        port.state.clone(),
+        or_dash(port.packets),
+        or_dash(port.link_drops),
+    ]
+}
+
+/// An event without evidence, such as a resume, has no details.
+fn details(event: &Event) -> String {
+    let Some(evidence) = &event.entry.evidence else { return String::new() };
+    let text = format!(
         "evidence: {}\nduring the check of job {} by uid {}:\n{}",
         printable(evidence),
         event.job,
         event.user,
-        table(["PORT", "STATE", "PACKETS IN", "LINK DROPS"], ports.collect())
+        table(["PORT", "STATE", "PACKETS IN", "LINK DROPS"], event.ports.iter().map(port_row).collect())
     );
-    details.lines().filter(|it| !it.is_empty()).fold(line, |all, detail| format!("{all}    {detail}\n"))
+    text.lines().filter(|line| !line.is_empty()).flat_map(|line| ["    ", line, "\n"]).collect()
+}
+
+fn describe(journal: &Journal, all_details: bool) -> String {
+    if journal.events.is_empty() {
+        return "no fault has been confirmed on this node\n".into();
+    }
+    let latest_drain = journal.events.iter().rposition(|event| event.entry.action == Action::Drained);
+    let mut text = String::new();
+    for (index, event) in journal.events.iter().enumerate() {
+        text += &summary(event);
+        if all_details || Some(index) == latest_drain {
+            text += &details(event);
+        }
+    }
+    text
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
@@ -52,14 +74,6 @@ pub fn main(arguments: &Arguments) -> ExitCode {
             return BAD_INPUT.into();
         }
     };
-    let drain = journal.events.iter().rposition(|event| event.entry.action == Action::Drained);
-    let events = journal.events.iter().enumerate();
-    print(&match (arguments.json, journal.events.is_empty()) {
-        (true, _) => to_json(&journal),
-        (false, true) => "no warden has confirmed a fault on this node\n".into(),
-        (false, false) => {
-            events.map(|(at, event)| describe(event, arguments.all || Some(at) == drain)).collect()
-        }
-    });
+    print(&if arguments.json { to_json(&journal) } else { describe(&journal, arguments.all) });
     ExitCode::SUCCESS
 }

@@ -1,4 +1,4 @@
-//! What the commands print and save, and their exit statuses, which are those of `sysexits.h`.
+//! The commands' tables and exit statuses. The statuses come from `sysexits.h`.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use tabwriter::TabWriter;
 use crate::sys::os::log;
 use crate::sys::output::lost_output;
 
-/// As clap gives it.
+/// clap exits with this status too.
 pub const BAD_USAGE: u8 = 2;
 pub const BAD_INPUT: u8 = 65;
 pub const CANNOT_WRITE: u8 = 73;
@@ -34,13 +34,13 @@ pub fn unless_output_is_lost(status: ExitCode) -> ExitCode {
     if status == ExitCode::SUCCESS { CANNOT_WRITE.into() } else { status }
 }
 
-/// Nothing, if there are no rows.
-pub fn table<const N: usize>(heads: [&str; N], rows: Vec<[String; N]>) -> String {
+/// A table with no rows prints as nothing, without its headings.
+pub fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> String {
     if rows.is_empty() {
         return String::new();
     }
     let mut writer = TabWriter::new(Vec::new());
-    for row in [heads.map(String::from)].into_iter().chain(rows) {
+    for row in [headings.map(String::from)].into_iter().chain(rows) {
         // Writing to memory cannot fail.
         let _ = writeln!(writer, "{}", row.map(|cell| printable(&cell)).join("\t"));
     }

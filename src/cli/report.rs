@@ -1,4 +1,4 @@
-//! `fabric-check report`: a saved report as a picture.
+//! `fabric-check report`: draws a saved report, in the terminal or as a web page.
 
 use std::env;
 use std::io::{self, IsTerminal};
@@ -21,8 +21,8 @@ pub struct Arguments {
 }
 
 fn wants_colour() -> bool {
-    let is_declined = env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
-    io::stdout().is_terminal() && !is_declined && env::var("TERM").is_ok_and(|it| it != "dumb")
+    let no_color = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    io::stdout().is_terminal() && !no_color && env::var("TERM").is_ok_and(|term| term != "dumb")
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {

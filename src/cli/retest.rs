@@ -12,10 +12,10 @@ use crate::sys::os::log::tell_user;
 use crate::sys::os::memlock;
 use crate::sys::slurm::confinement::take_whole_node;
 
-/// Slurm gives such a task one CPU and no GPU.
 pub fn main(arguments: &run::Arguments) -> ExitCode {
+    // Slurm gives a task without an allocation one CPU and no GPU.
     take_whole_node();
-    // As a warden does. The check reports a limit that is still too low.
+    // The check itself reports a limit that is still too low.
     let _ = memlock::raise();
     run::on_whole_node(arguments)
 }
@@ -25,11 +25,13 @@ pub struct Resume {
     witnesses: String,
 }
 
+/// Adds the resume to this node's journal.
 pub fn note_resume(Resume { witnesses }: &Resume) -> ExitCode {
-    let deed = JournalEntry::of_a_resume(witnesses);
-    let event = Event { time: unix_time(), job: 0, step: 0, user: 0, entry: deed, ports: Vec::new() };
-    let noted = State::of_this_node().add_to_journal(vec![event]);
-    noted
-        .inspect_err(|error| tell_user([format!("{error:#}")]))
-        .map_or(CANNOT_WRITE.into(), |()| ExitCode::SUCCESS)
+    let entry = JournalEntry::of_a_resume(witnesses);
+    let event = Event { time: unix_time(), job: 0, step: 0, user: 0, entry, ports: Vec::new() };
+    if let Err(error) = State::of_this_node().add_to_journal(vec![event]) {
+        tell_user([format!("{error:#}")]);
+        return CANNOT_WRITE.into();
+    }
+    ExitCode::SUCCESS
 }

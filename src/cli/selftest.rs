@@ -1,11 +1,12 @@
-//! `fabric-check selftest`: whether this node is set up. It sends no traffic, and starts no job.
+//! `fabric-check selftest`: checks that this node is set up. It sends no traffic, and starts no job.
 
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fabric_check_contract::config::{Config, DrainAction, ExchangeChoice};
 use fabric_check_contract::handoff::REFUSED;
 use fabric_check_core::warden::drainer::Controller;
@@ -28,12 +29,64 @@ pub struct Arguments {
     node: Option<String>,
 }
 
+/// No group and no other user may write to a file that root runs.
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+/// One row of the table.
+struct Check {
+    name: &'static str,
+    status: CheckStatus,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+enum CheckStatus {
+    #[strum(to_string = "ok")]
+    Passed,
+    #[strum(to_string = "FAILED")]
+    Failed,
+    #[strum(to_string = "skipped")]
+    Skipped,
+}
+
+/// What a check needs, and could not have.
+#[derive(Clone, Copy, strum::Display)]
+enum Missing {
+    #[strum(to_string = "it needs the entry")]
+    Entry,
+    #[strum(to_string = "it needs the configuration")]
+    Configuration,
+    #[strum(to_string = "it needs root")]
+    Root,
+}
+
+impl Check {
+    fn new(name: &'static str, result: Result<String, impl Display>) -> Self {
+        match result {
+            Ok(detail) => Self { name, status: CheckStatus::Passed, detail },
+            Err(error) => Self { name, status: CheckStatus::Failed, detail: format!("{error:#}") },
+        }
+    }
+
+    /// Runs `check` on its input, or skips it if the input is missing.
+    fn run<T>(
+        name: &'static str,
+        input: Result<T, Missing>,
+        check: impl FnOnce(T) -> Result<String>,
+    ) -> Self {
+        match input {
+            Ok(input) => Self::new(name, check(input)),
+            Err(missing) => Self { name, status: CheckStatus::Skipped, detail: missing.to_string() },
+        }
+    }
+}
+
+/// Gives `24.11` for `slurm 24.11.5`.
 fn slurm_release() -> Result<String> {
-    let said = ask("srun", &["--version"])
-        .context("install Slurm's commands, and put them on the PATH")?
-        .output
-        .concat();
-    Ok(said.rsplit(' ').next().unwrap_or_default().split('.').take(2).collect::<Vec<_>>().join("."))
+    let output = ask("srun", &["--version"]).context("install Slurm's commands, and put them on the PATH")?;
+    let line = output.output.concat();
+    let version = line.rsplit(' ').next().unwrap_or_default();
+    Ok(version.split('.').take(2).collect::<Vec<_>>().join("."))
 }
 
 fn find_entry() -> Result<Entry> {
@@ -47,15 +100,15 @@ fn find_entry() -> Result<Entry> {
     Ok(entry)
 }
 
-fn plugin(entry: &Entry) -> Result<String> {
-    let (path, running) = (entry.plugin.display(), slurm_release()?);
+fn check_plugin(entry: &Entry) -> Result<String> {
+    let path = entry.plugin.display();
+    let running = slurm_release()?;
     // Slurm looks for a bare name in its PluginDir.
     if entry.plugin.is_absolute() {
-        require_owned_by_root(&entry.plugin, 0o022).context("slurmstepd runs it as root")?;
-        let built =
-            plugstack::release_of(&fs::read(&entry.plugin).with_context(|| format!("cannot read {path}"))?);
-        let built =
-            built.with_context(|| format!("{path} is no Slurm plugin; install fabric-check again"))?;
+        require_owned_by_root(&entry.plugin, WRITABLE_BY_OTHERS).context("slurmstepd runs it as root")?;
+        let binary = fs::read(&entry.plugin).with_context(|| format!("cannot read {path}"))?;
+        let built = plugstack::release_of(&binary)
+            .with_context(|| format!("{path} is not a Slurm plugin; install fabric-check again"))?;
         ensure!(
             built == running,
             "{path} is for Slurm {built}, and this is {running}; build it for {running}"
@@ -70,26 +123,27 @@ fn plugin(entry: &Entry) -> Result<String> {
     Ok(format!("{path}, for Slurm {running}"))
 }
 
-fn program(entry: &Entry) -> Result<String> {
+fn check_program(entry: &Entry) -> Result<String> {
     let path = &entry.site()?.program;
-    require_owned_by_root(path, 0o022)?;
-    let (theirs, ours) = (ask(path, &["--version"])?.output.concat(), env!("CARGO_PKG_VERSION"));
+    require_owned_by_root(path, WRITABLE_BY_OTHERS)?;
+    let installed = ask(path, &["--version"])?.output.concat();
+    let ours = env!("CARGO_PKG_VERSION");
     ensure!(
-        theirs.ends_with(&format!(" {ours}")),
-        "{} is {theirs}, and this is {ours}; run that one's selftest",
+        installed.ends_with(&format!(" {ours}")),
+        "{} is {installed}, and this is {ours}; run that one's selftest",
         path.display()
     );
     Ok(format!("{}, version {ours}", path.display()))
 }
 
-fn configuration(named: Option<&Path>) -> Result<Config> {
-    require_readable_by_all(named.unwrap_or(Path::new(fabric_check_contract::DEFAULT_PATH)))?;
-    trusted_config(named)
+fn load_config(path: Option<&Path>) -> Result<Config> {
+    require_readable_by_all(path.unwrap_or(Path::new(fabric_check_contract::DEFAULT_PATH)))?;
+    trusted_config(path)
 }
 
-fn exchange(config: &Config) -> Result<String> {
-    let listed = ask("srun", &["--mpi=list"])?;
-    let has_pmix = listed.output.iter().chain(&listed.errors).any(|line| line.contains("pmix"));
+fn check_exchange(config: &Config) -> Result<String> {
+    let mpi_plugins = ask("srun", &["--mpi=list"])?;
+    let has_pmix = mpi_plugins.output.iter().chain(&mpi_plugins.errors).any(|line| line.contains("pmix"));
     match config.exchange {
         ExchangeChoice::Pmi2 => Ok("PMI-2, as configured".into()),
         _ if has_pmix => try_to_load_pmix().map(|()| "PMIx".into()),
@@ -98,26 +152,26 @@ fn exchange(config: &Config) -> Result<String> {
     }
 }
 
-fn sealing(config: &Config) -> Result<String> {
+fn check_authentication(config: &Config) -> Result<String> {
     let seal = Seal::new(&config.warden)?;
     let opened = seal
         .seal(b"selftest")
-        .and_then(|it| seal.open(&it))
+        .and_then(|sealed| seal.open(&sealed))
         .context("start munged, or set warden.key_file")?;
-    ensure!(opened == b"selftest", "a message does not survive its seal");
+    ensure!(opened == b"selftest", "a test message was changed by encoding and decoding it");
     Ok(if config.warden.key_file.is_some() { "by the key file" } else { "by MUNGE" }.into())
 }
 
-fn account(config: &Config) -> Result<String> {
+fn check_account(config: &Config) -> Result<String> {
     let name = &config.warden.account;
     let account = User::from_name(name)?
         .with_context(|| format!("there is no account `{name}`; add it with `useradd --system`"))?;
     ensure!(!account.uid.is_root(), "the account `{name}` is root; name one with no rights");
     for device in glob::glob("/dev/infiniband/uverbs*")?.flatten() {
-        let found = fs::metadata(&device)?;
-        let rights = if found.gid() == account.gid.as_raw() { found.mode() >> 3 } else { found.mode() };
+        let metadata = fs::metadata(&device)?;
+        let read_and_write = if metadata.gid() == account.gid.as_raw() { 0o060 } else { 0o006 };
         ensure!(
-            rights & 6 == 6,
+            metadata.mode() & read_and_write == read_and_write,
             "`{name}` cannot open {}; give it mode 0666 in udev's rules",
             device.display()
         );
@@ -125,17 +179,20 @@ fn account(config: &Config) -> Result<String> {
     Ok(name.clone())
 }
 
-fn state_folder() -> Result<String> {
+fn check_state_folder() -> Result<String> {
     let folder = state::FOLDER;
-    let found = fs::metadata(folder).with_context(|| format!("make the folder {folder}"))?;
-    ensure!(found.uid() == 0 && found.mode() & 0o027 == 0o005, "{folder} must be root's, with mode 755");
+    let metadata = fs::metadata(folder).with_context(|| format!("make the folder {folder}"))?;
+    ensure!(
+        metadata.uid() == 0 && metadata.mode() & 0o027 == 0o005,
+        "{folder} must be root's, with mode 755"
+    );
     nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK)
         .with_context(|| format!("make {folder} writable"))?;
     Ok(folder.into())
 }
 
 /// Writing the comment that the node already has takes the same right as draining it.
-fn right_to_drain(node: &str, config: &Config) -> Result<String> {
+fn check_right_to_drain(node: &str, config: &Config) -> Result<String> {
     let mut controller = admin::controller();
     controller.scontrol.path = config.warden.scontrol.clone().unwrap_or(controller.scontrol.path);
     let notes = controller
@@ -149,53 +206,52 @@ fn right_to_drain(node: &str, config: &Config) -> Result<String> {
     })
 }
 
-pub fn main(arguments: &Arguments) -> ExitCode {
-    let host = node_name();
-    // If Slurm cannot say, the checks of a node say why.
-    let name =
-        arguments.node.clone().or_else(|| admin::node_on(&host).unwrap_or_else(|_| Some(host.clone())));
-    let (node, entry) = (name.as_deref().unwrap_or(&host), find_entry());
-    let named = entry.as_ref().ok().and_then(|it| it.site().ok()?.config);
-    let config = configuration(named.as_deref()).map(|it| it.for_node(node));
-    let (found, read) = (
-        entry.as_ref().map_err(|_| "it needs the entry"),
-        config.as_ref().map_err(|_| "it needs the configuration"),
-    );
-    let as_root = if nix::unistd::geteuid().is_root() { read } else { Err("it needs root") };
-    let told = |error: &Error| Error::msg(format!("{error:#}"));
-    let mut checks: Vec<(&str, Result<Result<String>, &str>)> = vec![
-        ("plugstack entry", Ok(entry.as_ref().map(|it| it.file.display().to_string()).map_err(told))),
-        ("plugin", found.map(plugin)),
-        ("program", found.map(program)),
-        (
-            "configuration",
-            Ok(config.as_ref().map(|_| "valid, and only root can change it".into()).map_err(told)),
-        ),
+/// A host that only submits jobs, such as a login host, skips the checks that a compute node needs.
+fn run_checks(node: &str, is_compute_node: bool) -> Vec<Check> {
+    let entry = find_entry();
+    let config_path = entry.as_ref().ok().and_then(|entry| entry.site().ok()?.config);
+    let config = load_config(config_path.as_deref()).map(|config| config.for_node(node));
+    let with_entry = entry.as_ref().map_err(|_| Missing::Entry);
+    let with_config = config.as_ref().map_err(|_| Missing::Configuration);
+    let as_root = if nix::unistd::geteuid().is_root() { with_config } else { Err(Missing::Root) };
+
+    let mut checks = vec![
+        Check::new("plugstack entry", entry.as_ref().map(|entry| entry.file.display().to_string())),
+        Check::run("plugin", with_entry, check_plugin),
+        Check::run("program", with_entry, check_program),
+        Check::new("configuration", config.as_ref().map(|_| "valid, and only root can change it".into())),
     ];
-    if name.is_some() {
+    if is_compute_node {
         checks.extend([
-            ("exchange", read.map(exchange)),
-            ("account", read.map(account)),
-            ("sealing", as_root.map(sealing)),
-            ("history", as_root.map(|_| state_folder())),
-            ("draining", as_root.map(|config| right_to_drain(node, config))),
+            Check::run("exchange", with_config, check_exchange),
+            Check::run("account", with_config, check_account),
+            Check::run("authentication", as_root, check_authentication),
+            Check::run("history", as_root, |_| check_state_folder()),
+            Check::run("draining", as_root, |config| check_right_to_drain(node, config)),
         ]);
     }
-    let row = |(what, result): (&str, Result<Result<String>, &str>)| match result {
-        Ok(Ok(detail)) => [what.into(), "ok".into(), detail],
-        Ok(Err(error)) => [what.into(), "FAILED".into(), format!("{error:#}")],
-        Err(why) => [what.into(), "skipped".into(), why.to_owned()],
+    checks
+}
+
+pub fn main(arguments: &Arguments) -> ExitCode {
+    let host = node_name();
+    // If Slurm does not answer, the host is checked as a compute node, and those checks show the error.
+    let slurm_name =
+        arguments.node.clone().or_else(|| admin::node_on(&host).unwrap_or_else(|_| Some(host.clone())));
+    let node = slurm_name.as_deref().unwrap_or(&host);
+    let checks = run_checks(node, slurm_name.is_some());
+
+    let any = |status| checks.iter().any(|check| check.status == status);
+    let (summary, exit_status) = if any(CheckStatus::Failed) {
+        ("is not set up", REFUSED)
+    } else if any(CheckStatus::Skipped) {
+        ("was not checked in full", INCONCLUSIVE)
+    } else if slurm_name.is_none() {
+        ("is set up to submit jobs. Slurm has no such node; if it is one, give --node", 0)
+    } else {
+        ("is set up", 0)
     };
-    let rows: Vec<_> = checks.into_iter().map(row).collect();
-    let any = |result| rows.iter().any(|row| row[1] == result);
-    let (summary, status) = match (any("FAILED"), any("skipped")) {
-        (true, _) => ("is not set up", REFUSED),
-        (false, true) => ("was not checked in full", INCONCLUSIVE),
-        _ if name.is_none() => {
-            ("is set up to submit jobs. Slurm has no such node; if it is one, give --node", 0)
-        }
-        (false, false) => ("is set up", 0),
-    };
-    print(&format!("{}{node} {summary}\n", table(["CHECK", "RESULT", "DETAIL"], rows)));
-    status.into()
+    let rows = checks.into_iter().map(|check| [check.name.into(), check.status.to_string(), check.detail]);
+    print(&format!("{}{node} {summary}\n", table(["CHECK", "RESULT", "DETAIL"], rows.collect())));
+    exit_status.into()
 }
