@@ -1,11 +1,11 @@
-//! All that the probes have learnt. Every node holds the same.
+//! Everything that the probes have learnt in a check. Every node holds an identical copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::gpu_evidence::GpuEvidence;
 use super::rails::{Rail, match_rails};
 use super::round::messages::{Offers, Opened};
-use super::test_result::{Positions, TestResult};
+use super::test_result::{ResultStore, TestResult};
 use crate::model::error_counters::ErrorCounters;
 use crate::model::finding::{Code, Finding};
 use crate::model::gpu::GpuAccess;
@@ -21,27 +21,24 @@ use crate::model::port_ref::{PortMemory, PortRef};
 pub struct Evidence {
     pub nodes: Vec<Node>,
     pub rails: Vec<Rail>,
-    /// What nodes found as they read themselves.
+    /// The findings that each node made about itself before any traffic.
     pub notes: Vec<Finding>,
-    /// The codes whose warnings the site expects.
+    /// The codes whose warnings the site has silenced.
     pub silence: Vec<Code>,
-    /// The depth that was asked for.
+    /// Whether the depth is `full` rather than `quick`.
     pub full: bool,
     /// The job may start on the rails that are left after a failure.
     pub may_degrade: bool,
-    /// Wardens can tell the node's faults from the job's. `run` has none.
+    /// Only wardens can tell a node's fault from the job's, and `fabric-check run` has none.
     pub has_wardens: bool,
-    /// The variable which shows that the job sends between different rails.
+    /// The job's environment variable which shows that it sends between different rails.
     pub cross_rail_variable: Option<String>,
     /// How many rounds have tested these rails in host memory.
     pub rounds: usize,
-    tests: Vec<TestResult>,
-    /// Positions in `tests`, by node and port.
-    by_seat: Vec<Vec<Positions>>,
-    /// How many of `tests` have not passed.
-    misses: usize,
+    host: ResultStore<PortRef>,
+    /// Whether the one round that corrects `rails` has run.
     pub rematched: bool,
-    /// Ports that reach another rail than the same slot of other nodes does.
+    /// Ports that are cabled to a different rail than the same slot of other nodes.
     pub crossed: Vec<PortRef>,
     pub gpu: GpuEvidence,
     pub mesh: Mesh,
@@ -49,156 +46,195 @@ pub struct Evidence {
     pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,
     /// Ports whose link was down at the end of their last round.
     pub left_down: BTreeSet<PortRef>,
-    /// The nodes have agreed to leave the remaining measurements out.
+    /// The nodes have agreed to skip the remaining measurements.
     pub out_of_time: bool,
 }
 
+/// What lies between two ports. A witness that sorts lower is fairer, since less of the fabric can
+/// explain its failure with the suspect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FabricDistance {
+    pub other_subnet: bool,
+    pub other_leaf: bool,
+}
+
+/// The measurements of one rail in one kind of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SpeedSeries {
+    pub rail: usize,
+    /// A position among each port's nearest GPUs, or `None` for host memory.
+    pub gpu: Option<usize>,
+}
+
+/// The rounds in which each series was measured alone: first its ring, and then any retries.
+pub type SpeedResults = BTreeMap<SpeedSeries, Vec<Vec<TestResult<PortMemory>>>>;
+
+/// The outcomes of each link in the test of every NIC with every other, oldest first.
+pub type Mesh = BTreeMap<Link, Vec<TestOutcome>>;
+
 impl Evidence {
     pub fn new(nodes: Vec<Node>) -> Self {
-        let by_seat = nodes.iter().map(|node| vec![Positions::new(); node.ports.len()]).collect();
-        Self { rails: match_rails(&nodes), nodes, by_seat, ..Self::default() }
+        Self { rails: match_rails(&nodes), host: ResultStore::for_ports_of(&nodes), nodes, ..Self::default() }
     }
 
-    /// Takes a worker's latest word on its place.
-    pub fn update(&mut self, place: PortMemory, found: Opened) {
-        match (
-            found,
-            self.nodes.get_mut(place.port_ref.node).and_then(|it| it.ports.get_mut(place.port_ref.port)),
-        ) {
-            (Opened::Port(port), Some(facts)) => *facts = port,
-            (Opened::Gpu(access), Some(_)) => self.gpu.access.insert(place, access),
-            (_, None) => {}
-        }
-    }
-
-    pub fn record_offers(&mut self, offers: &[Offers]) {
-        for (node, offered) in offers.iter().enumerate() {
-            offered
-                .iter()
-                .for_each(|(&at, offer)| self.update(PortMemory::at(node, at), offer.opened.clone()));
-        }
-    }
-
-    pub fn error_counters(&self, seat: PortRef) -> ErrorCounters {
-        self.counters_by_port.get(&seat).copied().unwrap_or_default()
-    }
-
-    pub fn lose_worker(&mut self, place: PortMemory, how: &str) {
-        let port = self.nodes.get(place.port_ref.node).and_then(|node| node.ports.get(place.port_ref.port));
-        let found = match port.filter(|_| place.is_host()) {
-            Some(port) => {
-                Opened::Port(Port { problem: Some(PortProblem::Unfinished(how.into())), ..port.clone() })
-            }
-            None => Opened::Gpu(GpuAccess::Unfinished(how.into())),
+    /// Records what a worker has last reported of its port or GPU. An unknown port is ignored.
+    pub fn update(&mut self, memory: PortMemory, opened: Opened) {
+        let PortRef { node, port } = memory.port_ref;
+        let Some(known) = self.nodes.get_mut(node).and_then(|node| node.ports.get_mut(port)) else {
+            return;
         };
-        self.update(place, found);
+        match opened {
+            Opened::Port(port) => *known = port,
+            Opened::Gpu(access) => self.gpu.access.insert(memory, access),
+        }
     }
 
+    pub fn record_offers(&mut self, offers_by_node: &[Offers]) {
+        for (node, offers) in offers_by_node.iter().enumerate() {
+            for (&worker, offer) in offers {
+                self.update(PortMemory::at(node, worker), offer.opened.clone());
+            }
+        }
+    }
+
+    pub fn lose_worker(&mut self, memory: PortMemory, why: &str) {
+        let PortRef { node, port } = memory.port_ref;
+        let opened = match self.nodes.get(node).and_then(|node| node.ports.get(port)) {
+            Some(port) if memory.is_host() => {
+                Opened::Port(Port { problem: Some(PortProblem::Unfinished(why.into())), ..port.clone() })
+            }
+            _ => Opened::Gpu(GpuAccess::Unfinished(why.into())),
+        };
+        self.update(memory, opened);
+    }
+
+    /// Records a ring or a retry in host memory.
     pub fn record_round(&mut self, outcomes: impl IntoIterator<Item = (Link, TestOutcome)>) {
-        outcomes.into_iter().for_each(|(link, outcome)| self.add(TestResult { link, outcome }));
+        self.record_host_outcomes(outcomes);
         self.rounds += 1;
     }
 
-    pub(super) fn add(&mut self, test: TestResult) {
-        self.misses += usize::from(test.outcome.is_err());
-        for seat in test.link.distinct_ends() {
-            self.by_seat[seat.node][seat.port].push(self.tests.len());
+    pub(super) fn record_host_outcomes(&mut self, outcomes: impl IntoIterator<Item = (Link, TestOutcome)>) {
+        for (link, outcome) in outcomes {
+            self.host.add(TestResult { link, outcome });
         }
-        self.tests.push(test);
     }
 
-    /// Failures between ports that were wrongly matched show nothing. A wrong byte always does.
-    pub(super) fn start_over(&mut self, rails: Vec<Rail>, crossed: Vec<PortRef>) {
-        (self.rails, self.crossed, self.rounds, self.misses) = (rails, crossed, 0, 0);
-        self.by_seat.iter_mut().flatten().for_each(Positions::clear);
-        self.gpu.keep_only_wrong_bytes();
-        let earlier = std::mem::take(&mut self.tests).into_iter();
-        earlier.filter(TestResult::is_corrupt).for_each(|test| self.add(test));
+    /// Starts again on corrected rails. A failure between wrongly matched ports shows nothing, but
+    /// corrupt data is a fault between any two ports, so those results stay.
+    pub(super) fn replace_rails(&mut self, rails: Vec<Rail>, crossed: Vec<PortRef>) {
+        self.rails = rails;
+        self.crossed = crossed;
+        self.rounds = 0;
+        self.host.keep_only_corruption();
+        self.gpu.keep_only_corruption();
     }
 
-    /// The ring has run, and every test in host memory has passed.
-    pub fn has_only_passes(&self) -> bool {
-        self.rounds > 0 && self.misses == 0
+    pub fn port(&self, port: PortRef) -> &Port {
+        port.of(&self.nodes)
     }
 
-    /// The number that users see for a position in `rails`. It is the same whichever rails the job selects.
-    pub fn rail_number(&self, rail: usize) -> usize {
-        let firsts = self.rails.iter().take(rail + 1).filter_map(|seats| seats.first());
-        rail + firsts.map(|&seat| self.port(seat).unselected_before).max().unwrap_or(0)
-    }
-
-    /// The ports of a rail that jobs compute over and that have passed.
-    pub fn working_ports(&self, rail: usize) -> impl Iterator<Item = PortRef> {
-        let seats = self.rails[rail].iter().copied();
-        seats.filter(|&seat| self.proven(seat) && self.port(seat).role == Role::Rail)
-    }
-
-    pub fn port(&self, seat: PortRef) -> &Port {
-        seat.of(&self.nodes)
-    }
-
-    pub fn name(&self, seat: PortRef) -> &str {
-        &self.nodes[seat.node].name
+    /// The name of the port's node.
+    pub fn name(&self, port: PortRef) -> &str {
+        &self.nodes[port.node].name
     }
 
     pub fn ports_of(&self, node: usize) -> impl Iterator<Item = PortRef> + Clone + use<> {
         (0..self.nodes[node].ports.len()).map(move |port| PortRef { node, port })
     }
 
-    pub fn tests(&self, seat: PortRef) -> impl Iterator<Item = &TestResult> {
-        self.by_seat[seat.node][seat.port].iter().map(|&index| &self.tests[index])
+    /// The number that users see for a position in `rails`. A rail keeps its number whichever rails the
+    /// job selects.
+    pub fn rail_number(&self, rail: usize) -> usize {
+        let first_ports = self.rails.iter().take(rail + 1).filter_map(|ports| ports.first());
+        rail + first_ports.map(|&port| self.port(port).unselected_before).max().unwrap_or(0)
     }
 
-    /// The port has passed with some partner, and nothing has befallen it since.
-    pub fn proven(&self, seat: PortRef) -> bool {
-        self.port(seat).usable() && self.tests(seat).any(|test| self.misses == 0 || test.outcome.is_ok())
+    /// The position in `rails` of the port's rail.
+    pub fn rail_of(&self, port: PortRef) -> Option<usize> {
+        self.rails.iter().position(|rail| rail.binary_search(&port).is_ok())
     }
 
-    /// Each failed test of the port, as its partner and its fault.
-    pub fn failures(&self, seat: PortRef) -> impl Iterator<Item = (PortRef, Fault)> {
-        self.tests(seat).filter_map(move |test| match test.outcome {
-            Err(TestError::Failed(fault)) => Some((test.link.partner_of(seat), fault)),
-            _ => None,
-        })
+    pub fn distance(&self, one: PortRef, other: PortRef) -> FabricDistance {
+        FabricDistance {
+            other_subnet: self.port(one).network != self.port(other).network,
+            other_leaf: self.nodes[one.node].leaf != self.nodes[other.node].leaf,
+        }
     }
 
-    /// The proven ports with which this one has failed.
-    pub fn witnesses(&self, seat: PortRef) -> BTreeSet<PortRef> {
-        self.failures(seat).map(|failure| failure.0).filter(|&partner| self.proven(partner)).collect()
+    /// How much the port's counters have grown during the check.
+    pub fn error_counters(&self, port: PortRef) -> ErrorCounters {
+        self.counters_by_port.get(&port).copied().unwrap_or_default()
     }
 
-    pub fn tests_between(&self, seat: PortRef, partner: PortRef) -> impl Iterator<Item = &TestResult> {
-        self.tests(seat).filter(move |test| test.link.partner_of(seat) == partner)
+    pub fn has_flapped(&self, port: PortRef) -> bool {
+        self.error_counters(port).link_drops > 0
     }
 
-    /// Every test of this very link, in its direction.
-    pub fn outcomes(&self, link: Link) -> impl Iterator<Item = &TestOutcome> {
-        self.tests(link.from).filter(move |test| test.link == link).map(|test| &test.outcome)
+    /// Whether the ring has run, and every test in host memory has passed.
+    pub fn has_only_passes(&self) -> bool {
+        self.rounds > 0 && self.host.all_passed()
     }
 
+    /// Whether the port has passed with some partner, and is still usable.
+    pub fn proven(&self, port: PortRef) -> bool {
+        if !self.port(port).usable() {
+            return false;
+        }
+        // In a healthy step the index is enough, which saves reading each port's results.
+        if self.host.all_passed() {
+            self.host.has_tested(port)
+        } else {
+            self.tests(port).any(TestResult::passed)
+        }
+    }
+
+    /// The rail's proven ports, without those that serve storage or management.
+    pub fn working_ports(&self, rail: usize) -> impl Iterator<Item = PortRef> {
+        let ports = self.rails[rail].iter().copied();
+        ports.filter(|&port| self.proven(port) && self.port(port).role == Role::Rail)
+    }
+
+    /// A storage or management port that the job's device list matches only by a prefix never stands in
+    /// for a rail.
+    pub fn counts_as_rail(&self, port: PortRef) -> bool {
+        let port = self.port(port);
+        port.role == Role::Rail || port.is_needed()
+    }
+
+    pub fn is_proven_rail(&self, port: PortRef) -> bool {
+        self.proven(port) && self.counts_as_rail(port)
+    }
+
+    pub fn has_proven_rail(&self, node: usize) -> bool {
+        self.ports_of(node).any(|port| self.is_proven_rail(port))
+    }
+
+    /// Every test in host memory in which the port sent or received.
+    pub fn tests(&self, port: PortRef) -> impl Iterator<Item = &TestResult> {
+        self.host.tests(port)
+    }
+
+    pub fn tests_between(&self, port: PortRef, partner: PortRef) -> impl Iterator<Item = &TestResult> {
+        self.tests(port).filter(move |test| test.link.partner_of(port) == partner)
+    }
+
+    /// The partner and the fault of each test that the port has failed.
+    pub fn failures(&self, port: PortRef) -> impl Iterator<Item = (PortRef, Fault)> {
+        self.tests(port).filter_map(move |test| test.fault().map(|fault| (test.link.partner_of(port), fault)))
+    }
+
+    /// The proven ports with which this port has failed.
+    pub fn witnesses(&self, port: PortRef) -> BTreeSet<PortRef> {
+        self.failures(port).map(|(partner, _)| partner).filter(|&partner| self.proven(partner)).collect()
+    }
+
+    /// How often the link has failed, in its own direction, since it last passed.
     pub fn failures_since_pass(&self, link: Link) -> usize {
-        self.outcomes(link).fold(0, |failures, outcome| match outcome {
+        self.host.outcomes(link).fold(0, |failures, outcome| match outcome {
             Ok(_) => 0,
-            Err(miss) => failures + usize::from(matches!(miss, TestError::Failed(_))),
+            Err(TestError::Failed(_)) => failures + 1,
+            Err(TestError::Untested(_)) => failures,
         })
     }
-
-    /// Lower is better: a fair witness shares the suspect's subnet, and one its leaf switch.
-    pub fn distance(&self, a: PortRef, b: PortRef) -> (bool, bool) {
-        (self.port(a).network != self.port(b).network, self.nodes[a.node].leaf != self.nodes[b.node].leaf)
-    }
 }
-
-/// One rail in one kind of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SpeedSeries {
-    pub rail: usize,
-    /// Which of each port's nearest GPUs; `None` for host memory.
-    pub gpu: Option<usize>,
-}
-
-/// The rounds in which each series was measured alone: its ring, and any further looks.
-pub type SpeedResults = BTreeMap<SpeedSeries, Vec<Vec<TestResult<PortMemory>>>>;
-
-/// Each cell's tries, in order.
-pub type Mesh = BTreeMap<Link, Vec<TestOutcome>>;

@@ -1,4 +1,5 @@
-//! The traffic test: which links to test, what the results prove, and who is to blame.
+//! The traffic test. `plan` picks the links to test, `evidence` holds the results, and `blame` turns those
+//! into findings.
 
 pub mod blame;
 pub mod comment;

@@ -1,112 +1,138 @@
-//! Who tests with whom in GPU memory.
+//! Plans the tests in GPU memory.
 
 use std::collections::BTreeSet;
 
 use crate::check::evidence::Evidence;
-use crate::check::gpu_evidence::GpuPathStatus;
+use crate::check::gpu_evidence::{GpuEvidence, GpuPathStatus};
 use crate::check::shortcut::empty_if;
 use crate::model::link::{Link, ring};
-use crate::model::outcome::fault_of;
 use crate::model::port_ref::{PortMemory, PortRef};
 
-/// Against host memory, once more to settle a single failure, and then the other path or the pair.
+/// One round tests a GPU against host memory, one settles a single failure, and one tries the other
+/// path or the pair of GPUs again.
 const MAX_ROUNDS: usize = 3;
+/// How many ports along the rail are looked at when an unreliable partner must be replaced.
+const SUBSTITUTE_SEARCH: usize = 4;
 
-/// Rings beside the host's first. Where a port serves several GPUs, its rail has a ring for each.
+/// The rings that run beside the first ring in host memory. Where a port serves several GPUs, its rail
+/// has a ring for each.
 pub fn first_rings(evidence: &Evidence) -> Vec<Link<PortMemory>> {
     let mut links = Vec::new();
     for rail in &evidence.rails {
         let mut rings: Vec<Vec<PortMemory>> = Vec::new();
-        for &seat in rail.iter().filter(|&&seat| evidence.port(seat).usable()) {
-            let ready =
-                seat.gpu_memories(&evidence.nodes).filter(|&place| evidence.gpu.path(place).is_some());
-            for (index, place) in ready.enumerate() {
-                rings.resize(rings.len().max(index + 1), Vec::new());
-                rings[index].push(place);
+        for &port in rail.iter().filter(|&&port| evidence.port(port).usable()) {
+            let registered =
+                port.gpu_memories(&evidence.nodes).filter(|&gpu| evidence.gpu.path(gpu).is_some());
+            for (position, gpu) in registered.enumerate() {
+                rings.resize(rings.len().max(position + 1), Vec::new());
+                rings[position].push(gpu);
             }
         }
-        // A GPU with no counterpart on another node meets host memory in the next round.
+        // A GPU with no counterpart on another node is tested against host memory in the next round.
         rings.retain(|members| members.len() > 1 || evidence.nodes.len() == 1);
         links.extend(rings.iter().flat_map(|members| ring(members, 1)));
     }
     links
 }
 
-/// The links that tell one end from the other, with their controls; none when all is settled.
+/// The links that tell which GPU is at fault, each with a control in host memory between the same ports.
+/// The list is empty when every GPU is settled.
 pub fn next_round(evidence: &Evidence) -> Vec<Link<PortMemory>> {
-    empty_if(!evidence.full && evidence.gpu.has_only_passes(), || open_questions(evidence))
+    if evidence.gpu.rounds >= MAX_ROUNDS {
+        return Vec::new();
+    }
+    empty_if(!evidence.full && evidence.gpu.has_only_passes(), || {
+        let gpus = evidence.rails.iter().flatten().flat_map(|port| port.gpu_memories(&evidence.nodes));
+        let mut links: BTreeSet<_> = gpus.flat_map(|gpu| links_to_settle(evidence, gpu)).collect();
+        let controls: Vec<_> = links.iter().map(|&link| control_for(link)).collect();
+        links.extend(controls);
+        links.into_iter().collect()
+    })
 }
 
-fn open_questions(evidence: &Evidence) -> Vec<Link<PortMemory>> {
-    let mut links = BTreeSet::new();
-    let seats = evidence.rails.iter().flatten().filter(|_| evidence.gpu.rounds < MAX_ROUNDS);
-    for first in seats.flat_map(|seat| seat.gpu_memories(&evidence.nodes)) {
-        let Some(partner) = evidence.gpu.path(first).and_then(|_| host_partner(evidence, first.port_ref))
-        else {
-            continue;
-        };
-        let in_doubt = evidence.gpu.status(first) != GpuPathStatus::Works;
-        let second = evidence.gpu.second(first).filter(|_| evidence.full || in_doubt);
-        for place in [first].into_iter().chain(second).filter(|&place| needs_trial(evidence, place)) {
-            let link = Link { from: place, to: partner.host() };
+/// Both directions of a link share one control.
+fn control_for(link: Link<PortMemory>) -> Link<PortMemory> {
+    let ports = link.port_refs();
+    ports.min(ports.reversed()).in_host_memory()
+}
+
+fn links_to_settle(evidence: &Evidence, preferred: PortMemory) -> Vec<Link<PortMemory>> {
+    let mut links = Vec::new();
+    if evidence.gpu.path(preferred).is_none() {
+        return links;
+    }
+    let Some(partner) = host_partner(evidence, preferred.port_ref) else { return links };
+    let tries_fallback = evidence.full || evidence.gpu.status(preferred) != GpuPathStatus::Works;
+    let fallback = evidence.gpu.fallback(preferred).filter(|_| tries_fallback);
+    for gpu in [preferred].into_iter().chain(fallback) {
+        if needs_test_with_host(evidence, gpu) {
+            let link = Link { from: gpu, to: partner.host() };
             links.extend([link, link.reversed()]);
         }
-        let failed = evidence.gpu.failures_with_gpus(first).map(|failure| failure.0);
-        links.extend(failed.filter(|&link| {
-            is_unexplained(evidence, link)
-                && evidence.gpu.outcomes(link).filter_map(fault_of).count() == 1
-                && evidence.gpu.outcomes(link).all(Result::is_err)
-        }));
     }
-    let controls: Vec<_> = links.iter().map(|link| link.port_refs()).collect();
-    let controls = controls.into_iter().map(|link| link.min(link.reversed()).in_host_memory());
-    links.extend(controls);
-    links.into_iter().collect()
+    let failed = evidence.gpu.failures_with_gpus(preferred).map(|(link, _)| link);
+    links.extend(failed.filter(|&link| needs_second_try(&evidence.gpu, link)));
+    links
 }
 
-/// A port with which this one has passed in host memory: if possible one that has had no trouble since,
-/// and the one that it sends to. If all of those have had trouble, the next one as near that has not.
-pub fn host_partner(evidence: &Evidence, seat: PortRef) -> Option<PortRef> {
-    let passed = evidence.tests(seat).filter(|test| test.outcome.is_ok() && evidence.proven(seat));
-    let partners =
-        passed.map(|test| (test.link, test.link.partner_of(seat))).filter(|it| evidence.proven(it.1));
-    let is_shaky = |partner| {
-        evidence.error_counters(partner).link_drops > 0
-            || evidence.tests_between(seat, partner).any(|it| it.outcome.is_err())
-    };
-    let (_, best) = partners.min_by_key(|&(link, partner)| (is_shaky(partner), link.from != seat))?;
-    let stand_in = || {
-        let (rail, at) =
-            evidence.rails.iter().find_map(|rail| Some((rail, rail.binary_search(&seat).ok()?)))?;
-        let mut near = rail.iter().copied().cycle().skip(at + 1).take((rail.len() - 1).min(4));
-        near.find(|&it| {
-            evidence.proven(it)
-                && !is_shaky(it)
-                && evidence.distance(seat, it) <= evidence.distance(seat, best)
-        })
-    };
-    is_shaky(best).then(stand_in).flatten().or(Some(best))
-}
-
-fn needs_trial(evidence: &Evidence, place: PortMemory) -> bool {
-    let gpu = &evidence.gpu;
-    let can_open = gpu.path(place).is_some() || gpu.access.get(&place).is_none();
-    let accused = || {
-        gpu.tests_with_hosts(place).next().is_none()
-            && gpu.failures_with_gpus(place).any(|(link, _)| evidence.proven(link.partner_of(place).port_ref))
-    };
-    can_open
-        && match gpu.status(place) {
-            GpuPathStatus::Undecided => true,
-            GpuPathStatus::Works => accused(),
-            GpuPathStatus::Broken(_) => false,
+fn needs_test_with_host(evidence: &Evidence, gpu: PortMemory) -> bool {
+    let gpus = &evidence.gpu;
+    // A fallback path is not opened until its first test.
+    let failed_to_open = gpus.access.get(&gpu).is_some() && gpus.path(gpu).is_none();
+    if failed_to_open {
+        return false;
+    }
+    match gpus.status(gpu) {
+        GpuPathStatus::Undecided => true,
+        GpuPathStatus::Works => {
+            gpus.tests_with_hosts(gpu).next().is_none()
+                && gpus
+                    .failures_with_gpus(gpu)
+                    .any(|(link, _)| evidence.proven(link.partner_of(gpu).port_ref))
         }
+        GpuPathStatus::Broken(_) => false,
+    }
 }
 
-/// Whether both ends of a failed link between GPUs have since passed against host memory.
-pub fn is_unexplained(evidence: &Evidence, link: Link<PortMemory>) -> bool {
-    [link.from, link.to].into_iter().all(|place| {
-        evidence.gpu.status(place) == GpuPathStatus::Works
-            && evidence.gpu.tests_with_hosts(place).any(|test| test.outcome.is_ok())
-    })
+/// A link between two working GPUs that has failed once, and has never passed, is tried again.
+fn needs_second_try(gpus: &GpuEvidence, link: Link<PortMemory>) -> bool {
+    gpus.both_pass_with_hosts(link)
+        && gpus.failure_count(link) == 1
+        && gpus.outcomes(link).all(Result::is_err)
+}
+
+/// The port against whose host memory this port's GPUs are tested.
+///
+/// The first choice is a reliable port with which this one has passed, and of two such the one that it
+/// sends to. If all of those are unreliable, a reliable port that is just as near takes over.
+pub fn host_partner(evidence: &Evidence, port: PortRef) -> Option<PortRef> {
+    if !evidence.proven(port) {
+        return None;
+    }
+    let is_unreliable = |partner| {
+        evidence.has_flapped(partner) || evidence.tests_between(port, partner).any(|test| !test.passed())
+    };
+    let best = evidence
+        .tests(port)
+        .filter(|test| test.passed() && evidence.proven(test.link.partner_of(port)))
+        .min_by_key(|test| (is_unreliable(test.link.partner_of(port)), test.link.from != port))?
+        .link
+        .partner_of(port);
+    if !is_unreliable(best) {
+        return Some(best);
+    }
+    let substitute = next_on_rail(evidence, port).into_iter().find(|&other| {
+        evidence.proven(other)
+            && !is_unreliable(other)
+            && evidence.distance(port, other) <= evidence.distance(port, best)
+    });
+    Some(substitute.unwrap_or(best))
+}
+
+/// The few ports that follow this one around its rail's ring.
+fn next_on_rail(evidence: &Evidence, port: PortRef) -> Vec<PortRef> {
+    let Some(rail) = evidence.rail_of(port) else { return Vec::new() };
+    let ports = &evidence.rails[rail];
+    let next = ports.partition_point(|&other| other <= port);
+    ports.iter().copied().cycle().skip(next).take(SUBSTITUTE_SEARCH.min(ports.len() - 1)).collect()
 }

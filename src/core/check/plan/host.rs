@@ -1,24 +1,28 @@
-//! Who tests with whom in host memory. The number of rounds does not depend on the number of nodes.
+//! Plans the tests in host memory. The number of rounds does not depend on the number of nodes.
+//!
+//! The first round is a ring on each rail. A port that has not passed in it is a suspect, and is tested
+//! again with ports that have.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::check::evidence::Evidence;
 use crate::check::round::link_test::MAX_CONNECTIONS;
 use crate::check::shortcut::empty_if;
-use crate::check::test_result::TestResult;
 use crate::model::fabric::Network;
 use crate::model::link::{Link, ring};
 use crate::model::outcome::TestError;
 use crate::model::port_ref::PortRef;
 
-/// The ring, and two retries: the first may be needed just to find ports that work.
+/// The ring is followed by two retries, because the first may be needed just to find ports that work.
 pub const MAX_ROUNDS: usize = 3;
-/// A port's ends in the first round: one for each neighbour.
+/// In the first round a port has one connection to each neighbour.
 pub const RING_CONNECTIONS: usize = 2;
-/// The highest `drain.max_per_step`.
+/// The highest value of `drain.max_per_step`. More suspects than this are never drained.
 const MAX_SUSPECTS: usize = 8;
+/// Only this many ports of each pool are looked at, which keeps planning linear in the number of nodes.
+const CANDIDATES_PER_POOL: usize = 4;
 
-/// The links of the next round; none when there is nothing more to learn.
+/// The links of the next round. The list is empty when nothing is left to learn.
 pub fn next_round(evidence: &Evidence) -> Vec<Link> {
     empty_if(evidence.has_only_passes(), || rings_or_retries(evidence))
 }
@@ -26,150 +30,206 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link> {
 fn rings_or_retries(evidence: &Evidence) -> Vec<Link> {
     let mut links = Vec::new();
     for rail in &evidence.rails {
-        let seats: Vec<_> = rail.iter().copied().filter(|&seat| evidence.port(seat).usable()).collect();
+        let ports: Vec<_> = rail.iter().copied().filter(|&port| evidence.port(port).usable()).collect();
         match evidence.rounds {
             MAX_ROUNDS.. => {}
-            // Among other nodes, a port that reaches only itself has proved nothing.
-            _ if seats.len() == 1 && evidence.nodes.len() > 1 => {}
-            0 => links.extend(ring(&seats, 1)),
-            _ => links.extend(retries(evidence, &seats)),
+            // In a step of several nodes, a port that reaches only itself has proved nothing.
+            _ if ports.len() == 1 && evidence.nodes.len() > 1 => {}
+            0 => links.extend(ring(&ports, 1)),
+            _ => links.extend(retries(evidence, &ports)),
         }
     }
     links
 }
 
-fn retries(evidence: &Evidence, seats: &[PortRef]) -> Vec<Link> {
-    let (proven, suspects): (Vec<_>, Vec<_>) = seats.iter().partition(|&&seat| evidence.proven(seat));
-    let first_retry = evidence.rounds == 1;
-    if proven.is_empty() {
-        // A wider stride may find two working ports that were not neighbours.
-        let stride = evidence.rounds + 1;
-        return match seats.len() {
-            size if size >= 2 * stride => ring(seats, stride).collect(),
-            _ if first_retry => ring(seats, 1).collect(),
-            _ => Vec::new(),
-        };
-    }
-    // A failure with a port whose link comes and goes shows nothing.
-    let steady: Vec<_> =
-        proven.iter().copied().filter(|&seat| evidence.error_counters(seat).link_drops == 0).collect();
-    let partners = if steady.len() < 2 { &proven } else { &steady };
-    let mut pairing = Pairing::new(evidence, partners);
-    for (turn, &suspect) in suspects.iter().enumerate() {
-        if first_retry || evidence.witnesses(suspect).len() < 2 {
-            for (index, partner) in pairing.partners(suspect, turn).into_iter().enumerate() {
-                let (from, to) = if index == 0 { (suspect, partner) } else { (partner, suspect) };
-                pairing.add(Link { from, to });
-            }
-        }
-    }
-    // A dead uplink shows as suspects that reach each other, or as working ports that do not.
-    if !suspects.is_empty() {
-        let untried =
-            |link: &Link| link.from != link.to && evidence.tests_between(link.from, link.to).next().is_none();
-        // Few enough to be drained: over the two retries, each meets every other.
-        let strides = match (suspects.len(), first_retry) {
-            (size @ ..=MAX_SUSPECTS, true) => 1..=(size / 2).min(2),
-            (size @ ..=MAX_SUSPECTS, false) => 1..=size / 2,
-            _ => 1..=1,
-        };
-        let among_suspects = strides.flat_map(|stride| ring(&suspects, stride));
-        among_suspects.chain(ring(partners, 1)).filter(untried).for_each(|link| pairing.add(link));
-    }
-    // A link that failed between two working ports gets a second try, the same way round.
-    for &seat in &proven {
-        let sent: BTreeSet<_> =
-            evidence.tests(seat).map(|test| test.link).filter(|it| it.from == seat).collect();
-        let is_open = |link: &Link| evidence.proven(link.to) && evidence.failures_since_pass(*link) == 1;
-        sent.into_iter().filter(is_open).for_each(|link| pairing.add(link));
-    }
-    // A port whose neighbour on one side dropped out has yet to send, or to receive.
-    for (turn, &seat) in proven.iter().enumerate() {
-        [true, false].into_iter().for_each(|sends| pairing.cover_role(seat, turn, sends));
-    }
-    pairing.links
+fn is_first_retry(evidence: &Evidence) -> bool {
+    evidence.rounds == 1
 }
 
-/// Spreads suspects over the proven ports of one rail.
-struct Pairing<'a> {
+fn retries(evidence: &Evidence, ports: &[PortRef]) -> Vec<Link> {
+    let (proven, suspects): (Vec<_>, Vec<_>) = ports.iter().partition(|&&port| evidence.proven(port));
+    if proven.is_empty() {
+        return wider_ring(evidence, ports);
+    }
+    // A failure with a flapping port shows nothing, so such a port is a partner only for want of others.
+    let steady: Vec<_> = proven.iter().copied().filter(|&port| !evidence.has_flapped(port)).collect();
+    let mut plan = RetryPlan::new(evidence, if steady.len() < 2 { &proven } else { &steady });
+    plan.test_with_partners(&suspects);
+    plan.look_for_split(&suspects);
+    plan.repeat_single_failures(&proven);
+    for (turn, &port) in proven.iter().enumerate() {
+        plan.cover_direction(port, turn, Direction::Send);
+        plan.cover_direction(port, turn, Direction::Receive);
+    }
+    plan.links
+}
+
+/// When nothing has passed, a wider stride may find two working ports that were not neighbours.
+fn wider_ring(evidence: &Evidence, ports: &[PortRef]) -> Vec<Link> {
+    let stride = evidence.rounds + 1;
+    if ports.len() >= 2 * stride {
+        ring(ports, stride).collect()
+    } else if is_first_retry(evidence) {
+        ring(ports, 1).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Direction {
+    Send,
+    Receive,
+}
+
+/// One rail's links in a retry. No port gets more than [`MAX_CONNECTIONS`] connections.
+struct RetryPlan<'a> {
     evidence: &'a Evidence,
-    proven: &'a [PortRef],
-    by_network: HashMap<Option<Network>, Vec<PortRef>>,
-    by_leaf: HashMap<&'a Option<String>, Vec<PortRef>>,
-    load: HashMap<PortRef, usize>,
-    /// Each port that `links` has send (true) or receive, with a proven and steady partner.
-    roles: HashSet<(PortRef, bool)>,
+    /// The proven ports that may serve as partners. The two maps hold the same ports.
+    partners: &'a [PortRef],
+    partners_by_network: HashMap<Option<Network>, Vec<PortRef>>,
+    partners_by_leaf: HashMap<&'a Option<String>, Vec<PortRef>>,
+    connections: HashMap<PortRef, usize>,
+    /// The directions in which `links` tests each port with a proven partner that has not flapped.
+    covered: HashSet<(PortRef, Direction)>,
     links: Vec<Link>,
 }
 
-impl<'a> Pairing<'a> {
-    fn new(evidence: &'a Evidence, proven: &'a [PortRef]) -> Self {
-        let (mut by_network, mut by_leaf) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for &seat in proven {
-            by_network.entry(evidence.port(seat).network).or_default().push(seat);
-            by_leaf.entry(&evidence.nodes[seat.node].leaf).or_default().push(seat);
+impl<'a> RetryPlan<'a> {
+    fn new(evidence: &'a Evidence, partners: &'a [PortRef]) -> Self {
+        let mut plan = Self {
+            evidence,
+            partners,
+            partners_by_network: HashMap::new(),
+            partners_by_leaf: HashMap::new(),
+            connections: HashMap::new(),
+            covered: HashSet::new(),
+            links: Vec::new(),
+        };
+        for &port in partners {
+            plan.partners_by_network.entry(evidence.port(port).network).or_default().push(port);
+            plan.partners_by_leaf.entry(&evidence.nodes[port.node].leaf).or_default().push(port);
         }
-        let (load, roles) = (HashMap::new(), HashSet::new());
-        Self { evidence, proven, by_network, by_leaf, load, roles, links: Vec::new() }
+        plan
     }
 
-    fn has_room(&self, seat: PortRef) -> bool {
-        self.load.get(&seat).is_none_or(|&load| load < MAX_CONNECTIONS)
-    }
-
-    /// Two proven ports: near ones first, and among those the ones not yet tried. Only a few of each
-    /// pool are looked at, which keeps planning linear in the number of nodes.
-    fn partners(&self, suspect: PortRef, turn: usize) -> Vec<PortRef> {
-        let evidence = self.evidence;
-        let pools = [
-            self.by_leaf.get(&evidence.nodes[suspect.node].leaf).map_or(&[][..], Vec::as_slice),
-            self.by_network.get(&evidence.port(suspect).network).map_or(&[][..], Vec::as_slice),
-            self.proven,
-        ];
-        let mut candidates = Vec::new();
-        for pool in pools {
-            for seat in (0..pool.len().min(4)).map(|step| pool[(2 * turn + step) % pool.len()]) {
-                if self.has_room(seat) && !candidates.contains(&seat) {
-                    candidates.push(seat);
+    /// Each suspect that still needs witnesses sends to one partner and receives from another.
+    fn test_with_partners(&mut self, suspects: &[PortRef]) {
+        for (turn, &suspect) in suspects.iter().enumerate() {
+            if is_first_retry(self.evidence) || self.evidence.witnesses(suspect).len() < 2 {
+                let partners = self.best_partners(suspect, turn);
+                if let Some(&to) = partners.first() {
+                    self.add(Link { from: suspect, to });
+                }
+                if let Some(&from) = partners.get(1) {
+                    self.add(Link { from, to: suspect });
                 }
             }
         }
-        candidates.sort_by_key(|&seat| {
-            (evidence.distance(suspect, seat), evidence.tests_between(suspect, seat).count())
+    }
+
+    /// A dead uplink shows as suspects that reach each other, or as proven ports that do not.
+    fn look_for_split(&mut self, suspects: &[PortRef]) {
+        if suspects.is_empty() {
+            return;
+        }
+        // If the suspects are few enough to be drained, each meets every other over the two retries.
+        let widest_stride = if suspects.len() > MAX_SUSPECTS {
+            1
+        } else if is_first_retry(self.evidence) {
+            (suspects.len() / 2).min(2)
+        } else {
+            suspects.len() / 2
+        };
+        let among_suspects = (1..=widest_stride).flat_map(|stride| ring(suspects, stride));
+        for link in among_suspects.chain(ring(self.partners, 1)) {
+            if link.from != link.to && self.evidence.tests_between(link.from, link.to).next().is_none() {
+                self.add(link);
+            }
+        }
+    }
+
+    /// A link that failed once between two proven ports gets a second try, in the same direction.
+    fn repeat_single_failures(&mut self, proven: &[PortRef]) {
+        let evidence = self.evidence;
+        for &port in proven {
+            let links = evidence.tests(port).map(|test| test.link);
+            let outgoing: BTreeSet<_> = links.filter(|link| link.from == port).collect();
+            for link in outgoing {
+                if evidence.proven(link.to) && evidence.failures_since_pass(link) == 1 {
+                    self.add(link);
+                }
+            }
+        }
+    }
+
+    /// A port whose neighbour on one side dropped out of the ring has yet to send, or to receive.
+    fn cover_direction(&mut self, port: PortRef, turn: usize, direction: Direction) {
+        if has_result(self.evidence, port, direction) || self.covered.contains(&(port, direction)) {
+            return;
+        }
+        if let Some(partner) = self.best_partners(port, turn).into_iter().find(|&partner| partner != port) {
+            self.add(match direction {
+                Direction::Send => Link { from: port, to: partner },
+                Direction::Receive => Link { from: partner, to: port },
+            });
+        }
+    }
+
+    /// Picks two partners: the nearest, and among those the least tried. Each `turn` starts further along
+    /// the pools, which spreads the suspects over the partners.
+    fn best_partners(&self, port: PortRef, turn: usize) -> Vec<PortRef> {
+        let evidence = self.evidence;
+        let same_leaf = self.partners_by_leaf.get(&evidence.nodes[port.node].leaf).map(Vec::as_slice);
+        let same_subnet = self.partners_by_network.get(&evidence.port(port).network).map(Vec::as_slice);
+        let mut candidates = Vec::new();
+        for pool in [same_leaf, same_subnet, Some(self.partners)].into_iter().flatten() {
+            for offset in 0..pool.len().min(CANDIDATES_PER_POOL) {
+                let candidate = pool[(2 * turn + offset) % pool.len()];
+                if self.has_room(candidate) && !candidates.contains(&candidate) {
+                    candidates.push(candidate);
+                }
+            }
+        }
+        candidates.sort_by_key(|&candidate| {
+            (evidence.distance(port, candidate), evidence.tests_between(port, candidate).count())
         });
         candidates.truncate(2);
         candidates
     }
 
-    fn cover_role(&mut self, seat: PortRef, turn: usize, sends: bool) {
-        let evidence = self.evidence;
-        let shows = |test: &TestResult| match test.outcome {
-            Ok(_) => true,
-            Err(TestError::Failed(_)) => evidence.proven(test.link.partner_of(seat)),
-            Err(TestError::Untested(_)) => false,
-        };
-        let mut in_role =
-            evidence.tests(seat).filter(|it| seat == if sends { it.link.from } else { it.link.to });
-        if !in_role.any(shows)
-            && !self.roles.contains(&(seat, sends))
-            && let Some(to) = self.partners(seat, turn).into_iter().find(|&partner| partner != seat)
-        {
-            let link = Link { from: seat, to };
-            self.add(if sends { link } else { link.reversed() });
-        }
+    fn has_room(&self, port: PortRef) -> bool {
+        self.connections.get(&port).is_none_or(|&connections| connections < MAX_CONNECTIONS)
     }
 
+    /// A link is left out if either port has no room for it.
     fn add(&mut self, link: Link) {
-        if self.has_room(link.from) && self.has_room(link.to) {
-            *self.load.entry(link.from).or_default() += 1;
-            *self.load.entry(link.to).or_default() += 1;
-            let is_steady =
-                |seat| self.evidence.proven(seat) && self.evidence.error_counters(seat).link_drops == 0;
-            self.roles.extend(is_steady(link.to).then_some((link.from, true)));
-            self.roles.extend(is_steady(link.from).then_some((link.to, false)));
-            self.links.push(link);
+        if !self.has_room(link.from) || !self.has_room(link.to) {
+            return;
         }
+        for (port, partner, direction) in
+            [(link.from, link.to, Direction::Send), (link.to, link.from, Direction::Receive)]
+        {
+            *self.connections.entry(port).or_default() += 1;
+            if self.evidence.proven(partner) && !self.evidence.has_flapped(partner) {
+                self.covered.insert((port, direction));
+            }
+        }
+        self.links.push(link);
     }
+}
+
+/// Whether the port has passed in this direction, or has failed in it with a proven partner.
+fn has_result(evidence: &Evidence, port: PortRef, direction: Direction) -> bool {
+    let mut tests = evidence.tests(port).filter(|test| match direction {
+        Direction::Send => test.link.from == port,
+        Direction::Receive => test.link.to == port,
+    });
+    tests.any(|test| match test.outcome {
+        Ok(_) => true,
+        Err(TestError::Failed(_)) => evidence.proven(test.link.partner_of(port)),
+        Err(TestError::Untested(_)) => false,
+    })
 }
 
 #[cfg(test)]
@@ -177,13 +237,13 @@ mod tests {
     use super::*;
     use crate::fixtures::{PASS, cluster, dead, examine};
 
-    fn pairs(links: &[Link]) -> Vec<(usize, usize)> {
+    fn node_pairs(links: &[Link]) -> Vec<(usize, usize)> {
         links.iter().map(|link| (link.from.node, link.to.node)).collect()
     }
 
     #[test]
     fn the_first_round_is_a_ring_or_a_loopback() {
-        let first = |nodes| pairs(&next_round(&Evidence::new(cluster(nodes, 1))));
+        let first = |nodes| node_pairs(&next_round(&Evidence::new(cluster(nodes, 1))));
         assert_eq!(first(1), [(0, 0)]);
         assert_eq!(first(2), [(0, 1), (1, 0)]);
         assert_eq!(first(4), [(0, 1), (1, 2), (2, 3), (3, 0)]);
@@ -198,7 +258,7 @@ mod tests {
     fn a_suspect_is_retried_with_other_partners() {
         let evidence = examine(cluster(6, 1), dead(&[(1, 0)]));
         let witnesses = evidence.witnesses(PortRef { node: 1, port: 0 });
-        assert_eq!(witnesses.iter().map(|seat| seat.node).collect::<Vec<_>>(), [0, 2, 3, 4]);
+        assert_eq!(witnesses.iter().map(|witness| witness.node).collect::<Vec<_>>(), [0, 2, 3, 4]);
         assert_eq!(evidence.rounds, 2);
     }
 
@@ -210,11 +270,11 @@ mod tests {
             |link: Link| if link.touches(lost) { Err(TestError::Untested("lost".into())) } else { PASS };
         evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, outcome(link))));
         evidence.lose_worker(lost.host(), "crashed");
-        assert_eq!(pairs(&next_round(&evidence)), [(0, 2)]);
+        assert_eq!(node_pairs(&next_round(&evidence)), [(0, 2)]);
     }
 
     #[test]
-    fn a_few_working_ports_are_not_swamped() {
+    fn a_few_working_ports_get_no_more_connections_than_they_can_hold() {
         let broken: Vec<_> = (2..40).map(|node| (node, 0)).collect();
         let mut evidence = Evidence::new(cluster(40, 1));
         let fabric = dead(&broken);

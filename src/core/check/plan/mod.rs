@@ -1,13 +1,16 @@
-//! The order of a check's rounds: first the proof that data arrives, and then the measurements.
+//! Plans a check's rounds: first those that prove that data arrives, and then the measurements.
+//!
+//! Every node plans from the same evidence, so all arrive at the same round with no further message.
 
-pub mod gpu;
+mod gpu;
 pub mod host;
 pub mod mesh;
 pub mod record;
-pub mod rematch;
+mod rematch;
 pub mod round;
 pub mod speed;
 
+pub(super) use self::gpu::host_partner;
 use self::round::{Purpose, Round};
 use super::evidence::Evidence;
 use super::round::link_test::Sampling;
@@ -15,48 +18,52 @@ use crate::model::finding::{Finding, Severity};
 use crate::model::link::Link;
 use crate::model::port_ref::PortMemory;
 
-fn in_host_memory(links: Vec<Link>) -> impl Iterator<Item = Link<PortMemory>> {
-    links.into_iter().map(Link::in_host_memory)
-}
-
+/// The next round that can prove a port or find a fault, or `None` when nothing is left to learn.
 pub fn next_proof(evidence: &Evidence) -> Option<Round> {
-    let rematch_after = |rounds| {
-        let is_due = evidence.rounds == rounds && !evidence.rematched;
-        let links = if is_due { rematch::links(evidence) } else { Vec::new() };
-        Round::of(Purpose::Rematch, Sampling::None, in_host_memory(links))
-    };
-    let rails = || {
-        let gpus = if evidence.rounds == 0 { gpu::first_rings(evidence) } else { Vec::new() };
-        Round::of(
-            Purpose::Rails,
-            Sampling::Concurrent,
-            in_host_memory(host::next_round(evidence)).chain(gpus),
-        )
-    };
-    let gpus = || Round::of(Purpose::Gpus, Sampling::Concurrent, gpu::next_round(evidence));
-    // Unlike nodes may have no rail in common, and so no ring, until they have been matched.
-    let mut round = rematch_after(1).or_else(rails).or_else(|| rematch_after(0)).or_else(gpus)?;
-    for trial in round.tests.iter_mut().filter(|it| it.sampling == Sampling::Concurrent && it.link.is_host())
-    {
-        let bounded =
-            |place: PortMemory| evidence.nodes[place.port_ref.node].speed_limits.max_latency.is_some();
-        trial.ping = bounded(trial.link.from) || bounded(trial.link.to);
+    // Rails are corrected after the first ring. But nodes with different hardware may have no rail in
+    // common, and so no ring, until they have been matched.
+    let mut round = rematch_round(evidence, 1)
+        .or_else(|| rails_round(evidence))
+        .or_else(|| rematch_round(evidence, 0))
+        .or_else(|| Round::of(Purpose::Gpus, Sampling::Concurrent, gpu::next_round(evidence)))?;
+    let limits_latency =
+        |end: PortMemory| evidence.nodes[end.port_ref.node].speed_limits.max_latency.is_some();
+    for test in &mut round.tests {
+        if test.sampling == Sampling::Concurrent && test.link.is_host() {
+            test.ping = limits_latency(test.link.from) || limits_latency(test.link.to);
+        }
     }
     Some(round)
 }
 
-/// A quick check that has failed has said all that matters, unless the job will use the other rails.
+fn rematch_round(evidence: &Evidence, after_rounds: usize) -> Option<Round> {
+    if evidence.rematched || evidence.rounds != after_rounds {
+        return None;
+    }
+    Round::of(Purpose::Rematch, Sampling::None, in_host_memory(rematch::links(evidence)))
+}
+
+fn rails_round(evidence: &Evidence) -> Option<Round> {
+    let gpu_links = if evidence.rounds == 0 { gpu::first_rings(evidence) } else { Vec::new() };
+    let links = in_host_memory(host::next_round(evidence)).chain(gpu_links);
+    Round::of(Purpose::Rails, Sampling::Concurrent, links)
+}
+
+/// After a quick check has failed, speed matters only if the job may still start on the other rails.
 pub fn is_worth_measuring(evidence: &Evidence, findings: &[Finding]) -> bool {
     evidence.full || evidence.may_degrade || findings.iter().all(|finding| finding.severity != Severity::Fail)
 }
 
+/// The next round that maps the fabric or measures a rail alone.
 pub fn next_measurement(evidence: &Evidence) -> Option<Round> {
     if evidence.out_of_time {
         return None;
     }
-    let cells = if evidence.full { mesh::next_round(evidence) } else { Vec::new() };
-    Round::of(Purpose::Mesh, Sampling::None, in_host_memory(cells)).or_else(|| {
-        let (series, trials) = speed::next_round(evidence)?;
-        Some(Round { purpose: Purpose::Speed(series), tests: trials })
-    })
+    let mesh_links = if evidence.full { mesh::next_round(evidence) } else { Vec::new() };
+    Round::of(Purpose::Mesh, Sampling::None, in_host_memory(mesh_links))
+        .or_else(|| speed::next_round(evidence))
+}
+
+fn in_host_memory(links: Vec<Link>) -> impl Iterator<Item = Link<PortMemory>> {
+    links.into_iter().map(Link::in_host_memory)
 }

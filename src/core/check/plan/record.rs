@@ -1,4 +1,4 @@
-//! Adding the results of a round to the evidence.
+//! Adds the results of a round to the evidence.
 
 use super::rematch::rematch;
 use super::round::{Purpose, Round};
@@ -10,21 +10,26 @@ use crate::model::link::Link;
 use crate::model::outcome::TestOutcome;
 use crate::model::port_ref::PortMemory;
 
-/// Takes all that the nodes have said in a round.
-pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers], transcript: &RoundResults) {
-    // What befalls a measurement is told with it, and takes back nothing that was proved.
+/// Records everything that the nodes have reported in a round.
+pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers], results: &RoundResults) {
+    // A worker that breaks during a measurement spoils that measurement only. Its port stays proven.
     if !round.is_measurement() {
         evidence.record_offers(offers);
-        transcript.lost_workers().for_each(|(place, how)| evidence.lose_worker(place, how));
+        for (memory, why) in results.lost_workers() {
+            evidence.lose_worker(memory, why);
+        }
     }
-    for (seat, strain) in transcript.error_counters() {
-        *evidence.counters_by_port.entry(seat).or_default() += strain;
+    for (port, growth) in results.error_counters() {
+        *evidence.counters_by_port.entry(port).or_default() += growth;
     }
-    for (seat, word) in transcript.attestations() {
-        let _ =
-            if word.port_active { evidence.left_down.remove(&seat) } else { evidence.left_down.insert(seat) };
+    for (port, attestation) in results.attestations() {
+        if attestation.port_active {
+            evidence.left_down.remove(&port);
+        } else {
+            evidence.left_down.insert(port);
+        }
     }
-    record_outcomes(evidence, round.purpose, transcript.outcomes(&round.tests));
+    record_outcomes(evidence, round.purpose, results.outcomes(&round.tests));
 }
 
 pub fn record_outcomes(
@@ -32,26 +37,30 @@ pub fn record_outcomes(
     purpose: Purpose,
     outcomes: Vec<(Link<PortMemory>, TestOutcome)>,
 ) {
-    let in_host = outcomes.iter().filter(|entry| entry.0.is_host());
-    let in_host = in_host.map(|(link, outcome)| (link.port_refs(), outcome.clone()));
+    let host_outcomes = outcomes
+        .iter()
+        .filter(|(link, _)| link.is_host())
+        .map(|(link, outcome)| (link.port_refs(), outcome.clone()));
     match purpose {
         Purpose::Rails => {
             evidence.gpu.record(&outcomes);
-            evidence.record_round(in_host);
+            evidence.record_round(host_outcomes);
         }
         Purpose::Gpus => {
             evidence.gpu.record(&outcomes);
             evidence.gpu.rounds += 1;
-            in_host.for_each(|(link, outcome)| evidence.add(TestResult { link, outcome }));
+            evidence.record_host_outcomes(host_outcomes);
         }
         Purpose::Rematch => {
-            if let Some(corrected) = rematch(evidence, &in_host.collect()) {
-                evidence.start_over(corrected.rails, corrected.crossed);
+            if let Some(corrected) = rematch(evidence, &host_outcomes.collect()) {
+                evidence.replace_rails(corrected.rails, corrected.crossed);
             }
             evidence.rematched = true;
         }
         Purpose::Mesh => {
-            in_host.for_each(|(link, outcome)| evidence.mesh.entry(link).or_default().push(outcome))
+            for (link, outcome) in host_outcomes {
+                evidence.mesh.entry(link).or_default().push(outcome);
+            }
         }
         Purpose::Speed(series) => {
             let tests = outcomes.into_iter().map(|(link, outcome)| TestResult { link, outcome });

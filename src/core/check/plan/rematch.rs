@@ -1,146 +1,227 @@
-//! Correcting the rails by what reaches what.
+//! Corrects the rails by which ports reach each other.
 //!
-//! Subnets and slots mislead where separate rails share a subnet and nodes are cabled differently, and
-//! say nothing where unlike nodes are routed. So after the first ring, each group of ports that reach
-//! each other is tried against the other rails that it could belong to, and moves to one that answers.
+//! Subnets and slots mislead where separate rails share a subnet and nodes are cabled differently. They
+//! say nothing where nodes with different hardware are routed. So after the first ring, each group of
+//! ports that reach each other is tested against the other rails that it could belong to, and moves to
+//! one that answers.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::check::evidence::Evidence;
-use crate::check::rails::{Rail, in_order};
+use crate::check::rails::{Rail, sort_rails};
 use crate::check::shortcut::empty_if;
 use crate::model::fabric::Network;
 use crate::model::link::Link;
 use crate::model::outcome::{TestError, TestOutcome};
+use crate::model::port::Port;
 use crate::model::port_ref::PortRef;
 
-/// Miscabling is rare, and unlike nodes come in a few kinds. More groups than this mean a broken fabric.
+/// Miscabling is rare, and a step has few kinds of node. More stray groups than this mean a broken fabric.
 const MAX_STRAYS: usize = 64;
 
-/// Ports of one rail that are joined by passes, in node order.
+/// Ports of one rail that passing tests connect, in node order. A rail's largest group is its core.
 struct Group {
     rail: usize,
-    seats: Vec<PortRef>,
+    ports: Vec<PortRef>,
+}
+
+/// A group that may be on the wrong rail.
+struct Stray<'a> {
+    group: &'a Group,
+    /// The list is never empty, and starts with the core of the group's own rail unless the group is that core.
+    candidates: Vec<Candidate<'a>>,
+}
+
+/// The core of a rail that a stray could join, with the link that tests whether it reaches that core.
+struct Candidate<'a> {
+    core: &'a Group,
+    link: Link,
+}
+
+impl Stray<'_> {
+    fn link_to_own_rail(&self) -> Option<Link> {
+        let first = self.candidates.first()?;
+        (first.core.rail == self.group.rail).then_some(first.link)
+    }
 }
 
 struct Groups<'a> {
     evidence: &'a Evidence,
-    /// Largest first, so each rail's first is its core.
+    /// The largest group comes first.
     all: Vec<Group>,
+    /// The position in `all` of each rail's core.
     cores: BTreeMap<usize, usize>,
 }
 
 impl<'a> Groups<'a> {
     fn of(evidence: &'a Evidence) -> Self {
-        let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
-        for (rail, seats) in evidence.rails.iter().enumerate() {
-            for &start in seats.iter().filter(|&&seat| evidence.port(seat).usable()) {
-                let (mut seats, mut open) = (Vec::new(), vec![start]);
-                while let Some(seat) = open.pop() {
-                    if seen.insert(seat) {
-                        seats.push(seat);
-                        let passed = evidence.tests(seat).filter(|test| test.outcome.is_ok());
-                        open.extend(passed.map(|test| test.link.partner_of(seat)));
-                    }
+        let mut all = Vec::new();
+        let mut seen = BTreeSet::new();
+        for (rail, ports) in evidence.rails.iter().enumerate() {
+            for &start in ports.iter().filter(|&&port| evidence.port(port).usable()) {
+                let connected = connected_ports(evidence, start, &mut seen);
+                if !connected.is_empty() {
+                    all.push(Group { rail, ports: connected });
                 }
-                seats.sort();
-                all.extend((!seats.is_empty()).then_some(Group { rail, seats }));
             }
         }
-        all.sort_by_key(|group| (Reverse(group.seats.len()), group.seats[0]));
-        let cores = all.iter().enumerate().rev().map(|(index, group)| (group.rail, index)).collect();
+        all.sort_by_key(|group| (Reverse(group.ports.len()), group.ports[0]));
+        let mut cores = BTreeMap::new();
+        for (position, group) in all.iter().enumerate() {
+            cores.entry(group.rail).or_insert(position);
+        }
         Self { evidence, all, cores }
     }
 
-    /// The cores that a group could join, that of its own rail first. Empty if there is no other.
-    fn candidates(&self, index: usize) -> Vec<&Group> {
-        let group = &self.all[index];
-        let network = |group: &Group| self.evidence.port(group.seats[0]).network;
-        let kind = |group: &Group| network(group).map(Network::kind);
-        let home = Some(self.cores[&group.rail]).filter(|&core| core != index).map(|core| &self.all[core]);
-        let subnet_decides = home.is_some_and(|home| network(home) == network(group));
-        let could_join = |core: &&Group| {
-            // A core is at home already, and moves only to fill a gap.
-            let taken = if home.is_some() { &core.seats } else { &self.evidence.rails[core.rail] };
-            let on_node = |seat: &PortRef| taken.binary_search_by_key(&seat.node, |it| it.node).is_ok();
-            core.rail != group.rail
-                && kind(core) == kind(group)
-                && (!subnet_decides || network(core) == network(group))
-                && !group.seats.iter().any(on_node)
-        };
-        let larger = self.cores.values().filter(|&&core| core < index).map(|&core| &self.all[core]);
-        let others: Vec<_> = larger.filter(could_join).collect();
-        if others.is_empty() { others } else { home.into_iter().chain(others).collect() }
+    fn first_port(&self, group: &Group) -> &'a Port {
+        self.evidence.port(group.ports[0])
     }
 
-    /// Each group that may be misplaced, with a link to each core that it could join.
-    fn questions(&self) -> Vec<(&Group, Vec<(&Group, Link)>)> {
-        let ask = |(index, group): (usize, &'_ Group)| {
-            let from = group.seats[0];
-            let link = |core: &Group| Link { from, to: core.seats[index % core.seats.len()] };
-            self.candidates(index).into_iter().map(|core| (core, link(core))).collect::<Vec<_>>()
-        };
-        let questions = self.all.iter().enumerate().map(|entry| (entry.1, ask(entry)));
-        questions.filter(|question| !question.1.is_empty()).take(MAX_STRAYS).collect()
+    /// The core of the group's rail, unless the group is that core.
+    fn own_core(&self, group: &Group) -> Option<&Group> {
+        let core = &self.all[self.cores[&group.rail]];
+        (core.ports[0] != group.ports[0]).then_some(core)
+    }
+
+    fn could_join(&self, group: &Group, core: &Group) -> bool {
+        let network = self.first_port(group).network;
+        let core_network = self.first_port(core).network;
+        if core.rail == group.rail || core_network.map(Network::kind) != network.map(Network::kind) {
+            return false;
+        }
+        let own_core = self.own_core(group);
+        let shares_subnet_with_own_rail = own_core.is_some_and(|own| self.first_port(own).network == network);
+        if shares_subnet_with_own_rail && core_network != network {
+            return false;
+        }
+        // A group that is a core itself displaces no port, and moves only to fill a gap in another rail.
+        let occupied = if own_core.is_some() { &core.ports } else { &self.evidence.rails[core.rail] };
+        group.ports.iter().all(|port| occupied.binary_search_by_key(&port.node, |other| other.node).is_err())
+    }
+
+    /// A group joins only a core that comes before it in `all`, so two groups never swap rails.
+    fn as_stray(&self, position: usize) -> Option<Stray<'_>> {
+        let group = &self.all[position];
+        let larger_cores = self.cores.values().filter(|&&core| core < position).map(|&core| &self.all[core]);
+        let other_cores: Vec<_> = larger_cores.filter(|core| self.could_join(group, core)).collect();
+        if other_cores.is_empty() {
+            return None;
+        }
+        let candidates = self.own_core(group).into_iter().chain(other_cores).map(|core| {
+            // Each stray tests a different port of the core, which spreads the connections.
+            let to = core.ports[position % core.ports.len()];
+            Candidate { core, link: Link { from: group.ports[0], to } }
+        });
+        Some(Stray { group, candidates: candidates.collect() })
+    }
+
+    fn strays(&self) -> Vec<Stray<'_>> {
+        (0..self.all.len()).filter_map(|position| self.as_stray(position)).take(MAX_STRAYS).collect()
     }
 }
 
+/// The ports, not yet in `seen`, that passing tests connect to `start`.
+fn connected_ports(evidence: &Evidence, start: PortRef, seen: &mut BTreeSet<PortRef>) -> Vec<PortRef> {
+    let mut connected = Vec::new();
+    let mut to_follow = vec![start];
+    while let Some(port) = to_follow.pop() {
+        if seen.insert(port) {
+            connected.push(port);
+            let passed = evidence.tests(port).filter(|test| test.passed());
+            to_follow.extend(passed.map(|test| test.link.partner_of(port)));
+        }
+    }
+    connected.sort();
+    connected
+}
+
+/// The links from each stray group to each rail that it could join.
 pub fn links(evidence: &Evidence) -> Vec<Link> {
     let has_no_gaps = evidence.rails.iter().all(|rail| rail.len() == evidence.nodes.len());
     empty_if(evidence.has_only_passes() && has_no_gaps, || {
         let groups = Groups::of(evidence);
-        groups.questions().into_iter().flat_map(|question| question.1).map(|entry| entry.1).collect()
+        let candidates = groups.strays().into_iter().flat_map(|stray| stray.candidates);
+        candidates.map(|candidate| candidate.link).collect()
     })
 }
 
-pub struct Rematch {
+pub struct CorrectedRails {
     pub rails: Vec<Rail>,
-    /// Ports that are on another rail than the same slot of other nodes.
+    /// Ports that are cabled to a different rail than the same slot of other nodes.
     pub crossed: Vec<PortRef>,
 }
 
-/// From the outcomes of [`links`]; `None` if every port stays where it is.
-pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, TestOutcome>) -> Option<Rematch> {
+/// Takes the outcomes of [`links`], and returns `None` if every port stays on its rail.
+pub fn rematch(evidence: &Evidence, outcomes: &HashMap<Link, TestOutcome>) -> Option<CorrectedRails> {
+    let passed = |link| outcomes.get(&link).is_some_and(Result::is_ok);
+    let is_untested = |link| matches!(outcomes.get(&link), None | Some(Err(TestError::Untested(_))));
     let groups = Groups::of(evidence);
-    let by_node = |rail: &Rail| rail.iter().map(|&seat| (seat.node, seat)).collect();
-    let mut rails: Vec<BTreeMap<usize, PortRef>> = evidence.rails.iter().map(by_node).collect();
-    let (mut taken, mut crossed, mut changed) = (BTreeSet::new(), Vec::new(), false);
-    let mut questions = groups.questions();
-    // Where every rail answers, those that are at home settle first, and the rest pair off in order.
-    let answers = |entry: &(&Group, Link)| outcomes.get(&entry.1).is_some_and(Result::is_ok);
-    let is_open = |(group, asked): &(&Group, Vec<(&Group, Link)>)| {
-        asked[0].0.rail == group.rail
-            && matches!(outcomes.get(&asked[0].1), None | Some(Err(TestError::Untested(_))))
-    };
-    // A group leaves its rail only on that rail's answer.
-    questions.retain(|question| !is_open(question));
-    questions.sort_by_key(|(group, asked)| !(asked[0].0.rail == group.rail && answers(&asked[0])));
-    for (group, asked) in questions {
-        let is_free = |core: &Group| {
-            rails[core.rail].get(&core.seats[0].node) == Some(&core.seats[0])
-                && group.seats.iter().all(|seat| !taken.contains(&(core.rail, seat.node)))
-        };
-        let Some((core, _)) = asked.iter().find(|entry| answers(entry) && is_free(entry.0)) else { continue };
-        for &seat in &group.seats {
-            taken.insert((core.rail, seat.node));
-            let Some(from) = rails.iter().position(|rail| rail.get(&seat.node) == Some(&seat)) else {
-                continue;
-            };
-            rails[from].remove(&seat.node);
-            // Whichever port it displaces takes its old place.
-            let displaced = rails[core.rail].insert(seat.node, seat);
-            rails[from].extend(displaced.map(|other| (other.node, other)));
+    let mut strays = groups.strays();
+    // A group leaves its rail only if the test with that rail has a result.
+    strays.retain(|stray| !stray.link_to_own_rail().is_some_and(is_untested));
+    // Where every rail answers, groups that reach their own rail settle first, and the rest pair off in order.
+    strays.sort_by_key(|stray| !stray.link_to_own_rail().is_some_and(passed));
+
+    let mut assignment = RailAssignment::of(&evidence.rails);
+    let mut crossed = Vec::new();
+    let mut has_changed = false;
+    for Stray { group, candidates } in strays {
+        let mut reached =
+            candidates.iter().filter(|candidate| passed(candidate.link)).map(|candidate| candidate.core);
+        let Some(core) = reached.find(|core| assignment.has_room(core, group)) else { continue };
+        for &port in &group.ports {
+            assignment.settle(port, core.rail);
         }
-        changed |= core.rail != group.rail;
-        let home = &groups.all[groups.cores[&group.rail]];
-        let slot = |group: &Group| evidence.port(group.seats[0]).slot();
-        if core.rail != group.rail && home.seats != group.seats && slot(home) == slot(group) {
-            crossed.extend(&group.seats);
+        if core.rail != group.rail {
+            has_changed = true;
+            let slot = groups.first_port(group).slot();
+            if groups.own_core(group).is_some_and(|own| groups.first_port(own).slot() == slot) {
+                crossed.extend(&group.ports);
+            }
         }
     }
-    let rails = rails.into_iter().map(|rail| rail.into_values().collect()).collect();
-    changed.then(|| Rematch { rails: in_order(rails, &evidence.nodes), crossed })
+    has_changed
+        .then(|| CorrectedRails { rails: sort_rails(assignment.into_rails(), &evidence.nodes), crossed })
+}
+
+/// The rails while ports are moved between them.
+struct RailAssignment {
+    /// Each rail's port on each node.
+    rails: Vec<BTreeMap<usize, PortRef>>,
+    /// Each rail and node for which a stray has settled. No later stray may displace it.
+    settled: BTreeSet<(usize, usize)>,
+}
+
+impl RailAssignment {
+    fn of(rails: &[Rail]) -> Self {
+        let by_node = |rail: &Rail| rail.iter().map(|&port| (port.node, port)).collect();
+        Self { rails: rails.iter().map(by_node).collect(), settled: BTreeSet::new() }
+    }
+
+    fn is_on_rail(&self, port: PortRef, rail: usize) -> bool {
+        self.rails[rail].get(&port.node) == Some(&port)
+    }
+
+    /// A core that has itself moved to another rail cannot be joined.
+    fn has_room(&self, core: &Group, group: &Group) -> bool {
+        self.is_on_rail(core.ports[0], core.rail)
+            && group.ports.iter().all(|port| !self.settled.contains(&(core.rail, port.node)))
+    }
+
+    /// If the node has another port on `rail`, the two swap rails.
+    fn settle(&mut self, port: PortRef, rail: usize) {
+        self.settled.insert((rail, port.node));
+        let Some(old_rail) = (0..self.rails.len()).find(|&old| self.is_on_rail(port, old)) else { return };
+        self.rails[old_rail].remove(&port.node);
+        if let Some(displaced) = self.rails[rail].insert(port.node, port) {
+            self.rails[old_rail].insert(port.node, displaced);
+        }
+    }
+
+    fn into_rails(self) -> Vec<Rail> {
+        self.rails.into_iter().map(|rail| rail.into_values().collect()).collect()
+    }
 }
 
 #[cfg(test)]
@@ -151,13 +232,13 @@ mod tests {
     use crate::model::outcome::TestOutcome;
     use crate::model::port_ref::PortRef;
 
-    /// Separate rails. `cabling` gives each node's ports' rails, as digits.
+    /// A fabric of separate rails. `cabling` has a string for each node, with the rail of each port as a digit.
     fn rail_only(cabling: &[&str]) -> impl Fn(Link) -> TestOutcome {
-        let rail = |seat: PortRef| cabling[seat.node].as_bytes()[seat.port];
+        let rail = |port_ref: PortRef| cabling[port_ref.node].as_bytes()[port_ref.port];
         move |link| if rail(link.from) == rail(link.to) { PASS } else { SILENCE }
     }
 
-    /// Each port on a subnet of its own, and from the node `second_kind` on, in other slots.
+    /// Gives each port a subnet of its own. From the node `second_kind` on, the ports are in other slots.
     fn routed(mut nodes: Vec<Node>, second_kind: usize) -> Vec<Node> {
         for (number, port) in (0..).zip(nodes.iter_mut().flat_map(|node| &mut node.ports)) {
             port.network = subnet(number);
@@ -172,21 +253,22 @@ mod tests {
     fn swapped_cables_in_one_subnet_are_followed_and_pointed_out() {
         for cabling in [&["012", "102"][..], &["012", "102", "012"], &["012", "120", "012", "012", "012"]] {
             let evidence = examine(flatten(cluster(cabling.len(), 3)), rail_only(cabling));
-            let on_rail =
-                |rail: &Vec<PortRef>| rail.iter().map(|it| cabling[it.node].as_bytes()[it.port]).collect();
+            let on_rail = |rail: &Vec<PortRef>| {
+                rail.iter().map(|port_ref| cabling[port_ref.node].as_bytes()[port_ref.port]).collect()
+            };
             let rails: Vec<Vec<u8>> = evidence.rails.iter().map(on_rail).collect();
             assert_eq!(rails, [b'0', b'1', b'2'].map(|rail| vec![rail; cabling.len()]));
             let found = summary(&evidence);
             assert!(
                 found.len() >= 2
-                    && found.iter().all(|it| it.starts_with("n2/") && it.contains("RailCrossed Warn")),
+                    && found.iter().all(|line| line.starts_with("n2/") && line.contains("RailCrossed Warn")),
                 "{found:?}"
             );
         }
     }
 
     #[test]
-    fn unlike_routed_nodes_are_joined_by_what_they_reach() {
+    fn routed_nodes_of_two_kinds_are_joined_by_what_they_reach() {
         for (cabling, second_kind, expected) in
             [(&["01", "10"][..], 1, ["01", "10"]), (&["01", "01", "10", "10"], 2, ["0011", "1100"])]
         {
@@ -197,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn unlike_nodes_on_a_full_fabric_pair_off_in_order() {
+    fn nodes_of_two_kinds_on_a_full_fabric_pair_off_in_order() {
         let evidence = examine(routed(cluster(5, 3), 3), dead(&[]));
         assert_eq!(shape(&evidence.nodes, &evidence.rails), ["00000", "11111", "22222"]);
     }
@@ -209,7 +291,7 @@ mod tests {
     }
 
     #[test]
-    fn a_healthy_step_or_one_dead_port_asks_nothing() {
+    fn a_healthy_step_or_one_dead_port_needs_no_rematch() {
         for broken in [&[][..], &[(1, 1)]] {
             assert!(!examine(flatten(cluster(3, 2)), dead(broken)).rematched);
         }

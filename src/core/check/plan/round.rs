@@ -7,11 +7,15 @@ use crate::model::port_ref::PortMemory;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// The ring or a retry. The first ring has the GPUs' beside it.
+    /// The ring in host memory, or a retry. The GPUs' rings run beside the first ring.
     Rails,
+    /// Finds the rail that each stray port really reaches.
     Rematch,
+    /// Tests GPUs against host memory, to tell which end of a link is at fault.
     Gpus,
+    /// Tests every NIC with every other, at the `full` depth.
     Mesh,
+    /// Measures one rail while the others are idle.
     Speed(SpeedSeries),
 }
 
@@ -22,30 +26,31 @@ pub struct Round {
 }
 
 impl Round {
+    /// Returns `None` if there is no link to test.
     pub(super) fn of(
         purpose: Purpose,
-        effort: Sampling,
+        sampling: Sampling,
         links: impl IntoIterator<Item = Link<PortMemory>>,
     ) -> Option<Self> {
-        let trials: Vec<_> = links.into_iter().map(|link| LinkTest::new(link, effort)).collect();
-        (!trials.is_empty()).then_some(Self { purpose, tests: trials })
+        let tests: Vec<_> = links.into_iter().map(|link| LinkTest::new(link, sampling)).collect();
+        (!tests.is_empty()).then_some(Self { purpose, tests })
     }
 
-    /// All of a round's trials have the same.
+    /// All of a round's tests are sampled in the same way.
     pub fn sampling(&self) -> Sampling {
-        self.tests.first().map_or(Sampling::None, |trial| trial.sampling)
+        self.tests.first().map_or(Sampling::None, |test| test.sampling)
     }
 
     pub fn is_measurement(&self) -> bool {
         matches!(self.purpose, Purpose::Mesh | Purpose::Speed(_))
     }
 
-    /// For a line that shows progress.
+    /// The text of the progress line.
     pub fn describe(&self, evidence: &Evidence) -> String {
         match self.purpose {
             Purpose::Rails if evidence.rounds == 0 => "proving every rail".into(),
             Purpose::Rails => "retrying with other partners".into(),
-            Purpose::Rematch => "matching rails by what they reach".into(),
+            Purpose::Rematch => "finding which ports share a rail".into(),
             Purpose::Gpus => "trying GPU memory against host memory".into(),
             Purpose::Mesh => "trying every NIC with every other".into(),
             Purpose::Speed(SpeedSeries { rail, gpu }) => {

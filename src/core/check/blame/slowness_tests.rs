@@ -1,5 +1,6 @@
-//! Which rails are measured, and which are called slow.
+//! The tests of the rules in `slowness.rs`, with the plan that picks the rails for them to measure.
 
+use super::test_support::NO_FINDINGS;
 use crate::check::evidence::Evidence;
 use crate::check::plan::next_measurement;
 use crate::check::plan::record::record_outcomes;
@@ -14,22 +15,23 @@ use crate::model::node::Node;
 use crate::model::outcome::{PerfSample, TestOutcome};
 use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory, PortRef};
 
-const NONE: [&str; 0] = [];
 const SUSPECT: PortRef = PortRef { node: 1, port: 1 };
 
-/// Healthy links read 100.
+/// Every other link runs at 100 Gb/s.
 fn suspect_at(gbps: f32) -> impl Fn(LinkTest) -> TestOutcome {
-    move |trial| if trial.link.port_refs().touches(SUSPECT) { at(gbps) } else { PASS }
+    move |test| if test.link.port_refs().touches(SUSPECT) { at(gbps) } else { PASS }
 }
 
-fn bounded(min_gbps: Option<f32>, max_latency: Option<f32>) -> Vec<Node> {
+fn with_limits(min_gbps: Option<f32>, max_latency: Option<f32>) -> Vec<Node> {
     let mut nodes = cluster(3, 2);
-    nodes.iter_mut().for_each(|node| {
-        (node.speed_limits.min_gbps, node.speed_limits.max_latency) = (min_gbps, max_latency)
-    });
+    for node in &mut nodes {
+        node.speed_limits.min_gbps = min_gbps;
+        node.speed_limits.max_latency = max_latency;
+    }
     nodes
 }
 
+/// The rail of each series that was measured alone, and whether it was in GPU memory.
 fn measured(evidence: &Evidence) -> Vec<(usize, bool)> {
     evidence.speed_results.keys().map(|series| (series.rail, series.gpu.is_some())).collect()
 }
@@ -41,29 +43,29 @@ fn a_slow_port_is_named_against_the_same_rail_of_other_nodes() {
             summary(&examine_fully(cluster(nodes, 2), suspect_at(50.0))),
             ["n2/1 RailSlow Warn Node!"]
         );
-        assert_eq!(summary(&examine_fully(cluster(nodes, 2), suspect_at(70.0))), NONE);
+        assert_eq!(summary(&examine_fully(cluster(nodes, 2), suspect_at(70.0))), NO_FINDINGS);
     }
 }
 
 #[test]
-fn a_rail_that_is_slow_everywhere_is_judged_by_what_it_can_carry() {
+fn a_rail_that_is_slow_everywhere_is_compared_with_what_it_can_carry() {
     let nodes = || each_port(cluster(3, 1), |port| port.capacity = Some(400.0));
     assert_eq!(summary(&examine_fully(nodes(), |_| PASS)), each(&[1, 2, 3], "0 RailSlow Warn Fabric"));
-    assert_eq!(summary(&examine_fully(nodes(), |_| at(300.0))), NONE);
+    assert_eq!(summary(&examine_fully(nodes(), |_| at(300.0))), NO_FINDINGS);
 }
 
 #[test]
 fn a_slower_kind_of_node_is_not_slow() {
     let mut nodes = cluster(6, 2);
     nodes[1].ports[1].model = 9;
-    assert_eq!(summary(&examine_fully(nodes, suspect_at(25.0))), NONE);
+    assert_eq!(summary(&examine_fully(nodes, suspect_at(25.0))), NO_FINDINGS);
 }
 
 #[test]
 fn concurrent_figures_only_pick_the_rails_to_measure() {
-    let crowded =
-        |trial: LinkTest| if trial.sampling == Sampling::Alone { PASS } else { suspect_at(10.0)(trial) };
-    let evidence = examine_with(cluster(4, 2), crowded);
+    let slow_when_concurrent =
+        |test: LinkTest| if test.sampling == Sampling::Alone { PASS } else { suspect_at(10.0)(test) };
+    let evidence = examine_with(cluster(4, 2), slow_when_concurrent);
     assert_eq!((summary(&evidence).len(), measured(&evidence)), (0, vec![(1, false)]));
     let labels = report_of(&evidence).nodes.remove(0).rails.into_iter().map(|rail| rail.host.concurrent);
     assert_eq!(labels.collect::<Vec<_>>(), [Some(true), Some(false)]);
@@ -81,9 +83,9 @@ fn a_third_of_the_rate_with_all_rails_running_costs_no_measurement() {
 fn a_link_is_slow_only_if_all_four_tries_are() {
     let found = |slow_tries| {
         let mut tries = 0;
-        let fabric = |it: LinkTest| {
-            let counts = it.sampling == Sampling::Alone
-                && (it.link.from.port_ref.node, it.link.to.port_ref.node) == (0, 1);
+        let fabric = |test: LinkTest| {
+            let counts = test.sampling == Sampling::Alone
+                && (test.link.from.port_ref.node, test.link.to.port_ref.node) == (0, 1);
             tries += usize::from(counts);
             if counts && tries <= slow_tries { at(1.0) } else { PASS }
         };
@@ -95,20 +97,20 @@ fn a_link_is_slow_only_if_all_four_tries_are() {
 #[test]
 fn a_sample_of_a_few_messages_must_be_far_off_to_count() {
     let picked = |gbps| {
-        measured(&examine_with(cluster(4, 2), |it| {
-            at(if it.link.port_refs().touches(SUSPECT) { gbps } else { 0.1 })
+        measured(&examine_with(cluster(4, 2), |test| {
+            at(if test.link.port_refs().touches(SUSPECT) { gbps } else { 0.1 })
         }))
     };
     assert_eq!((picked(0.02), picked(0.005)), (vec![], vec![(1, false)]));
 }
 
 #[test]
-fn a_second_look_that_is_lost_does_not_unsettle_the_partner() {
-    let mut looks = 0;
-    let fabric = |it: LinkTest| {
-        let is_slow = it.sampling == Sampling::Alone && it.link.from.port_ref == SUSPECT;
-        looks += usize::from(is_slow && it.link.to.port_ref.node == 2);
-        match (is_slow, it.link.to.port_ref.node, looks) {
+fn a_lost_second_try_gives_the_partner_no_finding() {
+    let mut tries = 0;
+    let fabric = |test: LinkTest| {
+        let is_slow = test.sampling == Sampling::Alone && test.link.from.port_ref == SUSPECT;
+        tries += usize::from(is_slow && test.link.to.port_ref.node == 2);
+        match (is_slow, test.link.to.port_ref.node, tries) {
             (true, 2, 2) => SILENCE,
             (true, ..) => at(10.0),
             _ => PASS,
@@ -119,17 +121,17 @@ fn a_second_look_that_is_lost_does_not_unsettle_the_partner() {
 
 #[test]
 fn a_slow_pair_is_the_fabrics() {
-    let pair = |it: LinkTest| {
-        if (it.link.from.port_ref.node, it.link.to.port_ref.node) == (0, 1) { at(10.0) } else { PASS }
+    let pair = |test: LinkTest| {
+        if (test.link.from.port_ref.node, test.link.to.port_ref.node) == (0, 1) { at(10.0) } else { PASS }
     };
     assert_eq!(summary(&examine_fully(cluster(5, 1), pair)), each(&[1, 2], "0 RailSlow Warn Fabric"));
 }
 
 #[test]
-fn the_sites_bounds_fail_the_check_at_either_depth() {
-    let late = |it: LinkTest| {
-        let latency = if it.link.port_refs().touches(SUSPECT) { 20.0 } else { 2.0 };
-        Ok(PerfSample { gbps: 100.0, latency: it.ping.then_some(latency), load: None })
+fn the_sites_limits_fail_the_check_at_either_depth() {
+    let late = |test: LinkTest| {
+        let latency = if test.link.port_refs().touches(SUSPECT) { 20.0 } else { 2.0 };
+        Ok(PerfSample { gbps: 100.0, latency: test.ping.then_some(latency), load: None })
     };
     for full in [false, true] {
         let found = |nodes, fabric: &dyn Fn(LinkTest) -> TestOutcome| {
@@ -138,14 +140,18 @@ fn the_sites_bounds_fail_the_check_at_either_depth() {
             summary(&run(evidence, fabric))
         };
         assert_eq!(
-            found(bounded(Some(90.0), None), &suspect_at(80.0)),
+            found(with_limits(Some(90.0), None), &suspect_at(80.0)),
             ["n2/1 BandwidthBelowFloor Fail Node!"]
         );
-        assert_eq!(found(bounded(None, Some(10.0)), &late), ["n2/1 LatencyAboveLimit Fail Node!"]);
-        assert_eq!(found(bounded(Some(90.0), Some(30.0)), &late), NONE);
-        let mute =
-            found(bounded(None, Some(10.0)), &|_| Ok(PerfSample { gbps: 100.0, latency: None, load: None }));
-        assert!(!mute.is_empty() && mute.iter().all(|it| it.contains("NotChecked")), "{mute:?}");
+        assert_eq!(found(with_limits(None, Some(10.0)), &late), ["n2/1 LatencyAboveLimit Fail Node!"]);
+        assert_eq!(found(with_limits(Some(90.0), Some(30.0)), &late), NO_FINDINGS);
+        let no_pings = found(with_limits(None, Some(10.0)), &|_| {
+            Ok(PerfSample { gbps: 100.0, latency: None, load: None })
+        });
+        assert!(
+            !no_pings.is_empty() && no_pings.iter().all(|line| line.contains("NotChecked")),
+            "{no_pings:?}"
+        );
     }
 }
 
@@ -153,22 +159,25 @@ fn the_sites_bounds_fail_the_check_at_either_depth() {
 fn a_gpu_is_called_slow_only_if_its_port_is_not() {
     let named = |fabric: &dyn Fn(LinkTest) -> TestOutcome| {
         let findings = report_of(&examine_fully(with_gpus(cluster(4, 2)), fabric)).findings;
-        findings.into_iter().map(|it| (it.node.unwrap(), it.gpu.is_some())).collect::<Vec<_>>()
+        findings.into_iter().map(|found| (found.node.unwrap(), found.gpu.is_some())).collect::<Vec<_>>()
     };
-    assert_eq!(named(&|it| if it.link.touches(gpu(1, 1)) { at(10.0) } else { PASS }), [("n2".into(), true)]);
+    assert_eq!(
+        named(&|test| if test.link.touches(gpu(1, 1)) { at(10.0) } else { PASS }),
+        [("n2".into(), true)]
+    );
     assert_eq!(named(&suspect_at(10.0)), [("n2".into(), false)]);
 }
 
 #[test]
 fn the_floor_holds_for_every_gpu_that_is_as_near_as_the_ports_own() {
     let found = |distance| {
-        let mut nodes = with_gpus(bounded(Some(50.0), None));
+        let mut nodes = with_gpus(with_limits(Some(50.0), None));
         nodes.iter_mut().for_each(|node| node.gpus.pairs.push(GpuNicPair { distance, ..lane(0, 2) }));
         let extra = PortMemory::at(1, (0, MemoryKind::Gpu { pair: 2, choice: PathChoice::Preferred }));
-        summary(&examine_with(nodes, |it| if it.link.touches(extra) { at(5.0) } else { PASS }))
+        summary(&examine_with(nodes, |test| if test.link.touches(extra) { at(5.0) } else { PASS }))
     };
     assert_eq!(found(Distance::Switch), ["n2/0 BandwidthBelowFloor Fail Node!"]);
-    assert_eq!(found(Distance::Remote), NONE);
+    assert_eq!(found(Distance::Remote), NO_FINDINGS);
 }
 
 #[test]
@@ -177,10 +186,10 @@ fn a_rail_is_measured_with_nothing_else_running_on_its_nodes() {
         let mut evidence = examine_with(cluster(nodes, 3), |_| PASS);
         evidence.full = true;
         while let Some(round) = next_measurement(&evidence) {
-            let alone: Vec<_> = round.tests.iter().filter(|it| it.sampling == Sampling::Alone).collect();
+            let alone: Vec<_> = round.tests.iter().filter(|test| test.sampling == Sampling::Alone).collect();
             for (index, one) in alone.iter().enumerate() {
                 let meets = |other: &&LinkTest| {
-                    let nodes = |it: &LinkTest| [it.link.from.port_ref.node, it.link.to.port_ref.node];
+                    let nodes = |test: &LinkTest| [test.link.from.port_ref.node, test.link.to.port_ref.node];
                     other.wave == one.wave && nodes(one).iter().any(|node| nodes(other).contains(node))
                 };
                 assert!(one.wave < 3 && !alone[..index].iter().any(meets));
@@ -189,7 +198,7 @@ fn a_rail_is_measured_with_nothing_else_running_on_its_nodes() {
             record_outcomes(
                 &mut evidence,
                 round.purpose,
-                round.tests.iter().map(|it| (it.link, PASS)).collect(),
+                round.tests.iter().map(|test| (test.link, PASS)).collect(),
             );
         }
         assert_eq!(measured(&evidence).len(), 3);
@@ -198,7 +207,7 @@ fn a_rail_is_measured_with_nothing_else_running_on_its_nodes() {
 
 #[test]
 fn what_there_was_no_time_to_measure_is_not_passed() {
-    let mut evidence = opened(bounded(Some(200.0), None));
+    let mut evidence = opened(with_limits(Some(200.0), None));
     evidence.out_of_time = true;
     assert_eq!(summary(&run(evidence, |_| PASS)), ["-/- NotChecked Warn Unknown"]);
 }

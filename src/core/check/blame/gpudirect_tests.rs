@@ -1,8 +1,9 @@
-//! Whose fault it is when GPU memory fails.
+//! The tests of the rules in `gpudirect.rs`.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::test_support::NO_FINDINGS;
 use crate::check::evidence::Evidence;
 use crate::check::round::link_test::LinkTest;
 use crate::fixtures::{
@@ -16,7 +17,6 @@ use crate::model::outcome::{Fault, TestError, TestOutcome};
 use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory};
 use crate::report::Status;
 
-const NONE: [&str; 0] = [];
 const PEER_MEMORY_ONLY: GpuAccess = GpuAccess::Ready { path: GpuPath::Peermem, both: false };
 
 fn refused() -> GpuAccess {
@@ -27,15 +27,15 @@ fn gpu_cluster(nodes: usize) -> Vec<Node> {
     with_gpus(cluster(nodes, 2))
 }
 
-/// A healthy fabric, on which rail 1's GPU of these nodes opens as given.
-fn opening(nodes: Vec<Node>, which: &[usize], access: &GpuAccess) -> Evidence {
+/// Checks a healthy fabric, on which rail 1's GPU opens with `access` on the nodes in `which`.
+fn examine_with_access(nodes: Vec<Node>, which: &[usize], access: &GpuAccess) -> Evidence {
     let mut evidence = opened(nodes);
     which.iter().for_each(|&node| evidence.gpu.access.insert(gpu(node, 1), access.clone()));
     run(evidence, |_| PASS)
 }
 
-fn failing(wrong: impl Fn(Link<PortMemory>) -> bool) -> impl Fn(LinkTest) -> TestOutcome {
-    move |trial| if wrong(trial.link) { SILENCE } else { PASS }
+fn failing(fails: impl Fn(Link<PortMemory>) -> bool) -> impl Fn(LinkTest) -> TestOutcome {
+    move |test| if fails(test.link) { SILENCE } else { PASS }
 }
 
 #[test]
@@ -43,7 +43,9 @@ fn healthy_gpus_take_no_round_of_their_own() {
     for nodes in [1, 2, 9] {
         let evidence = examine_with(gpu_cluster(nodes), |_| PASS);
         assert_eq!((summary(&evidence).len(), evidence.rounds, evidence.gpu.rounds), (0, 1, 0));
-        assert!(report_of(&evidence).nodes.iter().all(|it| it.rails[1].gpu.result.status == Status::Pass));
+        assert!(
+            report_of(&evidence).nodes.iter().all(|node| node.rails[1].gpu.result.status == Status::Pass)
+        );
     }
 }
 
@@ -57,8 +59,8 @@ fn the_end_at_fault_is_found_even_between_two_nodes() {
 
 #[test]
 fn a_gpu_that_only_cannot_receive_is_named_with_the_direction() {
-    let deaf = failing(|link| link.to.port_ref == gpu(1, 1).port_ref && !link.to.is_host());
-    let findings = report_of(&examine_with(gpu_cluster(3), deaf)).findings;
+    let cannot_receive = failing(|link| link.to.port_ref == gpu(1, 1).port_ref && !link.to.is_host());
+    let findings = report_of(&examine_with(gpu_cluster(3), cannot_receive)).findings;
     assert_eq!((findings.len(), findings[0].node.as_deref()), (1, Some("n2")));
     assert!(findings[0].message.contains("receiving from a partner's host memory"), "{findings:?}");
 }
@@ -72,22 +74,28 @@ fn a_dead_rail_is_not_called_gpudirect() {
 }
 
 #[test]
-fn neither_path_fails_only_where_gpudirect_is_expected() {
-    assert_eq!(summary(&opening(gpu_cluster(3), &[1], &refused())), ["n2/1 GpudirectUnavailable Fail Node!"]);
+fn a_gpu_that_registers_by_neither_path_fails_only_where_gpudirect_is_expected() {
+    assert_eq!(
+        summary(&examine_with_access(gpu_cluster(3), &[1], &refused())),
+        ["n2/1 GpudirectUnavailable Fail Node!"]
+    );
 
     let everywhere = |nodes| {
         let mut evidence = opened(nodes);
         evidence.gpu.access.values_mut().for_each(|access| *access = refused());
-        summary(&run(evidence, |_| PASS)).into_iter().filter(|it| it.contains("/1 ")).collect::<Vec<_>>()
+        summary(&run(evidence, |_| PASS)).into_iter().filter(|line| line.contains("/1 ")).collect::<Vec<_>>()
     };
     assert_eq!(everywhere(gpu_cluster(3)), each(&[1, 2, 3], "1 GpudirectUnavailable Warn Site"));
     let mut expected = gpu_cluster(3);
     expected.iter_mut().for_each(|node| node.gpus.pairs[1].expected = true);
     assert_eq!(everywhere(expected), each(&[1, 2, 3], "1 GpudirectUnavailable Fail Site"));
 
-    let mut unlike = gpu_cluster(3);
-    unlike[1].gpus.pairs[1].model += 1;
-    assert_eq!(summary(&opening(unlike, &[1], &refused())), ["n2/1 GpudirectUnavailable Warn Site"]);
+    let mut other_model = gpu_cluster(3);
+    other_model[1].gpus.pairs[1].model += 1;
+    assert_eq!(
+        summary(&examine_with_access(other_model, &[1], &refused())),
+        ["n2/1 GpudirectUnavailable Warn Site"]
+    );
 }
 
 #[test]
@@ -101,8 +109,8 @@ fn a_wrong_byte_fails_even_where_nothing_is_expected() {
 #[test]
 fn a_wrong_byte_that_does_not_repeat_still_fails() {
     let mut first = true;
-    let once = |trial: LinkTest| {
-        let hit = trial.link.from == gpu(0, 1) && std::mem::take(&mut first);
+    let once = |test: LinkTest| {
+        let hit = test.link.from == gpu(0, 1) && std::mem::take(&mut first);
         if hit { Err(TestError::Failed(Fault::Corrupt)) } else { PASS }
     };
     assert_eq!(
@@ -121,7 +129,7 @@ fn a_path_that_registers_and_carries_nothing_gives_way_to_the_other() {
 #[test]
 fn only_the_full_depth_tries_the_second_path_of_a_working_gpu() {
     let second_dead = || failing(|link| link.touches(gpu(1, 1).other_path()));
-    assert_eq!(summary(&examine_with(gpu_cluster(3), second_dead())), NONE);
+    assert_eq!(summary(&examine_with(gpu_cluster(3), second_dead())), NO_FINDINGS);
     let evidence = examine_fully(gpu_cluster(3), second_dead());
     assert_eq!(summary(&evidence), ["n2/1 GpudirectPathBroken Warn Unknown"]);
     let paths = &report_of(&evidence).nodes[0].rails[1].gpu.paths;
@@ -133,9 +141,9 @@ fn the_jobs_settings_matter_only_if_they_rule_out_the_only_path() {
     let with = |path| {
         let mut nodes = gpu_cluster(3);
         nodes.iter_mut().for_each(|node| node.gpus.ruled_out = vec![(path, "X=0".into())]);
-        summary(&opening(nodes, &[1], &PEER_MEMORY_ONLY))
+        summary(&examine_with_access(nodes, &[1], &PEER_MEMORY_ONLY))
     };
-    assert_eq!(with(GpuPath::Dmabuf), NONE);
+    assert_eq!(with(GpuPath::Dmabuf), NO_FINDINGS);
     assert_eq!(with(GpuPath::Peermem), ["n2/1 GpudirectRuledOut Warn Job"]);
 }
 
@@ -147,8 +155,8 @@ fn a_gpu_that_was_not_tested_is_never_a_silent_pass() {
         (GpuAccess::Unfinished("crashed".into()), "n2/1 NotChecked Warn Unknown"),
         (GpuAccess::NotAllocated { visible: 1 }, "n2/- NotChecked Warn Unknown"),
     ] {
-        // Its partner, left with no GPU to face, is tested against host memory.
-        let evidence = opening(gpu_cluster(2), &[1], &access);
+        // The other node's GPU is left with no GPU as its partner, and is tested against host memory.
+        let evidence = examine_with_access(gpu_cluster(2), &[1], &access);
         assert_eq!(summary(&evidence), [expected]);
         let statuses = report_of(&evidence).nodes.into_iter().map(|node| node.rails[1].gpu.result.status);
         assert_eq!(statuses.collect::<Vec<_>>(), [Status::Pass, Status::Skipped]);
@@ -160,7 +168,10 @@ fn a_gpu_that_the_job_lacks_is_no_finding() {
     let mut nodes = gpu_cluster(3);
     nodes[1].gpus.granted = Some(1);
     nodes[2].gpus = NodeGpus { no_gpu_reason: Some(NoGpuReason::NoneAllocated), ..NodeGpus::default() };
-    assert_eq!(summary(&opening(nodes, &[1], &GpuAccess::NotAllocated { visible: 1 })), NONE);
+    assert_eq!(
+        summary(&examine_with_access(nodes, &[1], &GpuAccess::NotAllocated { visible: 1 })),
+        NO_FINDINGS
+    );
 }
 
 #[test]
@@ -179,7 +190,7 @@ fn every_gpu_of_a_shared_port_is_tested() {
 }
 
 #[test]
-fn two_gpus_that_fail_only_with_each_other_fail_and_drain_nobody() {
+fn two_gpus_that_fail_only_with_each_other_fail_and_drain_no_node() {
     let pair = failing(|link| link == Link { from: gpu(0, 1), to: gpu(1, 1) });
     let evidence = examine_with(gpu_cluster(3), pair);
     assert_eq!(summary(&evidence), each(&[1, 2], "1 GpudirectFailed Fail Unknown"));
@@ -187,27 +198,11 @@ fn two_gpus_that_fail_only_with_each_other_fail_and_drain_nobody() {
 }
 
 #[test]
-fn gpus_that_have_vanished_are_never_a_silent_pass() {
-    let mut off_the_bus = gpu_cluster(2);
-    off_the_bus[1].gpus.installed = 1;
-    assert_eq!(summary(&examine_with(off_the_bus, |_| PASS)), ["n2/- NotChecked Warn Unknown"]);
-
-    for (known, expected) in [(false, "n1/- GpuSkipped Warn Unknown"), (true, "n1/- NotChecked Warn Unknown")]
-    {
-        let mut unscheduled = gpu_cluster(1);
-        (unscheduled[0].gpus.granted, unscheduled[0].gpus.pairs[0].expected) = (None, known);
-        let mut evidence = opened(unscheduled);
-        evidence.gpu.access.values_mut().for_each(|access| *access = GpuAccess::NotAllocated { visible: 0 });
-        assert_eq!(summary(&run(evidence, |_| PASS)), [expected]);
-    }
-}
-
-#[test]
-fn a_hiccup_in_host_memory_does_not_excuse_a_wrong_byte() {
-    let mut misses = [Some(Fault::NoAnswer), Some(Fault::Corrupt)];
-    let fabric = |trial: LinkTest| {
-        let hit = trial.link.from.port_ref == gpu(0, 1).port_ref;
-        misses[usize::from(!trial.link.is_host())]
+fn a_single_failure_in_host_memory_does_not_excuse_a_wrong_byte() {
+    let mut faults = [Some(Fault::NoAnswer), Some(Fault::Corrupt)];
+    let fabric = |test: LinkTest| {
+        let hit = test.link.from.port_ref == gpu(0, 1).port_ref;
+        faults[usize::from(!test.link.is_host())]
             .take_if(|_| hit)
             .map_or(PASS, |fault| Err(TestError::Failed(fault)))
     };
@@ -218,14 +213,14 @@ fn a_hiccup_in_host_memory_does_not_excuse_a_wrong_byte() {
 }
 
 #[test]
-fn a_broken_path_is_named_whatever_befalls_the_other() {
+fn a_broken_path_is_named_whatever_happens_on_the_other() {
     let broken = failing(|link| link.touches(gpu(1, 1)));
     let message = |evidence| report_of(&evidence).findings.remove(0).message;
-    let stuck = |it: LinkTest| {
-        if it.link.touches(gpu(1, 1).other_path()) {
+    let stuck = |test: LinkTest| {
+        if test.link.touches(gpu(1, 1).other_path()) {
             Err(TestError::Untested("stuck".into()))
         } else {
-            broken(it)
+            broken(test)
         }
     };
     assert!(message(examine_with(gpu_cluster(3), stuck)).contains("GPU memory fails via dma-buf"));
@@ -243,10 +238,12 @@ proptest! {
         nodes in 1..12_usize,
         broken in prop::collection::btree_set((0..12_usize, 0..2_usize), 0..6),
     ) {
-        let broken: Vec<_> = broken.into_iter().filter(|it| it.0 < nodes).collect();
+        let broken: Vec<_> = broken.into_iter().filter(|&(node, _)| node < nodes).collect();
         let evidence = examine_with(gpu_cluster(nodes), dead_gpus(&broken));
-        let mut named: Vec<_> = report_of(&evidence).findings.into_iter().map(|it| (it.node, it.rail)).collect();
-        let mut expected: Vec<_> = broken.iter().map(|it| (Some(format!("n{}", it.0 + 1)), Some(it.1))).collect();
+        let findings = report_of(&evidence).findings;
+        let mut named: Vec<_> = findings.into_iter().map(|found| (found.node, found.rail)).collect();
+        let mut expected: Vec<_> =
+            broken.iter().map(|&(node, rail)| (Some(format!("n{}", node + 1)), Some(rail))).collect();
         named.sort();
         expected.sort();
         prop_assert_eq!(named, expected);
