@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-/// Status, standard output and standard error.
+/// Returns the exit status, standard output and standard error.
 fn run(arguments: &[&str]) -> (i32, String, String) {
     let output =
         Command::new(env!("CARGO_BIN_EXE_fabric-check")).args(arguments).env_clear().output().unwrap();
@@ -28,7 +28,7 @@ fn the_shipped_configuration_is_valid() {
 #[test]
 fn a_configuration_that_others_can_write_or_cannot_read_is_valid_with_a_warning() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for (mode, warning) in [(0o666, "wardens would do nothing with it"), (0o640, "users cannot read")] {
+    for (mode, warning) in [(0o666, "no node will be drained or annotated"), (0o640, "users cannot read")] {
         fs::set_permissions(&file, fs::Permissions::from_mode(mode)).unwrap();
         let (status, _, error) = run(&["config", "check", file.path().to_str().unwrap()]);
         assert!(status == 0 && error.contains(warning), "{error}");
@@ -89,16 +89,63 @@ fn bad_usage_exits_2_with_a_suggestion() {
 }
 
 #[test]
-fn explain_prints_the_manuals_row_and_names_the_nearest_code() {
+fn explain_prints_a_findings_entry_and_names_the_nearest_code() {
     let (status, output, _) = run(&["explain", "RAIL_SLOW"]);
-    assert_eq!((status, output.lines().count()), (0, 5));
+    let headings = output
+        .lines()
+        .filter(|line| !line.starts_with("   "))
+        .filter_map(|line| line.split_whitespace().next());
+    assert_eq!(
+        (status, headings.collect()),
+        (0, vec!["rail-slow", "meaning", "severity", "owner", "remedy"])
+    );
     assert!(
-        output.contains("the rail is slow beside like nodes") && output.contains("remedy    have the link's"),
+        output.contains("much slower than it should be") && output.contains("remedy    have the link's"),
         "{output}"
     );
     let (status, _, error) = run(&["explain", "acs-redirected"]);
     assert!(status == 2 && error.contains("did you mean `acs-redirect`?"), "{error}");
-    assert!(run(&["explain"]).1.lines().any(|line| line.starts_with("interrupted ")));
+    let (_, list, _) = run(&["explain"]);
+    for name in ["interrupted ", "NIC gone "] {
+        assert!(list.lines().any(|line| line.starts_with(name)), "{list}");
+    }
+}
+
+/// The unindented lines of an explanation, which name its entries.
+fn explained(words: &[&str]) -> Vec<String> {
+    let (status, output, error) = run(&[&["explain"], words].concat());
+    assert_eq!(status, 0, "{words:?}: {error}");
+    let titles = output.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    titles.map(|title| title.trim_end_matches(" (in a node's drain reason or comment)").into()).collect()
+}
+
+#[test]
+fn explain_takes_a_word_of_a_drain_reason_and_adds_the_findings_behind_it() {
+    assert_eq!(explained(&["dead"]), ["dead", "rail-unreachable", "pair-unreachable"]);
+    assert_eq!(explained(&["link", "down"]), ["link down", "port-down"]);
+    assert_eq!(explained(&["nic GONE"]), ["NIC gone", "port-missing"]);
+    assert_eq!(explained(&["path", "MTU"]), ["path MTU", "path-mtu"]);
+    assert_eq!(explained(&["path-mtu"]), ["path-mtu"]);
+    let (status, _, error) = run(&["explain", "link", "dwon"]);
+    assert!(status == 2 && error.contains("did you mean `link down`?"), "{error}");
+}
+
+#[test]
+fn explain_takes_a_whole_or_cut_off_drain_reason_with_or_without_quotes() {
+    for (reason, entries) in [
+        (
+            "FC:rail1 corrupts mlx5_1: data arrives changed; confirmed with n[1,3] (job 7)",
+            ["corrupts", "payload-corrupt"],
+        ),
+        ("FC:rail1 link down m root      2026-03-01T10:00:00 n2", ["link down", "port-down"]),
+        ("FC:rail12 no dev", ["no device", "device-unusable"]),
+        ("FC:node gdrcopy: /dev/gdrdrv is missing --help -x (job 7)", ["gdrcopy", "gdrcopy-device"]),
+    ] {
+        assert_eq!(explained(&[reason]), entries);
+        assert_eq!(explained(&reason.split_whitespace().collect::<Vec<_>>()), entries);
+    }
+    let (status, _, error) = run(&["explain", "FC:rail1"]);
+    assert!(status == 2 && error.contains("cut off"), "{error}");
 }
 
 #[test]
@@ -124,7 +171,7 @@ fn selftest_without_slurm_fails_and_says_what_it_skipped() {
         .env("PATH", "/nonexistent")
         .output()
         .unwrap();
-    let said = String::from_utf8(output.stdout).unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(69));
-    assert!(said.contains("cannot run scontrol") && said.contains("skipped  it needs the entry"), "{said}");
+    assert!(text.contains("cannot run scontrol") && text.contains("skipped  it needs the entry"), "{text}");
 }

@@ -9,10 +9,14 @@ use fabric_check_contract::site::Site;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
-/// `part` is one of the program's hidden commands.
-pub fn command(site: &Site, part: &str, job: u32, step: u32) -> Command {
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// A child that is stuck in a driver may never die, so the wait after SIGKILL is short.
+const TIME_TO_DIE: Duration = Duration::from_millis(200);
+
+/// `subcommand` is one of the program's hidden commands.
+pub fn command(site: &Site, subcommand: &str, job: u32, step: u32) -> Command {
     let mut command = Command::new(&site.program);
-    command.args([part, &format!("--job={job}"), &format!("--step={step}")]);
+    command.args([subcommand, &format!("--job={job}"), &format!("--step={step}")]);
     if let Some(config) = &site.config {
         command.arg("--config").arg(config);
     }
@@ -34,14 +38,14 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-/// Waits until the deadline, and then kills. slurmstepd reaps any child, so an error means that it has ended.
-pub fn end(child: &mut Child, deadline: Instant) {
+/// slurmstepd reaps every child by itself, so an error from `try_wait` means that the child has ended.
+pub fn wait_or_kill(child: &mut Child, deadline: Instant) {
     while let Ok(None) = child.try_wait() {
-        if Instant::now() > deadline + Duration::from_millis(200) {
+        if Instant::now() > deadline + TIME_TO_DIE {
             return;
         } else if Instant::now() > deadline {
             let _ = child.kill();
         }
-        thread::sleep(Duration::from_millis(2));
+        thread::sleep(POLL_INTERVAL);
     }
 }

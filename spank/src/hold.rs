@@ -1,4 +1,5 @@
-//! On a node: holding back the tasks of a step that may have been cancelled, so that Slurm kills them first.
+//! Holding back the tasks of a step that may have been cancelled during the check, so that Slurm kills them
+//! before the application starts.
 
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
@@ -9,10 +10,10 @@ use nix::sys::prctl;
 use crate::options;
 use crate::slurm::Spank;
 
-/// In front of an order to start: not at once.
+/// srun puts this in front of a task order to make each task wait before it obeys.
 pub const HOLD: &str = "hold ";
 
-/// Long enough for srun to read a waiting cancellation and have the tasks killed.
+/// This is long enough for srun to read a waiting cancellation and have the tasks killed.
 const TIME_TO_CANCEL: Duration = Duration::from_secs(5);
 const TIME_TO_RENAME: Duration = Duration::from_secs(2);
 const TASK_NAME: &CStr = c"fabric-hold";
@@ -28,7 +29,8 @@ pub fn rename_task(_: &Spank) {
     }
 }
 
-/// In slurmstepd, which passes on a waiting signal as soon as it has forked its tasks.
+/// slurmstepd passes on a waiting signal as soon as it has forked its tasks, so it must wait here until the
+/// task has a name under which it gets the signal.
 pub fn await_renaming(spank: &Spank) {
     let Some(task) = spank.task_pid().filter(|_| is_held()) else { return };
     let deadline = Instant::now() + TIME_TO_RENAME;
@@ -39,7 +41,9 @@ pub fn await_renaming(spank: &Spank) {
     }
 }
 
-/// Returns the rest of the order.
+/// Returns the order without [`HOLD`].
 pub fn wait_if_held(order: &str) -> &str {
-    order.strip_prefix(HOLD).inspect(|_| thread::sleep(TIME_TO_CANCEL)).unwrap_or(order)
+    let Some(held_order) = order.strip_prefix(HOLD) else { return order };
+    thread::sleep(TIME_TO_CANCEL);
+    held_order
 }

@@ -1,24 +1,22 @@
 //! The Slurm plugin behind `srun --fabric-check`.
 //!
-//! It only decides whether to check, starts `fabric-check`, and enforces the verdict. Every hook
+//! The plugin only decides whether to check, starts `fabric-check`, and enforces the verdict. Every hook
 //! reports success, whatever happens: an error in srun strands the user's step, and one in a batch
 //! step drains the node.
 
 mod child;
+mod hint;
 mod hold;
 mod interrupt;
+mod message;
 mod node;
 mod options;
 mod slurm;
 mod srun;
 
 use std::ffi::{c_char, c_int, c_uint};
-use std::io::{self, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fabric_check_contract::handoff::{PREFIX, printable};
-
-use crate::slurm::{Context, Spank, sys};
+use crate::slurm::{Context, Spank, catch_panic, sys};
 
 /// The plugin's name, for Slurm's loader.
 #[unsafe(no_mangle)]
@@ -26,14 +24,9 @@ pub static plugin_name: [u8; 13] = *b"fabric_check\0";
 /// The kind of plugin.
 #[unsafe(no_mangle)]
 pub static plugin_type: [u8; 6] = *b"spank\0";
-/// The Slurm release that this was built for. Slurm loads it in no other.
+/// The Slurm release that this was built for. No other release will load it.
 #[unsafe(no_mangle)]
 pub static plugin_version: c_uint = sys::SLURM_VERSION_NUMBER;
-
-/// Every call from Slurm goes through this. A panic reads as success.
-fn shield(work: impl FnOnce() -> c_int) -> c_int {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or(0)
-}
 
 macro_rules! hooks {
     ($($name:ident in $contexts:pat => $handler:path;)*) => {$(
@@ -43,7 +36,7 @@ macro_rules! hooks {
         /// Only Slurm calls this, with a live handle and the plugin's `count` arguments.
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(handle: sys::spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int {
-            shield(|| {
+            catch_panic(|| {
                 if matches!(slurm::context(), $contexts) {
                     // SAFETY: Slurm vouches for all three, for the length of this call.
                     $handler(&unsafe { Spank::new(handle, count, arguments) });
@@ -62,23 +55,4 @@ hooks! {
     slurm_spank_task_init in Context::Node => node::before_task;
     slurm_spank_task_post_fork in Context::Node => node::after_fork;
     slurm_spank_exit in Context::Node => node::end_warden;
-}
-
-/// Slurm's logging would put its own name in front. `eprintln!` would panic on a closed stream.
-fn tell_user(message: &str) {
-    let _ = io::stderr().write_all(format!("{PREFIX} {}\n", printable(message)).as_bytes());
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_does_not_cross_into_slurm() {
-        // A panic that reached the edge of this function would abort the tests.
-        extern "C" fn hook(fail: bool) -> c_int {
-            shield(|| if fail { panic!("a bug") } else { -1 })
-        }
-        assert_eq!([hook(true), hook(false)], [0, -1]);
-    }
 }

@@ -1,4 +1,5 @@
-//! In slurmstepd: the sibling step's warden, and the verdict in each task of the user's step.
+//! The hooks in slurmstepd. They start the warden beside a probe, and enforce the verdict in each task of the
+//! user's step.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,16 +10,20 @@ use std::{env, io};
 
 use fabric_check_contract::handoff::{REFUSED, TaskOrder, WARDEN_FD};
 use fabric_check_contract::nccl_files::or_from_files;
-use fabric_check_contract::request::Depth;
+use fabric_check_contract::request::{Depth, Request};
 use fabric_check_contract::site::Site;
+use fabric_check_contract::withdrawal::{Withdrawal, WithdrawalError};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
+use crate::message::tell_user;
 use crate::slurm::{Spank, cluster_name};
-use crate::{child, hold, options, tell_user};
+use crate::{child, hold, options};
+
+const WARDEN_EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 struct Warden {
     process: Child,
-    /// The probe's end of their socket, until the probe has been forked.
+    /// The probe's end of the socket to the warden, which is kept until the probe has been forked.
     socket: Option<UnixStream>,
 }
 
@@ -31,27 +36,29 @@ fn warden() -> MutexGuard<'static, Option<Warden>> {
 /// Later hooks may run in a temporary clone of slurmstepd, so the socket is made in this one.
 /// With no warden the check still reports, and drains nothing.
 pub fn start_warden(spank: &Spank) {
-    if options::given().probe {
+    if options::given().is_probe_step {
         *warden() = spawn_warden(spank).ok();
     }
 }
 
 /// Everything comes from slurmstepd itself. The step's environment is the user's, and is not read.
 fn spawn_warden(spank: &Spank) -> io::Result<Warden> {
-    let ((job, step), uid) = spank.ordinary_step().zip(spank.uid()).ok_or(io::ErrorKind::Unsupported)?;
+    let (job, step) = spank.ordinary_step().ok_or(io::ErrorKind::Unsupported)?;
+    let uid = spank.uid().ok_or(io::ErrorKind::Unsupported)?;
     let site = Site::from_arguments(&spank.arguments).map_err(io::Error::other)?;
     let node = env::var("SLURMD_NODENAME").map_err(io::Error::other)?;
-    let (socket, theirs) = UnixStream::pair()?;
+    let (probe_end, warden_end) = UnixStream::pair()?;
     let mut command = child::command(&site, "warden", job, step);
     command.args([format!("--uid={uid}"), format!("--node={node}"), format!("--cluster={}", cluster_name())]);
+    // slurmstepd is PREFIX/sbin/slurmstepd, and the scontrol of its release is in PREFIX/bin.
     let prefix = env::current_exe()?.ancestors().nth(2).ok_or(io::ErrorKind::NotFound)?.to_owned();
     command.arg("--scontrol").arg(prefix.join("bin/scontrol"));
     command.env_clear().envs(env::var_os("SLURM_CONF").map(|path| ("SLURM_CONF", path))).current_dir("/");
-    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-    Ok(Warden { process: child::spawn(&mut command)?, socket: Some(socket) })
+    command.stdin(OwnedFd::from(warden_end)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok(Warden { process: child::spawn(&mut command)?, socket: Some(probe_end) })
 }
 
-/// In the task's own process, as the user, just before exec.
+/// This runs in the task's own process, as the user, just before exec.
 pub fn before_task(spank: &Spank) {
     if spank.ordinary_step().is_none() {
         return;
@@ -61,47 +68,55 @@ pub fn before_task(spank: &Spank) {
     {
         spank.set_variable(WARDEN_FD, &socket.as_raw_fd().to_string());
     }
-    for trace in options::traces() {
-        spank.unset_variable(&trace);
+    for name in options::variable_names() {
+        spank.unset_variable(&name);
     }
     if !may_start(spank) {
-        // SAFETY: ends this process at once, without running slurmstepd's exit handlers.
+        // SAFETY: the call ends this process at once, without running slurmstepd's exit handlers.
         unsafe { libc::_exit(REFUSED.into()) };
     }
 }
 
 fn may_start(spank: &Spank) -> bool {
-    let tell_once = |message: &str| {
-        if spank.is_first_task() {
-            tell_user(message);
-        }
-    };
     let given = options::given();
-    let Some(order) = &given.order else {
-        // srun never ran the hook, as with --async.
-        return given.request().filter(|request| request.depth != Depth::Off).is_none_or(|request| {
-            tell_once(if request.strict { "not checked, job not started" } else { "not checked" });
-            !request.strict
-        });
-    };
+    let Some(order) = &given.order else { return may_start_unchecked(spank, given.request()) };
     match TaskOrder::parse(hold::wait_if_held(order)) {
         Some(TaskOrder::Start) => true,
-        // Here, and not in srun, since only a task sees what --export has made of the user's selection.
-        Some(TaskOrder::Degrade(withdrawal)) => {
-            let node = spank.variable("SLURMD_NODENAME").unwrap_or_default();
-            let settings = withdrawal.variables(&node, &or_from_files(|name| spank.variable(name)));
-            settings.iter().flatten().for_each(|(name, value)| spank.set_variable(name, value));
-            settings.inspect_err(|why| tell_once(&format!("cannot degrade, job not started: {why}"))).is_ok()
-        }
+        Some(TaskOrder::Degrade(withdrawal)) => withdraw_rails(spank, &withdrawal)
+            .inspect_err(|error| tell_user_once(spank, &format!("cannot degrade, job not started: {error}")))
+            .is_ok(),
         Some(TaskOrder::Refuse) => false,
         None => {
-            tell_once("srun's host has another version of fabric-check, job not started");
+            tell_user_once(spank, "srun's host has another version of fabric-check, job not started");
             false
         }
     }
 }
 
-/// In slurmstepd, once for each task.
+/// A step has no order if it needs no check, or if srun never ran the hook, as with --async.
+fn may_start_unchecked(spank: &Spank, request: Option<Request>) -> bool {
+    let Some(request) = request.filter(|request| request.depth != Depth::Off) else { return true };
+    tell_user_once(spank, if request.strict { "not checked, job not started" } else { "not checked" });
+    !request.strict
+}
+
+/// The variables are set here and not in srun, since only a task sees what --export has made of the user's own.
+fn withdraw_rails(spank: &Spank, withdrawal: &Withdrawal) -> Result<(), WithdrawalError> {
+    let node = spank.variable("SLURMD_NODENAME").unwrap_or_default();
+    for (name, value) in withdrawal.variables(&node, &or_from_files(|name| spank.variable(name)))? {
+        spank.set_variable(name, &value);
+    }
+    Ok(())
+}
+
+/// Every task comes to the same result, so only the first one reports it.
+fn tell_user_once(spank: &Spank, message: &str) {
+    if spank.is_first_task() {
+        tell_user(message);
+    }
+}
+
+/// This runs in slurmstepd, once for each task.
 pub fn after_fork(spank: &Spank) {
     hold::await_renaming(spank);
     // Now only the probe holds the socket, so the warden sees it close when the probe ends.
@@ -113,6 +128,6 @@ pub fn after_fork(spank: &Spank) {
 pub fn end_warden(_: &Spank) {
     if let Some(Warden { mut process, socket }) = warden().take() {
         drop(socket);
-        child::end(&mut process, Instant::now() + Duration::from_millis(500));
+        child::wait_or_kill(&mut process, Instant::now() + WARDEN_EXIT_TIMEOUT);
     }
 }

@@ -7,14 +7,16 @@ use std::sync::{Mutex, PoisonError};
 use fabric_check_contract::handoff::PROBE_OPTION;
 use fabric_check_contract::request::Request;
 
-use crate::slurm::{self, Context, Spank, sys};
-use crate::{shield, tell_user};
+use crate::message::tell_user;
+use crate::slurm::{self, Context, Spank, catch_panic, sys};
 
+// Slurm passes one of these numbers to `on_option`, to say which option it has found.
 const CHECK: c_int = 0;
 const REPORT: c_int = 1;
 const PROBE: c_int = 2;
 const ORDER: c_int = 3;
 
+// These are the values of `has_arg`, as for getopt_long.
 const NO_VALUE: c_int = 0;
 const NEEDS_VALUE: c_int = 1;
 const MAY_HAVE_VALUE: c_int = 2;
@@ -23,22 +25,26 @@ const ORDER_NAME: &CStr = c"fabric-check-order";
 const VARIABLE: &str = "_SLURM_SPANK_OPTION_fabric_check_fabric_check";
 
 /// The variables in which Slurm hands these options down. An application must not find them.
-pub fn traces() -> impl Iterator<Item = String> {
-    let forms = |prefix| ["", "_report", "_order"].map(|end| format!("{prefix}{VARIABLE}{end}"));
-    ["", "SLURM_SPANK_"].into_iter().flat_map(forms)
+pub fn variable_names() -> impl Iterator<Item = String> {
+    let with_prefix = |prefix| ["", "_report", "_order"].map(|suffix| format!("{prefix}{VARIABLE}{suffix}"));
+    ["", "SLURM_SPANK_"].into_iter().flat_map(with_prefix)
 }
 
-/// Kept as text: slurmstepd receives them as root, and they are read only in a task, as its user.
+/// The values stay text, because slurmstepd receives them as root. Only a task parses them, as its user.
 #[derive(Clone)]
 pub struct Options {
     words: Option<String>,
     pub report: Option<String>,
-    /// This is the sibling step.
-    pub probe: bool,
+    /// Whether this step runs the probes, and not the user's application.
+    pub is_probe_step: bool,
     pub order: Option<String>,
 }
 
 impl Options {
+    pub fn has_flag(&self) -> bool {
+        self.words.is_some()
+    }
+
     /// Asking for a report asks for the check.
     pub fn request(&self) -> Option<Request> {
         self.words
@@ -48,15 +54,22 @@ impl Options {
     }
 }
 
-static GIVEN: Mutex<Options> = Mutex::new(Options { words: None, report: None, probe: false, order: None });
+static GIVEN: Mutex<Options> =
+    Mutex::new(Options { words: None, report: None, is_probe_step: false, order: None });
 
 pub fn given() -> Options {
     GIVEN.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-fn option(val: c_int, name: &CStr, has_arg: c_int, value: &CStr, usage: &CStr) -> sys::spank_option {
-    let [name, arginfo, usage] = [name, value, usage].map(|text| text.as_ptr().cast_mut());
-    sys::spank_option { name, arginfo, usage, has_arg, val, cb: Some(on_option) }
+fn option(number: c_int, name: &CStr, has_arg: c_int, value_name: &CStr, usage: &CStr) -> sys::spank_option {
+    sys::spank_option {
+        name: name.as_ptr().cast_mut(),
+        arginfo: value_name.as_ptr().cast_mut(),
+        usage: usage.as_ptr().cast_mut(),
+        has_arg,
+        val: number,
+        cb: Some(on_option),
+    }
 }
 
 fn order_option() -> sys::spank_option {
@@ -79,26 +92,26 @@ pub fn register(spank: &Spank) {
     }
 }
 
-/// In srun: sends the order to every task. A variable would reach only one part of a heterogeneous step,
-/// whereas an option that srun finds in its environment, when asked for it, goes to all.
+/// Has srun send the order to every task. A variable would reach only one component of a heterogeneous step.
+/// An option reaches all of them, and srun takes one from its environment when it is asked to look it up.
 pub fn send_order(spank: &Spank, order: &str) {
     let variable = format!("{VARIABLE}_order");
     // SAFETY: srun's other threads do not read the environment now; srun sets its own just the same.
     unsafe { env::set_var(&variable, order) };
     spank.look_up(order_option());
-    // SAFETY: as above.
+    // SAFETY: srun's other threads still do not read the environment.
     unsafe { env::remove_var(&variable) };
 }
 
 unsafe extern "C" fn on_option(option: c_int, value: *const c_char, remote: c_int) -> c_int {
-    shield(|| {
+    catch_panic(|| {
         // SAFETY: Slurm passes null or a string.
-        let value = unsafe { slurm::owned(value) }.unwrap_or_default();
-        // On a node it is too late to complain, and an error there can drain it.
+        let value = unsafe { slurm::copy_string(value) }.unwrap_or_default();
+        // On a node it is too late to reject a value, and an error there can drain the node.
         if remote == 0
-            && let Some(problem) = problem_with(option, &value)
+            && let Some(message) = usage_error(option, &value)
         {
-            tell_user(&problem);
+            tell_user(&message);
             return -1;
         }
         let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -106,15 +119,15 @@ unsafe extern "C" fn on_option(option: c_int, value: *const c_char, remote: c_in
             CHECK => given.words = Some(value),
             REPORT => given.report = Some(value),
             ORDER => given.order = Some(value),
-            _ => given.probe = true,
+            _ => given.is_probe_step = true,
         }
         0
     })
 }
 
-fn problem_with(option: c_int, value: &str) -> Option<String> {
+fn usage_error(option: c_int, value: &str) -> Option<String> {
     match option {
-        CHECK => value.parse::<Request>().err(),
+        CHECK => value.parse::<Request>().err().map(|error| error.to_string()),
         REPORT if value.is_empty() => Some("--fabric-check-report needs a path".into()),
         _ => None,
     }

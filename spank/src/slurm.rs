@@ -1,6 +1,7 @@
 //! Safe access to what Slurm offers a plugin.
 
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 #[allow(warnings, missing_docs, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
@@ -12,8 +13,14 @@ pub mod sys {
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 /// `PRIVATE_DATA_NODES`, whose macro bindgen cannot evaluate.
 const PRIVATE_NODES: u16 = 1 << 1;
-const DEFAULT_CREDENTIAL_LIFE: u64 = 120;
+const DEFAULT_CREDENTIAL_SECONDS: u64 = 120;
 
+/// Every call from Slurm goes through this, so that a panic reads as success and does not abort the caller.
+pub fn catch_panic(callback: impl FnOnce() -> c_int) -> c_int {
+    catch_unwind(AssertUnwindSafe(callback)).unwrap_or(0)
+}
+
+/// The Slurm program that has loaded the plugin.
 #[derive(PartialEq)]
 pub enum Context {
     Srun,
@@ -25,7 +32,7 @@ pub enum Context {
 }
 
 pub fn context() -> Context {
-    // SAFETY: takes no arguments.
+    // SAFETY: the function takes no arguments.
     match unsafe { sys::spank_context() } {
         sys::S_CTX_LOCAL => Context::Srun,
         sys::S_CTX_ALLOCATOR => Context::Allocator,
@@ -36,13 +43,13 @@ pub fn context() -> Context {
 
 /// # Safety
 /// `text` is null, or a string that ends in NUL.
-pub unsafe fn owned(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
+pub unsafe fn copy_string(text: *const c_char) -> Option<String> {
+    // SAFETY: the caller promises a valid string, unless it is null.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// From the slurm.conf that this process already has, so the controller is not asked.
-fn configured<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
+/// Reads the slurm.conf that this process already has, so the controller is not asked.
+fn slurm_conf_field<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
     // SAFETY: the name ends in NUL.
     let configuration =
         unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"slurm_conf".as_ptr()) }.cast::<sys::slurm_conf_t>();
@@ -50,46 +57,57 @@ fn configured<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
     unsafe { configuration.as_ref() }.map(field)
 }
 
-fn setting(field: fn(&sys::slurm_conf_t) -> *mut c_char) -> Option<String> {
-    // SAFETY: each of its texts is null, or ends in NUL.
-    unsafe { owned(configured(field)?) }
+fn slurm_conf_text(field: fn(&sys::slurm_conf_t) -> *mut c_char) -> Option<String> {
+    // SAFETY: each text of `slurm_conf` is null, or ends in NUL.
+    unsafe { copy_string(slurm_conf_field(field)?) }
 }
 
+/// The value of `TreeWidth`.
 pub fn tree_width() -> Option<u16> {
-    configured(|configuration| configuration.tree_width)
+    slurm_conf_field(|configuration| configuration.tree_width)
 }
 
-/// `PrivateData=nodes`.
+/// Whether `PrivateData` includes `nodes`.
 pub fn nodes_are_private() -> bool {
-    configured(|configuration| configuration.private_data).is_some_and(|flags| flags & PRIVATE_NODES != 0)
+    slurm_conf_field(|configuration| configuration.private_data)
+        .is_some_and(|flags| flags & PRIVATE_NODES != 0)
 }
 
 pub fn cluster_name() -> String {
-    setting(|configuration| configuration.cluster_name).unwrap_or_default()
+    slurm_conf_text(|configuration| configuration.cluster_name).unwrap_or_default()
 }
 
-/// `MpiDefault`.
+/// The value of `MpiDefault`.
 pub fn default_pmi() -> Option<String> {
-    setting(|configuration| configuration.mpi_default)
+    slurm_conf_text(|configuration| configuration.mpi_default)
 }
 
-/// `cred_expire`.
+/// The value of `cred_expire` in `AuthInfo`.
 pub fn credential_life() -> Duration {
-    credential_life_in(&setting(|configuration| configuration.authinfo).unwrap_or_default())
+    credential_life_in(&slurm_conf_text(|configuration| configuration.authinfo).unwrap_or_default())
 }
 
 fn credential_life_in(auth_info: &str) -> Duration {
-    // Slurm reads it with atoi, which stops at whatever follows the digits.
+    // Slurm reads the value with atoi, which stops at whatever follows the digits.
     let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
-    let seconds = value.and_then(|it| it.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    let seconds = value
+        .and_then(|value| value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok());
     // Slurm ignores anything under five seconds.
-    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_LIFE))
+    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_SECONDS))
 }
 
+/// The handle and the arguments that Slurm passes to a hook.
 pub struct Spank {
     handle: sys::spank_t,
-    /// From plugstack.conf.
+    /// The plugin's arguments in plugstack.conf.
     pub arguments: Vec<String>,
+}
+
+/// What srun was told to run.
+pub struct StepCommand {
+    pub program: String,
+    /// The count includes the program.
+    pub word_count: usize,
 }
 
 impl Spank {
@@ -97,7 +115,7 @@ impl Spank {
     /// The arguments are a hook's, and the result does not outlive that hook.
     pub unsafe fn new(handle: sys::spank_t, count: c_int, arguments: *mut *mut c_char) -> Self {
         // SAFETY: there are `count` strings.
-        let argument = |index| unsafe { owned(*arguments.add(index)) };
+        let argument = |index| unsafe { copy_string(*arguments.add(index)) };
         Self { handle, arguments: (0..count.try_into().unwrap_or(0)).filter_map(argument).collect() }
     }
 
@@ -112,7 +130,7 @@ impl Spank {
         unsafe { sys::spank_option_getopt(self.handle, &mut option, &mut std::ptr::null_mut()) };
     }
 
-    /// Only for items that are 32 bits wide.
+    /// `item` must be one that is 32 bits wide.
     fn number(&self, item: sys::spank_item_t) -> Option<u32> {
         let mut value = 0u32;
         // SAFETY: each caller's item takes one pointer to a 32-bit integer.
@@ -135,15 +153,15 @@ impl Spank {
         self.number(sys::S_JOB_TOTAL_TASK_COUNT)
     }
 
-    /// The application's first word, and how many it has.
-    pub fn command(&self) -> Option<(String, usize)> {
-        let (mut count, mut words): (c_int, *const *const c_char) = (0, std::ptr::null());
+    pub fn command(&self) -> Option<StepCommand> {
+        let mut count: c_int = 0;
+        let mut words: *const *const c_char = std::ptr::null();
         // SAFETY: the item takes these two pointers, and on success there are `count` strings.
         unsafe {
             let found =
                 sys::spank_get_item(self.handle, sys::S_JOB_ARGV, &raw mut count, &raw mut words) == 0;
             let count = usize::try_from(count).ok().filter(|&count| found && count > 0)?;
-            Some((owned(*words.as_ref()?)?, count))
+            Some(StepCommand { program: copy_string(*words.as_ref()?)?, word_count: count })
         }
     }
 
@@ -159,15 +177,16 @@ impl Spank {
         self.number(sys::S_TASK_GLOBAL_ID) == Some(0)
     }
 
-    /// Of the task's environment.
+    /// Reads a variable of the task's environment.
     pub fn variable(&self, name: &str) -> Option<String> {
-        // Linux's limit on the length of one variable.
-        const ROOM: c_int = 128 << 10;
-        let (name, mut value) = (CString::new(name).ok()?, vec![0; ROOM as usize]);
+        // This is Linux's limit on the length of one variable.
+        const MAX_LENGTH: c_int = 128 << 10;
+        let name = CString::new(name).ok()?;
+        let mut value = vec![0; MAX_LENGTH as usize];
         // SAFETY: the name ends in NUL, the buffer has that much room, and on success it holds a string.
         unsafe {
-            let found = sys::spank_getenv(self.handle, name.as_ptr(), value.as_mut_ptr(), ROOM) == 0;
-            found.then(|| owned(value.as_ptr()))?
+            let found = sys::spank_getenv(self.handle, name.as_ptr(), value.as_mut_ptr(), MAX_LENGTH) == 0;
+            found.then(|| copy_string(value.as_ptr()))?
         }
     }
 
@@ -191,9 +210,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_panic_does_not_cross_into_slurm() {
+        // A panic that reached the edge of this function would abort the tests.
+        extern "C" fn hook(fail: bool) -> c_int {
+            catch_panic(|| if fail { panic!("a bug") } else { -1 })
+        }
+        assert_eq!([hook(true), hook(false)], [0, -1]);
+    }
+
+    #[test]
     fn the_credentials_life_is_read_as_slurm_reads_it() {
         let settings =
             ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
-        assert_eq!(settings.map(|it| credential_life_in(it).as_secs()), [120, 30, 20, 120, 120]);
+        assert_eq!(
+            settings.map(|auth_info| credential_life_in(auth_info).as_secs()),
+            [120, 30, 20, 120, 120]
+        );
     }
 }

@@ -1,119 +1,167 @@
-//! In srun, after the step is created and before its tasks are launched.
+//! The hook in srun, which runs after the step is created and before its tasks are launched.
 
 use std::env;
+use std::error::Error;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use fabric_check_contract as settings;
 use fabric_check_contract::budget::Budget;
+use fabric_check_contract::config::{Config, Resolution};
 use fabric_check_contract::handoff::TaskOrder;
-use fabric_check_contract::request::{Depth, Request, Resolution, resolve};
+use fabric_check_contract::request::{Depth, Request};
 use fabric_check_contract::site::Site;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::hold::HOLD;
-use crate::interrupt::{Interrupts, controller_is_calling};
-use crate::slurm::{Spank, credential_life, default_pmi, nodes_are_private, tree_width};
-use crate::{child, options, tell_user};
+use crate::interrupt::{Interrupts, has_waiting_connection};
+use crate::message::tell_user;
+use crate::options::Options;
+use crate::slurm::{Spank, StepCommand, credential_life, default_pmi, nodes_are_private, tree_width};
+use crate::{child, hint, options};
 
-const TICK: Duration = Duration::from_millis(50);
+/// How soon a signal or the deadline is noticed while the launcher runs.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The user's step, as the hook sees it.
+struct Step {
+    job: u32,
+    id: u32,
+    /// The hook runs once for a heterogeneous step, and is told the nodes of only one component.
+    known_nodes: u32,
+    is_heterogeneous: bool,
+}
+
+impl Step {
+    fn of(spank: &Spank) -> Option<Self> {
+        let (job, id) = spank.ordinary_step()?;
+        let is_heterogeneous =
+            env::var_os("SLURM_HET_SIZE").is_some() || env::args_os().any(|word| word == ":");
+        Some(Self { job, id, known_nodes: spank.nodes()?, is_heterogeneous })
+    }
+
+    /// A heterogeneous step is taken to have several nodes, until the launcher has counted them.
+    fn assumed_nodes(&self) -> u32 {
+        if self.is_heterogeneous { self.known_nodes.max(2) } else { self.known_nodes }
+    }
+}
 
 pub fn check_step(spank: &Spank) {
     let given = options::given();
-    let (Some((job, step)), Some(nodes), false) = (spank.ordinary_step(), spank.nodes(), given.probe) else {
-        return;
-    };
-    // The hook runs once for a heterogeneous step, and is told of one part only.
-    let is_heterogeneous = env::var_os("SLURM_HET_SIZE").is_some() || env::args_os().any(|word| word == ":");
-    let (flag, known_nodes) = (given.request(), nodes);
-    let nodes = if is_heterogeneous { nodes.max(2) } else { nodes };
-    if nodes == 1 && flag.is_none() {
-        return;
+    let Some(step) = Step::of(spank).filter(|_| !given.is_probe_step) else { return };
+    if given.has_flag()
+        && let Some(command) = spank.command()
+        && let Some(hint) = hint::for_missing_equals_sign(&command.program, hint::program_exists)
+    {
+        tell_user(&hint);
     }
-    let setup = Site::from_arguments(&spank.arguments).and_then(|site| {
-        Ok((settings::load(site.config.as_deref()).map_err(|error| error.to_string())?, site))
-    });
-    let order = match (setup, flag) {
-        (Err(_), Some(Request { depth: Depth::Off, .. })) => return,
-        (Err(problem), None) => return tell_user(&format!("the site's settings are ignored: {problem}")),
-        (Err(problem), Some(request)) => inconclusive(request, &problem),
-        (Ok((config, site)), _) => {
-            let request = match resolve(flag, &config.steps, nodes) {
-                Resolution::Unchecked => return,
-                Resolution::Checked(request) => request,
-                Resolution::Enforced(request) => {
-                    tell_user("this site does not allow `off`, so the step is checked");
-                    request
-                }
-            };
-            let budget = Budget::of_step(config.timeout, credential_life());
-            let mut launch = child::command(&site, "launch", job, step);
-            launch.arg(format!("--words={request}"));
-            launch.arg(format!("--timeout={}ms", budget.launcher_timeout().as_millis()));
-            let is_unasked = matches!(resolve(flag, &config.steps, known_nodes), Resolution::Unchecked);
-            launch.args(is_unasked.then_some("--between-nodes"));
-            launch.args(given.report.map(|path| format!("--report={path}")));
-            launch.args(tree_width().map(|width| format!("--tree-width={width}")));
-            launch.args(nodes_are_private().then_some("--private-nodes"));
-            launch.args(application(spank, is_heterogeneous));
-            let decision = run(launch, Instant::now() + budget.deadline());
-            if Interrupts::caught() {
-                if !matches!(decision, Ok(TaskOrder::Refuse)) {
-                    tell_user("interrupted, job not started");
-                }
-                TaskOrder::Refuse
-            } else {
-                decision.unwrap_or_else(|error| {
-                    inconclusive(request, &format!("{}: {error}", site.program.display()))
-                })
-            }
-        }
-    };
-    let hold = if order != TaskOrder::Refuse && controller_is_calling() { HOLD } else { "" };
+    let Some(order) = order_for(spank, &step, &given) else { return };
+    let hold = if order != TaskOrder::Refuse && has_waiting_connection() { HOLD } else { "" };
     options::send_order(spank, &format!("{hold}{order}"));
 }
 
-/// `launch`'s arguments that say what the step will run, and how.
-fn application(spank: &Spank, is_heterogeneous: bool) -> Vec<String> {
-    let Some((command, length)) = spank.command() else { return Vec::new() };
-    let words = env::args_os().take(env::args_os().len().saturating_sub(length)).skip(1);
-    let options =
-        words.map(|word| word.to_string_lossy().into_owned()).chain(is_heterogeneous.then(|| ":".into()));
-    let facts = [
-        Some(format!("--command={command}")),
-        default_pmi().map(|kind| format!("--default-pmi={kind}")),
-        spank.tasks().map(|tasks| format!("--tasks={tasks}")),
-        spank.nodes().map(|nodes| format!("--nodes={nodes}")),
-    ];
-    options.map(|word| format!("--srun-option={word}")).chain(facts.into_iter().flatten()).collect()
+/// Runs the check, or gives `None` if the step is not to be checked.
+fn order_for(spank: &Spank, step: &Step, given: &Options) -> Option<TaskOrder> {
+    let flag = given.request();
+    if step.assumed_nodes() == 1 && flag.is_none() {
+        return None;
+    }
+    let (site, config) = match read_settings(spank) {
+        Ok(settings) => settings,
+        Err(error) => return order_without_settings(flag, &error.to_string()),
+    };
+    let request = match config.steps.resolve(flag, step.assumed_nodes()) {
+        Resolution::Unchecked => return None,
+        Resolution::Checked(request) => request,
+        Resolution::Enforced(request) => {
+            tell_user("this site does not allow `off`, so the step is checked");
+            request
+        }
+    };
+
+    let budget = Budget::of_step(config.timeout, credential_life());
+    let needs_several_nodes = config.steps.resolve(flag, step.known_nodes) == Resolution::Unchecked;
+    let mut launcher = child::command(&site, "launch", step.job, step.id);
+    launcher.arg(format!("--words={request}"));
+    launcher.arg(format!("--timeout={}ms", budget.launcher_timeout().as_millis()));
+    launcher.args(needs_several_nodes.then_some("--between-nodes"));
+    launcher.args(given.report.as_ref().map(|path| format!("--report={path}")));
+    launcher.args(tree_width().map(|width| format!("--tree-width={width}")));
+    launcher.args(nodes_are_private().then_some("--private-nodes"));
+    launcher.args(application_arguments(spank, step));
+
+    let order = run_launcher(launcher, Instant::now() + budget.deadline());
+    if Interrupts::caught() {
+        // A launcher that has refused the step has also said why.
+        if !matches!(order, Ok(TaskOrder::Refuse)) {
+            tell_user("interrupted, job not started");
+        }
+        return Some(TaskOrder::Refuse);
+    }
+    Some(order.unwrap_or_else(|error| inconclusive(request, &format!("{}: {error}", site.program.display()))))
+}
+
+fn read_settings(spank: &Spank) -> Result<(Site, Config), Box<dyn Error>> {
+    let site = Site::from_arguments(&spank.arguments)?;
+    let config = fabric_check_contract::load(site.config.as_deref())?;
+    Ok((site, config))
+}
+
+/// A mistake in the site's settings stops only a job that has asked for `strict`.
+fn order_without_settings(flag: Option<Request>, problem: &str) -> Option<TaskOrder> {
+    match flag {
+        Some(Request { depth: Depth::Off, .. }) => None,
+        Some(request) => Some(inconclusive(request, problem)),
+        None => {
+            tell_user(&format!("the site's settings are ignored: {problem}"));
+            None
+        }
+    }
+}
+
+/// The launcher's arguments that say what the step will run, and how.
+fn application_arguments(spank: &Spank, step: &Step) -> Vec<String> {
+    let Some(StepCommand { program, word_count }) = spank.command() else { return Vec::new() };
+    let srun_options = env::args_os().take(env::args_os().len().saturating_sub(word_count)).skip(1);
+    let mut arguments: Vec<_> =
+        srun_options.map(|word| format!("--srun-option={}", word.to_string_lossy())).collect();
+    arguments.extend(step.is_heterogeneous.then(|| "--srun-option=:".into()));
+    arguments.push(format!("--command={program}"));
+    arguments.extend(default_pmi().map(|kind| format!("--default-pmi={kind}")));
+    arguments.extend(spank.tasks().map(|tasks| format!("--tasks={tasks}")));
+    arguments.push(format!("--nodes={}", step.known_nodes));
+    arguments
 }
 
 fn inconclusive(request: Request, problem: &str) -> TaskOrder {
-    let fate = if request.strict { "job not started" } else { "starting the job anyway" };
-    tell_user(&format!("inconclusive, {fate}: {problem}"));
+    let consequence = if request.strict { "job not started" } else { "starting the job anyway" };
+    tell_user(&format!("inconclusive, {consequence}: {problem}"));
     if request.strict { TaskOrder::Refuse } else { TaskOrder::Start }
 }
 
-fn run(mut command: Command, deadline: Instant) -> io::Result<TaskOrder> {
+fn run_launcher(mut command: Command, deadline: Instant) -> io::Result<TaskOrder> {
     let _interrupts = Interrupts::catch();
-    let (mut output, theirs) = UnixStream::pair()?;
-    output.set_read_timeout(Some(TICK))?;
-    command.arg("--srun").arg(env::current_exe()?).stdin(Stdio::null()).stdout(OwnedFd::from(theirs));
-    let mut launch = child::spawn(&mut command)?;
+    let (mut our_end, launcher_end) = UnixStream::pair()?;
+    our_end.set_read_timeout(Some(POLL_INTERVAL))?;
+    command.arg("--srun").arg(env::current_exe()?).stdin(Stdio::null()).stdout(OwnedFd::from(launcher_end));
+    let mut launcher = child::spawn(&mut command)?;
+    // The command holds a copy of the launcher's end, which would keep the socket open.
     drop(command);
 
-    let (mut said, mut told) = (Vec::new(), false);
-    // Reading ends without an error only when `launch` has closed its end.
-    while output.read_to_end(&mut said).is_err() && Instant::now() < deadline {
-        if Interrupts::caught() && !std::mem::replace(&mut told, true) {
-            let _ = kill(Pid::from_raw(launch.id().cast_signed()), Signal::SIGTERM);
+    let mut output = Vec::new();
+    let mut is_signalled = false;
+    // Reading ends without an error only when the launcher has closed its end.
+    while our_end.read_to_end(&mut output).is_err() && Instant::now() < deadline {
+        if Interrupts::caught() && !is_signalled {
+            let _ = kill(Pid::from_raw(launcher.id().cast_signed()), Signal::SIGTERM);
+            is_signalled = true;
         }
     }
-    child::end(&mut launch, deadline);
-    let order = String::from_utf8_lossy(&said).split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
+    child::wait_or_kill(&mut launcher, deadline);
+    let order =
+        String::from_utf8_lossy(&output).split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
     order.ok_or_else(|| io::Error::other("it gave no verdict"))
 }

@@ -1,14 +1,14 @@
 //! `fabric-check config`: validating a configuration, and writing a first one.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use fabric_check_contract as settings;
 use fabric_check_contract::config::{Config, Rails};
 use fabric_check_contract::handoff::REFUSED;
+use fabric_check_contract::{DEFAULT_PATH, load};
 use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::model::finding::Code;
 use fabric_check_core::model::layout::Role;
@@ -36,7 +36,7 @@ pub enum Command {
         /// Where to write it. A file that exists is never replaced [default: standard output]
         file: Option<PathBuf>,
         #[command(flatten)]
-        place: RootOption,
+        root: RootOption,
         /// The configuration whose ignored, management and storage ports are kept [default: /etc/slurm/fabric-check.toml]
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
@@ -46,100 +46,106 @@ pub enum Command {
 pub fn main(command: &Command) -> ExitCode {
     match command {
         Command::Check { file } => check(file.as_deref()),
-        Command::Init { file, place, config } => init(file.as_deref(), place, config.as_deref()),
+        Command::Init { file, root, config } => init(file.as_deref(), root, config.as_deref()),
     }
 }
 
 fn check(file: Option<&Path>) -> ExitCode {
-    if let Err(error) = settings::load(file) {
+    if let Err(error) = load(file) {
         tell_user([error.to_string()]);
         return BAD_CONFIGURATION.into();
     }
-    let path = file.unwrap_or(Path::new(settings::DEFAULT_PATH));
+    let path = file.unwrap_or(Path::new(DEFAULT_PATH));
     let state = if path.exists() { "is valid" } else { "does not exist, so the defaults apply" };
     print(&format!("{} {state}\n", path.display()));
-    tell_user(trusted_config(file).err().map(|error| format!("wardens would do nothing with it: {error:#}")));
+    tell_user(
+        trusted_config(file)
+            .err()
+            .map(|error| format!("no node will be drained or annotated with this file: {error:#}")),
+    );
     tell_user(require_readable_by_all(path).err().map(|error| error.to_string()));
     ExitCode::SUCCESS
 }
 
-/// Nothing, if there are no ports.
+/// The line `key = [...]`, or nothing if there are no ports.
 fn port_list(key: &str, ports: impl IntoIterator<Item = impl ToString>) -> String {
-    // JSON's strings are TOML's too.
-    let quoted = ports.into_iter().map(|it| serde_json::Value::from(printable(&it.to_string())).to_string());
-    quoted
-        .reduce(|all, next| format!("{all}, {next}"))
-        .map(|it| format!("{key} = [{it}]\n"))
-        .unwrap_or_default()
+    // A JSON string is a valid TOML string too.
+    let quote = |name: String| serde_json::Value::from(printable(&name)).to_string();
+    let quoted: Vec<_> = ports.into_iter().map(|port| quote(port.to_string())).collect();
+    if quoted.is_empty() { String::new() } else { format!("{key} = [{}]\n", quoted.join(", ")) }
 }
 
-fn configuration(node: &str, all: &[PortRow], rails: &[&PortRow], site: &Rails) -> String {
-    // A device's bare name stands for all of its ports.
-    let name = |PortId { device, number }: &PortId| {
-        let has_several = all.iter().any(|it| it.id.device == *device && it.id.number != *number);
-        if has_several { format!("{device}:{number}") } else { device.clone() }
-    };
-    let roles = [
-        port_list("expect", rails.iter().map(|it| name(&it.id))),
-        port_list("ignore", &site.ignore),
-        port_list("management", &site.management),
-        port_list("storage", &site.storage),
+/// A device's bare name stands for all of its ports, so a port of a device with several gets its number.
+fn port_name(PortId { device, number }: &PortId, ports: &[PortRow]) -> String {
+    let has_several = ports.iter().any(|other| other.id.device == *device && other.id.number != *number);
+    if has_several { format!("{device}:{number}") } else { device.clone() }
+}
+
+fn configuration_text(node: &str, ports: &[PortRow], rails: &[&PortRow], roles: &Rails) -> String {
+    let lists = [
+        port_list("expect", rails.iter().map(|rail| port_name(&rail.id, ports))),
+        port_list("ignore", &roles.ignore),
+        port_list("management", &roles.management),
+        port_list("storage", &roles.storage),
     ]
     .concat();
-    let rates: Option<Vec<_>> = rails.iter().map(|it| it.rate_gbps).collect();
-    let slowest = rates.and_then(|it| it.into_iter().reduce(f32::min)).filter(|&it| it >= 1.0);
+    let rates: Option<Vec<_>> = rails.iter().map(|rail| rail.rate_gbps).collect();
+    let slowest = rates.and_then(|rates| rates.into_iter().reduce(f32::min)).filter(|&gbps| gbps >= 1.0);
     let min_rate = slowest.map(|gbps| format!("min_rate = \"{gbps} Gb/s\"\n")).unwrap_or_default();
     format!(
         "# From the rails of {}. For other kinds of node, add [[group]] tables.\nversion = 1\n\n\
-         [rails]\n{roles}at_least = {}\n{min_rate}\n\
+         [rails]\n{lists}at_least = {}\n{min_rate}\n\
          [drain]\n# The first stage of rolling out. Next come \"annotate\" and \"drain\".\naction = \"report\"\n",
         printable(node),
         rails.len().min(64)
     )
 }
 
-/// It expects of every node what this one has, and keeps the roles that the site has corrected.
-fn init(file: Option<&Path>, place: &RootOption, current: Option<&Path>) -> ExitCode {
-    let node = place.node();
-    let Rails { ignore, management, storage, .. } = match settings::load(current) {
-        Ok(config) if config.groups.is_empty() => config.rails,
-        Ok(config) => {
-            tell_user(["the present [[group]] tables are not carried over; copy those that you still need"]);
-            config.for_node(&node).rails
-        }
+/// The default configuration, with only the roles that the site has corrected for this node.
+fn with_roles_of(current: &Config, node: &str) -> Config {
+    let Rails { ignore, management, storage, .. } = current.for_node(node).rails;
+    Config { rails: Rails { ignore, management, storage, ..Rails::default() }, ..Config::default() }
+}
+
+fn is_healthy(findings: &Findings, rails: &[&PortRow]) -> bool {
+    findings.verdict <= Verdict::Warn
+        && !findings.findings.iter().any(|finding| matches!(finding.code, Code::PortMissing | Code::PortDown))
+        && !rails.is_empty()
+        && rails.iter().all(|rail| rail.state == "active")
+}
+
+/// Writes a configuration that expects of every node what this one has.
+fn init(file: Option<&Path>, root: &RootOption, current: Option<&Path>) -> ExitCode {
+    let current = match load(current) {
+        Ok(config) => config,
         Err(error) => {
             tell_user([error.to_string()]);
             return BAD_CONFIGURATION.into();
         }
     };
-    let site =
-        Config { rails: Rails { ignore, management, storage, ..Rails::default() }, ..Config::default() };
-    let (reading, found) = inspect(place.root(), &site);
-    let inspection = Inspection::new(Findings::of(&node, found), reading.as_ref().map(|it| it.as_input()));
-    let rails: Vec<_> = inspection.ports.iter().filter(|it| it.role == Role::Rail).collect();
+    if !current.groups.is_empty() {
+        tell_user(["the present [[group]] tables are not carried over; copy those that you still need"]);
+    }
+    let node = root.node();
+    let config = with_roles_of(&current, &node);
+    let (reading, findings) = inspect(root.root(), &config);
+    let inspection =
+        Inspection::new(Findings::of(&node, findings), reading.as_ref().map(|reading| reading.as_input()));
+    let rails: Vec<_> = inspection.ports.iter().filter(|port| port.role == Role::Rail).collect();
     if inspection.findings.verdict != Verdict::Pass {
         tell_user(inspection.findings.render("this node").lines());
     }
-    if inspection.findings.verdict > Verdict::Warn
-        || inspection.findings.findings.iter().any(|it| matches!(it.code, Code::PortMissing | Code::PortDown))
-        || rails.is_empty()
-        || rails.iter().any(|it| it.state != "active")
-    {
+    if !is_healthy(&inspection.findings, &rails) {
         tell_user(["nothing is written: run this on a healthy node, all of whose rails are up, \
                     or list a port that is not meant to work under rails.ignore"]);
         return REFUSED.into();
     }
-    let text = configuration(&node, &inspection.ports, &rails, &site.rails);
+    let text = configuration_text(&node, &inspection.ports, &rails, &config.rails);
     let Some(path) = file else {
         print(&text);
         return ExitCode::SUCCESS;
     };
-    // Every user's srun reads it, whatever root's mask is.
-    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-    let created = File::options().write(true).create_new(true).mode(0o644).open(path);
-    // A part of it would be valid, and would drain.
-    let fill = |mut file: File| file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path)));
-    if let Err(error) = created.and_then(fill) {
+    if let Err(error) = write_new_file(path, &text) {
         tell_user([format!(
             "cannot write {}: {error}; name a new file, or none to print it",
             path.display()
@@ -147,4 +153,12 @@ fn init(file: Option<&Path>, place: &RootOption, current: Option<&Path>) -> Exit
         return CANNOT_WRITE.into();
     }
     ExitCode::SUCCESS
+}
+
+fn write_new_file(path: &Path, text: &str) -> io::Result<()> {
+    // Every user's srun must be able to read the file, whatever root's umask is.
+    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+    let mut file = File::options().write(true).create_new(true).mode(0o644).open(path)?;
+    // A file that is cut short could be valid without its `action = "report"`, and would then drain nodes.
+    file.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path)))
 }

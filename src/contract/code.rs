@@ -1,8 +1,6 @@
-//! The stable codes of findings, and the severities and owners that they can have.
+//! The stable codes of findings, and the severities and owners that they can have. `catalogue` explains each.
 
 use serde::{Deserialize, Serialize};
-
-use crate::catalogue::{self, Entry};
 
 #[derive(
     Clone,
@@ -101,22 +99,6 @@ pub enum Code {
     CheckUnfinished,
     BadConfiguration,
     Interrupted,
-}
-
-impl Code {
-    /// A test holds the codes and the catalogue to one order.
-    pub fn remedy(self) -> &'static str {
-        self.entry().remedy
-    }
-
-    fn entry(self) -> &'static Entry {
-        &catalogue::entries()[self as usize]
-    }
-
-    /// Whether the finding says that something could not be checked, rather than what a check showed.
-    pub fn is_unchecked(self) -> bool {
-        self.entry().is_unchecked
-    }
 }
 
 #[derive(

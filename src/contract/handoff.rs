@@ -1,25 +1,25 @@
-//! The contract between the plugin and the program.
-
-use std::fmt;
+//! The names and values that pass between the plugin and the program.
 
 use crate::withdrawal::Withdrawal;
 
 /// The exit status of every task of a refused step, and of a failed `run` (`EX_UNAVAILABLE`).
 pub const REFUSED: u8 = 69;
 
-/// Starts every line that a user reads.
+/// The start of every line that a user reads.
 pub const PREFIX: &str = "fabric-check:";
 
-/// The srun option that marks the sibling step, so that each of its nodes gets a warden.
+/// The srun option that marks the probes' step, so that each of its nodes gets a warden.
 pub const PROBE_OPTION: &str = "fabric-check-probe";
 
-/// Tells a probe which descriptor leads to its warden.
+/// The variable that tells a probe which descriptor leads to its warden.
 pub const WARDEN_FD: &str = "FABRIC_CHECK_WARDEN_FD";
 
-/// What every task of the step does. `launch` prints it on its standard output.
-#[derive(Clone, Debug, PartialEq)]
+/// What every task of the step does. The launcher prints this on its standard output for the plugin.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum TaskOrder {
     Start,
+    #[strum(to_string = "degrade {0}")]
     Degrade(Withdrawal),
     Refuse,
 }
@@ -34,19 +34,25 @@ impl TaskOrder {
     }
 }
 
-impl fmt::Display for TaskOrder {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Start => out.write_str("start"),
-            Self::Degrade(withdrawal) => write!(out, "degrade {withdrawal}"),
-            Self::Refuse => out.write_str("refuse"),
-        }
-    }
+/// Keeps text from a device, a library or a user from forging a line, steering a terminal, or reversing the
+/// direction of the rest of its line.
+pub fn printable(text: &str) -> String {
+    text.replace(|character: char| character.is_control() || changes_layout(character), " ")
 }
 
-/// Keeps text from a device, a library or a user from forging a line, steering a terminal, or turning
-/// the rest of its line around.
-pub fn printable(text: &str) -> String {
-    let is_layout = |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(|c: char| c.is_control() || is_layout(c), " ")
+/// Unicode's line separators, and its marks for the direction of text.
+fn changes_layout(character: char) -> bool {
+    matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_order_is_read_as_it_is_printed() {
+        for text in ["start", "refuse", "degrade 1 n[1-2]=mlx5_0:1+,mlx5_1:1-"] {
+            assert_eq!(TaskOrder::parse(text).unwrap().to_string(), text);
+        }
+    }
 }

@@ -1,5 +1,5 @@
-//! What the plugin and the program both read: the flag's words, the configuration, and the names
-//! through which they talk to each other.
+//! What the Slurm plugin and the program share: the words of the flag, the configuration, the catalogue of
+//! findings, and the orders that the program gives the plugin.
 #![forbid(unsafe_code)]
 
 pub mod budget;

@@ -3,27 +3,32 @@
 use std::fs;
 use std::path::Path;
 
-fn read_regular(path: &str) -> Option<String> {
+/// Opening a pipe or a device could block for ever, so anything but a regular file is skipped.
+fn read_regular_file(path: &str) -> Option<String> {
+    if !Path::new(path).is_file() {
+        return None;
+    }
     // NCCL reads bytes, so a comment in another encoding spoils no other line.
-    let bytes = Path::new(path).is_file().then(|| fs::read(path).ok())??;
-    Some(String::from_utf8_lossy(&bytes).into())
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
 }
 
-/// What the files set, in order. The first line that sets a variable wins.
+/// The names and values that the files set, in order. The first line that sets a variable wins.
 pub fn settings(variable: &impl Fn(&str) -> Option<String>) -> Vec<(String, String)> {
-    let named = variable("NCCL_CONF_FILE").filter(|path| !path.is_empty());
-    let own = named.or_else(|| Some(variable("HOME")? + "/.nccl.conf"));
-    let texts: Vec<_> =
-        own.into_iter().chain(["/etc/nccl.conf".into()]).filter_map(|it| read_regular(&it)).collect();
+    let named_file = variable("NCCL_CONF_FILE").filter(|path| !path.is_empty());
+    let user_file = named_file.or_else(|| Some(variable("HOME")? + "/.nccl.conf"));
+    let paths = user_file.as_deref().into_iter().chain(["/etc/nccl.conf"]);
+    let texts: Vec<_> = paths.filter_map(read_regular_file).collect();
     let lines = texts.iter().flat_map(|text| text.lines()).filter(|line| line.starts_with("NCCL_"));
     lines.filter_map(|line| line.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 /// The job's variables as NCCL will see them.
 pub fn or_from_files(variable: impl Fn(&str) -> Option<String>) -> impl Fn(&str) -> Option<String> {
-    move |name| {
-        let from_files = || settings(&variable).into_iter().find(|it| it.0 == name).map(|it| it.1);
-        variable(name).or_else(|| name.starts_with("NCCL_").then(from_files)?)
+    move |name| match variable(name) {
+        None if name.starts_with("NCCL_") => {
+            settings(&variable).into_iter().find_map(|(key, value)| (key == name).then_some(value))
+        }
+        from_environment => from_environment,
     }
 }
 

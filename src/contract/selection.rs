@@ -1,10 +1,11 @@
 //! The ports that a job's variables select, as NCCL, UCX, NVSHMEM and MORI each read them.
 
-/// NCCL reads no more of its list.
+/// NCCL ignores the entries of its list after this many.
 const MAX_NCCL_ENTRIES: usize = 32;
-/// Nor does UCX make more of a range.
+/// UCX expands a range to at most this many names.
 const MAX_UCX_RANGE: usize = 128;
 
+/// Looks up one of the job's environment variables.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,8 +19,9 @@ pub enum Library {
 /// What a library's variable selects, as that library reads it.
 pub struct Selection {
     pub library: Library,
+    /// The list starts with `^`, so it names the ports to leave out.
     pub excludes: bool,
-    by_prefix: bool,
+    matches_prefixes: bool,
     pub entries: Vec<String>,
 }
 
@@ -35,14 +37,14 @@ impl Library {
         }
     }
 
-    /// What all its variables start with.
+    /// The start of the names of all the library's variables.
     pub fn prefix(self) -> &'static str {
         self.variable().split_inclusive('_').next().unwrap_or_default()
     }
 
-    /// A list of RDMA ports would leave UCX nothing to use, if it is kept to TCP.
+    /// False for a UCX that `UCX_TLS` keeps to TCP, which a list of RDMA ports would leave with nothing to use.
     pub fn uses_rdma(self, variable: Variables<'_>) -> bool {
-        let Some(list) = variable("UCX_TLS").filter(|it| self == Self::Ucx && !it.is_empty()) else {
+        let Some(list) = variable("UCX_TLS").filter(|list| self == Self::Ucx && !list.is_empty()) else {
             return true;
         };
         let is_rdma = |name: &str| {
@@ -56,70 +58,83 @@ impl Library {
     }
 
     pub fn selection(self, variable: Variables<'_>) -> Selection {
-        let own = variable(self.variable()).filter(|text| !text.is_empty());
-        // NVSHMEM ignores its mapping once it has a list, so the list must keep within it.
+        let own_list = variable(self.variable()).filter(|text| !text.is_empty());
+        // NVSHMEM ignores its mapping once it has a list, so a list that we write must keep within the mapping.
         let mapping = || variable("NVSHMEM_HCA_PE_MAPPING").filter(|_| self == Self::Nvshmem);
-        let text = own.or_else(mapping).unwrap_or_default();
-        let rest = text.strip_prefix('^').unwrap_or(&text);
-        let exact = rest.strip_prefix('=').filter(|_| self == Self::Nccl);
-        let words = exact.unwrap_or(rest).split(',');
-        let words = words.map(|word| if self == Self::Mori { word.trim_matches([' ', '\t']) } else { word });
-        let words = words.filter(|word| !word.is_empty() && !word.starts_with(':'));
-        let mut entries: Vec<_> = match self {
-            Self::Nccl => words.take(MAX_NCCL_ENTRIES).map(String::from).collect(),
-            Self::Ucx => words.flat_map(|word| expanded(word).unwrap_or_else(|| vec![word.into()])).collect(),
-            Self::Nvshmem | Self::Mori => words.map(String::from).collect(),
-        };
-        if self == Self::Ucx && entries.iter().any(|entry| entry == "all") {
-            entries.clear();
+        let text = own_list.or_else(mapping).unwrap_or_default();
+        let list = text.strip_prefix('^').unwrap_or(&text);
+        let exact_list = list.strip_prefix('=').filter(|_| self == Self::Nccl);
+        let entries = self.entries(exact_list.unwrap_or(list));
+        Selection {
+            library: self,
+            // Only NCCL takes a lone `^` to exclude everything.
+            excludes: text.starts_with('^') && (self == Self::Nccl || !entries.is_empty()),
+            matches_prefixes: self == Self::Nccl && exact_list.is_none(),
+            entries,
         }
-        // Only to NCCL does a lone `^` exclude everything.
-        let excludes = text.starts_with('^') && (self == Self::Nccl || !entries.is_empty());
-        Selection { library: self, excludes, by_prefix: self == Self::Nccl && exact.is_none(), entries }
+    }
+
+    /// An empty result selects every port.
+    fn entries(self, list: &str) -> Vec<String> {
+        let words = list
+            .split(',')
+            .map(|word| if self == Self::Mori { word.trim_matches([' ', '\t']) } else { word })
+            .filter(|word| !word.is_empty() && !word.starts_with(':'));
+        match self {
+            Self::Nccl => words.take(MAX_NCCL_ENTRIES).map(String::from).collect(),
+            Self::Ucx if words.clone().any(|word| word == "all") => Vec::new(),
+            Self::Ucx => {
+                words.flat_map(|word| expand_range(word).unwrap_or_else(|| vec![word.into()])).collect()
+            }
+            Self::Nvshmem | Self::Mori => words.map(String::from).collect(),
+        }
     }
 }
 
-/// UCX's `mlx5_[0-7]:1`, if the word is such a range.
-fn expanded(word: &str) -> Option<Vec<String>> {
-    let (start, rest) = word.split_once('[')?;
-    let (range, end) = rest.split_once(']')?;
+/// The names in a range of UCX's, such as `mlx5_[0-7]:1`, or `None` if the word is no range.
+fn expand_range(word: &str) -> Option<Vec<String>> {
+    let (prefix, rest) = word.split_once('[')?;
+    let (range, suffix) = rest.split_once(']')?;
     let (first, last) = range.split_once('-')?;
-    let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-    let names = (first..=last).take(MAX_UCX_RANGE).map(|number| format!("{start}{number}{end}"));
+    let first: u32 = first.parse().ok()?;
+    let last: u32 = last.parse().ok()?;
+    let names = (first..=last).take(MAX_UCX_RANGE).map(|number| format!("{prefix}{number}{suffix}"));
     (first <= last).then(|| names.collect())
 }
 
-/// As C's `atoi`, which stops at the first character that is no digit.
+/// Reads a number as C's `atoi` does, which stops at the first character that is no digit.
 fn leading_number(text: &str) -> u32 {
-    let digits = text.trim_start().split(|c: char| !c.is_ascii_digit()).next();
+    let digits = text.trim_start().split(|character: char| !character.is_ascii_digit()).next();
     digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
 }
 
 impl Selection {
+    /// Whether one entry of the list matches the port.
     pub fn names(&self, entry: &str, device: &str, number: u8) -> bool {
         match self.library {
             Library::Mori => entry == device,
             Library::Ucx => entry == device || entry == format!("{device}:{number}"),
             Library::Nccl | Library::Nvshmem => {
                 let mut fields = entry.split(':');
-                let (name, port) =
-                    (fields.next().unwrap_or_default(), fields.next().filter(|it| !it.is_empty()));
-                let has_name = if self.by_prefix { device.starts_with(name) } else { device == name };
+                let name = fields.next().unwrap_or_default();
+                let port = fields.next().filter(|port| !port.is_empty());
+                let has_name = if self.matches_prefixes { device.starts_with(name) } else { device == name };
                 has_name && port.is_none_or(|port| leading_number(port) == u32::from(number))
             }
         }
     }
 
-    /// It has the port by its whole name, and not just by a prefix or by excluding others.
+    /// Whether the list selects the port by its whole name, and not just by a prefix or by excluding others.
     pub fn spells_out(&self, device: &str, number: u8) -> bool {
-        let is_it =
+        let is_whole_name =
             |entry: &String| entry.split(':').next() == Some(device) && self.names(entry, device, number);
-        !self.excludes && self.entries.iter().any(is_it)
+        !self.excludes && self.entries.iter().any(is_whole_name)
     }
 
     pub fn selects(&self, device: &str, number: u8) -> bool {
-        (self.entries.is_empty() || self.entries.iter().any(|entry| self.names(entry, device, number)))
-            != self.excludes
+        let is_listed =
+            self.entries.is_empty() || self.entries.iter().any(|entry| self.names(entry, device, number));
+        is_listed != self.excludes
     }
 }
 

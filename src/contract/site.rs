@@ -2,29 +2,39 @@
 
 use std::path::PathBuf;
 
-use crate::suggest;
+use crate::suggest::UnknownName;
 
+/// Where the site has installed the program and its configuration.
 #[derive(Debug, PartialEq)]
 pub struct Site {
     pub program: PathBuf,
     pub config: Option<PathBuf>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ArgumentError {
+    #[error("plugstack.conf: {key}= needs a path that starts with /")]
+    RelativePath { key: String },
+    #[error("plugstack.conf: {0}")]
+    Unknown(UnknownName),
+}
+
 impl Site {
-    pub fn from_arguments(arguments: &[String]) -> Result<Self, String> {
+    pub fn from_arguments(arguments: &[String]) -> Result<Self, ArgumentError> {
         let mut site = Self { program: "/usr/bin/fabric-check".into(), config: None };
         for argument in arguments {
             match argument.split_once('=').unwrap_or((argument, "")) {
                 ("program", path) if path.starts_with('/') => site.program = path.into(),
                 ("config", path) if path.starts_with('/') => site.config = Some(path.into()),
                 (key @ ("program" | "config"), _) => {
-                    return Err(format!("plugstack.conf: {key}= needs a path from /"));
+                    return Err(ArgumentError::RelativePath { key: key.into() });
                 }
                 (key, _) => {
-                    return Err(format!(
-                        "plugstack.conf: {}",
-                        suggest::unknown("argument", key, &["program", "config"])
-                    ));
+                    return Err(ArgumentError::Unknown(UnknownName::new(
+                        "argument",
+                        key,
+                        &["program", "config"],
+                    )));
                 }
             }
         }

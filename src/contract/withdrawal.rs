@@ -1,183 +1,272 @@
-//! Keeping a job's libraries off the rails that have failed, within what the job has already selected.
+//! `--fabric-check=degrade`: keeping a job's libraries off the rails that have failed, within the ports that the
+//! job has already selected.
 
 use std::fmt;
+
+use strum::VariantArray;
 
 use crate::config::HostList;
 use crate::selection::{Library, Selection, Variables};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Use {
-    /// It has passed, and counts towards `steps.min_rails`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
+pub enum PortUse {
+    /// The port has passed, and counts towards `steps.min_rails`.
     Rail,
+    /// The job may use the port, but it does not count as a rail.
     Kept,
     Withdrawn,
 }
 
-const MARKS: [(Use, char); 3] = [(Use::Rail, '+'), (Use::Kept, '~'), (Use::Withdrawn, '-')];
+impl PortUse {
+    /// The character that follows the port's name in a task order.
+    fn mark(self) -> char {
+        match self {
+            Self::Rail => '+',
+            Self::Kept => '~',
+            Self::Withdrawn => '-',
+        }
+    }
+}
 
-/// A device, a port, and what becomes of it.
-type Port = (String, u8, Use);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    pub usage: PortUse,
+}
 
-/// Nodes whose ports have the same names and fates.
+/// Nodes whose ports have the same names and uses.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
-    /// A host list.
+pub struct NodeGroup {
+    /// A Slurm host list.
     pub nodes: String,
     pub ports: Vec<Port>,
 }
 
+/// Which ports each node of a step keeps, and which it must stop using.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Withdrawal {
     min_rails: usize,
-    kinds: Vec<Kind>,
+    groups: Vec<NodeGroup>,
 }
 
-impl Selection {
-    /// The variable's new value, and the rails in it.
-    fn narrowed(&self, ports: &[Port]) -> (String, usize) {
-        // MORI names no ports, so a device goes with any of its own.
-        let is_whole = self.library == Library::Mori;
-        let goes_with = |port: &Port, other: &Port| port.0 == other.0 && (is_whole || port.1 == other.1);
-        let stays = |port: &&Port| !ports.iter().any(|it| it.2 == Use::Withdrawn && goes_with(port, it));
-        let mut selected: Vec<_> =
-            ports.iter().filter(stays).filter(|it| self.selects(&it.0, it.1)).collect();
-        let listed = || self.entries.iter().filter(|_| !self.excludes);
-        selected.sort_by_key(|port| listed().position(|entry| self.names(entry, &port.0, port.1)));
-        let entry = |port: &&Port| {
-            // NCCL's further fields give a port's rail and plane.
-            let own =
-                listed().find(|entry| self.library == Library::Nccl && self.names(entry, &port.0, port.1));
-            let further = own.and_then(|entry| entry.splitn(3, ':').nth(2)).map(|it| format!(":{it}"));
-            if is_whole {
-                port.0.clone()
-            } else {
-                format!("{}:{}{}", port.0, port.1, further.unwrap_or_default())
-            }
-        };
-        // UCX also takes network interfaces.
-        let is_foreign = |entry: &&String| !ports.iter().any(|port| self.names(entry, &port.0, port.1));
-        let foreign = listed().filter(|_| self.library == Library::Ucx).filter(is_foreign).cloned();
-        let mut list: Vec<_> = selected.iter().map(entry).chain(foreign).collect();
-        list.dedup();
-        let exact = if self.library == Library::Nccl { "=" } else { "" };
-        (format!("{exact}{}", list.join(",")), selected.iter().filter(|port| port.2 == Use::Rail).count())
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum WithdrawalError {
+    #[error("a name on {nodes} cannot be written in a list of devices")]
+    UnwritableName { nodes: String },
+    #[error(
+        "{nodes} would keep {rails} of the rails{}, and steps.min_rails is {min_rails}",
+        within.map(|variable| format!(" within {variable}")).unwrap_or_default()
+    )]
+    TooFewRails { nodes: String, rails: usize, within: Option<&'static str>, min_rails: usize },
+    #[error("{node} was not checked")]
+    UnknownNode { node: String },
+}
+
+impl Port {
+    fn is_withdrawn(&self) -> bool {
+        self.usage == PortUse::Withdrawn
+    }
+
+    fn has_plain_name(&self) -> bool {
+        // A card that is gone may be named by its PCI address, which is never written to a variable.
+        let signs = if self.is_withdrawn() { "_-.:" } else { "_-." };
+        self.device.chars().all(|character| character.is_ascii_alphanumeric() || signs.contains(character))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let usage = *PortUse::VARIANTS.iter().find(|usage| text.ends_with(usage.mark()))?;
+        let (device, number) = text.strip_suffix(usage.mark())?.rsplit_once(':')?;
+        Some(Self { device: device.into(), number: number.parse().ok()?, usage })
     }
 }
 
-impl Kind {
-    fn rails(&self) -> usize {
-        self.ports.iter().filter(|port| port.2 == Use::Rail).count()
+impl NodeGroup {
+    fn host_list(&self) -> Option<HostList> {
+        self.nodes.parse().ok()
     }
+
+    fn is_writable(&self) -> bool {
+        self.ports.iter().all(Port::has_plain_name)
+            && !self.nodes.contains(char::is_whitespace)
+            && self.host_list().is_some()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (nodes, ports) = text.split_once('=')?;
+        Some(Self { nodes: nodes.into(), ports: ports.split(',').map(Port::parse).collect::<Option<_>>()? })
+    }
+}
+
+fn count_rails<'a>(ports: impl IntoIterator<Item = &'a Port>) -> usize {
+    ports.into_iter().filter(|port| port.usage == PortUse::Rail).count()
+}
+
+/// The entries with which the job asks for ports. A list that excludes has none.
+fn included_entries(selection: &Selection) -> &[String] {
+    if selection.excludes { &[] } else { &selection.entries }
+}
+
+/// The position of the first entry that asks for the port.
+fn position_in(selection: &Selection, port: &Port) -> Option<usize> {
+    included_entries(selection).iter().position(|entry| selection.names(entry, &port.device, port.number))
+}
+
+/// The selected ports that are not withdrawn, in the order of the job's own list.
+fn remaining_ports<'a>(selection: &Selection, ports: &'a [Port]) -> Vec<&'a Port> {
+    // MORI selects whole devices, so it loses a device with any one of its ports.
+    let is_same = |port: &Port, other: &Port| {
+        port.device == other.device && (selection.library == Library::Mori || port.number == other.number)
+    };
+    let mut remaining: Vec<_> = ports
+        .iter()
+        .filter(|port| selection.selects(&port.device, port.number))
+        .filter(|port| !ports.iter().any(|other| other.is_withdrawn() && is_same(port, other)))
+        .collect();
+    remaining.sort_by_key(|port| position_in(selection, port));
+    remaining
+}
+
+fn entry_for(selection: &Selection, port: &Port) -> String {
+    let Port { device, number, .. } = port;
+    // The fields after the port number in NCCL's list give the port's rail and plane, and must be kept.
+    let rail_and_plane =
+        position_in(selection, port).and_then(|at| selection.entries[at].splitn(3, ':').nth(2));
+    match (selection.library, rail_and_plane) {
+        (Library::Mori, _) => device.clone(),
+        (Library::Nccl, Some(fields)) => format!("{device}:{number}:{fields}"),
+        _ => format!("{device}:{number}"),
+    }
+}
+
+/// The new value of the selection's variable on a node with these ports.
+fn narrowed_list(selection: &Selection, ports: &[Port]) -> String {
+    let mut entries: Vec<_> =
+        remaining_ports(selection, ports).into_iter().map(|port| entry_for(selection, port)).collect();
+    if selection.library == Library::Ucx {
+        // UCX's list may also name network interfaces, which stay.
+        let names_a_port = |entry| ports.iter().any(|port| selection.names(entry, &port.device, port.number));
+        entries.extend(included_entries(selection).iter().filter(|entry| !names_a_port(entry)).cloned());
+    }
+    entries.dedup();
+    // Without the `=`, NCCL would take `mlx5_1` to match `mlx5_10` too.
+    let exact = if selection.library == Library::Nccl { "=" } else { "" };
+    format!("{exact}{}", entries.join(","))
 }
 
 impl Withdrawal {
-    pub fn new(min_rails: usize, kinds: Vec<Kind>) -> Result<Self, String> {
-        // A card that is gone may go by its PCI address, which is never written to a variable.
-        let is_plain = |(name, _, usage): &Port| {
-            let signs = if *usage == Use::Withdrawn { "_-.:" } else { "_-." };
-            name.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
-        };
-        let can_name = |kind: &&Kind| {
-            kind.ports.iter().all(is_plain)
-                && !kind.nodes.contains(char::is_whitespace)
-                && HostList::try_from(kind.nodes.clone()).is_ok()
-        };
-        match kinds.iter().find(|kind| !can_name(kind)) {
-            Some(kind) => Err(format!("a name on {} cannot be written in a list of devices", kind.nodes)),
-            None => Ok(Self { min_rails, kinds }),
+    pub fn new(min_rails: usize, groups: Vec<NodeGroup>) -> Result<Self, WithdrawalError> {
+        match groups.iter().find(|group| !group.is_writable()) {
+            Some(group) => Err(WithdrawalError::UnwritableName { nodes: group.nodes.clone() }),
+            None => Ok(Self { min_rails, groups }),
         }
     }
 
     pub fn fewest_rails(&self) -> usize {
-        self.kinds.iter().map(Kind::rails).min().unwrap_or(0)
+        self.groups.iter().map(|group| count_rails(&group.ports)).min().unwrap_or(0)
     }
 
-    /// Those that would use a withdrawn port on some node. They are narrowed on all, so that nodes match.
-    fn affected(&self, variable: Variables<'_>) -> Vec<Selection> {
-        let withdrawn = || self.kinds.iter().flat_map(|kind| &kind.ports).filter(|it| it.2 == Use::Withdrawn);
-        let selections =
-            Library::ALL.into_iter().filter(|it| it.uses_rdma(variable)).map(|it| it.selection(variable));
-        // A list for MORI can cost working ports, which a job that has none should not be refused for.
-        let selections = selections.filter(|it| it.library != Library::Mori || !it.entries.is_empty());
-        selections.filter(|selection| withdrawn().any(|port| selection.selects(&port.0, port.1))).collect()
+    /// The selections that would use a withdrawn port on some node. Each is narrowed on every node, so that the
+    /// nodes still match.
+    fn affected_selections(&self, variable: Variables<'_>) -> Vec<Selection> {
+        let withdrawn =
+            || self.groups.iter().flat_map(|group| &group.ports).filter(|port| port.is_withdrawn());
+        Library::ALL
+            .into_iter()
+            .filter(|library| library.uses_rdma(variable))
+            .map(|library| library.selection(variable))
+            // A list for MORI can cost working ports, and a job that has no such list should not be refused for that.
+            .filter(|selection| selection.library != Library::Mori || !selection.entries.is_empty())
+            .filter(|selection| withdrawn().any(|port| selection.selects(&port.device, port.number)))
+            .collect()
     }
 
-    /// Whether every node keeps enough rails. Each task asks this of all nodes, so that all agree.
-    pub fn check(&self, variable: Variables<'_>) -> Result<(), String> {
-        let selections = self.affected(variable);
-        for kind in &self.kinds {
-            let within =
-                |it: &Selection| (it.narrowed(&kind.ports).1, format!(" within {}", it.library.variable()));
-            let mut counts = [(kind.rails(), String::new())].into_iter().chain(selections.iter().map(within));
-            if let Some((rails, within)) = counts.find(|entry| entry.0 < self.min_rails) {
-                let (nodes, wanted) = (&kind.nodes, self.min_rails);
-                return Err(format!(
-                    "{nodes} would keep {rails} of the rails{within}, and steps.min_rails is {wanted}"
-                ));
+    /// Checks that every node keeps enough rails. Each task checks all nodes, so that all tasks agree.
+    pub fn check(&self, variable: Variables<'_>) -> Result<(), WithdrawalError> {
+        let selections = self.affected_selections(variable);
+        for group in &self.groups {
+            self.require_enough(group, count_rails(&group.ports), None)?;
+            for selection in &selections {
+                let rails = count_rails(remaining_ports(selection, &group.ports));
+                self.require_enough(group, rails, Some(selection.library.variable()))?;
             }
         }
         Ok(())
     }
 
-    /// What to set for a task on `node`.
+    fn require_enough(
+        &self,
+        group: &NodeGroup,
+        rails: usize,
+        within: Option<&'static str>,
+    ) -> Result<(), WithdrawalError> {
+        if rails >= self.min_rails {
+            return Ok(());
+        }
+        Err(WithdrawalError::TooFewRails {
+            nodes: group.nodes.clone(),
+            rails,
+            within,
+            min_rails: self.min_rails,
+        })
+    }
+
+    /// The names and values of the variables to set for a task on `node`.
     pub fn variables(
         &self,
         node: &str,
         variable: Variables<'_>,
-    ) -> Result<Vec<(&'static str, String)>, String> {
+    ) -> Result<Vec<(&'static str, String)>, WithdrawalError> {
         self.check(variable)?;
-        let is_own = |kind: &&Kind| HostList::try_from(kind.nodes.clone()).is_ok_and(|it| it.contains(node));
-        let own = self.kinds.iter().find(is_own).ok_or_else(|| format!("{node} was not checked"))?;
-        let setting = |it: &Selection| (it.library.variable(), it.narrowed(&own.ports).0);
-        Ok(self.affected(variable).iter().map(setting).collect())
+        let group = self
+            .groups
+            .iter()
+            .find(|group| group.host_list().is_some_and(|hosts| hosts.contains(node)))
+            .ok_or_else(|| WithdrawalError::UnknownNode { node: node.into() })?;
+        let setting =
+            |selection: &Selection| (selection.library.variable(), narrowed_list(selection, &group.ports));
+        Ok(self.affected_selections(variable).iter().map(setting).collect())
     }
 
     /// Reads what `Display` writes: `1 n[1,3]=rxe0:1+,rxe1:1- n2=rxe1:1+,rxe0:1-`.
     pub fn parse(text: &str) -> Option<Self> {
-        let port = |text: &str| {
-            let (usage, rest) =
-                MARKS.iter().find_map(|&(usage, mark)| Some((usage, text.strip_suffix(mark)?)))?;
-            let (device, number) = rest.rsplit_once(':')?;
-            Some((device.into(), number.parse().ok()?, usage))
-        };
-        let kind = |text: &str| {
-            let (nodes, ports) = text.split_once('=')?;
-            Some(Kind { nodes: nodes.into(), ports: ports.split(',').map(port).collect::<Option<_>>()? })
-        };
         let mut words = text.split(' ');
-        Self::new(words.next()?.parse().ok()?, words.map(kind).collect::<Option<_>>()?).ok()
+        let min_rails = words.next()?.parse().ok()?;
+        Self::new(min_rails, words.map(NodeGroup::parse).collect::<Option<_>>()?).ok()
     }
 }
 
 impl fmt::Display for Withdrawal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mark = |usage| MARKS.iter().filter(|it| it.0 == usage).map(|it| it.1).collect::<String>();
         write!(out, "{}", self.min_rails)?;
-        self.kinds.iter().try_for_each(|kind| {
+        for NodeGroup { nodes, ports } in &self.groups {
             let ports =
-                kind.ports.iter().map(|(device, number, usage)| format!("{device}:{number}{}", mark(*usage)));
-            write!(out, " {}={}", kind.nodes, ports.collect::<Vec<_>>().join(","))
-        })
+                ports.iter().map(|port| format!("{}:{}{}", port.device, port.number, port.usage.mark()));
+            write!(out, " {nodes}={}", ports.collect::<Vec<_>>().join(","))?;
+        }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     const EXAMPLE: &str = "1 n[1-2]=mlx5_0:1+,mlx5_1:1-,mlx5_10:1+,mlx5_2:2+,store:1~";
 
-    /// What `name` becomes, when `setting` is set.
+    /// The new value of the variable `name`, in a job whose only variable is `setting`.
     fn narrowed(name: &str, setting: &str) -> String {
         let variable = |wanted: &str| Some(setting.strip_prefix(wanted)?.strip_prefix('=')?.to_owned());
         match Withdrawal::parse(EXAMPLE).unwrap().variables("n2", &variable) {
-            Ok(set) => set.into_iter().find(|it| it.0 == name).map_or("as it was".into(), |it| it.1),
-            Err(why) => why,
+            Ok(variables) => BTreeMap::from_iter(variables).remove(name).unwrap_or("as it was".into()),
+            Err(error) => error.to_string(),
         }
     }
 
     #[test]
-    fn it_survives_its_text() {
+    fn a_withdrawal_is_read_as_it_is_printed() {
         assert_eq!(Withdrawal::parse(EXAMPLE).unwrap().to_string(), EXAMPLE);
         assert_eq!(Withdrawal::parse("1 n1=a,b:1+"), None);
     }
@@ -185,7 +274,8 @@ mod tests {
     #[test]
     fn a_node_whose_port_is_gone_is_narrowed_like_the_others() {
         let withdrawal = Withdrawal::parse("1 n1=a:1+,b:1- n2=a:1+,0000:5d:00.0:1- n3=a:1+").unwrap();
-        let nccl = |node| withdrawal.variables(node, &|_| None).unwrap().remove(0).1;
+        let nccl =
+            |node| BTreeMap::from_iter(withdrawal.variables(node, &|_| None).unwrap())["NCCL_IB_HCA"].clone();
         assert_eq!(["n1", "n2", "n3"].map(nccl), ["=a:1"; 3]);
         assert_eq!(Withdrawal::parse("1 n1=0000:5d:00.0:1+"), None);
     }
@@ -201,7 +291,9 @@ mod tests {
 
     #[test]
     fn each_librarys_selection_is_read_as_it_reads_it_and_never_widened() {
-        let (nccl, ucx, nvshmem) = ("NCCL_IB_HCA", "UCX_NET_DEVICES", "NVSHMEM_HCA_LIST");
+        let nccl = "NCCL_IB_HCA";
+        let ucx = "UCX_NET_DEVICES";
+        let nvshmem = "NVSHMEM_HCA_LIST";
         for (name, value, expected) in [
             (nccl, "", "=mlx5_0:1,mlx5_10:1,mlx5_2:2,store:1"),
             (nccl, "mlx5_1", "=mlx5_10:1"),

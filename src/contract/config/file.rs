@@ -1,93 +1,117 @@
 //! Reading the configuration, with errors that say where and what to do.
 
-use std::fmt;
+use std::fmt::Display;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::Config;
-use crate::suggest;
+use super::top_level::{Config, RoleError};
+use crate::suggest::UnknownName;
 
 pub const DEFAULT_PATH: &str = "/etc/slurm/fabric-check.toml";
 
-/// Always one line, so that it fits in srun's output and in a log.
-#[derive(Debug)]
+/// The most characters of a wrong line that an error repeats.
+const MAX_EXCERPT: usize = 60;
+
+/// The message is always one line, so that it fits in srun's output and in a log.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
 pub struct ConfigError {
     path: PathBuf,
-    problem: String,
+    problem: Problem,
 }
 
-impl fmt::Display for ConfigError {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}: {}", self.path.display(), self.problem)
-    }
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("cannot be read: {0}; it must be a file that every user can read")]
+    Unreadable(io::Error),
+    #[error("{0}")]
+    NotApproved(String),
+    #[error("line {line} is not UTF-8 text; save it as UTF-8")]
+    NotUtf8 { line: usize },
+    #[error("line {line} ({excerpt}): {mistake}")]
+    OnLine { line: usize, excerpt: String, mistake: Mistake },
+    #[error(transparent)]
+    Unlocated(Mistake),
+    #[error(transparent)]
+    Roles(RoleError),
 }
 
-impl std::error::Error for ConfigError {}
+#[derive(Debug, thiserror::Error)]
+enum Mistake {
+    #[error(transparent)]
+    Misspelt(UnknownName),
+    #[error("{0}")]
+    Other(String),
+}
 
-/// The default file may be absent; one that was named must exist.
+/// The default file may be absent, but one that was named must exist.
 pub fn load(named: Option<&Path>) -> Result<Config, ConfigError> {
-    load_if(named, |_| Ok(()))
+    load_if(named, |_| io::Result::Ok(()))
 }
 
-/// `approve` sees the very file that was read, whatever has become of its name.
-pub fn load_if(
+/// `approve` gets the metadata of the open file, so replacing the file meanwhile cannot deceive it.
+pub fn load_if<E: Display>(
     named: Option<&Path>,
-    approve: impl FnOnce(&Metadata) -> Result<(), String>,
+    approve: impl FnOnce(&Metadata) -> Result<(), E>,
 ) -> Result<Config, ConfigError> {
     let path = named.unwrap_or(Path::new(DEFAULT_PATH));
-    match read_regular_file(path) {
-        Ok((found, bytes)) => approve(&found).and_then(|()| parse(&bytes)),
+    let loaded = match read_regular_file(path) {
+        Ok((metadata, bytes)) => match approve(&metadata) {
+            Ok(()) => parse(&bytes),
+            Err(error) => Err(Problem::NotApproved(format!("{error:#}"))),
+        },
         Err(error) if error.kind() == io::ErrorKind::NotFound && named.is_none() => Ok(Config::default()),
-        Err(error) => Err(format!("cannot be read: {error}; it must be a file that every user can read")),
-    }
-    .map_err(|problem| ConfigError { path: path.into(), problem })
+        Err(error) => Err(Problem::Unreadable(error)),
+    };
+    loaded.map_err(|problem| ConfigError { path: path.into(), problem })
 }
 
-/// Opening a pipe or a device could block srun for ever.
+/// Opening a pipe or a device could block srun for ever, so anything but a regular file is refused.
 fn read_regular_file(path: &Path) -> io::Result<(Metadata, Vec<u8>)> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("not a regular file"));
     }
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok((file.metadata()?, bytes))
 }
 
-fn parse(bytes: &[u8]) -> Result<Config, String> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-        format!("line {line} is not UTF-8 text; save it as UTF-8")
-    })?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let config: Config = toml::from_str(&text).map_err(|error| {
-        let problem = reword(error.message());
-        let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return problem };
-        let index = before.matches('\n').count();
-        let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(60).collect();
-        let hint = look_alike(&line).unwrap_or_default();
-        format!("line {} ({line}): {problem}{hint}", index + 1).replace(char::is_control, " ")
-    })?;
-    config.check_roles()?;
+fn parse(bytes: &[u8]) -> Result<Config, Problem> {
+    let text = str::from_utf8(bytes)
+        .map_err(|error| Problem::NotUtf8 { line: line_at(bytes, error.valid_up_to()) })?;
+    let config: Config = toml::from_str(text).map_err(|error| locate(&error, text))?;
+    config.check_roles().map_err(Problem::Roles)?;
     Ok(config)
 }
 
-/// Text that was pasted from a page may have spaces, quotes or letters that only look like the plain ones.
-fn look_alike(line: &str) -> Option<String> {
-    let odd = line.split('#').next()?.chars().find(|it| !it.is_ascii())?;
-    Some(format!("; the line has the character U+{:04X}, so type it again in plain ASCII", u32::from(odd)))
+/// The number, from 1, of the line that holds the byte at `offset`.
+fn line_at(bytes: &[u8], offset: usize) -> usize {
+    1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
-/// Serde quotes the unknown name and then the valid ones, each in backticks.
-fn reword(message: &str) -> String {
-    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    match quoted.split_first() {
-        Some((key, valid)) if message.starts_with("unknown field") => suggest::unknown("key", key, valid),
-        Some((word, valid)) if message.starts_with("unknown variant") => {
-            suggest::unknown("word", word, valid)
-        }
-        _ => message.to_owned(),
-    }
+fn locate(error: &toml::de::Error, text: &str) -> Problem {
+    let message = error.message().replace(char::is_control, " ");
+    let mistake = misspelt_name(&message).map_or(Mistake::Other(message), Mistake::Misspelt);
+    let Some(span) = error.span() else { return Problem::Unlocated(mistake) };
+    let line = line_at(text.as_bytes(), span.start);
+    let excerpt: String =
+        text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(MAX_EXCERPT).collect();
+    Problem::OnLine { line, excerpt: excerpt.replace(char::is_control, " "), mistake }
+}
+
+/// Serde gives the valid names only in its message, where each follows the unknown one in backticks.
+fn misspelt_name(message: &str) -> Option<UnknownName> {
+    let mut pieces = message.split('`');
+    let kind = match pieces.next()? {
+        "unknown field " => "key",
+        "unknown variant " => "word",
+        _ => return None,
+    };
+    let quoted: Vec<_> = pieces.step_by(2).collect();
+    let (typed, valid) = quoted.split_first()?;
+    Some(UnknownName::new(kind, typed, valid))
 }
 
 #[cfg(test)]
@@ -96,21 +120,53 @@ mod tests {
 
     use super::*;
 
+    const SHIPPED: &str = include_str!("../../../slurm/fabric-check.toml");
+
     fn error(text: &str) -> String {
-        parse(text.as_bytes()).unwrap_err()
+        parse(text.as_bytes()).unwrap_err().to_string()
     }
 
     #[test]
     fn the_shipped_file_shows_the_real_defaults() {
-        let shipped = include_str!("../../../slurm/fabric-check.toml");
-        assert_eq!(parse(shipped.as_bytes()).unwrap(), Config::default());
+        assert_eq!(parse(SHIPPED.as_bytes()).unwrap(), Config::default());
 
         // `#key = value` is a default; `# key = value` is an example.
         let uncomment =
             |line: &'static str| line.strip_prefix('#').filter(|rest| rest.starts_with(char::is_alphabetic));
-        let lines: Vec<_> = shipped.lines().map(|line| uncomment(line).unwrap_or(line)).collect();
+        let lines: Vec<_> = SHIPPED.lines().map(|line| uncomment(line).unwrap_or(line)).collect();
         assert!(lines.contains(&"timeout = \"30s\""));
         assert_eq!(parse(lines.join("\n").as_bytes()).unwrap(), Config::default());
+    }
+
+    /// The keys that the table under `header` takes.
+    fn keys_of(header: &str) -> Vec<String> {
+        match parse(format!("{header}\nno_such_key = 1").as_bytes()) {
+            Err(Problem::OnLine { mistake: Mistake::Misspelt(unknown), .. }) => unknown.valid,
+            other => panic!("{header}: {other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_shipped_file_describes_every_key() {
+        let lines: Vec<_> = SHIPPED.lines().map(|line| line.trim_start_matches(['#', ' '])).collect();
+        let has_key =
+            |lines: &[&str], key: &str| lines.iter().any(|line| line.starts_with(&format!("{key} = ")));
+        for name in keys_of("") {
+            let Some(start) =
+                lines.iter().position(|line| line.starts_with('[') && line.trim_matches(['[', ']']) == name)
+            else {
+                assert!(has_key(&lines, &name), "{name}");
+                continue;
+            };
+            let table: Vec<_> =
+                lines[start + 1..].iter().copied().take_while(|line| !line.starts_with('[')).collect();
+            for key in keys_of(lines[start]) {
+                // A group shows the sections that it overrides by dotted keys.
+                let is_dotted =
+                    table.iter().any(|line| name == "group" && line.starts_with(&format!("{key}.")));
+                assert!(has_key(&table, &key) || is_dotted, "{name}.{key}");
+            }
+        }
     }
 
     #[test]
@@ -168,8 +224,8 @@ mod tests {
             ("[[group]]\nnodes = \"n1\"\nspeed.sample = \"1h\"", "line 3"),
             ("[[group]]\nnodes = \"n1\"\nrails.ignor = []", "did you mean `ignore`?"),
             ("version = \"1\"", "without quotes"),
-            ("version =\u{a0}1", "the character U+00A0"),
-            ("timeout = \u{201c}5s\u{201d}", "the character U+201C"),
+            ("version =\u{a0}1", "line 1 (version ="),
+            ("timeout = \u{201c}5s\u{201d}", "line 1 (timeout ="),
             ("version = 2", "reads version 1, not 2"),
         ] {
             assert!(error(text).contains(remedy), "{text}: {}", error(text));
@@ -178,20 +234,41 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let config = parse(b"\xef\xbb\xbftimeout = \"1m 30s\"\r\n").unwrap();
+        let on_windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let clean = "timeout = \"1m 30s\"\n# A comment.\n[rails]\nignore = [\n\"mlx5_0\",\n]\n";
+        let config = parse(on_windows(clean).as_bytes()).unwrap();
         assert_eq!(config.timeout, Duration::from_secs(90));
-        assert!(parse(b"\xff\xfet\0").unwrap_err().contains("save it as UTF-8"));
-        assert!(parse(b"#\n# M\xfcnchen").unwrap_err().starts_with("line 2 is not UTF-8"));
-        assert_eq!(parse(b"#\rtimeout = '90s'\r").unwrap(), config);
+        assert_eq!(config, parse(clean.as_bytes()).unwrap());
+        assert_eq!(parse(on_windows(SHIPPED).as_bytes()).unwrap(), Config::default());
+
+        let wrong = "[drain]\nslow = true\nmax_per_stp = 1\n";
+        assert_eq!(error(&on_windows(wrong)), error(wrong));
+    }
+
+    #[test]
+    fn any_other_stray_bytes_are_an_error_on_one_line_that_gives_their_line() {
+        for (bytes, start) in [
+            (&b"\xff\xfet\0"[..], "line 1 is not UTF-8 text; save it as UTF-8"),
+            (b"#\n# M\xfcnchen", "line 2 is not UTF-8"),
+            (b"#\n#\rtimeout = '90s'\r", "line 2 ("),
+            (b"#\n\nversion = 1\0", "line 3 ("),
+            ("#\nversion\u{a0}= 1".as_bytes(), "line 2 ("),
+            ("#\n\u{feff}version = 1".as_bytes(), "line 2 ("),
+        ] {
+            let message = parse(bytes).unwrap_err().to_string();
+            assert!(message.starts_with(start) && !message.contains(char::is_control), "{message:?}");
+        }
     }
 
     #[test]
     fn a_rate_may_be_spelt_as_any_tool_does_but_not_in_bytes() {
-        let rate = |text| parse(format!("rails.min_rate = '{text}'").as_bytes()).map(|it| it.rails.min_rate);
+        let rate = |text| {
+            parse(format!("rails.min_rate = '{text}'").as_bytes()).ok().map(|config| config.rails.min_rate)
+        };
         for text in ["400 Gb/sec", "400Gbit/s", "400 GBIT/S", "400 gbps", "0.4 Tb/s"] {
-            assert_eq!(rate(text), Ok(Some(400.0)), "{text}");
+            assert_eq!(rate(text), Some(Some(400.0)), "{text}");
         }
-        assert!(["50 GB/s", "50 GBps", "400"].map(rate).iter().all(Result::is_err));
+        assert!(["50 GB/s", "50 GBps", "400"].map(rate).iter().all(Option::is_none));
     }
 
     #[test]
@@ -199,12 +276,12 @@ mod tests {
         let clean = "timeout = '1m'\nexchange = 'pmi2'\nfence = 'tree'\ntransport = 'verbs'\nsteps.default = 'quick,warn'\n\
                      gpu.direct = 'none'\ndrain.action = 'report'\ndoctor.action = 'off'\nspeed.max_latency = '9us'\n\
                      group = [{ nodes = '1', gpu.direct = 'expected' }]";
-        let shouted = clean
+        let upper_case = clean
             .split('\'')
             .enumerate()
-            .map(|(at, it)| if at % 2 == 1 { it.to_uppercase() } else { it.into() });
+            .map(|(index, piece)| if index % 2 == 1 { piece.to_uppercase() } else { piece.into() });
         assert_eq!(
-            parse(shouted.collect::<Vec<_>>().join("'").as_bytes()).unwrap(),
+            parse(upper_case.collect::<Vec<_>>().join("'").as_bytes()).unwrap(),
             parse(clean.as_bytes()).unwrap()
         );
         assert!(error("drain.action = true").contains("give a word, in quotes"));

@@ -9,25 +9,25 @@ use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::host_list::HostList;
-use super::rails::{GpuList, PortPattern, names};
+use super::rails::{GpuList, PortPattern, Rails, device_names};
+use super::sections::{Gpu, GpuDirect, Speed};
 use super::values::{bandwidth, latency, some_fraction, some_millis, some_number, some_word};
-use super::{Config, Gpu, GpuDirect, Rails, Speed};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[group]] table")]
 pub struct Group {
-    nodes: HostList,
+    pub(super) nodes: HostList,
     #[serde(default)]
-    rails: RailsKeys,
+    pub(super) rails: RailsOverrides,
     #[serde(default)]
-    gpu: GpuKeys,
+    pub(super) gpu: GpuOverrides,
     #[serde(default)]
-    speed: SpeedKeys,
+    pub(super) speed: SpeedOverrides,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [group.rails] section")]
-struct RailsKeys {
+pub(super) struct RailsOverrides {
     expect: Option<Vec<PortPattern>>,
     #[serde(deserialize_with = "some_number::<_, _, 0, 64>")]
     at_least: Option<usize>,
@@ -37,17 +37,19 @@ struct RailsKeys {
     management: Option<Vec<PortPattern>>,
     storage: Option<Vec<PortPattern>>,
     pairs: Option<BTreeMap<PortPattern, GpuList>>,
-    #[serde(deserialize_with = "some_names")]
+    #[serde(deserialize_with = "some_device_names")]
     names: Option<BTreeMap<String, String>>,
 }
 
-fn some_names<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BTreeMap<String, String>>, D::Error> {
-    names(input).map(Some)
+fn some_device_names<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<BTreeMap<String, String>>, D::Error> {
+    device_names(input).map(Some)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [group.gpu] section")]
-struct GpuKeys {
+pub(super) struct GpuOverrides {
     #[serde(deserialize_with = "some_word")]
     direct: Option<GpuDirect>,
     scheduled: Option<bool>,
@@ -55,7 +57,7 @@ struct GpuKeys {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [group.speed] section")]
-struct SpeedKeys {
+pub(super) struct SpeedOverrides {
     #[serde(deserialize_with = "some_fraction")]
     fraction: Option<f32>,
     #[serde(deserialize_with = "bandwidth")]
@@ -66,8 +68,8 @@ struct SpeedKeys {
     sample: Option<Duration>,
 }
 
-impl RailsKeys {
-    fn over(&self, base: &Rails) -> Rails {
+impl RailsOverrides {
+    pub(super) fn apply_to(&self, base: &Rails) -> Rails {
         Rails {
             expect: self.expect.as_ref().unwrap_or(&base.expect).clone(),
             at_least: self.at_least.unwrap_or(base.at_least),
@@ -81,8 +83,8 @@ impl RailsKeys {
     }
 }
 
-impl GpuKeys {
-    fn over(&self, base: &Gpu) -> Gpu {
+impl GpuOverrides {
+    pub(super) fn apply_to(&self, base: &Gpu) -> Gpu {
         Gpu {
             direct: self.direct.unwrap_or(base.direct),
             scheduled: self.scheduled.unwrap_or(base.scheduled),
@@ -90,8 +92,8 @@ impl GpuKeys {
     }
 }
 
-impl SpeedKeys {
-    fn over(&self, base: &Speed) -> Speed {
+impl SpeedOverrides {
+    pub(super) fn apply_to(&self, base: &Speed) -> Speed {
         Speed {
             fraction: self.fraction.unwrap_or(base.fraction),
             min_bandwidth: self.min_bandwidth.or(base.min_bandwidth),
@@ -101,30 +103,7 @@ impl SpeedKeys {
     }
 }
 
-impl Config {
-    /// The settings of one node. The result has no groups, so resolve each node from the original.
-    pub fn for_node(&self, name: &str) -> Self {
-        let mut config = self.clone();
-        if let Some(group) = std::mem::take(&mut config.groups).iter().find(|it| it.nodes.contains(name)) {
-            config.rails = group.rails.over(&self.rails);
-            config.gpu = group.gpu.over(&self.gpu);
-            config.speed = group.speed.over(&self.speed);
-        }
-        config
-    }
-
-    /// No node may get two roles for one port.
-    pub(crate) fn check_roles(&self) -> Result<(), String> {
-        self.rails.check_roles()?;
-        self.groups.iter().zip(1..).try_for_each(|(group, number)| {
-            group.rails.over(&self.rails).check_roles().map_err(|problem| {
-                format!("[[group]] {number}: {problem} (a group inherits each list that it does not give)")
-            })
-        })
-    }
-}
-
-/// As a `Vec`, but `[group]` is told what it lacks.
+/// Reads the groups as a `Vec` would, but tells someone who wrote `[group]` to double the brackets.
 pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Group>, D::Error> {
     struct Groups;
 

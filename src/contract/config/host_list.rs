@@ -1,11 +1,22 @@
-//! Slurm host lists. The crates for them expand a list to search it; srun reads ours on every step.
+//! Slurm host lists. The crates for them expand a list to search it, which a long range would make slow, and
+//! srun reads the configuration's lists on every step.
+
+use std::str::FromStr;
 
 use serde::Deserialize;
 
-/// `gpu[001-064,100],rack[1-2]n[1-8],login`
+/// A list such as `gpu[001-064,100],rack[1-2]n[1-8],login`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct HostList(Vec<Vec<Part>>);
+pub struct HostList {
+    patterns: Vec<Vec<Part>>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`{}` is not a host list; give one as Slurm does: \"gpu[001-064],x1\"", text.escape_debug())]
+pub struct InvalidHostList {
+    text: String,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
@@ -23,28 +34,38 @@ struct Range {
 
 impl HostList {
     pub fn contains(&self, name: &str) -> bool {
-        self.0.iter().any(|parts| spells(parts, name))
+        self.patterns.iter().any(|pattern| matches(pattern, name))
     }
 
-    /// A name that comes twice counts twice.
+    /// A name that is listed twice counts twice.
     pub fn count(&self) -> u64 {
-        let size = |range: &Range| (range.last - range.first).saturating_add(1);
-        let choices = |part: &Part| match part {
-            Part::Text(_) => 1,
-            Part::Numbers(ranges) => ranges.iter().map(size).fold(0, u64::saturating_add),
-        };
-        let names = |parts: &Vec<Part>| parts.iter().map(choices).fold(1, u64::saturating_mul);
-        self.0.iter().map(names).fold(0, u64::saturating_add)
+        let names_in = |pattern: &Vec<Part>| pattern.iter().map(Part::count).fold(1, u64::saturating_mul);
+        self.patterns.iter().map(names_in).fold(0, u64::saturating_add)
     }
 }
 
-fn spells(parts: &[Part], name: &str) -> bool {
-    match parts.split_first() {
+impl Part {
+    fn count(&self) -> u64 {
+        match self {
+            Self::Text(_) => 1,
+            Self::Numbers(ranges) => ranges.iter().map(Range::count).fold(0, u64::saturating_add),
+        }
+    }
+}
+
+fn matches(pattern: &[Part], name: &str) -> bool {
+    match pattern.split_first() {
         None => name.is_empty(),
-        Some((Part::Text(text), rest)) => name.strip_prefix(text).is_some_and(|name| spells(rest, name)),
-        Some((Part::Numbers(ranges), rest)) => (1..=name.bytes().take_while(u8::is_ascii_digit).count())
-            .map(|length| name.split_at(length))
-            .any(|(digits, name)| ranges.iter().any(|range| range.contains(digits)) && spells(rest, name)),
+        Some((Part::Text(text), later_parts)) => {
+            name.strip_prefix(text).is_some_and(|rest| matches(later_parts, rest))
+        }
+        // Another number may follow at once, as in `n[1-2][0-9]`, so each split of the digits is tried.
+        Some((Part::Numbers(ranges), later_parts)) => {
+            let digit_count = name.bytes().take_while(u8::is_ascii_digit).count();
+            (1..=digit_count).map(|length| name.split_at(length)).any(|(digits, rest)| {
+                ranges.iter().any(|range| range.contains(digits)) && matches(later_parts, rest)
+            })
+        }
     }
 }
 
@@ -52,8 +73,13 @@ impl Range {
     fn parse(text: &str) -> Option<Self> {
         let number = |text: &str| text.parse().ok().filter(|_| !text.starts_with('+'));
         let (low, high) = text.split_once('-').unwrap_or((text, text));
-        let (first, last) = (number(low.trim())?, number(high.trim())?);
+        let first = number(low.trim())?;
+        let last = number(high.trim())?;
         (first <= last).then_some(Self { first, last, width: low.trim().len() })
+    }
+
+    fn count(&self) -> u64 {
+        (self.last - self.first).saturating_add(1)
     }
 
     fn contains(&self, digits: &str) -> bool {
@@ -63,38 +89,41 @@ impl Range {
 }
 
 fn parse(mut text: &str) -> Option<Vec<Vec<Part>>> {
-    let mut hosts = vec![Vec::new()];
+    let is_in_name = |character: char| character.is_ascii_alphanumeric() || "_-.".contains(character);
+    let mut patterns = vec![Vec::new()];
     while !text.is_empty() {
-        let length = text.find(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));
-        let (word, rest) = text.split_at(length.unwrap_or(text.len()));
-        text = if !word.is_empty() {
-            hosts.last_mut()?.push(Part::Text(word.into()));
-            rest
-        } else if let Some(rest) = rest.strip_prefix('[') {
-            let (ranges, rest) = rest.split_once(']')?;
-            hosts
-                .last_mut()?
-                .push(Part::Numbers(ranges.split(',').map(Range::parse).collect::<Option<_>>()?));
-            rest
+        let (plain, rest) = text.split_at(text.len() - text.trim_start_matches(is_in_name).len());
+        if !plain.is_empty() {
+            patterns.last_mut()?.push(Part::Text(plain.into()));
+            text = rest;
+        } else if let Some(bracketed) = text.strip_prefix('[') {
+            let (ranges, rest) = bracketed.split_once(']')?;
+            let ranges = ranges.split(',').map(Range::parse).collect::<Option<_>>()?;
+            patterns.last_mut()?.push(Part::Numbers(ranges));
+            text = rest;
         } else {
-            hosts.push(Vec::new());
-            rest.strip_prefix(|c: char| c == ',' || c.is_whitespace())?
-        };
+            patterns.push(Vec::new());
+            text = text.strip_prefix(|character: char| character == ',' || character.is_whitespace())?;
+        }
     }
-    hosts.retain(|parts| !parts.is_empty());
-    (!hosts.is_empty()).then_some(hosts)
+    patterns.retain(|pattern| !pattern.is_empty());
+    (!patterns.is_empty()).then_some(patterns)
+}
+
+impl FromStr for HostList {
+    type Err = InvalidHostList;
+
+    fn from_str(text: &str) -> Result<Self, InvalidHostList> {
+        let patterns = parse(text).ok_or_else(|| InvalidHostList { text: text.into() })?;
+        Ok(Self { patterns })
+    }
 }
 
 impl TryFrom<String> for HostList {
-    type Error = String;
+    type Error = InvalidHostList;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        parse(&text).map(Self).ok_or_else(|| {
-            format!(
-                "`{}` is not a host list; give one as Slurm does: \"gpu[001-064],x1\"",
-                text.escape_debug()
-            )
-        })
+    fn try_from(text: String) -> Result<Self, InvalidHostList> {
+        text.parse()
     }
 }
 

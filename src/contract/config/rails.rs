@@ -14,7 +14,7 @@ pub struct Rails {
     pub expect: Vec<PortPattern>,
     #[serde(deserialize_with = "number::<_, _, 0, 64>")]
     pub at_least: usize,
-    /// In Gb/s.
+    /// The unit is Gb/s.
     #[serde(deserialize_with = "bandwidth")]
     pub min_rate: Option<f32>,
     pub ignore: Vec<PortPattern>,
@@ -22,11 +22,11 @@ pub struct Rails {
     pub storage: Vec<PortPattern>,
     pub pairs: BTreeMap<PortPattern, GpuList>,
     /// Each device's name, by its PCI address.
-    #[serde(deserialize_with = "names")]
+    #[serde(deserialize_with = "device_names")]
     pub names: BTreeMap<String, String>,
 }
 
-/// `mlx5_0` or `mlx5_0:2`. Names match exactly.
+/// A device with all its ports, as in `mlx5_0`, or one port, as in `mlx5_0:2`. Names match exactly.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PortPattern {
@@ -34,59 +34,81 @@ pub struct PortPattern {
     port: Option<u8>,
 }
 
-/// PCI addresses, as sysfs spells them. Never empty.
+#[derive(Debug, thiserror::Error)]
+#[error("`{}` is not a port; give each as \"mlx5_0\" or \"mlx5_0:1\"", text.escape_debug())]
+pub struct InvalidPort {
+    text: String,
+}
+
+/// One or more PCI addresses, as sysfs spells them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuList(pub Vec<String>);
 
-fn lists(patterns: &[PortPattern], device: &str, port: u8) -> bool {
+/// The keys that give a port a role.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase", prefix = "rails.")]
+pub enum RoleKey {
+    Pairs,
+    Expect,
+    Ignore,
+    Management,
+    Storage,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum RoleConflict {
+    #[error("`{port}` is twice in rails.pairs; give it once")]
+    PairedTwice { port: PortPattern },
+    #[error("`{port}` is under both {first} and {second}; a port has one role, so list it once")]
+    TwoRoles { port: PortPattern, first: RoleKey, second: RoleKey },
+}
+
+fn any_matches(patterns: &[PortPattern], device: &str, port: u8) -> bool {
     patterns.iter().any(|pattern| pattern.matches(device, port))
 }
 
 impl Rails {
     pub fn expects(&self, device: &str, port: u8) -> bool {
-        lists(&self.expect, device, port)
+        any_matches(&self.expect, device, port)
     }
 
     pub fn ignores(&self, device: &str, port: u8) -> bool {
-        lists(&self.ignore, device, port)
+        any_matches(&self.ignore, device, port)
     }
 
     pub fn is_management(&self, device: &str, port: u8) -> bool {
-        lists(&self.management, device, port)
+        any_matches(&self.management, device, port)
     }
 
     pub fn is_storage(&self, device: &str, port: u8) -> bool {
-        lists(&self.storage, device, port)
+        any_matches(&self.storage, device, port)
     }
 
     /// The GPUs that `pairs` gives the port.
     pub fn gpus_of(&self, device: &str, port: u8) -> &[String] {
-        self.pairs.iter().find(|(pattern, _)| pattern.matches(device, port)).map_or(&[], |(_, gpus)| &gpus.0)
+        let pair = self.pairs.iter().find(|(pattern, _)| pattern.matches(device, port));
+        pair.map_or(&[], |(_, GpuList(gpus))| gpus)
     }
 
-    pub(super) fn check_roles(&self) -> Result<(), String> {
-        let keys = [
-            ("expect", &self.expect),
-            ("ignore", &self.ignore),
-            ("management", &self.management),
-            ("storage", &self.storage),
+    pub(super) fn check_roles(&self) -> Result<(), RoleConflict> {
+        let lists = [
+            (RoleKey::Expect, &self.expect),
+            (RoleKey::Ignore, &self.ignore),
+            (RoleKey::Management, &self.management),
+            (RoleKey::Storage, &self.storage),
         ];
-        let listed = keys.into_iter().flat_map(|(key, list)| list.iter().map(move |port| (key, port)));
-        let entries: Vec<_> = self.pairs.keys().map(|port| ("pairs", port)).chain(listed).collect();
+        let listed = lists.into_iter().flat_map(|(key, list)| list.iter().map(move |port| (key, port)));
+        let entries: Vec<_> = self.pairs.keys().map(|port| (RoleKey::Pairs, port)).chain(listed).collect();
         for (index, &(first, port)) in entries.iter().enumerate() {
             for &(second, _) in entries[index + 1..].iter().filter(|(_, other)| port.overlaps(other)) {
                 match (first, second) {
-                    ("pairs", "pairs") => {
-                        return Err(format!("`{port}` is twice in rails.pairs; give it once"));
+                    (RoleKey::Pairs, RoleKey::Pairs) => {
+                        return Err(RoleConflict::PairedTwice { port: port.clone() });
                     }
-                    ("pairs", "expect") => {}
+                    // Both keys say that the port is a rail.
+                    (RoleKey::Pairs, RoleKey::Expect) => {}
                     _ if first == second => {}
-                    _ => {
-                        return Err(format!(
-                            "`{port}` is under both rails.{first} and rails.{second}; a port has one role, \
-                             so list it once"
-                        ));
-                    }
+                    _ => return Err(RoleConflict::TwoRoles { port: port.clone(), first, second }),
                 }
             }
         }
@@ -100,7 +122,7 @@ impl PortPattern {
     }
 
     fn overlaps(&self, other: &Self) -> bool {
-        self.device == other.device && self.port.zip(other.port).is_none_or(|(a, b)| a == b)
+        self.device == other.device && self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
@@ -114,35 +136,36 @@ impl fmt::Display for PortPattern {
 }
 
 impl TryFrom<String> for PortPattern {
-    type Error = String;
+    type Error = InvalidPort;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let invalid =
-            || format!("`{}` is not a port; give each as \"mlx5_0\" or \"mlx5_0:1\"", text.escape_debug());
-        let (device, port) = match text.trim().split_once(':') {
+    fn try_from(text: String) -> Result<Self, InvalidPort> {
+        let pattern = match text.trim().split_once(':') {
             Some((device, port)) => {
-                (device, Some(port.parse().ok().filter(|&port| port > 0).ok_or_else(invalid)?))
+                let port = port.parse().ok().filter(|&port| port > 0);
+                port.map(|port| Self { device: device.into(), port: Some(port) })
             }
-            None => (text.trim(), None),
+            None => Some(Self { device: text.trim().into(), port: None }),
         };
-        if device.is_empty() || !device.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
-            return Err(invalid());
-        }
-        Ok(Self { device: device.into(), port })
+        pattern.filter(|pattern| is_device_name(&pattern.device)).ok_or(InvalidPort { text })
     }
+}
+
+fn is_device_name(name: &str) -> bool {
+    !name.is_empty()
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || "_-.".contains(character))
 }
 
 impl<'de> Deserialize<'de> for GpuList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]
-        enum Given {
+        enum OneOrMany {
             One(String),
             Many(Vec<String>),
         }
-        let texts = match Given::deserialize(input) {
-            Ok(Given::One(text)) => vec![text],
-            Ok(Given::Many(texts)) => texts,
+        let texts = match OneOrMany::deserialize(input) {
+            Ok(OneOrMany::One(text)) => vec![text],
+            Ok(OneOrMany::Many(texts)) => texts,
             Err(_) => Vec::new(),
         };
         let addresses: Option<Vec<_>> = texts.iter().map(|text| pci_address(text)).collect();
@@ -155,10 +178,12 @@ impl<'de> Deserialize<'de> for GpuList {
     }
 }
 
-pub(super) fn names<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
+pub(super) fn device_names<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
     let given = BTreeMap::<String, String>::deserialize(input).ok();
-    let names =
-        given.and_then(|given| given.into_iter().map(|(at, name)| Some((pci_address(&at)?, name))).collect());
+    let respell = |(address, name): (String, String)| Some((pci_address(&address)?, name));
+    let names = given.and_then(|given| given.into_iter().map(respell).collect());
     names.ok_or_else(|| {
         D::Error::custom("give PCI addresses with their devices, such as { \"0000:1a:00.0\" = \"mlx5_0\" }")
     })
@@ -166,9 +191,9 @@ pub(super) fn names<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<Stri
 
 /// Spells a PCI address as sysfs does. lspci drops the domain, and nvidia-smi pads it to eight digits.
 pub fn pci_address(text: &str) -> Option<String> {
-    let number = |text: &str, most: u32| {
-        let digits = text.chars().all(|c| c.is_ascii_hexdigit());
-        u32::from_str_radix(text, 16).ok().filter(|&number| digits && number <= most)
+    let number = |text: &str, max: u32| {
+        let is_hex = text.chars().all(|digit| digit.is_ascii_hexdigit());
+        u32::from_str_radix(text, 16).ok().filter(|&number| is_hex && number <= max)
     };
     let (rest, function) = text.trim().split_once('.')?;
     let (rest, device) = rest.rsplit_once(':')?;

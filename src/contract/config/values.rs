@@ -1,4 +1,6 @@
 //! Reading one value, with an error that says what to give instead.
+//!
+//! Each `some_` function reads the same as its namesake, for a key that may be left out.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,7 +8,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-/// One of an enum's lower-case words, in any case.
+/// Reads one of an enum's lower-case words, in any case.
 pub fn word<'de, D: Deserializer<'de>, T: DeserializeOwned>(input: D) -> Result<T, D::Error> {
     let text = String::deserialize(input).map_err(|_| D::Error::custom("give a word, in quotes"))?;
     T::deserialize(text.trim().to_lowercase().into_deserializer())
@@ -36,21 +38,24 @@ where
     number::<D, T, MIN, MAX>(input).map(Some)
 }
 
+/// Reads a time with its unit. `MIN` and `MAX` are in milliseconds.
 pub fn millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
     input: D,
 ) -> Result<Duration, D::Error> {
-    let (min, max) = (Duration::from_millis(MIN), Duration::from_millis(MAX));
+    let min = Duration::from_millis(MIN);
+    let max = Duration::from_millis(MAX);
     String::deserialize(input)
         .ok()
         .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok())
         .filter(|duration| (min..=max).contains(duration))
         .ok_or_else(|| {
-            let (min, max) = (humantime::format_duration(min), humantime::format_duration(max));
+            let min = humantime::format_duration(min);
+            let max = humantime::format_duration(max);
             D::Error::custom(format!("give a time with its unit, in quotes, from \"{min}\" to \"{max}\""))
         })
 }
 
-pub fn absolute<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
     let path = PathBuf::deserialize(input)?;
     if path.is_absolute() { Ok(Some(path)) } else { Err(D::Error::custom("give a path that starts with /")) }
 }
@@ -63,18 +68,18 @@ pub fn some_millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
 
 pub fn latency<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
     let units = [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
-    let seconds =
-        quantity(&text(input).to_lowercase(), &units).filter(|seconds| (0.99e-7..=5.0).contains(seconds));
+    let seconds = quantity(&text_or_empty(input).to_lowercase(), &units)
+        .filter(|seconds| (0.99e-7..=5.0).contains(seconds));
     let seconds = seconds.ok_or_else(|| {
         D::Error::custom("give a time with its unit, in quotes, from \"100ns\" to \"5s\", such as \"10us\"")
     })?;
     Ok(Some(Duration::from_secs_f64(seconds)))
 }
 
-/// In Gb/s. A lone `B` is refused, since `GB/s` is eight times as much.
+/// Reads a rate, and gives it in Gb/s. A lone `B` is refused, since `GB/s` is eight times as much.
 #[expect(clippy::cast_possible_truncation, reason = "the range is checked")]
 pub fn bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f32>, D::Error> {
-    let text = text(input);
+    let text = text_or_empty(input);
     let is_in_bits = !text.contains('B') || text.to_lowercase().contains("bit");
     let text = text.to_lowercase().replace("bit", "b").replace("/sec", "/s").replace("bps", "b/s");
     let units = [("mb/s", 1e-3), ("gb/s", 1.0), ("tb/s", 1e3)];
@@ -86,11 +91,12 @@ pub fn bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f32>, D::
     Ok(Some(gbps as f32))
 }
 
-/// Empty for any other kind of value.
-fn text<'de, D: Deserializer<'de>>(input: D) -> String {
+/// A value that is no string reads as empty, so that it gets the same error as a wrong string.
+fn text_or_empty<'de, D: Deserializer<'de>>(input: D) -> String {
     String::deserialize(input).unwrap_or_default()
 }
 
+/// Reads a number with one of `units`, each of which comes with its factor.
 fn quantity(text: &str, units: &[(&str, f64)]) -> Option<f64> {
     units
         .iter()

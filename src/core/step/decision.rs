@@ -5,109 +5,166 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_check_contract::config::{HostList, Steps};
 use fabric_check_contract::handoff::TaskOrder;
 use fabric_check_contract::request::{OnFailure, Request};
-use fabric_check_contract::withdrawal::{Kind, Use, Withdrawal};
+use fabric_check_contract::withdrawal::{NodeGroup, Port, PortUse, Withdrawal, WithdrawalError};
 
 use super::job::Job;
 use crate::model::finding::{Code, Severity};
 use crate::model::layout::Role;
+use crate::model::transport::Transport;
 use crate::report::{Decision, NodeReport, RailReport, Report, Status, Verdict};
 use crate::wording::{count, host_list};
 
 pub struct DecisionInput<'a> {
     pub request: Request,
     pub site: &'a Steps,
-    /// The job's parts, the first one first; none if Slurm did not say.
+    /// The components of the job, in order. This is empty if Slurm did not answer.
     pub jobs: &'a [Job],
-    /// The job's variables.
+    /// Looks up one of the job's environment variables.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// Notes the decision in the report, and gives the order for the tasks.
-pub fn decide(report: &mut Report, given: &DecisionInput<'_>) -> TaskOrder {
-    let has = |wanted: fn(Code) -> bool| report.findings.iter().any(|finding| wanted(finding.code));
-    let is_interrupted = has(|code| code == Code::Interrupted);
-    let is_barred = is_interrupted || (given.request.strict && has(Code::is_unchecked));
-    let (mut order, mut remark) = (TaskOrder::Refuse, None);
-    let fate = match given.request.on_failure {
-        OnFailure::Requeue if report.verdict == Verdict::Fail && !is_interrupted => {
-            remark = obstacle_to_requeue(report, given).map(|why| format!("not requeued: {why}"));
-            if remark.is_none() { Decision::Requeue } else { Decision::Refuse }
-        }
-        _ if is_barred => Decision::Refuse,
-        on_failure if report.verdict != Verdict::Fail || on_failure == OnFailure::Warn => {
-            order = TaskOrder::Start;
-            Decision::Start
-        }
-        on_failure => match (withdraw(report, given), on_failure == OnFailure::Degrade) {
-            (Ok((rails, withdrawal)), true) => {
-                (report.withdrawn_rails, order) = (rails, TaskOrder::Degrade(withdrawal));
-                Decision::Degrade
-            }
-            (Ok((_, withdrawal)), false) => {
-                let rails = count(withdrawal.fewest_rails(), "rail");
-                remark = Some(format!("--fabric-check=degrade would run it on {rails}"));
-                Decision::Refuse
-            }
-            (Err(why), asked) => {
-                remark = asked.then(|| format!("cannot degrade: {why}"));
-                Decision::Refuse
-            }
-        },
-    };
-    (report.decision, report.remark) = (Some(fate), remark);
-    order
+#[derive(Debug, thiserror::Error)]
+enum CannotRequeue {
+    #[error("it is not a batch job")]
+    NotBatch,
+    #[error("the job does not allow it; submit it with --requeue")]
+    NotAllowed,
+    #[error("no node was drained, so it could get the same nodes again")]
+    NothingDrained,
+    #[error("its --nodelist needs {0}, which is drained")]
+    NeedsDrainedNode(String),
+    #[error("it has been restarted {}, and steps.max_requeues allows no more", count(*restarts as usize, "time"))]
+    TooManyRestarts { restarts: u32 },
 }
 
-fn obstacle_to_requeue(report: &Report, given: &DecisionInput<'_>) -> Option<String> {
-    let Some(job) = given.jobs.first().filter(|job| job.is_batch) else {
-        return Some("it is not a batch job".into());
-    };
-    let required = given.jobs.iter().filter_map(|job| HostList::try_from(job.required_nodes.clone()?).ok());
-    let required: Vec<_> = required.collect();
+#[derive(Debug, thiserror::Error)]
+enum CannotDegrade {
+    #[error("a failure is not confined to a rail")]
+    NotConfined,
+    #[error("no variable withdraws a rail of {0} from every library")]
+    NoVariable(Transport),
+    #[error(transparent)]
+    Withdrawal(#[from] WithdrawalError),
+}
+
+/// Records the decision in the report, and gives the order for the tasks.
+pub fn decide(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
+    let Request { on_failure, strict, .. } = input.request;
+    let has_failed = report.verdict == Verdict::Fail;
+    let is_interrupted = report.findings.iter().any(|finding| finding.code == Code::Interrupted);
+    let is_incomplete = report.findings.iter().any(|finding| finding.code.is_unchecked());
+    report.remark = None;
+    if has_failed && on_failure == OnFailure::Requeue && !is_interrupted {
+        requeue(report, input)
+    } else if is_interrupted || (strict && is_incomplete) {
+        refuse(report, None)
+    } else if !has_failed || on_failure == OnFailure::Warn {
+        report.decision = Some(Decision::Start);
+        TaskOrder::Start
+    } else if on_failure == OnFailure::Degrade {
+        degrade(report, input)
+    } else {
+        let hint = plan_withdrawal(report, input).ok().map(|(_, withdrawal)| {
+            format!("--fabric-check=degrade would run it on {}", count(withdrawal.fewest_rails(), "rail"))
+        });
+        refuse(report, hint)
+    }
+}
+
+fn refuse(report: &mut Report, remark: Option<String>) -> TaskOrder {
+    report.decision = Some(Decision::Refuse);
+    report.remark = remark;
+    TaskOrder::Refuse
+}
+
+/// The tasks are refused in either case, since a requeued job starts again from its beginning.
+fn requeue(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
+    if let Err(reason) = check_requeue(report, input) {
+        return refuse(report, Some(format!("not requeued: {reason}")));
+    }
+    report.decision = Some(Decision::Requeue);
+    TaskOrder::Refuse
+}
+
+fn degrade(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
+    match plan_withdrawal(report, input) {
+        Ok((failed_rails, withdrawal)) => {
+            report.decision = Some(Decision::Degrade);
+            report.withdrawn_rails = failed_rails.into_iter().collect();
+            TaskOrder::Degrade(withdrawal)
+        }
+        Err(reason) => refuse(report, Some(format!("cannot degrade: {reason}"))),
+    }
+}
+
+fn check_requeue(report: &Report, input: &DecisionInput<'_>) -> Result<(), CannotRequeue> {
+    let job = input.jobs.first().filter(|job| job.is_batch).ok_or(CannotRequeue::NotBatch)?;
+    let required: Vec<HostList> =
+        input.jobs.iter().filter_map(|job| job.required_nodes.as_ref()?.parse().ok()).collect();
     let is_required = |node: &&str| required.iter().any(|list| list.contains(node));
     if !job.may_requeue {
-        Some("the job does not allow it; submit it with --requeue".into())
+        Err(CannotRequeue::NotAllowed)
     } else if report.drained_nodes().next().is_none() {
-        Some("no node was drained, so it could get the same nodes again".into())
+        Err(CannotRequeue::NothingDrained)
     } else if let Some(node) = report.drained_nodes().find(is_required) {
-        Some(format!("its --nodelist needs {node}, which is drained"))
+        Err(CannotRequeue::NeedsDrainedNode(node.into()))
+    } else if job.restarts >= input.site.max_requeues {
+        Err(CannotRequeue::TooManyRestarts { restarts: job.restarts })
     } else {
-        let times = count(job.restarts as usize, "time");
-        (job.restarts >= given.site.max_requeues)
-            .then(|| format!("it has been restarted {times}, and steps.max_requeues allows no more"))
+        Ok(())
     }
 }
 
-/// The rails to withdraw, and what that leaves of each node.
-fn withdraw(report: &Report, given: &DecisionInput<'_>) -> Result<(Vec<usize>, Withdrawal), String> {
+/// The rails that have failed, and the ports that each node keeps without them.
+fn plan_withdrawal(
+    report: &Report,
+    input: &DecisionInput<'_>,
+) -> Result<(BTreeSet<usize>, Withdrawal), CannotDegrade> {
     let failures = report.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    let failed: BTreeSet<_> = failures
-        .map(|finding| finding.rail)
-        .collect::<Option<_>>()
-        .ok_or("a failure is not confined to a rail")?;
-    let mut all = report.nodes.iter().flat_map(|node| &node.rails);
-    if let Some(port) = all.find(|it| it.transport.is_connectionless()) {
-        return Err(format!("no variable withdraws a rail of {} from every library", port.transport));
+    let failed_rails: BTreeSet<_> =
+        failures.map(|finding| finding.rail).collect::<Option<_>>().ok_or(CannotDegrade::NotConfined)?;
+    let all_ports = || report.nodes.iter().flat_map(|node| &node.rails);
+    if let Some(port) = all_ports().find(|port| port.transport.is_connectionless()) {
+        return Err(CannotDegrade::NoVariable(port.transport.clone()));
     }
-    let passes = |port: &RailReport| port.host.status == Status::Pass;
-    let working: BTreeSet<_> =
-        report.nodes.iter().flat_map(|node| &node.rails).filter(|it| passes(it)).map(|it| it.rail).collect();
-    let ports = |node: &NodeReport| {
-        let has_rail = node.rails.iter().any(|port| port.role == Role::Rail);
-        let usage = |port: &RailReport| match () {
-            _ if failed.contains(&port.rail) => Some(Use::Withdrawn),
-            _ if passes(port) && (port.role == Role::Rail || !has_rail) => Some(Use::Rail),
-            // A rail that one node left untested stays on all, or the nodes would no longer match.
-            _ => working.contains(&port.rail).then_some(Use::Kept),
+    let working_rails: BTreeSet<_> =
+        all_ports().filter(|port| has_passed(port)).map(|port| port.rail).collect();
+    let mut nodes_by_ports: BTreeMap<Vec<Port>, Vec<&str>> = BTreeMap::new();
+    for node in &report.nodes {
+        nodes_by_ports.entry(port_uses(node, &failed_rails, &working_rails)).or_default().push(&node.name);
+    }
+    let groups =
+        nodes_by_ports.into_iter().map(|(ports, nodes)| NodeGroup { nodes: host_list(nodes), ports });
+    let withdrawal = Withdrawal::new(input.site.min_rails, groups.collect())?;
+    withdrawal.check(input.variable)?;
+    Ok((failed_rails, withdrawal))
+}
+
+fn has_passed(port: &RailReport) -> bool {
+    port.host.status == Status::Pass
+}
+
+fn port_uses(
+    node: &NodeReport,
+    failed_rails: &BTreeSet<usize>,
+    working_rails: &BTreeSet<usize>,
+) -> Vec<Port> {
+    let has_rail = node.rails.iter().any(|port| port.role == Role::Rail);
+    let mut ports = Vec::new();
+    for port in &node.rails {
+        let usage = if failed_rails.contains(&port.rail) {
+            PortUse::Withdrawn
+        } else if has_passed(port) && (port.role == Role::Rail || !has_rail) {
+            PortUse::Rail
+        } else if working_rails.contains(&port.rail) {
+            // A rail that one node left untested stays on all, or the nodes' lists would not match.
+            PortUse::Kept
+        } else {
+            continue;
         };
-        node.rails.iter().filter_map(|port| Some((port.device.clone(), port.port, usage(port)?))).collect()
-    };
-    let mut kinds: BTreeMap<Vec<_>, Vec<&str>> = BTreeMap::new();
-    report.nodes.iter().for_each(|node| kinds.entry(ports(node)).or_default().push(&node.name));
-    let kinds = kinds.into_iter().map(|(ports, nodes)| Kind { nodes: host_list(nodes), ports }).collect();
-    let withdrawal = Withdrawal::new(given.site.min_rails, kinds)?;
-    withdrawal.check(given.variable)?;
-    Ok((failed.into_iter().collect(), withdrawal))
+        ports.push(Port { device: port.device.clone(), number: port.port, usage });
+    }
+    ports
 }
 
 #[cfg(test)]
@@ -116,19 +173,24 @@ mod tests {
     use crate::fixtures::{cluster, dead, report};
     use crate::model::drain::{DrainOutcome, FaultKey};
     use crate::model::finding::Finding;
-    use crate::model::transport::Transport;
 
     fn decided(report: &Report, words: &str, site: &str, job: &str) -> (Report, TaskOrder) {
-        let (mut report, jobs) = (report.clone(), Job::all_in(&[format!("JobId=1 {job}")]));
-        let (request, site) = (words.parse().unwrap(), &toml::from_str(site).unwrap());
-        let order = decide(&mut report, &DecisionInput { request, site, jobs: &jobs, variable: &|_| None });
+        let mut report = report.clone();
+        let input = DecisionInput {
+            request: words.parse().unwrap(),
+            site: &toml::from_str(site).unwrap(),
+            jobs: &Job::all_in(&[format!("JobId=1 {job}")]),
+            variable: &|_| None,
+        };
+        let order = decide(&mut report, &input);
         (report, order)
     }
 
     #[test]
     fn the_decision_follows_the_verdict_and_the_words() {
         let starts = |report: &Report| {
-            ["", "warn", "strict"].map(|words| decided(report, words, "", "").1 == TaskOrder::Start)
+            ["", "warn", "strict"]
+                .map(|words| matches!(decided(report, words, "", ""), (_, TaskOrder::Start)))
         };
         let mut failed = report(cluster(3, 1), dead(&[(1, 0)]));
         assert_eq!(starts(&report(cluster(3, 1), dead(&[]))), [true, true, true]);
@@ -147,15 +209,14 @@ mod tests {
         let (report, order) = decided(&failed, "degrade", "", "");
         assert_eq!((report.decision, report.withdrawn_rails), (Some(Decision::Degrade), vec![0, 2]));
         let TaskOrder::Degrade(withdrawal) = order else { panic!("{order:?}") };
-        let nccl = |node| withdrawal.variables(node, &|_| None).unwrap().remove(0).1;
+        let nccl =
+            |node| BTreeMap::from_iter(withdrawal.variables(node, &|_| None).unwrap())["NCCL_IB_HCA"].clone();
         assert_eq!(["n1", "n3"].map(nccl), ["=rxe1:1", "=other:1"]);
 
         let (report, order) = decided(&failed, "degrade", "min_rails = 2", "");
         assert!(order == TaskOrder::Refuse && report.remark.unwrap().contains("steps.min_rails is 2"));
-        assert_eq!(
-            decided(&failed, "", "", "").0.remark.unwrap(),
-            "--fabric-check=degrade would run it on 1 rail"
-        );
+        let (report, _) = decided(&failed, "", "", "");
+        assert_eq!(report.remark.unwrap(), "--fabric-check=degrade would run it on 1 rail");
     }
 
     #[test]

@@ -10,8 +10,9 @@ pub enum GpuRequest {
     Nothing,
     /// The user's step has `--gres=none`.
     Declined,
+    /// The job has this many GPUs on each node.
     Each(usize),
-    /// Its nodes have unequal numbers, or Slurm does not show how many.
+    /// The job's nodes have unequal numbers of GPUs, or Slurm does not show how many.
     Uncounted,
 }
 
@@ -22,24 +23,30 @@ fn asks_for_gpus(record: Record<'_>) -> bool {
         let words: Vec<_> = request.split(['/', ':', '=']).skip_while(|&word| word == "gres").collect();
         words.first() == Some(&"gpu") && words.last() != Some(&"0")
     };
-    let lists = record.body().filter_map(|line| Some(line.strip_prefix("TresPer")?.split_once('=')?.1));
-    lists.flat_map(|list| list.split(',')).any(is_for_gpus)
+    let lines = record.body().filter_map(|line| line.strip_prefix("TresPer")?.split_once('='));
+    lines.flat_map(|(_, requests)| requests.split(',')).any(is_for_gpus)
 }
 
-/// From `gpu:h100:2(IDX:0,2),gpu:1(IDX:3),nic:1(IDX:0)`, or `gpu:h100(CNT:2)` where there are no device files.
+/// Reads `gpu:h100:2(IDX:0,2),gpu:1(IDX:3),nic:1(IDX:0)`, or `gpu:h100(CNT:2)` where there are no device files.
 fn count_gpus(gres: &str) -> usize {
-    let count = |entry: &str| {
-        let (name, detail) = entry.split_once('(')?;
-        let (kind, last) = name.rsplit(',').next().map(|it| (it.split(':').next(), it.rsplit(':').next()))?;
-        detail.strip_prefix("CNT:").or(last).filter(|_| kind == Some("gpu"))?.parse::<usize>().ok()
-    };
-    gres.split(')').filter_map(count).sum()
+    gres.split(')').filter_map(gpus_in_entry).sum()
+}
+
+/// `entry` lacks its closing bracket, and may start with earlier resources that have no brackets at all.
+fn gpus_in_entry(entry: &str) -> Option<usize> {
+    let (resources, detail) = entry.split_once('(')?;
+    let resource = resources.rsplit(',').next()?;
+    if resource.split(':').next() != Some("gpu") {
+        return None;
+    }
+    detail.strip_prefix("CNT:").or(resource.rsplit(':').next())?.parse().ok()
 }
 
 impl GpuRequest {
     /// The job's record has each node's GPUs only if scontrol was asked for its details.
     pub fn of(job: Record<'_>, step: &[Record<'_>]) -> Self {
-        let on_nodes = job.0.iter().filter_map(|line| line.strip_prefix("     Nodes=")?.split_once(" GRES="));
+        let on_nodes =
+            job.lines().iter().filter_map(|line| line.strip_prefix("     Nodes=")?.split_once(" GRES="));
         let counts = on_nodes.map(|(_, gres)| count_gpus(gres));
         let step_asks = step.iter().copied().any(asks_for_gpus);
         match (counts.clone().min(), counts.max()) {
@@ -52,6 +59,7 @@ impl GpuRequest {
         }
     }
 
+    /// The option for the srun that starts the probes.
     pub fn option(self) -> Option<String> {
         match self {
             Self::Nothing => None,
@@ -73,7 +81,7 @@ mod tests {
     use super::*;
     use crate::step::record::lines;
 
-    fn share(job: &str, step: &str) -> GpuRequest {
+    fn request_of(job: &str, step: &str) -> GpuRequest {
         GpuRequest::of(Record(&lines(job)), &[Record(&lines(step))])
     }
 
@@ -102,15 +110,19 @@ mod tests {
             (two.into(), "   Name=app", GpuRequest::Each(2)),
             ("     Nodes=n1 CPU_IDs=0 Mem=256 GRES=".into(), "   Name=app", GpuRequest::Nothing),
         ] {
-            assert_eq!(share(&job, step), expected, "{job}");
+            assert_eq!(request_of(&job, step), expected, "{job}");
         }
     }
 
     #[test]
     fn without_details_the_steps_request_decides() {
-        let (asks, plain) = ("   TresPerNode=gres/gpu:2", "   Name=app");
-        assert_eq!([share(asks, asks), share(plain, asks)], [GpuRequest::Uncounted; 2]);
-        assert_eq!([share(asks, plain), share(plain, plain)], [GpuRequest::Declined, GpuRequest::Nothing]);
+        let asks = "   TresPerNode=gres/gpu:2";
+        let plain = "   Name=app";
+        assert_eq!([request_of(asks, asks), request_of(plain, asks)], [GpuRequest::Uncounted; 2]);
+        assert_eq!(
+            [request_of(asks, plain), request_of(plain, plain)],
+            [GpuRequest::Declined, GpuRequest::Nothing]
+        );
     }
 
     #[test]

@@ -5,8 +5,8 @@ use fabric_check_contract::config::HostList;
 use super::gpu_request::GpuRequest;
 use super::record::{JOB, Record, STEP, field, records};
 
-/// `COMPLETING` hides the cause until the job's nodes are free.
-const ENDED: [&str; 9] = [
+/// A job that has ended for any reason shows as `COMPLETING` until its nodes are free.
+const ENDED_STATES: [&str; 9] = [
     "COMPLETING",
     "CANCELLED",
     "COMPLETED",
@@ -18,25 +18,25 @@ const ENDED: [&str; 9] = [
     "OUT_OF_MEMORY",
 ];
 
-/// A job, or one part of a heterogeneous job.
+/// A job, or one component of a heterogeneous job.
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub id: u32,
-    /// How commands name it. An array's own id would name every task of the array.
+    /// The name for Slurm's commands, such as `7_2`. An array's own id would name every task of the array.
     pub name: String,
-    /// The first part's id, and this part's number.
+    /// The id of a heterogeneous job's first component, and this component's number.
     pub heterogeneous: Option<(u32, u32)>,
     pub is_batch: bool,
     pub may_requeue: bool,
     pub restarts: u32,
     pub has_ended: bool,
     pub started_at: String,
-    /// The host list of its `--nodelist`.
+    /// The host list of the job's `--nodelist`.
     pub required_nodes: Option<String>,
     record: Vec<String>,
 }
 
-/// The nodes that a step has in one job.
+/// The nodes that a step has in one component of its job.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StepPart {
     pub het_group: Option<u32>,
@@ -45,49 +45,59 @@ pub struct StepPart {
     pub gpus: GpuRequest,
 }
 
-/// By its list, since `Nodes=` shows 1,024 as `1K`. That serves only for names that we cannot read.
+/// Counts the host list, since `Nodes=` shows 1,024 as `1K`. That field serves only if the list cannot be parsed.
 fn count_nodes(step: Record<'_>) -> Option<u32> {
-    let list = HostList::try_from(step.value("NodeList")?.to_owned());
+    let list = step.value("NodeList")?.parse::<HostList>();
     list.map_or(step.number("Nodes"), |list| list.count().try_into().ok())
 }
 
 impl Job {
-    /// From `scontrol show job`, which also prints an array's other tasks and a job's other parts.
+    /// Parses `scontrol show job`, which also prints an array's other tasks and a job's other components.
     pub fn all_in(lines: &[String]) -> Vec<Self> {
-        let job = |record: Record<'_>| {
-            let in_heading = |key| field(record.heading(), key)?.parse::<u32>().ok();
-            let id = in_heading("JobId")?;
-            let task = in_heading("ArrayJobId").zip(in_heading("ArrayTaskId"));
-            Some(Self {
-                id,
-                name: task.map_or(id.to_string(), |(array, task)| format!("{array}_{task}")),
-                heterogeneous: in_heading("HetJobId").zip(in_heading("HetJobOffset")),
-                is_batch: record.number("BatchFlag") > Some(0),
-                may_requeue: record.number("Requeue") > Some(0),
-                restarts: record.number("Restarts").unwrap_or(0),
-                has_ended: record.value("JobState").is_some_and(|state| ENDED.contains(&state)),
-                started_at: record.value("StartTime").unwrap_or_default().into(),
-                required_nodes: record.value("ReqNodeList").map(String::from),
-                record: record.0.into(),
-            })
-        };
-        records(lines, JOB).filter_map(job).collect()
+        records(lines, JOB).filter_map(Self::from_record).collect()
     }
 
-    /// From `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
+    fn from_record(record: Record<'_>) -> Option<Self> {
+        let in_heading = |key| field(record.heading(), key)?.parse::<u32>().ok();
+        let id = in_heading("JobId")?;
+        let array_task = in_heading("ArrayJobId").zip(in_heading("ArrayTaskId"));
+        Some(Self {
+            id,
+            name: array_task.map_or(id.to_string(), |(array, task)| format!("{array}_{task}")),
+            heterogeneous: in_heading("HetJobId").zip(in_heading("HetJobOffset")),
+            is_batch: record.number("BatchFlag") > Some(0),
+            may_requeue: record.number("Requeue") > Some(0),
+            restarts: record.number("Restarts").unwrap_or(0),
+            has_ended: record.value("JobState").is_some_and(|state| ENDED_STATES.contains(&state)),
+            started_at: record.value("StartTime").unwrap_or_default().into(),
+            required_nodes: record.value("ReqNodeList").map(String::from),
+            record: record.lines().into(),
+        })
+    }
+
+    /// Parses `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
     pub fn part_in(&self, lines: &[String], step: u32) -> Option<StepPart> {
-        let is_it = |record: &Record<'_>| {
-            let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
-            (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
-        };
-        let own: Vec<_> = records(lines, STEP).filter(is_it).collect();
-        let lists: Vec<_> = own.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
+        let components: Vec<_> =
+            records(lines, STEP).filter(|&record| self.is_own_step(record, step)).collect();
+        let node_lists: Vec<_> =
+            components.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
         Some(StepPart {
             het_group: self.heterogeneous.map(|(_, group)| group),
-            node_list: lists.join(","),
-            nodes: own.iter().copied().map(count_nodes).sum::<Option<u32>>().filter(|&it| it > 0)?,
-            gpus: GpuRequest::of(Record(&self.record), &own),
+            node_list: node_lists.join(","),
+            nodes: components
+                .iter()
+                .copied()
+                .map(count_nodes)
+                .sum::<Option<u32>>()
+                .filter(|&nodes| nodes > 0)?,
+            gpus: GpuRequest::of(Record(&self.record), &components),
         })
+    }
+
+    /// A step's id is `JOB.STEP`, with `ARRAY_TASK` for an array's job and `STEP+COMPONENT` for a heterogeneous step.
+    fn is_own_step(&self, record: Record<'_>, step: u32) -> bool {
+        let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
+        (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
     }
 }
 
@@ -136,7 +146,7 @@ mod tests {
             ("a[1-1000,1002],b[1-534],login", "1.50K", 1536),
             ("n+[1-2]", "2", 2),
         ] {
-            assert_eq!(part(&step("5.0", list, shown), 0).map(|it| it.nodes), Some(count), "{list}");
+            assert_eq!(part(&step("5.0", list, shown), 0).map(|part| part.nodes), Some(count), "{list}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! How the probes' own step is asked of srun, and what srun's complaints about it mean.
+//! The options and environment of the srun that starts the probes, and what its error messages mean.
 
 use fabric_check_contract::config::FenceChoice;
 use fabric_check_contract::handoff::PROBE_OPTION;
@@ -6,11 +6,10 @@ use fabric_check_contract::handoff::PROBE_OPTION;
 use super::job::StepPart;
 
 /// With fewer nodes, the ring's hops add up to a few milliseconds.
-const TREE_FROM: usize = 64;
+const MIN_NODES_FOR_TREE: usize = 64;
 
-/// Slurm's own variables that say how to reach the cluster or tune PMIx. Its others describe the
-/// user's step, and as srun's input they would reshape ours.
-const KEPT: [&str; 7] = [
+/// These variables say how to reach the cluster, or tune PMIx, so the probes' srun needs them.
+const INHERITED_PREFIXES: [&str; 8] = [
     "SLURM_CONF",
     "SLURM_JWT",
     "SLURM_SACK_",
@@ -18,21 +17,25 @@ const KEPT: [&str; 7] = [
     "SLURM_PMIX_DIRECT_CONN",
     "SLURM_PMIX_SAMEARCH",
     "SLURM_PMIX_TMPDIR",
+    "PMIX_MCA_",
 ];
 
+/// These variables describe the user's step, and srun would take them as options for the probes' step.
+const STEP_PREFIXES: [&str; 6] = ["SLURM", "_SLURM", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
+
+/// These variables are the user's default options for Slurm's commands.
+const OPTION_PREFIXES: [&str; 6] = ["SRUN_", "SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
+
+/// Whether a Slurm command that we run gets this variable of the user's environment.
 pub fn inherits(variable: &str) -> bool {
-    let starts = |prefix: &&str| variable.starts_with(prefix);
-    let of_the_step = ["SLURM", "_SLURM", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
-    let options = ["SRUN_", "SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
-    KEPT.iter().any(starts)
-        || variable.starts_with("PMIX_MCA_")
-        || !of_the_step.iter().chain(&options).any(starts)
+    let is_in = |prefixes: &[&str]| prefixes.iter().any(|prefix| variable.starts_with(prefix));
+    is_in(&INHERITED_PREFIXES) || !(is_in(&STEP_PREFIXES) || is_in(&OPTION_PREFIXES))
 }
 
-/// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`, which the user's srun has set if it passes its
-/// limit on, with a `U` in front if the user insisted.
+/// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`. The user's srun sets that if it passes its limit on, and
+/// puts a `U` in front if the user asked for that with --propagate.
 pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<&str>) -> Vec<String> {
-    let StepPart { node_list, nodes, het_group, gpus: share } = part;
+    let StepPart { node_list, nodes, het_group, gpus } = part;
     let mut options = vec![
         format!("--jobid={job}"),
         format!("--nodelist={node_list}"),
@@ -58,7 +61,8 @@ pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<
         "--kill-on-bad-exit=0",
     ];
     options.extend(fixed.map(String::from));
-    options.extend(het_group.map(|group| format!("--het-group={group}")).into_iter().chain(share.option()));
+    options.extend(het_group.map(|group| format!("--het-group={group}")));
+    options.extend(gpus.option());
     match propagated_memlock {
         None => options.push("--propagate=NONE".into()),
         Some(limit) if limit.starts_with('U') => options.push("--propagate=MEMLOCK".into()),
@@ -70,25 +74,26 @@ pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<
 /// The value for `SLURM_PMIX_FENCE`. In a step with fewer nodes than `TreeWidth`, every node takes itself
 /// for the tree's root, and the fence ends at once with no other node's data.
 pub fn fence(choice: FenceChoice, nodes: usize, tree_width: Option<usize>) -> &'static str {
-    let wants_tree = choice == FenceChoice::Tree || (choice == FenceChoice::Auto && nodes >= TREE_FROM);
+    let wants_tree =
+        choice == FenceChoice::Tree || (choice == FenceChoice::Auto && nodes >= MIN_NODES_FOR_TREE);
     if wants_tree && tree_width.is_some_and(|width| nodes >= width) { "tree" } else { "ring" }
 }
 
-pub fn says_mpi_type_is_unknown(complaint: &str) -> bool {
-    complaint.to_lowercase().contains("invalid mpi type")
+pub fn says_mpi_type_is_unknown(line: &str) -> bool {
+    line.to_lowercase().contains("invalid mpi type")
 }
 
-/// The node whose probe a line of srun's standard error says has died.
+/// The node whose probe a line of srun's standard error reports as dead.
 ///
 /// Slurm kills the whole step when a PMIx client dies, so only the first such line names the cause.
-pub fn lost_node(complaint: &str) -> Option<&str> {
+pub fn lost_node(line: &str) -> Option<&str> {
     // slurmstepd: error:  mpi/pmix_v4: _errhandler: n2 [1]: pmixp_client_v2.c:211: Error handler invoked
-    if let Some((_, rest)) = complaint.split_once(" _errhandler: ") {
+    if let Some((_, rest)) = line.split_once(" _errhandler: ") {
         return rest.split(' ').next();
     }
     // srun: error: n2: task 1: Killed
-    // It goes by its file's name, which is another where a site has put a wrapper in its place.
-    let (_, rest) = complaint.split_once(": error: ").filter(|(program, _)| program.contains("srun"))?;
+    // srun starts the line with its file's name, which differs where a site has put a wrapper in its place.
+    let (_, rest) = line.split_once(": error: ").filter(|(program, _)| program.contains("srun"))?;
     let (node, _) = rest.split_once(": task ")?;
     Some(node)
 }
@@ -99,7 +104,7 @@ mod tests {
     use crate::step::gpu_request::GpuRequest;
 
     #[test]
-    fn the_users_step_does_not_shape_the_sibling() {
+    fn the_users_step_does_not_shape_the_probes_step() {
         for name in [
             "SLURM_NTASKS",
             "SLURM_PMIX_FENCE",
@@ -128,8 +133,9 @@ mod tests {
     #[test]
     fn the_memlock_limit_travels_as_it_does_for_the_user() {
         let part = StepPart { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
-        let propagate =
-            |limit| options(1, &part, "pmix", limit).into_iter().find(|it| it.starts_with("--propagate"));
+        let propagate = |limit| {
+            options(1, &part, "pmix", limit).into_iter().find(|option| option.starts_with("--propagate"))
+        };
         assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));
         assert_eq!(propagate(Some("U65536")).as_deref(), Some("--propagate=MEMLOCK"));
         assert_eq!(propagate(Some("65536")), None);
@@ -149,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lost_probe_is_read_from_either_complaint() {
+    fn a_lost_probe_is_read_from_the_error_of_srun_or_slurmstepd() {
         assert_eq!(lost_node("srun: error: n2: task 1: Killed"), Some("n2"));
         assert_eq!(lost_node("srun.real: error: n2: task 1: Out Of Memory"), Some("n2"));
         assert_eq!(lost_node("slurmstepd: error: _setup: task 1 has no node"), None);

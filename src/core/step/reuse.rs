@@ -1,4 +1,4 @@
-//! When a job's earlier pass stands for a later step.
+//! When a step may reuse an earlier check of its job, and skip its own.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
@@ -14,11 +14,11 @@ use crate::doctor::{is_of_the_stack, is_system_program};
 use crate::model::environment::GPU_MASK_VARIABLES;
 use crate::report::{Report, Reused, Verdict};
 
-/// Set to anything, it has a step checked afresh.
+/// A step is checked afresh if this variable is set, whatever its value.
 pub const FRESH: &str = "FABRIC_CHECK_FRESH";
 
-/// Variables that can change what a check finds.
-const SETTINGS: [&str; 18] = [
+/// The variables whose names start so can change what a check finds.
+const RELEVANT_PREFIXES: [&str; 18] = [
     "NCCL_",
     "RCCL_",
     "UCX_",
@@ -39,7 +39,7 @@ const SETTINGS: [&str; 18] = [
     "SLURM_CLUSTER_NAME",
 ];
 
-/// All that two steps must have in common. A requeued job keeps its id, and is another run.
+/// Everything that two steps must have in common to share a check.
 pub fn key(
     job: &Job,
     parts: &[StepPart],
@@ -47,31 +47,34 @@ pub fn key(
     config: &Config,
     variables: impl Iterator<Item = (String, String)>,
 ) -> String {
-    let matters =
-        |name: &str| SETTINGS.iter().chain(&GPU_MASK_VARIABLES).any(|prefix| name.starts_with(prefix));
-    let mut settings: Vec<_> = variables.filter(|entry| matters(&entry.0)).collect();
-    // Of two with one name the first counts, so their order stays.
-    settings.sort_by(|a, b| a.0.cmp(&b.0));
+    let is_relevant = |name: &str| {
+        RELEVANT_PREFIXES.iter().chain(&GPU_MASK_VARIABLES).any(|prefix| name.starts_with(prefix))
+    };
+    let mut settings: Vec<_> = variables.filter(|(name, _)| is_relevant(name)).collect();
+    // The sort must be stable, since the first of two variables with one name counts.
+    settings.sort_by(|(left, _), (right, _)| left.cmp(right));
+    // A requeued job keeps its id, so its restarts and start time tell one run from the next.
     let run = (env!("CARGO_PKG_VERSION"), job.id, job.restarts, &job.started_at);
     let work = (request.depth, request.on_failure == OnFailure::Degrade);
     format!("{run:?} {parts:?} {work:?} {settings:?} {config:?}")
 }
 
-/// What the doctor's findings depend on, beyond the key. The system's own tools share one check with
-/// scripts, unless variables have the doctor look at a script's libraries.
+/// What the doctor's findings depend on, beyond the key. Scripts and the system's own tools give `None`, and
+/// so share one check, unless variables lead the doctor to a script's libraries.
 pub fn software(
     application: &Application,
     program: &Program,
     build: &str,
     mut variables: impl Iterator<Item = (String, String)>,
 ) -> Option<String> {
-    let leads_to_libraries =
-        |(name, _): (String, _)| ["UCX_", "FI_", "NVSHMEM_", "NCCL_"].iter().any(|it| name.starts_with(it));
+    let leads_to_libraries = |(name, _): (String, _)| {
+        ["UCX_", "FI_", "NVSHMEM_", "NCCL_"].iter().any(|prefix| name.starts_with(prefix))
+    };
     match program {
         _ if matches!(application.opaque_launch, Some(OpaqueLaunch::Hides(_))) => Some("hidden".into()),
         Program::Opaque(_) => variables.any(leads_to_libraries).then(|| "opaque".into()),
         Program::Linked { path, needs }
-            if is_system_program(path) && !needs.iter().any(|it| is_of_the_stack(it)) =>
+            if is_system_program(path) && !needs.iter().any(|library| is_of_the_stack(library)) =>
         {
             None
         }
@@ -79,7 +82,7 @@ pub fn software(
     }
 }
 
-/// Only the version that wrote one reads it, since that is part of the key.
+/// The format may change freely, since the program's version is part of the key.
 #[derive(Serialize, Deserialize)]
 pub struct StoredCheck<'a> {
     key: String,
@@ -90,16 +93,17 @@ pub struct StoredCheck<'a> {
 
 impl<'a> StoredCheck<'a> {
     pub fn of(report: &'a Report, key: &str, step: u32, at: SystemTime) -> Option<Self> {
-        let is_whole = report.verdict != Verdict::Inconclusive;
-        is_whole.then(|| Self { key: key.into(), step, at, report: Cow::Borrowed(report) })
+        let is_conclusive = report.verdict != Verdict::Inconclusive;
+        is_conclusive.then(|| Self { key: key.into(), step, at, report: Cow::Borrowed(report) })
     }
 
-    /// A failure stands only for the steps that were waiting for it, since a repair may follow.
+    /// Only the steps that were already waiting reuse a failure, since a repair may follow.
     pub fn reuse(self, key: &str, now: SystemTime, waited: Duration, reuse_for: Duration) -> Option<Report> {
         let limit = if self.report.verdict == Verdict::Fail { waited } else { reuse_for };
         let age = now.duration_since(self.at).ok().filter(|&age| age < limit && self.key == key)?;
         let mut report = self.report.into_owned();
-        (report.reused, report.actions) = (Some(Reused { step: self.step, age: age.as_secs() }), Vec::new());
+        report.reused = Some(Reused { step: self.step, age: age.as_secs() });
+        report.actions.clear();
         Some(report)
     }
 }
@@ -116,7 +120,8 @@ mod tests {
         let key = |job: &str, nodes: &str, words: &str, config: &str, name: &str| {
             let part =
                 StepPart { het_group: None, node_list: nodes.into(), nodes: 2, gpus: GpuRequest::Nothing };
-            let (job, variables) = (&Job::all_in(&[job.into()])[0], [(name.into(), "1".into())]);
+            let job = &Job::all_in(&[job.into()])[0];
+            let variables = [(name.into(), "1".into())];
             key(job, &[part], words.parse().unwrap(), &toml::from_str(config).unwrap(), variables.into_iter())
         };
         let first = key("JobId=1", "n[1-2]", "quick", "", "SLURM_STEP_ID");
@@ -135,10 +140,11 @@ mod tests {
     }
 
     #[test]
-    fn a_pass_stands_while_it_is_recent_and_a_failure_for_those_who_waited() {
+    fn a_pass_is_reused_while_it_is_recent_and_a_failure_only_by_steps_that_waited() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let age = |report: &Report, key, now| {
-            let [waited, reuse_for] = [5, 60].map(Duration::from_secs);
+            let waited = Duration::from_secs(5);
+            let reuse_for = Duration::from_secs(60);
             Some(
                 StoredCheck::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)?.reused?.age,
             )
