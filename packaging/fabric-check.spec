@@ -7,6 +7,7 @@ Version: @VERSION@
 Release: @REVISION@
 Summary: Proves a Slurm step's RDMA rails before its application starts
 License: Apache-2.0 OR MIT
+Packager: @MAINTAINER@
 Requires: slurm >= @SLURM@, slurm < @NEXT_SLURM@
 Requires(post): /usr/sbin/useradd, coreutils, grep
 Recommends: libibverbs, munge-libs, pmix
@@ -36,4 +37,5 @@ cp -a %{stage}/. %{buildroot}
 /usr/share/zsh/site-functions/_fabric-check
 /usr/share/fabric-check
 /usr/share/man/man1/fabric-check*
+/usr/share/man/man5/fabric-check.toml.5*
 %doc /usr/share/doc/fabric-check

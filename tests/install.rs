@@ -33,8 +33,12 @@ fn the_sites_configuration_outlives_a_reinstall_and_a_removal() {
     let stage = tempfile::tempdir().unwrap();
     let read = |path| fs::read_to_string(stage.path().join(path)).unwrap();
     let (shared, others): (Vec<_>, Vec<_>) =
-        make("install", stage.path()).into_iter().partition(|it| it.starts_with("opt/fc/share/"));
-    for file in ["man/man1/fabric-check-recheck.1", "bash-completion/completions/fabric-check"] {
+        make("install", stage.path()).into_iter().partition(|file| file.starts_with("opt/fc/share/"));
+    for file in [
+        "man/man1/fabric-check-recheck.1",
+        "man/man5/fabric-check.toml.5",
+        "bash-completion/completions/fabric-check",
+    ] {
         assert!(shared.contains(&format!("opt/fc/share/{file} 644")), "{shared:?}");
     }
     assert!(!read("opt/fc/share/bash-completion/completions/fabric-check").contains("warden)"));
@@ -70,19 +74,20 @@ fn the_sites_configuration_outlives_a_reinstall_and_a_removal() {
 
 #[test]
 fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
-    let (folder, built) = (tempfile::tempdir().unwrap(), env!("CARGO_BIN_EXE_fabric-check"));
+    let folder = tempfile::tempdir().unwrap();
+    let built = env!("CARGO_BIN_EXE_fabric-check");
     // A debug build takes long to compress.
     let program = folder.path().join("program");
     assert!(Command::new("strip").args([built, "-o"]).arg(&program).status().unwrap().success());
-    let said = |command: &mut Command| {
+    let output_of = |command: &mut Command| {
         let output = command.env_remove("MAKEFLAGS").output().unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
     let settings = [("PROGRAM", &program), ("PLUGIN", &program), ("PACKAGES", &folder.path().into())];
     let settings = settings.map(|(name, path)| format!("{name}={}", path.display()));
-    let package = said(Command::new("make").args(["--silent", "rpm", "CARGO=false"]).args(settings));
-    let query = |option| said(Command::new("rpm").args(["-qp", option, package.trim()]));
+    let package = output_of(Command::new("make").args(["--silent", "rpm", "CARGO=false"]).args(settings));
+    let query = |option| output_of(Command::new("rpm").args(["-qp", option, package.trim()]));
 
     let files = query("--list");
     for file in [
@@ -91,6 +96,7 @@ fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
         "/usr/share/fabric-check/plugstack.conf",
         "/usr/share/fabric-check/fabric-check.toml",
         "/usr/share/man/man1/fabric-check.1.gz",
+        "/usr/share/man/man5/fabric-check.toml.5.gz",
         "/usr/share/zsh/site-functions/_fabric-check",
         "/usr/share/doc/fabric-check/LICENSE-MIT",
         "/var/lib/fabric-check",
@@ -98,10 +104,13 @@ fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
         assert!(files.lines().any(|line| line == file), "no {file} in {files}");
     }
     assert!(!files.contains("/etc/slurm/fabric-check.toml"), "{files}");
-    let (requires, release) = (query("--requires"), package.split(".slurm").nth(1).unwrap());
-    let (year, month) = (&release[..2], release[3..5].parse::<u8>().unwrap());
+    let requires = query("--requires");
+    let release = package.split(".slurm").nth(1).unwrap();
+    let year = &release[..2];
+    let month: u8 = release[3..5].parse().unwrap();
     let bounds = format!("slurm >= {year}.{month:02}\nslurm < {year}.{:02}\n", month + 1);
     assert!(requires.contains(&bounds), "{requires}");
+    assert!(query("--queryformat=%{PACKAGER}").starts_with("The fabric-check project <"));
     let scripts = query("--scripts");
     assert!(scripts.contains("link-entry add") && scripts.contains("link-entry remove"), "{scripts}");
 }

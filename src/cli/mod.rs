@@ -1,4 +1,4 @@
-//! The command line: what people run, and the parts that the plugin and the program start.
+//! The command line. The hidden commands are the processes that the plugin and the program start for themselves.
 
 mod config;
 mod doctor;
@@ -6,6 +6,7 @@ mod explain;
 mod generate;
 mod history;
 mod inspect;
+mod man_pages;
 mod output;
 mod recheck;
 mod report;
@@ -25,7 +26,7 @@ use self::output::unless_output_is_lost;
 use crate::process::{consult, launcher, probe, warden, worker};
 use crate::sys::os::log;
 
-/// Proves RDMA rails with verified transfers. With the Slurm plugin: srun --fabric-check ./app
+/// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app
 #[derive(Parser)]
 #[command(name = "fabric-check", version)]
 struct Cli {
@@ -47,30 +48,32 @@ enum Command {
     ///
     /// Exits 0 on a pass or a warning, 69 if the command is certain to fail, 75 if inconclusive, 78 on a bad configuration.
     Doctor(doctor::Arguments),
-    /// Say what a finding means, whose fault it is, and what to do
+    /// Say what a finding or a drain reason means, and what to do about it.
+    ///
+    /// Exits 0, or 2 if it does not know the code or the reason.
     Explain(explain::Arguments),
     /// Draw a saved report as a map of nodes and rails.
     ///
-    /// Exits 0, or 65 if the file is no report.
+    /// Exits 0, or 65 if the file is not a report.
     Report(report::Arguments),
     /// Check that this node is set up: the plugin, PMIx, MUNGE, the account, the right to drain.
     ///
-    /// Exits 0 if it is, 69 if not, 75 if a check was skipped, as some are for any user but root.
+    /// Exits 0 if it is, 69 if not, 75 if a check was skipped. Some checks need root.
     Selftest(selftest::Arguments),
-    /// Show what wardens have confirmed on this node, with the evidence behind a drain.
+    /// Show the faults that have been confirmed on this node, with the evidence behind a drain.
     ///
     /// Exits 0, or 65 if the journal cannot be read.
     History(history::Arguments),
-    /// Test nodes that fabric-check has drained against healthy ones, and resume those that pass.
+    /// Test drained nodes against healthy ones after a repair, and resume those that pass.
     ///
     /// Exits 0 if all have passed or were not drained, 69 if one stays drained, 75 if one could not be
     /// tested, 77 for any user but root.
     Recheck(recheck::Arguments),
-    /// Run the full check on a partition's idle nodes, and rank the suspects. It drains as any check does.
+    /// Run the full check on a partition's idle nodes, and rank the suspects. Faulty nodes may be drained.
     ///
     /// Exits 0 if all have passed, 69 if any has failed, 75 if any could not be checked.
     Survey(survey::Arguments),
-    /// Work with the configuration file
+    /// Validate the configuration file, or write a first one
     #[command(subcommand)]
     Config(config::Command),
     #[command(hide = true)]
@@ -108,18 +111,18 @@ pub fn main() -> ExitCode {
         Command::Survey(arguments) => survey::main(&arguments),
         Command::Retest(arguments) => retest::main(&arguments),
         Command::NoteResume(arguments) => retest::note_resume(&arguments),
-        Command::Generate(arguments) => generate::main(&arguments),
-        Command::Launch(arguments) => return speaking_by_messages(|| launcher::main(&arguments)),
-        Command::Probe(arguments) => return speaking_by_messages(|| probe::main(&arguments)),
-        Command::Warden(arguments) => return speaking_by_messages(|| warden::main(arguments)),
-        Command::Worker => return speaking_by_messages(worker::main),
-        Command::Consult(arguments) => return speaking_by_messages(|| consult::main(&arguments)),
+        Command::Generate(arguments) => generate::main(&arguments, &Cli::command()),
+        Command::Launch(arguments) => return always_succeed(|| launcher::main(&arguments)),
+        Command::Probe(arguments) => return always_succeed(|| probe::main(&arguments)),
+        Command::Warden(arguments) => return always_succeed(|| warden::main(arguments)),
+        Command::Worker => return always_succeed(worker::main),
+        Command::Consult(arguments) => return always_succeed(|| consult::main(&arguments)),
     })
 }
 
-/// A probe's status would count against the user's job.
-fn speaking_by_messages(part: impl FnOnce()) -> ExitCode {
-    part();
+/// These processes report through their own messages. A probe's exit status would count against the user's job.
+fn always_succeed(process: impl FnOnce()) -> ExitCode {
+    process();
     ExitCode::SUCCESS
 }
 
@@ -131,8 +134,11 @@ fn with_nearest_command(mut error: clap::Error) -> clap::Error {
     let top = Cli::command();
     let level =
         std::env::args_os().skip(1).fold(&top, |level, word| level.find_subcommand(word).unwrap_or(level));
-    let valid: Vec<_> =
-        level.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name()).collect();
+    let valid: Vec<_> = level
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .map(clap::Command::get_name)
+        .collect();
     if let Some(nearest) = suggest::nearest(&typed, &valid) {
         error.insert(ContextKind::SuggestedSubcommand, ContextValue::String(nearest.into()));
     }
