@@ -1,18 +1,20 @@
-//! Small pieces of wording.
+//! Formatting of counts, sizes, rates and host lists for messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use fabric_check_contract::handoff::printable;
 
+/// Formats `1 rail` or `2 rails`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A table's cell for a value that may be unknown.
+/// Formats a table's cell, with a dash for an unknown value.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
+/// Formats a size in the largest unit that divides it.
 pub fn bytes(size: u64) -> String {
     match size {
         0 => "0".into(),
@@ -23,43 +25,62 @@ pub fn bytes(size: u64) -> String {
     }
 }
 
-/// Three figures or so, for a rate or a time.
+/// Formats a rate or a time with about three significant digits.
 pub fn figure(value: f32) -> String {
     let decimals = [100.0, 10.0, 0.01].iter().filter(|&&bound| value < bound).count();
     format!("{value:.decimals$}")
 }
 
-/// The least and the greatest, or one figure if they read the same; `None` for no values.
+/// Formats the range of the values as `90.0-100`, or as one figure if both ends print the same.
 pub fn span(values: impl Iterator<Item = f32> + Clone) -> Option<String> {
-    let (low, high) = (figure(values.clone().reduce(f32::min)?), figure(values.reduce(f32::max)?));
+    let low = figure(values.clone().reduce(f32::min)?);
+    let high = figure(values.reduce(f32::max)?);
     Some(if low == high { high } else { format!("{low}-{high}") })
 }
 
-/// Folds names as Slurm does: `n[1-3,7],login`.
-pub fn host_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut stems: BTreeMap<&str, BTreeSet<(usize, &str)>> = BTreeMap::new();
-    let mut plain = BTreeSet::new();
-    for name in names {
-        let (stem, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
-        if digits.is_empty() {
-            plain.insert(name.to_owned());
-        } else {
-            stems.entry(stem).or_default().insert((digits.len(), digits));
-        }
+/// Cuts a text that has more than `max_chars` characters, and ends it with `...`.
+pub fn shortened(text: &str, max_chars: usize) -> String {
+    if text.chars().count() <= max_chars {
+        return text.into();
     }
-    let folded = stems.iter().map(|(stem, numbers)| {
-        let numbers: Vec<_> = numbers.iter().map(|entry| entry.1).collect();
-        let ranges = numbers.chunk_by(|a, b| follows(a, b)).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            single => single.concat(),
-        });
-        let ranges = ranges.collect::<Vec<_>>().join(",");
-        if numbers.len() == 1 { format!("{stem}{ranges}") } else { format!("{stem}[{ranges}]") }
-    });
-    folded.chain(plain).collect::<Vec<_>>().join(",")
+    text.chars().take(max_chars.saturating_sub(3)).chain("...".chars()).collect()
 }
 
-fn follows(first: &str, second: &str) -> bool {
+/// Folds names into a host list as Slurm does: `n[1-3,7],login`.
+pub fn host_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    // A number keeps its padding, and sorts by its length first, so that 9 comes before 10.
+    let mut numbers_by_prefix: BTreeMap<&str, BTreeSet<(usize, &str)>> = BTreeMap::new();
+    let mut unnumbered = BTreeSet::new();
+    for name in names {
+        let (prefix, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        if digits.is_empty() {
+            unnumbered.insert(name);
+        } else {
+            numbers_by_prefix.entry(prefix).or_default().insert((digits.len(), digits));
+        }
+    }
+    let mut parts = Vec::new();
+    for (prefix, numbers) in numbers_by_prefix {
+        let numbers: Vec<_> = numbers.into_iter().map(|(_, digits)| digits).collect();
+        parts.push(match numbers[..] {
+            [only] => format!("{prefix}{only}"),
+            _ => format!("{prefix}[{}]", ranges(&numbers)),
+        });
+    }
+    parts.extend(unnumbered.into_iter().map(String::from));
+    parts.join(",")
+}
+
+/// Folds sorted numbers into `1-3,7`.
+fn ranges(numbers: &[&str]) -> String {
+    let ranges = numbers.chunk_by(|a, b| are_consecutive(a, b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        single => single.concat(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+fn are_consecutive(first: &str, second: &str) -> bool {
     let next = first.parse::<u64>().ok().and_then(|number| number.checked_add(1));
     next.is_some_and(|next| format!("{next:0width$}", width = first.len()) == second)
 }

@@ -1,32 +1,47 @@
-//! The job's variables, and what they say about GPUs: which it holds, and how it would register their memory.
+//! The job's environment variables, and what they say about its GPUs and how it would register their memory.
+
+use std::collections::BTreeMap;
 
 use super::gpu::GpuPath;
 use super::layout::Vendor;
 
-/// Each hides GPUs from a runtime, and renumbers the rest.
-pub const GPU_MASK_VARIABLES: [&str; 4] =
-    ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
+const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
 
+/// Each of these variables hides GPUs from a runtime, and renumbers the rest.
+pub const GPU_MASK_VARIABLES: [&str; 4] = [ROCR_MASK, CUDA_MASK, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+/// The masks of the two lowest runtimes. HIP's masks only narrow what ROCr's has left.
+pub(super) const BASE_GPU_MASKS: [&str; 2] = [ROCR_MASK, CUDA_MASK];
+
+/// The GPUs that a task may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GpuAllocation {
     None,
-    /// Slurm has given the task this many.
+    /// Slurm has given the task this many GPUs.
     Counted(usize),
-    /// Whichever the runtime shows.
+    /// Slurm does not count the GPUs, so the task may use all that the runtime shows.
     Visible,
 }
 
-/// A process's variables. A warden has none.
+/// A process's environment variables. A warden's set is empty, so that no job's setting can affect it.
 #[derive(Clone, Debug, Default)]
-pub struct Environment(Vec<(String, String)>);
+pub struct Environment(BTreeMap<String, String>);
 
 impl FromIterator<(String, String)> for Environment {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
-        let mut variables: Vec<_> = variables.into_iter().collect();
-        // Of two with one name, the first counts.
-        variables.sort_by(|a, b| a.0.cmp(&b.0));
-        Self(variables)
+        let mut by_name = BTreeMap::new();
+        for (name, value) in variables {
+            // The first of two variables with one name wins, as it does for `getenv`.
+            by_name.entry(name).or_insert(value);
+        }
+        Self(by_name)
     }
+}
+
+fn gpus_in_mask(mask: &str) -> usize {
+    // CUDA shows a process only one MIG instance.
+    if mask.starts_with("MIG-") { 1 } else { mask.split_terminator(',').count() }
 }
 
 impl Environment {
@@ -34,16 +49,16 @@ impl Environment {
         self.untrimmed(name).map(str::trim)
     }
 
-    /// In a list of devices, a space is part of a name.
+    /// Use this for a list of devices, where the libraries take a space as part of a name.
     pub fn untrimmed(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|entry| entry.0 == name).map(|entry| entry.1.as_str())
+        self.0.get(name).map(String::as_str)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|entry| entry.0.as_str())
+        self.0.keys().map(String::as_str)
     }
 
-    fn switch(&self, name: &str) -> Option<bool> {
+    fn boolean(&self, name: &str) -> Option<bool> {
         match self.get(name)?.to_lowercase().as_str() {
             "0" | "n" | "no" | "off" | "false" | "loc" => Some(false),
             "1" | "y" | "yes" | "on" | "true" => Some(true),
@@ -51,44 +66,42 @@ impl Environment {
         }
     }
 
-    /// `scheduled` is whether Slurm hands out the site's GPUs.
-    pub fn gpu_allocation(&self, scheduled: bool) -> GpuAllocation {
-        if !scheduled || self.get("SLURM_JOB_ID").is_none() {
+    pub fn gpu_allocation(&self, slurm_schedules_gpus: bool) -> GpuAllocation {
+        if !slurm_schedules_gpus || self.get("SLURM_JOB_ID").is_none() {
             return GpuAllocation::Visible;
         }
-        // A task that is bound to some of its step's GPUs has them in its mask. CUDA shows a process
-        // only one MIG instance.
-        let shown =
-            |mask: &str| if mask.starts_with("MIG-") { 1 } else { mask.split_terminator(',').count() };
-        let masks = GPU_MASK_VARIABLES[..2].iter().filter_map(|name| self.get(name)).map(shown);
-        let count = self.get("SLURM_GPUS_ON_NODE").and_then(|count| count.parse().ok()).unwrap_or(0);
-        match masks.fold(count, usize::min) {
+        let on_node = self.get("SLURM_GPUS_ON_NODE").and_then(|count| count.parse().ok()).unwrap_or(0);
+        // A task that is bound to some of its step's GPUs has only those in its mask.
+        let in_masks = BASE_GPU_MASKS.iter().filter_map(|name| self.get(name)).map(gpus_in_mask);
+        match in_masks.fold(on_node, usize::min) {
             0 => GpuAllocation::None,
             count => GpuAllocation::Counted(count),
         }
     }
 
-    /// What to set or unset so that a runtime shows exactly the GPUs that Slurm has given.
+    /// The variables to set, or with `None` to unset, so that a runtime shows exactly the GPUs from Slurm.
     pub fn gpu_mask_overrides(
         &self,
         vendor: Vendor,
-        holding: GpuAllocation,
+        allocation: GpuAllocation,
     ) -> Vec<(&'static str, Option<&'static str>)> {
-        match (holding, vendor) {
+        match (allocation, vendor) {
             // Slurm counts in PCI order, and CUDA by default does not.
             (GpuAllocation::Counted(_), Vendor::Nvidia) => vec![("CUDA_DEVICE_ORDER", Some("PCI_BUS_ID"))],
-            // Slurm puts one list in every mask, and HIP applies its own to what ROCr's has left.
-            (GpuAllocation::Counted(_), Vendor::Amd) if self.get(GPU_MASK_VARIABLES[0]).is_some() => {
-                GPU_MASK_VARIABLES[1..].iter().map(|&name| (name, None)).collect()
+            // Slurm puts the same list in every mask, and HIP would apply it again to what ROCr has left.
+            (GpuAllocation::Counted(_), Vendor::Amd) if self.get(ROCR_MASK).is_some() => {
+                let others = GPU_MASK_VARIABLES.into_iter().filter(|&name| name != ROCR_MASK);
+                others.map(|name| (name, None)).collect()
             }
             _ => Vec::new(),
         }
     }
 
-    /// The setting that keeps the job's libraries from using `path`.
+    /// The setting, as `NAME=VALUE`, that keeps the job's libraries from using `path`.
     pub fn rules_out(&self, vendor: Vendor, path: GpuPath) -> Option<String> {
-        let any_path = [("NCCL_NET_GDR_LEVEL", false), ("UCX_IB_GPU_DIRECT_RDMA", false)];
-        let dmabuf: &[_] = match (path, vendor) {
+        // Each variable comes with the value that turns the path off.
+        let for_any_path = [("NCCL_NET_GDR_LEVEL", false), ("UCX_IB_GPU_DIRECT_RDMA", false)];
+        let for_this_path: &[_] = match (path, vendor) {
             (GpuPath::Peermem | GpuPath::Libfabric, _) => &[],
             (GpuPath::Dmabuf, Vendor::Amd) => &[
                 ("NCCL_DMABUF_ENABLE", false),
@@ -102,22 +115,24 @@ impl Environment {
                 ("FI_HMEM_CUDA_USE_DMABUF", false),
             ],
         };
-        let set = dmabuf.iter().chain(&any_path).find(|(name, value)| self.switch(name) == Some(*value));
-        set.map(|(name, _)| format!("{name}={}", self.get(name).unwrap_or_default()))
+        let mut switches = for_this_path.iter().chain(&for_any_path);
+        let (name, _) = switches.find(|(name, off)| self.boolean(name) == Some(*off))?;
+        Some(format!("{name}={}", self.get(name)?))
     }
 
-    /// As NCCL and RCCL choose, where both paths work.
+    /// The path that NCCL and RCCL would choose if both worked.
     pub fn preferred_path(&self, vendor: Vendor) -> GpuPath {
         if self.rules_out(vendor, GpuPath::Dmabuf).is_some() { GpuPath::Peermem } else { GpuPath::Dmabuf }
     }
 
-    /// A variable which suggests that any NIC may send to any other.
+    /// The name of a variable which suggests that the job sends from any NIC to any other.
     pub fn cross_rail_variable(&self) -> Option<String> {
-        let suggests = |name: &&String| {
-            ["NVSHMEM_", "ROCSHMEM_", "MORI_"].iter().any(|prefix| name.starts_with(prefix))
-                || (*name == "NCCL_CROSS_NIC" && self.get(name) == Some("1"))
-        };
-        self.0.iter().map(|entry| &entry.0).find(suggests).cloned()
+        self.names().find(|name| self.suggests_cross_rail_traffic(name)).map(String::from)
+    }
+
+    fn suggests_cross_rail_traffic(&self, name: &str) -> bool {
+        ["NVSHMEM_", "ROCSHMEM_", "MORI_"].iter().any(|prefix| name.starts_with(prefix))
+            || (name == "NCCL_CROSS_NIC" && self.get(name) == Some("1"))
     }
 }
 
@@ -126,12 +141,12 @@ mod tests {
     use super::*;
 
     fn job(variables: &str) -> Environment {
-        let pairs = variables.split_whitespace().filter_map(|word| word.split_once('='));
+        let pairs = variables.split_whitespace().filter_map(|assignment| assignment.split_once('='));
         pairs.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     #[test]
-    fn a_step_holds_what_slurm_has_given_it() {
+    fn a_step_has_the_gpus_that_slurm_has_given_it() {
         for (variables, expected) in [
             ("", GpuAllocation::None),
             ("CUDA_VISIBLE_DEVICES=0,1", GpuAllocation::None),
@@ -151,8 +166,9 @@ mod tests {
     }
 
     #[test]
-    fn a_mask_is_dropped_only_where_another_of_slurms_remains() {
-        let dropped = |variables, holding| job(variables).gpu_mask_overrides(Vendor::Amd, holding).len();
+    fn a_gpu_mask_is_unset_only_if_slurm_has_also_set_rocrs() {
+        let dropped =
+            |variables, allocation| job(variables).gpu_mask_overrides(Vendor::Amd, allocation).len();
         assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2 CUDA_VISIBLE_DEVICES=2", GpuAllocation::Counted(1)), 3);
         assert_eq!(dropped("CUDA_VISIBLE_DEVICES=2", GpuAllocation::Counted(1)), 0);
         assert_eq!(dropped("ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1", GpuAllocation::Visible), 0);
@@ -160,20 +176,19 @@ mod tests {
 
     #[test]
     fn the_setting_that_rules_a_path_out_is_named() {
-        let (amd, nvidia) = (Vendor::Amd, Vendor::Nvidia);
         for (variables, vendor, expected) in [
-            ("", nvidia, None),
-            ("NCCL_DMABUF_ENABLE=0", nvidia, Some("NCCL_DMABUF_ENABLE=0")),
-            ("NVSHMEM_IB_DISABLE_DMABUF=true", nvidia, Some("NVSHMEM_IB_DISABLE_DMABUF=true")),
-            ("FI_HMEM_ROCR_USE_DMABUF=0", amd, Some("FI_HMEM_ROCR_USE_DMABUF=0")),
-            ("NCCL_DMABUF_ENABLE=1 UCX_CUDA_COPY_DMABUF=no", amd, None),
+            ("", Vendor::Nvidia, None),
+            ("NCCL_DMABUF_ENABLE=0", Vendor::Nvidia, Some("NCCL_DMABUF_ENABLE=0")),
+            ("NVSHMEM_IB_DISABLE_DMABUF=true", Vendor::Nvidia, Some("NVSHMEM_IB_DISABLE_DMABUF=true")),
+            ("FI_HMEM_ROCR_USE_DMABUF=0", Vendor::Amd, Some("FI_HMEM_ROCR_USE_DMABUF=0")),
+            ("NCCL_DMABUF_ENABLE=1 UCX_CUDA_COPY_DMABUF=no", Vendor::Amd, None),
         ] {
             let job = job(variables);
             assert_eq!(job.rules_out(vendor, GpuPath::Dmabuf).as_deref(), expected);
             assert_eq!(job.rules_out(vendor, GpuPath::Peermem), None);
             assert_eq!(job.preferred_path(vendor) == GpuPath::Dmabuf, expected.is_none());
         }
-        assert!(job("NCCL_NET_GDR_LEVEL=LOC").rules_out(amd, GpuPath::Peermem).is_some());
+        assert!(job("NCCL_NET_GDR_LEVEL=LOC").rules_out(Vendor::Amd, GpuPath::Peermem).is_some());
     }
 
     #[test]

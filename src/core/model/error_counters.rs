@@ -1,43 +1,46 @@
-//! What a port went through during the test, apart from whether its transfers passed.
+//! The errors that a port counted during the test, whether or not its transfers passed.
 //!
-//! Only growth counts. A counter's total tells of the past, and real ones sit at their ceilings.
+//! Only growth counts. A counter's total includes old errors, and on real nodes many have saturated.
 
 use std::ops::AddAssign;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Fewer errors than this can befall a healthy link.
-const NOTICEABLE: u64 = 4;
+/// A healthy link can have fewer errors than this.
+const MIN_ERRORS: u64 = 4;
 /// Go-back-N starts to cost bandwidth at about one loss in this many packets.
-const PACKETS_TO_A_LOSS: u64 = 10_000;
+const PACKETS_PER_LOSS: u64 = 10_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// How much a port's counters grew during the test.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorCounters {
-    /// Times that the link went down.
+    /// How often the link went down.
     pub link_drops: u64,
-    /// Damaged symbols and packets, and retrainings.
+    /// The number of damaged symbols, damaged packets and link retrainings.
     pub link_errors: u64,
-    /// Gaps in the packet sequence, seen here or reported by a partner.
+    /// The number of gaps in the packet sequence that this port saw or a partner reported.
     pub lost_packets: u64,
-    /// Received meanwhile.
+    /// The number of packets that the port received.
     pub packets: u64,
-    /// Requests that the NIC gave back unfinished after an error.
+    /// The number of work requests that the NIC flushed after an error.
     pub flushed_requests: u64,
-    /// Requests that it never gave back.
+    /// The number of work requests that the NIC never completed.
     pub missing_requests: u64,
 }
 
 impl ErrorCounters {
+    /// Returns `None` if only the count of packets grew.
     pub fn if_any(self) -> Option<Self> {
         (self != Self { packets: self.packets, ..Self::default() }).then_some(self)
     }
 
     pub fn has_errors(self) -> bool {
-        self.link_errors >= NOTICEABLE
+        self.link_errors >= MIN_ERRORS
     }
 
     pub fn is_lossy(self) -> bool {
-        self.lost_packets >= NOTICEABLE.max(self.packets / PACKETS_TO_A_LOSS)
+        self.lost_packets >= MIN_ERRORS.max(self.packets / PACKETS_PER_LOSS)
     }
 }
 
@@ -56,10 +59,10 @@ impl AddAssign for ErrorCounters {
     }
 }
 
-/// Whether a port that `carried` this many bytes served more than the test's `own`. The allowance is for
-/// headers, acknowledgements and pings.
-pub fn shows_other_traffic(carried: u64, own: u64, links: u64) -> bool {
-    carried > own.saturating_add(own / 4).saturating_add(links << 17)
+/// Whether a port moved more bytes than the test's own can explain. A quarter more, and 128 KiB for each
+/// link, is allowed for headers, acknowledgements and latency pings.
+pub fn shows_other_traffic(port_bytes: u64, test_bytes: u64, links: u64) -> bool {
+    port_bytes > test_bytes.saturating_add(test_bytes / 4).saturating_add(links << 17)
 }
 
 #[cfg(test)]
@@ -67,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_few_losses_or_a_few_in_millions_are_no_lossy_rail() {
+    fn a_rail_is_lossy_only_with_several_losses_and_at_a_high_rate() {
         let lossy = |lost_packets, packets| {
             ErrorCounters { lost_packets, packets, ..ErrorCounters::default() }.is_lossy()
         };
@@ -78,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn packets_alone_are_no_strain() {
+    fn received_packets_are_not_errors() {
         assert_eq!(ErrorCounters { packets: 9, ..ErrorCounters::default() }.if_any(), None);
     }
 

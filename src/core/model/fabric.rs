@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+/// A port's name within its node. It prints as `mlx5_0`, or as `mlx5_0:2` for a port other than the first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortId {
     pub device: String,
@@ -27,7 +28,7 @@ pub enum LinkState {
     /// The link is up, and no subnet manager has configured it.
     Waiting,
     Down,
-    /// The node's history has this port, and the node does not.
+    /// The node's history lists this port, but the node does not have it.
     Missing,
     Unknown,
 }
@@ -42,12 +43,12 @@ impl LinkState {
         }
     }
 
-    /// No library takes such a port.
+    /// Communication libraries skip an inactive port.
     pub fn is_inactive(self) -> bool {
         matches!(self, Self::Down | Self::Waiting)
     }
 
-    /// From the number that both verbs and sysfs give.
+    /// Converts an `ibv_port_state`, which is also the number in sysfs.
     pub fn from_code(code: u32) -> Self {
         match code {
             1 => Self::Down,
@@ -63,13 +64,14 @@ impl LinkState {
 pub enum Network {
     InfiniBand {
         prefix: u64,
+        /// The subnet manager's LID.
         manager: u16,
     },
     Ip {
         base: IpAddr,
         bits: u8,
     },
-    /// Slingshot or EFA, whose addresses show no subnets.
+    /// The addresses of Slingshot and EFA show no subnets.
     Flat,
 }
 

@@ -2,33 +2,37 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Distance, Vendor};
 
-/// A GPU and a port that should reach each other's memory.
+/// A GPU, and a port that should be able to read and write that GPU's memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuNicPair {
-    /// A position among the node's ports.
+    /// The port's index in `Node::ports`.
     pub port: usize,
     /// The GPU's PCI address.
     pub gpu: String,
     pub vendor: Vendor,
+    /// The GPU's PCI vendor and device IDs.
     pub model: u32,
     pub distance: Distance,
-    /// In gigabits a second.
+    /// The Gb/s of payload that the path between the two can carry, if that is known.
     pub capacity: Option<f32>,
-    /// GPUDirect is expected here by the configuration, or by the node's history.
+    /// The configuration or the node's history says that GPUDirect should work on this pair.
     pub expected: bool,
 }
 
 /// A way to register GPU memory with a NIC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuPath {
+    /// The memory is registered by address, through the kernel's peer memory module.
     Peermem,
-    /// By address, in whichever way the provider chooses.
+    /// The memory is registered by address, in whichever way the libfabric provider chooses.
     Libfabric,
+    /// The memory is exported and registered as a dma-buf.
     Dmabuf,
 }
 
@@ -42,27 +46,24 @@ impl fmt::Display for GpuPath {
     }
 }
 
-/// How far a worker got with a lane.
+/// The result of a worker's attempt to register a GPU's memory with a NIC.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum GpuAccess {
-    /// `both` if the other path registers too.
-    Ready {
-        path: GpuPath,
-        both: bool,
-    },
-    /// Neither path registers. It holds their errors.
+    /// The memory registers by `path`. `both` says that the other path registers too.
+    Ready { path: GpuPath, both: bool },
+    /// Neither path registers. The text has their errors.
     Refused(String),
-    /// The same, but a newer library might have had dma-buf. That says nothing about the node.
+    /// Neither path registers, but the library is too old for dma-buf, so this is no evidence against the node.
     Outdated(String),
     /// The transport's library was built without this kind of GPU.
     NoSupport(String),
-    /// The runtime shows `visible` GPUs, and this is none of them.
-    NotAllocated {
-        visible: usize,
-    },
-    /// The GPU is in use, full or exclusive.
+    /// The runtime shows `visible` GPUs, and this GPU is not among them.
+    NotAllocated { visible: usize },
+    /// The GPU is in use, out of memory or in exclusive mode.
     Skipped(String),
+    /// The GPU's runtime cannot be loaded or started.
     NoRuntime(String),
+    /// The check itself broke before it had an answer.
     Unfinished(String),
 }
 
@@ -88,13 +89,13 @@ impl NoGpuReason {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeGpus {
-    /// A port's nearest GPU comes first among its lanes.
+    /// Among the pairs of one port, the pair with its nearest GPU comes first.
     pub pairs: Vec<GpuNicPair>,
     pub no_gpu_reason: Option<NoGpuReason>,
-    /// How many Slurm has given to the task, if it counts them.
+    /// How many GPUs Slurm has given to the task, if Slurm counts them.
     pub granted: Option<usize>,
-    /// The most that the node's PCI bus could supply, partitions counted.
+    /// The most GPUs that the node's PCI bus could supply, with each partition of a GPU counted as one.
     pub installed: usize,
-    /// The job's settings that forbid a path.
+    /// Each path that the job disables, with the setting that disables it.
     pub ruled_out: Vec<(GpuPath, String)>,
 }

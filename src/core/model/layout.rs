@@ -1,19 +1,37 @@
-//! What the rules make of a node: each port's role, and the pairs to test.
+//! A node's layout as the topology rules see it: each port's role, and the GPU and NIC pairs to test.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::PortId;
 
+/// What a port is for.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Role {
+    /// The port carries jobs' traffic between nodes.
     Rail,
+    /// The port serves the management or front-end network.
     Management,
+    /// The port is not in use.
     Unused,
+    /// The port manages the node's NVLink switches.
     NvlinkManagement,
+    /// The port serves the storage network.
     Storage,
 }
 
@@ -27,18 +45,18 @@ pub enum Vendor {
     Nvidia,
 }
 
-/// From a port to a GPU, nearest first.
+/// How far a port is from a GPU. The nearest sorts first.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Distance {
-    /// Under one PCIe switch.
+    /// The two are under one PCIe switch.
     Switch,
-    /// On one NUMA node, or on unknown ones.
+    /// The two are on one NUMA node, or their NUMA nodes are unknown.
     Numa,
-    /// On another NUMA node.
+    /// The two are on different NUMA nodes.
     Remote,
 }
 
@@ -47,15 +65,15 @@ pub struct PlacedPort {
     pub id: PortId,
     pub pci: Option<String>,
     pub role: Role,
-    /// Why it has that role, in words.
+    /// Why the port has that role, in words.
     pub reason: &'static str,
-    /// It is taken for a rail only for lack of a sign that it is none.
+    /// The port is assumed to be a rail only because nothing shows that it has another role.
     pub is_doubtful: bool,
-    /// `vendor << 16 | device` of its PCI function; 0 if unknown.
+    /// The PCI function's IDs as `vendor << 16 | device`, or 0 if they are unknown.
     pub model: u32,
-    /// Gb/s of payload that its port and its PCIe path can carry. Unknown for a software device.
+    /// The Gb/s of payload that the link and the PCIe path can carry. A software device has no such figure.
     pub capacity: Option<f32>,
-    /// Its nearest GPU. Only rails have one.
+    /// The PCI address of the nearest GPU. Only a rail has one.
     pub gpu: Option<String>,
 }
 
@@ -64,7 +82,7 @@ pub struct PlacedGpu {
     pub pci: String,
     pub vendor: Vendor,
     pub model: u32,
-    /// The base names of the files that a process holds open while it uses this very GPU.
+    /// The base names of the device files that a process holds open while it uses this GPU, and no other.
     pub device_nodes: Vec<String>,
 }
 
@@ -73,7 +91,8 @@ pub struct Pair {
     pub port: PortId,
     pub gpu: String,
     pub distance: Distance,
-    /// Gb/s of payload to and from GPU memory. Known only under a switch: CPUs differ too much.
+    /// The Gb/s of payload to and from GPU memory. It is known only under a PCIe switch, since CPUs differ too
+    /// much in what they forward.
     pub capacity: Option<f32>,
 }
 
@@ -82,7 +101,7 @@ pub struct Pair {
 pub struct Layout {
     pub ports: Vec<PlacedPort>,
     pub gpus: Vec<PlacedGpu>,
-    /// Every rail with its nearest GPU, and every GPU with its nearest rail. A port's own GPU comes
-    /// first among its pairs.
+    /// Every rail is paired with its nearest GPU, and every GPU with its nearest rail. Among the pairs of
+    /// one port, the pair with its nearest GPU comes first.
     pub pairs: Vec<Pair>,
 }

@@ -18,7 +18,7 @@ impl<T: Copy + PartialEq> Link<T> {
         self.from == end || self.to == end
     }
 
-    /// A loopback has one.
+    /// A loopback link has only one distinct end.
     pub fn distinct_ends(self) -> impl Iterator<Item = T> {
         [self.from, self.to].into_iter().take(1 + usize::from(self.from != self.to))
     }
@@ -44,7 +44,7 @@ impl Link<PortMemory> {
     }
 }
 
-/// Each member sends to the one `stride` after it.
+/// Links each member to the one `stride` positions after it, wrapping around at the end.
 pub fn ring<T: Copy>(members: &[T], stride: usize) -> impl Iterator<Item = Link<T>> {
     let link = move |(index, &from)| Link { from, to: members[(index + stride) % members.len()] };
     members.iter().enumerate().map(link)

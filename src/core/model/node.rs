@@ -1,4 +1,4 @@
-//! What a node brings to a check: its ports, its GPUs and its history.
+//! A node as a check sees it: its ports, its GPUs and its settings.
 
 use fabric_check_contract::config;
 use serde::{Deserialize, Serialize};
@@ -9,39 +9,41 @@ use super::gpu::NodeGpus;
 use super::layout::Role;
 use super::port::Port;
 
-/// What a node tells the others of itself.
+/// The description of itself that a node sends to the step's other nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
-    /// Its leaf switch, where Slurm's topology shows one.
+    /// The node's leaf switch, if Slurm's topology shows one.
     pub leaf: Option<String>,
     pub ports: Vec<Port>,
-    /// Ports that are not tested, since the job does not use them.
+    /// These ports are not tested, since the job does not use them.
     pub untested_ports: Vec<(PortId, Role)>,
-    /// The job's libraries have an active port to take, if only a management port.
+    /// The job's libraries have an active port that they could use, even if only a management port.
     pub has_fallback_port: bool,
-    /// How many ports have no link and are not taken for rails.
+    /// How many ports have no link and are not assumed to be rails.
     pub ports_without_link: usize,
     pub gpus: NodeGpus,
     pub speed_limits: SpeedLimits,
-    /// `rails.at_least`.
+    /// The value of `rails.at_least` for this node.
     pub min_rails: usize,
     pub annotation: Option<Annotation>,
-    /// Its warden may neither drain nor annotate it.
+    /// The node's warden may neither drain nor annotate it.
     pub reports_only: bool,
+    /// The site drains this node for a slow rail.
     pub drains_for_speed: bool,
 }
 
 impl Node {
-    /// One that is down, or gone and remembered, counts, since it has a finding of its own.
+    /// Counts the rails. A rail that is down or missing counts too, since it gets a finding of its own.
     pub fn rail_ports(&self) -> usize {
-        let roles = self.ports.iter().map(|port| port.role).chain(self.untested_ports.iter().map(|it| it.1));
-        roles.filter(|&role| role == Role::Rail).count()
+        let tested = self.ports.iter().map(|port| port.role);
+        let untested = self.untested_ports.iter().map(|&(_, role)| role);
+        tested.chain(untested).filter(|&role| role == Role::Rail).count()
     }
 
-    /// The job's lists leave a rail out.
+    /// Whether the job's device lists, such as `NCCL_IB_HCA`, leave out a rail.
     pub fn has_unselected_rail(&self) -> bool {
-        self.untested_ports.iter().any(|entry| entry.1 == Role::Rail)
+        self.untested_ports.iter().any(|&(_, role)| role == Role::Rail)
     }
 
     pub fn has_too_few_rails(&self) -> bool {
@@ -49,20 +51,23 @@ impl Node {
     }
 }
 
+/// The fault that the node's Slurm comment is about. The history file stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Annotation {
-    /// `None` if it is about the number of ports.
+    /// There is no port if the fault is that the node has too few rails.
     pub port: Option<PortId>,
     pub gpu: Option<String>,
+    #[serde(rename = "concern")]
     pub concern: FaultKind,
 }
 
-/// A node's thresholds.
+/// The limits below which a node's link counts as slow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpeedLimits {
+    /// The value of `speed.fraction`.
     pub fraction: f32,
     pub min_gbps: Option<f32>,
-    /// In microseconds.
+    /// The limit is in microseconds.
     pub max_latency: Option<f32>,
 }
 

@@ -1,66 +1,96 @@
-//! Where a check's seconds go.
+//! How long each phase of a check takes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::wording::printable;
 
-/// In their order. docs/performance.md says what each holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A phase of a check. The phases are listed in the order in which they begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
+    /// srun asks Slurm's controller about the step, and looks for a recent pass to reuse.
     Prepare,
+    /// Slurm starts the check on each node.
     Start,
+    /// Each node reads its ports, GPUs and PCIe layout.
     Discover,
+    /// Each node starts its test processes and GPU runtimes, and registers memory.
     Open,
+    /// The nodes run their all-gathers, each of which waits for the slowest node.
     Exchange,
+    /// The ports resolve addresses and connect.
     Connect,
+    /// The ports send the payloads and take the speed samples.
     Transfer,
+    /// The receivers flush the payloads and compare them.
     Verify,
+    /// Each node unpacks the results, plans further tests and draws conclusions.
     Decide,
+    /// Each node waits for the inspection of its hardware and of the job's software.
     Inspect,
+    /// A failure is tested again outside the job, and its node may be drained.
     Confirm,
+    /// Each node stops its test processes, and updates its history and its Slurm comment.
     Upkeep,
+    /// Slurm ends the check's step.
     Finish,
 }
 
-/// One node's, in microseconds.
+/// The microseconds that one node spent in each phase.
 pub type PhaseTimes = BTreeMap<Phase, u32>;
 
-pub fn microseconds(time: std::time::Duration) -> u32 {
+pub fn microseconds(time: Duration) -> u32 {
     time.as_micros().try_into().unwrap_or(u32::MAX)
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The time that the nodes spent in one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PhaseReport {
+    /// The name of the phase.
     phase: Phase,
-    /// The mean over the nodes, so that the phases add up to the check.
+    /// The mean time over the nodes, in seconds. The means of all phases add up to the time of the check.
     seconds: f64,
+    /// The time that the slowest node took, in seconds.
     longest: f64,
-    /// The one that took longest.
+    /// The name of the slowest node.
     node: String,
 }
 
+/// One phase's microseconds over the nodes that have been added so far.
+struct PhaseTotal<'a> {
+    sum: f64,
+    longest: u32,
+    slowest_node: &'a str,
+}
+
 pub fn summarise<'a>(nodes: impl IntoIterator<Item = (&'a str, &'a PhaseTimes)>) -> Vec<PhaseReport> {
-    let (mut phases, mut count) = (BTreeMap::new(), 0.0);
+    let mut totals = BTreeMap::new();
+    let mut node_count = 0.0;
     for (node, times) in nodes {
-        count += 1.0;
+        node_count += 1.0;
         for (&phase, &time) in times {
-            let (sum, longest, slowest) = phases.entry(phase).or_insert((0.0, time, node));
-            *sum += f64::from(time);
-            if time > *longest {
-                (*longest, *slowest) = (time, node);
+            let total =
+                totals.entry(phase).or_insert(PhaseTotal { sum: 0.0, longest: time, slowest_node: node });
+            total.sum += f64::from(time);
+            if time > total.longest {
+                total.longest = time;
+                total.slowest_node = node;
             }
         }
     }
-    let report = |(phase, (sum, longest, node)): (Phase, (f64, u32, &str))| PhaseReport {
-        phase,
-        seconds: (sum / count).round() / 1e6,
-        longest: f64::from(longest) / 1e6,
-        node: printable(node),
-    };
-    phases.into_iter().map(report).collect()
+    totals
+        .into_iter()
+        .map(|(phase, total)| PhaseReport {
+            phase,
+            seconds: (total.sum / node_count).round() / 1e6,
+            longest: f64::from(total.longest) / 1e6,
+            node: printable(total.slowest_node),
+        })
+        .collect()
 }
 
 #[cfg(test)]

@@ -7,41 +7,42 @@ use super::layout::Role;
 use super::port_problem::PortProblem;
 use super::transport::Transport;
 
-/// One port of a NIC, as its node offers it for a check.
+/// One port of a NIC, as its node describes it to the step's other nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub id: PortId,
-    /// Of a card that is gone, and whose name the kernel has given to another.
+    /// The device name that a missing card had, if the kernel has given that name to another card.
     #[serde(skip)]
     pub former_name: Option<String>,
     pub pci: Option<String>,
     pub virtual_function: bool,
     pub role: Role,
     pub usage: Usage,
-    /// NCCL would take it, so NCCL's GID and partition hold for it.
+    /// NCCL would use this port, so NCCL's GID and partition settings apply to it.
     pub follows_nccl: bool,
-    /// How many rails come before it on the node and are left out by the job's lists.
+    /// How many of the rails before this port the job's device lists leave out.
     pub unselected_before: usize,
     pub transport: Transport,
-    /// The card's PCI vendor and device.
+    /// The card's PCI vendor and device IDs.
     pub model: u32,
-    /// The gigabits a second that its link and its PCIe path can carry.
+    /// The Gb/s that the link and the PCIe path can carry.
     pub capacity: Option<f32>,
-    /// A rail by the configuration, or by the node's history.
+    /// The configuration or the node's history says that this port is a rail, which should work.
     pub expected: bool,
-    /// It has carried a check, and the history does not say that it was a rail then.
+    /// The port has carried a check, but the history does not say whether it was a rail then.
     #[serde(skip)]
     pub role_in_history_unknown: bool,
     pub state: LinkState,
     pub network: Option<Network>,
-    /// In bytes.
+    /// The MTU is in bytes.
     pub mtu: Option<u16>,
-    /// Its interface answers ARP for the node's other addresses, as Linux does by default.
+    /// The port's network interface answers ARP for the node's other addresses, as Linux does by default.
     pub answers_arp_for_others: bool,
     pub problem: Option<PortProblem>,
 }
 
-/// Where a port sits in its node. Like nodes agree on this, and need not agree on device names.
+/// A port's PCI address, or its device name if it has none, and its number. Nodes with the same hardware
+/// have the same slots, even if their device names differ.
 pub type Slot<'a> = (&'a str, u8);
 
 impl Port {
@@ -72,12 +73,12 @@ impl Port {
         self.state == LinkState::Active && self.problem.is_none()
     }
 
-    /// The job cannot do without it, so it fails even if it works on no node.
+    /// Whether the job cannot do without this port, so that it fails the check even if it works on no node.
     pub fn is_needed(&self) -> bool {
         self.expected || self.usage >= Usage::Rail
     }
 
-    /// What a job's list would call its device.
+    /// The name that a job's device list would use for this port's device.
     pub fn listed_name(&self) -> &str {
         self.former_name.as_ref().unwrap_or(&self.id.device)
     }
@@ -87,15 +88,15 @@ impl Port {
     }
 }
 
-/// How sure it is that the job needs a port. The least comes first.
+/// How certain it is that the job needs a port. The least certain sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Usage {
-    /// It has no link, and is taken as never cabled unless it is a rail on like nodes.
+    /// The port has no link. It counts as never cabled, unless it is a rail on nodes with the same hardware.
     Idle,
-    /// It may serve another network: a doubtful rail, a port that a prefix or a `^` sweeps in, or a named device
-    /// without a link.
+    /// The port may serve another network. It is only assumed to be a rail, or a device list selects it only
+    /// by a prefix or a `^`, or a list names its device and it has no link.
     Possible,
     Rail,
-    /// One of the job's lists has its whole name.
+    /// One of the job's device lists has the port's whole name.
     Named,
 }

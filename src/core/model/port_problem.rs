@@ -3,25 +3,25 @@
 use fabric_check_contract::code::Owner;
 use serde::{Deserialize, Serialize};
 
-/// Why a port cannot be tested, apart from its link.
+/// Why a port cannot be tested, whatever the state of its link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PortProblem {
-    /// In bytes; a hard limit of `None` is unlimited.
+    /// The locked-memory limit is too low. The limits are in bytes, and `None` is unlimited.
     Memlock {
         soft: u64,
         hard: Option<u64>,
     },
     BadSetting(AddressError),
     CannotOpen(String),
-    /// The kernel has the device, and `/dev/infiniband` lacks its file.
+    /// The kernel has the device, but `/dev/infiniband` lacks its file.
     NoDeviceFile,
-    /// The libfabric that the environment leads to is missing or too old, or lacks the provider.
+    /// The libfabric that the job would load is missing or too old, or lacks the provider.
     NoProvider(String),
-    /// The provider is there, and will not open the device for this process.
+    /// The provider is installed, but will not open the device for this process.
     NoAccess(String),
-    /// Its transport cannot drive it, or it has no address.
+    /// The transport cannot drive the port, or the port has no address.
     Unsupported(String),
-    /// The check itself broke: a lost worker, or resources that ran out.
+    /// The check itself broke, as when a worker dies or resources run out.
     Unfinished(String),
 }
 

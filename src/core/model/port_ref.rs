@@ -1,4 +1,4 @@
-//! How the nodes of a step refer to a port, and to the memory behind it.
+//! How the nodes of a step refer to a port, and to the memory that is tested through it.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use super::layout::Distance;
 use super::node::Node;
 use super::port::{Port, Slot};
 
-/// One port of one node, by their positions in the gathered facts.
+/// One port of one node, as an index into the step's nodes and an index into that node's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortRef {
     pub node: usize,
@@ -15,7 +15,7 @@ pub struct PortRef {
 }
 
 impl PortRef {
-    /// Stands for a port that the node should have, and has not.
+    /// Stands for a port that the node should have but lacks. [`Self::of`] panics on it.
     pub fn absent(node: usize) -> Self {
         Self { node, port: usize::MAX }
     }
@@ -27,9 +27,18 @@ impl PortRef {
     pub fn host(self) -> PortMemory {
         PortMemory { port_ref: self, memory: MemoryKind::Host }
     }
+
+    /// The memory of each GPU that is paired with this port, registered by the preferred path.
+    pub fn gpu_memories(self, nodes: &[Node]) -> impl Iterator<Item = PortMemory> {
+        let pairs = nodes[self.node].gpus.pairs.iter().enumerate();
+        pairs.filter(move |(_, pair)| pair.port == self.port).map(move |(index, _)| PortMemory {
+            port_ref: self,
+            memory: MemoryKind::Gpu { pair: index, choice: PathChoice::Preferred },
+        })
+    }
 }
 
-/// Of the ways to register a GPU's memory that work, the one that the job would take, or the other.
+/// Selects one of the working ways to register a GPU's memory. The job would use the preferred one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum PathChoice {
     Preferred,
@@ -39,21 +48,21 @@ pub enum PathChoice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum MemoryKind {
     Host,
-    /// `lane` is a position among the node's lanes.
+    /// `pair` is an index into the node's GPU and NIC pairs.
     Gpu {
         pair: usize,
         choice: PathChoice,
     },
 }
 
-/// A port with the memory behind it. Each has a worker of its own.
+/// A port together with the memory that is tested through it. Each of these has a worker of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortMemory {
     pub port_ref: PortRef,
     pub memory: MemoryKind,
 }
 
-/// A place within its node.
+/// Names a worker within its node, by the index of its port and by its memory.
 pub type WorkerId = (usize, MemoryKind);
 
 impl PortMemory {
@@ -69,50 +78,38 @@ impl PortMemory {
         self.memory == MemoryKind::Host
     }
 
-    /// The same GPU, registered the other way.
+    /// The same GPU's memory, registered by the fallback path.
     pub fn other_path(self) -> Self {
         match self.memory {
             MemoryKind::Host => self,
-            MemoryKind::Gpu { pair: lane, .. } => {
-                Self { memory: MemoryKind::Gpu { pair: lane, choice: PathChoice::Fallback }, ..self }
+            MemoryKind::Gpu { pair, .. } => {
+                Self { memory: MemoryKind::Gpu { pair, choice: PathChoice::Fallback }, ..self }
             }
         }
     }
-}
 
-/// GPUDirect that works on a lane should work on every lane of the same kind.
-#[derive(PartialEq, Eq, Hash)]
-pub struct PairKind<'a> {
-    nic: u32,
-    gpu: u32,
-    distance: Distance,
-    /// Beyond one PCIe switch, it depends on the very bridges between the two.
-    slots: Option<(Slot<'a>, &'a str)>,
-}
-
-impl PortRef {
-    /// One place for each GPU that is paired with this port.
-    pub fn gpu_memories(self, nodes: &[Node]) -> impl Iterator<Item = PortMemory> {
-        let lanes = nodes[self.node].gpus.pairs.iter().enumerate();
-        let own = lanes.filter(move |(_, lane)| lane.port == self.port);
-        own.map(move |(lane, _)| PortMemory {
-            port_ref: self,
-            memory: MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred },
-        })
-    }
-}
-
-impl PortMemory {
     pub fn pair(self, nodes: &[Node]) -> Option<&GpuNicPair> {
         match self.memory {
             MemoryKind::Host => None,
-            MemoryKind::Gpu { pair: lane, .. } => nodes[self.port_ref.node].gpus.pairs.get(lane),
+            MemoryKind::Gpu { pair, .. } => nodes[self.port_ref.node].gpus.pairs.get(pair),
         }
     }
 
     pub fn pair_kind(self, nodes: &[Node]) -> Option<PairKind<'_>> {
-        let (lane, port) = (self.pair(nodes)?, self.port_ref.of(nodes));
-        let slots = (lane.distance != Distance::Switch).then(|| (port.slot(), lane.gpu.as_str()));
-        Some(PairKind { nic: port.model, gpu: lane.model, distance: lane.distance, slots })
+        let pair = self.pair(nodes)?;
+        let port = self.port_ref.of(nodes);
+        let slots = (pair.distance != Distance::Switch).then(|| (port.slot(), pair.gpu.as_str()));
+        Some(PairKind { nic_model: port.model, gpu_model: pair.model, distance: pair.distance, slots })
     }
+}
+
+/// If GPUDirect works on one GPU and NIC pair, it should work on every pair of the same kind.
+#[derive(PartialEq, Eq, Hash)]
+pub struct PairKind<'a> {
+    nic_model: u32,
+    gpu_model: u32,
+    distance: Distance,
+    /// The NIC's slot and the GPU's address count unless the two share a PCIe switch, because GPUDirect then
+    /// depends on the bridges between them.
+    slots: Option<(Slot<'a>, &'a str)>,
 }

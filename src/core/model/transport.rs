@@ -5,27 +5,28 @@ use std::fmt;
 use fabric_check_contract::config::TransportChoice;
 use serde::{Deserialize, Serialize};
 
-use super::environment::GPU_MASK_VARIABLES;
+use super::environment::BASE_GPU_MASKS;
 use super::fabric::LinkLayer;
 use super::gpu::GpuPath;
 use super::port_problem::PortProblem;
-use crate::wording as text;
+use crate::wording::bytes;
 
-/// These providers' NICs have no reliable connections, and no other way in.
-const CONNECTIONLESS: [&str; 2] = ["cxi", "efa"];
+/// The NICs of these providers have no reliable connections, so only libfabric can drive them.
+const CONNECTIONLESS_PROVIDERS: [&str; 2] = ["cxi", "efa"];
 
-/// These go through the kernel's sockets.
-const ON_SOCKETS: [&str; 4] = ["tcp", "sockets", "udp", "net"];
+/// These providers send through the kernel's sockets.
+const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "udp", "net"];
 
-/// A generous bound on the pools of packets that efa pins for one endpoint.
-const PINNED_BY_EFA: u64 = 128 << 20;
+/// The packet pools that efa pins for one endpoint take well under this many bytes.
+const EFA_PINNED_BYTES: u64 = 128 << 20;
 
+/// The library that drives a port. Reports store it as `verbs` or `libfabric:PROVIDER`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub enum Transport {
     #[default]
     Verbs,
-    /// With its provider.
+    /// The text is the provider's name.
     Libfabric(String),
 }
 
@@ -65,48 +66,50 @@ impl Transport {
         provider.map_or(Self::Verbs, |provider| Self::Libfabric(provider.into()))
     }
 
-    fn is_among(&self, providers: &[&str]) -> bool {
+    fn has_provider(&self, providers: &[&str]) -> bool {
         matches!(self, Self::Libfabric(provider) if providers.contains(&provider.as_str()))
     }
 
     pub fn is_connectionless(&self) -> bool {
-        self.is_among(&CONNECTIONLESS)
+        self.has_provider(&CONNECTIONLESS_PROVIDERS)
     }
 
-    /// Such a provider could only copy GPU memory through the host's, which proves no GPUDirect.
+    /// A socket provider could only copy GPU memory through host memory, which says nothing about GPUDirect.
     pub fn is_on_sockets(&self) -> bool {
-        self.is_among(&ON_SOCKETS)
+        self.has_provider(&SOCKET_PROVIDERS)
     }
 
-    /// Slurm lets the job's user onto a Slingshot network, step by step. A warden is not that user.
+    /// Slurm grants access to a Slingshot network for each step, and only to the job's user. A warden has none.
     pub fn is_granted_by_step(&self) -> bool {
-        self.is_among(&["cxi"])
+        self.has_provider(&["cxi"])
     }
 
-    /// cxi does so even if it was built for no GPU. A refusal is then no evidence against the node.
+    /// cxi offers GPU memory even if it was built without GPU support, so a failure to register that memory
+    /// is no evidence against the node.
     pub fn always_offers_gpu_memory(&self) -> bool {
-        self.is_among(&["cxi"])
+        self.has_provider(&["cxi"])
     }
 
-    /// Without one, efa aborts on an error that belongs to no operation.
+    /// Without an event queue, efa aborts on an error that belongs to no operation.
     pub fn needs_an_event_queue(&self) -> bool {
-        self.is_among(&["efa"])
+        self.has_provider(&["efa"])
     }
 
-    /// What a provider pins only once traffic starts, when a shortage can look like a dead rail. verbs goes
-    /// through rxm, whose pools grow as efa's do.
+    /// The bytes that a provider pins only once traffic starts, when a low memlock limit can look like a dead
+    /// rail. The verbs provider goes through rxm, whose pools grow as efa's do.
     pub fn pinned_under_traffic(&self) -> u64 {
-        if self.is_among(&["efa", "verbs"]) { PINNED_BY_EFA } else { 0 }
+        if self.has_provider(&["efa", "verbs"]) { EFA_PINNED_BYTES } else { 0 }
     }
 
-    /// efa pins its pools only when traffic starts. If it cannot, it is as silent as a dead rail.
+    /// efa pins its pools only when traffic starts. If it cannot, it gives no error, and the rail looks dead.
     pub fn check_memlock(&self, limit: u64) -> Result<(), PortProblem> {
-        if !self.is_among(&["efa"]) || limit >= PINNED_BY_EFA {
+        if !self.has_provider(&["efa"]) || limit >= EFA_PINNED_BYTES {
             return Ok(());
         }
-        let [limit, needed] = [limit, PINNED_BY_EFA].map(text::bytes);
+        let limit = bytes(limit);
+        let needed = bytes(EFA_PINNED_BYTES);
         Err(PortProblem::Unfinished(format!(
-            "not probed: the locked-memory limit (memlock) is {limit}, and EFA needs {needed}; try `ulimit -l unlimited`"
+            "not tested: the locked-memory limit (memlock) is {limit}, and EFA needs {needed}; try `ulimit -l unlimited`"
         )))
     }
 
@@ -115,48 +118,53 @@ impl Transport {
         match self {
             Self::Verbs if preferred == GpuPath::Dmabuf => &[GpuPath::Dmabuf, GpuPath::Peermem],
             Self::Verbs => &[GpuPath::Peermem, GpuPath::Dmabuf],
-            _ if self.is_among(&["efa", "verbs"]) => &[GpuPath::Libfabric, GpuPath::Dmabuf],
-            // The others would take the description of a dma-buf for an address.
+            _ if self.has_provider(&["efa", "verbs"]) => &[GpuPath::Libfabric, GpuPath::Dmabuf],
+            // Other providers would mistake a dma-buf's descriptor for an address.
             Self::Libfabric(_) => &[GpuPath::Libfabric],
         }
     }
 
-    /// What a worker must have set, or unset, to reach its own port and no other device.
+    /// The variables to set, or with `None` to unset, so that a worker uses its own port and no other device.
     pub fn environment(&self, for_gpu: bool) -> Vec<(&'static str, Option<&str>)> {
         let Self::Libfabric(provider) = self else { return Vec::new() };
         let mut variables = vec![
             ("FI_PROVIDER", Some(provider.as_str())),
-            // Two ends on one node would otherwise meet in shared memory.
+            // Two endpoints on one node would otherwise bypass the NIC through shared memory.
             ("FI_EFA_ENABLE_SHM_TRANSFER", Some("0")),
             // A job that turns GPUDirect off, or demands what its NIC lacks, must not make the node look broken.
             ("FI_HMEM_DISABLE_P2P", None),
             ("FI_EFA_USE_DEVICE_RDMA", None),
             // libfabric starts every GPU runtime that it finds.
             ("FI_HMEM", (!for_gpu).then_some("system")),
-            // Queues are sized for this many partners, and by default outgrow some devices.
+            // Queues are sized for this many peers. The default makes them too large for some devices.
             ("FI_UNIVERSE_SIZE", Some("64")),
-            // Under tcp and verbs, rxm would fill 70 MB with buffers that RMA never uses, within the job's limit.
+            // Under tcp and verbs, rxm would fill 70 MB of the job's memory with buffers that RMA never uses.
             ("FI_OFI_RXM_MSG_RX_SIZE", Some("128")),
             ("FI_OFI_RXM_BUFFER_SIZE", Some("2048")),
             // The PSM library, which libfabric may link, leaves a file behind when a process is stopped.
             ("IPATH_NO_BACKTRACE", Some("1")),
         ];
-        let selections =
+        let device_lists =
             ["FI_CXI_DEVICE_NAME", "FI_EFA_IFACE", "FI_TCP_IFACE", "FI_VERBS_IFACE", "FI_VERBS_DEVICE_NAME"];
-        variables.extend(selections.map(|name| (name, None)));
+        variables.extend(device_lists.map(|name| (name, None)));
         if self.gpu_paths(GpuPath::Libfabric).len() > 1 {
             // A cached registration would stand in for the path that is being tried.
             variables.push(("FI_MR_CACHE_MAX_COUNT", Some("0")));
         }
         if !for_gpu {
-            variables.extend(GPU_MASK_VARIABLES[..2].iter().map(|&mask| (mask, Some(""))));
+            variables.extend(BASE_GPU_MASKS.map(|mask| (mask, Some(""))));
         }
         variables
     }
 
-    /// For a port that the provider does not list. On the provider's own hardware, that leaves a rail unchecked.
-    pub fn without_a_domain(&self, what: String) -> PortProblem {
-        if self.is_connectionless() { PortProblem::NoAccess(what) } else { PortProblem::Unsupported(what) }
+    /// The problem of a port that the provider does not list. On the provider's own hardware it is a lack of
+    /// access, which leaves a rail unchecked.
+    pub fn without_a_domain(&self, message: String) -> PortProblem {
+        if self.is_connectionless() {
+            PortProblem::NoAccess(message)
+        } else {
+            PortProblem::Unsupported(message)
+        }
     }
 }
 
@@ -183,8 +191,8 @@ mod tests {
     fn a_workers_environment_suits_its_provider_whatever_the_jobs_was() {
         let setting = |provider: &str, name| {
             let transport = Transport::Libfabric(provider.into());
-            let found = transport.environment(true).into_iter().find(|it| it.0 == name);
-            found.map(|it| it.1.unwrap_or("unset").to_owned())
+            let found = transport.environment(true).into_iter().find(|&(variable, _)| variable == name);
+            found.map(|(_, value)| value.unwrap_or("unset").to_owned())
         };
         assert_eq!(setting("efa", "FI_MR_CACHE_MAX_COUNT").unwrap(), "0");
         // With no cache, cxi pins for every transfer, and from 2.5 on may open no domain.
