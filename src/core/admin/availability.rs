@@ -1,37 +1,64 @@
 //! Which nodes an administrator's command may borrow from Slurm.
 
-/// A line of sinfo's.
+/// Two witnesses show which end of a failing link is at fault.
+const WITNESS_COUNT: usize = 2;
+
+/// One line of `sinfo --Node`.
 pub struct NodeState {
     pub name: String,
     pub partition: String,
-    /// `idle`, `drained`, `idle~` and so on.
+    /// The state as sinfo prints it, such as `idle`, `drained` or `idle~`.
     pub state: String,
 }
 
+/// The states that the commands tell apart. A suffix, as in `idle~` or `drained*`, makes a state `Other`.
+#[derive(Clone, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum SlurmState {
+    Idle,
+    /// The node is idle, and held for a pending job. Slurm lends it only if that does not delay the job.
+    Planned,
+    Reserved,
+    /// The node is in a maintenance reservation.
+    Maint,
+    /// A `$` marks a maintenance reservation, which does not hinder a recheck.
+    #[strum(to_string = "drained", serialize = "drained$")]
+    Drained,
+    #[strum(default)]
+    Other(String),
+}
+
 impl NodeState {
-    /// A planned node waits for a pending job, and Slurm lends it only if that job is not delayed.
+    pub fn slurm_state(&self) -> SlurmState {
+        self.state.as_str().into()
+    }
+
     pub fn is_available(&self) -> bool {
-        ["idle", "planned"].contains(&self.state.as_str())
+        matches!(self.slurm_state(), SlurmState::Idle | SlurmState::Planned)
     }
 }
 
-/// As a job in a reservation sees them: it can have only `members`, and to it they are not reserved.
-pub fn within_reservation(all: Vec<NodeState>, members: &[String]) -> Vec<NodeState> {
-    let freed = |node: NodeState| match node.state.as_str() {
-        "reserved" | "maint" => NodeState { state: "idle".into(), ..node },
-        _ => node,
-    };
-    all.into_iter().filter(|node| members.contains(&node.name)).map(freed).collect()
+/// The nodes as a job in a reservation sees them. That job can have only `members`, and finds them free.
+pub fn within_reservation(mut nodes: Vec<NodeState>, members: &[String]) -> Vec<NodeState> {
+    nodes.retain(|node| members.contains(&node.name));
+    for node in &mut nodes {
+        if matches!(node.slurm_state(), SlurmState::Reserved | SlurmState::Maint) {
+            node.state = SlurmState::Idle.to_string();
+        }
+    }
+    nodes
 }
 
-/// The two free nodes of `node`'s first partition that are nearest to it in sinfo's order, as its rack's are.
-/// Asking Slurm for any two could preempt a job.
-pub fn witnesses<'a>(all: &'a [NodeState], node: &NodeState) -> Vec<&'a NodeState> {
-    let peers: Vec<_> = all.iter().filter(|it| it.partition == node.partition).enumerate().collect();
-    let own = peers.iter().position(|it| it.1.name == node.name).unwrap_or(0);
-    let mut free: Vec<_> = peers.into_iter().filter(|it| it.1.is_available()).collect();
-    free.sort_by_key(|it| (it.1.state != "idle", it.0.abs_diff(own)));
-    free.into_iter().take(2).map(|it| it.1).collect()
+/// Picks available nodes of the suspect's partition, since asking Slurm for any two could preempt a job. Idle
+/// nodes come before planned ones, and then the nearest in sinfo's order, which tend to share its rack.
+pub fn witnesses<'a>(all: &'a [NodeState], suspect: &NodeState) -> Vec<&'a NodeState> {
+    let partition: Vec<_> = all.iter().filter(|node| node.partition == suspect.partition).collect();
+    let suspect_index = partition.iter().position(|node| node.name == suspect.name).unwrap_or(0);
+    let mut available: Vec<_> =
+        partition.into_iter().enumerate().filter(|(_, node)| node.is_available()).collect();
+    available
+        .sort_by_key(|(index, node)| (node.slurm_state() != SlurmState::Idle, index.abs_diff(suspect_index)));
+    available.into_iter().take(WITNESS_COUNT).map(|(_, node)| node).collect()
 }
 
 #[cfg(test)]
@@ -40,15 +67,15 @@ mod tests {
 
     fn nodes(lines: &str) -> Vec<NodeState> {
         let node = |line: &str| {
-            let [name, partition, state] = [0, 1, 2].map(|at| line.split(' ').nth(at).unwrap().into());
-            NodeState { name, partition, state }
+            let columns: Vec<_> = line.split(' ').collect();
+            NodeState { name: columns[0].into(), partition: columns[1].into(), state: columns[2].into() }
         };
         lines.split(", ").map(node).collect()
     }
 
     fn witnesses_of_the_drained(all: &[NodeState]) -> Vec<&str> {
-        let drained = all.iter().find(|it| it.state.starts_with("drained")).unwrap();
-        witnesses(all, drained).into_iter().map(|it| it.name.as_str()).collect()
+        let drained = all.iter().find(|node| node.slurm_state() == SlurmState::Drained).unwrap();
+        witnesses(all, drained).into_iter().map(|node| node.name.as_str()).collect()
     }
 
     #[test]
@@ -58,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn a_planned_node_is_a_witness_only_for_want_of_idle_ones() {
+    fn a_planned_node_is_a_witness_only_if_too_few_are_idle() {
         let all = nodes("n1 a drained, n2 a planned, n3 a planned, n4 a reserved, n5 a idle");
         assert_eq!(witnesses_of_the_drained(&all), ["n5", "n2"]);
     }
