@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::check::evidence::{Evidence, SpeedSeries};
@@ -14,91 +15,149 @@ use crate::model::gpu::{GpuAccess, GpuPath, NoGpuReason};
 use crate::model::layout::Role;
 use crate::model::link::Link;
 use crate::model::node::Node;
-use crate::model::outcome::PerfSample;
+use crate::model::outcome::{PerfSample, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
 use crate::model::transport::Transport;
 use crate::wording::printable;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The results for one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeReport {
+    /// The node's name in Slurm.
     pub name: String,
+    /// The ports that the check set out to test.
     pub rails: Vec<RailReport>,
-    /// Ports that were not tested, since the job does not use them.
+    /// The ports that were not tested, since the job does not use them.
     pub other_ports: Vec<OtherPort>,
+    /// Whether the inspection of the node's cards and drivers ran out of time.
+    // Version 0.2.0 does not write this field.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "std::ops::Not::not")]
+    pub inspection_timed_out: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A port that was not tested.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OtherPort {
+    /// The name of the RDMA device.
     device: String,
+    /// The number of the port on that device.
     port: u8,
+    /// What the port is for.
     pub role: Role,
+    /// Why the port was not tested, in words.
+    // Version 0.1.0 does not write this field.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The results for one port of one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RailReport {
+    /// The number of the rail. Rails count from 0 in PCI order, and any other ports that the job selects follow.
     pub rail: usize,
+    /// The name of the RDMA device, such as `mlx5_0`.
     pub device: String,
+    /// The number of the port on that device.
     pub port: u8,
+    /// What the port is for.
     pub role: Role,
-    /// `verbs`, or `libfabric:` and the provider.
+    /// The library that drove the port: `verbs`, or `libfabric:` followed by the provider's name.
+    #[schemars(with = "String")]
     pub transport: Transport,
+    /// The NIC's firmware version, or null if it is unknown.
     pub firmware: Option<String>,
+    /// The result in host memory.
     pub host: Measurement,
-    /// Where the port serves several GPUs: one that failed, or else one that passed.
+    /// The result in GPU memory. If the port serves several GPUs, this is one that failed, or else one that
+    /// passed.
     pub gpu: GpuReport,
+    /// The results for the port's remaining GPUs.
     pub other_gpus: Vec<GpuReport>,
+    /// The port's error counters, or null if none of them grew during the test.
+    #[serde(rename = "strain")]
     pub strain: Option<ErrorCounters>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The result of testing one port in one kind of memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Measurement {
+    /// Whether the test passed.
     pub status: Status,
+    /// The bandwidth in Gb/s, or null if it was not measured.
     pub gbps: Option<f32>,
-    /// Whether other rails were running when the figures were taken.
+    /// Whether the other rails were busy while this one was measured. A healthy rail may then read well below
+    /// its speed. It is null if nothing was measured.
     pub concurrent: Option<bool>,
+    /// Half the round trip of a one-byte write, in microseconds, or null if it was not measured.
     pub latency_us: Option<f32>,
-    /// Why it was skipped.
+    /// Why the test was skipped, in words, or null if it was not.
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The result of testing one port in the memory of one GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuReport {
     #[serde(flatten)]
     pub result: Measurement,
+    /// The GPU's PCI address, or null if no GPU goes with the port.
     pub pci: Option<String>,
+    /// The GPU's firmware version, or null if it is unknown.
     pub firmware: Option<String>,
-    /// The one that the result is about.
+    /// The way of registering GPU memory that this result is about, or null if there is none.
     pub path: Option<GpuPath>,
-    /// One that registers is skipped unless it has carried a transfer.
+    /// The status of each way of registering GPU memory. One that registered but carried no data is `skipped`.
     pub paths: BTreeMap<GpuPath, Status>,
 }
 
-/// In the order of what a reader needs to see first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The outcome of one test.
+// The variants sort in the order in which a reader needs to see them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
+    /// The test failed.
     Fail,
+    /// The test passed.
     Pass,
+    /// The test did not run, or proved nothing.
     #[default]
     Skipped,
 }
 
-impl OtherPort {
-    pub fn id(&self) -> PortId {
-        PortId { device: self.device.clone(), number: self.port }
-    }
-}
-
 impl NodeReport {
-    /// How many rails the job's lists of devices have left out.
+    fn without_rails(node: &Node) -> Self {
+        Self {
+            name: printable(&node.name),
+            rails: Vec::new(),
+            other_ports: node.untested_ports.iter().map(|(id, role)| OtherPort::new(id, *role)).collect(),
+            inspection_timed_out: false,
+        }
+    }
+
+    /// How many rails the job's device lists have left out.
     pub fn unselected(&self) -> usize {
         self.other_ports.iter().filter(|port| port.role == Role::Rail).count()
     }
 
+    /// The ports that passed in host memory.
     pub fn passed(&self) -> impl Iterator<Item = &RailReport> + Clone {
         self.rails.iter().filter(|rail| rail.passes())
+    }
+}
+
+impl OtherPort {
+    fn new(id: &PortId, role: Role) -> Self {
+        let reason = match role {
+            Role::Rail => "the job does not select it",
+            Role::Storage | Role::Management => "it is no rail, and the job does not select it",
+            Role::Unused | Role::NvlinkManagement => "it carries no job's data",
+        };
+        Self { device: printable(&id.device), port: id.number, role, reason: Some(reason.into()) }
+    }
+
+    pub fn id(&self) -> PortId {
+        PortId { device: self.device.clone(), number: self.port }
     }
 }
 
@@ -107,14 +166,14 @@ impl RailReport {
         PortId { device: self.device.clone(), number: self.port }
     }
 
-    /// In host memory.
+    /// Whether the port passed in host memory.
     pub fn passes(&self) -> bool {
         self.host.status == Status::Pass
     }
 }
 
 impl Measurement {
-    /// `None` for a figure that was taken while other rails ran.
+    /// Returns `None` for a figure that was taken while other rails were busy.
     pub fn gbps_alone(&self) -> Option<f32> {
         self.gbps.filter(|_| self.concurrent == Some(false))
     }
@@ -124,174 +183,206 @@ impl Measurement {
     }
 }
 
-struct Reporter<'a> {
-    evidence: &'a Evidence,
-    /// The gravest about each node, rail and GPU.
-    findings: HashMap<(&'a str, usize, Option<&'a str>), &'a Finding>,
-    alone: BTreeMap<SpeedSeries, SpeedTable<'a>>,
-}
-
-pub fn of(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
-    let mut findings: Vec<_> = findings.iter().collect();
-    findings.sort_by_key(|finding| finding.severity);
-    let findings =
-        findings.into_iter().filter_map(|it| Some(((it.node.as_deref()?, it.rail?, it.gpu.as_deref()), it)));
-    let alone =
-        evidence.speed_results.keys().map(|&series| (series, SpeedTable::alone(evidence, series))).collect();
-    let reporter = Reporter { evidence, findings: findings.collect(), alone };
-
-    let mut nodes: Vec<_> = evidence.nodes.iter().map(without_rails).collect();
-    for (rail, seats) in evidence.rails.iter().enumerate() {
-        seats.iter().for_each(|&seat| nodes[seat.node].rails.push(reporter.rail(rail, seat)));
+pub(super) fn node_reports(evidence: &Evidence, findings: &[Finding]) -> Vec<NodeReport> {
+    let builder = RailReportBuilder::new(evidence, findings);
+    let mut nodes: Vec<_> = evidence.nodes.iter().map(NodeReport::without_rails).collect();
+    for (rail, ports) in evidence.rails.iter().enumerate() {
+        for &port in ports {
+            nodes[port.node].rails.push(builder.rail_report(rail, port));
+        }
     }
     nodes
 }
 
-fn without_rails(node: &Node) -> NodeReport {
-    let other_ports = node.untested_ports.iter();
-    let other_ports = other_ports.map(|(id, role)| OtherPort {
-        device: printable(&id.device),
-        port: id.number,
-        role: *role,
-        reason: Some(match role {
-            Role::Rail => "the job does not select it".into(),
-            Role::Storage | Role::Management => "it is no rail, and the job does not select it".into(),
-            Role::Unused | Role::NvlinkManagement => "it carries no job's data".into(),
-        }),
-    });
-    NodeReport { name: printable(&node.name), rails: Vec::new(), other_ports: other_ports.collect() }
+#[derive(PartialEq, Eq, Hash)]
+struct FindingKey<'a> {
+    node: &'a str,
+    rail_number: usize,
+    gpu: Option<&'a str>,
 }
 
-impl Reporter<'_> {
-    fn finding(&self, rail: usize, place: PortMemory) -> Option<&Finding> {
-        let gpu = place.pair(&self.evidence.nodes).map(|lane| lane.gpu.as_str());
-        self.findings
-            .get(&(self.evidence.name(place.port_ref), self.evidence.rail_number(rail), gpu))
-            .copied()
+/// The speed of one link that passed.
+#[derive(Clone, Copy)]
+struct Sample {
+    link: Link<PortMemory>,
+    speed: PerfSample,
+    is_concurrent: bool,
+}
+
+impl Sample {
+    fn concurrent(link: Link<PortMemory>, outcome: &TestOutcome) -> Option<Self> {
+        Some(Self { link, speed: *outcome.as_ref().ok()?, is_concurrent: true })
+    }
+}
+
+struct RailReportBuilder<'a> {
+    evidence: &'a Evidence,
+    most_serious: HashMap<FindingKey<'a>, &'a Finding>,
+    /// The figures that were taken with one rail running at a time.
+    speed_tables: BTreeMap<SpeedSeries, SpeedTable<'a>>,
+}
+
+impl<'a> RailReportBuilder<'a> {
+    fn new(evidence: &'a Evidence, findings: &'a [Finding]) -> Self {
+        let mut most_serious = HashMap::new();
+        for finding in findings {
+            let (Some(node), Some(rail_number)) = (&finding.node, finding.rail) else { continue };
+            let key = FindingKey { node, rail_number, gpu: finding.gpu.as_deref() };
+            let kept = most_serious.entry(key).or_insert(finding);
+            if finding.severity >= kept.severity {
+                *kept = finding;
+            }
+        }
+        let all_series = evidence.speed_results.keys();
+        let speed_tables = all_series.map(|&series| (series, SpeedTable::alone(evidence, series))).collect();
+        Self { evidence, most_serious, speed_tables }
     }
 
-    fn rail(&self, rail: usize, seat: PortRef) -> RailReport {
-        let (evidence, port) = (self.evidence, self.evidence.port(seat));
+    fn finding(&self, rail: usize, memory: PortMemory) -> Option<&'a Finding> {
+        let key = FindingKey {
+            node: self.evidence.name(memory.port_ref),
+            rail_number: self.evidence.rail_number(rail),
+            gpu: memory.pair(&self.evidence.nodes).map(|pair| pair.gpu.as_str()),
+        };
+        self.most_serious.get(&key).copied()
+    }
+
+    fn rail_report(&self, rail: usize, port_ref: PortRef) -> RailReport {
+        let evidence = self.evidence;
+        let port = evidence.port(port_ref);
         let mut gpus: Vec<_> =
-            seat.gpu_memories(&evidence.nodes).map(|place| self.gpu(rail, place)).collect();
+            port_ref.gpu_memories(&evidence.nodes).map(|memory| self.gpu_report(rail, memory)).collect();
         gpus.sort_by_key(|gpu| gpu.result.status);
         let gpu = if gpus.is_empty() {
-            let reason = evidence.nodes[seat.node]
-                .gpus
-                .no_gpu_reason
-                .map_or("no GPU goes with this port", NoGpuReason::describe);
+            let reason = evidence.nodes[port_ref.node].gpus.no_gpu_reason;
+            let reason = reason.map_or("no GPU goes with this port", NoGpuReason::describe);
             GpuReport { result: Measurement::skipped(reason), ..GpuReport::default() }
         } else {
             gpus.remove(0)
         };
-        let (device, host) = (printable(&port.id.device), self.host(rail, seat));
         RailReport {
             rail: evidence.rail_number(rail),
-            device,
+            device: printable(&port.id.device),
             port: port.id.number,
             role: port.role,
             transport: port.transport.clone(),
             firmware: None,
-            host,
+            host: self.host_result(rail, port_ref),
             gpu,
             other_gpus: gpus,
-            strain: evidence.error_counters(seat).if_any(),
+            strain: evidence.error_counters(port_ref).if_any(),
         }
     }
 
-    fn host(&self, rail: usize, seat: PortRef) -> Measurement {
-        let (evidence, finding) = (self.evidence, self.finding(rail, seat.host()));
-        let passes = evidence
-            .tests(seat)
-            .filter_map(|it| Some((it.link.in_host_memory(), *it.outcome.as_ref().ok()?)));
-        let measured = self.measured(rail, seat.host(), passes);
-        if finding.is_some_and(|finding| finding.severity == Severity::Fail) {
+    fn host_result(&self, rail: usize, port: PortRef) -> Measurement {
+        let evidence = self.evidence;
+        let finding = self.finding(rail, port.host());
+        let samples = evidence
+            .tests(port)
+            .filter_map(|test| Sample::concurrent(test.link.in_host_memory(), &test.outcome));
+        let measured = self.best_measurement(rail, port.host(), samples);
+        if is_failure(finding) {
             Measurement { status: Status::Fail, ..measured }
-        } else if evidence.proven(seat) {
+        } else if evidence.proven(port) {
             measured
-        } else if evidence.port(seat).state == LinkState::Active {
-            Measurement::skipped(finding.map_or("no partner on this rail", |finding| &finding.message))
+        } else if evidence.port(port).state == LinkState::Active {
+            skipped_for(finding, "no partner on this rail")
         } else {
-            Measurement::skipped(finding.map_or("no link, and not known to be a rail", |it| &it.message))
+            skipped_for(finding, "no link, and not known to be a rail")
         }
     }
 
-    /// A figure taken alone is preferred, and then the place's own sending to what a partner measured.
-    fn measured(
+    /// A figure that was taken alone beats a concurrent one. After that, one in which `memory` was the sender
+    /// beats a partner's, and then the faster wins.
+    fn best_measurement(
         &self,
         rail: usize,
-        place: PortMemory,
-        passes: impl Iterator<Item = (Link<PortMemory>, PerfSample)>,
+        memory: PortMemory,
+        concurrent: impl Iterator<Item = Sample>,
     ) -> Measurement {
-        let of_rail =
-            self.alone.range(SpeedSeries { rail, gpu: None }..SpeedSeries { rail: rail + 1, gpu: None });
-        let tables = of_rail.filter(|(series, _)| series.gpu.is_none() == place.is_host()).map(|it| it.1);
-        let alone =
-            tables.flat_map(|table| table.links_of(place).map(|link| (false, link, table.best_sample(link))));
-        let all = alone.chain(passes.map(|(link, pace)| (true, link, pace)));
-        let rank = |entry: &(bool, Link<PortMemory>, PerfSample)| (!entry.0, entry.1.from == place);
-        let best = all.max_by(|a, b| rank(a).cmp(&rank(b)).then(a.2.gbps.total_cmp(&b.2.gbps)));
+        let rank = |sample: &Sample| (!sample.is_concurrent, sample.link.from == memory);
+        let samples = self.samples_taken_alone(rail, memory).chain(concurrent);
+        let best = samples.max_by(|a, b| rank(a).cmp(&rank(b)).then(a.speed.gbps.total_cmp(&b.speed.gbps)));
         Measurement {
             status: Status::Pass,
-            gbps: best.map(|entry| entry.2.gbps),
-            concurrent: best.map(|entry| entry.0),
-            latency_us: best.and_then(|entry| entry.2.latency),
+            gbps: best.map(|sample| sample.speed.gbps),
+            concurrent: best.map(|sample| sample.is_concurrent),
+            latency_us: best.and_then(|sample| sample.speed.latency),
             reason: None,
         }
     }
 
-    fn gpu(&self, rail: usize, first: PortMemory) -> GpuReport {
-        let (evidence, finding) = (self.evidence, self.finding(rail, first));
-        let gpu = &evidence.gpu;
-        let working = gpu.working(first).filter(|_| evidence.proven(first.port_ref));
-        let paths = if evidence.proven(first.port_ref) { self.paths(first) } else { BTreeMap::new() };
-        let measured = working.map(|place| {
-            self.measured(
-                rail,
-                place,
-                gpu.tests(place).filter_map(|it| Some((it.link, *it.outcome.as_ref().ok()?))),
-            )
+    fn samples_taken_alone(&self, rail: usize, memory: PortMemory) -> impl Iterator<Item = Sample> {
+        let of_rail = SpeedSeries { rail, gpu: None }..SpeedSeries { rail: rail + 1, gpu: None };
+        let tables = self.speed_tables.range(of_rail);
+        tables.filter(move |(series, _)| series.gpu.is_none() == memory.is_host()).flat_map(
+            move |(_, table)| {
+                table.links_of(memory).map(|link| Sample {
+                    link,
+                    speed: table.best_sample(link),
+                    is_concurrent: false,
+                })
+            },
+        )
+    }
+
+    /// `preferred` is the GPU's memory as the job would register it.
+    fn gpu_report(&self, rail: usize, preferred: PortMemory) -> GpuReport {
+        let gpu_evidence = &self.evidence.gpu;
+        let finding = self.finding(rail, preferred);
+        let host_passed = self.evidence.proven(preferred.port_ref);
+        let working = gpu_evidence.working(preferred).filter(|_| host_passed);
+        let paths = if host_passed { self.path_statuses(preferred) } else { BTreeMap::new() };
+        let measured = working.map(|memory| {
+            let samples =
+                gpu_evidence.tests(memory).filter_map(|test| Sample::concurrent(test.link, &test.outcome));
+            self.best_measurement(rail, memory, samples)
         });
-        let neither_works = !paths.is_empty() && paths.values().all(|&status| status == Status::Fail);
-        let result = match (measured, gpu.access.get(&first)) {
-            (measured, _) if neither_works || finding.is_some_and(|it| it.severity == Severity::Fail) => {
-                Measurement { status: Status::Fail, ..measured.unwrap_or_default() }
-            }
-            (Some(measured), _) => measured,
-            (_, Some(GpuAccess::NotAllocated { .. })) => {
-                Measurement::skipped("the job does not hold this GPU")
-            }
-            _ => Measurement::skipped(
-                finding.map_or("host memory has not passed on this port", |it| &it.message),
-            ),
+        let every_path_fails = !paths.is_empty() && paths.values().all(|&status| status == Status::Fail);
+        let result = if every_path_fails || is_failure(finding) {
+            Measurement { status: Status::Fail, ..measured.unwrap_or_default() }
+        } else if let Some(measured) = measured {
+            measured
+        } else if let Some(GpuAccess::NotAllocated { .. }) = gpu_evidence.access.get(&preferred) {
+            Measurement::skipped("the job does not hold this GPU")
+        } else {
+            skipped_for(finding, "host memory has not passed on this port")
         };
-        let pci = first.pair(&evidence.nodes).map(|lane| printable(&lane.gpu));
-        let path = gpu.path(working.unwrap_or(first)).filter(|_| result.status != Status::Skipped);
+        let pci = preferred.pair(&self.evidence.nodes).map(|pair| printable(&pair.gpu));
+        let path =
+            gpu_evidence.path(working.unwrap_or(preferred)).filter(|_| result.status != Status::Skipped);
         GpuReport { result, pci, firmware: None, path, paths }
     }
 
-    fn paths(&self, first: PortMemory) -> BTreeMap<GpuPath, Status> {
-        let gpu = &self.evidence.gpu;
-        let status = |place| match gpu.status(place) {
+    fn path_statuses(&self, preferred: PortMemory) -> BTreeMap<GpuPath, Status> {
+        let transport = &self.evidence.port(preferred.port_ref).transport;
+        // The preference given here only orders the paths, and the map orders them anew.
+        let paths = transport.gpu_paths(GpuPath::Peermem).iter();
+        paths.filter_map(|&path| Some((path, self.path_status(preferred, path)?))).collect()
+    }
+
+    /// Returns `None` if the worker did not get as far as registering the memory.
+    fn path_status(&self, preferred: PortMemory, wanted: GpuPath) -> Option<Status> {
+        let memory = match self.evidence.gpu.access.get(&preferred)? {
+            GpuAccess::Ready { path, .. } if *path == wanted => preferred,
+            GpuAccess::Ready { both: true, .. } => preferred.other_path(),
+            GpuAccess::Ready { .. } | GpuAccess::Refused(_) | GpuAccess::Outdated(_) => {
+                return Some(Status::Fail);
+            }
+            _ => return None,
+        };
+        Some(match self.evidence.gpu.status(memory) {
             GpuPathStatus::Works => Status::Pass,
             GpuPathStatus::Broken(_) => Status::Fail,
             GpuPathStatus::Undecided => Status::Skipped,
-        };
-        let of_path = |wanted| match gpu.access.get(&first)? {
-            GpuAccess::Ready { path, .. } if *path == wanted => Some((wanted, status(first))),
-            GpuAccess::Ready { both: true, .. } => Some((wanted, status(first.other_path()))),
-            GpuAccess::Ready { .. } | GpuAccess::Refused(_) | GpuAccess::Outdated(_) => {
-                Some((wanted, Status::Fail))
-            }
-            _ => None,
-        };
-        self.evidence
-            .port(first.port_ref)
-            .transport
-            .gpu_paths(GpuPath::Peermem)
-            .iter()
-            .copied()
-            .filter_map(of_path)
-            .collect()
+        })
     }
+}
+
+fn is_failure(finding: Option<&Finding>) -> bool {
+    finding.is_some_and(|finding| finding.severity == Severity::Fail)
+}
+
+fn skipped_for(finding: Option<&Finding>, default_reason: &str) -> Measurement {
+    Measurement::skipped(finding.map_or(default_reason, |finding| &finding.message))
 }

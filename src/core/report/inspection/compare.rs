@@ -1,118 +1,145 @@
-//! The node that is unlike the others of its step.
+//! Finds the nodes whose firmware, drivers, links or libraries differ from those of the step's other nodes.
 
 use std::collections::BTreeMap;
 
-use super::{Component, NodeInspection};
+use super::node_inspection::{Component, NodeInspection};
 use crate::inspect::commonest;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::topology::findings::about;
 use crate::wording::{bytes, host_list, printable};
 
-/// Longer host lists are counted instead.
-const MAX_HOST_LIST: usize = 60;
+/// A message counts the nodes of a host list that is longer than this, in place of naming them.
+const MAX_HOST_LIST_CHARS: usize = 60;
 
-struct Entry<'a, T> {
+type Inspections = BTreeMap<String, NodeInspection>;
+
+pub(super) fn differences(inspections: &Inspections) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for outlier in component_outliers(inspections, |component| component.firmware.as_deref()) {
+        findings.push(outlier.finding(Code::FirmwareDiffers, "the firmware", String::from));
+    }
+    for outlier in component_outliers(inspections, |component| component.driver.as_deref()) {
+        findings.push(outlier.finding(Code::DriverDiffers, "the driver", String::from));
+    }
+    for outlier in component_outliers(inspections, |component| component.qos.as_deref()) {
+        findings.push(outlier.finding(Code::QosMismatch, "the QoS setting", String::from));
+    }
+    for outlier in component_outliers(inspections, |component| component.link_mbps) {
+        let rate = |mbps| format!("{} Gb/s", mbps as f64 / 1000.0);
+        findings.extend(outlier.finding_if_lower(Code::LinkRateLow, "the link's rate", rate));
+    }
+    for outlier in component_outliers(inspections, |component| component.bar_bytes) {
+        findings.extend(outlier.finding_if_lower(
+            Code::GpuBarSmall,
+            "the GPU's PCIe memory window (BAR)",
+            bytes,
+        ));
+    }
+    findings.extend(library_differences(inspections));
+    findings
+}
+
+/// One node's value of something that the nodes should agree on.
+struct Reading<'a, T> {
     node: &'a str,
     value: T,
-    part: Option<&'a Component>,
+    /// A library belongs to no component.
+    component: Option<&'a Component>,
 }
 
-/// One that differs, with what most have and who they are.
-struct Oddity<'a, T> {
-    entry: Entry<'a, T>,
-    usual: T,
-    others: String,
-    is_outnumbered: bool,
+/// A reading that differs from the most common one.
+struct Outlier<'a, T> {
+    reading: Reading<'a, T>,
+    usual_value: T,
+    /// The nodes that have the usual value, in words.
+    usual_nodes: String,
+    /// Only a majority for the usual value shows which of the nodes are wrong.
+    is_minority: bool,
 }
 
-fn oddities<T: Ord + Clone>(group: Vec<Entry<'_, T>>) -> Vec<Oddity<'_, T>> {
-    let Some(usual) = commonest(group.iter().map(|entry| &entry.value)).cloned() else { return Vec::new() };
-    let (alike, odd): (Vec<_>, Vec<_>) = group.into_iter().partition(|entry| entry.value == usual);
-    if odd.is_empty() {
+fn outliers<T: Ord + Copy>(readings: Vec<Reading<'_, T>>) -> Vec<Outlier<'_, T>> {
+    let Some(usual_value) = commonest(readings.iter().map(|reading| reading.value)) else {
+        return Vec::new();
+    };
+    let (usual, unusual): (Vec<_>, Vec<_>) =
+        readings.into_iter().partition(|reading| reading.value == usual_value);
+    if unusual.is_empty() {
         return Vec::new();
     }
-    let list = host_list(alike.iter().map(|entry| entry.node));
-    let others = if list.len() > MAX_HOST_LIST { format!("{} other nodes", alike.len()) } else { list };
-    let is_outnumbered = alike.len() > odd.len();
-    odd.into_iter()
-        .map(|entry| Oddity { entry, usual: usual.clone(), others: others.clone(), is_outnumbered })
+    let mut usual_nodes = host_list(usual.iter().map(|reading| reading.node));
+    if usual_nodes.len() > MAX_HOST_LIST_CHARS {
+        usual_nodes = format!("{} other nodes", usual.len());
+    }
+    let is_minority = unusual.len() < usual.len();
+    unusual
+        .into_iter()
+        .map(|reading| Outlier { reading, usual_value, usual_nodes: usual_nodes.clone(), is_minority })
         .collect()
 }
 
-/// Parts are compared with those of the same model in the same place.
-fn among_parts<'a, T: Ord + Clone>(
-    checkups: &'a BTreeMap<String, NodeInspection>,
-    value: impl Fn(&'a Component) -> Option<T>,
-) -> impl Iterator<Item = Oddity<'a, T>> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (node, checkup) in checkups {
-        for (index, part) in checkup.parts.iter().enumerate() {
-            // Virtual machines and replaced boards move addresses, and keep the order.
-            let place = checkup.parts[..index].iter().filter(|earlier| earlier.model == part.model).count();
-            let entry = value(part).map(|value| Entry { node, value, part: Some(part) });
-            groups.entry((part.model, part.port.is_some(), place)).or_default().extend(entry);
+/// Compares each node's first component of a model with the other nodes' first, and so on. Virtual machines
+/// and replaced boards change PCI addresses, but keep this order.
+fn component_outliers<'a, T: Ord + Copy>(
+    inspections: &'a Inspections,
+    value_of: impl Fn(&'a Component) -> Option<T>,
+) -> impl Iterator<Item = Outlier<'a, T>> {
+    let mut comparable: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (node, inspection) in inspections {
+        for (index, component) in inspection.components.iter().enumerate() {
+            let Some(value) = value_of(component) else { continue };
+            let earlier = &inspection.components[..index];
+            let position = earlier.iter().filter(|other| other.model == component.model).count();
+            let key = (component.model, component.port.is_some(), position);
+            comparable.entry(key).or_default().push(Reading { node, value, component: Some(component) });
         }
     }
-    groups.into_values().flat_map(oddities)
+    comparable.into_values().flat_map(outliers)
 }
 
-impl<T> Oddity<'_, T> {
-    fn finding(&self, code: Code, what: &str, show: impl Fn(&T) -> String) -> Finding {
-        let (own, usual) = (show(&self.entry.value), show(&self.usual));
-        let owner = if self.is_outnumbered { Owner::Node } else { Owner::Unknown };
-        let message = format!("{what} is {own}, and {usual} on {}", self.others);
-        let finding = Finding::new(code, Severity::Warn, owner, message).on(self.entry.node);
-        match self.entry.part {
+impl<T: Ord + Copy> Outlier<'_, T> {
+    fn finding(&self, code: Code, subject: &str, show: impl Fn(T) -> String) -> Finding {
+        let own = show(self.reading.value);
+        let usual = show(self.usual_value);
+        let message = format!("{subject} is {own}, and {usual} on {}", self.usual_nodes);
+        let owner = if self.is_minority { Owner::Node } else { Owner::Unknown };
+        let finding = Finding::new(code, Severity::Warn, owner, message).on(self.reading.node);
+        match self.reading.component {
             Some(Component { port: Some(port), .. }) => about(port, finding),
             Some(gpu) => Finding { gpu: gpu.pci.as_deref().map(printable), ..finding },
             None => finding,
         }
     }
-}
 
-pub(super) fn odd_ones(checkups: &BTreeMap<String, NodeInspection>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    type Text = fn(&Component) -> Option<&String>;
-    let texts: [(Code, &str, Text); 3] = [
-        (Code::FirmwareDiffers, "the firmware", |part| part.firmware.as_ref()),
-        (Code::DriverDiffers, "the driver", |part| part.driver.as_ref()),
-        (Code::QosMismatch, "the setting", |part| part.qos.as_ref()),
-    ];
-    for (code, what, value) in texts {
-        findings.extend(among_parts(checkups, value).map(|it| it.finding(code, what, ToString::to_string)));
+    /// A higher value is no fault, and a lower one is the node's fault even without a majority.
+    fn finding_if_lower(&self, code: Code, subject: &str, show: impl Fn(T) -> String) -> Option<Finding> {
+        let is_lower = self.reading.value < self.usual_value;
+        is_lower.then(|| Finding { owner: Owner::Node, ..self.finding(code, subject, show) })
     }
-    // More is no fault.
-    let is_less = |it: &Oddity<'_, u64>| it.entry.value < it.usual;
-    let rates = among_parts(checkups, |part| part.megabits).filter(is_less);
-    let rates = rates.map(|it| {
-        it.finding(Code::LinkRateLow, "the link's rate", |&it| format!("{} Gb/s", it as f64 / 1000.0))
-    });
-    let bars = among_parts(checkups, |part| part.bar_bytes).filter(is_less);
-    let bars = bars.map(|it| it.finding(Code::GpuBarSmall, "the GPU's window for NICs", |&size| bytes(size)));
-    findings.extend(rates.chain(bars).map(|finding| Finding { owner: Owner::Node, ..finding }));
-    findings.extend(libraries(checkups));
-    findings
 }
 
-fn libraries(checkups: &BTreeMap<String, NodeInspection>) -> Vec<Finding> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (node, checkup) in checkups {
-        for (name, file) in checkup.diagnosis.libraries.iter().filter(|it| !it.1.build.is_empty()) {
-            // One build may be mounted in different places.
-            groups
-                .entry(name)
-                .or_default()
-                .push((Entry { node, value: &file.build, part: None }, &file.path));
+/// The copies of one library on all nodes. They are compared by build, since one build may have several paths.
+#[derive(Default)]
+struct LibraryCopies<'a> {
+    builds: Vec<Reading<'a, &'a str>>,
+    path_by_build: BTreeMap<&'a str, &'a str>,
+}
+
+fn library_differences(inspections: &Inspections) -> Vec<Finding> {
+    let mut libraries: BTreeMap<&str, LibraryCopies<'_>> = BTreeMap::new();
+    for (node, inspection) in inspections {
+        for (name, file) in inspection.diagnosis.libraries.iter().filter(|(_, file)| !file.build.is_empty()) {
+            let copies = libraries.entry(name).or_default();
+            copies.builds.push(Reading { node, value: &file.build, component: None });
+            copies.path_by_build.insert(&file.build, &file.path);
         }
     }
-    let of_name = |(name, group): (&String, Vec<(Entry<'_, &String>, &String)>)| {
-        let paths: BTreeMap<_, _> =
-            group.iter().map(|(entry, path)| (entry.value.clone(), (*path).clone())).collect();
-        let show = |build: &&String| format!("{} (build {build})", paths[*build]);
-        let odd = oddities(group.into_iter().map(|it| it.0).collect());
-        odd.iter()
-            .map(|it| Finding { owner: Owner::Job, ..it.finding(Code::LibrariesDiffer, name, show) })
-            .collect::<Vec<_>>()
-    };
-    groups.into_iter().flat_map(of_name).collect()
+    let mut findings = Vec::new();
+    for (name, LibraryCopies { builds, path_by_build }) in libraries {
+        let show = |build: &str| format!("{} (build {build})", path_by_build[build]);
+        for outlier in outliers(builds) {
+            findings
+                .push(Finding { owner: Owner::Job, ..outlier.finding(Code::LibrariesDiffer, name, show) });
+        }
+    }
+    findings
 }

@@ -1,12 +1,41 @@
-//! The map for a terminal. Colour only repeats what the words say.
+//! The map for a terminal. Colour only repeats what the labels say.
 
-use super::{Map, Mark};
-use crate::report::Report;
+use super::marks::{Map, Mark};
+use crate::report::step_report::Report;
 use crate::report::text::render;
-use crate::wording::printable;
+use crate::wording::{printable, shortened};
 
 const MAX_ROWS: usize = 30;
-const MAX_HOSTS: usize = 36;
+const MAX_HOST_LIST_CHARS: usize = 36;
+
+pub fn draw(report: &Report, in_colour: bool) -> String {
+    let mut lines = map_lines(&Map::of(report), in_colour);
+    lines.extend(render(report).iter().map(|line| printable(line)));
+    lines.join("\n") + "\n"
+}
+
+fn map_lines(map: &Map, in_colour: bool) -> Vec<String> {
+    if map.rows.is_empty() {
+        return Vec::new();
+    }
+    let (shown, hidden) = map.rows.split_at(map.rows.len().min(MAX_ROWS));
+    let host_lists: Vec<_> = shown.iter().map(|row| shortened(&row.hosts, MAX_HOST_LIST_CHARS)).collect();
+    let width = host_lists.iter().map(|hosts| hosts.chars().count()).fold("NODES".len(), usize::max);
+
+    let rail_headings: String = map.rails.iter().map(|rail| format!(" {:>4}", format!("r{rail}"))).collect();
+    let mut lines = vec![format!("{:width$} COUNT node{rail_headings}", "NODES")];
+    for (row, hosts) in shown.iter().zip(host_lists) {
+        let cells: String = row.marks.iter().map(|&mark| cell(mark, in_colour)).collect();
+        lines.push(format!("{hosts:width$} {:>5}{cells}", row.count));
+    }
+    if !hidden.is_empty() {
+        let count: usize = hidden.iter().map(|row| row.count).sum();
+        lines.push(format!("and {count} more nodes, none of them worse; --html shows all"));
+    }
+    let legend: Vec<_> = map.legend().map(|mark| format!("{}: {}", mark.label(), mark.meaning())).collect();
+    lines.extend([legend.join("; "), String::new()]);
+    lines
+}
 
 fn cell(mark: Mark, in_colour: bool) -> String {
     let colour = match mark {
@@ -15,37 +44,6 @@ fn cell(mark: Mark, in_colour: bool) -> String {
         Mark::Pass | Mark::HostOnly => "32",
         Mark::Absent => "2",
     };
-    let word = mark.words().0;
-    if in_colour { format!(" \x1b[{colour}m{word:>4}\x1b[0m") } else { format!(" {word:>4}") }
-}
-
-fn shortened(hosts: &str) -> String {
-    if hosts.chars().count() <= MAX_HOSTS {
-        hosts.into()
-    } else {
-        hosts.chars().take(MAX_HOSTS - 3).chain(['.'; 3]).collect()
-    }
-}
-
-pub fn draw(report: &Report, in_colour: bool) -> String {
-    let (map, mut lines) = (Map::of(report), Vec::new());
-    let (shown, rest) = map.rows.split_at(map.rows.len().min(MAX_ROWS));
-    let width = shown.iter().map(|row| shortened(&row.hosts).chars().count()).fold(5, usize::max);
-    if !shown.is_empty() {
-        let rails: String = map.rails.iter().map(|rail| format!(" {:>4}", format!("r{rail}"))).collect();
-        lines.push(format!("{:width$} COUNT node{rails}", "NODES"));
-        lines.extend(shown.iter().map(|row| {
-            let cells: String = row.marks.iter().map(|&mark| cell(mark, in_colour)).collect();
-            format!("{:width$} {:>5}{cells}", shortened(&row.hosts), row.count)
-        }));
-        let others: usize = rest.iter().map(|row| row.count).sum();
-        lines.extend(
-            (others > 0).then(|| format!("and {others} more nodes, none of them worse; --html shows all")),
-        );
-        let legend: Vec<_> =
-            map.legend().map(Mark::words).map(|(word, meaning)| format!("{word}: {meaning}")).collect();
-        lines.extend([legend.join("; "), String::new()]);
-    }
-    lines.extend(render(report).iter().map(|line| printable(line)));
-    lines.join("\n") + "\n"
+    let label = mark.label();
+    if in_colour { format!(" \x1b[{colour}m{label:>4}\x1b[0m") } else { format!(" {label:>4}") }
 }

@@ -1,10 +1,10 @@
-//! Both pictures, at any size and with any text.
+//! Tests of the terminal map and the web page.
 
 use super::{html, terminal};
 use crate::fixtures::{cluster, dead, dead_gpus, examine_with, report, report_of, with_gpus};
 
 #[test]
-fn nodes_that_look_alike_share_a_row_and_the_gravest_come_first() {
+fn nodes_with_the_same_marks_share_a_row_and_the_worst_come_first() {
     let report = report_of(&examine_with(with_gpus(cluster(600, 2)), dead_gpus(&[(6, 1)])));
     let drawn = terminal::draw(&report, false);
     assert_eq!(
@@ -20,13 +20,16 @@ fn nodes_that_look_alike_share_a_row_and_the_gravest_come_first() {
 }
 
 #[test]
-fn text_from_nodes_stays_text() {
-    let (mut report, hostile) = (report(cluster(3, 1), dead(&[(1, 0)])), "\"><script>\x1b[2J\n&");
+fn markup_and_control_characters_in_a_report_are_neutralised() {
+    let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
+    let hostile = "\"><script>\x1b[2J\n&";
     report.nodes[0].name = hostile.into();
     let finding = &mut report.findings[0];
-    (finding.message, finding.remedy) = (hostile.into(), hostile.into());
-    (finding.device, finding.done, finding.nodes) =
-        (Some(hostile.into()), Some(hostile.into()), Some(hostile.into()));
+    finding.message = hostile.into();
+    finding.remedy = hostile.into();
+    finding.device = Some(hostile.into());
+    finding.done = Some(hostile.into());
+    finding.nodes = Some(hostile.into());
     let page = html::page(&report);
     assert!(
         !page.contains("<script")

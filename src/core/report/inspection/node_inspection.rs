@@ -1,0 +1,89 @@
+//! What one node sends to the launcher about its hardware and the job's software.
+
+use serde::{Deserialize, Serialize};
+
+use crate::doctor::Diagnosis;
+use crate::inspect::InspectInput;
+use crate::inspect::facts::Card;
+use crate::model::drain::{ConfirmedFault, DrainOutcome};
+use crate::model::fabric::PortId;
+use crate::model::finding::{Code, Finding};
+use crate::topology::capacity::nominal_rate;
+use crate::warden::confirm::inspection::fault_to_annotate;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeInspection {
+    /// A warning here goes into the report. A note is only a clue, which may explain a failure of the traffic.
+    pub(super) findings: Vec<Finding>,
+    pub(super) components: Vec<Component>,
+    pub(super) diagnosis: Diagnosis,
+    /// Every card answered in time.
+    pub is_complete: bool,
+    /// What the node's warden did about [`Self::fault_to_annotate`].
+    pub drain_outcome: Option<DrainOutcome>,
+}
+
+/// A rail's NIC or a GPU, with the values that should be equal on nodes with the same hardware.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Component {
+    /// A GPU has no port.
+    pub port: Option<PortId>,
+    pub pci: Option<String>,
+    pub model: u32,
+    pub firmware: Option<String>,
+    pub driver: Option<String>,
+    pub link_mbps: Option<u64>,
+    pub qos: Option<String>,
+    pub bar_bytes: Option<u64>,
+}
+
+impl Component {
+    fn of(card: &Card, pci: Option<&String>, model: u32) -> Self {
+        let driver = card.driver.as_ref().map(|driver| {
+            format!("{} {}", driver.name, driver.version.as_deref().unwrap_or("of the kernel"))
+        });
+        Self {
+            pci: pci.cloned(),
+            model,
+            firmware: card.firmware.clone(),
+            driver,
+            bar_bytes: card.bar_bytes,
+            ..Self::default()
+        }
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+fn to_mbps(gbps: f32) -> u64 {
+    (gbps * 1000.0) as u64
+}
+
+impl NodeInspection {
+    pub fn of(node: &InspectInput<'_>, mut diagnosis: Diagnosis) -> Self {
+        let mut components = Vec::new();
+        for rail in node.rails() {
+            let pci = rail.nic.function.as_ref().map(|function| &function.address);
+            components.push(Component {
+                port: Some(rail.nic.id.clone()),
+                link_mbps: nominal_rate(rail.nic).map(to_mbps),
+                qos: rail.facts.qos.summary(),
+                ..Component::of(&rail.facts.card, pci, rail.nic.model())
+            });
+        }
+        for (gpu, card) in node.layout.gpus.iter().zip(&node.readings.gpus) {
+            components.push(Component::of(card, Some(&gpu.pci), gpu.model));
+        }
+        let mut findings = node.findings();
+        // The traffic test reports these faults with better evidence.
+        findings.retain(|finding| {
+            !matches!(finding.code, Code::MtuMismatch | Code::NoSharedPartition | Code::DeviceUnusable)
+        });
+        diagnosis.remarks.clear();
+        Self { findings, components, diagnosis, is_complete: node.readings.is_complete, drain_outcome: None }
+    }
+
+    /// The first warning that the node's warden could write in its Slurm comment.
+    pub fn fault_to_annotate(&self) -> Option<ConfirmedFault> {
+        fault_to_annotate(&self.findings, 0)
+    }
+}

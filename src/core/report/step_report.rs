@@ -1,0 +1,309 @@
+//! The JSON report of one check, and the verdict that follows from its findings.
+
+use std::collections::BTreeMap;
+
+use anyhow::anyhow;
+use fabric_check_contract::config::HostList;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::fabric::Fabric;
+use super::fold;
+use super::nodes::{NodeReport, node_reports};
+use crate::check::evidence::Evidence;
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::phases::PhaseReport;
+use crate::model::versioned;
+use crate::wording::shortened;
+
+const SCHEMA: u32 = 1;
+
+/// serde's error for an unknown code lists every known code, so only its start is shown.
+const MAX_PARSE_ERROR_CHARS: usize = 80;
+
+/// `srun --fabric-check-report=FILE` and `fabric-check run --json` write this report. Later versions may add
+/// fields and finding codes, but never remove a field or change its meaning.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "The report of a check by fabric-check")]
+pub struct Report {
+    /// The version of this format.
+    #[schemars(extend("const" = SCHEMA))]
+    schema: u32,
+    /// The result of the whole check, which follows from the findings.
+    pub verdict: Verdict,
+    /// What became of the job. It is null for `fabric-check run`, which has no job to start.
+    pub decision: Option<Decision>,
+    /// Why the job was not degraded or requeued, or a hint that it could be. It is null if there is nothing to add.
+    pub remark: Option<String>,
+    /// The numbers of the rails that `degrade` took away from the job.
+    pub withdrawn_rails: Vec<usize>,
+    /// The earlier check that this report repeats, or null if this step had a check of its own.
+    pub reused: Option<Reused>,
+    /// Slurm's ID of the job. It is null for `fabric-check run`.
+    pub job: Option<u32>,
+    /// Slurm's ID of the user's step within the job. It is null for `fabric-check run`.
+    pub step: Option<u32>,
+    /// How long the check took, in seconds.
+    pub seconds: f64,
+    /// Where that time went. The list is empty if the check was reused.
+    #[serde(default)]
+    pub phases: Vec<PhaseReport>,
+    /// Everything that is wrong, or that could not be checked.
+    pub findings: Vec<Finding>,
+    /// The results for each node. The list is empty if the check produced none.
+    pub nodes: Vec<NodeReport>,
+    /// The changes that the check made to nodes in Slurm.
+    pub actions: Vec<Action>,
+    /// Which ports reach ports of other rails. It is null unless the check had the depth `full`.
+    pub fabric: Option<Fabric>,
+}
+
+/// The result of a check.
+// The variants sort in rising order, so an established failure outranks an inconclusive result.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    /// The check passed.
+    Pass,
+    /// The check passed, with at least one warning.
+    Warn,
+    /// Nothing failed, but something could not be checked.
+    Inconclusive,
+    /// At least one finding is a failure.
+    Fail,
+}
+
+impl Verdict {
+    fn of(finding: &Finding) -> Self {
+        if finding.code.is_unchecked() {
+            return Self::Inconclusive;
+        }
+        match finding.severity {
+            Severity::Fail => Self::Fail,
+            Severity::Warn => Self::Warn,
+            Severity::Info => Self::Pass,
+        }
+    }
+}
+
+/// What became of the job after its check.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    /// The application starts.
+    Start,
+    /// The application starts without the rails that failed.
+    Degrade,
+    /// The job goes back into the queue, to run on other nodes.
+    Requeue,
+    /// The application does not start.
+    Refuse,
+}
+
+/// An earlier check of the same job, which a step used in place of a check of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reused {
+    /// Slurm's ID of the step that was checked.
+    pub step: u32,
+    /// How many seconds ago that step was checked.
+    pub age: u64,
+}
+
+/// A change that the check made to a node in Slurm.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Action {
+    /// The name of the node.
+    pub(super) node: String,
+    /// What was done to the node.
+    #[serde(rename = "action")]
+    pub(super) kind: ActionKind,
+}
+
+/// The kind of a change to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum ActionKind {
+    /// The node was drained.
+    Drain,
+    /// A fault was written in the node's Slurm comment.
+    Annotate,
+}
+
+impl Report {
+    /// The report of a check that produced no results.
+    pub fn unchecked(code: Code, message: impl AsRef<str>) -> Self {
+        Self::of_findings(vec![Finding::unchecked(code, message)])
+    }
+
+    pub fn of_findings(findings: Vec<Finding>) -> Self {
+        let mut report = Self {
+            schema: SCHEMA,
+            verdict: Verdict::Pass,
+            decision: None,
+            remark: None,
+            withdrawn_rails: Vec::new(),
+            reused: None,
+            job: None,
+            step: None,
+            seconds: 0.0,
+            phases: Vec::new(),
+            findings: Vec::new(),
+            nodes: Vec::new(),
+            actions: Vec::new(),
+            fabric: None,
+        };
+        report.add(findings);
+        report
+    }
+
+    pub fn of(evidence: &Evidence, findings: Vec<Finding>) -> Self {
+        let nodes = node_reports(evidence, &findings);
+        Self { nodes, fabric: Fabric::of(evidence), ..Self::of_findings(findings) }
+    }
+
+    pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        versioned::parse(json, SCHEMA)?.map_err(|error| {
+            // The JSON of `inspect` and `survey` has the same `schema` as a report.
+            let advice = match versioned::schema_of(json) {
+                Some(_) => ", or a later version may have written it and fabric-check needs an upgrade",
+                None => "; `srun --fabric-check-report=FILE` writes one",
+            };
+            let error = shortened(&error.to_string(), MAX_PARSE_ERROR_CHARS);
+            anyhow!("it is not the report of a check{advice}: {error}")
+        })
+    }
+
+    /// Adds findings, and raises the verdict to match them.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            self.verdict = self.verdict.max(Verdict::of(&finding));
+            self.findings.push(finding);
+        }
+    }
+
+    /// Folds each fault of the fabric into one finding. Drain outcomes and causes must be added before this,
+    /// since they are matched by a finding's node.
+    pub fn fold(&mut self) {
+        self.findings = fold::by_rail(std::mem::take(&mut self.findings));
+    }
+
+    /// Lists each finding once for each node that it names, with that node's index in `nodes`.
+    pub fn findings_by_node(&self) -> Vec<(usize, &Finding)> {
+        let index_by_name: BTreeMap<_, _> =
+            self.nodes.iter().enumerate().map(|(index, node)| (&node.name, index)).collect();
+        let mut by_node = Vec::new();
+        for finding in &self.findings {
+            if let Some(&index) = finding.node.as_ref().and_then(|name| index_by_name.get(name)) {
+                by_node.push((index, finding));
+            }
+            if let Some(Ok(hosts)) = finding.nodes.clone().map(HostList::try_from) {
+                let listed = index_by_name.iter().filter(|(name, _)| hosts.contains(name));
+                by_node.extend(listed.map(|(_, &index)| (index, finding)));
+            }
+        }
+        by_node
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{SILENCE, cluster, dead, report};
+    use crate::model::drain::{DrainOutcome, FaultKey};
+    use crate::model::finding::{NodeOutcome, Owner};
+
+    #[test]
+    fn the_json_has_the_published_fields() {
+        let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
+        report.apply("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
+        let json = serde_json::to_value(&report).unwrap();
+        assert_eq!((&json["schema"], &json["verdict"]), (&json!(1), &json!("fail")));
+        assert_eq!(json["actions"], json!([{"node": "n2", "action": "drain"}]));
+        let finding = &json["findings"][0];
+        let fields =
+            ["code", "severity", "owner", "node", "rail", "device"].map(|field| finding[field].clone());
+        assert_eq!(json!(fields), json!(["rail-unreachable", "fail", "node", "n2", 1, "rxe1"]));
+        assert_eq!((&finding["done"], &finding["node_outcome"]), (&json!("drained"), &json!("drained")));
+        assert_eq!(
+            json["nodes"][1]["rails"][0],
+            json!({"rail": 0, "device": "rxe0", "port": 1, "role": "rail", "transport": "verbs", "firmware": null,
+                   "host": {"status": "pass", "gbps": 100.0, "concurrent": true, "latency_us": 2.0, "reason": null},
+                   "gpu": {"status": "skipped", "gbps": null, "concurrent": null, "latency_us": null,
+                           "reason": "the step has no GPUs", "pci": null, "firmware": null, "path": null, "paths": {}},
+                   "other_gpus": [], "strain": null})
+        );
+        assert_eq!(json["nodes"][1]["rails"][1]["host"]["status"], "fail");
+    }
+
+    #[test]
+    fn the_outcome_and_not_its_text_says_which_nodes_are_drained() {
+        for (outcome, expected, is_drained) in [
+            (DrainOutcome::Drained, NodeOutcome::Drained, true),
+            (DrainOutcome::AlreadyDrained, NodeOutcome::AlreadyDrained, true),
+            (DrainOutcome::NotReproduced, NodeOutcome::NotReproduced, false),
+        ] {
+            let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
+            report.apply("n2", &FaultKey::rail(0), &outcome);
+            report.findings[0].done = Some("any other words".into());
+            assert_eq!(report.findings[0].node_outcome, Some(expected));
+            assert_eq!(report.drained_nodes().eq(["n2"]), is_drained);
+        }
+    }
+
+    #[test]
+    fn a_report_without_the_optional_fields_opens() {
+        let report = report(cluster(3, 1), dead(&[(1, 0)]));
+        let mut json = serde_json::to_string(&report).unwrap();
+        for field in [r#","node_outcome":null"#, r#","is_cause":false"#, r#","inspection_timed_out":false"#] {
+            assert!(json.contains(field));
+            json = json.replace(field, "");
+        }
+        assert_eq!(Report::parse(json.as_bytes()).unwrap(), report);
+    }
+
+    #[test]
+    fn a_failure_that_the_retest_does_not_repeat_is_the_jobs() {
+        let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
+        report.apply("n2", &FaultKey::rail(0), &DrainOutcome::NotReproduced);
+        assert_eq!(
+            (report.verdict, report.findings[0].owner, report.actions.len()),
+            (Verdict::Fail, Owner::Job, 0)
+        );
+    }
+
+    #[test]
+    fn a_switch_that_takes_a_rail_from_many_nodes_is_one_finding() {
+        let mut report = report(cluster(64, 2), dead(&(8..24).map(|node| (node, 1)).collect::<Vec<_>>()));
+        let annotated =
+            |node: &str| (node.into(), FaultKey::rail(1), DrainOutcome::Annotated("shared".into()));
+        report.apply_drain_outcomes(&[annotated("n9"), annotated("n10")]);
+        report.fold();
+        let [Finding { owner: Owner::Fabric, node: None, rail: Some(1), nodes, done, .. }] =
+            &report.findings[..]
+        else {
+            panic!("{:?}", report.findings)
+        };
+        assert_eq!(nodes.as_deref(), Some("n[9-24]"));
+        assert_eq!(done.as_deref(), Some("n[9-10] annotated, not drained: shared"));
+    }
+
+    #[test]
+    fn the_retest_of_a_sample_decides_the_owner_of_the_rest() {
+        let owners = |second: DrainOutcome| {
+            let mut report = report(cluster(20, 1), |_| SILENCE);
+            report.apply_drain_outcomes(&[
+                ("n1".into(), FaultKey::rail(0), DrainOutcome::NotReproduced),
+                ("n2".into(), FaultKey::rail(0), second),
+            ]);
+            report.fold();
+            report.findings.iter().map(|finding| finding.owner).collect::<Vec<_>>()
+        };
+        assert_eq!(owners(DrainOutcome::NotReproduced), [Owner::Job; 20]);
+        assert_eq!(owners(DrainOutcome::Annotated(String::new())), [Owner::Job, Owner::Fabric]);
+    }
+}
