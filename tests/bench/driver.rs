@@ -1,5 +1,5 @@
-//! `make bench`. Each part prints its samples as `figure NAME VALUE`, and this gathers them into the table of
-//! docs/performance.md.
+//! The driver of `make bench`. Each part prints its samples as `figure NAME VALUE`, and the driver gathers them into
+//! the table of docs/performance.md.
 
 #![expect(
     clippy::unwrap_used,
@@ -19,14 +19,14 @@ use std::process::{Command, Stdio};
 
 use table::Samples;
 
-/// Each with the rails of its lab.
+/// The parts that run in the QEMU lab, each with the number of rails that its lab needs.
 const LAB_PARTS: [(&str, usize); 3] = [("two-rails", 2), ("four-rails", 4), ("eight-rails", 8)];
-/// Tests of the library, whose code is private. Each run has a process to itself.
+/// These parts are ignored tests of the library, since they measure private code. Each run has a process to itself.
 const NATIVE_PARTS: [&str; 5] =
     ["data_path", "deciding_time", "probe_memory", "launch_memory", "reading_the_settings"];
 
 fn runs() -> usize {
-    let runs = env::var("RUNS").map_or(Some(5), |it| it.parse().ok()).filter(|&it| it > 0);
+    let runs = env::var("RUNS").map_or(Some(5), |text| text.parse().ok()).filter(|&runs| runs > 0);
     runs.expect("RUNS must be a whole number above 0")
 }
 
@@ -43,7 +43,7 @@ fn in_lab(part: &str) {
             footprint::memory();
         }
         "four-rails" => ["contenders", "links", "hooks"].into_iter().for_each(in_lab),
-        "contenders" => steps::contenders(4),
+        "contenders" => steps::compare_with_baselines(4),
         "links" => links::beside_perftest(),
         "hooks" => footprint::hooks(),
         _ => panic!("there is no part {part}"),
@@ -53,7 +53,7 @@ fn in_lab(part: &str) {
 fn gather(samples: &mut Samples, command: &mut Command) {
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     for line in BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap) {
-        if let Some((name, value)) = line.split_once("figure ").and_then(|it| it.1.split_once(' ')) {
+        if let Some((name, value)) = line.split_once("figure ").and_then(|(_, rest)| rest.split_once(' ')) {
             eprintln!("bench: {name} {value}");
             samples.add(name, value.parse().unwrap());
         }
@@ -61,7 +61,7 @@ fn gather(samples: &mut Samples, command: &mut Command) {
     assert!(child.wait().unwrap().success(), "{command:?} failed");
 }
 
-/// `bench JSON_FILE`, or `bench --part NAME` in a running lab.
+/// The usage is `bench JSON_FILE`, or `bench --part NAME` in a running lab.
 fn main() {
     let json = match &env::args().skip(1).collect::<Vec<_>>()[..] {
         [option, part] if option == "--part" => return in_lab(part),

@@ -19,7 +19,7 @@ fn start(arguments: &[&str], input: impl Into<Stdio>) -> Child {
     command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-/// Ends its input, and gives its output. It must succeed.
+/// Closes the child's input, asserts that it succeeds, and returns its output.
 #[track_caller]
 pub fn finish(child: Child) -> String {
     let output = child.wait_with_output().unwrap();
@@ -46,13 +46,13 @@ pub fn everywhere(script: &str) -> [String; 3] {
     NODES.map(|node| start_as_root(node, script)).map(finish)
 }
 
-/// On n1.
+/// Runs `script` as the ordinary user, on n1.
 #[track_caller]
 pub fn user(script: &str) -> String {
     finish(start(&["run", "n1", "--user", "--", "bash", "-ec", script], Stdio::null()))
 }
 
-/// By n1's clock, once the last step has had time to clear away.
+/// Times `script` by n1's clock, after a pause in which the previous step can end.
 #[track_caller]
 pub fn seconds(script: &str) -> f64 {
     let times =
@@ -65,10 +65,10 @@ fn copy(file: &Path, name: &str) {
     let script = format!("install /dev/stdin /usr/local/bin/{name}");
     let copies =
         NODES.map(|node| start(&["run", node, "--", "bash", "-ec", &script], File::open(file).unwrap()));
-    copies.into_iter().for_each(|it| drop(finish(it)));
+    copies.into_iter().for_each(|child| drop(finish(child)));
 }
 
-/// Into every node's /usr/local/bin.
+/// Copies the script into every node's /usr/local/bin.
 pub fn install_script(name: &str) {
     copy(Path::new(&format!("{FOLDER}/bench/guest/{name}")), name);
 }
@@ -81,22 +81,22 @@ pub fn install_program(name: &str, options: &str) {
     copy(built.path(), name);
 }
 
-/// All three nodes, until it is dropped.
+/// An allocation of all three nodes, which lasts until this is dropped.
 pub struct Job {
     id: String,
     gpus: usize,
 }
 
 impl Job {
-    /// A first check, which is not counted, has the nodes learn their rails.
+    /// A first check, which is not counted, records the rails in the nodes' histories.
     pub fn with_gpus(gpus: usize) -> Self {
         command(&["reset"]);
         let gres = if gpus == 0 { String::new() } else { format!("--gres=gpu:{gpus}") };
         let granted =
             user(&format!("salloc -N3 {gres} --no-shell 2>&1 | sed -n 's/.*Granted job allocation //p'"));
-        let this = Self { id: granted, gpus };
-        user(&this.check("warn"));
-        this
+        let job = Self { id: granted, gpus };
+        user(&job.check("warn"));
+        job
     }
 
     pub fn srun(&self) -> String {

@@ -3,7 +3,7 @@
 use crate::lab::{self, Job};
 use crate::{figure, runs};
 
-/// The number in this column of its line of results.
+/// Runs perftest from n1 to n2, and returns the number in this column of its results.
 fn perftest(command: &str, column: usize) -> f64 {
     let command = format!("{command} -d rxe0 -x 1 -F");
     let server = lab::start_as_root("n2", &command);
@@ -21,9 +21,9 @@ fn compare(job: &Job, rail: &str, load: &str) {
     let own = &report["nodes"][0]["rails"][0]["host"];
     assert_eq!(own["concurrent"], false, "{report:#}");
     figure(&format!("bandwidth.{rail}"), own["gbps"].as_f64().unwrap() * 1e3);
-    // In MiB/s, which it prints with more digits than Gb/s.
-    let theirs = perftest(&format!("ib_write_bw -s 65536 -q 4 {load}"), 3);
-    figure(&format!("ib_write_bw.{rail}"), theirs * 1.048_576 * 8.0);
+    // The result is in MiB/s, which perftest prints with more digits than Gb/s.
+    let mib_per_second = perftest(&format!("ib_write_bw -s 65536 -q 4 {load}"), 3);
+    figure(&format!("ib_write_bw.{rail}"), mib_per_second * 1.048_576 * 8.0);
     if rail == "unshaped" {
         figure("latency", own["latency_us"].as_f64().unwrap());
         figure("ib_write_lat", perftest("ib_write_lat -s 1 -n 254", 4));

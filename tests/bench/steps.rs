@@ -1,18 +1,19 @@
-//! The time that a check adds to a step, beside the floor and a script around perftest.
+//! The time that a check adds to a step, beside two baselines: the floor (a step with only a PMIx fence), and a
+//! script around perftest.
 
 use crate::lab::{self, Job, NODES};
 use crate::{figure, runs};
 
 const MESSAGE: usize = 64 << 10;
 
-/// What it adds to the step, which takes `plain` without it.
+/// The seconds that a passing check adds to a step that takes `plain` without one.
 fn added_by_a_pass(job: &Job, plain: f64, in_gpus: bool) -> f64 {
     let added = lab::seconds(&job.check("quick")) - plain;
     let report = job.report();
     let rails = report["nodes"].as_array().unwrap().iter().flat_map(|node| node["rails"].as_array().unwrap());
     let memory = if in_gpus { "gpu" } else { "host" };
     assert!(
-        rails.clone().count() > 0 && rails.clone().all(|it| it[memory]["status"] == "pass"),
+        rails.clone().count() > 0 && rails.clone().all(|rail| rail[memory]["status"] == "pass"),
         "{report:#}"
     );
     added
@@ -36,12 +37,12 @@ pub fn healthy(rails: usize) {
 
 fn bytes_sent() -> usize {
     let counts = lab::everywhere("cat /sys/class/net/rail?/statistics/tx_bytes");
-    counts.iter().flat_map(|it| it.lines()).map(|it| it.parse::<usize>().unwrap()).sum()
+    counts.iter().flat_map(|node| node.lines()).map(|count| count.parse::<usize>().unwrap()).sum()
 }
 
 fn script(job: &Job, rails: usize, bytes: usize) -> f64 {
     let passes = 2;
-    // perftest takes no fewer than five.
+    // perftest takes no fewer than five messages.
     let messages = (bytes / (NODES.len() * rails * passes * MESSAGE)).max(5);
     figure("script.messages", messages as f64);
     let ring = format!("{} --overlap perftest-ring {} {rails} {passes} {messages}", job.srun(), NODES.len());
@@ -62,12 +63,13 @@ fn black_hole(job: &Job) -> f64 {
     seconds
 }
 
-pub fn contenders(rails: usize) {
+pub fn compare_with_baselines(rails: usize) {
     lab::install_program("floor", "$(pkg-config --cflags --libs pmix)");
     lab::install_script("perftest-ring");
     let job = Job::with_gpus(rails);
     for _ in 0..runs() {
-        let (plain, before) = (plain(&job), bytes_sent());
+        let plain = plain(&job);
+        let before = bytes_sent();
         figure(&format!("check.{rails}"), added_by_a_pass(&job, plain, true));
         let bytes = bytes_sent() - before;
         for phase in job.report()["phases"].as_array().unwrap() {
@@ -84,7 +86,7 @@ pub fn contenders(rails: usize) {
     let job = Job::with_gpus(0);
     for _ in 0..runs() {
         figure("check.host", added_by_a_pass(&job, plain(&job), false));
-        // Afresh, since the host's speed drifts.
+        // The floor is measured again, since the host's speed drifts.
         figure("floor.host", floor(&job));
     }
 }

@@ -17,7 +17,7 @@ enum Target {
 
 const ANY: f64 = f64::INFINITY;
 
-/// What is measured, its unit, its figure, what it stands beside and that one's figure, and its target.
+/// A row has a label, a unit, the name of its figure, the label and figure of its baseline, and a target.
 type Row = (&'static str, &'static str, &'static str, Option<(&'static str, &'static str)>, Target);
 
 #[rustfmt::skip]
@@ -51,7 +51,7 @@ const ROWS: [Row; 24] = [
 #[derive(Default)]
 pub struct Samples(BTreeMap<String, Vec<f64>>);
 
-/// To three digits.
+/// Rounds to about three digits.
 fn short(value: f64) -> String {
     let decimals = [100.0, 10.0].iter().filter(|&&bound| value < bound && value.fract() != 0.0).count();
     format!("{value:.decimals$}")
@@ -78,7 +78,7 @@ impl Samples {
         self.0.entry(name.into()).or_default().push(value);
     }
 
-    /// Of `a+b`, the sum of the two. Of `most:a`, the largest sample instead.
+    /// `a+b` gives the sum of two medians, and `most:a` gives the largest sample instead of the median.
     fn median(&self, names: &str) -> f64 {
         let of_one = |name: &str| {
             let measured = name.trim_start_matches("most:");
@@ -92,14 +92,15 @@ impl Samples {
     }
 
     fn row(&self, (measure, unit, name, beside, target): &Row) -> Value {
-        let (median, baseline) = (self.median(name), beside.map(|it| self.median(it.1)));
+        let median = self.median(name);
+        let baseline = beside.map(|(_, figure)| self.median(figure));
         let ratio = baseline.map(|baseline| median / baseline);
         let met = match *target {
-            Ratio(low, high) => ratio.map(|it| (low..=high).contains(&it)),
+            Ratio(low, high) => ratio.map(|ratio| (low..=high).contains(&ratio)),
             Size(low, high) => Some((low..=high).contains(&median)),
             Reported => None,
         };
-        json!({"measure": measure, "unit": unit, "figure": median, "against": beside.map(|it| it.0),
+        json!({"measure": measure, "unit": unit, "figure": median, "against": beside.map(|(label, _)| label),
                "baseline": baseline, "ratio": ratio, "target": target.describe(), "met": met})
     }
 
@@ -113,17 +114,21 @@ impl Samples {
         for row in ROWS.each_ref().map(|row| self.row(row)) {
             let text = |field: &str| row[field].as_str().unwrap_or_default();
             let number =
-                |field: &str, unit: &str| row[field].as_f64().map(|it| format!("{} {unit}", short(it)));
-            let against = number("baseline", text("unit")).map(|it| format!("{}, {it}", text("against")));
-            let ratio = row["ratio"].as_f64().map(|it| format!("{it:.2}x"));
+                |field: &str, unit: &str| row[field].as_f64().map(|value| format!("{} {unit}", short(value)));
+            let against =
+                number("baseline", text("unit")).map(|baseline| format!("{}, {baseline}", text("against")));
+            let ratio = row["ratio"].as_f64().map(|ratio| format!("{ratio:.2}x"));
             let met = row["met"].as_bool().map(|met| if met { "yes".into() } else { "NO".into() });
             let cells = [number("figure", text("unit")), against, ratio, Some(text("target").into()), met];
             writeln!(table, "{}\t{}", text("measure"), cells.map(Option::unwrap_or_default).join("\t"))
                 .unwrap();
         }
-        let mut phases: Vec<_> =
-            self.0.keys().filter_map(|it| Some((self.median(it), it.strip_prefix("phase.")?))).collect();
-        phases.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut phases: Vec<_> = self
+            .0
+            .keys()
+            .filter_map(|name| Some((self.median(name), name.strip_prefix("phase.")?)))
+            .collect();
+        phases.sort_by(|(left, _), (right, _)| right.total_cmp(left));
         let phases: Vec<_> = phases.iter().map(|(seconds, phase)| format!("{phase} {seconds:.2}")).collect();
         let table = String::from_utf8(table.into_inner().unwrap()).unwrap();
         format!("{table}\nSeconds in each phase of the first row: {}\n", phases.join(", "))

@@ -1,4 +1,4 @@
-//! These run both on Soft-RoCE and on the stand-in libibverbs, so that the stand-in cannot drift from real verbs.
+//! These tests run both on Soft-RoCE and on the stand-in libibverbs, so that the stand-in cannot drift from real verbs.
 
 use serde_json::json;
 
@@ -9,7 +9,8 @@ use crate::support::three_nodes;
 fn verbs_keep_the_rules_of_reliable_connections() {
     let cluster = three_nodes();
     let output = cluster.user("/usr/local/lib/lab-verbs-rules rxe0");
-    // Each request's id and status: 4 is a local protection error, 5 a flush, 10 an access error and 12 no answer.
+    // A line has each completion's work request id and status: 4 is a local protection error, 5 a flush, 10 a remote
+    // access error, and 12 retries exceeded.
     let expected = [
         "write: 2=0 copied",
         "read: 2=0 copied",
@@ -93,7 +94,7 @@ fn a_black_hole_refuses_the_step_and_drains_that_node_alone() {
 }
 
 #[test]
-fn a_small_mtu_in_the_path_is_the_fabrics() {
+fn a_small_mtu_in_the_path_is_blamed_on_the_fabric() {
     let cluster = three_nodes();
     cluster.fault("small-mtu", "n2", 0);
     cluster
@@ -135,7 +136,7 @@ fn a_slow_rail_passes_with_its_true_rate() {
 }
 
 #[test]
-fn a_low_memlock_limit_is_the_users_to_raise() {
+fn a_low_memlock_limit_is_blamed_on_the_job() {
     let cluster = three_nodes();
     let output = cluster.user(&format!("ulimit -l 64; srun -N3 --fabric-check {REPORT} {APP}"));
     output.exits(69).says("(memlock) is 64 KiB").says("ulimit -l unlimited").says("--propagate=NONE");
@@ -165,12 +166,12 @@ fn a_port_that_flaps_during_the_test_is_drained_though_it_reads_active() {
     cluster.assert_only_drained("n2|FC:rail1 flapping rxe1");
 }
 
-/// Cuts n2's `cut` rails once it has sent far more than a proof takes, early in a long sample.
+/// Cuts n2's `cut` rails early in a long bandwidth sample, once n2 has sent far more than the verified payload.
 pub fn cut_under_load(cluster: &impl Cluster, cut: &[u8]) -> Output {
     // Full queues delay an emulated NIC's answers by more than the default time between retransmissions.
     cluster.configure("[traffic]\nsample = \"3s\"\ngive_up_after = \"4s\"\n[drain]\naction = \"report\"");
-    let program = cluster.how_to_mute(0).0;
-    let commands: String = cut.iter().map(|&rail| cluster.how_to_mute(rail).1 + "\n").collect();
+    let program = cluster.mute_command(0).program;
+    let commands: String = cut.iter().map(|&rail| cluster.mute_command(rail).input_line + "\n").collect();
     let reading = |rail| {
         format!(
             "read -r now </sys/class/infiniband/rxe{rail}/ports/1/hw_counters/sent_pkts; sent[{rail}]=$now; "
@@ -178,8 +179,8 @@ pub fn cut_under_load(cluster: &impl Cluster, cut: &[u8]) -> Output {
     };
     let read: String = cut.iter().map(reading).collect();
     let is_loaded: Vec<_> = cut.iter().map(|rail| format!("sent[{rail}] > before[{rail}] + 400")).collect();
-    // A busy guest takes seconds to start a program, by when a sample is over. So that one is waiting already,
-    // at a high priority unless a user namespace forbids it.
+    // A busy guest takes seconds to start a program, by which time the sample is over. So the program that cuts the
+    // rails is already waiting, at a high priority unless a user namespace forbids that.
     let cutter = cluster.start_as_root(
         "n2",
         &format!(
@@ -212,9 +213,9 @@ fn a_signal_to_srun_alone_starts_nothing_and_leaves_nothing() {
     let cluster = three_nodes();
     for (signal, status) in [("TERM", 69), ("KILL", 137)] {
         let paused = cluster.await_ports_in_use("n2");
-        let in_front = "sh -c 'echo $$ >/tmp/layer/pid; exec \"$@\"' -";
+        let record_pid = "sh -c 'echo $$ >/tmp/layer/pid; exec \"$@\"' -";
         let srun =
-            cluster.start(&format!("{LAYER} {in_front} srun -N3 --fabric-check {REPORT} {APP}; exit $?"));
+            cluster.start(&format!("{LAYER} {record_pid} srun -N3 --fabric-check {REPORT} {APP}; exit $?"));
         paused.finish().exits(0);
         cluster.root("n1", &format!("rm -f /tmp/layer/report.json; kill -{signal} $(cat /tmp/layer/pid)"));
         srun.finish().exits(status);

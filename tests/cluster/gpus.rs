@@ -1,8 +1,8 @@
-//! What pairing GPUs with rails must give, on real PCIe switches and on made-up ones.
+//! GPUs must pair with the same rails on real PCIe switches and on made-up ones.
 
 use super::*;
 
-/// n1 has a management NIC, and n2's devices have each other's names.
+/// The caller has given n1 a management NIC, and has swapped the names of n2's devices.
 pub fn peer_memory_passes_on_each_rails_own_gpu(cluster: &impl Cluster) {
     cluster.everywhere(": >/tmp/layer/no-dmabuf");
     cluster.user(&check_with_gpus("strict")).exits(0).says(&format!("{PASS}, GPU memory via peer memory, "));

@@ -11,7 +11,7 @@ pub fn assert_passed(cluster: &impl Cluster, transport: &str, gpu: &str) {
         rails(&report, &["/transport", "/host/status", "/gpu/status", "/gpu/path"]),
         [expected.as_str(); 6]
     );
-    assert!(rails(&report, &["/host/gbps"]).iter().all(|it| it.parse::<f32>().unwrap() > 0.0));
+    assert!(rails(&report, &["/host/gbps"]).iter().all(|gbps| gbps.parse::<f32>().unwrap() > 0.0));
 }
 
 #[track_caller]

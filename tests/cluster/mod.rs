@@ -14,25 +14,26 @@ pub use self::report::{assert_fits_the_schema, findings, named, named_in_groups,
 
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 pub const CONFIG: &str = "/etc/slurm/fabric-check.toml";
-/// Put before a command, to give its probes the behaviours of `programs/layer/`. Those of GPUs need no asking.
+/// Before a command, this gives its probes the behaviours of `programs/layer/`. The GPUs' behaviours work without it.
 pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
 /// An application that leaves a trace even if its output is lost.
 pub const APP: &str = "touch /tmp/layer/started";
 pub const REPORT: &str = "--fabric-check-report=/tmp/layer/report.json";
-/// With masks that would each hide a GPU.
+/// Each of these masks would hide a GPU from a check that obeyed it.
 pub const ONE_GPU_A_TASK: &str =
     "CUDA_VISIBLE_DEVICES=1 HIP_VISIBLE_DEVICES=1 ROCR_VISIBLE_DEVICES=0 srun -N3 -n6 --gpus-per-task=1";
 pub const PASS: &str = "fabric-check: 3 nodes x 2 rails ok";
 pub const KNOWN_RAILS: &str = "[rails]\nexpect = [\"rxe0\", \"rxe1\"]";
 pub const RUN: &str = "srun -N3 --mpi=pmi2 fabric-check run --json";
-/// For a shaped rail 1 alone. Its full queue delays answers by more than the default time between retransmissions.
+/// The configuration for testing only rail 1 under a rate limit. The limiter's full queue delays acknowledgements by
+/// more than the default time between retransmissions.
 pub const SHAPED: &str = "[rails]\nignore = [\"rxe0\"]\n[traffic]\nqueue_pairs = 1\ngive_up_after = \"4s\"";
 
 /// A busy host can slow the nodes tenfold, and a check that is cut short is inconclusive. A test that waits a
 /// deadline out sets its own `timeout`.
-const PATIENCE: [(&str, &str); 2] = [("timeout", "2m"), ("doctor.patience", "30s")];
+const LONG_TIMEOUTS: [(&str, &str); 2] = [("timeout", "2m"), ("doctor.patience", "30s")];
 
-/// A step with two GPUs on each node, which runs [`APP`] and writes the report.
+/// The command for a step with two GPUs on each node, which runs [`APP`] and writes the report.
 pub fn check_with_gpus(words: &str) -> String {
     format!("srun -N3 --gres=gpu:2 --fabric-check={words} {REPORT} {APP}")
 }
@@ -41,19 +42,25 @@ pub fn json(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-/// A script that makes `toml` the configuration, after the lines of [`PATIENCE`] that it does not set itself.
+/// A script that makes `toml` the configuration, after the lines of [`LONG_TIMEOUTS`] that it does not set itself.
 pub fn write_configuration(toml: &str) -> String {
-    let unset = PATIENCE.iter().filter(|(key, _)| !toml.contains(key));
+    let unset = LONG_TIMEOUTS.iter().filter(|(key, _)| !toml.contains(key));
     let lines: String = unset.map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
     format!("printf '%s\\n' '{lines}{}' >{CONFIG}", toml.replace('\'', r"'\''"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Account {
-    /// Its scripts end at the first command that fails.
+    /// Root's scripts end at the first command that fails.
     Root,
     User,
     UserOnTerminal,
+}
+
+/// A program that mutes a rail when it reads `input_line`.
+pub struct MuteCommand {
+    pub program: &'static str,
+    pub input_line: String,
 }
 
 /// A `rail` is the device `rxe0` or `rxe1` of a cluster with the lab's shape.
@@ -65,13 +72,12 @@ pub trait Cluster {
     fn start_as(&self, account: Account, node: &str, script: &str) -> Running;
     /// Runs `script` as root on every node when the test ends, if the nodes outlive it.
     fn afterwards(&self, script: &str);
-    /// As `lab fault` names them.
+    /// `name` is one of the faults of `lab fault`.
     fn fault(&self, name: &str, node: &str, rail: u8);
     fn bring_up(&self, node: &str, rail: u8);
     fn set_mtu(&self, node: &str, rail: u8, bytes: u32);
     fn limit_rate(&self, node: &str, rail: u8, mbps: u32);
-    /// A program for the node, and the line of its input that mutes the rail.
-    fn how_to_mute(&self, rail: u8) -> (&'static str, String);
+    fn mute_command(&self, rail: u8) -> MuteCommand;
 
     fn start(&self, script: &str) -> Running {
         self.start_as(Account::User, "n1", script)
@@ -85,7 +91,7 @@ pub trait Cluster {
         self.start_as(Account::Root, node, script)
     }
 
-    /// As the ordinary user, on n1.
+    /// Runs `script` as the ordinary user, on n1.
     fn user(&self, script: &str) -> Output {
         self.start(script).finish()
     }
@@ -94,12 +100,12 @@ pub trait Cluster {
         self.start_as_root(node, script).finish()
     }
 
-    /// A GPU fault, for all of the node's GPUs.
+    /// Gives a GPU fault to all of the node's GPUs.
     fn fault_all(&self, name: &str, node: &str) {
         self.turn_on(node, name);
     }
 
-    /// Must succeed.
+    /// Runs `script` as root, asserts that it succeeds, and returns its output.
     #[track_caller]
     fn root(&self, node: &str, script: &str) -> String {
         self.as_root(node, script).exits(0).stdout.trim().to_owned()
@@ -110,7 +116,7 @@ pub trait Cluster {
         running.into_iter().map(Running::finish).collect()
     }
 
-    /// As root on every node, side by side. Must succeed.
+    /// Does as [`Self::root`] on every node, in parallel.
     #[track_caller]
     fn everywhere(&self, script: &str) -> Vec<String> {
         self.finish_everywhere(script).iter().map(|output| output.exits(0).stdout.trim().to_owned()).collect()
@@ -130,7 +136,7 @@ pub trait Cluster {
         self.root(node, &format!("install -o user /dev/null /tmp/layer/{behaviour}"));
     }
 
-    /// A healthy check, after which every warden knows its rails.
+    /// Runs a healthy check, so that every node's history has its rails.
     fn learn_rails(&self) {
         self.user("srun -N3 --fabric-check true").exits(0).says(PASS);
     }
@@ -159,15 +165,15 @@ pub trait Cluster {
             .into()
     }
 
-    /// Has the layer hold `node`'s workers, and runs `script` there as root once all four ends are held.
-    /// `$probe` is their probe. The guest does the waiting, so nothing slow comes between the two.
+    /// Makes the verbs layer pause `node`'s workers, and runs `script` there as root once all four connections are
+    /// paused. `$probe` is the workers' probe. The node itself does the waiting, so `script` starts without delay.
     fn when_paused(&self, node: &str, script: &str) -> Running {
         self.root(node, "install -o user /dev/null /tmp/layer/paused; touch /tmp/layer/pause");
         let wait = "until mapfile -t held </tmp/layer/paused; ((${#held[@]} == 4)); do ((SECONDS < 120)); sleep 0.1; done";
         self.start_as_root(node, &format!("{wait}; probe=${{held[0]}}; {script}"))
     }
 
-    /// Ends once a check is held on `node`, and fails unless the check has its ports in use then.
+    /// The command ends once a check is paused on `node`, and fails unless the check has its ports in use then.
     fn await_ports_in_use(&self, node: &str) -> Running {
         self.when_paused(node, &format!("[[ $({}) ]]", Self::OPEN_PORTS))
     }
@@ -176,7 +182,7 @@ pub trait Cluster {
     fn started(&self) -> usize {
         self.everywhere("if [ -e /tmp/layer/started ]; then echo yes; exec rm /tmp/layer/started; fi")
             .iter()
-            .filter(|it| *it == "yes")
+            .filter(|answer| *answer == "yes")
             .count()
     }
 
@@ -196,7 +202,7 @@ pub trait Cluster {
         let listing = self.root("n1", "sinfo --noheader --Node --Format='NodeList:|,StateLong:|,Comment:'");
         let touched = |line: &str| {
             !line.ends_with("|(null)")
-                || ["|drain", "|down", "|fail", "|inval"].iter().any(|it| line.contains(it))
+                || ["|drain", "|down", "|fail", "|inval"].iter().any(|state| line.contains(state))
         };
         assert!(listing.lines().count() == self.nodes().len() && !listing.lines().any(touched), "{listing}");
     }

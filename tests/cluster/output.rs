@@ -53,7 +53,7 @@ impl Running {
         self.0.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
     }
 
-    /// Its input stays open meanwhile, so that `read -t` can serve it as a sleep that starts no process.
+    /// The command's input stays open meanwhile, so that `read -t` can serve it as a sleep that starts no process.
     pub fn finish_without_input(mut self) -> Output {
         let _input = self.0.stdin.take();
         self.finish()
@@ -62,7 +62,7 @@ impl Running {
     pub fn finish(self) -> Output {
         let output = self.0.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        // srun says so whenever the test's last job is still completing.
+        // srun prints these lines whenever the test's last job is still completing.
         let is_about_the_queue = |line: &&str| {
             let endings = [" queued and waiting for resources\n", " has been allocated resources\n"];
             line.starts_with("srun: job ") && endings.iter().any(|end| line.ends_with(end))

@@ -1,4 +1,4 @@
-//! The administrator's day, from the package on.
+//! The administrator's tasks, from installing the package to removing it.
 
 use crate::cluster::{CONFIG, Cluster, PASS, REPORT, assert_fits_the_schema};
 use crate::support::three_nodes;
@@ -24,7 +24,7 @@ fn from_the_package_to_a_resumed_node_and_to_removal() {
     lab.as_root("n1", "fabric-check recheck n2").exits(69).prints("n2 is not resumed: rxe1: ");
 
     lab.root("n2", "tc qdisc del dev rail1 root");
-    // As Slurm leaves a node that was turned off for its repair.
+    // Slurm leaves a node in this state when it is turned off for its repair.
     lab.root(
         "n1",
         "scontrol update NodeName=n2 State=DOWN Reason=\"$(sinfo -hR --format=%E) : Not responding\"",

@@ -22,7 +22,7 @@ fn only_the_jobs_own_gpus_are_touched_where_nodes_have_unequal_shares() {
     let tested: Vec<_> = results[4..].iter().filter_map(|result| result.strip_prefix("pass ")).collect();
     let trace = lab.root("n3", "cat /tmp/layer/gpu-trace");
     assert!(
-        tested.len() == 1 && trace.lines().all(|it| it.starts_with(&format!("gpu={} ", tested[0]))),
+        tested.len() == 1 && trace.lines().all(|line| line.starts_with(&format!("gpu={} ", tested[0]))),
         "{trace}"
     );
     let sizes = trace.lines().filter_map(|line| line.split_once("allocation size=")?.1.parse::<u64>().ok());

@@ -4,7 +4,7 @@ use crate::cluster::Cluster;
 use crate::cluster::gpus::peer_memory_passes_on_each_rails_own_gpu;
 use crate::support::{Lab, three_nodes};
 
-/// Lays a file with what `writer` prints over `path`, until the test ends.
+/// Mounts the output of the command `writer` over `path`, until the test ends.
 fn overlay(lab: &Lab, node: &str, path: &str, mode: u16, writer: &str) {
     lab.afterwards(&format!("! mountpoint -q {path} || umount {path}"));
     lab.root(
@@ -27,8 +27,8 @@ fn peer_memory_passes_with_a_management_nic_and_swapped_names() {
 fn the_warden_reads_the_acs_that_explains_a_dead_gpudirect_path() {
     let lab = three_nodes();
     let bridge = lab.root("n2", "basename $(dirname $(realpath /sys/bus/pci/devices/0000:2e:00.0))");
-    let space = r"head -c 256 /dev/zero; printf '\x0d\0\x01\0\0\0\x1d\0'";
-    overlay(&lab, "n2", &format!("/sys/bus/pci/devices/{bridge}/config"), 600, space);
+    let config_space = r"head -c 256 /dev/zero; printf '\x0d\0\x01\0\0\0\x1d\0'";
+    overlay(&lab, "n2", &format!("/sys/bus/pci/devices/{bridge}/config"), 600, config_space);
     overlay(&lab, "n2", "/proc/cpuinfo", 644, "sed 's/ hypervisor//' /proc/cpuinfo");
     lab.fault("gpu-dead", "n2", 1);
     let why = format!("why   ACS redirect is on at {bridge}, between this GPU and its NIC");

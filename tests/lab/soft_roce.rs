@@ -1,4 +1,4 @@
-//! What takes a real libibverbs on a real device, or the kernel's own events and retransmissions.
+//! Tests that need a real libibverbs on a real device, or the kernel's own events and retransmissions.
 
 use crate::cluster::libfabric::{blames_a_black_hole, passes_over_the_rails};
 use crate::cluster::{Cluster, LAYER, REPORT, named_in_groups};
@@ -19,9 +19,9 @@ fn events_alone_show_a_link_that_goes_down() {
 }
 
 #[test]
-fn a_lossy_rail_is_seen_in_the_counters_and_is_the_fabrics() {
+fn a_lossy_rail_is_seen_in_the_counters_and_is_blamed_on_the_fabric() {
     let lab = three_nodes();
-    // Long enough to send hundreds of packets, so that some are lost. A second rail would take half the CPU.
+    // The sample sends hundreds of packets, so that some are lost. A second rail would take half the CPU.
     lab.configure(
         "rails.ignore = [\"rxe0\"]\ntraffic.sample = \"1s\"\n[speed]\nfraction = 0.05\nsample = \"1ms\"",
     );
@@ -30,8 +30,11 @@ fn a_lossy_rail_is_seen_in_the_counters_and_is_the_fabrics() {
         .exits(0)
         .says("packets are lost and sent again");
     let found = named_in_groups(&lab);
-    assert!(found.iter().any(|it| it.contains('2') && it.ends_with(" 0 rail-lossy fabric")), "{found:?}");
-    assert!(lab.drained().is_empty() && lab.annotated().iter().any(|it| it.contains("|FC:rail0 lossy")));
+    assert!(
+        found.iter().any(|line| line.contains('2') && line.ends_with(" 0 rail-lossy fabric")),
+        "{found:?}"
+    );
+    assert!(lab.drained().is_empty() && lab.annotated().iter().any(|line| line.contains("|FC:rail0 lossy")));
 }
 
 #[test]
@@ -51,14 +54,14 @@ fn without_libibverbs_or_its_provider_the_check_is_inconclusive() {
 fn the_doctor_sees_a_small_dev_shm_a_closed_device_and_a_hidden_provider() {
     let lab = three_nodes();
     lab.user("fabric-check doctor -- lab-allreduce").exits(0).prints("n1: lab-allreduce: pass\n");
-    let spoil = "mount -t tmpfs -o size=64m shm /dev/shm; mount -t tmpfs none /etc/libibverbs.d; \
+    let break_setup = "mount -t tmpfs -o size=64m shm /dev/shm; mount -t tmpfs none /etc/libibverbs.d; \
                  mount --bind /etc/shadow /dev/infiniband/uverbs1";
     let doctor = "setpriv --reuid=user --regid=user --clear-groups fabric-check doctor -- lab-allreduce";
-    let said = lab.root("n1", &format!("cd /; unshare --mount sh -ec '{spoil}; {doctor}'"));
+    let output = lab.root("n1", &format!("cd /; unshare --mount sh -ec '{break_setup}; {doctor}'"));
     for expected in
         ["/dev/shm has only 64 MiB", "may not open /dev/infiniband/uverbs1", "does not list rxe0, rxe1"]
     {
-        assert!(said.contains(expected), "{said}");
+        assert!(output.contains(expected), "{output}");
     }
 }
 
@@ -72,7 +75,7 @@ fn libfabrics_verbs_provider_passes_and_then_blames_a_black_hole() {
     );
     passes_over_the_rails(&lab, "libfabric:verbs");
 
-    // In libfabric 1.17 it stops polling while an address resolves, and its silence then proves nothing.
+    // In libfabric 1.17 this provider stops polling while it waits for ARP, and its silence then proves nothing.
     lab.afterwards("ip neigh flush to 10.78.0.0/16 nud all");
     lab.everywhere(
         "ip neigh show to 10.78.0.0/16 | grep lladdr | while read -r to _ rail _ card _; do \

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use crate::cluster::{Account, Cluster, Output, Running, write_configuration};
+use crate::cluster::{Account, Cluster, MuteCommand, Output, Running, write_configuration};
 
 static NODES: LazyLock<Vec<String>> =
     LazyLock::new(|| lab(&["nodes"]).finish().exits(0).stdout.lines().map(String::from).collect());
@@ -26,27 +26,27 @@ fn script(name: &str, arguments: &[&str]) -> Running {
 /// Whether the last test has left the lab as a test should find it.
 static IS_RESET: AtomicBool = AtomicBool::new(false);
 
-/// The lab, for one test. It is put back as it was, whether or not the test passes.
+/// One test's exclusive use of the lab. Dropping this restores the lab, whether or not the test passes.
 pub struct Lab {
     undo: RefCell<Vec<String>>,
     is_uninstalled: Cell<bool>,
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
 }
 
 /// Waits until no other test has the lab.
 pub fn three_nodes() -> Lab {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    let this = Lab { undo: RefCell::default(), is_uninstalled: Cell::new(false), _turn: turn };
+    static LOCK: Mutex<()> = Mutex::new(());
+    let lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let cluster = Lab { undo: RefCell::default(), is_uninstalled: Cell::new(false), _lock: lock };
     if !IS_RESET.swap(false, Ordering::SeqCst) {
         assert!(
-            NODES.len() == 3 && this.as_root("n1", "test -e /dev/kfd").status == 0,
+            NODES.len() == 3 && cluster.as_root("n1", "test -e /dev/kfd").status == 0,
             "start the lab with just --gpus hip"
         );
         lab(&["reset"]).finish().exits(0);
-        this.everywhere(&write_configuration(""));
+        cluster.everywhere(&write_configuration(""));
     }
-    this
+    cluster
 }
 
 impl Lab {
@@ -117,9 +117,12 @@ impl Cluster for Lab {
         );
     }
 
-    fn how_to_mute(&self, rail: u8) -> (&'static str, String) {
+    fn mute_command(&self, rail: u8) -> MuteCommand {
         self.remove_qdisc_afterwards(rail);
-        ("tc -batch -", format!("qdisc add dev rail{rail} root netem loss 100%"))
+        MuteCommand {
+            program: "tc -batch -",
+            input_line: format!("qdisc add dev rail{rail} root netem loss 100%"),
+        }
     }
 }
 

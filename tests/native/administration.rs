@@ -44,7 +44,7 @@ fn recheck_asks_before_it_runs_the_sites_prolog() {
 fn a_step_with_two_versions_of_the_program_is_inconclusive() {
     let cluster = three_nodes();
     let ours = env!("CARGO_PKG_VERSION");
-    let other = ours.replace(|it: char| it.is_ascii_digit(), "9");
+    let other = ours.replace(|character: char| character.is_ascii_digit(), "9");
     let rewrite = format!(r"s/[\x01-\x1f]\K\Q{ours}\E(?=\0)/{other}/g");
     cluster.root("n3", &format!("perl -0777 -pi -e '{rewrite}' /usr/bin/fabric-check"));
     cluster.fault("black-hole", "n2", 1);

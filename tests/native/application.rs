@@ -12,7 +12,7 @@ fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
         let output = cluster
             .user(&format!("printf 'one\\ntwo\\n' | srun --jobid={job} -N3 --label {flags} bash -c '{app}'"));
         output.exits(42).prints("2: in:one\n").prints("2: in:two\n");
-        // These differ between any two steps, so only their names are compared.
+        // These variables differ between any two steps, so only their names are compared.
         let varies = ["SLURM_STEP_ID", "SLURM_STEPID", "_PORT", "SLURM_TASK_PID"];
         let mask = |line: &str| match line.split_once('=') {
             Some((name, _)) if varies.iter().any(|end| name.ends_with(end)) => name.to_owned(),
@@ -23,8 +23,11 @@ fn stdin_stdout_environment_and_status_are_as_without_the_flag() {
     let (plain, _) = observe("");
     let (checked, output) = observe(&format!("--fabric-check {REPORT}"));
     output.says(PASS);
-    let differing: Vec<_> =
-        checked.iter().chain(&plain).filter(|it| !plain.contains(it) || !checked.contains(it)).collect();
+    let differing: Vec<_> = checked
+        .iter()
+        .chain(&plain)
+        .filter(|line| !plain.contains(line) || !checked.contains(line))
+        .collect();
     assert_eq!(differing, [""; 0]);
     assert_eq!(checked, plain);
 }
@@ -76,7 +79,7 @@ fn over_pmix_the_tree_fence_is_used_where_it_works_and_the_report_times_its_phas
     assert!(was_measured_alone || !output.stderr.contains("enters all-gather 5 "), "{output:#?}");
     let report = cluster.report();
     let phases: Vec<_> =
-        report["phases"].as_array().unwrap().iter().map(|it| it["phase"].as_str().unwrap()).collect();
+        report["phases"].as_array().unwrap().iter().map(|entry| entry["phase"].as_str().unwrap()).collect();
     let all =
         "prepare start discover open exchange connect transfer verify decide inspect confirm upkeep finish";
     assert_eq!(phases.join(" "), all);

@@ -25,7 +25,7 @@ fn a_dead_uplink_and_a_dead_switch_are_one_finding_each_and_drain_nobody() {
 }
 
 #[test]
-fn a_filter_on_rdma_and_loss_one_way_between_two_nodes_are_the_fabrics() {
+fn a_filter_on_rdma_and_loss_one_way_between_two_nodes_are_blamed_on_the_fabric() {
     let cluster = four_nodes();
     cluster.configure(KNOWN_RAILS);
     cluster.ports("rxe0").for_each(|port| port.mute());
@@ -41,7 +41,7 @@ fn a_filter_on_rdma_and_loss_one_way_between_two_nodes_are_the_fabrics() {
 }
 
 #[test]
-fn a_gid_that_is_not_routed_is_the_jobs() {
+fn a_gid_that_is_not_routed_is_blamed_on_the_job() {
     let cluster = four_nodes();
     cluster.configure("[rails]\nignore = [\"rxe0\"]");
     cluster.ports("rxe1").for_each(|port| _ = port.set("cable/routed", 1));

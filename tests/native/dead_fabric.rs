@@ -31,7 +31,7 @@ fn the_management_port_does_not_stand_in_for_hcas_that_are_all_down() {
     assert!(step.tested() == ["mlx5_0"] && !step.output.stderr.contains(" ok"), "{:#?}", step.output);
     Step::with_options(&cluster, "", "--fabric-check=strict").output.exits(69);
 
-    // A job that is kept to them has nothing to fall back on.
+    // A job that selects only these HCAs has nothing to fall back on.
     Step::run(&cluster, "UCX_NET_DEVICES=mlx5_0:1").is(&[
         "69 fail",
         "fail no-working-port unknown: n1,n2,n3",
@@ -62,7 +62,7 @@ fn storage_ports_do_not_stand_in_for_rails_that_are_all_down() {
         let finding = format!("warn port-down fabric: n[1-3] {}", DGX_RAILS.join(","));
         let step = Step::run(&cluster, "");
         assert_eq!(step.is(&["0 inconclusive", NOTHING_TESTED, &finding]).tested(), DGX_RAILS);
-        // Nor if a prefix selects them too.
+        // The storage ports do not stand in even if the job's prefix selects them too.
         Step::run(&cluster, "NCCL_IB_HCA=mlx5").is(&["0 inconclusive", NOTHING_TESTED, &finding]);
     }
 }
@@ -127,7 +127,7 @@ fn a_storage_port_does_not_stand_in_for_a_rails_card_that_is_gone() {
 }
 
 #[test]
-fn a_card_that_is_gone_is_missed_by_a_list_though_another_has_its_name() {
+fn a_selected_card_that_is_gone_is_found_missing_though_another_has_its_name() {
     let cluster = three_nodes();
     Step::run(&cluster, "NCCL_IB_HCA=rxe").passes("2 rails");
     swap_names(&cluster, "n2");
@@ -140,7 +140,7 @@ fn a_card_that_is_gone_is_missed_by_a_list_though_another_has_its_name() {
 }
 
 #[test]
-fn the_sites_count_is_of_rails_that_work() {
+fn the_sites_minimum_counts_only_rails_that_work() {
     for (site, rails, device) in [("dgx-h100", 8, "mlx5_5"), ("cpu-cluster", 1, "mlx5_0")] {
         let cluster = start(3, "", Site::named(site));
         cluster.configure(&format!("rails.at_least = {rails}"));
@@ -156,7 +156,7 @@ fn the_sites_count_is_of_rails_that_work() {
 #[test]
 fn nvlink_ports_are_never_tested_though_all_rails_are_down() {
     let cluster = healthy(3, Site::named("hgx-b200"), "8 rails");
-    // This prefix selects them too.
+    // This prefix selects the NVLink ports too.
     assert_eq!(Step::run(&cluster, "NCCL_IB_HCA=mlx5").passes("8 rails").tested(), B200_RAILS);
     forget_history(&cluster);
     on_every_node(&cluster, &B200_RAILS, |port| port.take_down());
@@ -192,7 +192,7 @@ fn smi_ports_that_go_down_with_a_rail_count_for_nothing() {
 }
 
 #[test]
-fn a_virtual_function_is_judged_like_any_rail() {
+fn a_virtual_function_is_treated_like_any_rail() {
     let cluster = healthy(3, Site::named("sr-iov"), "4 rails");
     on_every_node(&cluster, &["mlx5_5"], |port| port.take_down());
     Step::run(&cluster, "").is(&["0 warn", "warn port-down fabric: n[1-3] mlx5_5"]);
@@ -210,7 +210,8 @@ fn a_virtual_function_is_judged_like_any_rail() {
 fn a_physical_function_that_a_pod_cannot_open_does_not_stand_in_for_its_virtual_one() {
     let mut site = Site::named("sr-iov");
     for nics in &mut site.nics {
-        (nics.link, nics.addresses) = (Link::InfiniBand, Vec::new());
+        nics.link = Link::InfiniBand;
+        nics.addresses = Vec::new();
     }
     let cluster = healthy(3, site, "4 rails");
     on_every_node(&cluster, &["mlx5_5"], |port| port.take_down());
@@ -218,10 +219,11 @@ fn a_physical_function_that_a_pod_cannot_open_does_not_stand_in_for_its_virtual_
 }
 
 #[test]
-fn a_virtual_function_that_works_on_like_nodes_is_not_idle() {
+fn a_virtual_function_that_works_on_nodes_with_the_same_hardware_is_not_idle() {
     // The physical functions are rails too, so nothing on n2 itself shows that it has lost one.
     let mut site = Site::named("sr-iov");
-    (site.nics[1].lacks_device_file, site.nics[1].addresses) = (false, vec!["10.101.{nic}.{node}/24".into()]);
+    site.nics[1].lacks_device_file = false;
+    site.nics[1].addresses = vec!["10.101.{nic}.{node}/24".into()];
     let cluster = healthy(3, site, "8 rails");
     cluster.port("n2", "mlx5_5").take_down();
     Step::run(&cluster, "").is(&["69 fail", "fail port-down unknown: n2 mlx5_5", "annotated: n2"]);
@@ -229,7 +231,7 @@ fn a_virtual_function_that_works_on_like_nodes_is_not_idle() {
 
 #[test]
 fn of_two_nodes_the_one_whose_rail_is_down_is_named() {
-    // With GPUs beside the NICs, and with nothing on the node to show that the port is a rail.
+    // On the first site a GPU is beside each NIC. On the second, nothing on the node shows that the port is a rail.
     for site in [Site::named("lab"), without_gpus()] {
         let cluster = healthy(2, site, "2 rails");
         cluster.port("n2", "rxe1").take_down();

@@ -1,6 +1,6 @@
 //! Checks that cannot finish: frozen and killed probes, Ctrl-C, scancel, and a short credential.
 //!
-//! The layer holds each check open in mid-test, with its queue pairs made, until the test has acted.
+//! The verbs layer pauses each check in mid-test, with its queue pairs made, until the test has acted.
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn a_frozen_probe_is_named_and_the_job_starts() {
     let output = cluster.user(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));
     freezer.finish().exits(0);
 
-    // The plugin waits for `timeout` at most, so a verdict with a name is one that came in time.
+    // The plugin waits for `timeout` at most, so a verdict that names the node must have come in time.
     output.exits(0).says("inconclusive, starting the job anyway: n2: its probe stopped answering");
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     assert_eq!(findings(&cluster.report(), &["code", "node"]), ["node-silent n2"]);
@@ -46,7 +46,8 @@ fn over_pmi2_a_killed_probe_is_named_and_the_job_starts() {
 #[test]
 fn ctrl_c_starts_nothing_and_leaves_nothing() {
     let cluster = three_nodes();
-    let (job, paused) = (cluster.allocate(), cluster.await_ports_in_use("n2"));
+    let job = cluster.allocate();
+    let paused = cluster.await_ports_in_use("n2");
     let mut srun = cluster.start_on_terminal(&format!(
         "{LAYER} exec srun --jobid={job} -N3 --fabric-check=warn {REPORT} {APP}"
     ));
@@ -75,7 +76,8 @@ fn scancel_of_the_job_starts_nothing_and_leaves_nothing() {
 #[test]
 fn scancel_of_the_step_starts_nothing_and_leaves_nothing() {
     let cluster = three_nodes();
-    let (job, paused) = (cluster.allocate(), cluster.await_ports_in_use("n2"));
+    let job = cluster.allocate();
+    let paused = cluster.await_ports_in_use("n2");
     let srun = cluster.start(&format!("{LAYER} srun --jobid={job} -N3 --fabric-check {APP}"));
     paused.finish().exits(0);
     cluster.user(&format!("scancel {job}.0"));
@@ -107,7 +109,7 @@ fn no_probe_enters_the_exchange_before_the_last_has_started() {
         .start(&format!("{LAYER} FABRIC_CHECK_LOG=debug srun -N3 --fabric-check true 2>/tmp/layer/log"));
     let find =
         "until probe=$(pgrep --runstates T --exact fabric-check); do ((SECONDS < 120)); sleep 0.1; done";
-    // The pause gives the others time to go wrong.
+    // The sleep gives the other probes time to enter the all-gather too early.
     let probe = cluster.root("n2", &format!("{find}; sleep 3; echo $probe"));
     let early = cluster.root("n1", "cat /tmp/layer/log");
     cluster.root("n2", &format!("kill -CONT {probe}"));

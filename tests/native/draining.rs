@@ -1,4 +1,4 @@
-//! When a node is drained, and when its history or a doubt forbids that.
+//! When a node is drained, and when its history or uncertain evidence forbids that.
 
 use crate::support::*;
 
@@ -68,7 +68,7 @@ fn without_authentication_a_dead_rail_is_reported_and_not_drained() {
 fn rearranged_hardware_is_learnt_afresh_and_not_drained() {
     let cluster = three_nodes();
     cluster.learn_rails();
-    // As bonding two ports leaves it: one device, under a new name.
+    // Bonding two ports leaves one device, under a new name.
     cluster.port("n2", "rxe1").remove();
     cluster.port("n2", "rxe0").rename("bond0");
     cluster

@@ -58,15 +58,15 @@ fn other_peoples_reasons_are_kept_and_the_clusters_cap_holds() {
     check("n2").exits(69).says("n2 drained");
     check("n3").exits(69).says("n3 annotated, not drained: the cluster's cap");
 
-    let first_words = |lines: Vec<String>| {
+    let truncated = |lines: Vec<String>| {
         lines.iter().map(|line| line.chars().take(21).collect()).collect::<Vec<String>>()
     };
-    assert_eq!(first_words(cluster.drained()), ["n1|bad fan", "n2|FC:rail1 link down"]);
-    assert_eq!(first_words(cluster.annotated()), ["n1|FC:rail1 link down", "n3|FC:rail1 link down"]);
+    assert_eq!(truncated(cluster.drained()), ["n1|bad fan", "n2|FC:rail1 link down"]);
+    assert_eq!(truncated(cluster.annotated()), ["n1|FC:rail1 link down", "n3|FC:rail1 link down"]);
 }
 
 #[test]
-fn a_drain_that_a_rival_has_put_over_the_cap_is_taken_back() {
+fn a_drain_is_undone_if_a_simultaneous_one_puts_it_over_the_cap() {
     let cluster = three_nodes();
     let rival =
         "case $* in *n2*=DRAIN*) /usr/bin/scontrol update NodeName=n3 State=DRAIN Reason=FC:rival;; esac";

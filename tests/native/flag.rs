@@ -34,7 +34,7 @@ fn with_no_flag_no_process_is_started() {
     assert_eq!(cluster.user("srun -N3 hostname").exits(0).says_nothing().sorted_lines(), NODES);
     assert_eq!(cluster.started(), 0);
 
-    // The trap does work, and a program that says nothing has passed nothing.
+    // With the flag the fake program does run, and its silence is not taken for a pass.
     cluster.user("srun -N3 --fabric-check true").exits(0).says("inconclusive").says("gave no verdict");
     assert_eq!(cluster.started(), 1);
 }
@@ -106,7 +106,7 @@ fn the_plugin_exports_only_what_slurm_looks_for_and_nothing_links_a_driver() {
         cluster.root("n1", &format!("objdump -p {plugin} {PROGRAM} | awk '/NEEDED/ {{ print $2 }}'"));
     let basic = ["libc.", "libm.", "libgcc_s.", "ld-linux"];
     assert!(
-        !needed.is_empty() && needed.lines().all(|name| basic.iter().any(|it| name.starts_with(it))),
+        !needed.is_empty() && needed.lines().all(|name| basic.iter().any(|prefix| name.starts_with(prefix))),
         "{needed}"
     );
 }

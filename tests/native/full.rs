@@ -1,4 +1,4 @@
-//! The full depth, rails that are matched by what they reach, and the speed thresholds.
+//! The `full` check, rails that are matched by what they reach, and the speed thresholds.
 
 use serde_json::json;
 
@@ -23,7 +23,7 @@ fn a_full_check_measures_each_rail_alone_and_shows_its_progress_and_matrix() {
     let fields = ["/host/concurrent", "/gpu/concurrent", "/gpu/paths/peermem", "/gpu/paths/dmabuf"];
     assert_eq!(rails(&report, &fields), ["false false pass pass"; 6]);
     let figures = [rails(&report, &["/host/latency_us"]), rails(&report, &["/gpu/gbps"])].concat();
-    assert!(figures.iter().all(|figure| figure.parse::<f32>().is_ok_and(|it| it > 0.0)), "{figures:?}");
+    assert!(figures.iter().all(|figure| figure.parse::<f32>().is_ok_and(|value| value > 0.0)), "{figures:?}");
     assert_eq!(report["fabric"]["matrices"].as_array().unwrap().len(), 6);
 }
 

@@ -39,7 +39,7 @@ fn dmabuf_passes_on_every_gpu_of_a_job_with_one_a_task(vendor: &str) {
     assert_eq!(rails(&cluster.report(), &["/gpu/status", "/gpu/path"]), ["pass dmabuf"; 6]);
 }
 
-fn ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
+fn nodes_with_different_paths_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
     let cluster = with_gpus(vendor);
     cluster.fault("no-peermem", "n2", 1);
     cluster.fault_all("no-dmabuf", "n3");
@@ -57,7 +57,7 @@ fn ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped(vendor: &str) {
         assert_eq!(node[1], format!("pass {path} null"));
     }
 
-    // Now only the runtime's own error says so.
+    // With this fault, only the runtime's own error shows that the GPU is busy.
     cluster.fault("gpu-busy", "n1", 1);
     cluster.user(&format!("srun -w n1 --gres=gpu:2 --fabric-check=strict {REPORT} true")).exits(0);
     assert_eq!(
@@ -76,7 +76,7 @@ fn a_gpu_that_is_only_monitored_is_tested(vendor: &str) {
         .says(&format!("{PASS}, GPU memory via dma-buf, "));
 }
 
-fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
+fn a_node_with_neither_gpudirect_path_is_drained(vendor: &str) {
     let cluster = with_gpus(vendor);
     cluster.fault_all("no-gpudirect", "n2");
     cluster
@@ -89,7 +89,7 @@ fn neither_path_drains_that_node_as_gpudirect(vendor: &str) {
     cluster.assert_only_drained("n2|FC:rail0 GPUDirect rxe0: GPU 0000:");
 }
 
-fn a_wrong_byte_in_gpu_memory_is_gpudirect_and_a_dead_rail_is_not(vendor: &str) {
+fn a_wrong_byte_in_gpu_memory_is_a_gpudirect_fault_and_a_dead_rail_is_not(vendor: &str) {
     let cluster = with_gpus(vendor);
     cluster.fault("gpu-corrupt", "n3", 0);
     cluster.fault("black-hole", "n2", 1);
@@ -172,10 +172,10 @@ macro_rules! for_both_vendors {
 for_both_vendors! {
     peer_memory_passes_with_a_management_nic_and_swapped_names
     dmabuf_passes_on_every_gpu_of_a_job_with_one_a_task
-    ends_that_differ_pass_and_gpus_that_are_not_free_are_skipped
+    nodes_with_different_paths_pass_and_gpus_that_are_not_free_are_skipped
     a_gpu_that_is_only_monitored_is_tested
-    neither_path_drains_that_node_as_gpudirect
-    a_wrong_byte_in_gpu_memory_is_gpudirect_and_a_dead_rail_is_not
+    a_node_with_neither_gpudirect_path_is_drained
+    a_wrong_byte_in_gpu_memory_is_a_gpudirect_fault_and_a_dead_rail_is_not
     a_runtime_that_crashes_or_hangs_is_inconclusive
 }
 
@@ -202,7 +202,7 @@ fn missing_gpudirect_warns_until_it_has_worked_on_the_node() {
 }
 
 #[test]
-fn the_site_can_say_that_it_has_no_gpudirect_or_that_it_must() {
+fn the_site_can_turn_gpudirect_off_or_require_it() {
     let cluster = with_gpus("hip");
     cluster.everywhere(": >/tmp/layer/no-gpudirect");
     cluster.configure("[gpu]\ndirect = \"none\"");

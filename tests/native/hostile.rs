@@ -1,9 +1,9 @@
-//! Broken messages to a warden, and text that tries to be more than text.
+//! Malformed messages to a warden, and names that carry control characters or shell commands.
 
 use crate::support::*;
 
 #[test]
-fn a_warden_ends_at_a_message_that_it_cannot_take_and_does_nothing() {
+fn a_warden_exits_at_a_malformed_message_and_does_nothing() {
     let cluster = four_nodes();
     let output = cluster.user("srun -N4 --label --fabric-check-probe lab-relay garbage");
     assert_eq!(output.exits(0).sorted_lines(), [0, 1, 2, 3].map(|task| format!("{task}: warden: hung up")));
@@ -20,9 +20,9 @@ fn a_devices_name_forges_no_line_and_reaches_no_shell() {
     let output = cluster.user("srun -N4 --fabric-check=degrade true");
     output.exits(69).says("n2 drained").says("cannot degrade: a name on n2 cannot be written");
     let is_plain = |line: &str| !line.contains(char::is_control);
-    let is_signed = |line: &str| line.starts_with("fabric-check: ") || line.starts_with("srun: ");
+    let has_prefix = |line: &str| line.starts_with("fabric-check: ") || line.starts_with("srun: ");
     assert!(
-        output.stderr.split_terminator('\n').all(|line| is_plain(line) && is_signed(line)),
+        output.stderr.split_terminator('\n').all(|line| is_plain(line) && has_prefix(line)),
         "{output:#?}"
     );
     cluster.assert_only_drained("n2|FC:rail1 link down x [2J FC:ok $(cd tmp;cd layer;>shell): ");

@@ -43,7 +43,7 @@ fn the_tasks_of_an_array_share_a_node_and_are_checked_at_the_same_time() {
 }
 
 #[test]
-fn a_heterogeneous_job_is_checked_across_its_parts_and_all_obey() {
+fn a_heterogeneous_job_gets_one_check_and_one_decision_for_all_its_parts() {
     let cluster = three_nodes();
     cluster.fault("black-hole", "n1", 1);
     let steps = format!(

@@ -3,7 +3,7 @@
 use crate::cluster::libfabric::{assert_passed, blames_a_black_hole, passes_over_the_rails};
 use crate::support::*;
 
-/// Nothing is configured.
+/// The check must detect Slingshot by itself, so no transport is configured.
 fn slingshot() -> Native {
     let cluster = start(3, "", Site::named("slingshot"));
     disguise_tcp(&cluster, "cxi", "cxi");
@@ -76,7 +76,7 @@ fn efas_modes_are_honoured_in_gpu_memory_with_rma_and_with_messages() {
 }
 
 #[test]
-fn gpu_memory_that_the_provider_lacks_is_the_jobs_and_that_it_would_copy_is_the_nodes() {
+fn a_provider_without_gpu_memory_blames_the_job_and_one_without_p2p_blames_the_node() {
     let cluster = efa();
     cluster.turn_on("n1", "no-hmem");
     cluster.user(&check_with_gpus("quick")).exits(0).says("support for this provider");
@@ -89,7 +89,7 @@ fn gpu_memory_that_the_provider_lacks_is_the_jobs_and_that_it_would_copy_is_the_
 }
 
 #[test]
-fn slingshots_refusal_of_gpu_memory_may_be_the_librarys_and_drains_nothing() {
+fn slingshots_refusal_of_gpu_memory_may_come_from_the_library_and_drains_nothing() {
     let cluster = slingshot();
     cluster.turn_on("n1", "no-hmem");
     cluster.user(&check_with_gpus("quick")).exits(0).says("may have no ROCm support for this provider");
@@ -116,13 +116,13 @@ fn efa_that_cannot_work_for_reasons_of_its_own_is_no_dead_rail() {
 }
 
 #[test]
-fn a_libfabric_without_the_provider_is_the_jobs_and_nothing_passes() {
+fn a_libfabric_without_the_provider_is_blamed_on_the_job_and_nothing_passes() {
     let cluster = slingshot();
     cluster.everywhere("rm /tmp/layer/cxi");
     cluster.user(&check_with_gpus("quick")).exits(0).says("was built without the cxi provider");
     let report = cluster.report();
     let found = findings(&report, &["code", "owner"]);
-    assert!(!found.is_empty() && found.iter().all(|it| it == "transport-missing job"), "{found:?}");
+    assert!(!found.is_empty() && found.iter().all(|finding| finding == "transport-missing job"), "{found:?}");
     assert_eq!((&report["verdict"], cluster.started()), (&"inconclusive".into(), 3));
     assert_eq!(rails(&report, &["/host/status"]), ["skipped"; 6]);
     cluster.assert_nodes_untouched();

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn a_node_with_no_device_is_the_jobs_choice_unless_the_site_has_counted_its_ports() {
+fn a_node_with_no_device_is_blamed_on_the_job_unless_the_site_sets_a_minimum_of_rails() {
     let cluster = four_nodes();
     ["rxe0", "rxe1"].iter().for_each(|port| _ = cluster.port("n3", port).remove());
     cluster.user(&check("quick")).exits(0).says("starting the job anyway: n3: no RDMA port, unlike n[1-2,4]");
@@ -29,7 +29,7 @@ fn a_device_file_is_the_nodes_fault_only_if_root_lacks_it_too() {
 }
 
 #[test]
-fn an_unused_port_is_healthy_and_a_gid_slot_that_one_node_lacks_is_the_jobs() {
+fn an_unused_port_is_healthy_and_a_gid_slot_that_one_node_lacks_is_blamed_on_the_job() {
     let cluster = four_nodes();
     cluster.ports("rxe1").for_each(|port| port.take_down());
     cluster.user(&check("strict")).exits(0).says("4 nodes x 1 rail ok");
@@ -63,7 +63,7 @@ fn an_odd_mtu_warns_and_annotates_until_it_is_put_right() {
 }
 
 #[test]
-fn ports_that_answer_for_each_other_in_one_subnet_are_the_sites() {
+fn arp_flux_in_one_subnet_is_blamed_on_the_site() {
     let cluster = start(4, "", in_one_subnet(without_gpus()));
     cluster.root("n2", "echo 0 | tee /proc/sys/net/ipv4/conf/rail[01]/arp_ignore");
     cluster.user(&check("quick")).exits(0).says("arp_ignore=1");

@@ -5,7 +5,7 @@ use std::fs;
 use crate::harness::site::FOLDER;
 use crate::support::*;
 
-/// A step on three whole nodes.
+/// Runs a checked step on three nodes of the site, with all their GPUs.
 fn check_site(name: &str) -> (Native, Output) {
     let cluster = Native::start(3, "", Site::named(name));
     if name == "slingshot" {
@@ -24,7 +24,10 @@ fn passes(name: &str, rails: &str) {
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     let report = cluster.report();
     let severities = findings(&report, &["severity"]);
-    assert!(report["verdict"] == "pass" && severities.iter().all(|it| it == "info"), "{report:#}");
+    assert!(
+        report["verdict"] == "pass" && severities.iter().all(|severity| severity == "info"),
+        "{report:#}"
+    );
     assert_fits_the_schema(&report);
     assert_eq!(cluster.started(), 3);
     cluster.assert_nodes_untouched();

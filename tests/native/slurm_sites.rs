@@ -5,7 +5,7 @@ use crate::support::*;
 const EVERYTHING_PRIVATE: &str = "PrivateData=accounts,events,jobs,nodes,partitions,reservations,usage,users";
 const OUR_REASON: &str = "FC:rail1 dead rxe1: no answer (job 7)";
 
-/// A healthy step passes, a dead rail refuses the next and drains its node, and `recheck` resumes that once it works.
+/// A healthy step passes, a dead rail refuses the next and drains its node, and `recheck` resumes the repaired node.
 fn passes_then_drains_and_resumes(cluster: &Native, options: &str) {
     let step = format!("srun -N3 {options} --fabric-check {APP}");
     cluster.user(&step).exits(0).says(PASS);
@@ -37,7 +37,7 @@ fn requeues(cluster: &Native, options: &str) {
     cluster.user(&script).exits(0).prints("FAILED, requeueing the job");
 }
 
-/// The nodes are only names, so the probes' step never starts. It has to be there, with a task for each of them.
+/// The nodes are only names, so the probes' step never starts. That step must exist, with a task on each node.
 fn probes_are_launched_on(count: usize) {
     let names = "SlurmdTimeout=0\n\
                  NodeName=x[1-1536] NodeAddr=127.1.[1-6].[0-255] Port=1 CPUs=4 RealMemory=1200 State=IDLE";
@@ -164,7 +164,7 @@ fn selftest_leaves_a_comment_of_several_lines_as_it_is() {
 }
 
 #[test]
-fn a_dead_leaf_is_the_fabrics_though_switches_have_dots_in_their_names() {
+fn a_dead_leaf_is_blamed_on_the_fabric_though_switches_have_dots_in_their_names() {
     let cluster = start(5, "", without_gpus());
     let switches =
         "SwitchName=ib.a Nodes=n[1-3]\nSwitchName=ib.b Nodes=n[4-5]\nSwitchName=ib.top Switches=ib.a,ib.b";
@@ -182,7 +182,7 @@ fn a_dead_leaf_is_the_fabrics_though_switches_have_dots_in_their_names() {
 #[test]
 fn in_sallocs_shell_run_checks_the_one_node() {
     let cluster = three_nodes();
-    // As salloc starts its shell under LaunchParameters=use_interactive_step.
+    // salloc starts its shell in this way under LaunchParameters=use_interactive_step.
     let output = cluster.user("salloc -N3 srun --interactive --preserve-env fabric-check run");
     output.exits(0).says("1 node");
 }
@@ -215,7 +215,7 @@ fn a_warden_that_cannot_lift_its_memlock_limit_confirms_with_the_hard_one() {
 
 #[test]
 fn a_warden_whose_memlock_limit_is_too_low_says_so_and_drains_nothing() {
-    // The suspect's warden, and then a witness's.
+    // n2 is the suspect, and n3 is a witness.
     for node in ["n2", "n3"] {
         let cluster = three_nodes();
         limit_wardens(&cluster, node, 64, 64);

@@ -2,13 +2,13 @@
 
 use crate::support::*;
 
-/// Three nodes are enough, and a quick check measures alone only what misses a floor.
+/// A quick check measures a port alone only if it falls below a floor, so this sets one. Three nodes are enough.
 fn check(cluster: &Native, drain: &str) -> Output {
     cluster.configure(&format!("{SHAPED}\n[speed]\nmin_bandwidth = \"3 Mb/s\"\n[drain]\n{drain}"));
     cluster.user(&format!("srun -N3 --fabric-check {REPORT} true"))
 }
 
-fn shape(cluster: &Native, slow_node: &str) {
+fn limit_rates(cluster: &Native, slow_node: &str) {
     cluster
         .nodes()
         .iter()
@@ -18,7 +18,7 @@ fn shape(cluster: &Native, slow_node: &str) {
 #[test]
 fn a_slow_port_is_drained_if_the_site_wishes_and_never_beside_other_traffic() {
     let cluster = four_nodes();
-    shape(&cluster, "n2");
+    limit_rates(&cluster, "n2");
     // Another job's traffic shows only in the port's counter.
     let flood = "cd /sys/class/infiniband/rxe1/ports/1/counters; ln -sf /tmp/layer/words port_rcv_data; \
                  while [ ! -e /tmp/layer/quiet ] && ((SECONDS < 180)); do \
@@ -37,9 +37,9 @@ fn a_slow_port_is_drained_if_the_site_wishes_and_never_beside_other_traffic() {
 }
 
 #[test]
-fn one_slow_pair_is_the_fabrics() {
+fn one_slow_pair_is_blamed_on_the_fabric() {
     let cluster = four_nodes();
-    shape(&cluster, "");
+    limit_rates(&cluster, "");
     cluster.port("n2", "rxe1").set("cable/gbps.n3", 0.001);
     check(&cluster, "slow = true").exits(69).says("it is slow with one partner only");
     assert_eq!(named_in_groups(&cluster), ["n[2-3] 0 bandwidth-below-floor fabric"]);

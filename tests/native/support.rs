@@ -1,9 +1,9 @@
-//! All that a test imports: clusters of the lab's shape, and the helpers.
+//! Everything that a test imports: clusters shaped like the QEMU lab, and the shared helpers.
 
 pub use crate::cluster::*;
 pub use crate::harness::{Native, Site};
 
-/// With the deadlines lengthened for a busy host, and with the memlock limit read as unlimited, as on a real node.
+/// Starts a cluster whose timeouts suit a busy host, and whose memlock limit reads as unlimited, as on a real node.
 pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Native {
     let cluster = Native::start(nodes, slurm_lines, site);
     cluster.everywhere(&format!("{}; : >/tmp/layer/no-memlock-limit", write_configuration("")));
@@ -14,7 +14,7 @@ pub fn three_nodes() -> Native {
     start(3, "", Site::named("lab"))
 }
 
-/// Has libfabric's tcp provider pass for `cxi` or `efa`, on the ports `DEVICE0` and `DEVICE1`.
+/// Makes libfabric's tcp provider imitate `cxi` or `efa`, on the ports `DEVICE0` and `DEVICE1`.
 pub fn disguise_tcp(cluster: &Native, provider: &str, device: &str) {
     cluster.everywhere(&format!(": >/tmp/layer/{provider}"));
     limit_sockets(cluster, device);
@@ -32,33 +32,33 @@ pub fn four_nodes() -> Native {
     start(4, "", without_gpus())
 }
 
-/// The lab's shape, with GPUs of `hip` or `cuda`.
+/// The lab's site with GPUs of one vendor, which is `hip` or `cuda`.
 pub fn site_with(vendor: &str) -> Site {
     let mut site = Site::named("lab");
     site.gpus.as_mut().unwrap().model = if vendor == "cuda" { "h100" } else { "mi300x" }.into();
     site
 }
 
-/// The lab's rails in one subnet, each still with a switch of its own.
+/// Puts the lab's rails in one IP subnet. Each rail keeps a switch of its own.
 pub fn in_one_subnet(mut site: Site) -> Site {
     site.nics[0].addresses = vec!["10.78.{nic}.{node}/16".into()];
     site.sysctls.extend((0..2).map(|rail| format!("net.ipv4.conf.rail{rail}.arp_ignore = 1")));
     site
 }
 
-/// The node's `rxe0` and `rxe1` exchange names.
+/// Swaps the names of the node's `rxe0` and `rxe1`.
 pub fn swap_names(cluster: &Native, node: &str) {
     for (port, name) in [("rxe0", "aside"), ("rxe1", "rxe0"), ("rxe0", "rxe1")] {
         cluster.port(node, port).rename(name);
     }
 }
 
-/// A step on four nodes, which writes the report.
+/// The command for a checked step on four nodes, which writes the report.
 pub fn check(words: &str) -> String {
     format!("srun -N4 --fabric-check={words} {REPORT} true")
 }
 
-/// `node|reason` or `node|comment`, as far as `sinfo -R` shows it.
+/// Sorts lines of `node|reason` or `node|comment`, and cuts the text to the width that `sinfo -R` shows.
 pub fn as_shown(mut lines: Vec<String>) -> Vec<String> {
     lines.sort();
     lines.iter().map(|line| line.chars().take(23).collect::<String>().trim_end().into()).collect()

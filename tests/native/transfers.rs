@@ -6,7 +6,8 @@ use crate::support::*;
 fn infiniband_is_addressed_by_lid_in_the_shared_partition() {
     let mut site = Site::named("cpu-cluster");
     site.nics[0].pci.push("98:00.0".into());
-    (site.nics[0].devices, site.nics[0].pkeys) = (vec!["ib{nic}".into()], vec![0x7fff]);
+    site.nics[0].devices = vec!["ib{nic}".into()];
+    site.nics[0].pkeys = vec![0x7fff];
     let cluster = start(3, "", site);
     // The shared partition has another index on every node.
     for (port, index) in cluster.ports("ib0").zip(1..).chain(cluster.ports("ib1").zip(1..)) {
@@ -20,7 +21,7 @@ fn infiniband_is_addressed_by_lid_in_the_shared_partition() {
 }
 
 #[test]
-fn one_wrong_byte_is_caught_and_is_the_jobs_if_wardens_do_not_see_it() {
+fn one_wrong_byte_is_caught_and_is_blamed_on_the_job_if_wardens_do_not_see_it() {
     let cluster = three_nodes();
     cluster.turn_on("n2", "corrupt");
     let output = cluster.user(&format!("{LAYER} srun -N3 --fabric-check {REPORT} {APP}"));

@@ -4,11 +4,11 @@
 
 use crate::support::*;
 
-/// `Rulings` for rail 1, as the relay prints them.
+/// These are `WardenReply::Outcomes` for rail 1, as the relay prints them.
 const DRAINED: &str = r"warden: \x01\x01\x01\x00\x00\x00";
-const CLEARED: &str = r"warden: \x01\x01\x01\x00\x00\x04";
+const NOT_REPRODUCED: &str = r"warden: \x01\x01\x01\x00\x00\x04";
 
-/// Over PMI-2: with no `launch` to hold the probes until all have started, Slurm 22.05's PMIx can hang.
+/// The relay uses PMI-2, because Slurm 22.05's PMIx can hang with no launcher to hold the probes until all have started.
 fn relay(cluster: &Native, environment: &str, mode: &str) -> Output {
     cluster.user(&format!("{environment} srun -N3 --mpi=pmi2 --fabric-check-probe lab-relay {mode}"))
 }
@@ -40,7 +40,7 @@ fn a_key_file_does_what_munge_does() {
 #[test]
 fn a_forged_message_drains_nothing() {
     let cluster = three_nodes();
-    relay(&cluster, "", "claim").exits(0).prints(CLEARED);
+    relay(&cluster, "", "claim").exits(0).prints(NOT_REPRODUCED);
 
     cluster.fault("black-hole", "n2", 1);
     cluster.root("n2", "install -m 4755 /usr/bin/unmunge /tmp/layer/");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 use crate::verdicts::*;
 
-/// One round, and the inspections.
+/// A pass takes the all-gathers of one round, and those of the inspections.
 const ALL_GATHERS_OF_A_PASS: usize = 5;
 const HISTORY: &str = "/var/lib/fabric-check/history.json";
 const ONLY_FIRST_RAIL: &str = "NCCL_IB_HCA==rxe0";
@@ -21,8 +21,8 @@ fn with_other_ports() -> Site {
     )
 }
 
-/// The devices that the node's history has as carried.
-fn remembered(cluster: &Native, node: &str) -> Vec<String> {
+/// The devices that have carried a check, according to the node's history.
+fn devices_in_history(cluster: &Native, node: &str) -> Vec<String> {
     let history = json(&cluster.root(node, &format!("cat {HISTORY}")));
     let carried = history["ports"].as_array().unwrap().iter().filter(|port| port["carried"] == true);
     let mut devices: Vec<_> = carried.map(|port| port["device"].as_str().unwrap().to_owned()).collect();
@@ -30,8 +30,8 @@ fn remembered(cluster: &Native, node: &str) -> Vec<String> {
     devices
 }
 
-/// It recorded `storage` like the rails, and no roles.
-fn remember_as_the_first_release_did(cluster: &Native, storage: &str) {
+/// The first release recorded the port `storage` just like the rails, and recorded no roles.
+fn rewrite_history_as_first_release(cluster: &Native, storage: &str) {
     let edit =
         format!("del(.ports[].as_rail) | (.ports[] | select(.device == \"{storage}\") | .carried) = true");
     cluster.everywhere(&format!("jq '{edit}' {HISTORY} >/tmp/new; cat /tmp/new >{HISTORY}"));
@@ -65,14 +65,14 @@ fn a_silent_storage_or_second_front_end_port_refuses_nothing() {
 fn a_storage_port_that_is_down_after_it_has_carried_a_check_refuses_nothing() {
     let cluster = healthy(3, Site::named("dgx-h100"), "8 rails");
     Step::run(&cluster, "NCCL_IB_HCA=mlx5").passes("8 rails and 3 selected ports");
-    assert_eq!(remembered(&cluster, "n2").len(), 8);
+    assert_eq!(devices_in_history(&cluster, "n2").len(), 8);
     cluster.port("n2", "mlx5_7").take_down();
     Step::run(&cluster, "").passes("8 rails");
 
-    remember_as_the_first_release_did(&cluster, "mlx5_7");
+    rewrite_history_as_first_release(&cluster, "mlx5_7");
     Step::run(&cluster, "").passes("8 rails");
     cluster.as_root("n2", "fabric-check inspect").exits(0).prints(": pass");
-    assert_eq!(remembered(&cluster, "n1").len(), 8);
+    assert_eq!(devices_in_history(&cluster, "n1").len(), 8);
     Step::run(&cluster, "NCCL_IB_HCA==mlx5_0,mlx5_7").is(&[
         "69 fail",
         "fail port-down unknown: n2 mlx5_7",
@@ -84,22 +84,22 @@ fn a_storage_port_that_is_down_after_it_has_carried_a_check_refuses_nothing() {
 fn by_the_first_releases_history_a_lost_rail_drains_and_a_lost_storage_card_does_not() {
     let cluster = start(3, "", with_other_ports());
     cluster.learn_rails();
-    remember_as_the_first_release_did(&cluster, "store");
+    rewrite_history_as_first_release(&cluster, "store");
     cluster.port("n2", "store").remove();
     cluster.as_root("n2", "fabric-check inspect").exits(0).prints(": pass");
     Step::run(&cluster, "").passes("2 rails");
 
-    remember_as_the_first_release_did(&cluster, "store");
+    rewrite_history_as_first_release(&cluster, "store");
     cluster.port("n3", "rxe1").remove();
     cluster.user("srun -N3 --fabric-check true").exits(69);
     cluster.assert_only_drained("n3|FC:rail1 NIC gone");
 }
 
 #[test]
-fn by_the_first_releases_history_a_card_with_half_of_the_rails_is_missed() {
+fn by_the_first_releases_history_a_lost_card_with_half_of_the_rails_drains() {
     let cluster = start(3, "", Site::named("multi-plane-roce"));
     Step::run(&cluster, "").passes("8 rails");
-    remember_as_the_first_release_did(&cluster, "none");
+    rewrite_history_as_first_release(&cluster, "none");
     cluster.port("n2", "roce_r1:3").remove();
     cluster.user("srun -N3 --fabric-check true").exits(69);
     cluster.assert_only_drained("n2|FC:rail4 NIC gone");
@@ -109,16 +109,17 @@ fn by_the_first_releases_history_a_card_with_half_of_the_rails_is_missed() {
 fn a_survey_takes_storage_ports_out_of_the_first_releases_histories() {
     let cluster = start(3, "", with_other_ports());
     cluster.learn_rails();
-    remember_as_the_first_release_did(&cluster, "store");
-    assert_eq!(remembered(&cluster, "n2"), ["rxe0", "rxe1", "store"]);
+    rewrite_history_as_first_release(&cluster, "store");
+    assert_eq!(devices_in_history(&cluster, "n2"), ["rxe0", "rxe1", "store"]);
     cluster.user("fabric-check survey lab").exits(0);
-    assert_eq!(NODES.map(|node| remembered(&cluster, node)), [["rxe0", "rxe1"]; 3]);
+    assert_eq!(NODES.map(|node| devices_in_history(&cluster, node)), [["rxe0", "rxe1"]; 3]);
 }
 
 #[test]
 fn a_front_end_nic_of_the_rails_model_is_for_management() {
     let mut site = Site::named("one-subnet-roce");
-    (site.virtual_machine, site.nics[1].gbps) = (true, 400.0);
+    site.virtual_machine = true;
+    site.nics[1].gbps = 400.0;
     site.nics[1].model = site.nics[0].model.clone();
     let cluster = healthy(3, site, "4 rails");
     cluster.port("n2", "mlx5_4").black_hole();
@@ -131,9 +132,10 @@ fn an_hca_is_the_rail_beside_two_ethernet_ports_as_fast() {
     let mut site = Site::named("cpu-cluster");
     site.nics[0].gbps = 100.0;
     let ethernet = &mut site.nics[1];
-    (ethernet.devices, ethernet.default_route) = (vec!["eth_{nic}".into()], false);
-    (ethernet.pci, ethernet.addresses) =
-        (vec!["29:00.0".into(), "a9:00.0".into()], vec!["10.1.{nic}.{node}/24".into()]);
+    ethernet.devices = vec!["eth_{nic}".into()];
+    ethernet.default_route = false;
+    ethernet.pci = vec!["29:00.0".into(), "a9:00.0".into()];
+    ethernet.addresses = vec!["10.1.{nic}.{node}/24".into()];
     let mut with_management = Site::named("cpu-cluster");
     with_management.nics[1].pci = vec!["c9:00.0".into()];
     with_management.nics[1].addresses = vec!["10.3.0.{node}/24".into()];
@@ -172,7 +174,7 @@ fn nccls_gid_applies_only_to_the_ports_that_nccl_selects() {
     Step::run(&cluster, "NCCL_IB_GID_INDEX=2 NCCL_IB_HCA=rxe,store")
         .is(&["0 warn", "warn address-setting job: n1,n2,n3 store"]);
 
-    // The slot now holds an address that reaches no other node.
+    // This fills the storage port's GID slot with an address that reaches no other node.
     for (port, node) in cluster.ports("store").zip(1..) {
         port.add_address(&format!("10.8{node}.0.1/24"), Some(100 + node));
     }
@@ -219,7 +221,8 @@ fn an_active_port_that_leads_nowhere_adds_no_round() {
 #[test]
 fn with_switchdev_the_virtual_functions_are_the_rails() {
     let mut site = Site::named("sr-iov");
-    (site.nics[1].lacks_device_file, site.nics[1].network) = (false, Some("uplink-{node}-{nic}".into()));
+    site.nics[1].lacks_device_file = false;
+    site.nics[1].network = Some("uplink-{node}-{nic}".into());
     let cluster = healthy(3, site, "4 rails");
     let list = "NCCL_IB_HCA==mlx5_4,mlx5_5,mlx5_6,mlx5_7";
     for variables in ["", list] {
@@ -235,7 +238,7 @@ fn with_switchdev_the_virtual_functions_are_the_rails() {
 }
 
 #[test]
-fn device_files_that_a_container_lacks_are_the_jobs() {
+fn device_files_that_a_container_lacks_are_blamed_on_the_job() {
     let cluster = healthy(3, with_other_ports(), "2 rails");
     let withhold =
         |node, device| cluster.root(node, &format!("rm {}", cluster.port(node, device).device_file()));
@@ -340,7 +343,7 @@ fn no_selection_gets_a_node_drained_for_a_port_that_is_no_rail() {
         port.bring_up();
         Step::run(&cluster, "").passes("2 rails");
     }
-    assert_eq!(remembered(&cluster, "n2"), ["rxe0", "rxe1"]);
+    assert_eq!(devices_in_history(&cluster, "n2"), ["rxe0", "rxe1"]);
     Step::run(&cluster, "NCCL_IB_HCA=spare").is(&[
         "69 fail",
         "fail no-working-port unknown: n1,n2,n3",

@@ -1,4 +1,4 @@
-//! Running a step on a whole site, and all that comes of it in a form that one assertion can compare.
+//! Runs a step on a whole site, and summarises its outcome so that one assertion can compare it.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub struct Step {
     outcome: Vec<String>,
 }
 
-/// The findings that differ only in their node or port are one line: `fail port-down node: n2 mlx5_0`.
+/// Findings that differ only in their node or port become one line, such as `fail port-down node: n2 mlx5_0`.
 fn summarise(report: &Value) -> Vec<String> {
     let mut groups: BTreeMap<String, [Vec<String>; 2]> = BTreeMap::new();
     for finding in report["findings"].as_array().unwrap() {
@@ -24,7 +24,7 @@ fn summarise(report: &Value) -> Vec<String> {
         let kind = ["severity", "code", "owner"].map(|field| text(field).unwrap()).join(" ");
         let group = groups.entry(kind).or_default();
         for (seen, value) in group.iter_mut().zip([text("node").or(text("nodes")), text("device")]) {
-            seen.extend(value.filter(|it| !seen.contains(it)));
+            seen.extend(value.filter(|name| !seen.contains(name)));
         }
     }
     let line = |(kind, [nodes, devices]): (String, [Vec<String>; 2])| {
@@ -38,14 +38,14 @@ impl Step {
         assert_fits_the_schema(&report);
         let mut outcome = vec![format!("{} {}", output.status, report["verdict"].as_str().unwrap())];
         outcome.extend(summarise(&report));
-        for (deed, lines) in [("drained", cluster.drained()), ("annotated", cluster.annotated())] {
+        for (action, lines) in [("drained", cluster.drained()), ("annotated", cluster.annotated())] {
             let nodes: Vec<_> = lines.iter().filter_map(|line| line.split('|').next()).collect();
-            outcome.extend((!nodes.is_empty()).then(|| format!("{deed}: {}", nodes.join(","))));
+            outcome.extend((!nodes.is_empty()).then(|| format!("{action}: {}", nodes.join(","))));
         }
         Self { output, report, outcome }
     }
 
-    /// On all the nodes and without GPUs, with these variables.
+    /// Runs a step on all the nodes, without GPUs, and with these environment variables.
     pub fn run(cluster: &Native, variables: &str) -> Self {
         Self::with_options(cluster, variables, "--fabric-check")
     }
@@ -58,7 +58,7 @@ impl Step {
         step
     }
 
-    /// By `fabric-check run`, which has no wardens. It logs its all-gathers.
+    /// Uses `fabric-check run`, which has no wardens, and turns on the log so that all-gathers can be counted.
     pub fn without_wardens(cluster: &Native, variables: &str) -> Self {
         let srun = format!("srun -N{} --mpi=pmi2", cluster.nodes().len());
         let output =
@@ -79,13 +79,13 @@ impl Step {
         self
     }
 
-    /// With no finding and no node touched. `ports` is what the pass line counts.
+    /// Asserts a pass with no finding and no node touched. `ports` is what the pass line counts.
     #[track_caller]
     pub fn passes(&self, ports: &str) -> &Self {
         self.is(&["0 pass"]).says(&format!(" x {ports} ok"))
     }
 
-    /// The devices that the first node brought to the check.
+    /// The devices that were tested on the first node.
     pub fn tested(&self) -> Vec<&str> {
         let ports = self.report["nodes"][0]["rails"].as_array().unwrap();
         ports.iter().map(|port| port["device"].as_str().unwrap()).collect()
@@ -96,7 +96,7 @@ impl Step {
     }
 }
 
-/// As on nodes that have never run a check.
+/// Leaves the nodes as if they had never run a check.
 pub fn forget_history(cluster: &Native) {
     cluster.everywhere("rm -f /var/lib/fabric-check/history.json");
 }

@@ -1,4 +1,4 @@
-/* The least that a step can do to hear from all of its nodes. */
+/* One PMIx fence is the least that a step can do to reach all of its nodes. */
 #include <pmix.h>
 
 int main(void)

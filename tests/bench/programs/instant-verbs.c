@@ -1,4 +1,4 @@
-/* A libibverbs with one device, `instant`, whose requests have ended as soon as they are posted. */
+/* A libibverbs with one device, `instant`, whose work requests complete as soon as they are posted. */
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
@@ -93,7 +93,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *opened) { return calloc(1, sizeo
 struct ibv_context *ibv_open_device(struct ibv_device *listed) { return &context; }
 const char *ibv_get_device_name(struct ibv_device *listed) { return device.name; }
 
-/* The rest have nothing to do. They have other names in C, since they share one signature. */
+/* The remaining functions do nothing. They have other names in C, since they share one signature. */
 #define SUCCEEDS(name) \
 	int idle_##name(void) __asm__(#name); \
 	int idle_##name(void) { return 0; }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Starting and stopping the guests.
 
-# Everything that takes a reboot to change.
+# Prints everything that takes a reboot to change.
 describe_shape() {
     local files gpus=some
     if [[ $GPUS == none ]]; then gpus=none; fi

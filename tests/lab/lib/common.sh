@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Messages, the host's prerequisites, and the way into a running lab.
 
-# Short, since it holds sockets; the same for every checkout, so that one lab runs at a time.
+# The path is short since it holds sockets, and is the same for every checkout so that one lab runs at a time.
 STATE=/tmp/fabric-check-lab-$UID
 
 UNSHARE=(unshare --net --pid --fork --kill-child)
@@ -87,7 +87,7 @@ on() {
     guest_shell root "$node" -T "$*"
 }
 
-# each_node COMMAND...: calls it with every node's name added, side by side.
+# each_node COMMAND...: runs COMMAND for every node in parallel, with the node's name added.
 each_node() {
     local node pids=()
     for node in $(node_names); do

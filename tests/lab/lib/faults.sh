@@ -4,7 +4,7 @@
 RAIL_FAULTS="port-down black-hole mute dead-uplink small-mtu slow lossy crossed swapped"
 GPU_FAULTS="no-peermem no-dmabuf no-gpudirect gpu-corrupt gpu-dead dmabuf-dead
     gpu-crash gpu-hang gpu-full gpu-busy gpu-not-ready gpu-exclusive gpu-trace"
-# A guest's script for `heal`, the latest fault first.
+# `heal` runs this script in each guest, which undoes the latest fault first.
 UNDO=/run/lab-undo
 
 # change_guest NODE SCRIPT UNDOING_SCRIPT
@@ -71,7 +71,7 @@ break_rail() {
     lossy) lose_some_rdma "$node" "$rail" ;;
     mute) shape "$node" "$rail" 'netem loss 100%' ;;
     swapped) swap_names "$node" "$rail" ;;
-    # These are made outside the guest, whose port stays ACTIVE.
+    # These faults are made outside the guest, whose port stays ACTIVE.
     black-hole) in_lab ip link set "$node-rail$rail" nomaster ;;
     dead-uplink) in_lab ip link set "$node-rail$rail" master "cut-off$rail" ;;
     small-mtu) in_lab ip link set "$node-rail$rail" mtu 600 ;;

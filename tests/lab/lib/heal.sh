@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Putting everything back. Every test pays for this, and a process costs a guest a tenth of a second.
 
-# What is cancelled and what is removed before healing. `lab reset` widens both.
+# These say what is cancelled and what is removed before healing. `lab reset` widens both.
 CANCEL=:
 FORGET='/var/lib/fabric-check/* /tmp/layer/{no-*,gpu-*,dmabuf-dead*}'
 

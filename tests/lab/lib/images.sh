@@ -28,8 +28,8 @@ cached() {
         say "building $name (once; log in $CACHE/$name.log)"
         rm -rf "${CACHE:?}/$name"-*
         mkdir -p "$folder.part"
-        # Not written as a condition, which would turn errexit off inside the recipe.
-        # shellcheck disable=SC2064 # Expanded now, since these variables are gone by the exit.
+        # The recipe is not run as a condition, which would turn errexit off inside the recipe.
+        # shellcheck disable=SC2064 # The trap is expanded at once, since these variables are gone by the exit.
         trap "rm -rf ${folder@Q}.part; explain_failure $name" EXIT
         ("$make" "$folder.part") </dev/null >"$CACHE/$name.log" 2>&1
         trap - EXIT
@@ -56,10 +56,10 @@ make_root() {
         "$SUITE" - | tar2sqfs --quiet --compressor lz4 "$1/root.squashfs"
 }
 
-# The same files as a folder, for the native cluster.
+# Unpacks the guests' image into a folder, for the native cluster.
 make_tree() {
     sqfs2tar "$IMAGE/root.squashfs" | tar -x -C "$1" --no-same-owner --no-same-permissions --anchored --exclude='dev/*'
-    # Every step would load them.
+    # Every step would load hwloc's plugins.
     rm -f "$1"/usr/lib/x86_64-linux-gnu/hwloc/*
 }
 
@@ -94,9 +94,9 @@ cached_sysroot() { cached sysroot make_sysroot; }
 cached_root() { cached "$SUITE" make_root "$LAB"/programs/in-image/*; }
 cached_tree() { cached "tree.$SUITE" make_tree <(echo "${IMAGE##*/}"); }
 
-# build_images SUITE...: side by side, since each mostly waits for the mirror or the disk.
-# A pipeline, because Ctrl-C would not reach commands in the background.
-# shellcheck disable=SC2260 # Nothing is meant to flow through it.
+# build_images SUITE...: builds in parallel, since each build mostly waits for the mirror or the disk.
+# The builds form a pipeline, because Ctrl-C would not reach commands in the background.
+# shellcheck disable=SC2260 # Nothing is meant to flow through the pipe.
 build_images() {
     if (($#)); then
         SUITE=$1 cached_root >/dev/null | build_images "${@:2}"

@@ -18,7 +18,7 @@ build_program() {
     build_for_guests --package fabric-check --bin fabric-check
 }
 
-# stage_product FOLDER [PROGRAM]: what every node has beside its suite's packages. The plugin is always built here.
+# stage_product FOLDER [PROGRAM]: stages what a node has beside its suite's packages. The plugin is always built here.
 stage_product() {
     local stage=$1 built=$CACHE/build/release
     [[ ${2:-} ]] || build_program
@@ -62,7 +62,7 @@ install_on() {
 
 install_product() { each_node install_on; }
 
-# The gate is named only now that it is installed: every process would complain of its absence.
+# lab-gate.so is preloaded only once it is installed, or every process would warn that it is missing.
 choose_gpus() {
     on "$1" "echo /usr/local/lib/lab-gate.so >/etc/ld.so.preload; [[ \$(</run/lab-gpus/vendor) == $GPUS ]] || lab-gpus $GPUS"
 }

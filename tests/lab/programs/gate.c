@@ -1,10 +1,10 @@
-/* Named in /etc/ld.so.preload on a lab with GPUs: starts `fabric-check worker` over with the verbs layer.
- * The layer is not named there itself, since its dlsym would reach every process. */
+/* On a lab with GPUs, /etc/ld.so.preload names this library, which restarts `fabric-check worker` with the verbs
+ * layer. The layer is not named there itself, since its dlsym would reach every process. */
 #include "layer/layer.h"
 #include <stdio.h>
 #include <string.h>
 
-__attribute__((constructor)) static void admit(int argc, char **argv)
+__attribute__((constructor)) static void restart_worker_with_layer(int argc, char **argv)
 {
 	if (argc < 2 || strcmp(argv[1], "worker") != 0 || strcmp(basename(argv[0]), "fabric-check") != 0)
 		return;

@@ -1,8 +1,8 @@
-//! A job's user who sits between a real probe and its warden, in a guest.
+//! Plays a job's user who relays, and tampers with, the messages between a real probe and its warden.
 //!
 //! usage: srun --fabric-check-probe lab-relay MODE
 //!
-//! It prints the warden's last answer. Messages are a 32-bit length and then postcard.
+//! The relay prints each reply of the warden that is not a contribution. Messages are a 32-bit length and then postcard.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -12,10 +12,10 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 const RECORDING: &str = "/tmp/layer/recording";
-/// The tags of `ToWarden::Gathered` and `FromWarden::Contribution`.
+/// The tags of `WardenRequest::Gathered` and `WardenReply::Contribution`.
 const GATHERED: u8 = 0;
 const CONTRIBUTION: u8 = 0;
-/// `ToWarden::NoLink { port: rxe1:1, rail: 1, may_drain: true }`
+/// `WardenRequest::NoLink { port: rxe1:1, rail: 1, may_drain: true }`
 const LINK_IS_DOWN: &[u8] = b"\x01\x04rxe1\x01\x01\x01";
 
 fn receive(mut from: impl Read) -> io::Result<Vec<u8>> {
@@ -32,13 +32,13 @@ fn send(mut to: impl Write, body: &[u8]) -> io::Result<()> {
 }
 
 fn ask(warden: &UnixStream, request: &[u8]) -> io::Result<Vec<u8>> {
-    // A warden that has given up may have left its answer before it went.
+    // A warden that has given up may have sent its reply before it exited.
     let _ = send(warden, request);
-    let answer = receive(warden)?;
-    if answer[0] != CONTRIBUTION {
-        println!("warden: {}", answer.escape_ascii());
+    let reply = receive(warden)?;
+    if reply[0] != CONTRIBUTION {
+        println!("warden: {}", reply.escape_ascii());
     }
-    Ok(answer)
+    Ok(reply)
 }
 
 fn filter(program: &str, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
@@ -65,43 +65,45 @@ fn forge(gathered: &[u8]) -> io::Result<Vec<u8>> {
     Ok(forged)
 }
 
-fn stand_between(warden: &UnixStream, mode: &str) -> io::Result<()> {
-    let (probe, theirs) = UnixStream::pair()?;
+fn relay(warden: &UnixStream, mode: &str) -> io::Result<()> {
+    let (probe, child_end) = UnixStream::pair()?;
     let script = "FABRIC_CHECK_WARDEN_FD=99 exec fabric-check probe --timeout=2m 99<&0 </dev/null >/dev/null";
-    let mut child = Command::new("bash").args(["-c", script]).stdin(OwnedFd::from(theirs)).spawn()?;
-    let suspect = env::var("SLURMD_NODENAME").is_ok_and(|node| node == "n2");
-    let (mut recording, mut answer, mut turn) = (Vec::new(), Vec::new(), 0);
+    let mut child = Command::new("bash").args(["-c", script]).stdin(OwnedFd::from(child_end)).spawn()?;
+    let is_suspect = env::var("SLURMD_NODENAME").is_ok_and(|node| node == "n2");
+    let mut recording = Vec::new();
+    let mut reply = Vec::new();
+    let mut turn = 0;
     while let Ok(mut request) = receive(&probe) {
         send(&mut recording, &request)?;
         turn += usize::from(request[0] == GATHERED);
         match mode {
-            _ if request[0] != GATHERED && suspect => {}
-            "forge" if suspect && turn == 1 => request = forge(&request)?,
-            "delay" if suspect && turn == 5 => thread::sleep(Duration::from_secs(11)),
-            // The witnesses have said "ready". End them, and go on repeating that in their name.
-            "abandon" if !suspect && turn >= 2 => {
+            _ if request[0] != GATHERED && is_suspect => {}
+            "forge" if is_suspect && turn == 1 => request = forge(&request)?,
+            "delay" if is_suspect && turn == 5 => thread::sleep(Duration::from_secs(11)),
+            // The witnesses have sent "ready". The relay disconnects them, and repeats that message in their name.
+            "abandon" if !is_suspect && turn >= 2 => {
                 warden.shutdown(std::net::Shutdown::Both)?;
-                send(&probe, &answer)?;
+                send(&probe, &reply)?;
                 continue;
             }
             _ => {}
         }
-        // A warden that has given up ends at the message that came too late.
+        // A warden that has given up exits at the message that came too late.
         let Ok(latest) = ask(warden, &request) else { break };
-        answer = latest;
-        send(&probe, &answer)?;
+        reply = latest;
+        send(&probe, &reply)?;
     }
     drop(probe);
     child.wait()?;
     fs::write(RECORDING, recording)
 }
 
-/// Each task sends another kind. A warden that is still serving would answer the request that follows.
+/// Each task sends a different malformed message. A warden that is still serving would answer the request that follows.
 fn send_garbage(mut warden: &UnixStream) -> io::Result<()> {
     match env::var("SLURM_PROCID").as_deref() {
         Ok("0") => warden.write_all(&u32::MAX.to_le_bytes()),
         Ok("1") => send(warden, &[LINK_IS_DOWN, b"!"].concat()),
-        // A docket that claims 2^63 members, and a docket's tag within itself without end.
+        // Task 2 sends a `ConfirmPlan` that claims 2^63 members, and the others repeat its tag without end.
         Ok("2") => send(warden, b"\x02\xff\xff\xff\xff\xff\xff\xff\xff\x7f"),
         _ => send(warden, &vec![2; 1 << 20]),
     }?;
@@ -120,12 +122,12 @@ fn main() -> io::Result<()> {
     match env::args().nth(1).unwrap_or_default().as_str() {
         "replay" => {
             let mut recording = fs::File::open(RECORDING)?;
-            // A warden that has ruled ends at the next stray message.
+            // A warden that has sent its outcomes exits at the next stray message.
             while receive(&mut recording).and_then(|request| ask(&warden, &request)).is_ok() {}
             Ok(())
         }
         "garbage" => send_garbage(&warden),
         "claim" => ask(&warden, LINK_IS_DOWN).map(drop),
-        mode => stand_between(&warden, mode),
+        mode => relay(&warden, mode),
     }
 }

@@ -13,10 +13,10 @@
 #define SIZE 20000
 #define GID_INDEX 1
 #define REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
-/* By name, as fabric-check finds them. */
+/* Functions are looked up by name, as fabric-check does. */
 #define CALL(function, ...) ((__typeof__(function) *)dlsym(library, #function))(__VA_ARGS__)
 
-/* How a case departs from a sound transfer. */
+/* How a case departs from a valid transfer. */
 static const struct rule {
 	const char *name;
 	bool reads, partner_is_unready, partner_answers_another, sender_is_unready, empty_gid_slot, no_global_header;
@@ -92,18 +92,18 @@ static int connect_to(struct ibv_qp *qp, uint32_t partner, enum ibv_qp_state las
 	return error;
 }
 
-/* Posts the rule's request unsignalled, and a sound one behind it. Prints each completion's id and status. */
+/* Posts the rule's request unsignalled, and a valid one behind it. Prints each completion's id and status. */
 static void transfer(struct ibv_qp *qp, const struct ibv_mr *near, const struct ibv_mr *far, const struct rule *rule)
 {
 	struct ibv_sge piece = { (uintptr_t)near->addr, SIZE, near->lkey }, odd_piece = piece;
-	struct ibv_send_wr sound = { .wr_id = 2, .sg_list = &piece, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED };
+	struct ibv_send_wr valid = { .wr_id = 2, .sg_list = &piece, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED };
 	struct ibv_wc done = { 0 };
 
-	sound.opcode = rule->reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-	sound.wr.rdma.remote_addr = (uintptr_t)far->addr;
-	sound.wr.rdma.rkey = far->rkey;
-	struct ibv_send_wr odd = sound, *refused;
-	odd.wr_id = 1, odd.next = &sound, odd.send_flags = 0, odd.sg_list = &odd_piece;
+	valid.opcode = rule->reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+	valid.wr.rdma.remote_addr = (uintptr_t)far->addr;
+	valid.wr.rdma.rkey = far->rkey;
+	struct ibv_send_wr odd = valid, *refused;
+	odd.wr_id = 1, odd.next = &valid, odd.send_flags = 0, odd.sg_list = &odd_piece;
 	odd_piece.lkey += rule->wrong_local_key;
 	odd.wr.rdma.rkey += rule->wrong_remote_key;
 	odd.wr.rdma.remote_addr += rule->past_the_end;
@@ -112,7 +112,7 @@ static void transfer(struct ibv_qp *qp, const struct ibv_mr *near, const struct 
 		printf(" posting fails");
 		return;
 	}
-	for (int naps = 0; done.wr_id != sound.wr_id && naps < 6000; naps++) {
+	for (int naps = 0; done.wr_id != valid.wr_id && naps < 6000; naps++) {
 		if (ibv_poll_cq(qp->send_cq, 1, &done) == 1)
 			printf(" %d=%d", (int)done.wr_id, done.status);
 		else

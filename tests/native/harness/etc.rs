@@ -1,4 +1,4 @@
-//! The files that all nodes have in common: Slurm's configuration, accounts, and the stand-ins' places.
+//! The files that all nodes have in common: Slurm's configuration, accounts, and links to the stand-in libraries.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -8,7 +8,7 @@ use super::network::management_address;
 use super::site::Site;
 use crate::tree::Tree;
 
-/// The QEMU lab's, with these in place of what needs cgroups.
+/// The QEMU lab's slurm.conf. [`WITHOUT_CGROUPS`] replaces the lines that need cgroups.
 const SLURM_CONF: &str = include_str!("../../lab/guest/slurm.conf");
 const WITHOUT_CGROUPS: &str =
     "ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nJobAcctGatherType=jobacct_gather/none";
@@ -44,7 +44,7 @@ pub fn write(common: &Tree, layers: &Path, site: &Site, nodes: usize, slurm_line
     common
         .write("etc/munge.key", std::iter::repeat_with(fastrand::alphanumeric).take(128).collect::<String>());
     common.write("etc/slurm/plugstack.conf", "include /etc/slurm/plugstack.conf.d/fabric-check*.conf");
-    // Slurm 22.05 cannot do without a plugin, and with this one it touches nothing.
+    // Slurm 22.05 requires a cgroup plugin, and cgroup/v1 touches nothing here.
     let plugin = if super::suite() == "bookworm" { "cgroup/v1" } else { "disabled" };
     common.write("etc/slurm/cgroup.conf", format!("CgroupPlugin={plugin}"));
 
@@ -57,7 +57,7 @@ pub fn write(common: &Tree, layers: &Path, site: &Site, nodes: usize, slurm_line
             &format!("GresTypes=gpu\nNodeName=n[1-{nodes}] CPUs=4 RealMemory=1200 Gres=gpu:{count}"),
         );
         let lines: String =
-            (0..count).map(|it| format!("Name=gpu File=/{}\n", gpus.device_file(it))).collect();
+            (0..count).map(|gpu| format!("Name=gpu File=/{}\n", gpus.device_file(gpu))).collect();
         common.write("etc/slurm/gres.conf", lines);
         let runtimes: &[_] = match gpus.are_nvidia() {
             true => &[("cuda", "libcuda.so.1")],

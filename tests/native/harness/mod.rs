@@ -20,24 +20,25 @@ use self::network::Bridges;
 pub use self::port::Port;
 pub use self::site::Site;
 use self::sysfs::NodeFiles;
-use crate::cluster::{Account, Cluster, Running};
+use crate::cluster::{Account, Cluster, MuteCommand, Running};
 use crate::tree::Tree;
 
 const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// In seconds. Only a test that hangs comes near it.
-const LIFETIME: &str = "1500";
+/// Only a test that hangs comes near this limit.
+const LIFETIME_SECONDS: &str = "1500";
 
 /// The Debian release whose Slurm the nodes run.
 pub fn suite() -> String {
     env::var("NATIVE_SUITE").unwrap_or("trixie".into())
 }
 
-/// Builds what the nodes run, once. With `NATIVE_SUITE` set that is the release build, which runs on any suite's C library.
+/// Builds the layers of the nodes' root file system, once. With `NATIVE_SUITE` set they hold the release build, which
+/// runs on any suite's C library.
 fn layers() -> &'static Path {
     static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
     let build = || {
-        // Held until this process ends, since a second run would replace the files under its clusters.
+        // The lock is held until this process ends, since a second run would replace the files under its clusters.
         let lock = fs::File::create(format!("{}/native.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
         let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock);
         mem::forget(
@@ -46,10 +47,12 @@ fn layers() -> &'static Path {
         let mut lab = Command::new(format!("{TESTS}/lab/lab"));
         lab.args(["native", &suite()])
             .args(env::var("NATIVE_SUITE").is_err().then_some(env!("CARGO_BIN_EXE_fabric-check")));
-        // cargo would take these for a change of its own settings, and build everything again.
-        env::vars()
-            .filter(|it| it.0.starts_with("CARGO_PKG_") || it.0.starts_with("CARGO_MANIFEST_"))
-            .for_each(|it| _ = lab.env_remove(it.0));
+        // cargo would take these variables for a change of its own settings, and build everything again.
+        for (name, _) in env::vars() {
+            if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+                lab.env_remove(name);
+            }
+        }
         let built = lab.stderr(Stdio::inherit()).output().unwrap();
         built.status.success().then(|| String::from_utf8(built.stdout).unwrap().trim_end().into())
     };
@@ -60,12 +63,12 @@ fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
-fn number_of(node: &str) -> usize {
+fn node_number(node: &str) -> usize {
     node[1..].parse().unwrap()
 }
 
-/// A folder that every account on the nodes may enter.
-fn open_tree(parent: &Path, name: &str) -> Tree {
+/// Every account on the nodes must be able to enter the folder.
+fn world_readable_tree(parent: &Path, name: &str) -> Tree {
     let tree = Tree::kept_in(parent, name);
     fs::set_permissions(tree.root(), fs::Permissions::from_mode(0o755)).unwrap();
     tree
@@ -82,61 +85,71 @@ pub struct Native {
     folder: PathBuf,
     first_process: Child,
     /// What the scripts and the daemons have written to standard error.
-    complaints: NamedTempFile,
+    stderr_log: NamedTempFile,
 }
 
 impl Native {
-    /// With the configuration that the package installs, and no history. Each of `slurm_lines` replaces the line of
-    /// slurm.conf that has its key, or is added.
+    /// The cluster starts with the configuration that the package installs, and with no history. Each of
+    /// `slurm_lines` replaces the line of slurm.conf that has its key, or is added.
     pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Self {
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         let mut unshare = Command::new("timeout");
-        unshare.args(["--foreground", "--signal=KILL", LIFETIME, "unshare"]).env_clear().env("PATH", PATH);
+        unshare
+            .args(["--foreground", "--signal=KILL", LIFETIME_SECONDS, "unshare"])
+            .env_clear()
+            .env("PATH", PATH);
         unshare.args(if is_root() { &[][..] } else { &["--map-auto", "--map-root-user"] });
         unshare.args(["--mount", "--net", "--pid", "--ipc", "--uts", "--fork", "--kill-child"]);
         unshare.arg(format!("{TESTS}/native/boot/cluster")).arg(layers());
-        let complaints = NamedTempFile::new().unwrap();
+        let stderr_log = NamedTempFile::new().unwrap();
         let mut first_process = unshare
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(complaints.reopen().unwrap())
+            .stderr(stderr_log.reopen().unwrap())
             .spawn()
             .unwrap();
         let mut lines = BufReader::new(first_process.stdout.take().unwrap()).lines().map_while(Result::ok);
 
         let inside = layers().join("cluster");
         let folder = lines.next().map(|id| format!("/proc/{id}/root{}", inside.display()));
-        let mut this = Self {
+        let mut cluster = Self {
             names: (1..=nodes).map(|node| format!("n{node}")).collect(),
             processes: vec![String::new(); nodes],
             bridges: Bridges::of(&site, nodes),
             folder: folder.unwrap_or_default().into(),
             site,
             first_process,
-            complaints,
+            stderr_log,
         };
         assert!(
-            this.folder.exists(),
+            cluster.folder.exists(),
             "cannot make the cluster's namespaces; that takes root, or user namespaces"
         );
-        this.write_files(&inside, slurm_lines);
-        writeln!(this.first_process.stdin.as_ref().unwrap(), "{}", this.names.join(" ")).unwrap();
+        cluster.write_files(&inside, slurm_lines);
+        writeln!(cluster.first_process.stdin.as_ref().unwrap(), "{}", cluster.names.join(" ")).unwrap();
         for _ in 0..nodes {
             let line = lines.next().expect("the cluster has ended");
             let (node, process) = line.split_once(' ').unwrap();
             assert_ne!(process, "failed", "{node} did not start");
-            this.processes[number_of(node) - 1] = process.into();
+            cluster.processes[node_number(node) - 1] = process.into();
         }
-        this.wait_for_slurm();
-        this
+        cluster.wait_for_slurm();
+        cluster
     }
 
     fn write_files(&self, inside: &Path, slurm_lines: &str) {
-        etc::write(&open_tree(&self.folder, "common"), layers(), &self.site, self.names.len(), slurm_lines);
+        etc::write(
+            &world_readable_tree(&self.folder, "common"),
+            layers(),
+            &self.site,
+            self.names.len(),
+            slurm_lines,
+        );
         fs::write(self.folder.join("switches"), self.bridges.batch()).unwrap();
         let outside = format!("{}/proc/1/ns/net", inside.display());
         for (node, name) in (1..).zip(&self.names) {
-            let (tree, ports) = (open_tree(&self.folder, name), self.site.ports_of(node));
+            let tree = world_readable_tree(&self.folder, name);
+            let ports = self.site.ports_of(node);
             let [interfaces, cables] = self.bridges.batches_of(node, &ports, &outside);
             tree.write("interfaces", interfaces);
             tree.write("cables", cables);
@@ -146,7 +159,7 @@ impl Native {
         }
     }
 
-    /// Until every node has registered and answers.
+    /// Waits until every node has registered and answers.
     pub fn wait_for_slurm(&self) {
         let states =
             format!("sinfo --all --noheader --format=%t --nodes=n[1-{}] | sort -u", self.names.len());
@@ -157,19 +170,19 @@ impl Native {
         );
     }
 
-    /// For a running cluster, whose daemons are started again.
+    /// Amends slurm.conf on the running cluster, and restarts the daemons.
     pub fn configure_slurm(&self, lines: &str) {
         let conf = etc::amend(&self.root("n1", "cat /etc/slurm/slurm.conf"), lines);
         self.everywhere(&format!("cat >/etc/slurm/slurm.conf <<'END'\n{conf}\nEND\nlab-restart-slurm"));
         self.wait_for_slurm();
     }
 
-    /// `name` is as in `mlx5_0` or `mlx5_0:3`.
+    /// `name` is a device with an optional port number, such as `mlx5_0` or `mlx5_0:3`.
     pub fn port(&self, node: &str, name: &str) -> Port<'_> {
         Port::find(self, node, name)
     }
 
-    /// That port of every node.
+    /// The port with this name on every node.
     pub fn ports<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Port<'a>> {
         self.names.iter().map(move |node| self.port(node, name))
     }
@@ -185,7 +198,7 @@ impl Native {
         command
     }
 
-    fn at_the_switches(&self, ip_command: &str) {
+    fn run_ip_on_switches(&self, ip_command: &str) {
         Running::start(self.enter("1", &[("net", "net")]).arg("ip").args(ip_command.split(' ')))
             .finish()
             .exits(0);
@@ -201,7 +214,7 @@ impl Cluster for Native {
 
     fn start_as(&self, account: Account, node: &str, script: &str) -> Running {
         let namespaces = [("mount", "mnt"), ("net", "net"), ("pid", "pid"), ("uts", "uts"), ("ipc", "ipc")];
-        let mut command = self.enter(&self.processes[number_of(node) - 1], &namespaces);
+        let mut command = self.enter(&self.processes[node_number(node) - 1], &namespaces);
         command.args(["prlimit", "--memlock=8388608"]);
         if account == Account::Root {
             command.env("HOME", "/root").args(["bash", "-ec", script]);
@@ -225,7 +238,7 @@ impl Cluster for Native {
         Running::start(&mut command)
     }
 
-    /// The lab's names for faults, on a site with the lab's ports.
+    /// The faults have the QEMU lab's names, so the site must have the lab's ports.
     fn fault(&self, name: &str, node: &str, rail: u8) {
         let port = || self.port(node, &format!("rxe{rail}"));
         match name {
@@ -235,7 +248,10 @@ impl Cluster for Native {
             "dead-uplink" => port().plug_into(&format!("cut-off{rail}")),
             "small-mtu" => _ = port().set("cable/switch_mtu", 600),
             _ => {
-                assert!(["gpu-", "no-", "dmabuf-"].iter().any(|it| name.starts_with(it)), "no fault {name}");
+                assert!(
+                    ["gpu-", "no-", "dmabuf-"].iter().any(|prefix| name.starts_with(prefix)),
+                    "no fault {name}"
+                );
                 self.turn_on(node, &format!("{name}.{rail}"));
             }
         }
@@ -253,11 +269,14 @@ impl Cluster for Native {
         self.port(node, &format!("rxe{rail}")).set("cable/gbps", f64::from(mbps) / 1000.0);
     }
 
-    fn how_to_mute(&self, rail: u8) -> (&'static str, String) {
-        ("sh", format!("echo 0 >/sys/class/infiniband/rxe{rail}/ports/1/cable/gbps"))
+    fn mute_command(&self, rail: u8) -> MuteCommand {
+        MuteCommand {
+            program: "sh",
+            input_line: format!("echo 0 >/sys/class/infiniband/rxe{rail}/ports/1/cable/gbps"),
+        }
     }
 
-    /// Nothing outlives the test.
+    /// A native cluster ends with its test, so there is nothing to undo.
     fn afterwards(&self, _: &str) {}
 }
 
@@ -265,11 +284,11 @@ impl Drop for Native {
     fn drop(&mut self) {
         if thread::panicking() {
             let logs = ["slurmctld", "slurmd"]
-                .map(|it| self.folder.join(format!("n1/upper/var/log/slurm/{it}.log")));
-            let ends = Command::new("tail").arg(self.complaints.path()).args(logs).output().unwrap();
-            eprintln!("{}", String::from_utf8_lossy(&ends.stdout));
+                .map(|daemon| self.folder.join(format!("n1/upper/var/log/slurm/{daemon}.log")));
+            let tails = Command::new("tail").arg(self.stderr_log.path()).args(logs).output().unwrap();
+            eprintln!("{}", String::from_utf8_lossy(&tails.stdout));
         }
-        // This closes its input. It then ends, and the kernel ends all the others.
+        // `wait` closes the first process's input. That process then exits, and the kernel kills all the others.
         let _ = self.first_process.wait();
     }
 }

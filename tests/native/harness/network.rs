@@ -14,7 +14,7 @@ pub fn switch_port(node: usize, interface: &str) -> String {
     format!("n{node}-{interface}")
 }
 
-/// With no address of the kernel's making, a bridge of many nodes stays quiet.
+/// Without automatic IPv6 link-local addresses, a bridge of many nodes stays quiet.
 fn bring_up(interface: &str) -> String {
     format!("link set {interface} addrgenmode none\nlink set {interface} up\n")
 }
@@ -29,7 +29,7 @@ impl Bridges {
     }
 
     pub fn name(&self, network: &str) -> Option<String> {
-        self.0.iter().position(|it| it == network).map(|number| format!("switch{number}"))
+        self.0.iter().position(|name| name == network).map(|number| format!("switch{number}"))
     }
 
     pub fn batch(&self) -> String {
@@ -37,9 +37,10 @@ impl Bridges {
         names.map(|name| format!("link add {name} type bridge\n{}", bring_up(&name))).collect()
     }
 
-    /// One batch for the node's namespace, and then one for the cluster's, which `outside` names.
+    /// Returns one batch for the node's namespace, and then one for the cluster's, which `outside` names.
     pub fn batches_of(&self, node: usize, ports: &[SitePort<'_>], outside: &str) -> [String; 2] {
-        let (mut interfaces, mut cables) = (bring_up("lo"), String::new());
+        let mut interfaces = bring_up("lo");
+        let mut cables = String::new();
         let mut connect = |interface: &str,
                            bridge: Option<String>,
                            addresses: &[String],
@@ -50,8 +51,8 @@ impl Bridges {
             );
             interfaces += &bring_up(interface);
             for address in addresses {
-                let at_once = if address.contains(':') { "nodad" } else { "" };
-                interfaces += &format!("address add {address} dev {interface} {at_once}\n");
+                let skip_dad = if address.contains(':') { "nodad" } else { "" };
+                interfaces += &format!("address add {address} dev {interface} {skip_dad}\n");
             }
             interfaces.extend(routes.iter().map(|route| format!("route add {route} dev {interface}\n")));
             cables.extend(bridge.map(|bridge| format!("link set {far} master {bridge}\n{}", bring_up(&far))));
@@ -62,7 +63,8 @@ impl Bridges {
             let Some(interface) = port.interface() else { continue };
             let mut routes: Vec<_> = port.nics.routes.iter().map(|route| port.fill_in(route)).collect();
             routes.extend(port.nics.default_route.then(|| format!("default metric {}", 1 + port.index)));
-            connect(&interface, port.network().and_then(|it| self.name(&it)), &port.addresses(), &routes);
+            let bridge = port.network().and_then(|network| self.name(&network));
+            connect(&interface, bridge, &port.addresses(), &routes);
         }
         [interfaces, cables]
     }

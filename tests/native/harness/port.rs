@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::network::switch_port;
 use super::site::Link;
-use super::{Native, number_of};
+use super::{Native, node_number};
 use crate::cluster::Cluster;
 
 const IBV_EVENT_PORT_ACTIVE: u8 = 9;
@@ -28,7 +28,7 @@ pub struct Port<'a> {
     uverbs: String,
 }
 
-/// In one step, since a check may be reading it.
+/// Replaces the file atomically, since a check may be reading it.
 fn replace(path: &Path, content: impl Display) {
     let fresh = path.with_file_name(".new");
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -36,11 +36,11 @@ fn replace(path: &Path, content: impl Display) {
 }
 
 impl<'a> Port<'a> {
-    /// `name` is the site's name for it, as in `mlx5_0` or `mlx5_0:3`, whatever it has been renamed to.
+    /// `name` is the port's name in the site's file, even if a test has renamed the device.
     pub(super) fn find(cluster: &'a Native, node: &str, name: &str) -> Self {
         let (device, number) =
             name.split_once(':').map_or((name, 1), |(device, number)| (device, number.parse().unwrap()));
-        let ports = cluster.site.ports_of(number_of(node));
+        let ports = cluster.site.ports_of(node_number(node));
         let port = ports.iter().find(|port| port.device() == device && port.number == number);
         let port = port.unwrap_or_else(|| panic!("the site gives {node} no port {name}"));
         Self {
@@ -75,12 +75,12 @@ impl<'a> Port<'a> {
         self.device_folder().join(format!("ports/{}", self.number))
     }
 
-    /// As the node sees it.
+    /// The path is the one that the node sees.
     pub fn device_file(&self) -> String {
         format!("/dev/infiniband/{}", self.uverbs)
     }
 
-    /// Any file of the port's folder. docs/stand-ins.md lists those of `cable/`.
+    /// Writes any file in the port's folder. docs/stand-ins.md lists the files of `cable/`.
     pub fn set(&self, file: &str, content: impl Display) -> &Self {
         replace(&self.folder().join(file), content);
         self
@@ -90,7 +90,7 @@ impl<'a> Port<'a> {
         fs::read_to_string(self.folder().join(file)).unwrap().trim().parse().unwrap()
     }
 
-    /// With the ports of the function's `smi` device, if it has one.
+    /// If the PCI function has an `smi` device, its ports change state too.
     fn set_state(&self, state: &str, event: u8) {
         if self.link == Link::Slingshot {
             let link = if event == IBV_EVENT_PORT_ACTIVE { "up" } else { "down" };
@@ -114,17 +114,17 @@ impl<'a> Port<'a> {
     }
 
     /// Runs `ip link set` on the far end of the cable, if the port carries IP.
-    fn at_the_switch(&self, change: &str) {
+    fn set_switch_port(&self, change: &str) {
         if let Some(interface) = &self.interface {
-            self.cluster.at_the_switches(&format!(
+            self.cluster.run_ip_on_switches(&format!(
                 "link set {} {change}",
-                switch_port(number_of(&self.node), interface)
+                switch_port(node_number(&self.node), interface)
             ));
         }
     }
 
     pub fn take_down(&self) {
-        self.at_the_switch("down");
+        self.set_switch_port("down");
         self.set_state("1: DOWN", IBV_EVENT_PORT_ERR);
         if self.link == Link::InfiniBand {
             self.set("counters/link_downed", self.count("counters/link_downed") + 1);
@@ -132,11 +132,11 @@ impl<'a> Port<'a> {
     }
 
     pub fn bring_up(&self) {
-        self.at_the_switch("up");
+        self.set_switch_port("up");
         self.set_state("4: ACTIVE", IBV_EVENT_PORT_ACTIVE);
     }
 
-    /// The link is up, in INIT.
+    /// The link stays up, and the port falls back to INIT.
     pub fn lose_subnet_manager(&self) {
         self.set_state("2: INIT", IBV_EVENT_PORT_ERR);
         self.set("lid", "0x0").set("sm_lid", "0x0");
@@ -149,8 +149,12 @@ impl<'a> Port<'a> {
 
     /// A network that the site lacks is a switch with no uplink.
     pub fn plug_into(&self, network: &str) {
-        self.at_the_switch(
-            &self.cluster.bridges.name(network).map_or("nomaster".into(), |it| format!("master {it}")),
+        self.set_switch_port(
+            &self
+                .cluster
+                .bridges
+                .name(network)
+                .map_or("nomaster".into(), |bridge| format!("master {bridge}")),
         );
         if self.link != Link::Slingshot {
             self.set("cable/network", network);
@@ -177,7 +181,7 @@ impl<'a> Port<'a> {
         }
     }
 
-    /// Else a rate over sockets is that of this machine's CPUs, and a healthy rail is slow whenever they are busy.
+    /// Without a limit, this machine's CPUs set the rate over sockets, and a healthy rail is slow whenever they are busy.
     pub fn limit_sockets(&self) {
         let limit = "tbf rate 100mbit burst 64k limit 8m";
         self.cluster.root(&self.node, &format!("tc qdisc replace dev {} root {limit}", self.interface()));
@@ -187,13 +191,13 @@ impl<'a> Port<'a> {
         self.interface.as_deref().expect("the port has no interface")
     }
 
-    /// Of its interface. RDMA takes the largest of its own that fits.
+    /// Sets the MTU of the port's interface. The port takes the largest RDMA MTU that fits.
     pub fn set_mtu(&self, bytes: u32) {
         self.cluster.root(&self.node, &format!("ip link set {} mtu {bytes}", self.interface()));
         self.set("cable/mtu", bytes - 80);
     }
 
-    /// With its prefix length. The GIDs take the next free slots.
+    /// `address` includes its prefix length. The new GIDs take the next free slots.
     pub fn add_address(&self, address: &str, vlan: Option<u16>) {
         self.cluster.root(&self.node, &format!("ip address add {address} dev {}", self.interface()));
         let interface = vlan.map_or(self.interface().into(), |vlan| format!("{}.{vlan}", self.interface()));
@@ -216,37 +220,38 @@ impl<'a> Port<'a> {
             replace(&folder.join(format!("gid_attrs/ndevs/{index}")), interface);
             replace(
                 &folder.join(format!("gids/{index}")),
-                gid.segments().map(|it| format!("{it:04x}")).join(":"),
+                gid.segments().map(|segment| format!("{segment:04x}")).join(":"),
             );
         }
     }
 
-    /// The whole device, as `rdma dev set` does.
+    /// Renames the whole device, as `rdma dev set` does.
     pub fn rename(&self, name: &str) {
         let link = self.device_folder();
-        let (old, class) = (fs::read_link(&link).unwrap(), self.class("infiniband"));
+        let old = fs::read_link(&link).unwrap();
+        let class = self.class("infiniband");
         let new = old.with_file_name(name);
         fs::rename(class.join(old), class.join(&new)).unwrap();
         fs::remove_file(link).and_then(|()| symlink(new, class.join(name))).unwrap();
         replace(&self.verbs_entry().join("ibdev"), name);
     }
 
-    /// The whole device, as when its driver has let go of it.
+    /// Removes the whole device, as unbinding its driver does.
     pub fn remove(&self) -> Removed {
         let node = self.cluster.folder.join(&self.node);
-        let places = [self.device_folder(), self.verbs_entry(), node.join(&self.device_file()[1..])];
-        let aside = |(index, place)| (place, node.join(format!("{}.{index}", self.uverbs)));
-        let moves: Vec<_> = places.into_iter().enumerate().map(aside).collect();
-        moves.iter().for_each(|(place, aside)| fs::rename(place, aside).unwrap());
+        let paths = [self.device_folder(), self.verbs_entry(), node.join(&self.device_file()[1..])];
+        let aside = |(index, path)| (path, node.join(format!("{}.{index}", self.uverbs)));
+        let moves: Vec<_> = paths.into_iter().enumerate().map(aside).collect();
+        moves.iter().for_each(|(path, aside)| fs::rename(path, aside).unwrap());
         Removed(moves)
     }
 }
 
-/// Each of a device's files, and where it is kept meanwhile.
+/// The paths of a removed device, each with the path that it was moved to.
 pub struct Removed(Vec<(PathBuf, PathBuf)>);
 
 impl Removed {
     pub fn put_back(self) {
-        self.0.iter().for_each(|(place, aside)| fs::rename(aside, place).unwrap());
+        self.0.iter().for_each(|(path, aside)| fs::rename(aside, path).unwrap());
     }
 }

@@ -1,4 +1,4 @@
-//! A site, as its file in `sites/` describes it. Every node is built alike, but for `only_on`.
+//! A site, as its file in `sites/` describes it. All nodes have the same hardware, except as `only_on` says.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,9 +11,9 @@ pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/native/site
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Site {
-    /// Each lists the PCI buses under one switch. A function on any other bus has a root port to itself.
+    /// Each entry lists the PCI buses under one switch. A function on any other bus has a root port to itself.
     pub pcie_switches: Vec<String>,
-    /// In GT/s; 32 unless it is given.
+    /// The rate is in GT/s, and defaults to 32.
     pub pcie_rate: Option<u8>,
     /// The guest sees no bridges, links, NUMA nodes or physical functions.
     pub virtual_machine: bool,
@@ -35,37 +35,37 @@ pub struct Gpus {
     pub pci: Vec<String>,
 }
 
-/// Like NICs, one for each entry of `pci`. In names and addresses, `{nic}` is that entry's position from 0, `{port}` the
-/// port's number, and `{node}` the node's.
+/// A group of identical NICs, one for each entry of `pci`. In names and addresses, `{nic}` is that entry's position
+/// from 0, `{port}` is the port's number, and `{node}` is the node's number.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Nics {
     /// A key of `models.toml`.
     pub model: String,
-    /// A name for each, or one pattern.
+    /// A device name for each NIC, or one pattern for all of them.
     pub devices: Vec<String>,
     pub pci: Vec<String>,
-    /// The numbers of the nodes that have them; all if it is empty.
+    /// The numbers of the nodes that have these NICs. An empty list means every node.
     pub only_on: Vec<usize>,
     pub lanes: Option<u8>,
     pub virtual_function: bool,
     pub lacks_device_file: bool,
     pub ports: Option<u8>,
-    /// All, if it is empty.
+    /// An empty list means that every port has a cable.
     pub cabled_ports: Vec<u8>,
     pub smi_ports: u8,
     pub link: Link,
     pub gbps: f64,
-    /// Switches that are joined to each other. With none, the port has no cable.
+    /// A network is a set of switches that are joined to each other. A port with no network has no cable.
     pub network: Option<String>,
-    /// RoCE: each port reaches only a router. InfiniBand: each leaf is a subnet.
+    /// On RoCE, each port reaches only a router. On InfiniBand, each leaf switch is a subnet.
     pub routed: bool,
-    /// `[0xffff]` unless they are given.
+    /// An empty list means `[0xffff]`.
     pub pkeys: Vec<u16>,
-    /// Ethernet ports have one in any case.
+    /// An Ethernet port has an interface even if none is named here.
     pub interface: Option<String>,
     pub addresses: Vec<String>,
-    /// As `ip route add` takes them.
+    /// Each route is written as the arguments of `ip route add`.
     pub routes: Vec<String>,
     pub default_route: bool,
 }
@@ -92,7 +92,7 @@ pub struct Model {
     pub create_qp_errno: i32,
     /// A verbs provider that its vendor ships, and Debian lacks.
     pub own_provider: Option<String>,
-    /// Each file of a port's with what it counts, if they are not InfiniBand's standard ones.
+    /// Maps each counter file of a port to what it counts. `None` means InfiniBand's standard counters.
     pub counters: Option<BTreeMap<String, String>>,
 }
 
@@ -144,12 +144,12 @@ impl Site {
         self
     }
 
-    /// Counted from 0, while nodes are counted from 1.
+    /// Leaf switches are counted from 0, while nodes are counted from 1.
     pub fn leaf_of(&self, node: usize) -> usize {
         self.nodes_per_leaf.map_or(0, |size| (node - 1) / size)
     }
 
-    /// A device's ports follow each other.
+    /// The ports of one device are adjacent in the list.
     pub fn ports_of(&self, node: usize) -> Vec<SitePort<'_>> {
         let present = self.nics.iter().filter(|nics| nics.only_on.is_empty() || nics.only_on.contains(&node));
         let mut ports = Vec::new();
@@ -175,7 +175,7 @@ pub struct SitePort<'a> {
     pub node: usize,
     pub nic: usize,
     pub number: u8,
-    /// Its position among the node's ports.
+    /// The port's position among the node's ports.
     pub index: usize,
 }
 
@@ -206,7 +206,7 @@ impl SitePort<'_> {
         self.nics.interface.as_ref().map(|name| self.fill_in(name)).or(unnamed)
     }
 
-    /// With their prefix lengths. A port without a cable has none.
+    /// The addresses include their prefix lengths. A port without a cable has no address.
     pub fn addresses(&self) -> Vec<String> {
         let given = self.nics.addresses.iter().filter(|_| self.network().is_some());
         given.map(|address| self.fill_in(address)).collect()

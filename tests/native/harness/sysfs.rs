@@ -48,16 +48,19 @@ impl NodeFiles<'_> {
         fs::set_permissions(self.tree.place(path), Permissions::from_mode(mode)).unwrap();
     }
 
-    /// Gives its folder. The upper half of the buses, and the domains from 0x10 on, are the second socket's.
+    /// Adds a PCI function, and returns its folder. The upper half of the buses, and the domains from 0x10 on, belong
+    /// to the second socket.
     fn function(&self, address: &str, ids: Ids, lanes: u8) -> String {
-        let (tree, address) = (&self.tree, with_domain(address, 2));
+        let tree = &self.tree;
+        let address = with_domain(address, 2);
         if self.site.virtual_machine {
             return tree.on_root_bus(&address, ids, -1);
         }
         let bus = &address[..7];
         let numa = i32::from(&bus[5..] >= "80" || &bus[..4] >= "0010");
         let buses = |switch: &String| switch.split(' ').map(|bus| with_domain(bus, 1)).collect::<Vec<_>>();
-        let switch = self.site.pcie_switches.iter().map(buses).find(|buses| buses.iter().any(|it| it == bus));
+        let switch =
+            self.site.pcie_switches.iter().map(buses).find(|buses| buses.iter().any(|listed| listed == bus));
         let bridges = match &switch {
             Some(buses) => {
                 vec![format!("{}:1d.0", buses[0]), format!("{}:1e.0", buses[0]), format!("{bus}:1f.0")]
@@ -92,7 +95,8 @@ impl NodeFiles<'_> {
         self.write_with_mode(control, "", mode);
         let mut inventory = Vec::new();
         for (index, address) in gpus.pci.iter().enumerate() {
-            let (folder, file) = (self.card(address, class, gpus.model(), 16), gpus.device_file(index));
+            let folder = self.card(address, class, gpus.model(), 16);
+            let file = gpus.device_file(index);
             let address = with_domain(address, 2);
             self.write_with_mode(&file, "", mode);
             if gpus.are_nvidia() {
@@ -111,7 +115,8 @@ impl NodeFiles<'_> {
     }
 
     fn port(&self, port: &SitePort<'_>) {
-        let (nics, address) = (port.nics, &port.nics.pci[port.nic]);
+        let nics = port.nics;
+        let address = &nics.pci[port.nic];
         let class = if nics.link == Link::InfiniBand { 0x02_0700 } else { 0x02_0000 };
         let card = self.card(address, class, port.model(), nics.lanes.unwrap_or(16));
         if nics.virtual_function && !self.site.virtual_machine {
@@ -148,7 +153,8 @@ impl NodeFiles<'_> {
     }
 
     fn device(&self, port: &SitePort<'_>, folder: &str) {
-        let (tree, model) = (&self.tree, port.model());
+        let tree = &self.tree;
+        let model = port.model();
         tree.write(&format!("{folder}/node_type"), "1: CA");
         tree.write(&format!("{folder}/fw_ver"), model.firmware.as_deref().unwrap_or_default());
         if model.software {
@@ -169,17 +175,19 @@ impl NodeFiles<'_> {
     }
 
     fn rdma_port(&self, port: &SitePort<'_>, folder: &str) {
-        let (nics, model, leaf) = (port.nics, port.model(), self.site.leaf_of(port.node));
+        let nics = port.nics;
+        let model = port.model();
+        let leaf = self.site.leaf_of(port.node);
         let write = |file: &str, content: &dyn std::fmt::Display| {
             self.tree.write(&format!("{folder}/{file}"), content)
         };
         COUNTS.iter().for_each(|count| self.write_with_mode(&format!("{folder}/cable/{count}"), "0", 0o666));
-        let show = |file: &str, count: &str| {
+        let link_counter = |file: &str, count: &str| {
             symlink(format!("../cable/{count}"), self.tree.place(&format!("{folder}/{file}"))).unwrap();
         };
         match &model.counters {
-            Some(counters) => counters.iter().for_each(|(file, count)| show(file, count)),
-            None => STANDARD_COUNTERS.iter().for_each(|(file, count)| show(file, count)),
+            Some(counters) => counters.iter().for_each(|(file, count)| link_counter(file, count)),
+            None => STANDARD_COUNTERS.iter().for_each(|(file, count)| link_counter(file, count)),
         }
         write("counters/link_downed", &0);
         write("state", &if port.network().is_some() { "4: ACTIVE" } else { "1: DOWN" });
@@ -199,7 +207,8 @@ impl NodeFiles<'_> {
         if nics.link == Link::Ethernet {
             write("link_layer", &"Ethernet");
             write("pkeys/0", &"0xffff");
-            let addresses = port.addresses().into_iter().map(|it| it.split('/').next().unwrap().to_owned());
+            let addresses =
+                port.addresses().into_iter().map(|cidr| cidr.split('/').next().unwrap().to_owned());
             for address in [format!("fe80::{guid}")].into_iter().chain(addresses) {
                 let address: IpAddr = address.parse().unwrap();
                 Port::add_gids(

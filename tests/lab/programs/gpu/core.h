@@ -21,7 +21,7 @@ struct gpu_list {
 	struct gpu *gpus[MAX_GPUS];
 };
 
-/* For a runtime's init. Lists the GPUs whose files open, in reverse PCI order unless told otherwise. */
+/* Lists the GPUs whose files open, in reverse PCI order unless told otherwise. */
 void gpu_discover(struct gpu_list *list, const char *control_file, bool pci_order);
 /* Keeps the GPUs that a *_VISIBLE_DEVICES value names, in its order. NULL keeps all. */
 void gpu_apply_mask(struct gpu_list *list, const char *mask);
@@ -41,7 +41,7 @@ void gpu_maybe_fail(const struct gpu *gpu);
 
 struct gpu_range {
 	struct gpu *gpu;
-	/* Where the NIC reads and writes it. */
+	/* The NIC reads and writes the range at this address. */
 	void *nic;
 };
 
@@ -53,7 +53,7 @@ void gpu_free_all(const struct gpu *gpu);
 bool gpu_locate(uintptr_t pointer, size_t size, struct gpu_range *range);
 bool gpu_store(uintptr_t pointer, const void *from, size_t size);
 bool gpu_load(void *to, uintptr_t pointer, size_t size);
-/* Shows copy calls what the NIC has written to the allocation that holds `pointer`. */
+/* Makes the NIC's writes to the allocation that holds `pointer` visible to the runtime's copy calls. */
 void gpu_flush(uintptr_t pointer);
 
 /* dmabuf.c */

@@ -164,11 +164,11 @@ CUresult cuDevicePrimaryCtxRetain(struct context **context, int device)
 {
 	TRY(known(device));
 	TRY(valid(context));
-	/* Outside the lock, so that one GPU's hang holds up no other. */
+	/* This call is outside the lock, so that one GPU's hang holds up no other. */
 	if (!gpu_make_context(contexts[device].gpu))
 		return DEVICE_UNAVAILABLE;
 	pthread_mutex_lock(&contexts_lock);
-	/* Again, since its last holder may have let go meanwhile. */
+	/* The context is made again, since its last holder may have released it meanwhile. */
 	bool made = gpu_make_context(contexts[device].gpu);
 	contexts[device].holders += made;
 	pthread_mutex_unlock(&contexts_lock);

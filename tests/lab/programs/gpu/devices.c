@@ -6,7 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* It has a line for each GPU: its PCI address and its device file. */
+/* This file has a line for each GPU: its PCI address and its device file. */
 #define INVENTORY "/run/lab-gpus/inventory"
 #define EXCLUSIVE_PROCESS 3
 
@@ -19,7 +19,7 @@ void gpu_discover(struct gpu_list *list, const char *control_file, bool pci_orde
 
 	gpu_maybe_fail(NULL);
 	list->count = 0;
-	/* Held for the life of the process, as the GPUs' files are. */
+	/* The control file stays open for the life of the process, as the GPUs' files are. */
 	if (open(control_file, O_RDWR | O_CLOEXEC) < 0)
 		return;
 	FILE *inventory = fopen(INVENTORY, "re");

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* The real one exports the whole block that an allocation was cut from. */
-#define PLACE_IN_BLOCK 0x30000
+/* The real runtime exports the whole block that an allocation was cut from. */
+#define OFFSET_IN_BLOCK 0x30000
 
 typedef enum {
 	SUCCESS = 0,
@@ -40,7 +40,7 @@ hsa_status_t hsa_amd_portable_export_dmabuf(const void *pointer, size_t size, in
 		return INVALID_ARGUMENT;
 	if (!gpu_locate((uintptr_t)pointer, size, NULL))
 		return INVALID_ALLOCATION;
-	*offset = PLACE_IN_BLOCK + (uintptr_t)pointer % GPU_PAGE;
+	*offset = OFFSET_IN_BLOCK + (uintptr_t)pointer % GPU_PAGE;
 	*descriptor = gpu_export((uintptr_t)pointer, size, *offset);
 	return *descriptor < 0 ? OUT_OF_RESOURCES : SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* Device memory. Its pointer leads to pages that nobody may touch; the bytes are in views behind it. */
+/* Device memory. A device pointer leads to pages that nobody may touch, and the bytes are in views behind those. */
 #include "core.h"
 #include <pthread.h>
 #include <stdlib.h>
@@ -31,11 +31,11 @@ static unsigned char *view(const struct allocation *allocation, enum view which,
 
 static struct allocation *holder(uintptr_t pointer, size_t size)
 {
-	for (struct allocation *it = allocations; it; it = it->next) {
-		uintptr_t offset = pointer - (uintptr_t)it->pages;
+	for (struct allocation *entry = allocations; entry; entry = entry->next) {
+		uintptr_t offset = pointer - (uintptr_t)entry->pages;
 
-		if (offset < it->size && size <= it->size - offset)
-			return it;
+		if (offset < entry->size && size <= entry->size - offset)
+			return entry;
 	}
 	return NULL;
 }
@@ -44,8 +44,8 @@ static size_t room_on(const struct gpu *gpu)
 {
 	size_t room = QUOTA;
 
-	for (const struct allocation *it = allocations; it; it = it->next)
-		room -= it->gpu == gpu ? it->size : 0;
+	for (const struct allocation *entry = allocations; entry; entry = entry->next)
+		room -= entry->gpu == gpu ? entry->size : 0;
 	return room;
 }
 
@@ -84,15 +84,15 @@ static bool remove_matching(const struct gpu *gpu, uintptr_t pointer)
 
 	pthread_mutex_lock(&lock);
 	for (struct allocation **link = &allocations; *link;) {
-		struct allocation *it = *link;
+		struct allocation *entry = *link;
 
-		if (it->gpu != gpu && (uintptr_t)it->pages != pointer) {
-			link = &it->next;
+		if (entry->gpu != gpu && (uintptr_t)entry->pages != pointer) {
+			link = &entry->next;
 			continue;
 		}
-		*link = it->next;
-		munmap(it->pages, VIEWS * it->size);
-		free(it);
+		*link = entry->next;
+		munmap(entry->pages, VIEWS * entry->size);
+		free(entry);
 		found = true;
 	}
 	pthread_mutex_unlock(&lock);
@@ -140,7 +140,7 @@ bool gpu_load(void *to, uintptr_t pointer, size_t size)
 }
 
 /* What differs from the copy calls' stores came from the NIC. Each long stretch of it gets a wrong byte. */
-static void spoil(unsigned char *visible, const unsigned char *stored, size_t size)
+static void corrupt_nic_writes(unsigned char *visible, const unsigned char *stored, size_t size)
 {
 	for (size_t start = 0; start < size; start++) {
 		if (visible[start] == stored[start])
@@ -163,7 +163,7 @@ void gpu_flush(uintptr_t pointer)
 
 		memcpy(view(found, VISIBLE, start), view(found, NIC, start), found->size);
 		if (gpu_behaves(found->gpu, "gpu-corrupt"))
-			spoil(view(found, VISIBLE, start), view(found, STORED, start), found->size);
+			corrupt_nic_writes(view(found, VISIBLE, start), view(found, STORED, start), found->size);
 	}
 	pthread_mutex_unlock(&lock);
 }

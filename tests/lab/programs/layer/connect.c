@@ -1,4 +1,4 @@
-/* What can befall a worker as it connects: `pause`, `trace`, `crash` and `corrupt`. */
+/* The behaviours that act while a worker connects: `pause`, `trace`, `crash` and `corrupt`. */
 #include "layer.h"
 #include <signal.h>
 #include <stdio.h>
@@ -38,8 +38,8 @@ int layer_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 			raise(SIGSEGV);
 		}
 	}
-	/* By now the pattern is in place. */
+	/* The worker has written its pattern by this point. */
 	if (ASKED("corrupt") && rail(qp->context) == 1)
-		spoil_host_buffers();
+		corrupt_host_buffers();
 	return real.modify_qp(qp, attr, mask);
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #define LAYER "/usr/local/lib/lab-verbs-layer.so"
-/* Set by the gate. Only the GPUs' behaviours reach a process that did not ask for the layer. */
+/* gate.c sets this variable. Only the GPUs' behaviours reach a process that did not ask for the layer. */
 #define UNASKED "LAB_LAYER_UNASKED"
 #define ASKED(behaviour) (!getenv(UNASKED) && ON(behaviour))
 
@@ -32,12 +32,12 @@ struct ibv_mr *layer_reg_mr(struct ibv_pd *pd, void *address, size_t length, uin
 struct ibv_mr *layer_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int descriptor,
 				   int flags);
 int layer_dereg_mr(struct ibv_mr *mr);
-/* The device memory that this process has registered under a key and address. If none, all zero. */
-struct device_place {
+/* Finds the device memory that this process has registered under a key and address. The result is zero for none. */
+struct device_memory {
 	uintptr_t pointer;
 	bool dead;
 } find_registered(uint32_t key, uint64_t address);
-void spoil_host_buffers(void);
+void corrupt_host_buffers(void);
 
 /* transfers.c */
 struct ibv_context *layer_open_device(struct ibv_device *device);
@@ -52,7 +52,7 @@ static inline int node(void)
 	return name[1] - '0';
 }
 
-/* By the device's interface, since its name may have been swapped. -1 if it is on no rail. */
+/* Finds the rail by the device's interface, since its name may have been swapped. Returns -1 if it is on no rail. */
 static inline int rail(const struct ibv_context *context)
 {
 	char path[IBV_SYSFS_PATH_MAX + sizeof("/parent")];

@@ -1,4 +1,4 @@
-/* fabric-check looks its functions up by handle, which passes over preloaded ones. So dlsym is ours. */
+/* fabric-check looks its functions up by handle, which passes over preloaded ones. So this replaces dlsym. */
 #include "provider.h"
 #include <dlfcn.h>
 #include <string.h>

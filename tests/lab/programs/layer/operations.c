@@ -6,7 +6,7 @@
 #include <rdma/fi_tagged.h>
 #include <string.h>
 
-/* What the provider keeps in a context while it owns it. */
+/* What the provider keeps in a context while it owns the context. */
 #define SCRIBBLE 0xa5
 /* One in this many operations is first turned away, as when a queue is full. */
 #define TURNED_AWAY 7
@@ -34,35 +34,35 @@ static struct operation *begin(void *context, uintptr_t flushes)
 
 	if (++count % TURNED_AWAY == 0)
 		return NULL;
-	struct operation *it = malloc(sizeof(*it));
-	if (!it)
+	struct operation *operation = malloc(sizeof(*operation));
+	if (!operation)
 		abort();
-	*it = (struct operation){ context, flushes };
+	*operation = (struct operation){ context, flushes };
 	if (persona->mode & FI_CONTEXT2) {
 		REQUIRE(context && !is_scribbled(context), "each operation has a context of its own");
 		memset(context, SCRIBBLE, sizeof(struct fi_context2));
 	}
-	return it;
+	return operation;
 }
 
-static void *end(struct operation *it, bool succeeded)
+static void *end(struct operation *operation, bool succeeded)
 {
-	void *context = it->context;
+	void *context = operation->context;
 
 	if (persona->mode & FI_CONTEXT2) {
 		REQUIRE(is_scribbled(context), "a context is left alone until its operation ends");
 		memset(context, 0, sizeof(struct fi_context2));
 	}
-	if (succeeded && it->flushes)
-		gpu_flush(it->flushes);
-	free(it);
+	if (succeeded && operation->flushes)
+		gpu_flush(operation->flushes);
+	free(operation);
 	return context;
 }
 
-static ssize_t started(struct operation *it, ssize_t status)
+static ssize_t started(struct operation *operation, ssize_t status)
 {
 	if (status)
-		end(it, false);
+		end(operation, false);
 	return status;
 }
 
@@ -72,9 +72,9 @@ static ssize_t rma_write(struct fid_ep *endpoint, const void *buffer, size_t len
 	REQUIRE(!ON("no-rma"), "RMA is not used where it is not offered");
 	const void *from = local_address(buffer, length, descriptor);
 	uint64_t offset = remote_offset(address, key, length);
-	struct operation *it = begin(context, 0);
+	struct operation *operation = begin(context, 0);
 
-	return it ? started(it, rma_ops->write(endpoint, from, length, NULL, to, offset, key, it)) : -FI_EAGAIN;
+	return operation ? started(operation, rma_ops->write(endpoint, from, length, NULL, to, offset, key, operation)) : -FI_EAGAIN;
 }
 
 static ssize_t rma_read(struct fid_ep *endpoint, void *buffer, size_t length, void *descriptor, fi_addr_t from,
@@ -83,27 +83,27 @@ static ssize_t rma_read(struct fid_ep *endpoint, void *buffer, size_t length, vo
 	REQUIRE(!ON("no-rma"), "RMA is not used where it is not offered");
 	void *to = local_address(buffer, length, descriptor);
 	uint64_t offset = remote_offset(address, key, length);
-	struct operation *it = begin(context, own_gpu_memory(key));
+	struct operation *operation = begin(context, own_gpu_memory(key));
 
-	return it ? started(it, rma_ops->read(endpoint, to, length, NULL, from, offset, key, it)) : -FI_EAGAIN;
+	return operation ? started(operation, rma_ops->read(endpoint, to, length, NULL, from, offset, key, operation)) : -FI_EAGAIN;
 }
 
 static ssize_t send_tagged(struct fid_ep *endpoint, const void *buffer, size_t length, void *descriptor, fi_addr_t to,
 			   uint64_t tag, void *context)
 {
 	const void *from = local_address(buffer, length, descriptor);
-	struct operation *it = begin(context, 0);
+	struct operation *operation = begin(context, 0);
 
-	return it ? started(it, tagged_ops->send(endpoint, from, length, NULL, to, tag, it)) : -FI_EAGAIN;
+	return operation ? started(operation, tagged_ops->send(endpoint, from, length, NULL, to, tag, operation)) : -FI_EAGAIN;
 }
 
 static ssize_t receive_tagged(struct fid_ep *endpoint, void *buffer, size_t length, void *descriptor, fi_addr_t from,
 			      uint64_t tag, uint64_t ignore, void *context)
 {
 	void *to = local_address(buffer, length, descriptor);
-	struct operation *it = begin(context, to == buffer ? 0 : (uintptr_t)buffer);
+	struct operation *operation = begin(context, to == buffer ? 0 : (uintptr_t)buffer);
 
-	return it ? started(it, tagged_ops->recv(endpoint, to, length, NULL, from, tag, ignore, it)) : -FI_EAGAIN;
+	return operation ? started(operation, tagged_ops->recv(endpoint, to, length, NULL, from, tag, ignore, operation)) : -FI_EAGAIN;
 }
 
 static int bind_endpoint(struct fid *fid, struct fid *to, uint64_t flags)
@@ -169,7 +169,7 @@ static ssize_t read_failed_events(struct fid_eq *queue, uint32_t *kind, void *ro
 	return -FI_EAVAIL;
 }
 
-/* As efa does when it cannot post its own receives. */
+/* efa fails in this way when it cannot post its own receives. */
 static void break_down(void)
 {
 	static struct fi_ops_eq failed = { .size = sizeof(failed), .read = read_failed_events };

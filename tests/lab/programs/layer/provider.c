@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define MAX_OFFERS 64
-/* Older headers lack it. */
+/* Older headers lack FI_ADDR_CXI. */
 #define ADDR_CXI 15
 
 static const struct persona cxi = { "cxi", "cxi%d", 0, FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, ADDR_CXI };
@@ -23,7 +23,7 @@ static struct fi_ops_domain *domain_ops;
 
 static bool is_acceptable(const struct fi_info *hints)
 {
-	/* As on Slingshot, where only a step's own processes are given a service. */
+	/* On Slingshot, only a step's own processes are given a CXI service. */
 	if (ON("no-service") && !getenv("SLURM_JOB_ID"))
 		return false;
 	return hints && hints->fabric_attr->prov_name && strcmp(hints->fabric_attr->prov_name, persona->name) == 0 &&
@@ -144,7 +144,7 @@ void *disguise(const char *name, void *found, void *(*find)(void *, const char *
 	if (!persona)
 		return NULL;
 	setenv("FI_PROVIDER", "tcp", 1);
-	/* Or it would start the stand-in runtimes, which have only what fabric-check calls. */
+	/* Otherwise libfabric would start the stand-in runtimes, which have only what fabric-check calls. */
 	setenv("FI_HMEM", "system", 1);
 	real_fi.dupinfo = find(library, "fi_dupinfo");
 	if (lists) {

@@ -26,7 +26,7 @@ void *disguise(const char *name, void *found, void *(*find)(void *, const char *
 /* regions.c */
 void watch_regions(struct fid_domain *domain);
 bool any_region_is_bound(void);
-/* Each checks its arguments, and gives what the real provider takes in their place. */
+/* Each of these two checks its arguments, and gives what the real provider takes in their place. */
 void *local_address(const void *buffer, size_t length, const void *descriptor);
 uint64_t remote_offset(uint64_t address, uint64_t key, size_t length);
 /* The GPU memory of this process that a key opens, or 0. */

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define DMABUF (1ULL << 40)
-/* A key is its region's address, with the node's number above it. So it needs all 64 bits. */
+/* A key is its region's address, with the node's number above it. So a key needs all 64 bits. */
 #define NODE_SHIFT 56
 #define MAX_REGION (1 << 20)
 
@@ -32,13 +32,13 @@ static struct region *regions;
 static struct fid *domain;
 static struct fi_ops_mr *real_ops;
 
-static int activate(struct region *it)
+static int activate(struct region *region)
 {
-	uint64_t key = (uint64_t)node() << NODE_SHIFT | it->start;
-	int status = real_ops->reg(domain, it->nic, it->length, it->access, 0, key, 0, &it->real, NULL);
+	uint64_t key = (uint64_t)node() << NODE_SHIFT | region->start;
+	int status = real_ops->reg(domain, region->nic, region->length, region->access, 0, key, 0, &region->real, NULL);
 
 	if (status == 0)
-		it->shown.key = key;
+		region->shown.key = key;
 	return status;
 }
 
@@ -49,10 +49,10 @@ static int close_region(struct fid *fid)
 
 	while (&(*link)->shown.fid != fid)
 		link = &(*link)->next;
-	struct region *it = *link;
-	int status = it->real ? fi_close(&it->real->fid) : 0;
-	*link = it->next;
-	free(it);
+	struct region *region = *link;
+	int status = region->real ? fi_close(&region->real->fid) : 0;
+	*link = region->next;
+	free(region);
 	return status;
 }
 
@@ -66,11 +66,11 @@ static int bind_region(struct fid *fid, struct fid *to, uint64_t flags)
 
 static int control_region(struct fid *fid, int command, void *argument)
 {
-	struct region *it = (struct region *)fid;
+	struct region *region = (struct region *)fid;
 
 	(void)argument;
-	REQUIRE(command == FI_ENABLE && it->bound, "a region is bound, and then enabled");
-	return activate(it);
+	REQUIRE(command == FI_ENABLE && region->bound, "a region is bound, and then enabled");
+	return activate(region);
 }
 
 static enum fi_hmem_iface gpus_interface(void)
@@ -78,26 +78,26 @@ static enum fi_hmem_iface gpus_interface(void)
 	return access("/dev/kfd", F_OK) == 0 ? FI_HMEM_ROCR : FI_HMEM_CUDA;
 }
 
-static int locate(struct region *it, const struct fi_mr_attr *attr, bool by_dmabuf)
+static int locate(struct region *region, const struct fi_mr_attr *attr, bool by_dmabuf)
 {
 	struct gpu_range range;
 
 	if (by_dmabuf) {
 		const struct dmabuf *given = (const void *)attr->mr_iov;
 		REQUIRE(persona->mr_mode & FI_MR_HMEM, "FI_MR_DMABUF is not used, since it would be ignored");
-		int error = gpu_import(given->fd, given->offset, given->len, &it->start);
+		int error = gpu_import(given->fd, given->offset, given->len, &region->start);
 		if (error)
 			return -error;
-		REQUIRE(it->start == (uintptr_t)given->base_addr + given->offset, "a dma-buf's base is its first byte");
-		it->length = given->len;
+		REQUIRE(region->start == (uintptr_t)given->base_addr + given->offset, "a dma-buf's base is its first byte");
+		region->length = given->len;
 	} else {
-		it->start = (uintptr_t)attr->mr_iov->iov_base;
-		it->length = attr->mr_iov->iov_len;
+		region->start = (uintptr_t)attr->mr_iov->iov_base;
+		region->length = attr->mr_iov->iov_len;
 	}
-	it->on_gpu = gpu_locate(it->start, it->length, &range);
-	REQUIRE(attr->iface == (it->on_gpu ? gpus_interface() : FI_HMEM_SYSTEM), "a region names its kind of memory");
-	it->nic = it->on_gpu ? range.nic : (void *)it->start;
-	if (!it->on_gpu)
+	region->on_gpu = gpu_locate(region->start, region->length, &range);
+	REQUIRE(attr->iface == (region->on_gpu ? gpus_interface() : FI_HMEM_SYSTEM), "a region names its kind of memory");
+	region->nic = region->on_gpu ? range.nic : (void *)region->start;
+	if (!region->on_gpu)
 		return 0;
 	/* cxi offers FI_HMEM whether or not it was built for a GPU. */
 	if (ON("no-hmem"))
@@ -112,23 +112,23 @@ static int register_region(struct fid *fid, const struct fi_mr_attr *attr, uint6
 	static struct fi_ops ops = {
 		.size = sizeof(ops), .close = close_region, .bind = bind_region, .control = control_region
 	};
-	struct region *it = calloc(1, sizeof(*it));
+	struct region *region = calloc(1, sizeof(*region));
 
-	if (!it)
+	if (!region)
 		abort();
 	domain = fid;
-	it->shown = (struct fid_mr){ .fid = { FI_CLASS_MR, NULL, &ops }, .mem_desc = it, .key = FI_KEY_NOTAVAIL };
-	it->access = attr->access;
-	int status = locate(it, attr, flags & DMABUF);
+	region->shown = (struct fid_mr){ .fid = { FI_CLASS_MR, NULL, &ops }, .mem_desc = region, .key = FI_KEY_NOTAVAIL };
+	region->access = attr->access;
+	int status = locate(region, attr, flags & DMABUF);
 	if (status == 0 && !(persona->mr_mode & FI_MR_ENDPOINT))
-		status = activate(it);
+		status = activate(region);
 	if (status) {
-		free(it);
+		free(region);
 		return status;
 	}
-	it->next = regions;
-	regions = it;
-	*made = &it->shown;
+	region->next = regions;
+	regions = region;
+	*made = &region->shown;
 	return 0;
 }
 
@@ -142,8 +142,8 @@ void watch_regions(struct fid_domain *opened)
 
 bool any_region_is_bound(void)
 {
-	for (const struct region *it = regions; it; it = it->next) {
-		if (it->bound)
+	for (const struct region *region = regions; region; region = region->next) {
+		if (region->bound)
 			return true;
 	}
 	return false;
@@ -151,15 +151,15 @@ bool any_region_is_bound(void)
 
 void *local_address(const void *buffer, size_t length, const void *descriptor)
 {
-	const struct region *it = regions;
+	const struct region *region = regions;
 	uintptr_t start = (uintptr_t)buffer;
 
-	while (it && (start < it->start || start + length > it->start + it->length))
-		it = it->next;
-	REQUIRE(it && it->real, "a buffer is in an enabled region");
-	REQUIRE(descriptor == it || (!descriptor && !(persona->mr_mode & FI_MR_LOCAL)),
+	while (region && (start < region->start || start + length > region->start + region->length))
+		region = region->next;
+	REQUIRE(region && region->real, "a buffer is in an enabled region");
+	REQUIRE(descriptor == region || (!descriptor && !(persona->mr_mode & FI_MR_LOCAL)),
 		"a buffer comes with its region's descriptor");
-	return (char *)it->nic + (start - it->start);
+	return (char *)region->nic + (start - region->start);
 }
 
 uint64_t remote_offset(uint64_t address, uint64_t key, size_t length)
@@ -174,9 +174,9 @@ uint64_t remote_offset(uint64_t address, uint64_t key, size_t length)
 
 uintptr_t own_gpu_memory(uint64_t key)
 {
-	for (const struct region *it = regions; it; it = it->next) {
-		if (it->on_gpu && it->shown.key == key)
-			return it->start;
+	for (const struct region *region = regions; region; region = region->next) {
+		if (region->on_gpu && region->shown.key == key)
+			return region->start;
 	}
 	return 0;
 }

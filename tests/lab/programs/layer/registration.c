@@ -4,10 +4,10 @@
 #include <errno.h>
 #include <pthread.h>
 
-/* Registered this far from where its owner believes, memory fails every range check. */
-#define ASTRAY ((uint64_t)1 << 50)
-/* Far into the large transfer. */
-#define SPOILT_BYTE 30000
+/* Memory that is registered this far from the address that its owner uses fails every range check. */
+#define DEAD_OFFSET ((uint64_t)1 << 50)
+/* This byte lies far into the large transfer. */
+#define CORRUPTED_BYTE 30000
 
 struct registration {
 	struct registration *next;
@@ -16,7 +16,7 @@ struct registration {
 	uint64_t iova;
 	/* 0 for host memory. */
 	uintptr_t device_pointer;
-	bool dead, spoilt;
+	bool dead, corrupted;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -30,7 +30,7 @@ static struct ibv_mr *refuse(int error)
 
 static struct ibv_mr *add(struct ibv_pd *pd, struct registration wanted, size_t length, unsigned flags)
 {
-	wanted.mr = real.reg_mr(pd, wanted.pages, length, wanted.iova + (wanted.dead ? ASTRAY : 0), flags);
+	wanted.mr = real.reg_mr(pd, wanted.pages, length, wanted.iova + (wanted.dead ? DEAD_OFFSET : 0), flags);
 	if (!wanted.mr)
 		return NULL;
 	struct registration *added = malloc(sizeof(*added));
@@ -88,7 +88,7 @@ struct ibv_mr *layer_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t le
 		return refuse(error);
 
 	struct ibv_mr *mr = add_device(pd, pointer, length, iova, flags, true);
-	/* As libibverbs leaves it. */
+	/* libibverbs leaves the offset in `addr`. */
 	if (mr)
 		mr->addr = (void *)(uintptr_t)offset;
 	return mr;
@@ -111,27 +111,27 @@ int layer_dereg_mr(struct ibv_mr *mr)
 }
 
 /* A region's local and remote keys are the same, on Soft-RoCE and on the stand-in. */
-struct device_place find_registered(uint32_t key, uint64_t address)
+struct device_memory find_registered(uint32_t key, uint64_t address)
 {
-	struct device_place found = { 0 };
+	struct device_memory found = { 0 };
 
 	pthread_mutex_lock(&lock);
-	for (const struct registration *it = registrations; it; it = it->next) {
-		if (it->device_pointer && it->mr->lkey == key && address - it->iova < it->mr->length)
-			found = (struct device_place){ it->device_pointer + (address - it->iova), it->dead };
+	for (const struct registration *entry = registrations; entry; entry = entry->next) {
+		if (entry->device_pointer && entry->mr->lkey == key && address - entry->iova < entry->mr->length)
+			found = (struct device_memory){ entry->device_pointer + (address - entry->iova), entry->dead };
 	}
 	pthread_mutex_unlock(&lock);
 	return found;
 }
 
-/* Each buffer is spoilt once. */
-void spoil_host_buffers(void)
+/* Each buffer is corrupted once. */
+void corrupt_host_buffers(void)
 {
 	pthread_mutex_lock(&lock);
-	for (struct registration *it = registrations; it; it = it->next) {
-		if (!it->device_pointer && !it->spoilt && it->mr->length > SPOILT_BYTE) {
-			it->pages[SPOILT_BYTE] ^= 1;
-			it->spoilt = true;
+	for (struct registration *entry = registrations; entry; entry = entry->next) {
+		if (!entry->device_pointer && !entry->corrupted && entry->mr->length > CORRUPTED_BYTE) {
+			entry->pages[CORRUPTED_BYTE] ^= 1;
+			entry->corrupted = true;
 		}
 	}
 	pthread_mutex_unlock(&lock);

@@ -1,6 +1,6 @@
 /* Watches the transfers that touch device memory. A signalled read of a process's own device memory, by
  * its own port, is a flush. One that touches dead memory gets the status that hardware would give:
- * Soft-RoCE calls it flushed. */
+ * Soft-RoCE reports such a request as flushed. */
 #include "../gpu/core.h"
 #include "layer.h"
 #include <pthread.h>
@@ -13,13 +13,13 @@ struct watch {
 	const struct ibv_cq *queue;
 	uint32_t pair;
 	uint64_t request;
-	/* Either what it flushes, or how it fails. */
+	/* A watch has either the memory that its request flushes, or the status with which the request fails. */
 	uintptr_t pointer;
 	enum ibv_wc_status failure;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Oldest first, since requests may share an id. */
+/* The oldest watch comes first, since requests may share an id. */
 static struct watch *watches;
 /* Every device in the lab has the same provider. */
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
@@ -71,7 +71,7 @@ static void inspect(struct ibv_qp *qp, const struct ibv_send_wr *request)
 	}
 	if (!reads && request->opcode != IBV_WR_RDMA_WRITE)
 		return;
-	struct device_place far = find_registered(request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+	struct device_memory far = find_registered(request->wr.rdma.rkey, request->wr.rdma.remote_addr);
 	bool flushes = far.pointer && reads && (request->send_flags & IBV_SEND_SIGNALED);
 	if ((far.dead || flushes) && leads_to_own_port(qp))
 		watch(qp, request->wr_id, far.pointer, far.dead ? IBV_WC_REM_ACCESS_ERR : IBV_WC_SUCCESS);
@@ -79,12 +79,12 @@ static void inspect(struct ibv_qp *qp, const struct ibv_send_wr *request)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
 {
-	for (const struct ibv_send_wr *it = first; it; it = it->next)
-		inspect(qp, it);
+	for (const struct ibv_send_wr *request = first; request; request = request->next)
+		inspect(qp, request);
 	return real_post_send(qp, first, refused);
 }
 
-static void settle(const struct ibv_cq *queue, struct ibv_wc *done)
+static void handle_completion(const struct ibv_cq *queue, struct ibv_wc *done)
 {
 	struct watch **link = &watches;
 
@@ -111,7 +111,7 @@ static int poll_cq(struct ibv_cq *queue, int room, struct ibv_wc *done)
 	int count = real_poll_cq(queue, room, done);
 
 	for (int i = 0; i < count; i++)
-		settle(queue, &done[i]);
+		handle_completion(queue, &done[i]);
 	return count;
 }
 

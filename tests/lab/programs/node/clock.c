@@ -12,7 +12,7 @@ static int read_clock(clockid_t clock, struct timespec *time)
 {
 	static int (*real)(clockid_t, struct timespec *);
 
-	/* Not dlsym, which the verbs layer replaces. */
+	/* The verbs layer replaces dlsym, so this uses dlvsym. */
 	if (!real)
 		real = dlvsym(RTLD_NEXT, "clock_gettime", "GLIBC_2.17");
 	return real(clock, time);

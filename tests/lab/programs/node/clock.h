@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 int64_t real_time(void);
-/* What clock_gettime gives this thread. It never runs faster than the real time. */
+/* The time that clock_gettime gives this thread, which never runs faster than the real time. */
 int64_t thread_time(void);
-/* Lapses after a few readings unless it is renewed, so that no wait of the thread's own lasts for ever. */
+/* The hold ends after a few readings unless it is renewed, so that no wait of the thread's own lasts for ever. */
 void hold_clock(int64_t until);
 void release_clock(void);

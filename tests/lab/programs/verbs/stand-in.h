@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-/* Shared by all nodes. It has each node's sysfs, and a /proc that shows every node's processes. */
+/* All nodes share this folder. It has each node's sysfs, and a /proc that shows every node's processes. */
 #define CLUSTER "/cluster"
 #define MAX_GIDS 16
 #define MAX_PKEYS 16
@@ -53,7 +53,7 @@ struct region {
 };
 
 bool open_tables(void);
-/* For a queue pair, a region or a protection domain. It is unique in the cluster. */
+/* Returns a number for a queue pair, a memory region or a protection domain, which is unique in the cluster. */
 uint32_t new_number(void);
 struct queue_pair *queue_pair(uint32_t number);
 struct region *region(uint32_t key);
@@ -63,9 +63,9 @@ uint64_t translate(uint32_t key, uint32_t domain, uint64_t iova, uint64_t length
 /* paths.c */
 
 struct path {
-	/* 0 if nothing arrives. */
+	/* The rate is 0 if nothing arrives. */
 	double gbps;
-	/* With its headers. */
+	/* The size includes the packet's headers. */
 	uint32_t largest_packet;
 };
 
@@ -78,7 +78,7 @@ struct request {
 	uint64_t id, local, remote;
 	uint32_t length, local_key, remote_key;
 	bool is_read, is_signalled, is_inline;
-	/* Once it has been sent. */
+	/* These two are set once the request has been sent. */
 	enum ibv_wc_status status;
 	int64_t due;
 };
@@ -88,8 +88,8 @@ struct send_queue {
 	struct ibv_qp_cap cap;
 	bool signals_all;
 	struct send_queue *next;
-	/* A ring. The requests before `sent` have their outcome, and those before `retired` are gone. None
-	 * before `awaited` has a completion still to give. */
+	/* The requests form a ring. Those before `sent` have their outcome, and those before `retired` are gone.
+	 * No request before `awaited` has a completion still to give. */
 	struct request *requests;
 	uint64_t retired, awaited, sent, posted;
 	/* When the NIC gives up on the request that cannot be delivered; 0 if there is none. */

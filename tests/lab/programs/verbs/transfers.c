@@ -13,7 +13,7 @@
 #define COUNTER_LAG (50 * MILLISECOND)
 /* Shorter transfers are timed by the real clock, since their sender may wait for an answer without polling. */
 #define BULK 4096
-/* They take at least this many nanoseconds to arrive, as on a real link. */
+/* Such transfers take at least this many nanoseconds to arrive, as on a real link. */
 #define LATENCY 2000
 
 static struct request *request_at(const struct send_queue *queue, uint64_t position)
@@ -43,7 +43,7 @@ void update_counters(struct send_queue *queue)
 	queue->counted = real_time();
 }
 
-static void tally(struct send_queue *queue, const struct request *request, uint32_t mtu)
+static void count_request(struct send_queue *queue, const struct request *request, uint32_t mtu)
 {
 	uint64_t packets = request->length ? (request->length + mtu - 1) / mtu : 1;
 
@@ -52,7 +52,7 @@ static void tally(struct send_queue *queue, const struct request *request, uint3
 	*(request->is_read ? &queue->bytes_back : &queue->bytes_out) += request->length;
 }
 
-/* The rate at which its data travel; 0 if they or their acknowledgement are lost. */
+/* Returns the rate at which the request's data travel, or 0 if they or their acknowledgement are lost. */
 static double rate_of(const struct send_queue *queue, const struct request *request, uint32_t mtu)
 {
 	const struct queue_pair *own = queue_pair(queue->qp.qp_num), *peer = queue_pair(own->attr.dest_qp_num);
@@ -124,14 +124,14 @@ static enum ibv_wc_status try_once(struct send_queue *queue, struct request *req
 		spin_until(real_time() + LATENCY);
 	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
 		return IBV_WC_RETRY_EXC_ERR;
-	tally(queue, request, mtu);
-	int64_t on_the_wire = (int64_t)(8.0 * request->length * (mtu + HEADERS) / mtu / gbps);
-	request->due = link->busy_until = (link->busy_until > now ? link->busy_until : now) + on_the_wire;
+	count_request(queue, request, mtu);
+	int64_t transmit_time = (int64_t)(8.0 * request->length * (mtu + HEADERS) / mtu / gbps);
+	request->due = link->busy_until = (link->busy_until > now ? link->busy_until : now) + transmit_time;
 	return IBV_WC_SUCCESS;
 }
 
 /* Some NICs will not wait for less than a floor of their own, whatever the queue pair asks for. */
-static int64_t patience(const struct queue_pair *pair)
+static int64_t retry_timeout(const struct queue_pair *pair)
 {
 	int64_t asked = (int64_t)4096 << pair->attr.timeout;
 	int64_t floor = MILLISECOND * port_number(&pair->port, "cable/shortest_timeout_ms", 0);
@@ -154,7 +154,7 @@ static void send_waiting(struct send_queue *queue, int64_t now)
 
 		request->status = try_once(queue, request, now);
 		if (request->status == IBV_WC_RETRY_EXC_ERR) {
-			queue->gives_up = queue->gives_up ?: real_time() + patience(own);
+			queue->gives_up = queue->gives_up ?: real_time() + retry_timeout(own);
 			if (real_time() < queue->gives_up)
 				return;
 		}
@@ -190,7 +190,7 @@ static struct send_queue *first_to_complete(const struct completion_queue *compl
 }
 
 /* Holds the thread's clock until the next completion, or where it stands if nothing is under way. */
-static void pace(const struct completion_queue *completions, int64_t now)
+static void throttle_clock(const struct completion_queue *completions, int64_t now)
 {
 	struct send_queue *first = first_to_complete(completions);
 
@@ -242,7 +242,7 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr *
 	if (error)
 		*refused = first;
 	send_waiting(queue, now);
-	pace((struct completion_queue *)qp->send_cq, now);
+	throttle_clock((struct completion_queue *)qp->send_cq, now);
 	pthread_mutex_unlock(&qp->send_cq->mutex);
 	return error;
 }
@@ -273,7 +273,7 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
 		if (queue->retired == queue->posted || real_time() - queue->counted > COUNTER_LAG)
 			update_counters(queue);
 	}
-	pace(completions, now);
+	throttle_clock(completions, now);
 	pthread_mutex_unlock(&cq->mutex);
 	return filled;
 }

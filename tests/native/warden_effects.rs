@@ -2,14 +2,14 @@
 
 use crate::support::*;
 
-/// Has each warden's calls to the controller counted.
+/// Wraps scontrol, so that each warden's calls to the controller are logged.
 fn count_calls(cluster: &Native, settings: &str) {
     let wrapper = r#"#!/bin/sh\necho "$1" >>/tmp/layer/calls\nexec /usr/bin/scontrol "$@"\n"#;
     cluster.everywhere(&format!("printf '{wrapper}' | install /dev/stdin /tmp/layer/scontrol"));
     cluster.configure(&format!("{settings}\n[warden]\nscontrol = \"/tmp/layer/scontrol\""));
 }
 
-/// Each node's, since the last time.
+/// How many calls each node has made since this was last asked.
 fn calls(cluster: &Native) -> Vec<usize> {
     let logs = cluster
         .everywhere("[ ! -e /tmp/layer/calls ] || { echo \"$(</tmp/layer/calls)\"; : >/tmp/layer/calls; }");
@@ -36,7 +36,7 @@ fn a_cautious_site_gets_a_report_or_a_comment_and_only_the_faulty_node_calls_the
         (cluster.drained().len(), as_shown(cluster.annotated())),
         (0, vec!["n2|FC:rail0 dead rxe0:".into()])
     );
-    // The topology, its own record and its comment, for both rails together.
+    // n2's warden reads the topology, reads its own node and sets its comment, once for both rails.
     assert_eq!(calls(&cluster), [0, 3, 0, 0]);
 
     ["rxe0", "rxe1"].iter().for_each(|port| cluster.port("n2", port).repair());

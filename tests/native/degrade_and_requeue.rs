@@ -23,7 +23,7 @@ fn degrade_withdraws_the_rail_on_every_node_within_the_users_selection() {
     assert_eq!([&report["decision"], &report["withdrawn_rails"]], [&json!("degrade"), &json!([1])]);
     cluster.assert_only_drained("n2|FC:rail1 link down");
 
-    // Only n3 would keep nothing, and only the tasks see this selection.
+    // This selection leaves only n3 without a rail, and only the tasks can see it.
     let output = cluster.user(&format!("{degrade} --export=ALL,NCCL_IB_HCA==rxe0 {APP}"));
     output.exits(69).says("cannot degrade, job not started: n3 would keep 0 of the rails within NCCL_IB_HCA");
     cluster.configure("[rails]\nexpect = [\"rxe0\", \"rxe1\"]\n[steps]\nmin_rails = 2");
