@@ -8,7 +8,7 @@ use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::layout::{Distance, Vendor};
 
 const CONNECTX_7: u32 = 0x15b3_1021;
-/// ATI's ES1000 and Rage XL, which drive the consoles of older servers.
+/// ATI's ES1000 and Rage XL drive the consoles of older servers.
 const CONSOLE_ADAPTERS: [u32; 2] = [0x1002_515e, 0x1002_4752];
 
 /// Ports and GPUs are in PCI order.
@@ -16,7 +16,7 @@ const CONSOLE_ADAPTERS: [u32; 2] = [0x1002_515e, 0x1002_4752];
 pub struct Hardware {
     pub ports: Vec<Nic>,
     pub gpus: Vec<Gpu>,
-    /// The firmware's cost of going from one NUMA node to another.
+    /// The firmware's distance from one NUMA node to another.
     pub numa_costs: BTreeMap<(u32, u32), u32>,
 }
 
@@ -29,21 +29,22 @@ pub struct Nic {
     pub product: Option<String>,
     pub state: LinkState,
     pub layer: LinkLayer,
-    /// As sysfs spells it: `400 Gb/sec (4X NDR)`.
+    /// The rate as sysfs spells it: `400 Gb/sec (4X NDR)`.
     pub rate: Option<String>,
+    /// The device is emulated, as Soft-RoCE is.
     pub software: bool,
     /// The address of the physical function, if this is a virtual one.
     pub physical_function: Option<String>,
-    /// It has a GID beyond the link-local ones. This is read only on nodes with virtual functions.
+    /// The port has a GID beyond the link-local ones. This is read only on nodes with virtual functions.
     pub has_address: bool,
     /// A container sees every device, and has the files of only some.
     pub has_device_file: bool,
-    /// A second device of a function, through which only a subnet manager works.
+    /// The port is on a second device of its function, through which only a subnet manager works.
     pub subnet_management_only: bool,
-    /// Its product data say that it manages NVLink switches.
+    /// The card's vital product data (VPD) say that it manages NVLink switches.
     pub marked_for_nvlink: bool,
     pub default_route: bool,
-    /// The PCI functions of the bond that it is in.
+    /// The PCI functions of the bond that the port is in.
     pub bond: Vec<String>,
 }
 
@@ -54,45 +55,56 @@ pub struct Gpu {
     pub device_nodes: Vec<String>,
 }
 
-/// How far something is from one point of view. Less is nearer.
+/// How far one PCI function is from another. Less is nearer, and only distances from the same function compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Reach {
-    pub distance: Distance,
+pub struct PciDistance {
+    pub class: Distance,
     numa_cost: u32,
     shared_depth: Reverse<Option<usize>>,
 }
 
 impl Hardware {
     pub fn new(mut ports: Vec<Nic>, mut gpus: Vec<Gpu>, numa_costs: BTreeMap<(u32, u32), u32>) -> Self {
-        ports.sort_by(|a, b| a.order().cmp(&b.order()));
-        gpus.sort_by(|a, b| a.function.order().cmp(&b.function.order()));
+        ports.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
+        gpus.sort_by(|a, b| a.function.sort_key().cmp(&b.function.sort_key()));
         Self { ports, gpus, numa_costs }
     }
 
-    pub fn reach_of_gpu(&self, from: &Nic, to: &Gpu) -> Reach {
-        self.reach(from.function.as_ref(), Some(&to.function))
+    pub fn port_to_gpu(&self, port: &Nic, gpu: &Gpu) -> PciDistance {
+        self.distance(port.function.as_ref(), Some(&gpu.function))
     }
 
-    pub fn reach_of_port(&self, from: &Gpu, to: &Nic) -> Reach {
-        self.reach(Some(&from.function), to.function.as_ref())
+    pub fn gpu_to_port(&self, gpu: &Gpu, port: &Nic) -> PciDistance {
+        self.distance(Some(&gpu.function), port.function.as_ref())
     }
 
     pub fn share_switch(&self, gpu: &Gpu, port: &Nic) -> bool {
-        self.reach_of_port(gpu, port).distance == Distance::Switch
+        self.gpu_to_port(gpu, port).class == Distance::Switch
     }
 
-    fn reach(&self, from: Option<&Function>, to: Option<&Function>) -> Reach {
+    pub fn shares_switch_with_a_gpu(&self, port: &Nic) -> bool {
+        self.gpus.iter().any(|gpu| self.share_switch(gpu, port))
+    }
+
+    /// Whether the port is under the GPU's switch, and nearer to the GPU than all the `others`.
+    pub fn is_own_nic(&self, gpu: &Gpu, port: &Nic, others: &[&Nic]) -> bool {
+        let distance = self.gpu_to_port(gpu, port);
+        distance.class == Distance::Switch
+            && others.iter().all(|other| distance < self.gpu_to_port(gpu, other))
+    }
+
+    fn distance(&self, from: Option<&Function>, to: Option<&Function>) -> PciDistance {
         let both = from.zip(to);
-        let depth = both.and_then(|(from, to)| from.junction(to)).map(|(depth, _)| depth);
-        let (distance, numa_cost) = match both.and_then(|(from, to)| from.numa.zip(to.numa)) {
-            Some(nodes) if nodes.0 != nodes.1 => {
-                (Distance::Remote, self.numa_costs.get(&nodes).copied().unwrap_or(u32::MAX))
+        let depth = both.and_then(|(from, to)| from.deepest_shared_hop(to)).map(|(depth, _)| depth);
+        let (class, numa_cost) = match both.and_then(|(from, to)| from.numa.zip(to.numa)) {
+            Some((from, to)) if from != to => {
+                (Distance::Remote, self.numa_costs.get(&(from, to)).copied().unwrap_or(u32::MAX))
             }
             // Sharing the root bus alone still means going through the CPU.
             _ if depth > Some(0) => (Distance::Switch, 0),
             _ => (Distance::Numa, 0),
         };
-        Reach { distance, numa_cost, shared_depth: Reverse(depth) }
+        PciDistance { class, numa_cost, shared_depth: Reverse(depth) }
     }
 }
 
@@ -116,16 +128,16 @@ impl Nic {
         }
     }
 
-    /// Names differ between like nodes, so they only part ports that nothing else does.
-    fn order(&self) -> impl Ord {
-        (self.function.as_ref().map(Function::order), self.id.number, &self.id.device)
+    /// Names differ between nodes with the same hardware, so they only break ties.
+    fn sort_key(&self) -> impl Ord {
+        (self.function.as_ref().map(Function::sort_key), self.id.number, &self.id.device)
     }
 
     pub fn model(&self) -> u32 {
         self.function.as_ref().map_or(0, |function| function.model)
     }
 
-    /// Not known to be without a link.
+    /// A port whose state is unknown, or that waits for a subnet manager, counts as having a link.
     pub fn live(&self) -> bool {
         self.state != LinkState::Down
     }
@@ -134,18 +146,29 @@ impl Nic {
         self.physical_function.is_some()
     }
 
-    /// A virtual function's is its physical function's.
+    /// Identifies the port's card by its PCI address. A virtual function is on its physical function's card.
     pub fn card(&self) -> &str {
-        let address = self.physical_function.as_ref().or(self.function.as_ref().map(|it| &it.address));
+        let address =
+            self.physical_function.as_ref().or(self.function.as_ref().map(|function| &function.address));
         address.and_then(|address| address.split('.').next()).unwrap_or(&self.id.device)
     }
 
-    /// Which of its card's ports it is: cards have either several functions, or several ports on one.
-    pub fn place_on_card(&self) -> (&str, u8) {
-        (self.function.as_ref().map_or("", |function| function.slot().1), self.id.number)
+    /// Tells a card's ports apart. A card has either several functions, or several ports on one function.
+    pub fn position_on_card(&self) -> (&str, u8) {
+        (self.function.as_ref().map_or("", Function::number), self.id.number)
     }
 
-    /// HGX B200 and B300 boards reach their NVLink switches through such a chip, on a few lanes.
+    /// A card's first port is cabled before its others. `ports` must be in PCI order.
+    pub fn is_first_on_card(&self, ports: &[&Self]) -> bool {
+        ports.iter().find(|port| port.card() == self.card()).is_some_and(|first| first.id == self.id)
+    }
+
+    /// Diskless nodes route over their InfiniBand fabric, so a default route marks the front end only on Ethernet.
+    pub fn is_ethernet_with_default_route(&self) -> bool {
+        self.default_route && self.layer == LinkLayer::Ethernet
+    }
+
+    /// HGX B200 and B300 boards reach their NVLink switches through a ConnectX-7 on a few PCIe lanes.
     pub fn may_manage_nvlink(&self) -> bool {
         let width = self.function.as_ref().and_then(|function| function.path.last()?.link.width);
         self.model() == CONNECTX_7
@@ -154,7 +177,7 @@ impl Nic {
     }
 }
 
-/// Whose GPU a function is, if it is one. Instinct MI300 and later are accelerators, not displays.
+/// Returns `None` if the PCI function is not a GPU that computes.
 pub fn gpu_vendor(class: u32, model: u32) -> Option<Vendor> {
     let computes = may_compute(class) && !CONSOLE_ADAPTERS.contains(&model);
     match model >> 16 {
@@ -164,7 +187,7 @@ pub fn gpu_vendor(class: u32, model: u32) -> Option<Vendor> {
     }
 }
 
-/// Whether a PCI class is a display controller's or an accelerator's.
+/// Whether a PCI class is a display controller's or an accelerator's, as it is from Instinct MI300 on.
 pub fn may_compute(class: u32) -> bool {
     class >> 16 == 0x03 || class >> 8 == 0x1200
 }

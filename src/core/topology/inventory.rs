@@ -1,4 +1,4 @@
-//! What a node's layout makes of the ports that its history and the site expect.
+//! Combines today's layout with the rails that the node's history remembers and that the site expects.
 
 use fabric_check_contract::config::Rails;
 
@@ -8,62 +8,75 @@ use crate::model::fabric::LinkState;
 use crate::model::layout::{Layout, Role};
 use crate::model::port::Port;
 
-/// Gives each port of the history's inventory its state and role. Only a rail stays known: a storage
-/// port that has once carried a check is no reason to refuse a job.
-pub fn place(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
-    excuse_misremembered(ports, hardware, layout, rails);
-    let relinked = with_known_links(ports, hardware).map(|it| roles::assign(&it, rails));
+/// Gives each port of the history's inventory its state and role. Only a rail stays expected, since a storage port
+/// that once passed a check is no reason to refuse a job.
+pub fn apply_layout(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
+    excuse_lost_non_rails(ports, hardware, layout, rails);
+    // A rail that has lost its link may look like a port that was never cabled, so it gets the role it had with one.
+    let former_roles = with_links_restored(ports, hardware).map(|restored| roles::assign(&restored, rails));
     for port in ports.iter_mut() {
-        let (device, number) = (&port.id.device, port.id.number);
-        match hardware.ports.iter().zip(&layout.ports).enumerate().find(|(_, it)| it.0.id == port.id) {
-            Some((index, (nic, placed))) => {
-                let former = relinked.as_ref().filter(|_| port.expected && has_lost_link(nic));
-                port.role = former.map_or(placed.role, |roles| roles[index].role());
-                (port.state, port.model, port.capacity) = (nic.state, placed.model, placed.capacity);
-            }
-            None if rails.is_management(device, number) => port.role = Role::Management,
-            None if rails.is_storage(device, number) => port.role = Role::Storage,
-            None => {}
+        if let Some(index) = hardware.ports.iter().position(|nic| nic.id == port.id)
+            && let Some(placed) = layout.ports.get(index)
+        {
+            let nic = &hardware.ports[index];
+            port.role = match &former_roles {
+                Some(reasons) if port.expected && has_lost_link(nic) => reasons[index].role(),
+                _ => placed.role,
+            };
+            port.state = nic.state;
+            port.model = placed.model;
+            port.capacity = placed.capacity;
+        } else if rails.is_management(&port.id.device, port.id.number) {
+            port.role = Role::Management;
+        } else if rails.is_storage(&port.id.device, port.id.number) {
+            port.role = Role::Storage;
         }
         port.expected &= port.role == Role::Rail;
     }
-    if is_short(ports, rails) {
-        let inactive = ports.iter_mut().filter(|it| it.role == Role::Rail && it.state != LinkState::Active);
-        inactive.for_each(|port| port.expected = true);
+    if has_too_few_links(ports, rails) {
+        for port in ports.iter_mut().filter(|port| port.role == Role::Rail) {
+            port.expected |= port.state != LinkState::Active;
+        }
     }
 }
 
-/// A lost port that may never have been a rail still counts as one, unless the layout shows otherwise.
+/// A lost port whose role the history does not record counts as a rail, unless the layout shows that it was none.
 ///
 /// Each GPU is built with the same number of rails. If the rails beside the GPUs still divide evenly among them, the
-/// node has lost either no rail or one for each GPU at least.
-fn excuse_misremembered(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
+/// node has lost either no rail or at least one for each GPU.
+fn excuse_lost_non_rails(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
     let is_lost =
         |port: &Port| port.expected && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
-    let (lost, gpus) = (ports.iter().filter(|port| is_lost(port)).count(), &hardware.gpus);
-    // Elsewhere, a storage port can look like a rail once a GPU has lost its own.
-    let is_beside_a_gpu = |nic: &Nic| gpus.iter().any(|gpu| hardware.share_switch(gpu, nic));
-    let placed = hardware.ports.iter().zip(&layout.ports);
-    let left = placed.filter(|(nic, it)| it.role == Role::Rail && nic.live() && is_beside_a_gpu(nic)).count();
-    if left > 0 && left.is_multiple_of(gpus.len()) && lost < gpus.len() {
-        ports.iter_mut().filter(|port| is_lost(port)).for_each(|port| distrust_history(port, rails));
+    let lost = ports.iter().filter(|port| is_lost(port)).count();
+    let gpus = hardware.gpus.len();
+    // Away from the GPUs' switches, a storage port can look like a rail once a GPU has lost its own.
+    let placed_ports = hardware.ports.iter().zip(&layout.ports);
+    let rails_left = placed_ports
+        .filter(|(nic, placed)| {
+            placed.role == Role::Rail && nic.live() && hardware.shares_switch_with_a_gpu(nic)
+        })
+        .count();
+    if rails_left > 0 && rails_left.is_multiple_of(gpus) && lost < gpus {
+        for port in ports.iter_mut().filter(|port| is_lost(port)) {
+            expect_only_if_known_rail(port, rails);
+        }
     }
 }
 
-/// Unless the history says that the port was a rail, it is then known only if the site expects it.
-pub fn distrust_history(port: &mut Port, rails: &Rails) {
+/// The port stays expected only if the history says that it was a rail, or if `rails.expect` lists it.
+pub fn expect_only_if_known_rail(port: &mut Port, rails: &Rails) {
     port.expected &= !port.role_in_history_unknown || rails.expects(port.listed_name(), port.id.number);
 }
 
-/// Fewer rails have a link than `rails.at_least`, so the site expects all those that have none.
-pub fn is_short(ports: &[Port], rails: &Rails) -> bool {
-    let may_work = |it: &&Port| matches!(it.state, LinkState::Active | LinkState::Unknown);
+/// Whether fewer rails have a link than `rails.at_least`. The site then expects every rail that has none.
+pub fn has_too_few_links(ports: &[Port], rails: &Rails) -> bool {
+    let may_work = |port: &&Port| matches!(port.state, LinkState::Active | LinkState::Unknown);
     ports.iter().filter(|port| port.role == Role::Rail).filter(may_work).count() < rails.at_least
 }
 
-/// The ports without a link that are not taken for rails. One of them could still be a rail that has failed.
-pub fn unlinked(ports: &[Port]) -> usize {
-    ports.iter().filter(|it| it.role == Role::Unused && it.state == LinkState::Down).count()
+/// Counts the ports without a link that are not taken for rails. Any of them could still be a rail that has failed.
+pub fn unused_ports_without_link(ports: &[Port]) -> usize {
+    ports.iter().filter(|port| port.role == Role::Unused && port.state == LinkState::Down).count()
 }
 
 /// A virtual function goes down by design when its user leaves.
@@ -71,12 +84,14 @@ fn has_lost_link(nic: &Nic) -> bool {
     !nic.live() && !nic.is_virtual()
 }
 
-/// The node as it was when its known ports had their links; `None` if they still have.
-fn with_known_links(ports: &[Port], hardware: &Hardware) -> Option<Hardware> {
-    let is_missed = |nic: &Nic| has_lost_link(nic) && ports.iter().any(|it| it.expected && it.id == nic.id);
-    let mut earlier = hardware.ports.iter().any(is_missed).then(|| hardware.clone())?;
-    for nic in earlier.ports.iter_mut().filter(|nic| is_missed(nic)) {
-        (nic.state, nic.rate) = (LinkState::Active, None);
+/// Returns the node as it was when its expected ports had their links, or `None` if they still have them.
+fn with_links_restored(ports: &[Port], hardware: &Hardware) -> Option<Hardware> {
+    let is_lost =
+        |nic: &Nic| has_lost_link(nic) && ports.iter().any(|port| port.expected && port.id == nic.id);
+    let mut restored = hardware.ports.iter().any(is_lost).then(|| hardware.clone())?;
+    for nic in restored.ports.iter_mut().filter(|nic| is_lost(nic)) {
+        nic.state = LinkState::Active;
+        nic.rate = None;
     }
-    Some(earlier)
+    Some(restored)
 }

@@ -8,65 +8,83 @@ use crate::model::layout::Role;
 use crate::model::port::{Port, Usage};
 
 /// A variable with one of these endings only says where a library is installed, and not that the job uses it.
-const INSTALLATION: [&str; 6] = ["_HOME", "_ROOT", "_DIR", "_PREFIX", "_PATH", "_VERSION"];
+const INSTALLATION_SUFFIXES: [&str; 6] = ["_HOME", "_ROOT", "_DIR", "_PREFIX", "_PATH", "_VERSION"];
 
-/// What the job's variables ask of one node.
+/// What the job's device lists, such as `NCCL_IB_HCA`, select on one node.
 pub struct JobSelection {
-    /// Those that select some port here.
+    /// The lists that select some port of this node.
     lists: Vec<Selection>,
     nccl: Selection,
-    /// The devices that have an active port.
-    linked: Vec<String>,
-    /// The rails are used whatever those say.
-    pub takes_rails: bool,
+    devices_with_active_port: Vec<String>,
+    /// The job uses all the rails, whatever its lists say.
+    uses_all_rails: bool,
 }
 
 fn selects(list: &Selection, port: &Port) -> bool {
-    // No list reaches Slingshot or EFA.
+    // No list applies to Slingshot or EFA.
     !port.transport.is_connectionless() && list.selects(port.listed_name(), port.id.number)
 }
 
+/// Sites set the variables of all libraries for all jobs, so the step's GPUs decide which library carries its bulk
+/// traffic: UCX does in a step without GPUs, and the others do in a step with them.
+fn is_main_library(library: Library, has_gpus: bool) -> bool {
+    if library == Library::Ucx { !has_gpus } else { has_gpus }
+}
+
+fn is_configured(library: Library, job: &Environment) -> bool {
+    let is_setting = |name: &str| !INSTALLATION_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+    job.names().any(|name| name.starts_with(library.prefix()) && is_setting(name))
+}
+
 impl JobSelection {
-    /// `ports` are those that can carry data, with their roles. With `every_rail`, lists only add to the rails.
-    pub fn of(job: &Environment, ports: &[Port], has_gpus: bool, every_rail: bool) -> Self {
+    /// `ports` are the ports that can carry data, with their roles. With `every_rail`, lists only add to the rails.
+    pub fn new(job: &Environment, ports: &[Port], has_gpus: bool, every_rail: bool) -> Self {
         let variable = |name: &str| job.untrimmed(name).map(String::from);
-        let libraries = Library::ALL.into_iter().filter(|it| it.uses_rdma(&variable));
-        let (unlisted, mut lists): (Vec<_>, Vec<_>) =
-            libraries.map(|it| it.selection(&variable)).partition(|it| it.entries.is_empty());
+        let libraries = Library::ALL.into_iter().filter(|library| library.uses_rdma(&variable));
+        let (empty_lists, mut lists): (Vec<_>, Vec<_>) =
+            libraries.map(|library| library.selection(&variable)).partition(|list| list.entries.is_empty());
         lists.retain(|list| ports.iter().any(|port| selects(list, port)));
 
-        // Sites set variables of all libraries for all jobs, so only those count that fit the step.
-        let fits = |it: &Selection| (it.library != Library::Ucx) == has_gpus;
-        let settings = || job.names().filter(|name| !INSTALLATION.iter().any(|end| name.ends_with(end)));
-        let is_configured = |it: &Selection| settings().any(|name| name.starts_with(it.library.prefix()));
         let rails = || ports.iter().filter(|port| port.role == Role::Rail);
-        // Such as a GPU job's list that keeps MPI to the management port.
-        let is_beside_the_point =
-            |it: &Selection| has_gpus && !fits(it) && !rails().any(|rail| selects(it, rail));
-        let takes_rails = every_rail
-            || lists.iter().all(is_beside_the_point)
-            || unlisted.iter().any(|it| fits(it) && is_configured(it))
+        // A GPU job may keep MPI to the management port, which says nothing about the GPUs' traffic.
+        let is_for_side_traffic = |list: &Selection| {
+            has_gpus && !is_main_library(list.library, has_gpus) && !rails().any(|rail| selects(list, rail))
+        };
+        let main_library_has_no_list = empty_lists
+            .iter()
+            .any(|list| is_main_library(list.library, has_gpus) && is_configured(list.library, job));
+        let uses_all_rails = every_rail
+            || lists.iter().all(is_for_side_traffic)
+            || main_library_has_no_list
             || rails().any(|rail| rail.transport.is_connectionless());
-        let linked = ports.iter().filter(|it| it.state == LinkState::Active).map(|it| it.id.device.clone());
-        Self { lists, nccl: Library::Nccl.selection(&variable), linked: linked.collect(), takes_rails }
+        let active_ports = ports.iter().filter(|port| port.state == LinkState::Active);
+        Self {
+            lists,
+            nccl: Library::Nccl.selection(&variable),
+            devices_with_active_port: active_ports.map(|port| port.id.device.clone()).collect(),
+            uses_all_rails,
+        }
     }
 
-    /// `None` if the port is left alone. `is_doubtful` is of its role as a rail.
-    pub fn usage(&self, port: &Port, is_doubtful: bool) -> Option<Usage> {
-        let is_selected = self.lists.iter().any(|list| selects(list, port));
+    /// Returns `None` for a port that the job leaves alone. An uncertain rail could be a storage port.
+    pub fn usage(&self, port: &Port, is_uncertain_rail: bool) -> Option<Usage> {
+        if !self.allows(port) {
+            return None;
+        }
         let is_named = self.lists.iter().any(|list| list.spells_out(port.listed_name(), port.id.number));
-        let is_idle = port.role == Role::Unused && port.state != LinkState::Active;
-        match port.role {
-            _ if !is_selected && !self.takes_rails => None,
-            // A device's name also selects its ports that were never cabled.
-            _ if is_idle && is_named && !self.linked.contains(&port.id.device) => Some(Usage::Possible),
-            _ if is_idle => Some(Usage::Idle),
-            _ if is_named => Some(Usage::Named),
-            Role::Rail if is_doubtful && !port.expected => Some(Usage::Possible),
-            Role::Rail => Some(Usage::Rail),
-            _ if !is_selected => None,
-            _ if port.state == LinkState::Active => Some(Usage::Possible),
-            _ => Some(Usage::Idle),
+        let is_active = port.state == LinkState::Active;
+        if port.role == Role::Unused && !is_active {
+            // A device's name also selects its ports that were never cabled, which matter only if it has no other.
+            let may_be_meant = is_named && !self.devices_with_active_port.contains(&port.id.device);
+            Some(if may_be_meant { Usage::Possible } else { Usage::Idle })
+        } else if is_named {
+            Some(Usage::Named)
+        } else if port.role == Role::Rail {
+            Some(if is_uncertain_rail && !port.expected { Usage::Possible } else { Usage::Rail })
+        } else if self.is_listed(port) {
+            Some(if is_active { Usage::Possible } else { Usage::Idle })
+        } else {
+            None
         }
     }
 
@@ -76,7 +94,11 @@ impl JobSelection {
 
     /// Whether a library could take the port if the rails had no link.
     pub fn allows(&self, port: &Port) -> bool {
-        self.takes_rails || self.lists.iter().any(|list| selects(list, port))
+        self.uses_all_rails || self.is_listed(port)
+    }
+
+    fn is_listed(&self, port: &Port) -> bool {
+        self.lists.iter().any(|list| selects(list, port))
     }
 }
 
@@ -87,21 +109,23 @@ mod tests {
     use crate::model::fabric::PortId;
     use crate::model::transport::Transport;
 
-    /// Two rails, a storage port, and a port with no cable.
+    /// The node has two rails, a storage port, and a port with no cable.
     fn ports() -> Vec<Port> {
         let mut ports = cluster(1, 4).remove(0).ports;
-        (ports[2].role, ports[3].role) = (Role::Storage, Role::Unused);
+        ports[2].role = Role::Storage;
+        ports[3].role = Role::Unused;
         unplug(&mut ports[3]);
         ports
     }
 
-    /// The first letter of each port's usage.
+    /// Returns the first letter of each port's usage.
     fn usages(ports: &[Port], variables: &str, has_gpus: bool) -> String {
-        let pairs = variables.split_whitespace().filter_map(|word| word.split_once('='));
+        let pairs = variables.split_whitespace().filter_map(|variable| variable.split_once('='));
         let job = pairs.map(|(name, value)| (name.into(), value.into())).collect();
-        let demand = JobSelection::of(&job, ports, has_gpus, false);
-        let letter =
-            |port| demand.usage(port, false).map_or("-".into(), |it| format!("{it:?}")[..1].to_owned());
+        let selection = JobSelection::new(&job, ports, has_gpus, false);
+        let letter = |port| {
+            selection.usage(port, false).map_or("-".into(), |usage| format!("{usage:?}")[..1].to_owned())
+        };
         ports.iter().map(letter).collect()
     }
 

@@ -1,4 +1,8 @@
 //! Which ports are rails, and which GPU goes with each.
+//!
+//! [`lay_out`] takes a node's `hardware`, gives each port a role (`roles`), and pairs the rails with the GPUs
+//! (`pairing`). `inventory` then adds the rails that the node's history remembers, `job_selection` keeps the
+//! ports that the job will use, and `node_facts` puts all this together for a check.
 
 pub mod capacity;
 pub mod findings;
@@ -20,17 +24,19 @@ use crate::model::layout::{Layout, PlacedGpu, PlacedPort, Role};
 
 /// The layout's ports and GPUs are in the hardware's order.
 pub fn lay_out(hardware: &Hardware, rails: &Rails) -> Layout {
-    let roles = roles::assign(hardware, rails);
-    let with_roles = || hardware.ports.iter().zip(&roles);
-    let rail_ports: Vec<_> =
-        with_roles().filter(|(_, why)| why.role() == Role::Rail).map(|it| it.0).collect();
+    let reasons = roles::assign(hardware, rails);
+    let ports_with_reasons = || hardware.ports.iter().zip(&reasons);
+    let rail_ports: Vec<_> = ports_with_reasons()
+        .filter(|(_, reason)| reason.role() == Role::Rail)
+        .map(|(port, _)| port)
+        .collect();
     let pairs = pairing::pair(hardware, &rail_ports, rails);
-    let ports = with_roles().map(|(port, why)| PlacedPort {
+    let ports = ports_with_reasons().map(|(port, reason)| PlacedPort {
         id: port.id.clone(),
         pci: port.function.as_ref().map(|function| function.address.clone()),
-        role: why.role(),
-        reason: why.words(),
-        is_doubtful: why.is_weak(),
+        role: reason.role(),
+        reason: reason.text(),
+        is_doubtful: reason.is_uncertain(),
         model: port.model(),
         capacity: capacity::to_host(port),
         gpu: pairs.iter().find(|pair| pair.port == port.id).map(|pair| pair.gpu.clone()),

@@ -1,4 +1,4 @@
-//! A PCI function's place in its node.
+//! Where a PCI function sits in its node's PCI tree.
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Function {
@@ -6,7 +6,7 @@ pub struct Function {
     /// `vendor << 16 | device`; 0 if unknown.
     pub model: u32,
     pub numa: Option<u32>,
-    /// Its root bus, each bridge below that, and itself.
+    /// The path starts at the root bus, passes each bridge, and ends at the function.
     pub path: Vec<Hop>,
 }
 
@@ -26,37 +26,37 @@ pub struct PcieLink {
 }
 
 impl Function {
-    /// Sorts by address, although a domain may have more than four digits.
-    pub fn order(&self) -> (usize, &str) {
+    /// The length comes first because a PCI domain may have more than four digits.
+    pub fn sort_key(&self) -> (usize, &str) {
         (self.address.len(), &self.address)
     }
 
-    /// The address without the function's number, and that number.
-    pub fn slot(&self) -> (&str, &str) {
-        self.address.split_once('.').unwrap_or((&self.address, ""))
+    /// Returns the `1` of `0000:18:00.1`.
+    pub fn number(&self) -> &str {
+        self.address.split_once('.').map_or("", |(_, number)| number)
     }
 
-    /// Where the deepest hop that the two share is in each path. Hops are matched by name, since a
+    /// Returns the hop's index in this path and in the other's. Hops are matched by name, since a
     /// topology file lists fewer of them than sysfs.
-    pub fn junction(&self, other: &Self) -> Option<(usize, usize)> {
-        self.path.iter().enumerate().rev().find_map(|(here, hop)| {
-            Some((here, other.path.iter().position(|theirs| theirs.name == hop.name)?))
+    pub fn deepest_shared_hop(&self, other: &Self) -> Option<(usize, usize)> {
+        self.path.iter().enumerate().rev().find_map(|(depth, hop)| {
+            Some((depth, other.path.iter().position(|theirs| theirs.name == hop.name)?))
         })
     }
 
-    /// The lanes that both ends of its own link have. A link that has degraded does not change this.
+    /// Counts the lanes that both ends of the function's own link have. A link that has degraded does not change this.
     pub fn wired_width(&self) -> Option<u8> {
         self.path.iter().rev().take(2).filter_map(|hop| hop.link.max_width).min()
     }
 }
 
-/// The number that starts `16.0 GT/s PCIe` or `400 Gb/sec (4X NDR)`. Zero means unknown.
+/// Reads the number that starts `16.0 GT/s PCIe` or `400 Gb/sec (4X NDR)`. Zero means unknown.
 pub fn leading_quantity(text: &str) -> Option<f32> {
     let digits = text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
     digits.parse().ok().filter(|number: &f32| number.is_normal())
 }
 
-/// Virtual functions report no lanes, and a device that has left the bus reports 63 or 255.
+/// Reads a link's width. Virtual functions report no lanes, and a device that has left the bus reports 63 or 255.
 pub fn lanes(text: &str) -> Option<u8> {
     text.parse().ok().filter(|lanes| (1..=32).contains(lanes))
 }

@@ -1,4 +1,4 @@
-//! What holds of the layout of any node.
+//! The rules for roles and pairs, on small made-up nodes. `tests/inspect/` has real machines.
 
 use std::collections::BTreeMap;
 
@@ -14,25 +14,25 @@ fn link(speed: f32, width: u8) -> PcieLink {
     PcieLink { speed: Some(speed), width: Some(width), max_speed: Some(speed), max_width: Some(width) }
 }
 
-/// `place` is the root bus, then any switches, then the function: `a/s/10`.
-fn function(place: &str, numa: u32, model: u32) -> Function {
+/// `location` is the root bus, then any switches, then the function: `a/s/10`.
+fn function(location: &str, numa: u32, model: u32) -> Function {
     let mut path: Vec<_> =
-        place.split('/').map(|name| Hop { name: name.into(), link: link(32.0, 16) }).collect();
+        location.split('/').map(|name| Hop { name: name.into(), link: link(32.0, 16) }).collect();
     let address = format!("0000:{}:00.0", path.last().unwrap().name);
     path.last_mut().unwrap().name = address.clone();
     Function { address, model, numa: Some(numa), path }
 }
 
-fn gpu(place: &str, numa: u32) -> Gpu {
-    Gpu { function: function(place, numa, 0x10de_2330), vendor: Vendor::Nvidia, device_nodes: Vec::new() }
+fn gpu(location: &str, numa: u32) -> Gpu {
+    Gpu { function: function(location, numa, 0x10de_2330), vendor: Vendor::Nvidia, device_nodes: Vec::new() }
 }
 
-fn nic(name: &str, place: &str, numa: u32) -> Nic {
+fn nic(name: &str, location: &str, numa: u32) -> Nic {
     Nic {
         state: LinkState::Active,
         layer: LinkLayer::InfiniBand,
         rate: Some("400 Gb/sec (4X NDR)".into()),
-        ..Nic::new(PortId { device: name.into(), number: 1 }, Some(function(place, numa, 0x15b3_1021)))
+        ..Nic::new(PortId { device: name.into(), number: 1 }, Some(function(location, numa, 0x15b3_1021)))
     }
 }
 
@@ -50,7 +50,7 @@ fn roles(ports: Vec<Nic>, gpus: Vec<Gpu>) -> Vec<Role> {
 
 #[test]
 fn ties_are_shared_evenly_and_by_address() {
-    let gpus = || ["a/s/20", "a/s/21", "a/s/22", "a/s/23"].map(|place| gpu(place, 0)).to_vec();
+    let gpus = || ["a/s/20", "a/s/21", "a/s/22", "a/s/23"].map(|location| gpu(location, 0)).to_vec();
     assert_eq!(
         pairs(&layout(vec![nic("x", "a/s/11", 0), nic("y", "a/s/10", 0)], gpus())),
         "y-20 y-22 x-21 x-23"
@@ -81,7 +81,8 @@ fn capacity_is_the_narrowest_part_of_the_path_that_the_traffic_takes() {
         let layout = layout(vec![port], vec![gpu]);
         (layout.ports[0].capacity.map(f32::round), layout.pairs[0].capacity.map(f32::round))
     };
-    let (port, mut near) = (nic("x", "a/s/10", 0), gpu("a/s/20", 0));
+    let port = nic("x", "a/s/10", 0);
+    let mut near = gpu("a/s/20", 0);
     near.function.path[2].link.speed = Some(2.5);
     assert_eq!(capacities(port.clone(), near.clone()), (Some(388.0), Some(388.0)));
 
@@ -115,19 +116,20 @@ fn a_replacement_card_of_another_model_is_a_rail() {
     assert_eq!(roles(ports(), vec![gpu("a/s/20", 0)]), [Role::Rail, Role::Storage]);
 }
 
-/// Of another model than [`nic`], with a quarter of its lanes and of its rate.
-fn small_ethernet(name: &str, place: &str) -> Nic {
-    let mut port = Nic { rate: Some("100 Gb/sec".into()), ..ethernet(name, place) };
+/// The port is of another model than [`nic`], with a quarter of its lanes and of its rate.
+fn small_ethernet(name: &str, location: &str) -> Nic {
+    let mut port = Nic { rate: Some("100 Gb/sec".into()), ..ethernet(name, location) };
     let function = port.function.as_mut().unwrap();
-    (function.model, function.path.last_mut().unwrap().link) = (0x15b3_101d, link(32.0, 4));
+    function.model = 0x15b3_101d;
+    function.path.last_mut().unwrap().link = link(32.0, 4);
     port
 }
 
-fn ethernet(name: &str, place: &str) -> Nic {
-    Nic { layer: LinkLayer::Ethernet, ..nic(name, place, 0) }
+fn ethernet(name: &str, location: &str) -> Nic {
+    Nic { layer: LinkLayer::Ethernet, ..nic(name, location, 0) }
 }
 
-fn routed(port: Nic) -> Nic {
+fn with_default_route(port: Nic) -> Nic {
     Nic { default_route: true, ..port }
 }
 
@@ -135,30 +137,34 @@ fn down(port: Nic) -> Nic {
     Nic { state: LinkState::Down, ..port }
 }
 
-/// The card's next function.
-fn second(mut port: Nic) -> Nic {
+/// Moves the port to its card's next PCI function.
+fn second_port(mut port: Nic) -> Nic {
     port.id.device.push('2');
-    port.function.iter_mut().for_each(|it| it.address = it.address.replace(".0", ".1"));
+    port.function.iter_mut().for_each(|function| function.address = function.address.replace(".0", ".1"));
     port
 }
 
 #[test]
 fn the_default_route_makes_a_management_port_if_there_are_rails_without_it() {
     use Role::*;
-    let (front, rail) = (|| routed(ethernet("x", "a/10")), || ethernet("y", "a/11"));
-    assert_eq!(roles(vec![front()], vec![]), [Rail]);
-    assert_eq!(roles(vec![front(), down(second(ethernet("x", "a/10")))], vec![]), [Rail, Unused]);
-    assert_eq!(roles(vec![front(), rail()], vec![]), [Management, Rail]);
-    assert_eq!(roles(vec![front(), down(rail())], vec![]), [Management, Rail]);
+    let front_end = || with_default_route(ethernet("x", "a/10"));
+    let rail = || ethernet("y", "a/11");
+    assert_eq!(roles(vec![front_end()], vec![]), [Rail]);
+    assert_eq!(roles(vec![front_end(), down(second_port(ethernet("x", "a/10")))], vec![]), [Rail, Unused]);
+    assert_eq!(roles(vec![front_end(), rail()], vec![]), [Management, Rail]);
+    assert_eq!(roles(vec![front_end(), down(rail())], vec![]), [Management, Rail]);
     assert_eq!(
-        roles(vec![front(), second(ethernet("x", "a/10")), rail()], vec![]),
+        roles(vec![front_end(), second_port(ethernet("x", "a/10")), rail()], vec![]),
         [Management, Storage, Rail]
     );
-    assert_eq!(roles(vec![front(), nic("y", "a/11", 0)], vec![]), [Management, Rail]);
+    assert_eq!(roles(vec![front_end(), nic("y", "a/11", 0)], vec![]), [Management, Rail]);
 
-    let four = vec![front(), rail(), ethernet("z", "a/12"), ethernet("w", "a/13")];
-    assert_eq!(roles(four, ["a/20", "a/21", "a/22", "a/23"].map(|it| gpu(it, 0)).into()), [Rail; 4]);
-    let diskless = vec![routed(nic("x", "a/10", 0)), nic("y", "b/s/11", 0)];
+    let four = vec![front_end(), rail(), ethernet("z", "a/12"), ethernet("w", "a/13")];
+    assert_eq!(
+        roles(four, ["a/20", "a/21", "a/22", "a/23"].map(|location| gpu(location, 0)).into()),
+        [Rail; 4]
+    );
+    let diskless = vec![with_default_route(nic("x", "a/10", 0)), nic("y", "b/s/11", 0)];
     assert_eq!(roles(diskless, vec![gpu("b/s/20", 0)]), [Storage, Rail]);
 }
 
@@ -169,7 +175,7 @@ fn no_other_port_becomes_a_rail_when_the_rails_lose_their_links() {
     for other in [nic("y", "b/11", 0), ethernet("y", "b/11"), small_ethernet("y", "a/s/11")] {
         assert_eq!(roles(vec![rail(), other], vec![gpu("a/s/20", 0)]), [Rail, Storage]);
     }
-    assert_eq!(roles(vec![rail(), routed(ethernet("y", "b/11"))], vec![]), [Rail, Management]);
+    assert_eq!(roles(vec![rail(), with_default_route(ethernet("y", "b/11"))], vec![]), [Rail, Management]);
     assert_eq!(
         roles(vec![down(ethernet("x", "a/10")), small_ethernet("y", "b/11")], vec![]),
         [Rail, Storage]
@@ -177,11 +183,11 @@ fn no_other_port_becomes_a_rail_when_the_rails_lose_their_links() {
 }
 
 #[test]
-fn a_lesser_card_or_a_second_port_without_a_link_was_never_cabled() {
+fn a_smaller_card_or_a_second_port_without_a_link_was_never_cabled() {
     let found =
         layout(vec![down(small_ethernet("x", "a/s/10")), ethernet("y", "b/11")], vec![gpu("a/s/20", 0)]);
     assert_eq!((found.ports[0].role, pairs(&found).as_str()), (Role::Unused, "y-20"));
-    let mixed_card = vec![routed(ethernet("x", "a/10")), down(second(nic("x", "a/10", 0)))];
+    let mixed_card = vec![with_default_route(ethernet("x", "a/10")), down(second_port(nic("x", "a/10", 0)))];
     assert_eq!(roles(mixed_card, vec![]), [Role::Rail, Role::Unused]);
 }
 
@@ -198,19 +204,27 @@ fn a_pair_of_ethernet_ports_does_not_outweigh_infiniband_unless_gpus_need_it() {
 fn a_physical_function_is_no_rail_if_its_virtual_functions_have_the_addresses() {
     use Role::*;
     let physical = || ethernet("x", "a/10");
-    let of_it =
-        || Nic { physical_function: Some("0000:10:00.0".into()), has_address: true, ..second(physical()) };
-    assert_eq!(roles(vec![physical(), of_it()], vec![]), [Unused, Rail]);
-    assert_eq!(roles(vec![physical(), down(of_it())], vec![]), [Unused, Rail]);
-    assert_eq!(roles(vec![Nic { has_address: true, ..physical() }, down(of_it())], vec![]), [Rail, Unused]);
+    let virtual_function = || Nic {
+        physical_function: Some("0000:10:00.0".into()),
+        has_address: true,
+        ..second_port(physical())
+    };
+    assert_eq!(roles(vec![physical(), virtual_function()], vec![]), [Unused, Rail]);
+    assert_eq!(roles(vec![physical(), down(virtual_function())], vec![]), [Unused, Rail]);
+    assert_eq!(
+        roles(vec![Nic { has_address: true, ..physical() }, down(virtual_function())], vec![]),
+        [Rail, Unused]
+    );
 }
 
 #[test]
 fn only_computing_functions_are_gpus() {
     assert_eq!(gpu_vendor(0x03_0200, 0x10de_2330), Some(Vendor::Nvidia));
     assert_eq!(gpu_vendor(0x12_0000, 0x1002_74a1), Some(Vendor::Amd));
-    let (console, old_console) = ((0x03_0000, 0x1a03_2000), (0x03_0000, 0x1002_515e));
-    let (nvswitch, audio) = ((0x06_8000, 0x10de_22a3), (0x04_0300, 0x10de_1aef));
+    let console = (0x03_0000, 0x1a03_2000);
+    let old_console = (0x03_0000, 0x1002_515e);
+    let nvswitch = (0x06_8000, 0x10de_22a3);
+    let audio = (0x04_0300, 0x10de_1aef);
     assert_eq!(
         [console, old_console, nvswitch, audio].map(|(class, model)| gpu_vendor(class, model)),
         [None; 4]
@@ -218,12 +232,12 @@ fn only_computing_functions_are_gpus() {
 }
 
 fn any_node() -> impl Strategy<Value = (Vec<Nic>, Vec<Gpu>)> {
-    let place =
+    let location =
         || prop::sample::select(vec![("a", 0), ("a/s", 0), ("a/s/t", 0), ("b", 0), ("c", 1), ("c/u", 1)]);
-    let ports = prop::collection::vec((place(), any::<[bool; 6]>()), 1..7).prop_map(|ports| {
-        let ports = ports.into_iter().zip(10..).map(|(((bus, numa), traits), at)| {
-            let [down, ethernet, slow, software, default_route, marked_for_nvlink] = traits;
-            let mut port = nic(&format!("p{at}"), &format!("{bus}/{at}"), numa);
+    let ports = prop::collection::vec((location(), any::<[bool; 6]>()), 1..7).prop_map(|ports| {
+        let ports = ports.into_iter().zip(10..).map(|(((bus, numa), flags), number)| {
+            let [down, ethernet, slow, software, default_route, marked_for_nvlink] = flags;
+            let mut port = nic(&format!("p{number}"), &format!("{bus}/{number}"), numa);
             port.function.as_mut().unwrap().model += u32::from(slow);
             Nic {
                 state: if down { LinkState::Down } else { LinkState::Active },
@@ -237,8 +251,11 @@ fn any_node() -> impl Strategy<Value = (Vec<Nic>, Vec<Gpu>)> {
         });
         ports.collect()
     });
-    let gpus = prop::collection::vec(place(), 0..5).prop_map(|gpus| {
-        gpus.into_iter().zip(20..).map(|((bus, numa), at)| gpu(&format!("{bus}/{at}"), numa)).collect()
+    let gpus = prop::collection::vec(location(), 0..5).prop_map(|gpus| {
+        gpus.into_iter()
+            .zip(20..)
+            .map(|((bus, numa), number)| gpu(&format!("{bus}/{number}"), numa))
+            .collect()
     });
     (ports, gpus)
 }
@@ -267,7 +284,7 @@ proptest! {
     fn device_names_change_nothing((ports, gpus) in any_node()) {
         let rename = |(port, name): (&Nic, u32)| Nic { id: PortId { device: format!("q{name}"), number: 1 }, ..port.clone() };
         let renamed = ports.iter().rev().zip(0..).map(rename).collect();
-        let places = |layout: Layout| layout.ports.into_iter().map(|it| (it.pci, it.role, it.gpu)).collect::<Vec<_>>();
-        prop_assert_eq!(places(layout(renamed, gpus.clone())), places(layout(ports, gpus)));
+        let locations = |layout: Layout| layout.ports.into_iter().map(|port| (port.pci, port.role, port.gpu)).collect::<Vec<_>>();
+        prop_assert_eq!(locations(layout(renamed, gpus.clone())), locations(layout(ports, gpus)));
     }
 }
