@@ -1,29 +1,38 @@
-//! A node's condition, as read with no traffic. `None` and an empty list mean unknown.
+//! A node's settings and counters, as read with no traffic. `None` and an empty list mean unknown.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::Serialize;
 
-use super::baseline::{Baseline, Counters};
+use super::baseline::{Baseline, Counters, LIFETIME, SCHEMA};
 use crate::topology::pci::Function;
 use crate::transport::addressing::Gid;
 
-/// Its ports and GPUs are in the hardware's order.
+/// RoCE's headers take up to this many bytes of a frame.
+const ROCE_HEADER_BYTES: u32 = 96;
+/// RoCE takes this DSCP by convention.
+const USUAL_DSCP: u8 = 26;
+
+/// The ports and GPUs are in the hardware's order.
 #[derive(Clone, Debug, Default)]
 pub struct NodeReadings {
     pub ports: Vec<PortFacts>,
     pub gpus: Vec<Card>,
-    /// The modules that matter to every port or GPU.
+    /// The kernel modules that matter to every port or GPU.
     pub modules: Vec<Module>,
-    /// InfiniBand cards that have no RDMA device.
+    /// The PCI addresses of the InfiniBand cards that have no RDMA device.
     pub idle_cards: Vec<String>,
-    /// The ACS control word of each bridge between a GPU and its NIC; zero if it has none.
+    /// The ACS control register of each bridge between a GPU and its NIC, or zero if the bridge has none.
     pub acs: BTreeMap<String, u16>,
     /// Virtual machines, and CPUs other than x86, need their IOMMU and ACS.
     pub isolates_by_design: bool,
+    /// The node has ConnectX-8's direct DMA path to its GPUs.
     pub has_direct_dma: bool,
     pub gdrcopy: Option<Gdrcopy>,
+    /// The counters as they are at this reading.
     pub now: Baseline,
+    /// The counters as they were last saved.
     pub baseline: Option<Baseline>,
     /// Every card answered in time.
     pub is_complete: bool,
@@ -32,13 +41,13 @@ pub struct NodeReadings {
 /// A NIC or a GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Card {
-    /// As sysfs has it, whatever a topology file says.
+    /// The function as sysfs shows it, whatever a topology file says.
     pub function: Option<Function>,
     pub firmware: Option<String>,
     pub driver: Option<Module>,
-    /// The type of its IOMMU group.
+    /// The type of the card's IOMMU group.
     pub iommu: Option<String>,
-    /// A GPU's window for its peers.
+    /// The size of the BAR through which NICs reach a GPU's memory.
     pub bar_bytes: Option<u64>,
     pub counters: Counters,
 }
@@ -46,7 +55,7 @@ pub struct Card {
 #[derive(Clone, Debug, Default)]
 pub struct PortFacts {
     pub card: Card,
-    /// Of a RoCE port's interface.
+    /// The MTU of a RoCE port's network interface.
     pub interface_mtu: Option<u32>,
     pub gids: Vec<Gid>,
     /// The start of an InfiniBand port's P_Key table.
@@ -58,9 +67,9 @@ pub struct PortFacts {
 }
 
 impl PortFacts {
-    /// RoCE's headers take up to 96 bytes of a frame.
+    /// Gives the largest RDMA MTU that fits the interface's.
     pub fn mtu(&self) -> Option<u32> {
-        let room = self.interface_mtu?.checked_sub(96)?;
+        let room = self.interface_mtu?.checked_sub(ROCE_HEADER_BYTES)?;
         [4096, 2048, 1024, 512, 256].into_iter().find(|&mtu| mtu <= room)
     }
 }
@@ -81,10 +90,11 @@ pub enum ModuleState {
     Absent,
 }
 
+/// A libibverbs provider.
 #[derive(Clone, Debug, Serialize)]
 pub struct Provider {
     pub name: String,
-    /// `None` if the loader would not find it.
+    /// This is `None` if the loader would not find the provider.
     pub path: Option<String>,
 }
 
@@ -100,7 +110,46 @@ pub struct Qos {
     pub forced_class: Option<u8>,
 }
 
-/// The numbers of `gdrdrv` and of its file.
+/// The part of [`Qos`] on which rails of one kind should agree. `Off` sorts last, so it wins a tie for the commonest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum PfcSetup {
+    On { priorities: Vec<u8>, dscp: Option<u8> },
+    Off,
+}
+
+impl fmt::Display for PfcSetup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::On { priorities, dscp } = self else { return f.write_str("no PFC") };
+        let priorities: Vec<_> = priorities.iter().map(u8::to_string).collect();
+        write!(f, "PFC on priority {}", priorities.join(","))?;
+        dscp.map_or(Ok(()), |dscp| write!(f, " for DSCP {dscp}"))
+    }
+}
+
+impl Qos {
+    pub fn summary(&self) -> Option<String> {
+        self.pfc_setup().map(|setup| setup.to_string())
+    }
+
+    pub(super) fn pfc_setup(&self) -> Option<PfcSetup> {
+        let priorities = self.pfc.clone()?;
+        Some(if priorities.is_empty() {
+            PfcSetup::Off
+        } else {
+            PfcSetup::On { priorities, dscp: self.lossless_dscp() }
+        })
+    }
+
+    pub(super) fn is_lossless(&self, dscp: u8) -> bool {
+        self.dscp.get(&dscp).zip(self.pfc.as_ref()).is_some_and(|(priority, pfc)| pfc.contains(priority))
+    }
+
+    pub(super) fn lossless_dscp(&self) -> Option<u8> {
+        [USUAL_DSCP].iter().chain(self.dscp.keys()).copied().find(|&dscp| self.is_lossless(dscp))
+    }
+}
+
+/// The major numbers of the `gdrdrv` driver and of `/dev/gdrdrv`.
 #[derive(Clone, Copy, Debug)]
 pub struct Gdrcopy {
     pub driver: u64,
@@ -110,5 +159,20 @@ pub struct Gdrcopy {
 impl NodeReadings {
     pub fn lacks_module(&self, name: &str) -> bool {
         self.modules.iter().any(|module| module.name == name && module.state == ModuleState::Absent)
+    }
+
+    /// Gives the saved baseline with its age in seconds, if it is of this boot.
+    pub fn valid_baseline(&self) -> Option<(&Baseline, u64)> {
+        let saved =
+            self.baseline.as_ref().filter(|saved| saved.schema == SCHEMA && saved.boot == self.now.boot)?;
+        Some((saved, self.now.at.checked_sub(saved.at)?))
+    }
+
+    /// A file that a later version wrote is left as it is.
+    pub fn needs_new_baseline(&self) -> bool {
+        self.is_complete
+            && self.now.counters.values().any(|counters| !counters.is_empty())
+            && self.baseline.as_ref().is_none_or(|saved| saved.schema <= SCHEMA)
+            && self.valid_baseline().is_none_or(|(_, age)| age >= LIFETIME)
     }
 }

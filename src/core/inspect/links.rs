@@ -1,6 +1,6 @@
-//! Rates, MTUs, bonds, GIDs and partitions.
+//! Rules about link rates, MTUs, bonds, GIDs and partitions.
 
-use super::{InspectInput, PortView};
+use super::input::{InspectInput, Outlier, PortView};
 use crate::model::fabric::LinkState;
 use crate::model::finding::{Code, Finding, Owner};
 use crate::model::layout::Role;
@@ -8,55 +8,54 @@ use crate::topology::capacity::nominal_rate;
 use crate::transport::addressing::FULL_MEMBER;
 
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
-    let mut findings: Vec<_> = node.rails().filter_map(|rail| below_floor(node, rail)).collect();
-    // Positive numbers sort as their bits do.
-    for (rail, own, usual) in node.odd_rails(|rail| Some(nominal_rate(rail.nic)?.to_bits())) {
-        if own < usual && below_floor(node, rail).is_none() {
-            let [own, usual] = [own, usual].map(f32::from_bits);
+    let mut findings: Vec<_> = node.rails().filter_map(|rail| below_min_rate(node, rail)).collect();
+    // Positive floating-point numbers sort as their bits do.
+    for Outlier { rail, own, usual } in node.outliers(|rail| Some(nominal_rate(rail.nic)?.to_bits())) {
+        if own < usual && below_min_rate(node, rail).is_none() {
+            let own = f32::from_bits(own);
+            let usual = f32::from_bits(usual);
             let message = format!("the link runs at {own} Gb/s, and the node's other rails at {usual}");
             findings.push(rail.warning(Code::LinkRateLow, message));
         }
     }
-    for (rail, own, usual) in node.odd_rails(|rail| rail.facts.mtu().filter(|_| rail.nic.live())) {
+    for Outlier { rail, own, usual } in node.outliers(|rail| rail.facts.mtu().filter(|_| rail.nic.live())) {
         let message = format!("its RDMA MTU is {own}, and that of the node's other rails is {usual}");
         findings.push(rail.warning(Code::MtuMismatch, message));
     }
     for port in node.ports().filter(|port| port.nic.state == LinkState::Active) {
-        findings.extend([bond(port), partitions(port), gids(port)].into_iter().flatten());
+        findings.extend(degraded_bond(port));
+        findings.extend(no_full_membership(port));
+        findings.extend(no_routable_gid(port));
     }
     findings
 }
 
-fn below_floor(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
-    let (own, floor) = nominal_rate(rail.nic).zip(node.config.rails.min_rate).filter(|it| it.0 < it.1)?;
-    Some(
-        rail.warning(
-            Code::LinkRateLow,
-            format!("the link runs at {own} Gb/s, and rails.min_rate is {floor}"),
-        ),
-    )
+fn below_min_rate(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
+    let rate = nominal_rate(rail.nic)?;
+    let min_rate = node.config.rails.min_rate?;
+    let message = format!("the link runs at {rate} Gb/s, and rails.min_rate is {min_rate}");
+    (rate < min_rate).then(|| rail.warning(Code::LinkRateLow, message))
 }
 
-fn bond(port: PortView<'_>) -> Option<Finding> {
+fn degraded_bond(port: PortView<'_>) -> Option<Finding> {
     let down = port.facts.bond_members_down.join(" and ");
     (!down.is_empty()).then(|| port.warning(Code::BondDegraded, format!("its bond has lost {down}")))
 }
 
-fn partitions(port: PortView<'_>) -> Option<Finding> {
-    let table = &port.facts.partitions;
-    if table.is_empty() || table.iter().any(|&key| key > FULL_MEMBER) {
+fn no_full_membership(port: PortView<'_>) -> Option<Finding> {
+    let pkeys = &port.facts.partitions;
+    // A storage client is meant to reach only its servers.
+    if port.role != Role::Rail || pkeys.is_empty() || pkeys.iter().any(|&pkey| pkey > FULL_MEMBER) {
         return None;
     }
-    let message = "the port is a full member of no partition, so it cannot reach others like it";
-    // A storage client is meant to reach only its servers.
-    let finding = Finding { owner: Owner::Fabric, ..port.warning(Code::NoSharedPartition, message) };
-    (port.role == Role::Rail).then_some(finding)
+    let message = "the port is a full member of no partition, so it cannot reach other limited members";
+    Some(Finding { owner: Owner::Fabric, ..port.warning(Code::NoSharedPartition, message) })
 }
 
-/// That is enough on a fabric without routers.
-fn gids(port: PortView<'_>) -> Option<Finding> {
-    let table = &port.facts.gids;
-    let is_routable = table.iter().any(|gid| gid.roce_v2 && !gid.value.is_unicast_link_local());
-    (!table.is_empty() && !is_routable)
+/// This is only a clue, since RoCE v1 or a link-local address is enough on a fabric without routers.
+fn no_routable_gid(port: PortView<'_>) -> Option<Finding> {
+    let gids = &port.facts.gids;
+    let is_routable = gids.iter().any(|gid| gid.roce_v2 && !gid.value.is_unicast_link_local());
+    (!gids.is_empty() && !is_routable)
         .then(|| port.clue(Code::RailUnreachable, "the port has no RoCE v2 address that a router would pass"))
 }

@@ -1,126 +1,179 @@
-//! The PCIe paths of rails and GPUs: their links, ACS and the IOMMU.
+//! Rules about the PCIe paths of rails and GPUs: their links, ACS, the IOMMU and the GPU's BAR.
 
 use std::collections::BTreeSet;
 
-use super::facts::Card;
-use super::{InspectInput, PortView, warning};
+use super::input::{InspectInput, PairView, PortView, warning};
 use crate::model::finding::{Code, Finding};
+use crate::topology::capacity;
 use crate::topology::pci::{Function, Hop};
-use crate::topology::{capacity, findings};
 use crate::wording::{bytes, printable};
 
-/// Request redirect, completion redirect and egress control. Source validation alone does no harm.
-const REDIRECTS: u16 = 0x04 | 0x08 | 0x20;
-const SMALL_BAR: u64 = 256 << 20;
-
-/// One link, with its two ends.
-struct Span<'a> {
-    above: &'a Hop,
-    below: &'a Hop,
-}
-
-/// A switch's two ports are joined inside it, so only every other step of a path is a link.
-fn spans(function: &Function) -> impl Iterator<Item = Span<'_>> {
-    let below_the_bus = function.path.get(1..).unwrap_or_default();
-    below_the_bus.rchunks_exact(2).map(|ends| Span { above: &ends[0], below: &ends[1] })
-}
-
-impl Span<'_> {
-    fn lost_lanes(&self) -> Option<String> {
-        let (width, most) =
-            (self.below.link.width?, self.above.link.max_width?.min(self.below.link.max_width?));
-        (width < most)
-            .then(|| format!("the PCIe link to {} has {width} of its {most} lanes", self.below.name))
-    }
-
-    fn lost_speed(&self) -> Option<String> {
-        let (speed, most) =
-            (self.below.link.speed?, self.above.link.max_speed?.min(self.below.link.max_speed?));
-        (speed < most)
-            .then(|| format!("the PCIe link to {} runs at {speed} of its {most} GT/s", self.below.name))
-    }
-}
-
-/// The bridges that turn traffic between the two around, and those below them. There are none unless
-/// they share a switch.
-fn bridges_between<'a>(nic: &'a Function, gpu: &'a Function) -> impl Iterator<Item = &'a str> {
-    let sides = nic.junction(gpu).filter(|&(depth, _)| depth > 0).map(|(a, b)| [(nic, a), (gpu, b)]);
-    let hops = sides.into_iter().flatten().flat_map(|(it, at)| it.path.get(at + 1..it.path.len() - 1));
-    hops.flatten().map(|hop| hop.name.as_str())
-}
-
-impl<'a> InspectInput<'a> {
-    fn pairs(&self) -> impl Iterator<Item = (PortView<'a>, &'a str, &'a Card)> {
-        self.layout.pairs.iter().filter_map(|pair| {
-            let gpu = self.layout.gpus.iter().position(|gpu| gpu.pci == pair.gpu)?;
-            let port = self.rails().find(|port| port.nic.id == pair.port)?;
-            Some((port, pair.gpu.as_str(), self.readings.gpus.get(gpu)?))
-        })
-    }
-
-    /// The bridges whose ACS matters, and has not been read.
-    pub fn unread_bridges(&self) -> Vec<String> {
-        let functions =
-            self.pairs().filter_map(|it| it.0.facts.card.function.as_ref().zip(it.2.function.as_ref()));
-        let bridges: BTreeSet<_> = functions.flat_map(|(nic, gpu)| bridges_between(nic, gpu)).collect();
-        bridges.into_iter().filter(|&it| !self.readings.acs.contains_key(it)).map(String::from).collect()
-    }
-
-    /// Places a finding at a GPU, and at its nearest rail.
-    pub(super) fn about_gpu(&self, gpu: &str, finding: Finding) -> Finding {
-        let finding = Finding { gpu: Some(printable(gpu)), ..finding };
-        match self.layout.pairs.iter().find(|pair| pair.gpu == gpu) {
-            Some(pair) => findings::about(&pair.port, finding),
-            None => finding,
-        }
-    }
-}
+/// These ACS bits are request redirect, completion redirect and egress control. Source validation alone does no harm.
+const ACS_REDIRECTS: u16 = 0x04 | 0x08 | 0x20;
+const SMALL_BAR_BYTES: u64 = 256 << 20;
 
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
-    let mut findings: Vec<_> = node.rails().filter_map(starved).collect();
-    for (gpu, card) in node.layout.gpus.iter().zip(&node.readings.gpus) {
-        // An idle GPU lowers its link's speed, so only lanes count.
-        let narrow = card.function.iter().flat_map(spans).find_map(|span| span.lost_lanes());
-        let narrow = narrow.filter(|message| findings.iter().all(|said| said.message != *message));
-        let narrow = narrow.filter(|_| node.layout.pairs.iter().any(|pair| pair.gpu == gpu.pci));
-        findings.extend(narrow.map(|message| node.about_gpu(&gpu.pci, warning(Code::PcieDegraded, message))));
-    }
-    for (port, gpu, card) in node.pairs() {
-        let small_bar = card.bar_bytes.filter(|&size| size <= SMALL_BAR).map(|size| {
-            port.clue(Code::GpudirectUnavailable, format!("NICs can reach only {} of the GPU", bytes(size)))
-        });
-        let isolation = [redirected(node, port, card), translated(port, card)].into_iter().flatten();
-        let of_pair = isolation.filter(|_| !node.readings.isolates_by_design).chain(small_bar);
-        findings.extend(of_pair.map(|finding| Finding { gpu: Some(printable(gpu)), ..finding }));
+    let mut findings = degraded_links(node);
+    for pair in node.pairs() {
+        let mut of_pair = Vec::new();
+        if !node.readings.isolates_by_design {
+            of_pair.extend(acs_redirect(node, &pair));
+            of_pair.extend(iommu_translation(&pair));
+        }
+        of_pair.extend(small_bar(&pair));
+        let at_gpu = |finding| Finding { gpu: Some(printable(pair.gpu_address)), ..finding };
+        findings.extend(of_pair.into_iter().map(at_gpu));
     }
     findings
 }
 
-/// A card in a slot with fewer lanes is healthy, as long as they carry its port.
-fn starved(rail: PortView<'_>) -> Option<Finding> {
+/// One PCIe link, with its two ends.
+struct Link<'a> {
+    upstream: &'a Hop,
+    downstream: &'a Hop,
+}
+
+/// Lists the links from the function upwards. A switch's two ports are joined inside it, so only every other step of
+/// a path is a link.
+fn links(function: &Function) -> impl Iterator<Item = Link<'_>> {
+    let below_root_bus = function.path.get(1..).unwrap_or_default();
+    below_root_bus.rchunks_exact(2).map(|ends| Link { upstream: &ends[0], downstream: &ends[1] })
+}
+
+impl<'a> Link<'a> {
+    /// A link goes by the PCI address of its downstream end.
+    fn address(&self) -> &'a str {
+        &self.downstream.name
+    }
+
+    fn lost_lanes(&self) -> Option<String> {
+        let width = self.downstream.link.width?;
+        let most = self.upstream.link.max_width?.min(self.downstream.link.max_width?);
+        (width < most).then(|| format!("the PCIe link to {} has {width} of its {most} lanes", self.address()))
+    }
+
+    fn lost_speed(&self) -> Option<String> {
+        let speed = self.downstream.link.speed?;
+        let most = self.upstream.link.max_speed?.min(self.downstream.link.max_speed?);
+        (speed < most)
+            .then(|| format!("the PCIe link to {} runs at {speed} of its {most} GT/s", self.address()))
+    }
+}
+
+/// Every rail reports its own degraded link. A GPU does only if no rail or other GPU has reported that link.
+fn degraded_links(node: &InspectInput<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut reported = BTreeSet::new();
+    for rail in node.rails() {
+        if let Some((link, message)) = degraded_link_of_rail(rail) {
+            reported.insert(link.address());
+            findings.push(rail.warning(Code::PcieDegraded, message));
+        }
+    }
+    for (gpu, card) in node.layout.gpus.iter().zip(&node.readings.gpus) {
+        let has_rail = node.layout.pairs.iter().any(|pair| pair.gpu == gpu.pci);
+        // An idle GPU lowers its link's speed, so only lanes count.
+        let narrow =
+            card.function.iter().flat_map(links).find_map(|link| Some((link.address(), link.lost_lanes()?)));
+        if has_rail
+            && let Some((address, message)) = narrow
+            && reported.insert(address)
+        {
+            findings.push(node.at_gpu(&gpu.pci, warning(Code::PcieDegraded, message)));
+        }
+    }
+    findings
+}
+
+/// A card in a slot with fewer lanes is healthy, as long as they carry its port's full rate.
+fn degraded_link_of_rail(rail: PortView<'_>) -> Option<(Link<'_>, String)> {
     let function = rail.facts.card.function.as_ref().filter(|_| !rail.nic.software && rail.nic.live())?;
-    let is_short = |span: &Span<'_>| {
-        let carries = capacity::as_trained(span.below.link);
-        carries.zip(capacity::of_wire(rail.nic)).is_none_or(|(carries, needs)| carries < needs)
+    let may_limit_port = |link: &Link<'_>| {
+        let capacities = capacity::as_trained(link.downstream.link).zip(capacity::of_network_link(rail.nic));
+        capacities.is_none_or(|(pcie, network)| pcie < network)
     };
-    let message =
-        spans(function).filter(is_short).find_map(|it| it.lost_lanes().or_else(|| it.lost_speed()))?;
-    Some(rail.warning(Code::PcieDegraded, message))
+    links(function).filter(may_limit_port).find_map(|link| {
+        let message = link.lost_lanes().or_else(|| link.lost_speed())?;
+        Some((link, message))
+    })
 }
 
-fn redirected(node: &InspectInput<'_>, port: PortView<'_>, gpu: &Card) -> Option<Finding> {
+fn acs_redirect(node: &InspectInput<'_>, pair: &PairView<'_>) -> Option<Finding> {
     // ConnectX-8's direct DMA needs some of these bits.
-    let nic = port.facts.card.function.as_ref().filter(|_| !node.readings.has_direct_dma)?;
-    let redirects = |bridge: &&str| node.readings.acs.get(*bridge).is_some_and(|word| word & REDIRECTS != 0);
-    let bridges =
-        bridges_between(nic, gpu.function.as_ref()?).filter(redirects).collect::<Vec<_>>().join(" and ");
-    let message = format!("ACS redirect is on at {bridges}, between this GPU and its NIC");
-    (!bridges.is_empty()).then(|| port.warning(Code::AcsRedirect, message))
+    if node.readings.has_direct_dma {
+        return None;
+    }
+    let mut bridges = pair.bridges();
+    bridges
+        .retain(|&bridge| node.readings.acs.get(bridge).is_some_and(|control| control & ACS_REDIRECTS != 0));
+    let message = format!("ACS redirect is on at {}, between this GPU and its NIC", bridges.join(" and "));
+    (!bridges.is_empty()).then(|| pair.rail.warning(Code::AcsRedirect, message))
 }
 
-fn translated(port: PortView<'_>, gpu: &Card) -> Option<Finding> {
-    let translates =
-        [&port.facts.card, gpu].iter().flat_map(|it| &it.iommu).any(|kind| kind.starts_with("DMA"));
-    translates
-        .then(|| port.warning(Code::IommuTranslating, "the IOMMU translates between this GPU and its NIC"))
+fn iommu_translation(pair: &PairView<'_>) -> Option<Finding> {
+    let mut group_types = pair.rail.facts.card.iommu.iter().chain(&pair.gpu.iommu);
+    let translates = group_types.any(|group_type| group_type.starts_with("DMA"));
+    translates.then(|| {
+        pair.rail.warning(Code::IommuTranslating, "the IOMMU translates between this GPU and its NIC")
+    })
+}
+
+fn small_bar(pair: &PairView<'_>) -> Option<Finding> {
+    let size = pair.gpu.bar_bytes.filter(|&size| size <= SMALL_BAR_BYTES)?;
+    let message = format!("NICs can reach only {} of the GPU's memory", bytes(size));
+    Some(pair.rail.clue(Code::GpudirectUnavailable, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_check_contract::config::Config;
+
+    use super::*;
+    use crate::inspect::facts::{Card, NodeReadings, PortFacts};
+    use crate::model::fabric::PortId;
+    use crate::model::layout::Vendor;
+    use crate::topology::hardware::{Gpu, Hardware, Nic};
+    use crate::topology::lay_out;
+    use crate::topology::pci::PcieLink;
+    use crate::transport::addressing::TrafficSettings;
+
+    /// One NIC and two GPUs are under a switch. The links to the `narrow` devices have lost half their lanes.
+    fn reported_links(narrow: &[&str]) -> Vec<String> {
+        let hop = |name: &str| {
+            let width = Some(if narrow.contains(&name) { 8 } else { 16 });
+            Hop { name: name.into(), link: PcieLink { width, max_width: Some(16), ..PcieLink::default() } }
+        };
+        let function = |name: &str| Function {
+            address: name.into(),
+            path: ["bus", "root-port", "switch", &format!("above-{name}"), name].map(hop).into(),
+            ..Function::default()
+        };
+        let card = |name| Card { function: Some(function(name)), ..Card::default() };
+        let gpu = |name| Gpu { function: function(name), vendor: Vendor::Nvidia, device_nodes: Vec::new() };
+        let nic = Nic::new(PortId { device: "mlx5_0".into(), number: 1 }, Some(function("nic")));
+        let hardware =
+            Hardware { ports: vec![nic], gpus: vec![gpu("gpu0"), gpu("gpu1")], ..Hardware::default() };
+        let readings = NodeReadings {
+            ports: vec![PortFacts { card: card("nic"), ..PortFacts::default() }],
+            gpus: vec![card("gpu0"), card("gpu1")],
+            ..NodeReadings::default()
+        };
+        let config = Config::default();
+        let node = InspectInput {
+            hardware: &hardware,
+            layout: &lay_out(&hardware, &config.rails),
+            readings: &readings,
+            config: &config,
+            traffic: &TrafficSettings::of_site(&config.traffic),
+        };
+        findings(&node).into_iter().map(|finding| finding.message).collect()
+    }
+
+    #[test]
+    fn a_link_that_several_devices_share_is_reported_once() {
+        let message = |device| format!("the PCIe link to {device} has 8 of its 16 lanes");
+        assert_eq!(reported_links(&["switch"]), ["switch"].map(message));
+        assert_eq!(reported_links(&["switch", "nic"]), ["nic", "switch"].map(message));
+        assert_eq!(reported_links(&["gpu0", "gpu1"]), ["gpu0", "gpu1"].map(message));
+    }
 }

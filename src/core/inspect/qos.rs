@@ -1,65 +1,54 @@
-//! RoCE's quality of service. A lossy fabric is a valid design, so only contradictions warn.
+//! Rules about RoCE's quality of service. A lossy fabric is a valid design, so only contradictions warn.
 
-use super::facts::Qos;
-use super::{InspectInput, PortView};
+use super::input::{InspectInput, Outlier, PortView};
 use crate::model::finding::{Code, Finding, Owner};
 
-/// The DSCP that RoCE takes by convention.
-const USUAL_DSCP: u8 = 26;
-
-impl Qos {
-    /// What like rails should agree on, in words.
-    pub fn summary(&self) -> Option<String> {
-        let list = |numbers: &[u8]| numbers.iter().map(u8::to_string).collect::<Vec<_>>().join(",");
-        Some(match (self.pfc.as_deref()?, self.lossless_dscp()) {
-            ([], _) => "no PFC".into(),
-            (priorities, None) => format!("PFC on priority {}", list(priorities)),
-            (priorities, Some(dscp)) => format!("PFC on priority {} for DSCP {dscp}", list(priorities)),
-        })
-    }
-
-    fn is_lossless(&self, dscp: u8) -> bool {
-        self.dscp.get(&dscp).zip(self.pfc.as_ref()).is_some_and(|(priority, pfc)| pfc.contains(priority))
-    }
-
-    fn lossless_dscp(&self) -> Option<u8> {
-        [USUAL_DSCP].iter().chain(self.dscp.keys()).copied().find(|&dscp| self.is_lossless(dscp))
-    }
-}
+/// A traffic class is the DSCP followed by two ECN bits.
+const ECN_BITS: u8 = 2;
+const PRIORITIES: usize = 8;
 
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
-    let odd = node.odd_rails(|rail| rail.facts.qos.summary()).into_iter().map(|(rail, own, usual)| {
-        rail.warning(Code::QosMismatch, format!("it has {own}, and the node's other rails have {usual}"))
-    });
-    let class = node.traffic.traffic_class;
-    let of_rail = |rail| [lossy(rail, class), uncontrolled(rail, class)].into_iter().flatten();
-    odd.chain(node.rails().filter(|rail| rail.nic.live()).flat_map(of_rail)).collect()
+    let mut findings = Vec::new();
+    for Outlier { rail, own, usual } in node.outliers(|rail| rail.facts.qos.pfc_setup()) {
+        let message = format!("it has {own}, and the node's other rails have {usual}");
+        findings.push(rail.warning(Code::QosMismatch, message));
+    }
+    for rail in node.rails().filter(|rail| rail.nic.live()) {
+        findings.extend(lossy_traffic(rail, node.traffic.traffic_class));
+        findings.extend(no_congestion_control(rail, node.traffic.traffic_class));
+    }
+    findings
 }
 
-fn lossy(rail: PortView<'_>, class: u8) -> Option<Finding> {
+fn lossy_traffic(rail: PortView<'_>, job_class: u8) -> Option<Finding> {
     let qos = &rail.facts.qos;
     if qos.pfc.as_ref()?.is_empty() {
         return Some(rail.clue(Code::RailLossy, "PFC is off on this port"));
     }
-    let (good, class) = (qos.lossless_dscp()?, qos.forced_class.unwrap_or(class));
-    let message = format!("traffic class {class} (DSCP {}) misses the lossless priority", class >> 2);
-    let finding = match class {
-        _ if qos.is_lossless(class >> 2) => return None,
+    let lossless_class = qos.lossless_dscp()? << ECN_BITS;
+    let class = qos.forced_class.unwrap_or(job_class);
+    let dscp = class >> ECN_BITS;
+    if qos.is_lossless(dscp) {
+        return None;
+    }
+    let message = format!("traffic class {class} (DSCP {dscp}) does not map to a lossless priority");
+    Some(if class == 0 {
         // Most jobs set their class later, in a script.
-        0 => rail.clue(Code::RailLossy, format!("{message}; {} would not", good << 2)),
-        _ if qos.forced_class.is_some() => rail.warning(Code::QosMismatch, format!("the driver's {message}")),
-        _ => Finding { owner: Owner::Job, ..rail.warning(Code::QosMismatch, message) }
-            .with_remedy(&format!("set the class to {0}, as with NCCL_IB_TC={0}", good << 2)),
-    };
-    Some(finding)
+        rail.clue(Code::RailLossy, format!("{message}; class {lossless_class} does"))
+    } else if qos.forced_class.is_some() {
+        rail.warning(Code::QosMismatch, format!("the driver's {message}"))
+    } else {
+        let remedy = format!("set the class to {lossless_class}, as with NCCL_IB_TC={lossless_class}");
+        Finding { owner: Owner::Job, ..rail.warning(Code::QosMismatch, message) }.with_remedy(&remedy)
+    })
 }
 
-fn uncontrolled(rail: PortView<'_>, class: u8) -> Option<Finding> {
+fn no_congestion_control(rail: PortView<'_>, job_class: u8) -> Option<Finding> {
     let qos = &rail.facts.qos;
-    let dscp = qos.lossless_dscp().unwrap_or(qos.forced_class.unwrap_or(class) >> 2);
+    let dscp = qos.lossless_dscp().unwrap_or(qos.forced_class.unwrap_or(job_class) >> ECN_BITS);
     let is_off = match qos.dscp.get(&dscp) {
         Some(priority) => qos.without_ecn.contains(priority),
-        None => qos.without_ecn.len() == 8,
+        None => qos.without_ecn.len() == PRIORITIES,
     };
     is_off.then(|| rail.warning(Code::CongestionControlOff, "congestion control is off for RoCE's traffic"))
 }
@@ -67,40 +56,35 @@ fn uncontrolled(rail: PortView<'_>, class: u8) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inspect::facts::PortFacts;
+    use crate::inspect::facts::{PortFacts, Qos};
     use crate::model::fabric::PortId;
     use crate::model::layout::Role;
     use crate::topology::hardware::Nic;
 
-    fn said(qos: Qos, class: u8) -> Vec<String> {
-        let (nic, facts) = (
-            Nic::new(PortId { device: "a".into(), number: 1 }, None),
-            PortFacts { qos, ..PortFacts::default() },
-        );
+    /// Describes each finding by its code, its severity, its owner, and whether its remedy has the lossless class.
+    fn findings_of(qos: Qos, class: u8) -> Vec<String> {
+        let nic = Nic::new(PortId { device: "a".into(), number: 1 }, None);
+        let facts = PortFacts { qos, ..PortFacts::default() };
         let rail = PortView { nic: &nic, role: Role::Rail, facts: &facts };
-        let findings = [lossy(rail, class), uncontrolled(rail, class)].into_iter().flatten();
-        findings
-            .map(|it| {
-                format!(
-                    "{:?} {:?} {:?} {}",
-                    it.code,
-                    it.severity,
-                    it.owner,
-                    it.remedy.contains("NCCL_IB_TC=104")
-                )
-            })
+        let describe = |Finding { code, severity, owner, remedy, .. }| {
+            format!("{code:?} {severity:?} {owner:?} {}", remedy.contains("NCCL_IB_TC=104"))
+        };
+        lossy_traffic(rail, class)
+            .into_iter()
+            .chain(no_congestion_control(rail, class))
+            .map(describe)
             .collect()
     }
 
     #[test]
-    fn only_a_class_that_was_chosen_and_misses_a_lossless_priority_warns() {
+    fn only_a_class_that_was_chosen_and_is_not_lossless_warns() {
         let lossless =
             || Qos { pfc: Some(vec![3]), dscp: [(0, 0), (24, 3), (26, 3), (40, 5)].into(), ..Qos::default() };
-        assert_eq!(said(lossless(), 160), ["QosMismatch Warn Job true"]);
-        assert_eq!(said(lossless(), 0), ["RailLossy Info Node false"]);
-        assert_eq!(said(Qos { pfc: Some(vec![]), ..lossless() }, 160), ["RailLossy Info Node false"]);
+        assert_eq!(findings_of(lossless(), 160), ["QosMismatch Warn Job true"]);
+        assert_eq!(findings_of(lossless(), 0), ["RailLossy Info Node false"]);
+        assert_eq!(findings_of(Qos { pfc: Some(vec![]), ..lossless() }, 160), ["RailLossy Info Node false"]);
         assert_eq!(
-            said(Qos { without_ecn: vec![3], ..lossless() }, 106),
+            findings_of(Qos { without_ecn: vec![3], ..lossless() }, 106),
             ["CongestionControlOff Warn Node false"]
         );
         for (qos, class) in [
@@ -109,7 +93,7 @@ mod tests {
             (Qos { dscp: [].into(), ..lossless() }, 160),
             (Qos::default(), 160),
         ] {
-            assert_eq!(said(qos, class), [""; 0]);
+            assert_eq!(findings_of(qos, class), [""; 0]);
         }
     }
 }

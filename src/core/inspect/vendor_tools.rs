@@ -3,37 +3,40 @@
 use super::facts::Qos;
 
 pub struct Tool {
-    /// The PCI driver whose cards it describes.
+    /// The PCI driver whose cards the tool describes.
     pub driver: &'static str,
     pub command: &'static [&'static str],
     pub read: fn(&[String], &mut Qos),
 }
 
-/// NVIDIA's `mlnx_qos` only repeats what netlink says.
+/// NVIDIA's `mlnx_qos` is left out, since it only repeats what netlink says.
 pub const TOOLS: [Tool; 3] = [
     Tool { driver: "ionic", command: &["nicctl", "show", "qos"], read: nicctl_qos },
     Tool { driver: "ionic", command: &["nicctl", "show", "dcqcn"], read: nicctl_dcqcn },
     Tool { driver: "bnxt_en", command: &["niccli", "-i", "1", "qos", "--ets", "--show"], read: niccli_ets },
 ];
 
+/// Gives the value of each `key : value` line.
 fn values<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
     let fields = lines.iter().filter_map(|line| line.split_once(':'));
-    fields.filter(move |field| field.0.trim().eq_ignore_ascii_case(key)).map(|field| field.1.trim())
+    fields.filter(move |(name, _)| name.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
 }
 
 pub fn priorities(bitmap: u8) -> Vec<u8> {
     (0..8).filter(|priority| bitmap >> priority & 1 == 1).collect()
 }
 
-/// It lists every card, so it tells of a port only if they all agree.
+/// `nicctl` lists every card, so its output applies to a port only if they all agree.
 fn nicctl_qos(lines: &[String], qos: &mut Qos) {
     let mut bitmaps: Vec<_> = values(lines, "PFC priority bitmap").collect();
     bitmaps.dedup();
     let [bitmap] = bitmaps[..] else { return };
     qos.pfc = u8::from_str_radix(bitmap.trim_start_matches("0x"), 16).ok().map(priorities);
-    // `DSCP : 0-25, 27 ==> priority : 0`
-    for (list, priority) in values(lines, "DSCP").filter_map(|it| it.split_once("==>")) {
-        let Some(Ok(priority)) = priority.rsplit(':').next().map(|it| it.trim().parse()) else { continue };
+    // A line reads `DSCP : 0-25, 27 ==> priority : 0`.
+    for (list, priority) in values(lines, "DSCP").filter_map(|line| line.split_once("==>")) {
+        let Some(Ok(priority)) = priority.rsplit(':').next().map(|number| number.trim().parse()) else {
+            continue;
+        };
         for range in list.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             if let (Ok(first), Ok(last @ ..64)) = (first.trim().parse::<u8>(), last.trim().parse()) {
