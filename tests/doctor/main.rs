@@ -4,9 +4,9 @@
 mod libfabric;
 mod loading;
 mod nccl;
+mod sandbox;
 mod settings;
 #[allow(dead_code, reason = "the tests of `inspect` use the rest")]
 #[path = "../inspect/tree.rs"]
 mod tree;
 mod ucx;
-mod workshop;

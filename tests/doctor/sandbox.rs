@@ -1,4 +1,4 @@
-//! A node's tree, a folder of programs built for it, and the doctor's word on them.
+//! A made-up node's sysfs tree, a folder in which to build programs and libraries, and the doctor's output for them.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,20 +9,20 @@ use serde_json::Value;
 use crate::tree::*;
 
 pub const PASS: &str = "0 pass";
-/// It leaves a trace if it is ever run, even only as far as its constructors.
+/// This program creates the file `ran` if it is ever run, even only as far as its constructors.
 const APPLICATION: &str = "#include <stdio.h>\n__attribute__((constructor)) void ran(void) { fopen(\"ran\", \"w\"); }\nint main(void) {}\n";
 
-pub struct Workshop {
+pub struct Sandbox {
     pub node: Tree,
     pub files: Tree,
 }
 
-pub struct Said {
+pub struct DoctorOutput {
     status: i32,
     pub json: Value,
 }
 
-impl Workshop {
+impl Sandbox {
     pub fn on(node: Tree) -> Self {
         let files = Tree::new();
         files.write("config.toml", "");
@@ -61,6 +61,7 @@ impl Workshop {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
+    /// Builds a shared library from C source, with more `options` for the compiler.
     pub fn library(&self, file: &str, source: &str, options: &str) -> &Self {
         self.compile(
             file,
@@ -70,19 +71,20 @@ impl Workshop {
         self
     }
 
-    /// `./app`, linked with these libraries.
+    /// Builds `./app`, linked with these libraries.
     pub fn application(&self, libraries: &str) -> &Self {
         let options: Vec<_> = libraries.split_whitespace().map(|name| format!("-l:{name}")).collect();
         self.program("", &options.join(" "))
     }
 
+    /// Builds `./app` with more C source.
     pub fn program(&self, source: &str, options: &str) -> &Self {
         self.compile("app", &format!("{APPLICATION}{source}"), options);
         self
     }
 
-    /// Words with `=` are variables, and the rest are the command. `lib` is on the library path.
-    pub fn run(&self, words: &str, options: &[&str]) -> (i32, String) {
+    /// In `command_line`, arguments with `=` are variables, and the rest are the command. `lib` is on the library path.
+    pub fn run(&self, command_line: &str, options: &[&str]) -> (i32, String) {
         let mut doctor = Command::new(env!("CARGO_BIN_EXE_fabric-check"));
         doctor
             .args(["doctor", "--config=config.toml", "--root"])
@@ -94,10 +96,10 @@ impl Workshop {
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("LD_LIBRARY_PATH", self.path("lib"));
-        for word in words.split_whitespace() {
-            match word.split_once('=') {
+        for argument in command_line.split_whitespace() {
+            match argument.split_once('=') {
                 Some((name, value)) => doctor.env(name, value),
-                None => doctor.arg(word),
+                None => doctor.arg(argument),
             };
         }
         let output = doctor.output().unwrap();
@@ -106,9 +108,9 @@ impl Workshop {
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
     }
 
-    pub fn doctor(&self, words: &str) -> Said {
-        let (status, output) = self.run(words, &["--json"]);
-        Said { status, json: serde_json::from_str(&output).expect(&output) }
+    pub fn doctor(&self, command_line: &str) -> DoctorOutput {
+        let (status, output) = self.run(command_line, &["--json"]);
+        DoctorOutput { status, json: serde_json::from_str(&output).expect(&output) }
     }
 
     pub fn remove(&self, file: &str) {
@@ -116,12 +118,14 @@ impl Workshop {
     }
 }
 
-impl Said {
-    /// `69 fail: library-missing`, with every fault the job's.
+impl DoctorOutput {
+    /// `expected` has the exit status, the verdict and the codes: `69 fail: library-missing`. Every warning and
+    /// failure must be the job's.
     #[track_caller]
-    pub fn is(&self, expected: &str) -> &Self {
+    pub fn assert_verdict(&self, expected: &str) -> &Self {
         let findings = self.json["findings"].as_array().unwrap();
-        let codes: String = findings.iter().map(|it| format!(": {}", it["code"].as_str().unwrap())).collect();
+        let codes: String =
+            findings.iter().map(|finding| format!(": {}", finding["code"].as_str().unwrap())).collect();
         assert_eq!(
             format!("{} {}{codes}", self.status, self.json["verdict"].as_str().unwrap()),
             expected,
@@ -129,7 +133,7 @@ impl Said {
             self.json
         );
         assert!(
-            findings.iter().all(|it| it["owner"] == "job" || it["severity"] == "info"),
+            findings.iter().all(|finding| finding["owner"] == "job" || finding["severity"] == "info"),
             "{:#}",
             self.json
         );
@@ -137,7 +141,7 @@ impl Said {
     }
 
     #[track_caller]
-    pub fn says(&self, text: &str) -> &Self {
+    pub fn assert_contains(&self, text: &str) -> &Self {
         assert!(self.json.to_string().contains(text), "no {text:?} in {:#}", self.json);
         self
     }

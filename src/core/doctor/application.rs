@@ -1,96 +1,122 @@
-//! What a step will run, and how far the probes' environment stands for the application's.
+//! What a step will run, and whether the application will see the same files and variables as the check.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::environment::Environment;
 
-/// `None` is unknown.
+/// A field that is `None` is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Application {
     pub command: Option<String>,
-    /// Where it starts.
+    /// The working folder.
     pub folder: Option<String>,
     pub opaque_launch: Option<OpaqueLaunch>,
-    /// As `srun --mpi` names it.
+    /// The step's PMI, as `srun --mpi` names it.
     pub pmi: Option<String>,
     pub tasks: Option<u32>,
     pub nodes: Option<u32>,
     /// Each task sees only its own GPUs.
     pub binds_gpus: bool,
-    /// It is about to start, beside a traffic test.
+    /// The doctor runs as part of a step's check, beside the traffic test, and not as `fabric-check doctor`.
     pub in_step: bool,
 }
 
+/// A way of starting the application that the doctor cannot see through. The text names it in messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OpaqueLaunch {
-    /// The node's files say nothing about what will run.
+    /// The node's files say nothing about what will run, as with a container.
     Hides(String),
-    /// The environment may still change.
-    Blurs(String),
+    /// The variables may still change before the application starts.
+    ChangesEnvironment(String),
 }
 
-/// Each option with the shortest form that srun takes, the variables that stand for it, and whether it hides all.
-const VEILS: [(&str, &str, &[&str], bool); 5] = [
-    ("--container", "--conta", &["SLURM_CONTAINER"], true),
-    ("--multi-prog", "--mu", &[], true),
-    ("--bcast", "--bc", &["SLURM_BCAST"], true),
-    ("--export", "--exp", &["SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"], false),
-    ("--task-prolog", "--task-p", &["SLURM_TASK_PROLOG"], false),
+/// A long option of srun.
+struct LongOption {
+    name: &'static str,
+    /// The shortest form that srun takes.
+    abbreviation: &'static str,
+    /// srun reads these variables in place of the option.
+    variables: &'static [&'static str],
+}
+
+const OPTIONS_THAT_HIDE_FILES: [LongOption; 3] = [
+    LongOption { name: "--container", abbreviation: "--conta", variables: &["SLURM_CONTAINER"] },
+    LongOption { name: "--multi-prog", abbreviation: "--mu", variables: &[] },
+    LongOption { name: "--bcast", abbreviation: "--bc", variables: &["SLURM_BCAST"] },
 ];
+const EXPORT: LongOption = LongOption {
+    name: "--export",
+    abbreviation: "--exp",
+    variables: &["SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"],
+};
+const TASK_PROLOG: LongOption =
+    LongOption { name: "--task-prolog", abbreviation: "--task-p", variables: &["SLURM_TASK_PROLOG"] };
 
-/// The short options that take no value, and so may stand before another.
-const PLAIN_SWITCHES: &str = "EHlOQsuvXZ";
+/// These short options take no value, so another may follow them in the same argument, as in `-lD`.
+const SHORT_FLAGS: &str = "EHlOQsuvXZ";
 
-/// srun's options, without the application's own words.
-struct Options<'a>(&'a [String]);
+/// srun's own arguments, without the application's.
+struct SrunOptions<'a> {
+    arguments: &'a [String],
+}
 
-impl Options<'_> {
-    /// The last value of a long option.
-    fn value(&self, shortest: &str) -> Option<&str> {
-        let at = self.0.iter().rposition(|word| word.starts_with(shortest))?;
-        Some(
-            self.0[at]
-                .split_once('=')
-                .map(|it| it.1)
-                .or(self.0.get(at + 1).map(String::as_str))
-                .unwrap_or_default(),
-        )
+impl SrunOptions<'_> {
+    /// Gives the last value of a long option.
+    fn value(&self, abbreviation: &str) -> Option<&str> {
+        let index = self.arguments.iter().rposition(|argument| argument.starts_with(abbreviation))?;
+        let attached = self.arguments[index].split_once('=').map(|(_, value)| value);
+        Some(attached.or(self.argument_after(index)).unwrap_or_default())
     }
 
+    fn argument_after(&self, index: usize) -> Option<&str> {
+        self.arguments.get(index + 1).map(String::as_str)
+    }
+
+    /// Gives the value of `--chdir` or `-D`.
     fn folder(&self) -> Option<&str> {
-        let short = self.0.iter().enumerate().rev().find_map(|(at, word)| {
-            let rest = word
-                .strip_prefix('-')?
-                .trim_start_matches(|letter| PLAIN_SWITCHES.contains(letter))
-                .strip_prefix('D')?;
-            if rest.is_empty() { self.0.get(at + 1).map(String::as_str) } else { Some(rest) }
+        let of_short_option = self.arguments.iter().enumerate().rev().find_map(|(index, argument)| {
+            let letters =
+                argument.strip_prefix('-')?.trim_start_matches(|letter| SHORT_FLAGS.contains(letter));
+            let attached = letters.strip_prefix('D')?;
+            if attached.is_empty() { self.argument_after(index) } else { Some(attached) }
         });
-        self.value("--chd").or(short)
+        self.value("--chd").or(of_short_option)
     }
 
     fn opaque_launch(&self, job: &Environment) -> Option<OpaqueLaunch> {
-        // Slurm passes the options of SPANK plugins, such as pyxis's, in variables.
-        let of_plugins = job.names().filter_map(|name| Some(name.split_once("_SLURM_SPANK_OPTION_")?.1));
-        let foreign: Vec<_> = of_plugins.filter(|name| !name.starts_with("fabric_check_")).collect();
-        if self.0.iter().any(|word| word == ":") || job.get("SLURM_HET_SIZE").is_some() {
-            return Some(OpaqueLaunch::Hides("a heterogeneous step".into()));
-        } else if foreign.iter().any(|name| ["container", "image", "uenv"].iter().any(|it| name.contains(it)))
+        let value_of = |option: &LongOption| {
+            self.value(option.abbreviation).or_else(|| option.variables.iter().find_map(|name| job.get(name)))
+        };
+        let plugin_options = options_of_other_plugins(job);
+        let is_for_container =
+            |option: &&str| ["container", "image", "uenv"].iter().any(|part| option.contains(part));
+        if self.arguments.iter().any(|argument| argument == ":") || job.get("SLURM_HET_SIZE").is_some() {
+            Some(OpaqueLaunch::Hides("a heterogeneous step".into()))
+        } else if plugin_options.iter().any(is_for_container) {
+            Some(OpaqueLaunch::Hides("a container".into()))
+        } else if let Some(option) = OPTIONS_THAT_HIDE_FILES.iter().find(|option| value_of(option).is_some())
         {
-            return Some(OpaqueLaunch::Hides("a container".into()));
-        }
-        let given = VEILS.iter().find(|(_, shortest, variables, _)| {
-            let value = self.value(shortest).or_else(|| variables.iter().find_map(|name| job.get(name)));
-            value.is_some_and(|value| *shortest != "--exp" || !value.eq_ignore_ascii_case("all"))
-        });
-        match given {
-            Some((option, .., true)) => Some(OpaqueLaunch::Hides(format!("a step with {option}"))),
-            Some((option, ..)) => Some(OpaqueLaunch::Blurs((*option).into())),
-            None => (!foreign.is_empty()).then(|| OpaqueLaunch::Blurs("another plugin".into())),
+            Some(OpaqueLaunch::Hides(format!("a step with {}", option.name)))
+        } else if value_of(&EXPORT).is_some_and(|value| !value.eq_ignore_ascii_case("all")) {
+            Some(OpaqueLaunch::ChangesEnvironment(EXPORT.name.into()))
+        } else if value_of(&TASK_PROLOG).is_some() {
+            Some(OpaqueLaunch::ChangesEnvironment(TASK_PROLOG.name.into()))
+        } else if !plugin_options.is_empty() {
+            Some(OpaqueLaunch::ChangesEnvironment("another plugin".into()))
+        } else {
+            None
         }
     }
 }
 
-/// What the plugin has seen in srun.
+/// Slurm passes the options of SPANK plugins, such as pyxis's, in variables.
+fn options_of_other_plugins(job: &Environment) -> Vec<&str> {
+    let options =
+        job.names().filter_map(|name| name.split_once("_SLURM_SPANK_OPTION_")).map(|(_, option)| option);
+    options.filter(|option| !option.starts_with("fabric_check_")).collect()
+}
+
+/// What the plugin has seen of the srun command.
 pub struct SrunCommand<'a> {
     pub options: &'a [String],
     pub command: Option<&'a str>,
@@ -102,35 +128,38 @@ pub struct SrunCommand<'a> {
 
 impl Application {
     pub fn of_step(srun: &SrunCommand<'_>, job: &Environment) -> Self {
-        let options = Options(srun.options);
-        let given = |shortest, variable| options.value(shortest).or_else(|| job.get(variable));
+        let options = SrunOptions { arguments: srun.options };
+        let setting = |abbreviation, variable| options.value(abbreviation).or_else(|| job.get(variable));
         let folder = match options.folder().or(job.get("SLURM_REMOTE_CWD")).or(job.get("SLURM_WORKING_DIR")) {
             Some(folder) if folder.starts_with('/') => folder.into(),
             folder => format!("{}/{}", srun.folder, folder.unwrap_or_default()),
         };
-        let binding = given("--gpu-b", "SLURM_GPU_BIND").or(given("--gpus-per-t", "SLURM_GPUS_PER_TASK"));
-        let shares =
-            given("--gres-f", "SLURM_GRES_FLAGS").is_some_and(|it| it.contains("allow-task-sharing"));
+        let binding = setting("--gpu-b", "SLURM_GPU_BIND").or(setting("--gpus-per-t", "SLURM_GPUS_PER_TASK"));
+        let shares_gpus =
+            setting("--gres-f", "SLURM_GRES_FLAGS").is_some_and(|flags| flags.contains("allow-task-sharing"));
         Self {
             command: srun.command.map(String::from),
             folder: Some(folder),
             opaque_launch: options.opaque_launch(job),
-            pmi: Some(given("--mpi", "SLURM_MPI_TYPE").or(srun.default_pmi).unwrap_or("none").into()),
+            pmi: Some(setting("--mpi", "SLURM_MPI_TYPE").or(srun.default_pmi).unwrap_or("none").into()),
             tasks: srun.tasks,
             nodes: srun.nodes,
-            binds_gpus: !shares && binding.is_some_and(|binding| !binding.contains("none")),
+            binds_gpus: !shares_gpus && binding.is_some_and(|binding| !binding.contains("none")),
             in_step: true,
         }
     }
 
-    /// For `fabric-check doctor`, which may itself be a task of a step.
+    /// Describes the command of `fabric-check doctor`, which may itself be a task of a step.
     pub fn of_command(command: Option<String>, job: &Environment) -> Self {
         let number = |names: [&str; 2]| names.iter().find_map(|name| job.get(name)?.parse().ok());
-        let is_task = job.get("SLURM_STEP_NUM_TASKS").is_some() && job.get("OMPI_COMM_WORLD_RANK").is_none();
-        let pmi = match () {
-            _ if job.get("PMIX_RANK").is_some() => Some("pmix"),
-            _ if job.get("PMI_FD").is_some() => Some("pmi2"),
-            _ => job.get("SLURM_MPI_TYPE").or(is_task.then_some("none")),
+        let is_srun_task =
+            job.get("SLURM_STEP_NUM_TASKS").is_some() && job.get("OMPI_COMM_WORLD_RANK").is_none();
+        let pmi = if job.get("PMIX_RANK").is_some() {
+            Some("pmix")
+        } else if job.get("PMI_FD").is_some() {
+            Some("pmi2")
+        } else {
+            job.get("SLURM_MPI_TYPE").or(is_srun_task.then_some("none"))
         };
         Self {
             command,
@@ -139,6 +168,10 @@ impl Application {
             nodes: number(["SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES"]),
             ..Self::default()
         }
+    }
+
+    pub(super) fn hides_files(&self) -> bool {
+        matches!(self.opaque_launch, Some(OpaqueLaunch::Hides(_)))
     }
 
     /// On one node a job needs no network.
@@ -167,18 +200,18 @@ mod tests {
     }
 
     #[test]
-    fn whatever_can_change_the_application_veils_it() {
+    fn whatever_can_change_the_application_makes_the_launch_opaque() {
         for (options, variable, expected) in [
             (
                 "-N2 --exclusive --export=ALL --contiguous",
                 "_SLURM_SPANK_OPTION_fabric_check_fabric_check=",
                 "None",
             ),
-            ("--export ALL,LD_LIBRARY_PATH=/x", "", "Some(Blurs"),
-            ("--expo=NONE", "", "Some(Blurs"),
-            ("", "SLURM_EXPORT_ENV=NONE", "Some(Blurs"),
-            ("--task-prolog=x", "", "Some(Blurs"),
-            ("", "SLURM_SPANK__SLURM_SPANK_OPTION_tmp_size=1", "Some(Blurs"),
+            ("--export ALL,LD_LIBRARY_PATH=/x", "", "Some(ChangesEnvironment"),
+            ("--expo=NONE", "", "Some(ChangesEnvironment"),
+            ("", "SLURM_EXPORT_ENV=NONE", "Some(ChangesEnvironment"),
+            ("--task-prolog=x", "", "Some(ChangesEnvironment"),
+            ("", "SLURM_SPANK__SLURM_SPANK_OPTION_tmp_size=1", "Some(ChangesEnvironment"),
             ("--export=NONE", "_SLURM_SPANK_OPTION_pyxis_container_image=x", "Some(Hides"),
             ("--container-image=x", "", "Some(Hides"),
             ("--multi-prog", "", "Some(Hides"),

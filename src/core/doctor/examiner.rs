@@ -1,4 +1,4 @@
-//! All that the doctor can learn of a node's software.
+//! The doctor's only way to a node's software. The program implements the trait with real files and processes.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,11 +6,11 @@ use super::trace::Trace;
 
 pub trait Examiner {
     fn program(&self, command: &str) -> Program;
-    /// The libraries of `host`, or of a program that has none of interest, once it has loaded those of
-    /// `plugins` that exist. `None` if the loader gives no answer.
+    /// Has the dynamic loader list the libraries of `host`, with those of `plugins` that exist preloaded. With no
+    /// `host`, a program that links nothing of interest stands in. Returns `None` if the loader gives no answer.
     fn trace(&self, host: Option<&str>, plugins: &[String]) -> Option<Trace>;
     fn identity(&self, path: &str) -> Identity;
-    /// Whether the file holds any of these texts.
+    /// Whether the file holds any of these texts, or `None` if it cannot be read.
     fn mentions(&self, path: &str, texts: &[&str]) -> Option<bool>;
     /// Loads the library in a process of its own, with the search path that `program` would lend it.
     fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, Silence>;
@@ -18,33 +18,33 @@ pub trait Examiner {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Program {
-    /// With why.
+    /// The text says why the command cannot be run.
     Absent(String),
-    /// With what it is.
+    /// The loader cannot list what the command loads. The text says what it is, such as "a script".
     Opaque(&'static str),
     Linked {
         path: String,
-        /// The libraries that it names itself.
+        /// The libraries that the program names itself.
         needs: Vec<String>,
     },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
-    /// Without links.
+    /// The path after symbolic links.
     pub path: String,
-    /// Its build id, or else its size.
+    /// The file's build id, or else its size.
     pub build: String,
 }
 
 impl Identity {
     pub fn folder(&self) -> &str {
-        self.path.rsplit_once('/').unwrap_or_default().0
+        self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// `3.4.5` of `libnvshmem_host.so.3.4.5`. A lone number is only the interface's.
+    /// Gives the `3.4.5` of `libnvshmem_host.so.3.4.5`. A lone number is the ABI's version, and not a release.
     pub fn release(&self) -> Option<&str> {
-        self.path.rsplit_once(".so.").map(|it| it.1).filter(|version| version.contains('.'))
+        self.path.rsplit_once(".so.").map(|(_, version)| version).filter(|version| version.contains('.'))
     }
 }
 
@@ -55,8 +55,9 @@ pub enum Question {
     Verbs,
 }
 
-/// `NVSHMEM_LIBFABRIC_PROVIDER`. It shapes the request, and does not name a provider in it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A value of `NVSHMEM_LIBFABRIC_PROVIDER`. NVSHMEM chooses its hints to `fi_getinfo` by it, and names no provider there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Persona {
     Cxi,
     Efa,
@@ -67,15 +68,16 @@ pub enum Persona {
 pub enum Answer {
     Libfabric(Libfabric),
     Ucx(Ucx),
-    /// The devices that it lists.
+    /// The devices that libibverbs lists.
     Verbs(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Libfabric {
     pub version: (u32, u32),
+    /// The providers that libfabric lists.
     pub built: Vec<String>,
-    /// Of the providers that were asked about, those that offer something here.
+    /// The providers of the question that offer something on this node.
     pub usable: Vec<String>,
     pub with_gpu_memory: Vec<String>,
     pub suits_nvshmem: bool,
@@ -84,15 +86,16 @@ pub struct Libfabric {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ucx {
     pub version: (u32, u32),
-    /// Why it does not start.
+    /// The error, if UCX does not start.
     pub refusal: Option<String>,
-    /// A bit for each `ucs_memory_type_t`. Zero before UCX 1.10.
+    /// This has a bit for each `ucs_memory_type_t`, and is zero before UCX 1.10.
     pub memory_types: u64,
-    /// What it has logged.
+    /// The lines that UCX has logged.
     #[serde(default)]
     pub said: Vec<String>,
 }
 
+/// Why a library gave no answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Silence {
     Crashed(String),
@@ -105,11 +108,11 @@ pub enum Silence {
 /// What the job's processes are allowed on this node.
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
-    /// `None` if unlimited or unknown.
+    /// The locked-memory limit in bytes, or `None` if it is unlimited or unknown.
     pub memlock: Option<u64>,
     pub shm_is_closed: bool,
     pub shm_free: Option<u64>,
-    /// Device files that this user may not open.
+    /// The device files that this user may not open.
     pub closed_files: Vec<String>,
     /// The devices that the kernel offers to libibverbs.
     pub verbs_devices: Vec<String>,

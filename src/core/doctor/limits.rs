@@ -1,60 +1,80 @@
-//! What the job's processes may lock, share and open.
+//! Rules about what the job's processes may lock, share and open.
 
-use super::examiner::{Answer, Question};
-use super::loading::is_system_library;
-use super::{Visit, finding, is_of_the_stack};
-use crate::model::finding::Code;
+use super::context::Context;
+use super::diagnosis::warning;
+use super::examiner::{Answer, Question, Surroundings};
+use super::libraries::is_communication_library;
+use super::trace::is_system_library;
+use crate::model::finding::{Code, Finding};
 use crate::wording::bytes;
 
-const ENOUGH_MEMLOCK: u64 = 1 << 30;
+const MIN_MEMLOCK_BYTES: u64 = 1 << 30;
 /// A container's default is 64 MiB.
-const ENOUGH_SHM: u64 = 256 << 20;
+const MIN_SHM_BYTES: u64 = 256 << 20;
 
-pub(super) fn examine(visit: &mut Visit<'_>) {
-    let (around, application) = (visit.patient.surroundings, visit.patient.application);
-    let talks =
-        |name: &str| is_of_the_stack(name) && !["libcuda", "libamdhip"].iter().any(|it| name.starts_with(it));
-    if visit.program.is_some() && !visit.trace.loaded.iter().any(|library| talks(&library.0)) {
+pub(super) fn check(context: &mut Context<'_>) {
+    let may_communicate = context.program.is_none()
+        || context.trace.loaded.iter().any(|library| is_communication_library(&library.name));
+    if !may_communicate {
         return;
     }
-    let has_ports = visit.patient.node.rails().next().is_some();
-    if let Some(limit) = around.memlock.filter(|&limit| limit < ENOUGH_MEMLOCK && has_ports) {
-        let message = format!(
-            "the locked-memory limit (memlock) is {}, too little for a job's RDMA buffers",
-            bytes(limit)
-        );
-        visit.report(finding(Code::MemlockLimit, false, message));
+    context.report_all(low_memlock(context));
+    context.report_all(unusable_shm(context.input.surroundings));
+    context.report_all(closed_device_files(context));
+    check_libibverbs(context);
+}
+
+fn low_memlock(context: &Context<'_>) -> Option<Finding> {
+    let has_rails = context.input.node.rails().next().is_some();
+    let limit = context.input.surroundings.memlock.filter(|&limit| has_rails && limit < MIN_MEMLOCK_BYTES)?;
+    let message =
+        format!("the locked-memory limit (memlock) is {}, too little for a job's RDMA buffers", bytes(limit));
+    Some(warning(Code::MemlockLimit, message))
+}
+
+fn unusable_shm(resources: &Surroundings) -> Option<Finding> {
+    if resources.shm_is_closed {
+        return Some(warning(Code::ShmUnusable, "/dev/shm cannot be written"));
     }
-    let shm = match around.shm_free {
-        _ if around.shm_is_closed => Some("cannot be written".into()),
-        Some(free @ ..ENOUGH_SHM) => Some(format!("has only {} MiB free", free >> 20)),
-        _ => None,
-    };
-    shm.into_iter()
-        .for_each(|what| visit.report(finding(Code::ShmUnusable, false, format!("/dev/shm {what}"))));
-    // In a step, the traffic test has opened these with the environment's libibverbs.
-    if !application.in_step && !around.closed_files.is_empty() {
-        let message = format!("the job may not open {}", around.closed_files.join(", "));
-        visit.report(
-            finding(Code::DeviceUnusable, false, message)
-                .with_remedy("give the job the right to open these files"),
-        );
+    let free = resources.shm_free.filter(|&free| free < MIN_SHM_BYTES)?;
+    Some(warning(Code::ShmUnusable, format!("/dev/shm has only {} MiB free", free >> 20)))
+}
+
+fn closed_device_files(context: &Context<'_>) -> Option<Finding> {
+    let files = &context.input.surroundings.closed_files;
+    // In a step, the traffic test opens these files and reports any that it cannot.
+    if context.input.application.in_step || files.is_empty() {
+        return None;
     }
-    let verbs = if application.in_step {
-        visit.trace.path_of("libibverbs").map(String::from).filter(|path| !is_system_library(path))
-    } else {
-        (!around.verbs_devices.is_empty()).then(|| visit.locate(&["libibverbs.so.1"])).flatten()
-    };
-    if let Some(path) = verbs
-        && let Some(Answer::Verbs(listed)) = visit.ask(&path, &Question::Verbs)
-    {
-        let rails = visit.patient.node.rails().map(|rail| rail.nic.id.device.as_str());
-        let omitted = rails.filter(|&name| {
-            around.verbs_devices.iter().any(|it| it == name) && !listed.iter().any(|it| it == name)
-        });
-        let omitted = omitted.collect::<Vec<_>>().join(", ");
+    let finding = warning(Code::DeviceUnusable, format!("the job may not open {}", files.join(", ")));
+    Some(finding.with_remedy("give the job the right to open these files"))
+}
+
+/// Warns of rails that the kernel offers and that the job's libibverbs does not list.
+fn check_libibverbs(context: &mut Context<'_>) {
+    let Some(path) = libibverbs_to_ask(context) else { return };
+    let Some(Answer::Verbs(listed)) = context.ask(&path, &Question::Verbs) else { return };
+    let offered = &context.input.surroundings.verbs_devices;
+    let rails = context.input.node.rails().map(|rail| &rail.nic.id.device);
+    let omitted: Vec<_> = rails
+        .filter(|device| offered.contains(device) && !listed.contains(device))
+        .map(String::as_str)
+        .collect();
+    if !omitted.is_empty() {
+        let omitted = omitted.join(", ");
         let message =
             format!("{path} does not list {omitted}, for lack of a provider that fits the kernel's driver");
-        (!omitted.is_empty()).then(|| visit.report(finding(Code::ProviderMissing, false, message)));
+        context.report(warning(Code::ProviderMissing, message));
+    }
+}
+
+fn libibverbs_to_ask(context: &Context<'_>) -> Option<String> {
+    if context.input.application.in_step {
+        // The traffic test proves the system's copy.
+        context.trace.path_of("libibverbs").filter(|path| !is_system_library(path)).map(String::from)
+    } else if context.input.surroundings.verbs_devices.is_empty() {
+        None
+    } else {
+        context.locate(&["libibverbs.so.1"])
     }
 }

@@ -2,24 +2,32 @@
 
 use fabric_check_contract::config::Config;
 
-use super::examiner::Program;
-use super::trace::Complaint;
-use super::*;
+use super::application::{Application, OpaqueLaunch};
+use super::examiner::{Answer, Examiner, Identity, Program, Question, Silence};
+use super::trace::{LoadedLibrary, LoaderError, Trace};
+use super::{DoctorInput, diagnose};
+use crate::inspect::InspectInput;
 use crate::transport::addressing::TrafficSettings;
 
-/// A program that loads these libraries. One with a `?` is missing.
-struct Loads(&'static str);
+/// Every command is a program that loads these libraries. A name that ends in `?` is missing.
+struct FakeSoftware {
+    libraries: &'static str,
+}
 
-impl Examiner for Loads {
+impl Examiner for FakeSoftware {
     fn program(&self, command: &str) -> Program {
         Program::Linked { path: command.into(), needs: Vec::new() }
     }
 
     fn trace(&self, _: Option<&str>, plugins: &[String]) -> Option<Trace> {
-        let (missing, found): (Vec<_>, Vec<_>) = self.0.split(' ').partition(|name| name.ends_with('?'));
+        let (missing, found): (Vec<_>, Vec<_>) =
+            self.libraries.split(' ').partition(|name| name.ends_with('?'));
         Some(Trace {
-            loaded: found.into_iter().map(|name| (name.into(), name.into())).collect(),
-            complaints: missing.into_iter().map(|name| Complaint::Missing(name.into())).collect(),
+            loaded: found
+                .into_iter()
+                .map(|name| LoadedLibrary { name: name.into(), path: name.into() })
+                .collect(),
+            complaints: missing.into_iter().map(|name| LoaderError::Missing(name.into())).collect(),
             absent: plugins.into(),
         })
     }
@@ -38,40 +46,54 @@ impl Examiner for Loads {
 }
 
 fn step(tasks: u32, pmi: &str) -> Application {
-    let (command, pmi) = (Some("app".into()), Some(pmi.into()));
-    Application { command, pmi, tasks: Some(tasks), nodes: Some(2), in_step: true, ..Application::default() }
+    Application {
+        command: Some("app".into()),
+        pmi: Some(pmi.into()),
+        tasks: Some(tasks),
+        nodes: Some(2),
+        in_step: true,
+        ..Application::default()
+    }
 }
 
-fn said(application: &Application, libraries: &'static str, config: &str) -> String {
+fn findings(application: &Application, libraries: &'static str, config: &str) -> String {
     let config: &Config = &toml::from_str(config).unwrap();
-    let (hardware, layout, condition, job, surroundings) = &Default::default();
     let node = InspectInput {
-        hardware,
-        layout,
-        readings: condition,
+        hardware: &Default::default(),
+        layout: &Default::default(),
+        readings: &Default::default(),
         config,
         traffic: &TrafficSettings::of_site(&config.traffic),
     };
-    let findings =
-        diagnose(&DoctorInput { application, job, node, surroundings, gpus: None }, &Loads(libraries))
-            .findings;
-    findings.iter().map(|it| format!("{:?} {:?};", it.code, it.severity)).collect()
+    let input = DoctorInput {
+        application,
+        job: &Default::default(),
+        node,
+        surroundings: &Default::default(),
+        gpus: None,
+    };
+    let diagnosis = diagnose(&input, &FakeSoftware { libraries });
+    diagnosis.findings.iter().map(|finding| format!("{:?} {:?};", finding.code, finding.severity)).collect()
 }
 
 #[test]
-fn a_site_or_a_veil_turns_a_refusal_into_a_warning() {
-    let with = |veil, config| said(&Application { opaque_launch: veil, ..step(2, "pmix") }, "liba?", config);
-    assert_eq!(with(None, ""), "LibraryMissing Fail;");
-    assert_eq!(with(None, "doctor.action = 'warn'"), "LibraryMissing Warn;");
-    assert_eq!(with(None, "doctor.action = 'off'"), "");
-    assert_eq!(with(Some(OpaqueLaunch::Blurs(String::new())), ""), "NotInspected Info;LibraryMissing Warn;");
-    assert_eq!(with(Some(OpaqueLaunch::Hides(String::new())), ""), "NotInspected Info;");
+fn the_site_or_an_opaque_launch_turns_a_refusal_into_a_warning() {
+    let findings_with =
+        |opaque_launch, config| findings(&Application { opaque_launch, ..step(2, "pmix") }, "liba?", config);
+    assert_eq!(findings_with(None, ""), "LibraryMissing Fail;");
+    assert_eq!(findings_with(None, "doctor.action = 'warn'"), "LibraryMissing Warn;");
+    assert_eq!(findings_with(None, "doctor.action = 'off'"), "");
+    assert_eq!(
+        findings_with(Some(OpaqueLaunch::ChangesEnvironment(String::new())), ""),
+        "NotInspected Info;LibraryMissing Warn;"
+    );
+    assert_eq!(findings_with(Some(OpaqueLaunch::Hides(String::new())), ""), "NotInspected Info;");
 }
 
 #[test]
 fn each_mpi_is_held_to_the_pmis_that_it_can_use() {
     let warns = |libraries| {
-        ["none", "pmi2", "pmix_v4"].map(|pmi| said(&step(2, pmi), libraries, "") == "PmiMismatch Warn;")
+        ["none", "pmi2", "pmix_v4"].map(|pmi| findings(&step(2, pmi), libraries, "") == "PmiMismatch Warn;")
     };
     assert_eq!(warns("libmpi.so.40 libopen-pal.so.80"), [true, true, false]);
     assert_eq!(warns("libmpi.so.40 libopen-pal.so.40"), [true, false, false]);
@@ -81,16 +103,16 @@ fn each_mpi_is_held_to_the_pmis_that_it_can_use() {
 
 #[test]
 fn binding_gpus_to_tasks_matters_only_to_mpi_tasks_that_share_a_node() {
-    let with =
-        |tasks, libraries| said(&Application { binds_gpus: true, ..step(tasks, "pmix") }, libraries, "");
+    let findings_with =
+        |tasks, libraries| findings(&Application { binds_gpus: true, ..step(tasks, "pmix") }, libraries, "");
     assert_eq!(
-        [with(4, "libmpi.so.12"), with(2, "libmpi.so.12"), with(4, "libc.so.6")],
+        [findings_with(4, "libmpi.so.12"), findings_with(2, "libmpi.so.12"), findings_with(4, "libc.so.6")],
         ["GpuBinding Warn;", "", ""]
     );
 }
 
 #[test]
-fn a_library_that_there_was_no_time_to_ask_is_said_to_be_uninspected() {
-    let survey = Application::default();
-    assert_eq!(said(&survey, "libfabric.so.1", ""), "NotInspected Info;");
+fn a_library_that_there_was_no_time_to_ask_is_reported_as_not_inspected() {
+    let no_command = Application::default();
+    assert_eq!(findings(&no_command, "libfabric.so.1", ""), "NotInspected Info;");
 }

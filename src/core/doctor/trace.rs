@@ -1,80 +1,114 @@
-//! What glibc's loader says when it is asked to list a program's libraries.
+//! Parses what glibc's dynamic loader prints when it is asked to list a program's libraries.
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
-    /// Each library's name and path, in the order of loading.
-    pub loaded: Vec<(String, String)>,
-    pub complaints: Vec<Complaint>,
-    /// The plugins that it was asked for, and did not load.
+    /// The libraries in the order of loading.
+    pub loaded: Vec<LoadedLibrary>,
+    pub complaints: Vec<LoaderError>,
+    /// The preloads that the loader was asked for and did not load.
     pub absent: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Complaint {
+pub struct LoadedLibrary {
+    pub name: String,
+    pub path: String,
+}
+
+/// An error that stops a program from starting.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LoaderError {
     Missing(String),
     Unloadable(String),
-    Version { library: String, version: String, user: String },
-    Symbol { symbol: String, user: String },
+    Version { library: String, version: String, needed_by: String },
+    Symbol { symbol: String, needed_by: String },
 }
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// `libmpi` of `/usr/lib/libmpi.so.40`, and of a Python wheel's `libmpi-1a2b3c4d.so.40`.
+/// Gives the `libmpi` of `/usr/lib/libmpi.so.40`, and of a Python wheel's `libmpi-1a2b3c4d.so.40`.
 pub fn stem(path: &str) -> &str {
     let name = file_name(path).split(".so").next().unwrap_or_default();
-    let unhashed =
-        name.rsplit_once('-').filter(|it| it.1.len() == 8 && u32::from_str_radix(it.1, 16).is_ok());
-    unhashed.map_or(name, |it| it.0)
+    match name.rsplit_once('-') {
+        Some((stem, hash)) if hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok() => stem,
+        _ => name,
+    }
 }
 
-impl Complaint {
+pub fn is_system_library(path: &str) -> bool {
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"].iter().any(|folder| path.starts_with(folder))
+}
+
+impl LoadedLibrary {
+    /// Reads a line such as `libc.so.6 => /lib/libc.so.6 (0x00007f00)`.
+    fn parse(line: &str) -> Option<Self> {
+        let (entry, _) = line.strip_prefix('\t')?.rsplit_once(" (0x")?;
+        // A library in the working folder is listed with no separate path, and the kernel's vDSO has no file.
+        let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
+        (!name.starts_with("linux-vdso")).then(|| Self { name: file_name(name).into(), path: path.into() })
+    }
+}
+
+impl LoaderError {
     fn parse(line: &str) -> Option<Self> {
         if let Some(name) = line.strip_suffix(" => not found") {
             return Some(Self::Missing(name.trim().into()));
-        } else if let Some((_, why)) = line.split_once(": error while loading shared libraries: ") {
-            return Some(Self::Unloadable(why.into()));
-        } else if let Some(rest) = line.strip_prefix("undefined symbol: ") {
-            let (symbol, user) = rest.strip_suffix(')')?.split_once("\t(")?;
-            return Some(Self::Symbol { symbol: symbol.into(), user: user.into() });
         }
-        // ./app: /lib/libfabric.so.1: version `FABRIC_1.7' not found (required by ./app)
+        if let Some((_, reason)) = line.split_once(": error while loading shared libraries: ") {
+            return Some(Self::Unloadable(reason.into()));
+        }
+        if let Some(rest) = line.strip_prefix("undefined symbol: ") {
+            let (symbol, needed_by) = rest.strip_suffix(')')?.split_once("\t(")?;
+            return Some(Self::Symbol { symbol: symbol.into(), needed_by: needed_by.into() });
+        }
+        // The line reads: ./app: /lib/libfabric.so.1: version `FABRIC_1.7' not found (required by ./app)
         let (before, rest) = line.split_once(": version `")?;
-        let (version, user) = rest.strip_suffix(')')?.split_once("' not found (required by ")?;
+        let (version, needed_by) = rest.strip_suffix(')')?.split_once("' not found (required by ")?;
         Some(Self::Version {
             library: before.rsplit(": ").next()?.into(),
             version: version.into(),
-            user: user.into(),
+            needed_by: needed_by.into(),
         })
     }
+
+    fn is_symbol(&self) -> bool {
+        matches!(self, Self::Symbol { .. })
+    }
+}
+
+fn parse_absent_preload(line: &str) -> Option<String> {
+    let (_, rest) = line.split_once("object '")?;
+    let (name, _) = rest.split_once("' from LD_PRELOAD cannot be preloaded")?;
+    Some(name.into())
 }
 
 impl Trace {
     pub fn parse(lines: &[String]) -> Self {
-        let library = |line: &String| {
-            let (entry, _) = line.strip_prefix('\t')?.rsplit_once(" (0x")?;
-            let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
-            // The kernel's own object has no file, and one in the working folder has no other path.
-            (!name.starts_with("linux-vdso")).then(|| (file_name(name).into(), path.into()))
-        };
-        let mut complaints = Vec::new();
-        for complaint in lines.iter().filter_map(|line| Complaint::parse(line)) {
-            complaints.extend((!complaints.contains(&complaint)).then_some(complaint));
+        let lines = || lines.iter().map(String::as_str);
+        let mut errors = Vec::new();
+        for error in lines().filter_map(LoaderError::parse) {
+            if !errors.contains(&error) {
+                errors.push(error);
+            }
         }
-        // Symbols follow from whatever else is wrong.
-        if complaints.iter().any(|it| !matches!(it, Complaint::Symbol { .. })) {
-            complaints.retain(|it| !matches!(it, Complaint::Symbol { .. }));
+        // Any other error leaves symbols undefined as a side effect.
+        if !errors.iter().all(LoaderError::is_symbol) {
+            errors.retain(|error| !error.is_symbol());
         }
-        let refused = |line: &String| {
-            Some(line.split_once("object '")?.1.split_once("' from LD_PRELOAD cannot be preloaded")?.0.into())
-        };
-        let absent = lines.iter().filter_map(refused).collect();
-        Self { loaded: lines.iter().filter_map(library).collect(), complaints, absent }
+        Self {
+            loaded: lines().filter_map(LoadedLibrary::parse).collect(),
+            complaints: errors,
+            absent: lines().filter_map(parse_absent_preload).collect(),
+        }
     }
 
-    pub fn path_of(&self, wanted: &str) -> Option<&str> {
-        self.loaded.iter().find(|library| stem(&library.0) == wanted).map(|library| library.1.as_str())
+    pub fn path_of(&self, wanted_stem: &str) -> Option<&str> {
+        self.loaded
+            .iter()
+            .find(|library| stem(&library.name) == wanted_stem)
+            .map(|library| library.path.as_str())
     }
 }
 
@@ -83,7 +117,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_does_not_stop_a_program_is_no_complaint() {
+    fn what_does_not_stop_a_program_is_not_an_error() {
         let lines = [
             "ERROR: ld.so: object 'x.so' from LD_PRELOAD cannot be preloaded (cannot open shared object file): ignored.",
             "./app: /lib/liba.so: weak version `A_2' not found (required by ./app)",

@@ -1,207 +1,219 @@
-//! The job's libfabric: whether it has the provider, whether that works here, and whether it knows GPUs.
+//! libfabric: whether the job's copy has the provider, whether that works on this node, and whether it handles GPUs.
 
-use super::examiner::{Answer, Libfabric, Persona, Question};
-use super::{Use, Visit, finding};
+use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
+use crate::doctor::diagnosis::{fail_if, warning};
+use crate::doctor::examiner::{Answer, Libfabric, Question};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
 
 const SONAME: &str = "libfabric.so.1";
-/// The first release that has `FI_HMEM`.
+/// This release brought `FI_HMEM`.
 const FIRST_WITH_GPU_MEMORY: (u32, u32) = (1, 9);
 
-/// Something that will call libfabric.
-pub(super) struct Client {
-    /// `None` for the copy that the program would get.
-    pub path: Option<String>,
-    pub as_nvshmem: Option<Persona>,
-    /// The job cannot run unless this works.
-    pub is_vital: bool,
+struct GpuRuntime {
+    name: &'static str,
+    /// A libfabric that is built for the runtime names one of these files, whether it links it or loads it later.
+    files: &'static [&'static str],
+    configure_option: &'static str,
 }
 
-/// `clients` are the job's plugins, the one that matters most first.
-pub(super) fn examine(visit: &mut Visit<'_>, mut clients: impl Iterator<Item = Client>) {
-    let (usage, filter) = (visit.usage(&["libfabric"], "FI_"), visit.variable("FI_PROVIDER"));
-    // Without a filter, libfabric falls back to TCP.
-    let own = Client {
-        path: None,
-        as_nvshmem: None,
-        is_vital: usage == Use::Certain
-            && filter.is_some_and(|it| !it.starts_with('^'))
-            && visit.must_call("fi_getinfo"),
+const CUDA: GpuRuntime =
+    GpuRuntime { name: "CUDA", files: &["libcuda.so", "libcudart.so"], configure_option: "--with-cuda" };
+const ROCM: GpuRuntime =
+    GpuRuntime { name: "ROCm", files: &["libhsa-runtime64.so"], configure_option: "--with-rocr" };
+
+/// One of these providers must work. The list is empty if any provider will do.
+#[derive(Default)]
+struct WantedProviders {
+    names: Vec<String>,
+    /// A clause for messages, such as "FI_PROVIDER asks for it".
+    reason: String,
+}
+
+pub fn check(context: &mut Context<'_>) {
+    let library_use = context.use_of(&["libfabric"], "FI_");
+    let Some(caller) = context.libfabric_caller.take().or_else(|| program_as_caller(context, library_use))
+    else {
+        return;
     };
-    // Open MPI 4 loads it as a plugin, and a script on such a node may well.
-    let may_load = visit.native_provider().is_some()
-        && (visit.program.is_none() || visit.trace.path_of("libmpi").is_some());
-    let Some(client) = clients.next().or((usage >= Use::Possible || may_load).then_some(own)) else { return };
-    let (wanted, reason) = wanted(visit, &client);
-    if wanted.is_empty() && usage != Use::Certain && !visit.surveys() {
+    let wanted = wanted_providers(context, &caller);
+    if wanted.names.is_empty() && library_use != LibraryUse::Certain && !context.has_no_command() {
         return;
     }
-    let Some(path) = client.path.clone().or_else(|| visit.locate(&[SONAME])) else {
-        let missing = format!("{SONAME} is not found, and {reason}");
-        if client.as_nvshmem.is_some() || visit.surveys() && !wanted.is_empty() {
-            visit.report(finding(Code::LibraryMissing, false, missing));
+    let Some(path) = caller.libfabric_path.clone().or_else(|| context.locate(&[SONAME])) else {
+        if caller.nvshmem_provider.is_some() || (context.has_no_command() && !wanted.names.is_empty()) {
+            context.report(warning(
+                Code::LibraryMissing,
+                format!("{SONAME} is not found, and {}", wanted.reason),
+            ));
         }
         return;
     };
-    let question = Question::Libfabric { providers: wanted.clone(), as_nvshmem: client.as_nvshmem };
-    let Some(Answer::Libfabric(mut answer)) = visit.ask(&path, &question) else { return };
+    let question =
+        Question::Libfabric { providers: wanted.names.clone(), as_nvshmem: caller.nvshmem_provider };
+    let Some(Answer::Libfabric(info)) = context.ask(&path, &question) else { return };
 
-    let (major, minor) = answer.version;
+    let (major, minor) = info.version;
     let name = format!("libfabric {major}.{minor} ({path})");
-    visit.diagnosis.remarks.push(format!("{name} lists the providers {}", answer.built.join(", ")));
-    answer.built.extend(wanted.iter().filter(|provider| is_dormant(visit, &path, provider)).cloned());
-    let gpus = client
-        .as_nvshmem
-        .map(|_| Vendor::Nvidia)
-        .or(visit.patient.gpus.filter(|_| visit.native_provider().is_some()));
-    let lacks_runtime =
-        gpus.filter(|&vendor| visit.examiner.mentions(&path, runtime(vendor).1) == Some(false));
-    let case = Case { name, wanted, reason, filter, client, gpus, lacks_runtime, answer };
-    case.findings().into_iter().for_each(|finding| visit.report(finding));
+    context.diagnosis.remarks.push(format!("{name} lists the providers {}", info.built.join(", ")));
+    let findings = JobLibfabric { context, path, name, info, caller, wanted }.findings();
+    context.report_all(findings);
 }
 
-/// A provider that finds no device may leave itself off libfabric's list. The library that it needs gives it away,
-/// or else its own file.
-fn is_dormant(visit: &Visit<'_>, path: &str, provider: &str) -> bool {
-    let needs = match provider {
-        "verbs" => Some("librdmacm.so"),
-        "efa" => Some("libefa.so"),
-        "cxi" => Some("libcxi.so"),
-        _ => None,
-    };
-    let own_file = format!("{}/libfabric/lib{provider}-fi.so", path.rsplit_once('/').map_or(".", |it| it.0));
-    needs.is_some_and(|name| visit.examiner.mentions(path, &[name]) == Some(true))
-        || !visit.examiner.identity(&own_file).build.is_empty()
+fn program_as_caller(context: &Context<'_>, library_use: LibraryUse) -> Option<LibfabricCaller> {
+    // On Slingshot or EFA, Open MPI 4 loads libfabric as a plugin, and a script may well lead to it.
+    let may_load =
+        context.libfabric_network().is_some() && (context.program.is_none() || context.loads("libmpi"));
+    if library_use < LibraryUse::Possible && !may_load {
+        return None;
+    }
+    // Unless FI_PROVIDER names the providers, libfabric falls back to TCP.
+    let is_required = library_use == LibraryUse::Certain
+        && named_providers(context).is_some()
+        && context.must_call("fi_getinfo");
+    Some(LibfabricCaller { libfabric_path: None, nvshmem_provider: None, is_required })
 }
 
-/// The providers of which one must work, and why.
-fn wanted(visit: &Visit<'_>, client: &Client) -> (Vec<String>, String) {
-    let native = visit.native_provider();
-    let for_nics = |nics| format!("this node's {nics} NICs need it");
-    match (client.as_nvshmem, visit.variable("FI_PROVIDER").filter(|it| !it.starts_with('^')), native) {
-        (Some(persona), ..) => {
-            let name = format!("{persona:?}").to_lowercase();
-            let reason = native
-                .filter(|it| it.0 == name)
-                .map(|it| format!("NVSHMEM needs it for this node's {} NICs", it.1));
-            (
-                vec![name],
-                reason.unwrap_or(
-                    "NVSHMEM_LIBFABRIC_PROVIDER asks for it, as it does for cxi by default".into(),
-                ),
-            )
-        }
-        (None, Some(list), _) => (cores(list).collect(), "FI_PROVIDER asks for it".into()),
-        (None, None, Some((name, nics))) => (vec![name.into()], for_nics(nics)),
-        (None, None, None) => (Vec::new(), String::new()),
+/// Gives `FI_PROVIDER`, unless that only excludes providers.
+fn named_providers<'a>(context: &Context<'a>) -> Option<&'a str> {
+    context.variable("FI_PROVIDER").filter(|list| !list.starts_with('^'))
+}
+
+fn wanted_providers(context: &Context<'_>, caller: &LibfabricCaller) -> WantedProviders {
+    let network = context.libfabric_network();
+    if let Some(provider) = caller.nvshmem_provider {
+        let name = provider.to_string();
+        let reason = match network.filter(|network| network.provider == name) {
+            Some(network) => format!("NVSHMEM needs it for this node's {} NICs", network.name),
+            None => "NVSHMEM_LIBFABRIC_PROVIDER (cxi by default) asks for it".into(),
+        };
+        WantedProviders { names: vec![name], reason }
+    } else if let Some(list) = named_providers(context) {
+        WantedProviders { names: core_providers(list).collect(), reason: "FI_PROVIDER asks for it".into() }
+    } else if let Some(network) = network {
+        let reason = format!("this node's {} NICs need it", network.name);
+        WantedProviders { names: vec![network.provider.into()], reason }
+    } else {
+        WantedProviders::default()
     }
 }
 
-/// `verbs;ofi_rxm` needs `verbs`.
-fn cores(list: &str) -> impl Iterator<Item = String> {
+/// Leaves out the utility providers, so that `verbs;ofi_rxm` gives `verbs`.
+fn core_providers(list: &str) -> impl Iterator<Item = String> {
     list.split([',', ';'])
         .map(|name| name.trim().to_lowercase())
         .filter(|name| !name.is_empty() && !name.starts_with("ofi_"))
 }
 
-/// A build for these GPUs names their runtime, whether it links it or loads it later.
-fn runtime(vendor: Vendor) -> (&'static str, &'static [&'static str]) {
-    match vendor {
-        Vendor::Nvidia => ("CUDA", &["libcuda.so", "libcudart.so"]),
-        Vendor::Amd => ("ROCm", &["libhsa-runtime64.so"]),
+/// Whether `filter`, a value of `FI_PROVIDER`, lets libfabric use the provider.
+fn filter_allows(filter: &str, provider: &str) -> bool {
+    match filter.strip_prefix('^') {
+        Some(excluded) => core_providers(excluded).all(|name| name != provider),
+        None => core_providers(filter).any(|name| name == provider),
     }
 }
 
-struct Case<'a> {
+/// The job's copy of libfabric, with what it offers and what its caller wants of it.
+struct JobLibfabric<'a> {
+    context: &'a Context<'a>,
+    path: String,
+    /// Messages call the library by this name, which has its version and its path.
     name: String,
-    wanted: Vec<String>,
-    reason: String,
-    filter: Option<&'a str>,
-    client: Client,
-    /// Whose memory it must handle.
-    gpus: Option<Vendor>,
-    lacks_runtime: Option<Vendor>,
-    answer: Libfabric,
+    info: Libfabric,
+    caller: LibfabricCaller,
+    wanted: WantedProviders,
 }
 
-impl Case<'_> {
+impl JobLibfabric<'_> {
     fn findings(&self) -> Vec<Finding> {
-        let Self { name, answer, client, .. } = self;
-        let for_nvshmem = client.as_nvshmem.is_some();
-        if for_nvshmem && answer.version < FIRST_WITH_GPU_MEMORY {
+        let Self { name, info, caller, wanted, .. } = self;
+        if self.is_for_nvshmem() && info.version < FIRST_WITH_GPU_MEMORY {
             let message =
-                format!("{name} is older than 1.9, the first that has the GPU memory which NVSHMEM needs");
-            return vec![finding(Code::LibfabricTooOld, client.is_vital, message)];
+                format!("{name} is older than 1.9, and so lacks the GPU memory support that NVSHMEM needs");
+            return vec![fail_if(caller.is_required, Code::LibfabricTooOld, message)];
         }
-        let of_provider = self.of_provider().filter(|_| !answer.suits_nvshmem);
-        // Others can copy through host memory.
-        let (is_certain, user) =
-            (client.is_vital && for_nvshmem, if for_nvshmem { ", which NVSHMEM needs" } else { "" });
-        let of_memory = match self.lacks_runtime.map(|vendor| runtime(vendor).0) {
-            Some(runtime) => Some(
-                finding(
-                    Code::LibfabricNoGpuMemory,
-                    is_certain,
-                    format!("{name} was built without {runtime} support{user}"),
-                )
-                .with_remedy(&format!(
-                    "use a libfabric that is configured --with-{}",
-                    if runtime == "CUDA" { "cuda" } else { "rocr" }
-                )),
-            ),
-            None if self.gpus.is_some()
-                && !answer.suits_nvshmem
-                && !answer.usable.is_empty()
-                && answer.with_gpu_memory.is_empty() =>
-            {
-                let message = format!(
-                    "{name} offers no GPU memory (FI_HMEM) through {}{user}",
-                    answer.usable.join(" or ")
-                );
-                Some(finding(Code::LibfabricNoGpuMemory, is_certain, message).with_remedy(
-                    "check that it finds the GPU's runtime; `FI_LOG_LEVEL=info fi_info -c FI_HMEM` in the job says why",
-                ))
-            }
-            None => None,
-        };
-        let unsuited = (for_nvshmem && !answer.suits_nvshmem && of_provider.is_none() && of_memory.is_none())
-            .then(|| {
-                let message = format!(
-                    "{name} has {}, which offers nothing that NVSHMEM asks for",
-                    self.wanted.join(" or ")
-                );
-                finding(Code::LibfabricProviderUnusable, client.is_vital, message)
-            });
-        [of_provider, of_memory, unsuited].into_iter().flatten().collect()
+        let mut findings: Vec<_> =
+            self.no_usable_provider().into_iter().chain(self.no_gpu_memory()).collect();
+        if findings.is_empty() && self.is_for_nvshmem() && !info.suits_nvshmem {
+            let message = format!(
+                "{name} has {}, which offers nothing that NVSHMEM asks for",
+                wanted.names.join(" or ")
+            );
+            findings.push(fail_if(caller.is_required, Code::LibfabricProviderUnusable, message));
+        }
+        findings
     }
 
-    fn of_provider(&self) -> Option<Finding> {
-        let Self { name, wanted, reason, answer, client, .. } = self;
-        if wanted.is_empty() || !answer.usable.is_empty() {
+    fn is_for_nvshmem(&self) -> bool {
+        self.caller.nvshmem_provider.is_some()
+    }
+
+    fn no_usable_provider(&self) -> Option<Finding> {
+        let Self { name, info, caller, wanted: WantedProviders { names, reason }, .. } = self;
+        if names.is_empty() || !info.usable.is_empty() || info.suits_nvshmem {
             return None;
         }
-        let providers = wanted.join(" or ");
-        let is_barred = |filter: &&str| {
-            let (excludes, list) = filter.strip_prefix('^').map_or((false, *filter), |list| (true, list));
-            wanted.iter().all(|provider| cores(list).any(|it| it == *provider) == excludes)
-        };
-        Some(match self.filter.filter(is_barred) {
-            Some(filter) => {
-                let message = format!("FI_PROVIDER={filter} rules out {providers}, and {reason}");
-                finding(Code::LibfabricProviderUnusable, client.is_vital, message)
-                    .with_remedy("unset FI_PROVIDER")
-            }
-            None if answer.built.iter().any(|built| wanted.contains(&built.to_lowercase())) => {
-                let message =
-                    format!("{name} has the {providers} provider, which finds no usable device on this node");
-                finding(Code::LibfabricProviderUnusable, client.is_vital, message)
-            }
-            None => finding(
-                Code::LibfabricProviderMissing,
-                client.is_vital,
-                format!("{name} was built without the {providers} provider; {reason}"),
-            ),
+        let providers = names.join(" or ");
+        let rules_out_all = |filter: &&str| !names.iter().any(|provider| filter_allows(filter, provider));
+        Some(if let Some(filter) = self.context.variable("FI_PROVIDER").filter(rules_out_all) {
+            let message = format!("FI_PROVIDER={filter} rules out {providers}, and {reason}");
+            fail_if(caller.is_required, Code::LibfabricProviderUnusable, message)
+                .with_remedy("unset FI_PROVIDER")
+        } else if names.iter().any(|provider| self.is_built_with(provider)) {
+            let message =
+                format!("{name} has the {providers} provider, which finds no usable device on this node");
+            fail_if(caller.is_required, Code::LibfabricProviderUnusable, message)
+        } else {
+            let message = format!("{name} was built without the {providers} provider; {reason}");
+            fail_if(caller.is_required, Code::LibfabricProviderMissing, message)
         })
+    }
+
+    /// A provider that finds no device may leave itself off libfabric's list. It then still shows by the library
+    /// that it needs, or by a file of its own.
+    fn is_built_with(&self, provider: &str) -> bool {
+        let dependency = match provider {
+            "verbs" => Some("librdmacm.so"),
+            "efa" => Some("libefa.so"),
+            "cxi" => Some("libcxi.so"),
+            _ => None,
+        };
+        let folder = self.path.rsplit_once('/').map_or(".", |(folder, _)| folder);
+        let own_file = format!("{folder}/libfabric/lib{provider}-fi.so");
+        self.info.built.iter().any(|listed| listed.to_lowercase() == provider)
+            || dependency.is_some_and(|file| self.context.file_mentions(&self.path, file))
+            || !self.context.software.identity(&own_file).build.is_empty()
+    }
+
+    /// libfabric must handle GPU memory for NVSHMEM, and for any GPU job whose rails have no other way.
+    fn needed_runtime(&self) -> Option<GpuRuntime> {
+        if self.is_for_nvshmem() {
+            return Some(CUDA);
+        }
+        let vendor = self.context.input.gpus.filter(|_| self.context.libfabric_network().is_some())?;
+        Some(match vendor {
+            Vendor::Nvidia => CUDA,
+            Vendor::Amd => ROCM,
+        })
+    }
+
+    fn no_gpu_memory(&self) -> Option<Finding> {
+        let Self { name, info, .. } = self;
+        let runtime = self.needed_runtime()?;
+        // Callers other than NVSHMEM can copy through host memory.
+        let is_certain = self.caller.is_required && self.is_for_nvshmem();
+        let needed_by = if self.is_for_nvshmem() { ", which NVSHMEM needs" } else { "" };
+        if self.context.software.mentions(&self.path, runtime.files) == Some(false) {
+            let message = format!("{name} was built without {} support{needed_by}", runtime.name);
+            let remedy = format!("use a libfabric that is configured {}", runtime.configure_option);
+            return Some(fail_if(is_certain, Code::LibfabricNoGpuMemory, message).with_remedy(&remedy));
+        }
+        if info.suits_nvshmem || info.usable.is_empty() || !info.with_gpu_memory.is_empty() {
+            return None;
+        }
+        let message =
+            format!("{name} offers no GPU memory (FI_HMEM) through {}{needed_by}", info.usable.join(" or "));
+        let remedy = "check that it finds the GPU's runtime; `FI_LOG_LEVEL=info fi_info -c FI_HMEM` in the job says why";
+        Some(fail_if(is_certain, Code::LibfabricNoGpuMemory, message).with_remedy(remedy))
     }
 }

@@ -1,56 +1,100 @@
-//! The network plugin that NCCL or RCCL loads at run time.
+//! NCCL and RCCL: the network plugin that they load at run time, and their P_Key.
 
-use super::libfabric::Client;
-use super::{Use, Visit, finding};
-use crate::model::finding::Code;
+use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
+use crate::doctor::diagnosis::{fail_if, warning};
+use crate::doctor::plugins::{self, NoAnswer, Plugin};
+use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
+use crate::transport::addressing::{FULL_MEMBER, whole_number};
 
-pub(super) const STEMS: [&str; 2] = ["libnccl", "librccl"];
+pub const STEMS: [&str; 2] = ["libnccl", "librccl"];
+pub const GID_VARIABLE: &str = "NCCL_IB_GID_INDEX";
 
-/// Says how the plugin will use libfabric, if it will.
-pub(super) fn examine(visit: &mut Visit<'_>) -> Option<Client> {
-    let usage = visit.usage(&STEMS, "NCCL_");
-    let (named, network) = (visit.variable("NCCL_NET_PLUGIN"), visit.variable("NCCL_NET"));
-    let is_built_in = |name: &str, names: [&str; 2]| names.iter().any(|it| it.eq_ignore_ascii_case(name));
-    if usage < Use::Possible
-        || named.is_some_and(|name| is_built_in(name, ["none", "STATIC_PLUGIN"]))
-        || network.is_some_and(|name| is_built_in(name, ["IB", "Socket"]))
-    {
-        return None;
+pub fn check(context: &mut Context<'_>) {
+    let library_use = context.use_of(&STEMS, "NCCL_");
+    let plugin_list = context.variable("NCCL_NET_PLUGIN");
+    let network = context.variable("NCCL_NET");
+    let uses_no_plugin = plugin_list.is_some_and(|list| is_one_of(list, &["none", "STATIC_PLUGIN"]))
+        || network.is_some_and(|network| is_one_of(network, &["IB", "Socket"]));
+    if library_use < LibraryUse::Possible || uses_no_plugin {
+        return;
     }
-    let library = visit.path_of(&STEMS).map(String::from);
-    let is_rccl = visit.trace.path_of("librccl").is_some()
-        || library.is_none() && visit.patient.gpus == Some(Vendor::Amd);
-    let prefixes: &[_] = if is_rccl { &["librccl-net", "libnccl-net"] } else { &["libnccl-net"] };
-    let forms = |name: &str| prefixes.iter().map(|prefix| format!("{prefix}{name}.so")).collect::<Vec<_>>();
-    let names = named.map_or(forms(""), |list| {
-        list.split(',')
-            .flat_map(|name| [name.to_owned()].into_iter().chain(forms(&format!("-{name}"))))
-            .collect()
-    });
-    // NCCL_NET forbids the fall-back. Of several plugins, a later one may load.
-    let is_vital = usage == Use::Certain && network.is_some() && named.is_none_or(|list| !list.contains(','));
-    let outcome =
-        network.map_or("NCCL will use its own transports".into(), |it| format!("NCCL_NET={it} needs it"));
-
-    let Some(plugin) = visit.plugin(library.as_deref(), &names).ok()? else {
-        let message = match (named, network, visit.native_provider()) {
-            (Some(name), ..) => format!("NCCL_NET_PLUGIN={name} is not found; {outcome}"),
-            (None, Some(_), _) => format!("{} is not found; {outcome}", names[0]),
-            (None, None, Some((_, nics)))
-                if usage >= Use::Linked && visit.patient.application.spans_nodes() =>
-            {
-                format!("{} is not found, so NCCL will use TCP and not this node's {nics} NICs", names[0])
-            }
-            _ => return None,
-        };
-        visit.report(finding(Code::PluginMissing, is_vital && !is_rccl, message));
-        return None;
+    let library = context.path_of(&STEMS).map(String::from);
+    let is_rccl = context.loads("librccl") || (library.is_none() && context.input.gpus == Some(Vendor::Amd));
+    let file_names = plugin_file_names(plugin_list, is_rccl);
+    // NCCL_NET forbids NCCL to fall back to its own transports. Of several plugins, a later one may still load.
+    let is_required = library_use == LibraryUse::Certain
+        && !is_rccl
+        && network.is_some()
+        && plugin_list.is_none_or(|list| !list.contains(','));
+    let consequence = match network {
+        Some(network) => format!("NCCL_NET={network} needs it"),
+        None => "NCCL will use its own transports".into(),
     };
-    if let Some((code, message)) = plugin.defect {
-        visit.report(finding(code, is_vital && !is_rccl, format!("{message}; {outcome}")));
+
+    match plugins::find(context, library.as_deref(), &file_names) {
+        Err(NoAnswer) => {}
+        Ok(None) => {
+            let message = match (plugin_list, network) {
+                (Some(list), _) => Some(format!("NCCL_NET_PLUGIN={list} is not found; {consequence}")),
+                (None, Some(_)) => Some(format!("{} is not found; {consequence}", file_names[0])),
+                (None, None) => fallback_to_tcp(context, library_use, &file_names[0]),
+            };
+            context.report_all(message.map(|message| fail_if(is_required, Code::PluginMissing, message)));
+        }
+        Ok(Some(Plugin { failure: Some(failure), .. })) => {
+            context.report(fail_if(is_required, failure.code, format!("{}; {consequence}", failure.message)));
+        }
+        Ok(Some(plugin)) => {
+            if let Some(path) = plugin.trace.path_of("libfabric") {
+                let caller = LibfabricCaller {
+                    libfabric_path: Some(path.into()),
+                    nvshmem_provider: None,
+                    is_required: false,
+                };
+                context.libfabric_caller.get_or_insert(caller);
+            }
+        }
+    }
+}
+
+fn is_one_of(value: &str, choices: &[&str]) -> bool {
+    choices.iter().any(|choice| choice.eq_ignore_ascii_case(value))
+}
+
+/// NCCL tries each entry of `NCCL_NET_PLUGIN` as a file name, and then as the `NAME` of `libnccl-net-NAME.so`.
+fn plugin_file_names(plugin_list: Option<&str>, is_rccl: bool) -> Vec<String> {
+    let prefixes: &[_] = if is_rccl { &["librccl-net", "libnccl-net"] } else { &["libnccl-net"] };
+    let Some(list) = plugin_list else {
+        return prefixes.iter().map(|prefix| format!("{prefix}.so")).collect();
+    };
+    let mut names = Vec::new();
+    for entry in list.split(',') {
+        names.push(entry.into());
+        names.extend(prefixes.iter().map(|prefix| format!("{prefix}-{entry}.so")));
+    }
+    names
+}
+
+/// Having no plugin is normal on InfiniBand and RoCE, which NCCL drives by itself.
+fn fallback_to_tcp(context: &Context<'_>, library_use: LibraryUse, plugin: &str) -> Option<String> {
+    let network = context.libfabric_network()?.name;
+    (library_use >= LibraryUse::Linked && context.input.application.spans_nodes())
+        .then(|| format!("{plugin} is not found, so NCCL will use TCP and not this node's {network} NICs"))
+}
+
+pub fn uses_verbs(context: &Context<'_>) -> bool {
+    context.variable("NCCL_IB_DISABLE").is_none_or(|value| value == "0")
+        && context.variable("NCCL_NET").is_none_or(|network| is_one_of(network, &["IB", "IBext"]))
+}
+
+/// `NCCL_IB_PKEY` is an index into the P_Key table, and not a P_Key. Its default is 0.
+pub fn wrong_partition(context: &Context<'_>, pkeys: &[u16], usable_index: usize) -> Option<Finding> {
+    let is_loaded = context.path_of(&STEMS).is_some();
+    let index = context.variable("NCCL_IB_PKEY").and_then(whole_number).or(is_loaded.then_some(0))?;
+    if pkeys.get(index as usize).is_some_and(|&pkey| pkey > FULL_MEMBER) {
         return None;
     }
-    let path = plugin.trace.path_of("libfabric")?.into();
-    Some(Client { path: Some(path), as_nvshmem: None, is_vital: false })
+    let message = format!("NCCL takes slot {index} of the P_Key table, which has no full membership");
+    Some(warning(Code::AddressSetting, message).with_remedy(&format!("set NCCL_IB_PKEY={usable_index}")))
 }

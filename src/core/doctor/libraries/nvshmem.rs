@@ -1,161 +1,233 @@
-//! NVSHMEM: its transport plugins, IBGDA, GDRCopy and the size of its heap.
+//! NVSHMEM: its transport plugins, IBGDA, GDRCopy, the size of its heap, its bootstrap and its P_Key.
 
-use super::examiner::Persona;
-use super::libfabric::Client;
-use super::loading::{Plugin, Unknown};
-use super::{Use, Visit, finding};
+use super::pmi;
+use crate::doctor::context::{Context, LibfabricCaller, LibfabricNetwork, LibraryUse};
+use crate::doctor::diagnosis::{fail_if, warning};
+use crate::doctor::examiner::Persona;
+use crate::doctor::plugins::{self, NoAnswer, Plugin};
 use crate::inspect::{drivers, version_order};
 use crate::model::finding::{Code, Finding, Owner};
 use crate::wording::bytes;
 
-pub(super) const STEMS: [&str; 2] = ["libnvshmem_host", "libnvshmem"];
+pub const STEMS: [&str; 2] = ["libnvshmem_host", "libnvshmem"];
+pub const GID_VARIABLE: &str = "NVSHMEM_IB_GID_INDEX";
 const SONAMES: [&str; 3] = ["libnvshmem_host.so.3", "libnvshmem_host.so.2", "libnvshmem_host.so"];
-/// The first release that rings the NIC's doorbell with no help from the GPU's driver or from GDRCopy.
+/// From this release on, NVSHMEM rings the NIC's doorbell with no help from the GPU's driver or from GDRCopy.
 const FIRST_WITH_CPU_DOORBELL: &str = "3.4.5";
-const DEFAULT_HEAP: u64 = 1 << 30;
+/// Earlier releases always use the first entry of the P_Key table.
+const FIRST_WITH_PARTITIONS: &str = "3.7.0";
+const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
 
-/// Says how NVSHMEM will use libfabric, if it will.
-pub(super) fn examine(visit: &mut Visit<'_>) -> Option<Client> {
-    let is_built_in = || {
-        visit.program.as_ref().is_some_and(|it| visit.examiner.mentions(&it.0, &["NVSHMEM_"]) == Some(true))
+pub fn check(context: &mut Context<'_>) {
+    let library_use = match context.use_of(&STEMS, "NVSHMEM_") {
+        // NVSHMEM may be linked statically.
+        LibraryUse::Configured if context.program_mentions("NVSHMEM_") => LibraryUse::Linked,
+        LibraryUse::No | LibraryUse::Configured => return,
+        library_use => library_use,
     };
-    let usage = match visit.usage(&STEMS, "NVSHMEM_") {
-        Use::Configured if is_built_in() => Use::Linked,
-        Use::No | Use::Configured => return None,
-        usage => usage,
-    };
-    let library = visit.locate(&SONAMES);
-    library.iter().for_each(|path| visit.list(path));
-    let (has_ibgda, chosen) =
-        (is_on(visit, "NVSHMEM_IB_ENABLE_IBGDA"), visit.variable("NVSHMEM_REMOTE_TRANSPORT"));
-    if !visit.patient.application.spans_nodes() {
-        return None;
+    let library = context.locate(&SONAMES);
+    let library = library.as_deref();
+    if let Some(path) = library {
+        context.record_file(path);
     }
-    if usage >= Use::Linked || visit.variable("NVSHMEM_SYMMETRIC_SIZE").is_some() {
-        heap(visit).into_iter().for_each(|finding| visit.report(finding));
+    if !context.input.application.spans_nodes() {
+        return;
     }
-    if has_ibgda {
-        let _ = transport(visit, library.as_deref(), "ibgda", false);
-        ibgda(visit, library.as_deref()).into_iter().for_each(|finding| visit.report(finding));
+    if library_use >= LibraryUse::Linked || context.variable("NVSHMEM_SYMMETRIC_SIZE").is_some() {
+        context.report_all(heap_exceeds_bar(context));
     }
-    let Some(chosen) = chosen.map(str::to_lowercase) else {
-        let (provider, nics) = visit.native_provider().filter(|_| usage >= Use::Linked)?;
-        let message = format!("NVSHMEM's default transport cannot use this node's {nics} NICs");
-        let remedy =
-            format!("set NVSHMEM_REMOTE_TRANSPORT=libfabric and NVSHMEM_LIBFABRIC_PROVIDER={provider}");
-        visit.report(finding(Code::DeviceSelection, false, message).with_remedy(&remedy));
-        return None;
-    };
-    // With another way between nodes, NVSHMEM does without this transport.
-    let is_vital = usage == Use::Certain && !has_ibgda && !visit.patient.surroundings.has_nvlink_domain;
-    let plugin = (chosen != "none").then(|| transport(visit, library.as_deref(), &chosen, is_vital))?.ok()?;
-    if chosen != "libfabric" || plugin.as_ref().is_some_and(|plugin| plugin.defect.is_some()) {
-        return None;
+    if has_ibgda(context) {
+        // The plugin's faults are reported, and nothing else needs it.
+        let _ = check_transport_plugin(context, library, "ibgda", false);
+        context.report_all(ibgda_without_mlx5(context).or_else(|| ibgda_without_doorbell(context, library)));
     }
-    let persona = match visit.variable("NVSHMEM_LIBFABRIC_PROVIDER").map(str::to_lowercase).as_deref() {
+    match context.variable("NVSHMEM_REMOTE_TRANSPORT").map(str::to_lowercase).as_deref() {
+        None if library_use >= LibraryUse::Linked => context.report_all(wrong_default_transport(context)),
+        None | Some("none") => {}
+        Some(transport) => check_chosen_transport(context, library, transport, library_use),
+    }
+}
+
+/// NVSHMEM takes a switch as on unless its value starts with one of these characters.
+fn has_ibgda(context: &Context<'_>) -> bool {
+    context
+        .variable("NVSHMEM_IB_ENABLE_IBGDA")
+        .is_some_and(|value| !value.starts_with(['0', 'n', 'N', 'f', 'F']))
+}
+
+fn wrong_default_transport(context: &Context<'_>) -> Option<Finding> {
+    let LibfabricNetwork { name, provider } = context.libfabric_network()?;
+    let message = format!("NVSHMEM's default transport cannot use this node's {name} NICs");
+    let remedy = format!("set NVSHMEM_REMOTE_TRANSPORT=libfabric and NVSHMEM_LIBFABRIC_PROVIDER={provider}");
+    Some(warning(Code::DeviceSelection, message).with_remedy(&remedy))
+}
+
+fn check_chosen_transport(
+    context: &mut Context<'_>,
+    library: Option<&str>,
+    transport: &str,
+    library_use: LibraryUse,
+) {
+    // With IBGDA or NVLink between the nodes, NVSHMEM does without this transport.
+    let is_required = library_use == LibraryUse::Certain
+        && !has_ibgda(context)
+        && !context.input.surroundings.has_nvlink_domain;
+    let Ok(plugin) = check_transport_plugin(context, library, transport, is_required) else { return };
+    if transport != "libfabric" || plugin.as_ref().is_some_and(|plugin| plugin.failure.is_some()) {
+        return;
+    }
+    let provider = match context.variable("NVSHMEM_LIBFABRIC_PROVIDER").map(str::to_lowercase).as_deref() {
         Some("efa") => Persona::Efa,
         Some("verbs") => Persona::Verbs,
         _ => Persona::Cxi,
     };
-    if persona == Persona::Efa {
-        gdrcopy(visit).into_iter().for_each(|finding| visit.report(finding));
+    if provider == Persona::Efa {
+        context.report_all(unusable_gdrcopy(context));
     }
-    let path = plugin.as_ref().map_or(&visit.trace, |it| &it.trace).path_of("libfabric").map(String::from);
-    Some(Client { is_vital: is_vital && path.is_some(), path, as_nvshmem: Some(persona) })
+    let trace = plugin.as_ref().map_or(&context.trace, |plugin| &plugin.trace);
+    let libfabric_path = trace.path_of("libfabric").map(String::from);
+    context.libfabric_caller.get_or_insert(LibfabricCaller {
+        is_required: is_required && libfabric_path.is_some(),
+        libfabric_path,
+        nvshmem_provider: Some(provider),
+    });
 }
 
-/// As NVSHMEM reads a switch.
-pub(super) fn is_on(visit: &Visit<'_>, name: &str) -> bool {
-    visit.variable(name).is_some_and(|value| !value.starts_with(['0', 'n', 'N', 'f', 'F']))
-}
-
-fn transport(
-    visit: &mut Visit<'_>,
+fn check_transport_plugin(
+    context: &mut Context<'_>,
     library: Option<&str>,
-    name: &str,
-    is_vital: bool,
-) -> Result<Option<Plugin>, Unknown> {
-    let file = format!("nvshmem_transport_{name}.so");
-    // It ends in the version of the plugins' interface, which only the library's text tells.
+    transport: &str,
+    is_required: bool,
+) -> Result<Option<Plugin>, NoAnswer> {
+    let file = format!("nvshmem_transport_{transport}.so");
+    // The name ends in the version of the plugin interface, which NVSHMEM does not publish, so each is tried.
     let names: Vec<_> = (1..=6).rev().map(|major| format!("{file}.{major}")).chain([file.clone()]).collect();
-    let plugin = visit.plugin(library, &names)?;
-    let folder = |path: &str| visit.examiner.identity(path).folder().to_owned();
-    let found = match (&plugin, library) {
-        (Some(Plugin { defect: Some((code, message)), .. }), _) => Some(finding(*code, is_vital, message)),
-        (Some(plugin), Some(library)) if !folder(&plugin.path).starts_with(&folder(library)) => {
-            let message = format!(
-                "NVSHMEM comes from {}, and its plugin from {}",
-                folder(library),
-                folder(&plugin.path)
-            );
-            Some(finding(Code::LibrariesMixed, false, message))
+    let plugin = plugins::find(context, library, &names)?;
+    let finding = match (&plugin, library) {
+        (Some(Plugin { failure: Some(failure), .. }), _) => {
+            Some(fail_if(is_required, failure.code, &failure.message))
         }
-        // Early releases have their transports built in.
-        (None, Some(library)) if visit.examiner.mentions(library, &["nvshmem_transport_"]) == Some(true) => {
-            Some(finding(Code::PluginMissing, false, format!("NVSHMEM's plugin {file} is not found")))
+        (Some(plugin), Some(library)) => plugin_from_elsewhere(context, library, plugin),
+        // Early releases have their transports built in, and never mention such files.
+        (None, Some(library)) if context.file_mentions(library, "nvshmem_transport_") => {
+            Some(warning(Code::PluginMissing, format!("NVSHMEM's plugin {file} is not found")))
         }
         _ => None,
     };
-    found.into_iter().for_each(|finding| visit.report(finding));
+    context.report_all(finding);
     Ok(plugin)
 }
 
-fn ibgda(visit: &Visit<'_>, library: Option<&str>) -> Option<Finding> {
-    let mut drivers = visit.patient.node.rails().map(|rail| rail.facts.card.driver.as_ref()).peekable();
-    if drivers.peek().is_some() && drivers.all(|driver| driver.is_some_and(|it| it.name != "mlx5_core")) {
-        return Some(finding(Code::IbgdaUnready, false, "IBGDA is on, and this node has no mlx5 rail"));
+fn plugin_from_elsewhere(context: &Context<'_>, library: &str, plugin: &Plugin) -> Option<Finding> {
+    let library_folder = context.folder_of(library);
+    let plugin_folder = context.folder_of(&plugin.path);
+    let message = format!("NVSHMEM comes from {library_folder}, and its plugin from {plugin_folder}");
+    (!plugin_folder.starts_with(&library_folder)).then(|| warning(Code::LibrariesMixed, message))
+}
+
+/// A rail whose driver is unknown may be an mlx5.
+fn ibgda_without_mlx5(context: &Context<'_>) -> Option<Finding> {
+    let drivers: Vec<_> = context.input.node.rails().map(|rail| rail.facts.card.driver.as_ref()).collect();
+    let all_are_others = drivers.iter().all(|driver| driver.is_some_and(|driver| driver.name != "mlx5_core"));
+    (!drivers.is_empty() && all_are_others)
+        .then(|| warning(Code::IbgdaUnready, "IBGDA is on, and this node has no mlx5 rail"))
+}
+
+/// A GPU can ring the NIC's doorbell only with `PeerMappingOverride`. Without that, the CPU must ring it.
+fn ibgda_without_doorbell(context: &Context<'_>, library: Option<&str>) -> Option<Finding> {
+    if context.input.surroundings.maps_peers != Some(false) {
+        return None;
     }
-    let file = library.map(|path| visit.examiner.identity(path)).unwrap_or_default();
-    let (why, remedy) = match file.release() {
-        _ if visit.variable("NVSHMEM_IBGDA_NIC_HANDLER").is_some_and(|it| it.eq_ignore_ascii_case("gpu")) => {
-            ("NVSHMEM_IBGDA_NIC_HANDLER=gpu".into(), "unset NVSHMEM_IBGDA_NIC_HANDLER")
-        }
-        Some(version)
-            if version_order(version, FIRST_WITH_CPU_DOORBELL).is_lt() && gdrcopy(visit).is_some() =>
-        {
-            (format!("NVSHMEM {version} without GDRCopy"), "use NVSHMEM 3.4.5 or later")
-        }
-        _ => return None,
+    let handler = context.variable("NVSHMEM_IBGDA_NIC_HANDLER");
+    let (cause, remedy) = if handler.is_some_and(|handler| handler.eq_ignore_ascii_case("gpu")) {
+        ("NVSHMEM_IBGDA_NIC_HANDLER=gpu".into(), "unset NVSHMEM_IBGDA_NIC_HANDLER")
+    } else if let Some(release) = release_older_than(context, library?, FIRST_WITH_CPU_DOORBELL)
+        && unusable_gdrcopy(context).is_some()
+    {
+        (format!("NVSHMEM {release} without GDRCopy"), "use NVSHMEM 3.4.5 or later")
+    } else {
+        return None;
     };
-    let message = format!("IBGDA with {why} needs PeerMappingOverride, which NVIDIA's driver was not given");
+    let message =
+        format!("IBGDA with {cause} needs PeerMappingOverride, which NVIDIA's driver was not given");
     let remedy =
         format!("{remedy}, or have the driver loaded with NVreg_RegistryDwords=\"PeerMappingOverride=1;\"");
-    (visit.patient.surroundings.maps_peers == Some(false))
-        .then(|| finding(Code::IbgdaUnready, false, message).with_remedy(&remedy))
+    Some(warning(Code::IbgdaUnready, message).with_remedy(&remedy))
 }
 
-/// Why GDRCopy cannot be used.
-fn gdrcopy(visit: &Visit<'_>) -> Option<Finding> {
-    let condition = visit.patient.node.readings;
-    let what = match condition.gdrcopy.and_then(drivers::gdrcopy) {
-        Some(broken) => return Some(Finding { owner: Owner::Job, ..broken }),
-        None if visit.locate(&["libgdrapi.so.2"]).is_none() => "libgdrapi.so.2 is not found",
-        None => return None,
-    };
-    Some(finding(Code::LibraryMissing, false, format!("NVSHMEM needs GDRCopy on EFA, and {what}")))
+/// Gives the library's release, if that is known and comes before `threshold`.
+fn release_older_than(context: &Context<'_>, library: &str, threshold: &str) -> Option<String> {
+    let file = context.software.identity(library);
+    file.release().filter(|release| version_order(release, threshold).is_lt()).map(String::from)
 }
 
-fn heap(visit: &Visit<'_>) -> Option<Finding> {
-    let heap = visit.variable("NVSHMEM_SYMMETRIC_SIZE").map_or(Some(DEFAULT_HEAP), size)?;
-    let window = visit
-        .patient
-        .node
-        .readings
-        .gpus
-        .iter()
-        .filter_map(|gpu| gpu.bar_bytes)
-        .min()
-        .filter(|&it| it < heap)?;
-    let message =
-        format!("NVSHMEM's heap is {}, and NICs can reach only {} of a GPU", bytes(heap), bytes(window));
-    let remedy = format!("set NVSHMEM_SYMMETRIC_SIZE={}M, or have large BARs enabled", window >> 21);
-    Some(finding(Code::GpuBarSmall, false, message).with_remedy(&remedy))
+fn unusable_gdrcopy(context: &Context<'_>) -> Option<Finding> {
+    if let Some(finding) = context.input.node.readings.gdrcopy.and_then(drivers::bad_gdrcopy_file) {
+        return Some(Finding { owner: Owner::Job, ..finding });
+    }
+    let message = "NVSHMEM needs GDRCopy on EFA, and libgdrapi.so.2 is not found";
+    context.locate(&["libgdrapi.so.2"]).is_none().then(|| warning(Code::LibraryMissing, message))
 }
 
-/// `512M`, `1.5g`.
+fn heap_exceeds_bar(context: &Context<'_>) -> Option<Finding> {
+    let heap = context.variable("NVSHMEM_SYMMETRIC_SIZE").map_or(Some(DEFAULT_HEAP_BYTES), parse_size)?;
+    let bar = context.input.node.readings.gpus.iter().filter_map(|gpu| gpu.bar_bytes).min()?;
+    if bar >= heap {
+        return None;
+    }
+    let message = format!(
+        "NVSHMEM's heap is {}, and NICs can reach only {} of a GPU's memory",
+        bytes(heap),
+        bytes(bar)
+    );
+    let half_bar_mib = (bar / 2) >> 20;
+    let remedy = format!("set NVSHMEM_SYMMETRIC_SIZE={half_bar_mib}M, or have large BARs enabled");
+    Some(warning(Code::GpuBarSmall, message).with_remedy(&remedy))
+}
+
+/// Reads a size such as `512M` or `1.5g`.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-fn size(text: &str) -> Option<u64> {
+fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let steps = unit.chars().next().map_or(Some(0), |unit| "_kmgt".find(unit.to_ascii_lowercase()))?;
-    Some((number.trim().parse::<f64>().ok()? * (1u64 << (10 * steps)) as f64) as u64)
+    let power = match unit.chars().next() {
+        Some(letter) => "kmgt".find(letter.to_ascii_lowercase())? + 1,
+        None => 0,
+    };
+    Some((number.trim().parse::<f64>().ok()? * (1u64 << (10 * power)) as f64) as u64)
+}
+
+/// NVSHMEM's default bootstrap speaks PMI-2, unless `NVSHMEM_BOOTSTRAP_PMI` chooses PMIx.
+pub fn wrong_pmi(context: &Context<'_>) -> Option<Finding> {
+    let pmi = pmi::of_step(context.input.application)?;
+    let uses_pmi =
+        context.variable("NVSHMEM_BOOTSTRAP").is_none_or(|bootstrap| bootstrap.eq_ignore_ascii_case("PMI"));
+    if !context.program_links(&STEMS) || !uses_pmi {
+        return None;
+    }
+    let needs = match context.variable("NVSHMEM_BOOTSTRAP_PMI") {
+        Some(kind) if kind.eq_ignore_ascii_case("PMIX") => "pmix",
+        _ => "pmi2",
+    };
+    let remedy = match pmi {
+        "pmix" => "set NVSHMEM_BOOTSTRAP_PMI=PMIX".into(),
+        "pmi2" => "set NVSHMEM_BOOTSTRAP_PMI=PMI-2".into(),
+        "none" => format!("give srun --mpi={needs}"),
+        _ => return None,
+    };
+    (pmi != needs).then(|| pmi::mismatch("NVSHMEM's bootstrap", needs, pmi, &remedy))
+}
+
+pub fn uses_verbs(context: &Context<'_>) -> bool {
+    let transport = context.variable("NVSHMEM_REMOTE_TRANSPORT").map(str::to_ascii_lowercase);
+    matches!(transport.as_deref(), None | Some("ibrc" | "ibdevx")) || has_ibgda(context)
+}
+
+pub fn wrong_partition(context: &Context<'_>, _pkeys: &[u16], usable_index: usize) -> Option<Finding> {
+    if usable_index == 0 {
+        return None;
+    }
+    let release = release_older_than(context, context.path_of(&STEMS)?, FIRST_WITH_PARTITIONS)?;
+    let message =
+        format!("NVSHMEM {release} takes slot 0 of the P_Key table, and the usable one is {usable_index}");
+    Some(warning(Code::AddressSetting, message).with_remedy("use NVSHMEM 3.7 or later"))
 }
