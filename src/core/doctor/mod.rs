@@ -8,7 +8,7 @@
 //! 3. `libraries`: the rules of each communication library, one file for each.
 //! 4. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
 //!
-//! The rules share a `Context`, and reach the node's files only through the trait in `examiner.rs`.
+//! The rules share a `Context`, and reach the node's files only through the trait that [`diagnose`] is given.
 
 pub mod application;
 mod context;

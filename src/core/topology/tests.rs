@@ -91,8 +91,10 @@ fn capacity_is_the_narrowest_part_of_the_path_that_the_traffic_takes() {
     assert_eq!(capacities(slow_uplink, near.clone()), (Some(222.0), Some(388.0)));
 
     let qdr = Nic { rate: Some("40 Gb/sec (4X QDR)".into()), ..port.clone() };
-    assert_eq!(capacities(qdr.clone(), near.clone()).0, Some(31.0));
-    assert_eq!(capacities(Nic { layer: LinkLayer::Ethernet, ..qdr }, near.clone()).0, Some(39.0));
+    let (to_host, _) = capacities(qdr.clone(), near.clone());
+    assert_eq!(to_host, Some(31.0));
+    let (to_host, _) = capacities(Nic { layer: LinkLayer::Ethernet, ..qdr }, near.clone());
+    assert_eq!(to_host, Some(39.0));
     assert_eq!(capacities(Nic { software: true, ..port.clone() }, near.clone()), (None, None));
     assert_eq!(capacities(Nic { state: LinkState::Down, ..port.clone() }, near.clone()), (None, None));
 
