@@ -108,7 +108,7 @@ endif
 uninstall:
 	rm -f $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
 	rm -f $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so $(DESTDIR)$(PREFIX)/bin/fabric-check
-	rm -rf $(addprefix $(DESTDIR)$(DATADIR)/,fabric-check man/man1/fabric-check*.1 \
+	rm -rf $(addprefix $(DESTDIR)$(DATADIR)/,fabric-check man/man1/fabric-check*.1 man/man5/fabric-check.toml.5 \
 		bash-completion/completions/fabric-check zsh/site-functions/_fabric-check fish/vendor_completions.d/fabric-check.fish)
 
 # A package names the Slurm release of today's headers, so it is built afresh unless its parts are given.

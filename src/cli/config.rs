@@ -111,7 +111,7 @@ fn is_healthy(findings: &Findings, rails: &[&PortRow]) -> bool {
     findings.verdict <= Verdict::Warn
         && !findings.findings.iter().any(|finding| matches!(finding.code, Code::PortMissing | Code::PortDown))
         && !rails.is_empty()
-        && rails.iter().all(|rail| rail.state == "active")
+        && rails.iter().all(|rail| rail.is_active)
 }
 
 /// Writes a configuration that expects of every node what this one has.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::handoff::REFUSED;
-use fabric_check_core::admin::availability::{NodeState, within_reservation, witnesses};
+use fabric_check_core::admin::availability::{NodeState, SlurmState, within_reservation, witnesses};
 use fabric_check_core::report::Report;
 use fabric_check_core::warden::drain_reason::DrainReason;
 use fabric_check_core::warden::drainer::Controller;
@@ -114,8 +114,7 @@ impl<'a> Recheck<'a> {
             all = within_reservation(all, &members);
         }
         let drained = all.iter().find(|candidate| candidate.name == node).context("it is in no partition")?;
-        // sinfo appends `$` to the state of a node in a maintenance reservation.
-        let is_ready = drained.state.trim_end_matches('$') == "drained";
+        let is_ready = drained.state == SlurmState::Drained;
         ensure!(is_ready, "it is {}; try again when it is up and its jobs have ended", drained.state);
 
         let chosen = self.choose_witnesses(&all, drained)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use fabric_check_core::admin::availability::within_reservation;
+use fabric_check_core::admin::availability::{SlurmState, within_reservation};
 use fabric_check_core::admin::survey::{Suspect, batches, rank};
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::{Report, Status, Verdict};
@@ -95,7 +95,7 @@ fn partition_nodes(arguments: &Arguments) -> Result<PartitionNodes> {
     }
     let mut nodes = PartitionNodes::default();
     for node in all {
-        let list = if node.state == "idle" { &mut nodes.idle } else { &mut nodes.busy };
+        let list = if node.state == SlurmState::Idle { &mut nodes.idle } else { &mut nodes.busy };
         list.push(node.name);
     }
     Ok(nodes)

@@ -16,6 +16,7 @@ pub mod admin;
 pub mod check;
 pub mod doctor;
 pub mod inspect;
+pub mod machine;
 pub mod model;
 pub mod report;
 pub mod step;

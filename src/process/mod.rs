@@ -1,6 +1,6 @@
-//! The hidden commands, which the plugin, the Makefile and other commands start.
+//! The processes that the plugin and the program start. The launcher, the probe and the warden are each one loop
+//! that performs the actions of a state machine in the core.
 
-pub mod check;
 pub mod consult;
 pub mod launcher;
 pub mod probe;

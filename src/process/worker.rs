@@ -18,11 +18,8 @@ use crate::sys::workers::affinity::pin_thread;
 const LIFETIME: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 60_000);
 
 pub fn main() {
-    run(&env::var("FABRIC_CHECK_LOG_CONTEXT").unwrap_or_default());
-}
-
-/// `parent` names the job, step and node of the process that started this one, for the log.
-fn run(parent: &str) {
+    // The parent sets this to its own name, job, step and node.
+    let parent = env::var("FABRIC_CHECK_LOG_CONTEXT").unwrap_or_default();
     // The process is started as /proc/self/exe, which is the name that ps would otherwise show.
     let _ = nix::sys::prctl::set_name(c"fabric-check");
     let span = tracing::info_span!("worker", %parent, port = field::Empty, gpu = field::Empty).entered();
@@ -38,14 +35,7 @@ fn serve(span: &Span) -> io::Result<()> {
     let mut is_first_round = true;
     loop {
         match channel.receive(deadline)? {
-            WorkerCommand::Open {
-                port,
-                home: affinity,
-                gpu,
-                tuning: settings,
-                ends: connections,
-                metered,
-            } => {
+            WorkerCommand::Open { port, affinity, gpu, traffic, connections, metered } => {
                 // Every round has the same port and GPU, and the log would repeat a field each time it is set.
                 if std::mem::take(&mut is_first_round) {
                     span.record("port", field::display(&port.id));
@@ -53,7 +43,7 @@ fn serve(span: &Span) -> io::Result<()> {
                 }
                 debug!(transport = %port.transport, connections, metered, "open");
                 affinity.iter().for_each(pin_thread);
-                channel.send(&worker.open(port, gpu, &settings, connections, metered), deadline)?;
+                channel.send(&worker.open(port, gpu, &traffic, connections, metered), deadline)?;
             }
             WorkerCommand::Connect(peers) => {
                 debug!(peers = peers.iter().flatten().count(), "connect");

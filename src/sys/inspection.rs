@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::doctor::{Diagnosis, DoctorInput, GID_VARIABLES, diagnose};
+use fabric_check_core::inspect::InspectData;
 use fabric_check_core::model::environment::{Environment, GpuAllocation};
 use fabric_check_core::model::layout::Layout;
 use fabric_check_core::topology::hardware::Hardware;
 use fabric_check_core::transport::addressing::{TrafficSettings, whole_number};
 
-use super::node::readings::InspectData;
+use super::node::readings::take_readings;
 use super::os::clock::time_left;
 use super::software::{SoftwareStack, surroundings};
 
@@ -31,7 +32,7 @@ pub fn read(
     let traffic = TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
     let pinned_gids = GID_VARIABLES.iter().filter_map(|name| whole_number(job.get(name)?));
     let pinned_gids: Vec<_> = pinned_gids.chain(config.traffic.gid_index.map(u32::from)).collect();
-    InspectData::take(root, hardware, layout, config, traffic, &pinned_gids)
+    take_readings(root, hardware, layout, config, traffic, &pinned_gids)
 }
 
 /// Runs the doctor on the application.

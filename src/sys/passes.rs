@@ -7,8 +7,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fabric_check_core::step::pieces::{compress, expand};
-use fabric_check_core::step::reuse::StoredCheck;
 use nix::fcntl::{Flock, FlockArg};
 
 use super::os::files::replace;
@@ -50,15 +48,15 @@ impl PassFile {
         true
     }
 
-    pub fn load(&self) -> Option<StoredCheck<'static>> {
-        expand(&fs::read(&self.path).ok()?)
+    pub fn load(&self) -> Option<Vec<u8>> {
+        fs::read(&self.path).ok()
     }
 
     /// Also removes what is older than `useful_for`, since nothing runs when a job ends.
-    pub fn store(&self, check: &StoredCheck<'_>, useful_for: Duration) -> io::Result<()> {
+    pub fn store(&self, check: &[u8], useful_for: Duration) -> io::Result<()> {
         let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         self.remove(|entry| age(entry) > Some(useful_for));
-        replace(&self.path, &compress(check))
+        replace(&self.path, check)
     }
 
     pub fn forget_job(&self) {
@@ -79,9 +77,6 @@ impl PassFile {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
-    use std::time::SystemTime;
-
-    use fabric_check_core::report::Report;
 
     use super::*;
 
@@ -90,9 +85,7 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let files = [(1, "a"), (1, "b"), (11, "a")]
             .map(|(job, key)| PassFile::under(parent.path(), job, key).unwrap());
-        let report = Report::of_findings(Vec::new());
-        let pass = StoredCheck::of(&report, "", 0, SystemTime::now()).unwrap();
-        files.iter().for_each(|file| file.store(&pass, Duration::MAX).unwrap());
+        files.iter().for_each(|file| file.store(b"a pass", Duration::MAX).unwrap());
         files[0].forget_job();
         assert_eq!(files.map(|file| file.load().is_some()), [false, false, true]);
     }

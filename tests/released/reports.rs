@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fabric_check_contract::fault_label::FaultLabel;
-use fabric_check_core::admin::recheck::DrainReason;
 use fabric_check_core::admin::survey::{Suspect, Suspicion};
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::{Report, Verdict};
+use fabric_check_core::warden::drain_reason::DrainReason;
 use serde_json::{Value, json};
 use strum::VariantArray;
 

@@ -1,113 +1,85 @@
-//! What workers would find and say, in place of NICs and switches.
+//! What becomes of a transfer, in place of NICs and switches.
 
 use std::time::Duration;
 
-use fabric_check_contract::config::DrainAction;
-use fabric_check_core::check::round::link_test::{LinkTest, Sampling};
-use fabric_check_core::check::round::messages::{
-    Attestation, ConnectionInfo, Offer, Offers, Opened, WorkerResults,
-};
-use fabric_check_core::check::round::results::RoundResults;
+use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened};
 use fabric_check_core::model::error_counters::ErrorCounters;
-use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
-use fabric_check_core::model::link::Link;
-use fabric_check_core::model::node::Node;
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
-use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, PortMemory, WorkerId};
+use fabric_check_core::model::port::Port;
+use fabric_check_core::model::port_ref::{MemoryKind, PathChoice};
 use fabric_check_core::transport::address::PortAddress;
 use fabric_check_core::transport::addressing::VerbsAddress;
 
-use super::world::{Ailment, Outage, Spot, User, World};
-use crate::fixtures::UP;
+use crate::fixtures::{UP, at};
+use crate::world::{NodeRail, Outage, PortFault, Sabotage, User, World, rail_of};
 
+/// The bytes that each measured link moves, which is also all that its ports' counters show.
 const BYTES: u64 = 1 << 30;
 
-impl World {
-    pub fn link_state(&self, (node, rail): Spot) -> LinkState {
-        match self.ailment((node, rail)) {
-            Some(Ailment::Gone) => LinkState::Missing,
-            Some(Ailment::LinkDown) => LinkState::Down,
-            _ if self.outages.get(&rail) == Some(&Outage::SwitchOff(self.leaves[node])) => LinkState::Down,
-            _ => LinkState::Active,
+/// One end of a link.
+#[derive(Clone, Copy)]
+pub struct End {
+    pub port: NodeRail,
+    pub is_gpu: bool,
+}
+
+impl End {
+    pub fn new(node: usize, port: &Port, memory: MemoryKind) -> Self {
+        Self { port: (node, rail_of(&port.id.device)), is_gpu: memory != MemoryKind::Host }
+    }
+
+    /// The handles name the end itself, so a worker that is connected to the wrong peer tests the wrong link.
+    fn handles(self) -> ConnectionInfo {
+        let (node, rail) = self.port;
+        ConnectionInfo {
+            queue_pairs: Vec::new(),
+            buffer: node as u64,
+            key: rail as u64,
+            seed: self.is_gpu.into(),
         }
     }
 
-    /// As it reads itself. With no history, it does not know of a port that is gone.
-    pub fn read_node(&self, index: usize) -> Node {
-        let mut node = Node { leaf: self.leaf_name(index), ..self.nodes[index].clone() };
-        node.reports_only = self.config.drain.action == DrainAction::Report;
-        for (rail, port) in node.ports.iter_mut().enumerate() {
-            port.state = self.link_state((index, rail));
-            port.network = port.network.filter(|_| port.state == LinkState::Active);
-        }
-        let stays: Vec<_> =
-            node.ports.iter().map(|it| it.expected || it.state != LinkState::Missing).collect();
-        node.gpus.pairs.retain(|lane| stays[lane.port]);
-        node.gpus.pairs.iter_mut().for_each(|it| it.port = stays[..it.port].iter().filter(|&&it| it).count());
-        node.ports.retain(|port| port.expected || port.state != LinkState::Missing);
-        node
+    pub fn of_handles(handles: &ConnectionInfo) -> Self {
+        Self { port: (handles.buffer as usize, handles.key as usize), is_gpu: handles.seed == 1 }
     }
 }
 
-pub fn offers(node: &Node, stations: impl Iterator<Item = (WorkerId, usize)>) -> Offers {
-    let offer = |((port, memory), ends): (WorkerId, usize)| {
-        let facts = &node.ports[port];
-        let found = match memory {
-            MemoryKind::Host => Opened::Port(facts.clone()),
-            _ if !facts.usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
-            MemoryKind::Gpu { choice, .. } => {
-                let path = if choice == PathChoice::Preferred { GpuPath::Dmabuf } else { GpuPath::Peermem };
-                Opened::Gpu(GpuAccess::Ready { path, both: true })
-            }
-        };
-        let address = facts.usable().then_some(PortAddress::Verbs(VerbsAddress {
-            gid: 1.into(),
-            mtu: 5,
-            infiniband: None,
-        }));
-        let ends = vec![ConnectionInfo { queue_pairs: Vec::new(), buffer: 0, key: 0, seed: 0 }; ends];
-        ((port, memory), Offer { opened: found, address, connections: ends })
+pub fn offer(node: usize, port: &Port, memory: MemoryKind, connections: usize) -> Offer {
+    let opened = match memory {
+        MemoryKind::Host => Opened::Port(port.clone()),
+        _ if !port.usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
+        MemoryKind::Gpu { choice, .. } => {
+            let path = if choice == PathChoice::Preferred { GpuPath::Dmabuf } else { GpuPath::Peermem };
+            Opened::Gpu(GpuAccess::Ready { path, both: true })
+        }
     };
-    stations.map(offer).collect()
+    if !port.usable() {
+        return Offer::without_connections(opened);
+    }
+    let address = PortAddress::Verbs(VerbsAddress { gid: 1.into(), mtu: 5, infiniband: None });
+    Offer {
+        opened,
+        address: Some(address),
+        connections: vec![End::new(node, port, memory).handles(); connections],
+    }
 }
 
-/// The nodes of one round, as probes or wardens count them.
-pub struct Bench<'a> {
+#[derive(Clone, Copy)]
+pub struct Fabric<'a> {
     pub world: &'a World,
-    pub nodes: &'a [Node],
+    /// The traffic is a probe's, in the job's environment, and not a warden's.
     pub as_the_job: bool,
-    pub now: Duration,
-    /// Positions whose workers have ended.
-    pub absent: &'a [usize],
 }
 
-impl Bench<'_> {
-    fn spot(&self, place: PortMemory) -> Spot {
-        let node = &self.nodes[place.port_ref.node];
-        (World::number(&node.name) - 1, World::number(&node.ports[place.port_ref.port].id.device))
-    }
-
-    fn fault_at(&self, place: PortMemory, sends: bool) -> Option<Fault> {
-        let spot = self.spot(place);
-        if self.world.user == User::Jams(spot) || self.absent.contains(&place.port_ref.node) {
-            return Some(Fault::NoAnswer);
+impl Fabric<'_> {
+    pub fn transfer(self, from: End, to: End, is_alone: bool, now: Duration) -> TestOutcome {
+        let world = self.world;
+        if world.sabotage == Some(Sabotage::WorkersHideFailures) {
+            return at(400.0);
         }
-        match self.world.ailment(spot)? {
-            Ailment::Dead => Some(Fault::NoAnswer),
-            Ailment::CannotSend => sends.then_some(Fault::NoAnswer),
-            Ailment::Corrupts => Some(Fault::Corrupt),
-            Ailment::Dies(at) if self.now > at => Some(Fault::NoAnswer),
-            Ailment::Dies(at) => (self.now + Duration::from_millis(300) > at).then_some(Fault::UnderLoad),
-            Ailment::DeadGpu => (!place.is_host()).then_some(Fault::Rejected(4)),
-            Ailment::SmallMtu => Some(Fault::LargeLost),
-            Ailment::FailsForTheJob => self.as_the_job.then_some(Fault::NoRoute),
-            _ => None,
-        }
-    }
-
-    fn transfer(&self, LinkTest { link: Link { from, to }, sampling: effort, .. }: LinkTest) -> TestOutcome {
-        let (world, (sender, rail), (receiver, other_rail)) = (self.world, self.spot(from), self.spot(to));
+        let (sender, rail) = from.port;
+        let (receiver, other_rail) = to.port;
         let outage = world.outages.get(&rail).copied().filter(|_| sender != receiver);
         let under = |leaf| [sender, receiver].map(|node| world.leaves[node] == leaf);
         let is_cut = match outage {
@@ -116,72 +88,56 @@ impl Bench<'_> {
             loss => loss == Some(Outage::OneWayLoss(sender, receiver)),
         };
         let on_the_way = (is_cut || rail != other_rail).then_some(Fault::NoAnswer);
-        if let Some(fault) = on_the_way.or(self.fault_at(from, true)).or(self.fault_at(to, false)) {
+        if let Some(fault) = on_the_way.or(self.fault_at(from, true, now)).or(self.fault_at(to, false, now)) {
             return Err(TestError::Failed(fault));
         }
-        let is_starved = world.user == User::Starves((sender, rail));
+        let is_starved = world.user == User::Starves(from.port);
         let is_slow = is_starved
             || outage == Some(Outage::SlowPair(sender, receiver))
-            || [sender, receiver].iter().any(|&node| world.ailment((node, rail)) == Some(Ailment::Slow));
+            || [from, to].iter().any(|end| world.port_fault(end.port) == Some(PortFault::Slow));
         let load = BackgroundLoad {
             bytes: BYTES,
             cpu_wait_share: if is_starved { 0.8 } else { 0.0 },
             other_traffic: None,
         };
-        let gbps = if is_slow { 80.0 } else { 400.0 };
-        Ok(PerfSample { gbps, latency: Some(2.0), load: (effort == Sampling::Alone).then_some(load) })
+        Ok(PerfSample {
+            gbps: if is_slow { 80.0 } else { 400.0 },
+            latency: Some(2.0),
+            load: is_alone.then_some(load),
+        })
     }
 
-    fn attest(&self, place: PortMemory, is_first_end: bool) -> Attestation {
-        let ailment = self.world.ailment(self.spot(place));
-        let strain = ErrorCounters {
-            link_drops: 2 * u64::from(ailment == Some(Ailment::Flaps)),
-            lost_packets: 50 * u64::from(ailment == Some(Ailment::Lossy)),
+    fn fault_at(self, end: End, sends: bool, now: Duration) -> Option<Fault> {
+        if self.world.user == User::Jams(end.port) {
+            return Some(Fault::NoAnswer);
+        }
+        match self.world.port_fault(end.port)? {
+            PortFault::Dead => Some(Fault::NoAnswer),
+            PortFault::CannotSend => sends.then_some(Fault::NoAnswer),
+            PortFault::Corrupts => Some(Fault::Corrupt),
+            PortFault::Dies(at) if now > at => Some(Fault::NoAnswer),
+            PortFault::Dies(at) => (now + Duration::from_millis(300) > at).then_some(Fault::UnderLoad),
+            PortFault::DeadGpu => end.is_gpu.then_some(Fault::Rejected(4)),
+            PortFault::SmallMtu => Some(Fault::LargeLost),
+            PortFault::FailsForTheJob => self.as_the_job.then_some(Fault::NoRoute),
+            _ => None,
+        }
+    }
+
+    /// A port's first connection in host memory reports the port's counters.
+    pub fn attest(self, end: End, is_first_connection: bool) -> Attestation {
+        let fault = self.world.port_fault(end.port);
+        let counters = ErrorCounters {
+            link_drops: 2 * u64::from(fault == Some(PortFault::Flaps)),
+            lost_packets: 50 * u64::from(fault == Some(PortFault::Lossy)),
             ..ErrorCounters::default()
         };
-        let strain = strain.if_any().filter(|_| is_first_end && place.is_host()).map(Box::new);
-        Attestation {
-            steady: ailment != Some(Ailment::Flaps),
-            error_counters: strain,
-            port_bytes: Some(BYTES),
-            ..UP
-        }
+        let error_counters = counters.if_any().filter(|_| is_first_connection && !end.is_gpu).map(Box::new);
+        Attestation { steady: fault != Some(PortFault::Flaps), error_counters, port_bytes: Some(BYTES), ..UP }
     }
 
-    /// What every node would say in a round, and how long that would take.
-    pub fn round(&self, trials: &[LinkTest]) -> (RoundResults, Duration) {
-        fn say<T>(all: &mut [WorkerResults<T>], place: PortMemory, word: T) -> usize {
-            let words = all[place.port_ref.node].get_or(place.worker_id(), || Ok(Vec::new()));
-            words.as_mut().map(|words| (words.push(word), words.len()).1).unwrap_or(0)
-        }
-        let (size, waves) = (self.nodes.len(), trials.iter().map(|trial| trial.wave + 1).max().unwrap_or(1));
-        let mut said = RoundResults {
-            connected: vec![WorkerResults::default(); size],
-            sent: vec![vec![WorkerResults::default(); size]; waves],
-            attested: vec![WorkerResults::default(); size],
-        };
-        let is_open = |place: &PortMemory| place.port_ref.of(self.nodes).usable();
-        let mut any_failed = false;
-        for &trial in trials {
-            let ends = [trial.link.from, trial.link.to];
-            let outcome = ends.iter().all(is_open).then(|| self.transfer(trial));
-            any_failed |= outcome.as_ref().is_some_and(Result::is_err);
-            for (place, sends) in ends.into_iter().zip([true, false]).filter(|end| is_open(&end.0)) {
-                let ready =
-                    outcome.as_ref().map(drop).ok_or(TestError::Untested("its partner has no end".into()));
-                let is_first_end = say(&mut said.connected, place, ready) == 1;
-                for (wave, sent) in said.sent.iter_mut().enumerate() {
-                    say(sent, place, outcome.clone().filter(|_| sends && wave == trial.wave));
-                }
-                say(&mut said.attested, place, self.attest(place, is_first_end));
-                if self.as_the_job && self.world.ailment(self.spot(place)) == Some(Ailment::WorkerCrashes) {
-                    said.attested[place.port_ref.node]
-                        .insert(place.worker_id(), Err("its worker died".into()));
-                }
-            }
-        }
-        let config = &self.world.config;
-        let silence = config.traffic.give_up_after * if self.as_the_job { 1 } else { 2 };
-        (said, config.speed.sample * waves as u32 + if any_failed { silence } else { Duration::ZERO })
+    /// Such a worker dies as it is asked to attest.
+    pub fn crashes(self, end: End) -> bool {
+        self.as_the_job && self.world.port_fault(end.port) == Some(PortFault::WorkerCrashes)
     }
 }

@@ -1,14 +1,15 @@
-//! The controller, and the virtual clock that its calls move on.
+//! Slurm's controller, whose calls move the caller's virtual clock on.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fabric_check_core::warden::drain_policy::{DrainCount, SlurmNodeNotes};
 use fabric_check_core::warden::drainer::Controller;
 
-use super::world::World;
+use crate::world::World;
 
 #[derive(Default)]
 pub struct Slurm {
@@ -18,34 +19,31 @@ pub struct Slurm {
     pub callers: RefCell<Vec<usize>>,
 }
 
-impl Slurm {
-    pub fn drained(&self) -> BTreeSet<usize> {
-        self.reasons.borrow().keys().map(|name| World::number(name) - 1).collect()
-    }
-}
-
 /// The controller as one warden reaches it.
-pub struct Line<'a> {
+pub struct Connection<'a> {
     pub world: &'a World,
     pub slurm: &'a Slurm,
     pub caller: usize,
-    pub now: Cell<Duration>,
+    pub clock: Rc<Cell<Duration>>,
 }
 
-impl Line<'_> {
+impl Connection<'_> {
     fn call<T>(&self, answer: impl FnOnce(&Slurm) -> T) -> Result<T> {
-        let (timeout, is_up) = (self.world.config.timeout, self.world.controller_is_up);
+        let budget = self.world.config.budget();
+        let is_up = self.world.controller_is_up;
         self.slurm.callers.borrow_mut().push(self.caller);
-        self.now.set(self.now.get() + if is_up { Duration::from_millis(50) } else { timeout / 4 });
-        (is_up && self.now.get() <= timeout)
-            .then(|| answer(self.slurm))
-            .ok_or_else(|| anyhow::anyhow!("no answer in time"))
+        self.clock.set(
+            self.clock.get()
+                + if is_up { Duration::from_millis(50) } else { budget.controller_call_timeout() },
+        );
+        ensure!(is_up && self.clock.get() <= budget.deadline(), "no answer in time");
+        Ok(answer(self.slurm))
     }
 }
 
-impl Controller for Line<'_> {
+impl Controller for Connection<'_> {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
-        self.call(|_| nodes.iter().map(|name| self.world.leaf_name(World::number(name) - 1)).collect())
+        self.call(|_| nodes.iter().map(|name| self.world.leaf_name(self.world.node_named(name)?)).collect())
     }
 
     fn parts_of_job(&self, job: u32) -> Result<Vec<u32>> {
@@ -58,9 +56,8 @@ impl Controller for Line<'_> {
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
         self.call(|slurm| {
-            let [reason, comment] =
-                [&slurm.reasons, &slurm.comments].map(|it| it.borrow().get(node).cloned());
-            SlurmNodeNotes::new(reason.is_some(), reason, comment)
+            let reason = slurm.reasons.borrow().get(node).cloned();
+            SlurmNodeNotes::new(reason.is_some(), reason, slurm.comments.borrow().get(node).cloned())
         })
     }
 

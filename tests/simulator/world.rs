@@ -5,38 +5,38 @@ use std::time::Duration;
 
 use fabric_check_contract::config::{Config, DrainAction};
 use fabric_check_contract::request::{Depth, OnFailure, Request};
-use fabric_check_core::model::fabric::Network;
+use fabric_check_core::model::fabric::{LinkState, Network};
 use fabric_check_core::model::node::Node;
 use fastrand::Rng;
 
 use crate::fixtures::{cluster, each_port, flatten, with_gpus};
 
 /// A node and a rail.
-pub type Spot = (usize, usize);
+pub type NodeRail = (usize, usize);
 
 /// What is wrong at one port.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ailment {
+pub enum PortFault {
     Dead,
-    /// Others can write to it and read from it, and its own requests are lost.
+    /// Others can write to the port and read from it, and its own requests are lost.
     CannotSend,
     Corrupts,
     LinkDown,
     Gone,
     Flaps,
-    /// Cut under load at this time.
+    /// The cable is cut under load at this time.
     Dies(Duration),
     Slow,
     DeadGpu,
-    // The node is healthy with any of the rest.
+    // A node with any of the faults below is healthy.
     SmallMtu,
     Lossy,
-    /// Only in the job's environment.
+    /// The port fails only in the job's environment.
     FailsForTheJob,
     WorkerCrashes,
 }
 
-impl Ailment {
+impl PortFault {
     pub fn is_the_nodes(self) -> bool {
         !matches!(self, Self::SmallMtu | Self::Lossy | Self::FailsForTheJob | Self::WorkerCrashes)
     }
@@ -52,9 +52,9 @@ pub enum Outage {
     SlowPair(usize, usize),
 }
 
-/// What befalls the probes' own messages, at their all-gather with this number.
+/// What happens to the probes' all-gather with this number.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum GatherFault {
     Lost(u32),
     Late(u32, Duration),
 }
@@ -62,22 +62,23 @@ pub enum Mishap {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum User {
     Honest,
-    /// Drops, delays, swaps, replays and forges the wardens' messages.
+    /// The user drops, delays, swaps, replays and forges the wardens' messages.
     Tampers,
-    /// Writes the requests, too.
-    Frames(Spot),
-    /// Also floods that port, or keeps its node's CPUs busy.
-    Jams(Spot),
-    Starves(Spot),
-    /// Plays the port's warden a hearing from before it was repaired.
-    Replays(Spot),
+    /// The user also sends the wardens requests that accuse this port.
+    Frames(NodeRail),
+    /// The user frames the port, and floods it.
+    Jams(NodeRail),
+    /// The user frames the port, and keeps its node's CPUs busy.
+    Starves(NodeRail),
+    /// The user plays the port's warden a confirmation that was recorded before a repair.
+    Replays(NodeRail),
 }
 
 impl User {
-    pub fn victim(self) -> Option<Spot> {
+    pub fn victim(self) -> Option<NodeRail> {
         match self {
             Self::Honest | Self::Tampers => None,
-            Self::Frames(spot) | Self::Jams(spot) | Self::Starves(spot) | Self::Replays(spot) => Some(spot),
+            Self::Frames(port) | Self::Jams(port) | Self::Starves(port) | Self::Replays(port) => Some(port),
         }
     }
 }
@@ -89,14 +90,14 @@ pub enum Sabotage {
     NoWatchOnTheUser,
     NoLeafRule,
     OneProbeHearsLess,
-    RetriesWithoutEnd,
-    NoRetry,
+    LauncherNeverTimesOut,
+    WorkersHideFailures,
 }
 
 #[derive(Clone)]
 pub struct World {
     pub seed: u64,
-    /// As they are when healthy.
+    /// The nodes as they are when healthy.
     pub nodes: Vec<Node>,
     pub rails: usize,
     pub leaves: Vec<usize>,
@@ -104,9 +105,9 @@ pub struct World {
     pub controller_is_up: bool,
     pub config: Config,
     pub request: Request,
-    pub ailments: BTreeMap<Spot, Ailment>,
+    pub port_faults: BTreeMap<NodeRail, PortFault>,
     pub outages: BTreeMap<usize, Outage>,
-    pub mishap: Option<Mishap>,
+    pub gather_fault: Option<GatherFault>,
     pub user: User,
     pub sabotage: Option<Sabotage>,
 }
@@ -119,7 +120,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-/// Mostly small, since that is where the rules have their corners.
+/// Most clusters are small, since the rules have their corner cases there.
 fn size(rng: &mut Rng, most_nodes: usize) -> (usize, u8) {
     let (nodes, rails) = match rng.u32(..100_000) {
         0 => (4096, 32),
@@ -143,9 +144,9 @@ impl World {
             controller_is_up: true,
             config: Config::default(),
             request: Request::default(),
-            ailments: BTreeMap::new(),
+            port_faults: BTreeMap::new(),
             outages: BTreeMap::new(),
-            mishap: None,
+            gather_fault: None,
             user: User::Honest,
             sabotage: None,
         }
@@ -154,7 +155,7 @@ impl World {
     pub fn with_dead_neighbours(seed: u64, (nodes, rails): (usize, u8)) -> Self {
         let mut world = Self::healthy(seed, cluster(nodes, rails));
         world.config.drain.max_per_step = 3;
-        world.ailments = (70..73).map(|node| ((node, usize::from(rails) - 1), Ailment::Dead)).collect();
+        world.port_faults = (70..73).map(|node| ((node, usize::from(rails) - 1), PortFault::Dead)).collect();
         world
     }
 
@@ -165,25 +166,28 @@ impl World {
         let nodes = each_port(cluster(size, rails), |port| port.expected = known);
         let nodes = match rng.u8(..8) {
             0 => flatten(nodes),
-            1 => each_port(nodes, |it| {
-                it.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, manager: 1 })
+            1 => each_port(nodes, |port| {
+                port.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, manager: 1 })
             }),
             _ => nodes,
         };
         let mut world = Self::healthy(seed, if one_in(rng, 4) { with_gpus(nodes) } else { nodes });
-        let (leaves, scattered) = (rng.usize(1..=size.div_ceil(3)) + usize::from(one_in(rng, 3)), rng.bool());
-        world.leaves =
-            (0..size).map(|it| if scattered { rng.usize(..leaves) } else { it * leaves / size }).collect();
-        (world.slurm_has_topology, world.controller_is_up) = (rng.bool(), !one_in(rng, 30));
+        let leaves = rng.usize(1..=size.div_ceil(3)) + usize::from(one_in(rng, 3));
+        let scattered = rng.bool();
+        world.leaves = (0..size)
+            .map(|node| if scattered { rng.usize(..leaves) } else { node * leaves / size })
+            .collect();
+        world.slurm_has_topology = rng.bool();
+        world.controller_is_up = !one_in(rng, 30);
         world.choose_settings(rng);
         if !one_in(rng, 8) {
             world.break_things(rng);
         }
-        world.mishap = one_in(rng, 10).then(|| match rng.u32(1..16) {
-            gather if rng.bool() => Mishap::Lost(gather),
-            gather => Mishap::Late(gather, Duration::from_secs(rng.u64(1..40))),
+        world.gather_fault = one_in(rng, 10).then(|| match rng.u32(1..16) {
+            gather if rng.bool() => GatherFault::Lost(gather),
+            gather => GatherFault::Late(gather, Duration::from_secs(rng.u64(1..40))),
         });
-        let victim = world.any_spot(rng);
+        let victim = world.any_port(rng);
         let users = [
             User::Tampers,
             User::Frames(victim),
@@ -197,7 +201,8 @@ impl World {
 
     fn choose_settings(&mut self, rng: &mut Rng) {
         let drain = &mut self.config.drain;
-        (drain.max_per_step, drain.slow) = (pick(rng, &[0, 1, 2, 2, 2, 4, 8]), rng.bool());
+        drain.max_per_step = pick(rng, &[0, 1, 2, 2, 2, 4, 8]);
+        drain.slow = rng.bool();
         if one_in(rng, 10) {
             drain.action = pick(rng, &[DrainAction::Annotate, DrainAction::Report]);
         }
@@ -212,28 +217,30 @@ impl World {
         };
     }
 
-    fn any_spot(&self, rng: &mut Rng) -> Spot {
+    fn any_port(&self, rng: &mut Rng) -> NodeRail {
         (rng.usize(..self.nodes.len()), rng.usize(..self.rails))
     }
 
     fn break_things(&mut self, rng: &mut Rng) {
-        use Ailment::*;
-        let mut spot = self.any_spot(rng);
+        use PortFault::*;
+        let mut port = self.any_port(rng);
         for _ in 0..pick(rng, &[0, 0, 1, 1, 1, 1, 2, 2, 3, 6]) {
             let dies = Dies(Duration::from_millis(rng.u64(..3000)));
             let gpu = if self.nodes[0].gpus.pairs.is_empty() { Dead } else { DeadGpu };
-            let ailment = if one_in(rng, 4) {
+            let port_fault = if one_in(rng, 4) {
                 pick(rng, &[SmallMtu, Lossy, FailsForTheJob, WorkerCrashes])
             } else {
                 pick(rng, &[Dead, Dead, CannotSend, Corrupts, LinkDown, Gone, Flaps, dies, Slow, gpu, gpu])
             };
-            let rails = if one_in(rng, 10) { 0..self.rails } else { spot.1..spot.1 + 1 };
-            self.ailments.extend(rails.map(|rail| ((spot.0, rail), ailment)));
-            spot = if rng.bool() { ((spot.0 + 1) % self.nodes.len(), spot.1) } else { self.any_spot(rng) };
+            let rails = if one_in(rng, 10) { 0..self.rails } else { port.1..port.1 + 1 };
+            self.port_faults.extend(rails.map(|rail| ((port.0, rail), port_fault)));
+            port = if rng.bool() { ((port.0 + 1) % self.nodes.len(), port.1) } else { self.any_port(rng) };
         }
         for _ in 0..pick(rng, &[0, 0, 0, 1, 1, 2]) {
-            let ((node, rail), (other, _)) = (self.any_spot(rng), self.any_spot(rng));
-            let (leaf, next) = (self.leaves[node], (node + 1) % self.nodes.len());
+            let (node, rail) = self.any_port(rng);
+            let (other, _) = self.any_port(rng);
+            let leaf = self.leaves[node];
+            let next = (node + 1) % self.nodes.len();
             let other = pick(rng, &[next, other]);
             let outages = [
                 Outage::SwitchOff(leaf),
@@ -246,8 +253,8 @@ impl World {
         }
     }
 
-    pub fn ailment(&self, spot: Spot) -> Option<Ailment> {
-        self.ailments.get(&spot).copied()
+    pub fn port_fault(&self, port: NodeRail) -> Option<PortFault> {
+        self.port_faults.get(&port).copied()
     }
 
     pub fn leaf_name(&self, node: usize) -> Option<String> {
@@ -255,8 +262,30 @@ impl World {
         is_shown.then(|| format!("leaf{}", self.leaves[node]))
     }
 
-    /// Nodes are named `n1`, `n2`, ..., and their devices `rxe0`, `rxe1`, ...
-    pub fn number(name: &str) -> usize {
-        name.trim_start_matches(char::is_alphabetic).parse().unwrap()
+    pub fn link_state(&self, (node, rail): NodeRail) -> LinkState {
+        match self.port_fault((node, rail)) {
+            Some(PortFault::Gone) => LinkState::Missing,
+            Some(PortFault::LinkDown) => LinkState::Down,
+            _ if self.outages.get(&rail) == Some(&Outage::SwitchOff(self.leaves[node])) => LinkState::Down,
+            _ => LinkState::Active,
+        }
     }
+
+    /// Gives the index of the node with this name. Nodes are named `n1`, `n2` and so on.
+    pub fn node_named(&self, name: &str) -> Option<usize> {
+        let index = name.strip_prefix('n')?.parse::<usize>().ok()?.checked_sub(1)?;
+        self.nodes.get(index).filter(|node| node.name == name).map(|_| index)
+    }
+}
+
+/// Gives the rail of the device with this name. Devices are named `rxe0`, `rxe1` and so on.
+pub fn rail_of(device: &str) -> usize {
+    device.trim_start_matches("rxe").parse().unwrap()
+}
+
+/// `SEEDS=7..8` picks the seeds of a long run, and `EXPLAIN=1` prints each world with its report.
+pub fn chosen_seeds() -> std::ops::Range<u64> {
+    let text = std::env::var("SEEDS").unwrap_or_default();
+    let bounds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    bounds.expect("set SEEDS to a range, such as 0..1000000")
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use fabric_check_contract::config::Config;
 use fabric_check_contract::selection::Library;
-use fabric_check_core::inspect::InspectInput;
+use fabric_check_core::inspect::{InspectData, InspectInput};
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::finding::{Code, Finding, Owner, Severity};
 use fabric_check_core::model::layout::Role;
@@ -19,7 +19,7 @@ use self::rows::Inspection;
 use super::output::CANNOT_WRITE;
 use super::standalone::{Findings, Target};
 use crate::sys::inspection;
-use crate::sys::node::readings::{InspectData, ask_vendor_tools};
+use crate::sys::node::readings::ask_vendor_tools;
 use crate::sys::node::state::State;
 use crate::sys::node::{self, hardware};
 use crate::sys::os::clock::unix_time;

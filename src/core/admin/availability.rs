@@ -7,8 +7,7 @@ const WITNESS_COUNT: usize = 2;
 pub struct NodeState {
     pub name: String,
     pub partition: String,
-    /// The state as sinfo prints it, such as `idle`, `drained` or `idle~`.
-    pub state: String,
+    pub state: SlurmState,
 }
 
 /// The states that the commands tell apart. A suffix, as in `idle~` or `drained*`, makes a state `Other`.
@@ -29,12 +28,8 @@ pub enum SlurmState {
 }
 
 impl NodeState {
-    pub fn slurm_state(&self) -> SlurmState {
-        self.state.as_str().into()
-    }
-
     pub fn is_available(&self) -> bool {
-        matches!(self.slurm_state(), SlurmState::Idle | SlurmState::Planned)
+        matches!(self.state, SlurmState::Idle | SlurmState::Planned)
     }
 }
 
@@ -42,8 +37,8 @@ impl NodeState {
 pub fn within_reservation(mut nodes: Vec<NodeState>, members: &[String]) -> Vec<NodeState> {
     nodes.retain(|node| members.contains(&node.name));
     for node in &mut nodes {
-        if matches!(node.slurm_state(), SlurmState::Reserved | SlurmState::Maint) {
-            node.state = SlurmState::Idle.to_string();
+        if matches!(node.state, SlurmState::Reserved | SlurmState::Maint) {
+            node.state = SlurmState::Idle;
         }
     }
     nodes
@@ -56,8 +51,7 @@ pub fn witnesses<'a>(all: &'a [NodeState], suspect: &NodeState) -> Vec<&'a NodeS
     let suspect_index = partition.iter().position(|node| node.name == suspect.name).unwrap_or(0);
     let mut available: Vec<_> =
         partition.into_iter().enumerate().filter(|(_, node)| node.is_available()).collect();
-    available
-        .sort_by_key(|(index, node)| (node.slurm_state() != SlurmState::Idle, index.abs_diff(suspect_index)));
+    available.sort_by_key(|(index, node)| (node.state != SlurmState::Idle, index.abs_diff(suspect_index)));
     available.into_iter().take(WITNESS_COUNT).map(|(_, node)| node).collect()
 }
 
@@ -74,7 +68,7 @@ mod tests {
     }
 
     fn witnesses_of_the_drained(all: &[NodeState]) -> Vec<&str> {
-        let drained = all.iter().find(|node| node.slurm_state() == SlurmState::Drained).unwrap();
+        let drained = all.iter().find(|node| node.state == SlurmState::Drained).unwrap();
         witnesses(all, drained).into_iter().map(|node| node.name.as_str()).collect()
     }
 

@@ -6,7 +6,7 @@ use crate::model::fabric::PortId;
 use crate::model::finding::{Code, FaultKind, Finding, Severity};
 use crate::model::layout::Role;
 use crate::report::{NodeReport, OtherPort, RailReport, Report, Status};
-pub use crate::warden::drain_reason::DrainReason;
+use crate::warden::drain_reason::DrainReason;
 use crate::wording::figure;
 
 /// A rail that was slow must reach this share of the faster witness's rate.

@@ -1,86 +1,112 @@
-//! The first all-gather, in which each node says what it has and offers the ends of the first ring.
+//! The first all-gather, in which each node describes itself. The offers for the first round travel with the
+//! descriptions, which saves an all-gather.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
-use super::gather_message::GatherMessage;
+use super::plan::host::RING_CONNECTIONS;
+use super::round::gather_message::GatherMessage;
 use super::round::link_test::LinkTest;
 use super::round::messages::{Offers, Opened};
 use crate::model::finding::Finding;
 use crate::model::gpu::GpuAccess;
 use crate::model::node::Node;
-use crate::model::port_ref::PortMemory;
+use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory, WorkerId};
 
-/// Its ports are in its offers.
 #[derive(Serialize, Deserialize)]
 pub struct Introduction {
+    /// The node's list of ports is left empty, since each port is in its offer.
     pub node: Node,
     pub offers: Offers,
-    pub notes: Vec<Finding>,
+    /// What the node found wrong as it read its own layout.
+    pub findings: Vec<Finding>,
     pub full: bool,
 }
 
-/// One for each node. They stay packed, since a node needs the handles of only its neighbours.
-pub struct Introductions(Vec<GatherMessage>);
+/// The first round is a ring on every rail, so each worker can open its connections before it knows any other node.
+pub fn first_connections(node: &Node) -> BTreeMap<WorkerId, usize> {
+    let in_host = (0..node.ports.len()).map(|port| (port, MemoryKind::Host));
+    let pairs = node.gpus.pairs.iter().enumerate();
+    let in_gpus = pairs
+        .map(|(index, pair)| (pair.port, MemoryKind::Gpu { pair: index, choice: PathChoice::Preferred }));
+    in_host.chain(in_gpus).map(|worker| (worker, RING_CONNECTIONS)).collect()
+}
 
+/// Every node's introduction, unpacked but for the offers.
 #[derive(Default)]
-pub struct Meeting {
+pub struct Introductions {
     nodes: Vec<Node>,
     gpus: Vec<(PortMemory, GpuAccess)>,
-    notes: Vec<Finding>,
+    findings: Vec<Finding>,
     full: bool,
-    parcels: Vec<GatherMessage>,
+    messages: Vec<GatherMessage>,
 }
 
-/// Each parcel holds an `Option<Introduction>`. Of a node's tasks, the first that speaks counts.
-pub fn meet(parcels: Vec<GatherMessage>) -> Result<Meeting, String> {
-    let (mut all, mut names) = (Meeting { full: true, ..Meeting::default() }, HashSet::new());
-    for parcel in parcels {
-        let speaker =
-            parcel.unpack::<Option<Introduction>>()?.filter(|it| names.insert(it.node.name.clone()));
-        let Some(Introduction { mut node, offers, notes, full }) = speaker else { continue };
-        node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.pairs.len()));
-        for (station, offer) in offers {
-            match offer.opened {
-                Opened::Port(port) => node.ports.push(port),
-                Opened::Gpu(access) => all.gpus.push((PortMemory::at(all.nodes.len(), station), access)),
-            }
-        }
-        all.notes.extend(notes.into_iter().map(|note| note.on(&node.name)));
-        all.full &= full;
-        all.nodes.push(node);
-        all.parcels.push(parcel);
-    }
-    if all.nodes.is_empty() {
-        return Err("no task is the first on its node; start fabric-check with srun or mpirun".into());
-    }
-    Ok(all)
-}
-
-impl Meeting {
-    pub fn into_evidence(self) -> (Evidence, Introductions) {
-        let mut evidence = Evidence::new(self.nodes);
-        (evidence.full, evidence.notes) = (self.full, self.notes);
-        self.gpus.into_iter().for_each(|(place, access)| evidence.update(place, Opened::Gpu(access)));
-        (evidence, Introductions(self.parcels))
-    }
-}
+/// Every node's offers for the first round. They stay compressed, since a node needs only its neighbours' offers.
+pub struct FirstOffers(Vec<GatherMessage>);
 
 impl Introductions {
-    pub fn ranks(&self) -> Vec<usize> {
-        self.0.iter().map(|parcel| parcel.rank).collect()
+    /// Each message holds an `Option<Introduction>`. If several tasks introduce one node, the first counts.
+    pub fn unpack(messages: Vec<GatherMessage>) -> Result<Self> {
+        let mut all = Self { full: true, ..Self::default() };
+        let mut names = HashSet::new();
+        for message in messages {
+            if let Some(introduction) = message.unpack::<Option<Introduction>>()?
+                && names.insert(introduction.node.name.clone())
+            {
+                all.add(introduction);
+                all.messages.push(message);
+            }
+        }
+        ensure!(
+            !all.nodes.is_empty(),
+            "no task is the first on its node; start fabric-check with srun or mpirun"
+        );
+        Ok(all)
     }
 
-    /// By node, and empty but for those with which `me` has a trial.
-    pub fn offers_to(self, me: Option<usize>, trials: &[LinkTest]) -> Result<Vec<Offers>, String> {
+    fn add(&mut self, Introduction { mut node, offers, findings, full }: Introduction) {
+        node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.pairs.len()));
+        for (worker, offer) in offers {
+            match offer.opened {
+                Opened::Port(port) => node.ports.push(port),
+                Opened::Gpu(access) => self.gpus.push((PortMemory::at(self.nodes.len(), worker), access)),
+            }
+        }
+        self.findings.extend(findings.into_iter().map(|finding| finding.on(&node.name)));
+        self.full &= full;
+        self.nodes.push(node);
+    }
+
+    pub fn into_evidence(self) -> (Evidence, FirstOffers) {
+        let mut evidence = Evidence::new(self.nodes);
+        evidence.full = self.full;
+        evidence.notes = self.findings;
+        for (gpu, access) in self.gpus {
+            evidence.update(gpu, Opened::Gpu(access));
+        }
+        (evidence, FirstOffers(self.messages))
+    }
+}
+
+impl FirstOffers {
+    /// The rank of the task that speaks for each node.
+    pub fn ranks(&self) -> Vec<usize> {
+        self.0.iter().map(|message| message.rank).collect()
+    }
+
+    /// The offers by node. Those of a node that has no test with `me` are left empty.
+    pub fn needed_by(self, me: Option<usize>, tests: &[LinkTest]) -> Result<Vec<Offers>> {
         let mut all = vec![Offers::new(); self.0.len()];
-        let pairs = trials.iter().map(|trial| [trial.link.from.port_ref.node, trial.link.to.port_ref.node]);
+        let pairs = tests.iter().map(|test| [test.link.from.port_ref.node, test.link.to.port_ref.node]);
         for node in pairs.filter(|pair| me.is_some_and(|me| pair.contains(&me))).flatten() {
-            if all[node].is_empty() {
-                all[node] =
-                    self.0[node].unpack::<Option<Introduction>>()?.map(|it| it.offers).unwrap_or_default();
+            if all[node].is_empty()
+                && let Some(introduction) = self.0[node].unpack::<Option<Introduction>>()?
+            {
+                all[node] = introduction.offers;
             }
         }
         Ok(all)

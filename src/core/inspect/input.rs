@@ -22,6 +22,23 @@ pub struct InspectInput<'a> {
     pub traffic: &'a TrafficSettings,
 }
 
+/// Owns everything that an [`InspectInput`] borrows.
+#[derive(Clone)]
+pub struct InspectData {
+    pub hardware: Hardware,
+    pub layout: Layout,
+    pub readings: NodeReadings,
+    pub config: Config,
+    pub traffic: TrafficSettings,
+}
+
+impl InspectData {
+    pub fn as_input(&self) -> InspectInput<'_> {
+        let Self { hardware, layout, readings, config, traffic } = self;
+        InspectInput { hardware, layout, readings, config, traffic }
+    }
+}
+
 /// One port, as the hardware, the layout and the readings each describe it.
 #[derive(Clone, Copy)]
 pub struct PortView<'a> {

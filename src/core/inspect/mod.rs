@@ -15,7 +15,7 @@ mod qos;
 pub mod vendor_tools;
 
 pub use self::firmware::{known_version, version_order};
-pub use self::input::{InspectInput, PortView, commonest};
+pub use self::input::{InspectData, InspectInput, PortView, commonest};
 use crate::model::finding::Finding;
 
 const RULES: [fn(&InspectInput<'_>) -> Vec<Finding>; 6] = [

@@ -20,9 +20,8 @@ const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "udp", "net"];
 /// The packet pools that efa pins for one endpoint take well under this many bytes.
 const EFA_PINNED_BYTES: u64 = 128 << 20;
 
-/// The library that drives a port. Reports store it as `verbs` or `libfabric:PROVIDER`.
+/// The library that drives a port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", from = "String")]
 pub enum Transport {
     #[default]
     Verbs,
@@ -39,15 +38,25 @@ impl fmt::Display for Transport {
     }
 }
 
-impl From<Transport> for String {
-    fn from(transport: Transport) -> Self {
-        transport.to_string()
+impl From<&str> for Transport {
+    fn from(name: &str) -> Self {
+        name.strip_prefix("libfabric:").map_or(Self::Verbs, |provider| Self::Libfabric(provider.into()))
     }
 }
 
-impl From<String> for Transport {
-    fn from(name: String) -> Self {
-        name.strip_prefix("libfabric:").map_or(Self::Verbs, |provider| Self::Libfabric(provider.into()))
+/// A report stores a transport by its name. An all-gather has one for each port of each node, and so keeps the
+/// compact form that is derived above.
+pub mod by_name {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Transport;
+
+    pub fn serialize<S: Serializer>(transport: &Transport, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(transport)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Transport, D::Error> {
+        Ok(String::deserialize(input)?.as_str().into())
     }
 }
 

@@ -64,6 +64,7 @@ pub struct RailReport {
     /// What the port is for.
     pub role: Role,
     /// The library that drove the port: `verbs`, or `libfabric:` followed by the provider's name.
+    #[serde(with = "crate::model::transport::by_name")]
     #[schemars(with = "String")]
     pub transport: Transport,
     /// The NIC's firmware version, or null if it is unknown.

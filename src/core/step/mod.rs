@@ -1,9 +1,12 @@
-//! What `launch` decides: how to start the probes, what their words mean, and the step's fate.
+//! One checked step: the launcher's and the probe's state machines, the messages between them, and the decision.
 
 pub mod decision;
 pub mod gpu_request;
 pub mod job;
+pub mod launcher;
+pub mod messages;
 pub mod pieces;
+pub mod probe;
 pub mod probe_step;
 pub mod record;
 pub mod reuse;

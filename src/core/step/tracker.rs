@@ -1,236 +1,188 @@
-//! What probes tell `launch` on their standard output, and what it makes of that.
-//!
-//! An all-gather that does not finish delivers nothing, so this is how a silent node is named.
+//! What the launcher has heard from the probes, and which node it blames if they do not finish.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::messages::{HEARTBEAT_INTERVAL, ProbeMessage};
 use super::pieces;
 use super::probe_step::lost_node;
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::{self, Phase, PhaseReport, PhaseTimes, microseconds};
-use crate::report::inspection::NodeInspection;
-use crate::report::{Report, inspection as checkup};
+use crate::report::Report;
+use crate::report::inspection::{self, NodeInspection};
 
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// A task prolog may write to the same stream.
-const TAG: &str = "fabric-check/1 ";
-
-/// How long `launch` waits for the probes. It leaves time to end their step before the ceiling.
-pub fn patience(ceiling: Duration) -> Duration {
-    ceiling - (ceiling / 4).min(Duration::from_secs(3))
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum ProbeMessage {
-    /// Rises on entering and on leaving each all-gather, and is repeated as a heartbeat.
-    Stage(u32),
-    Piece(String),
-    /// The pieces so far make up a report. A later edition replaces an earlier one.
-    Edition(usize),
-    /// The pieces so far make up the node's checkup.
-    Checkup,
-    Ruled(FaultKey, DrainOutcome),
-    /// Its inspection has found something for the node's comment.
-    AsksToAnnotate,
-    Annotated(DrainOutcome),
-    /// The warden could not keep the node's history or its comment.
-    Mishap(String),
-    /// What the check is doing now.
-    Doing(String),
-    GaveUp(String),
-    Done(PhaseTimes),
-}
-
-impl ProbeMessage {
-    pub fn line(&self, node: &str) -> String {
-        format!("{TAG}{}\n", serde_json::to_string(&(node, self)).unwrap_or_default())
-    }
-
-    pub fn of_report(report: &Report, edition: usize) -> Vec<Self> {
-        Self::in_pieces(report, Self::Edition(edition))
-    }
-
-    pub fn of_checkup(checkup: &NodeInspection) -> Vec<Self> {
-        Self::in_pieces(checkup, Self::Checkup)
-    }
-
-    fn in_pieces(whole: &impl Serialize, last: Self) -> Vec<Self> {
-        pieces::split(whole).into_iter().map(Self::Piece).chain([last]).collect()
-    }
-}
+/// The first lines of srun's standard error name the cause, and a large step can print thousands more.
+const MAX_ERROR_LINES: usize = 32;
 
 #[derive(Default)]
-struct Attendance {
-    stage: u32,
-    first_heard_at: Duration,
-    heard_at: Duration,
+struct ProbeState {
+    heartbeat: u32,
+    first_line_at: Duration,
+    last_line_at: Duration,
     pieces: String,
-    done: bool,
-    times: PhaseTimes,
-    done_at: Duration,
+    /// When the probe finished, and how its time was spent.
+    done: Option<(Duration, PhaseTimes)>,
+}
+
+/// A message that the launcher must act on.
+pub enum Notice {
+    AsksToAnnotate(String),
+    Progress(String),
 }
 
 #[derive(Default)]
 pub struct ProbeTracker {
-    probes: BTreeMap<String, Attendance>,
+    probes: BTreeMap<String, ProbeState>,
+    /// The latest report, with its number.
     report: Option<(usize, Report)>,
-    rulings: Vec<(String, FaultKey, DrainOutcome)>,
-    mishaps: Vec<Finding>,
-    checkups: BTreeMap<String, NodeInspection>,
-    /// The nodes that wait to hear whether they may annotate.
-    pub askers: Vec<String>,
-    pub doing: Option<String>,
-    /// The first thing that doomed the check.
-    loss: Option<Finding>,
-    complaints: Vec<String>,
+    drain_outcomes: Vec<(String, FaultKey, DrainOutcome)>,
+    upkeep_errors: Vec<Finding>,
+    inspections: BTreeMap<String, NodeInspection>,
+    /// The first probe to die or give up. Slurm then ends the others, which are not to blame.
+    first_loss: Option<Finding>,
+    srun_errors: Vec<String>,
 }
 
 impl ProbeTracker {
-    /// Takes a line of the sibling's standard output.
-    pub fn hear(&mut self, line: &str, now: Duration) {
-        let parsed = line
-            .split_once(TAG)
-            .and_then(|(_, json)| serde_json::from_str::<(String, ProbeMessage)>(json).ok());
-        let Some((node, word)) = parsed else { return };
-        let probe = self
-            .probes
-            .entry(node.clone())
-            .or_insert_with(|| Attendance { first_heard_at: now, ..Attendance::default() });
-        probe.heard_at = now;
-        match word {
-            ProbeMessage::Stage(stage) => probe.stage = probe.stage.max(stage),
+    /// Takes a line of the standard output of the probes' srun.
+    pub fn read_output(&mut self, line: &str, now: Duration) -> Option<Notice> {
+        let (node, message) = ProbeMessage::parse(line)?;
+        let new = || ProbeState { first_line_at: now, ..ProbeState::default() };
+        let probe = self.probes.entry(node.clone()).or_insert_with(new);
+        probe.last_line_at = now;
+        match message {
+            ProbeMessage::Heartbeat(number) => probe.heartbeat = probe.heartbeat.max(number),
             ProbeMessage::Piece(piece) => probe.pieces.push_str(&piece),
-            ProbeMessage::Edition(edition) => {
-                let joined = std::mem::take(&mut probe.pieces);
-                if self.report.as_ref().is_none_or(|held| held.0 < edition)
+            ProbeMessage::EndOfReport(number) => {
+                let joined = mem::take(&mut probe.pieces);
+                if self.report.as_ref().is_none_or(|(latest, _)| *latest < number)
                     && let Some(report) = pieces::read(&joined)
                 {
-                    self.report = Some((edition, report));
+                    self.report = Some((number, report));
                 }
             }
-            ProbeMessage::Checkup => {
-                let checkup = pieces::read(&std::mem::take(&mut probe.pieces));
-                self.checkups.insert(node, checkup.unwrap_or_default());
+            ProbeMessage::EndOfInspection => {
+                let inspection = pieces::read(&mem::take(&mut probe.pieces));
+                self.inspections.insert(node, inspection.unwrap_or_default());
             }
-            ProbeMessage::AsksToAnnotate => self.askers.push(node),
-            ProbeMessage::Annotated(ruling) => {
-                self.checkups.entry(node).or_default().drain_outcome = Some(ruling)
+            ProbeMessage::AsksToAnnotate => return Some(Notice::AsksToAnnotate(node)),
+            ProbeMessage::Annotated(outcome) => {
+                self.inspections.entry(node).or_default().drain_outcome = Some(outcome)
             }
-            ProbeMessage::Ruled(matter, ruling) => self.rulings.push((node, matter, ruling)),
-            ProbeMessage::Mishap(what) => {
-                self.mishaps
-                    .push(Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Site, what).on(&node));
+            ProbeMessage::DrainOutcome(key, outcome) => self.drain_outcomes.push((node, key, outcome)),
+            ProbeMessage::UpkeepError(error) => {
+                self.upkeep_errors
+                    .push(Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Site, error).on(&node));
             }
-            ProbeMessage::Doing(what) => self.doing = Some(what),
+            ProbeMessage::Progress(text) => return Some(Notice::Progress(text)),
             ProbeMessage::GaveUp(why) => {
-                self.loss.get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on(&node));
+                self.first_loss
+                    .get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on(&node));
             }
-            ProbeMessage::Done(times) => (probe.done, probe.times, probe.done_at) = (true, times, now),
+            ProbeMessage::Done(times) => probe.done = Some((now, times)),
+        }
+        None
+    }
+
+    /// Takes a line of the standard error of the probes' srun.
+    pub fn read_error(&mut self, line: &str) {
+        let was_running = |node: &&str| self.probes.get(*node).is_none_or(|probe| probe.done.is_none());
+        if let Some(node) = lost_node(line).filter(was_running) {
+            let how = line.split_once(": task ").map(|(_, how)| format!(" (task {how})")).unwrap_or_default();
+            let message = format!("the check died on this node{how}");
+            self.first_loss.get_or_insert_with(|| Finding::unchecked(Code::NodeSilent, message).on(node));
+        }
+        if self.srun_errors.len() < MAX_ERROR_LINES && !line.trim().is_empty() {
+            self.srun_errors.push(line.into());
         }
     }
 
-    /// Takes a line of the sibling's standard error.
-    pub fn overhear(&mut self, complaint: &str) {
-        if let Some(node) =
-            lost_node(complaint).filter(|&node| !self.probes.get(node).is_some_and(|it| it.done))
-        {
-            let message = match complaint.split_once(": task ") {
-                Some((_, how)) => format!("its probe died (task {how})"),
-                None => "its probe died".into(),
-            };
-            self.loss.get_or_insert_with(|| Finding::unchecked(Code::NodeSilent, message).on(node));
-        }
-        if self.complaints.len() < 32 && !complaint.trim().is_empty() {
-            self.complaints.push(complaint.into());
-        }
+    /// Once a probe is lost, no all-gather can finish.
+    pub fn has_lost_a_probe(&self) -> bool {
+        self.first_loss.is_some()
     }
 
-    /// No all-gather can finish any more.
-    pub fn doomed(&self) -> bool {
-        self.loss.is_some()
-    }
-
-    pub fn all_present(&self, nodes: usize) -> bool {
+    pub fn have_all_started(&self, nodes: usize) -> bool {
         self.probes.len() >= nodes
     }
 
-    pub fn complete(&self, nodes: usize) -> bool {
-        self.report.is_some() && self.probes.values().filter(|probe| probe.done).count() >= nodes
+    pub fn is_complete(&self, nodes: usize) -> bool {
+        self.report.is_some() && self.probes.values().filter(|probe| probe.done.is_some()).count() >= nodes
     }
 
-    /// What srun said, if no probe ever spoke.
-    pub fn complaints_before_start(&self) -> &[String] {
-        if self.probes.is_empty() { &self.complaints } else { &[] }
+    /// What srun printed, if no probe ever started.
+    pub fn errors_before_start(&self) -> &[String] {
+        if self.probes.is_empty() { &self.srun_errors } else { &[] }
     }
 
-    /// Why the probes' step ended without completing the check.
+    /// Says why the probes' step ended before the check was complete.
     pub fn explain_early_end(&self) -> Finding {
-        self.loss.clone().unwrap_or_else(|| {
+        self.first_loss.clone().unwrap_or_else(|| {
             let what = if self.probes.is_empty() { "did not start" } else { "ended early" };
-            let said = self.complaints.iter().find(|line| line.contains("error")).or(self.complaints.first());
-            let said = said.map(|it| format!(": {it}")).unwrap_or_default();
-            Finding::unchecked(Code::CheckUnfinished, format!("the probes' step {what}{said}"))
+            let cause =
+                self.srun_errors.iter().find(|line| line.contains("error")).or(self.srun_errors.first());
+            let cause = cause.map(|line| format!(": {line}")).unwrap_or_default();
+            Finding::unchecked(Code::CheckUnfinished, format!("the check's own step {what}{cause}"))
         })
     }
 
-    /// Who held the check up until `now`, when `launch` stopped waiting.
+    /// Names the nodes that held the check up until `now`, when the launcher stopped waiting.
     pub fn explain_delay(&self, expected: &[String], now: Duration) -> Vec<Finding> {
-        let unfinished = |message: String| vec![Finding::unchecked(Code::CheckUnfinished, message)];
-        let limit = format!("the check was cut short after {:.0} s", now.as_secs_f32());
+        let cut_short = format!("the check was cut short after {:.0} s", now.as_secs_f32());
         if self.probes.is_empty() {
-            return unfinished(format!("{limit}, before the probes' step had started"));
+            let message = format!("{cut_short}, before Slurm had started its step");
+            return vec![Finding::unchecked(Code::CheckUnfinished, message)];
         }
-        let running = || self.probes.iter().filter(|(_, probe)| !probe.done);
-        let slowest = running().map(|(_, probe)| probe.stage).min();
-        let behind = self.probes.values().any(|probe| probe.done || Some(probe.stage) > slowest);
-        let stale = |probe: &Attendance| now.saturating_sub(probe.heard_at) > 3 * HEARTBEAT;
-        let suspects: [(&str, Vec<&String>); 3] = [
-            ("never answered", expected.iter().filter(|&node| !self.probes.contains_key(node)).collect()),
-            ("stopped answering", running().filter(|(_, probe)| stale(probe)).map(|entry| entry.0).collect()),
-            (
-                "fell behind",
-                running().filter(|(_, it)| behind && Some(it.stage) == slowest).map(|it| it.0).collect(),
-            ),
+        let running = || self.probes.iter().filter(|(_, probe)| probe.done.is_none());
+        let running_where = |test: &dyn Fn(&ProbeState) -> bool| -> Vec<&String> {
+            running().filter(|(_, probe)| test(probe)).map(|(node, _)| node).collect()
+        };
+        let slowest = running().map(|(_, probe)| probe.heartbeat).min();
+        let some_are_ahead =
+            self.probes.values().any(|probe| probe.done.is_some() || Some(probe.heartbeat) > slowest);
+
+        let absent = expected.iter().filter(|&node| !self.probes.contains_key(node)).collect();
+        let silent = running_where(&|probe| now.saturating_sub(probe.last_line_at) > 3 * HEARTBEAT_INTERVAL);
+        let behind = running_where(&|probe| some_are_ahead && Some(probe.heartbeat) == slowest);
+        let suspects = [
+            ("the check never started on this node", absent),
+            ("this node stopped answering", silent),
+            ("this node fell behind the others", behind),
         ];
         match suspects.into_iter().find(|(_, nodes)| !nodes.is_empty()) {
             Some((what, nodes)) => {
-                let finding = Finding::unchecked(Code::NodeSilent, format!("its probe {what}; {limit}"));
+                let finding = Finding::unchecked(Code::NodeSilent, format!("{what}; {cut_short}"));
                 nodes.into_iter().map(|node| finding.clone().on(node)).collect()
             }
-            None => unfinished(limit),
+            None => vec![Finding::unchecked(Code::CheckUnfinished, cut_short)],
         }
     }
 
-    /// Of the probes that finished, in a step that began and ended at these times.
+    /// Summarises the phases of the probes that finished, in a step that began and ended at these times.
     pub fn phases(&self, began: Duration, ended: Duration) -> Vec<PhaseReport> {
-        let with_steps = |probe: &Attendance| {
-            let around = [
-                (Phase::Prepare, began),
-                (Phase::Start, probe.first_heard_at.saturating_sub(began)),
-                (Phase::Finish, ended.saturating_sub(probe.done_at)),
-            ];
-            probe
-                .times
-                .clone()
-                .into_iter()
-                .chain(around.map(|(phase, time)| (phase, microseconds(time))))
-                .collect()
-        };
-        let done = self.probes.iter().filter(|(_, probe)| probe.done);
-        let times: Vec<(_, PhaseTimes)> = done.map(|(node, probe)| (node, with_steps(probe))).collect();
-        phases::summarise(times.iter().map(|(node, times)| (node.as_str(), times)))
+        let mut by_node = Vec::new();
+        for (node, probe) in &self.probes {
+            let Some((done_at, times)) = &probe.done else { continue };
+            let mut times = times.clone();
+            times.insert(Phase::Prepare, microseconds(began));
+            times.insert(Phase::Start, microseconds(probe.first_line_at.saturating_sub(began)));
+            times.insert(Phase::Finish, microseconds(ended.saturating_sub(*done_at)));
+            by_node.push((node, times));
+        }
+        phases::summarise(by_node.iter().map(|(node, times)| (node.as_str(), times)))
     }
 
-    /// The latest report, with the wardens' rulings, the checkups and `gaps`. `silence` is the site's list of codes.
-    pub fn into_report(self, gaps: Vec<Finding>, silence: &[Code]) -> Report {
-        let Some((_, mut report)) = self.report else { return Report::of_findings(gaps) };
-        report.apply_drain_outcomes(&self.rulings);
-        checkup::add_to(&mut report, &self.checkups, silence);
-        report.add(self.mishaps.into_iter().filter(|it| !it.is_silenced(silence)).chain(gaps));
+    /// The latest report, with what the wardens did, the inspections, and the findings in `unfinished`. `silence` is
+    /// the site's list of codes.
+    pub fn into_report(self, unfinished: Vec<Finding>, silence: &[Code]) -> Report {
+        let Some((_, mut report)) = self.report else { return Report::of_findings(unfinished) };
+        report.apply_drain_outcomes(&self.drain_outcomes);
+        inspection::add_to(&mut report, &self.inspections, silence);
+        report.add(
+            self.upkeep_errors.into_iter().filter(|error| !error.is_silenced(silence)).chain(unfinished),
+        );
         report
     }
 }
@@ -241,68 +193,81 @@ mod tests {
     use crate::fixtures::{cluster, dead, report};
     use crate::report::Verdict;
 
-    fn heard(words: &[(&str, u64, ProbeMessage)]) -> ProbeTracker {
-        let mut call = ProbeTracker::default();
-        words.iter().for_each(|(node, at, word)| call.hear(&word.line(node), Duration::from_secs(*at)));
-        call
+    fn tracker_after(messages: &[(&str, u64, ProbeMessage)]) -> ProbeTracker {
+        let mut tracker = ProbeTracker::default();
+        for (node, at, message) in messages {
+            tracker.read_output(&message.line(node), Duration::from_secs(*at));
+        }
+        tracker
     }
 
-    fn explained(call: &ProbeTracker) -> Vec<String> {
-        let findings = call.explain_delay(&["n1".into(), "n2".into()], Duration::from_secs(9));
-        findings.into_iter().map(|it| format!("{}: {}", it.node.unwrap_or_default(), it.message)).collect()
+    fn explained(tracker: &ProbeTracker) -> Vec<String> {
+        let findings = tracker.explain_delay(&["n1".into(), "n2".into()], Duration::from_secs(9));
+        findings
+            .into_iter()
+            .map(|finding| format!("{}: {}", finding.node.unwrap_or_default(), finding.message))
+            .collect()
     }
 
     #[test]
     fn the_node_that_holds_up_the_others_is_named() {
         let with = |second: &[(&str, u64, ProbeMessage)]| {
-            let mut call = heard(second);
-            call.hear(&ProbeMessage::Stage(3).line("n1"), Duration::from_secs(9));
-            explained(&call)
+            let mut tracker = tracker_after(second);
+            tracker.read_output(&ProbeMessage::Heartbeat(3).line("n1"), Duration::from_secs(9));
+            explained(&tracker)
         };
         let cut = "the check was cut short after 9 s";
-        assert_eq!(with(&[]), [format!("n2: its probe never answered; {cut}")]);
+        assert_eq!(with(&[]), [format!("n2: the check never started on this node; {cut}")]);
         assert_eq!(
-            with(&[("n2", 2, ProbeMessage::Stage(3))]),
-            [format!("n2: its probe stopped answering; {cut}")]
+            with(&[("n2", 2, ProbeMessage::Heartbeat(3))]),
+            [format!("n2: this node stopped answering; {cut}")]
         );
-        assert_eq!(with(&[("n2", 9, ProbeMessage::Stage(2))]), [format!("n2: its probe fell behind; {cut}")]);
-        assert_eq!(with(&[("n2", 9, ProbeMessage::Stage(3))]), [format!(": {cut}")]);
+        assert_eq!(
+            with(&[("n2", 9, ProbeMessage::Heartbeat(2))]),
+            [format!("n2: this node fell behind the others; {cut}")]
+        );
+        assert_eq!(with(&[("n2", 9, ProbeMessage::Heartbeat(3))]), [format!(": {cut}")]);
     }
 
     #[test]
     fn only_the_first_death_is_blamed() {
-        let mut call = heard(&[("n1", 1, ProbeMessage::Stage(1)), ("n2", 1, ProbeMessage::Stage(1))]);
-        call.overhear("srun: error: n2: task 1: Killed");
-        call.overhear("srun: error: n1: task 0: Killed");
-        assert!(call.doomed());
-        let Finding { node, message, .. } = call.explain_early_end();
-        assert_eq!((node.as_deref(), message.as_str()), (Some("n2"), "its probe died (task 1: Killed)"));
-    }
-
-    #[test]
-    fn a_step_that_never_starts_quotes_srun() {
-        let mut call = ProbeTracker::default();
-        call.overhear("srun: error: Step limit reached");
+        let mut tracker =
+            tracker_after(&[("n1", 1, ProbeMessage::Heartbeat(1)), ("n2", 1, ProbeMessage::Heartbeat(1))]);
+        tracker.read_error("srun: error: n2: task 1: Killed");
+        tracker.read_error("srun: error: n1: task 0: Killed");
+        assert!(tracker.has_lost_a_probe());
+        let Finding { node, message, .. } = tracker.explain_early_end();
         assert_eq!(
-            call.explain_early_end().message,
-            "the probes' step did not start: srun: error: Step limit reached"
+            (node.as_deref(), message.as_str()),
+            (Some("n2"), "the check died on this node (task 1: Killed)")
         );
     }
 
     #[test]
-    fn a_report_survives_its_pieces_and_an_older_edition() {
-        let (mut call, mut nodes) = (ProbeTracker::default(), cluster(40, 2));
+    fn a_step_that_never_starts_quotes_srun() {
+        let mut tracker = ProbeTracker::default();
+        tracker.read_error("srun: error: Step limit reached");
+        assert_eq!(
+            tracker.explain_early_end().message,
+            "the check's own step did not start: srun: error: Step limit reached"
+        );
+    }
+
+    #[test]
+    fn a_report_survives_its_pieces_and_an_older_report() {
+        let mut tracker = ProbeTracker::default();
+        let mut nodes = cluster(40, 2);
         nodes[0].name = "é\"".repeat(300);
         let newer = report(nodes, dead(&[(1, 1)]));
-        for (node, report, edition) in [("n1", &newer, 2), ("n2", &report(cluster(2, 1), dead(&[])), 1)] {
-            for line in ProbeMessage::of_report(report, edition).iter().map(|word| word.line(node)) {
+        for (node, report, number) in [("n1", &newer, 2), ("n2", &report(cluster(2, 1), dead(&[])), 1)] {
+            for line in ProbeMessage::of_report(report, number).iter().map(|message| message.line(node)) {
                 assert!(line.len() < 1024);
-                call.hear(&line, Duration::ZERO);
-                call.hear("noise from a prolog", Duration::ZERO);
+                tracker.read_output(&line, Duration::ZERO);
+                tracker.read_output("noise from a prolog", Duration::ZERO);
             }
         }
-        assert!(!call.complete(2));
-        let late = call.into_report(vec![Finding::unchecked(Code::NodeSilent, "")], &[]);
+        assert!(!tracker.is_complete(2));
+        let late = tracker.into_report(vec![Finding::unchecked(Code::NodeSilent, "")], &[]);
         assert_eq!((late.verdict, late.nodes), (Verdict::Fail, newer.nodes));
     }
 }

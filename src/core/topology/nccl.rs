@@ -48,10 +48,6 @@ pub fn apply_topology_file(text: &str, hardware: &mut Hardware) -> Result<(), To
     if has_moved_any { Ok(()) } else { Err(TopologyFileError::OtherMachine) }
 }
 
-pub fn apply(text: &str, hardware: &mut Hardware) -> Result<(), String> {
-    apply_topology_file(text, hardware).map_err(|error| error.to_string())
-}
-
 fn address(element: Node) -> Option<String> {
     pci_address(element.attribute("busid").filter(|_| element.has_tag_name("pci"))?)
 }

@@ -1,4 +1,4 @@
-//! All that the job's user can say to root, the parser that reads it, and root's answers.
+//! All that the job's user can ask of root, the parser that reads it, and root's replies.
 
 use std::collections::BTreeMap;
 
@@ -9,81 +9,90 @@ use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::fabric::PortId;
 
 const MAX_BYTES: usize = 1 << 20;
-/// Ports, GPUs or wardens in one list.
+/// The most ports, GPUs or wardens in one list.
 const MAX_ITEMS: usize = 256;
 const MAX_NAME: usize = 255;
 
-/// No type here contains itself, so the depth of a message is fixed by the code and not by its bytes.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// A request only tells the warden where to look. The warden acts on what it then sees for itself.
+///
+/// No type in here contains itself, so the code fixes a message's depth, whatever its bytes are. The variants keep
+/// their order because `tests/lab/programs/relay.rs` writes their tags as bytes.
+#[derive(Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantNames)]
 pub enum WardenRequest {
-    /// Every member's sealed contribution to a turn.
+    /// Delivers every member's sealed message for one all-gather of a confirmation.
     Gathered(Vec<Vec<u8>>),
-    NoLink {
-        port: PortId,
-        rail: u8,
-        may_drain: bool,
-    },
+    /// Asks the warden to watch a port whose link is down, flapping or gone.
+    NoLink { port: PortId, rail: u8, may_drain: bool },
+    /// Asks the warden to repeat failed tests with other wardens.
     Confirm(ConfirmPlan),
-    TooFewRails {
-        rail: u8,
-        may_drain: bool,
-    },
-    /// Traffic has passed on these ports.
+    /// Asks the warden to count the node's rails against `rails.at_least`.
+    TooFewRails { rail: u8, may_drain: bool },
+    /// Traffic has passed on these ports, which the node's history does not have as rails yet.
     RecordRails(Vec<PortId>),
-    /// GPUDirect works between these ports and GPUs.
+    /// GPUDirect works between these ports and GPUs, which the node's history does not have yet.
     TryGpus(Vec<(PortId, String)>),
-    /// What the node's comment is about has passed.
+    /// The fault that the node's comment describes has gone.
     ClearComment,
+    /// Asks whether any update of the node's files or comment has failed.
     FirstUpkeepError,
-    /// Asks for the ACS bits of these bridges, which only root can read.
+    /// Asks for the ACS bits of these PCIe bridges, which only root can read.
     ReadBridges(Vec<String>),
-    /// The node has no baseline, or an old one.
+    /// The node has no baseline of its counters, or an old one.
     RenewBaseline,
-    /// An inspection has found something, on this rail if on any.
-    AnnotateInspection {
-        rail: u8,
-    },
+    /// An inspection has found something for the node's comment, on this rail if on any.
+    AnnotateInspection { rail: u8 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WardenReply {
-    Contribution(Vec<u8>),
-    /// This ends a confirmation.
+    /// The warden's message for the next all-gather of a confirmation.
+    Contribution(Contribution),
+    /// What became of each fault that the request was about. This reply ends a confirmation.
     Outcomes(Vec<(FaultKey, DrainOutcome)>),
     Done,
     UpkeepError(Option<String>),
     Bridges(BTreeMap<String, u16>),
 }
 
-fn fit<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> bool {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contribution {
+    pub sealed: Vec<u8>,
+    /// Tells the probes, which cannot read the message, that the wardens need no further all-gather.
+    pub is_last: bool,
+}
+
+fn names_fit<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> bool {
     names.len() <= MAX_ITEMS && names.all(|name| name.len() <= MAX_NAME)
 }
 
 impl WardenRequest {
-    /// `None` unless the bytes are exactly one message, within every limit.
+    /// Gives `None` unless the bytes are exactly one request, within every limit.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (message, rest) =
-            postcard::take_from_bytes::<Self>(bytes.get(..MAX_BYTES).unwrap_or(bytes)).ok()?;
-        (bytes.len() <= MAX_BYTES && rest.is_empty() && message.is_within_limits()).then_some(message)
+        if bytes.len() > MAX_BYTES {
+            return None;
+        }
+        let (request, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
+        (rest.is_empty() && request.is_within_limits()).then_some(request)
     }
 
     fn is_within_limits(&self) -> bool {
         match self {
             Self::Gathered(sealed) => sealed.len() <= MAX_ITEMS,
-            Self::NoLink { port, .. } => fit([&port.device].into_iter()),
-            Self::Confirm(docket) => {
-                fit(docket.members.iter().map(|member| &member.name))
-                    && docket.members.iter().all(|member| {
-                        fit(member.ports.iter().map(|id| &id.device))
-                            && fit(member.pairs.iter().map(|it| &it.1))
+            Self::NoLink { port, .. } => port.device.len() <= MAX_NAME,
+            Self::Confirm(plan) => {
+                names_fit(plan.members.iter().map(|member| &member.name))
+                    && plan.members.iter().all(|member| {
+                        names_fit(member.ports.iter().map(|port| &port.device))
+                            && names_fit(member.pairs.iter().map(|(_, gpu)| gpu))
                     })
-                    && docket.is_valid()
+                    && plan.is_valid()
             }
-            Self::RecordRails(ports) => fit(ports.iter().map(|id| &id.device)),
+            Self::RecordRails(ports) => names_fit(ports.iter().map(|port| &port.device)),
             Self::TryGpus(pairs) => {
-                fit(pairs.iter().map(|it| &it.0.device)) && fit(pairs.iter().map(|it| &it.1))
+                names_fit(pairs.iter().map(|(port, _)| &port.device))
+                    && names_fit(pairs.iter().map(|(_, gpu)| gpu))
             }
-            Self::ReadBridges(bridges) => fit(bridges.iter()),
+            Self::ReadBridges(bridges) => names_fit(bridges.iter()),
             Self::TooFewRails { .. }
             | Self::ClearComment
             | Self::FirstUpkeepError

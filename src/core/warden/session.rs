@@ -1,17 +1,18 @@
 //! Binding the wardens' messages to one confirmation, so that none can be replayed or mixed in.
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::confirm::ConfirmPlan;
 
-/// Keeps anything else that root has ever sealed from being read as a warden's message. The number
-/// changes with the messages' layout.
-const PURPOSE: &str = "fabric-check warden 3";
+/// This text keeps anything else that root has ever sealed from being read as a warden's message. Raise its number
+/// with any change to the messages' layout.
+const PURPOSE: &str = "fabric-check warden 4";
 
 pub type Nonce = [u8; 16];
 
-/// What all wardens of one confirmation must agree on. Each gives its job in its first message, to which
-/// the nonces bind the rest.
+/// What all wardens of one confirmation must agree on. The job's id is not here, because the parts of a
+/// heterogeneous job have different ones. Each warden gives its own in its first message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Context {
     pub cluster: String,
@@ -25,9 +26,10 @@ pub struct Envelope {
     purpose: String,
     context: Context,
     sender: String,
+    /// How many all-gathers came before this message's.
     turn: usize,
-    /// At first the sender's own nonce, and from then on every member's. A requeued job reuses
-    /// its ids, so only these show that a message is fresh.
+    /// The first message has the sender's own nonce, and later ones have every member's. A requeued job reuses its
+    /// ids, so only the nonces show that a message is fresh.
     nonces: Vec<Nonce>,
     body: Vec<u8>,
 }
@@ -40,7 +42,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// `me` is this node's position in the docket.
+    /// `me` is this node's index among the plan's members.
     pub fn new(context: Context, me: usize, nonce: Nonce) -> Self {
         Self { context, me, turn: 0, nonces: vec![nonce] }
     }
@@ -56,21 +58,21 @@ impl Session {
         }
     }
 
-    /// Takes every member's authenticated envelope in order, this node's own among them.
-    pub fn unwrap_all(&mut self, envelopes: Vec<Envelope>) -> Result<Vec<Vec<u8>>, String> {
+    /// Takes every member's authenticated envelope in order, this node's own among them, and gives their bodies.
+    pub fn unwrap_all(&mut self, envelopes: Vec<Envelope>) -> Result<Vec<Vec<u8>>> {
         let members = &self.context.plan.members;
-        if envelopes.len() != members.len() {
-            return Err("a warden's message is missing".into());
-        }
+        ensure!(envelopes.len() == members.len(), "a node's message is missing");
         for (index, (envelope, member)) in envelopes.iter().zip(members).enumerate() {
-            let fresh = match self.turn {
+            let is_fresh = match self.turn {
                 0 if index != self.me => envelope.nonces.len() == 1,
                 _ => envelope.nonces == self.nonces,
             };
             let belongs = envelope.purpose == PURPOSE && envelope.context == self.context;
-            if !(belongs && fresh && envelope.sender == member.name && envelope.turn == self.turn) {
-                return Err(format!("the message from {} belongs to another check or turn", member.name));
-            }
+            ensure!(
+                belongs && is_fresh && envelope.sender == member.name && envelope.turn == self.turn,
+                "the message from {} belongs to another check or turn",
+                member.name
+            );
         }
         if self.turn == 0 {
             self.nonces = envelopes.iter().flat_map(|envelope| envelope.nonces.clone()).collect();
@@ -96,37 +98,37 @@ mod tests {
         (0..3).map(|me| Session::new(context.clone(), me.into(), [salt + me; 16])).collect()
     }
 
-    fn speak(wardens: &[Session]) -> Vec<Envelope> {
+    fn wrap_all(wardens: &[Session]) -> Vec<Envelope> {
         wardens.iter().map(|warden| warden.wrap(warden.me.to_string().into())).collect()
     }
 
     fn honest_turn(wardens: &mut [Session]) -> Vec<Envelope> {
-        let said = speak(wardens);
+        let envelopes = wrap_all(wardens);
         for warden in wardens {
-            assert_eq!(warden.unwrap_all(said.clone()).unwrap(), [b"0", b"1", b"2"]);
+            assert_eq!(warden.unwrap_all(envelopes.clone()).unwrap(), [b"0", b"1", b"2"]);
         }
-        said
+        envelopes
     }
 
     #[test]
     fn a_message_out_of_place_is_refused() {
         let tamperings: [fn(&mut Vec<Envelope>); 9] = [
-            |said| said[1].context.cluster.push('x'),
-            |said| said[1].context.user += 1,
-            |said| said[1].context.step += 1,
-            |said| said[1].context.plan.members.reverse(),
-            |said| said[1].turn += 1,
-            |said| said[1].purpose.clear(),
-            |said| said.swap(1, 2),
-            |said| said[2] = said[1].clone(),
-            |said| said.truncate(2),
+            |envelopes| envelopes[1].context.cluster.push('x'),
+            |envelopes| envelopes[1].context.user += 1,
+            |envelopes| envelopes[1].context.step += 1,
+            |envelopes| envelopes[1].context.plan.members.reverse(),
+            |envelopes| envelopes[1].turn += 1,
+            |envelopes| envelopes[1].purpose.clear(),
+            |envelopes| envelopes.swap(1, 2),
+            |envelopes| envelopes[2] = envelopes[1].clone(),
+            |envelopes| envelopes.truncate(2),
         ];
         for tamper in tamperings {
             let mut wardens = wardens(0);
             honest_turn(&mut wardens);
-            let mut said = speak(&wardens);
-            tamper(&mut said);
-            assert!(wardens[0].unwrap_all(said).is_err());
+            let mut envelopes = wrap_all(&wardens);
+            tamper(&mut envelopes);
+            assert!(wardens[0].unwrap_all(envelopes).is_err());
         }
     }
 
@@ -135,9 +137,9 @@ mod tests {
         let mut earlier = wardens(10);
         let recording = [honest_turn(&mut earlier), honest_turn(&mut earlier)];
         let victim = &mut wardens(20)[0];
-        let results = recording.map(|mut said| {
-            said[0] = victim.wrap(Vec::new());
-            victim.unwrap_all(said).is_ok()
+        let results = recording.map(|mut envelopes| {
+            envelopes[0] = victim.wrap(Vec::new());
+            victim.unwrap_all(envelopes).is_ok()
         });
         assert_eq!(results, [true, false]);
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 
-use super::Backend;
+use super::backend::Backend;
 use crate::sys::os::channel::{read_by, write_by};
 
 /// A value holds at most 1024 characters, which is room for this many bytes in base64 and the mark.

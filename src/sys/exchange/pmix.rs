@@ -11,7 +11,7 @@ use std::{mem, ptr, slice, thread};
 use anyhow::{Context, Result, ensure};
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
-use super::Backend;
+use super::backend::Backend;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::library::{self, function_table};
 

@@ -41,10 +41,12 @@ fn write_through(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// With no `mode`, the umask decides, as for any new file.
 fn swap_in(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
+    // tempfile would expand a relative folder to its full path, which the user may have no right to search.
+    let folder = Path::new("/proc/self/cwd").join(folder_of(path));
     // `tempfile_in` would make the file private, and would put the draft's random name in its errors.
     let draft = tempfile::Builder::new()
         .prefix(&draft_prefix(path))
-        .make_in(folder_of(path), |draft| File::create_new(draft))?;
+        .make_in(folder, |draft| File::create_new(draft))?;
     let mut file = draft.as_file();
     if let Some(mode) = mode {
         file.set_permissions(Permissions::from_mode(mode))?;

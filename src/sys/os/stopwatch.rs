@@ -1,36 +1,37 @@
-//! The time that the calling thread spends in each phase.
+//! The time that a probe spends in each phase.
 
-use std::cell::{Cell, RefCell};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fabric_check_core::model::phases::{Phase, PhaseTimes, microseconds};
 
-thread_local! {
-    static SPENT: RefCell<PhaseTimes> = const { RefCell::new(PhaseTimes::new()) };
-    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+pub struct Stopwatch {
+    start: Instant,
+    spent: PhaseTimes,
 }
 
-/// A phase within another counts as the outer one.
-pub fn timed<T>(phase: Phase, work: impl FnOnce() -> T) -> T {
-    if IS_RUNNING.replace(true) {
-        return work();
+impl Stopwatch {
+    pub fn new(start: Instant) -> Self {
+        Self { start, spent: PhaseTimes::new() }
     }
-    let start = Instant::now();
-    let result = work();
-    IS_RUNNING.set(false);
-    SPENT.with_borrow_mut(|spent| {
-        let total = spent.entry(phase).or_default();
-        *total = total.saturating_add(microseconds(start.elapsed()));
-    });
-    result
-}
 
-/// All that waits is timed, so the rest since `start` was spent in deciding.
-pub fn read(start: Instant) -> PhaseTimes {
-    let mut spent = SPENT.with_borrow(PhaseTimes::clone);
-    let rest = spent.values().fold(microseconds(start.elapsed()), |rest, &time| rest.saturating_sub(time));
-    spent.insert(Phase::Decide, rest);
-    spent
+    pub fn add(&mut self, phase: Phase, time: Duration) {
+        let total = self.spent.entry(phase).or_default();
+        *total = total.saturating_add(microseconds(time));
+    }
+
+    /// Every wait is added to some phase, so the rest of the time since the start was spent in deciding.
+    pub fn read(&self) -> PhaseTimes {
+        let mut spent = self.spent.clone();
+        spent.remove(&Phase::Decide);
+        let rest =
+            spent.values().fold(microseconds(self.start.elapsed()), |rest, &time| rest.saturating_sub(time));
+        spent.insert(Phase::Decide, rest);
+        // A report lists these phases even if the check had nothing to do in them.
+        for phase in [Phase::Inspect, Phase::Confirm] {
+            spent.entry(phase).or_default();
+        }
+        spent
+    }
 }
 
 #[cfg(test)]
@@ -39,12 +40,13 @@ mod tests {
 
     #[test]
     fn no_time_is_counted_twice() {
-        let start = Instant::now();
-        assert_eq!(timed(Phase::Confirm, || timed(Phase::Exchange, || 7)), 7);
-        timed(Phase::Upkeep, || ());
-        assert_eq!(
-            read(start).into_keys().collect::<Vec<_>>(),
-            [Phase::Decide, Phase::Confirm, Phase::Upkeep]
-        );
+        let start = Instant::now() - Duration::from_secs(10);
+        let mut stopwatch = Stopwatch::new(start);
+        for phase in [Phase::Exchange, Phase::Decide, Phase::Exchange] {
+            stopwatch.add(phase, Duration::from_secs(2));
+        }
+        let spent = stopwatch.read();
+        assert_eq!(spent[&Phase::Exchange], 4_000_000);
+        assert!((10_000_000..=microseconds(start.elapsed())).contains(&spent.values().sum()));
     }
 }

@@ -127,7 +127,7 @@ impl Controller for SlurmController {
 
 #[cfg(test)]
 mod tests {
-    use fabric_check_core::admin::recheck::DrainReason;
+    use fabric_check_core::warden::drain_reason::DrainReason;
 
     use super::*;
     use crate::sys::slurm::scontrol::tests::with_script;

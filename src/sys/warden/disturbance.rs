@@ -40,13 +40,6 @@ impl Watch {
     }
 }
 
-/// Runs `work` under a [`Watch`].
-pub fn watch<T>(uid: u32, device_files: &[String], work: impl FnOnce() -> T) -> (T, Option<Disturbance>) {
-    let watch = Watch::start(uid, device_files.to_vec());
-    let result = work();
-    (result, watch.finish())
-}
-
 /// Returns whether any scan, the last of which follows the stop, found a device in the user's hands.
 fn scan_until(stopped: &Receiver<()>, uid: u32, device_files: &[String]) -> bool {
     let holds_device = || !held(|user| user == uid, device_files).is_empty();

@@ -8,23 +8,21 @@ use fabric_check_core::warden::request::{WardenReply, WardenRequest};
 use crate::sys::os::channel::Channel;
 use crate::sys::os::process::inherited_socket;
 
-pub struct WardenLink {
-    channel: Option<Channel>,
-    pub was_asked: bool,
-}
+/// The default has no warden.
+#[derive(Default)]
+pub struct WardenLink(Option<Channel>);
 
 impl WardenLink {
     pub fn inherited() -> Self {
-        Self { channel: inherited_socket(WARDEN_FD).map(Channel::new), was_asked: false }
+        Self(inherited_socket(WARDEN_FD).map(Channel::new))
     }
 
-    /// `None` from the first time that the warden fails to answer: a late answer would be misread.
+    /// The first failure closes the socket, since a late reply would be taken for the next request's.
     pub fn ask(&mut self, request: &WardenRequest, deadline: Instant) -> Option<WardenReply> {
-        let channel = self.channel.take()?;
-        self.was_asked = true;
-        let answer = channel.send(request, deadline).and_then(|()| channel.receive(deadline));
-        let answer = answer.inspect_err(|error| tracing::debug!("lost the warden: {error}")).ok()?;
-        self.channel = Some(channel);
-        Some(answer)
+        let channel = self.0.take()?;
+        let reply = channel.send(request, deadline).and_then(|()| channel.receive(deadline));
+        let reply = reply.inspect_err(|error| tracing::debug!("lost the warden: {error}")).ok()?;
+        self.0 = Some(channel);
+        Some(reply)
     }
 }

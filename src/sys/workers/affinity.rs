@@ -1,4 +1,4 @@
-//! Where on its node a process runs. Any failure leaves it where it was.
+//! Pinning a worker to the CPUs and the memory beside its NIC. Any failure leaves the worker where it was.
 
 use std::collections::BTreeSet;
 use std::ffi::c_ulong;
@@ -18,25 +18,26 @@ fn allowed_cpus() -> BTreeSet<usize> {
     (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect()
 }
 
-/// One for each port.
+/// Gives an affinity for each port whose NUMA node is known.
 pub(super) fn affinities(root: &Path, ports: &[Port], gpu_workers: usize) -> Vec<Option<CpuAffinity>> {
     let functions = Rooted::at(root).join("sys/bus/pci/devices");
-    let home = |port: &Port| {
+    let affinity = |port: &Port| {
         let function = functions.join(port.pci.as_ref()?);
-        // It is -1 on a machine with one node.
+        // The file holds -1 on a machine with one NUMA node.
         let numa_node = function.join("numa_node").parsed()?;
         Some(CpuAffinity { numa_node, cpus: cpu_list(&function.join("local_cpulist").text()?)? })
     };
-    narrow_to_allowed(&allowed_cpus(), &ports.iter().map(home).collect::<Vec<_>>(), gpu_workers)
+    narrow_to_allowed(&allowed_cpus(), &ports.iter().map(affinity).collect::<Vec<_>>(), gpu_workers)
 }
 
-/// For the calling thread, and those that it starts later.
-pub fn pin_thread(home: &CpuAffinity) {
+/// Pins the calling thread, and with it the threads that it starts later.
+pub fn pin_thread(affinity: &CpuAffinity) {
     let mut cpus = CpuSet::new();
-    if !home.cpus.is_empty() && home.cpus.iter().all(|&cpu| cpus.set(cpu).is_ok()) {
+    if !affinity.cpus.is_empty() && affinity.cpus.iter().all(|&cpu| cpus.set(cpu).is_ok()) {
         let _ = sched_setaffinity(THIS_THREAD, &cpus);
     }
-    let (node, bits) = (usize::from(home.numa_node), c_ulong::BITS as usize);
+    let node = usize::from(affinity.numa_node);
+    let bits = c_ulong::BITS as usize;
     let mut nodes: Vec<c_ulong> = vec![0; node / bits + 1];
     nodes[node / bits] = 1 << (node % bits);
     // SAFETY: the kernel reads one bit fewer than is stated, which is all of the mask.
@@ -54,7 +55,8 @@ mod tests {
 
     #[test]
     fn a_ports_node_is_read_where_it_has_one() {
-        let (root, ports) = (tempfile::tempdir().unwrap(), cluster(1, 3).remove(0).ports);
+        let root = tempfile::tempdir().unwrap();
+        let ports = cluster(1, 3).remove(0).ports;
         for (port, numa_node) in ports.iter().zip(["1\n", "-1\n"]) {
             let function = root.path().join("sys/bus/pci/devices").join(port.pci.as_ref().unwrap());
             fs::create_dir_all(&function).unwrap();
@@ -68,11 +70,11 @@ mod tests {
     }
 
     #[test]
-    fn later_threads_stay_at_home_and_a_home_that_does_not_exist_does_no_harm() {
+    fn later_threads_stay_pinned_and_an_affinity_that_does_not_exist_does_no_harm() {
         let cpus_after = |numa_node, cpus: &BTreeSet<usize>| {
-            let home = CpuAffinity { numa_node, cpus: cpus.clone() };
+            let affinity = CpuAffinity { numa_node, cpus: cpus.clone() };
             let work = move || {
-                pin_thread(&home);
+                pin_thread(&affinity);
                 thread::spawn(allowed_cpus).join().unwrap()
             };
             thread::spawn(work).join().unwrap()

@@ -1,6 +1,6 @@
-//! The processes that drive ports, as a probe or a warden starts and orders them.
+//! The worker processes of a probe or a warden.
 
 pub mod affinity;
 pub mod gpus;
 pub mod pool;
-pub mod process;
+mod process;

@@ -1,239 +1,130 @@
-//! A node's workers, one process for each port and each GPU on it, and the round that they run with other
-//! nodes' workers.
-//!
-//! Drivers run only in workers, so a crash or a stuck call costs one result.
+//! Performing a state machine's worker actions with real processes.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use fabric_check_core::check::round::link_test::{
-    LinkTest, LocalConnection, LocalConnections, Sampling, local_connections,
+use fabric_check_contract::budget::Budget;
+use fabric_check_core::check::round::messages::WorkerLost;
+use fabric_check_core::check::round::worker_command::{GpuTarget, WorkerCommand};
+use fabric_check_core::check::round::workers::{
+    Answers, Batch, GpuSetup, OpenPort, WorkerAction, WorkerSetup,
 };
-use fabric_check_core::check::round::messages::{
-    Offer, Offers, Opened, WorkerResults, connection_info, worker_result,
-};
-use fabric_check_core::check::round::results::RoundResults;
-use fabric_check_core::check::round::worker_command::{GpuTarget, WaveRole, WorkerCommand};
-use fabric_check_core::model::fabric::LinkState;
-use fabric_check_core::model::gpu::GpuAccess;
-use fabric_check_core::model::outcome::{TestOutcome, fault_of};
-use fabric_check_core::model::phases::Phase;
-use fabric_check_core::model::port::{Port, Usage};
-use fabric_check_core::model::port_problem::PortProblem;
-use fabric_check_core::model::port_ref::{MemoryKind, PortMemory, WorkerId};
-use fabric_check_core::transport::addressing::TrafficSettings;
+use fabric_check_core::model::port_ref::{MemoryKind, WorkerId};
 use fabric_check_core::transport::affinity::CpuAffinity;
 use serde::de::DeserializeOwned;
 
-use super::affinity as locality;
+use super::affinity::affinities;
+use super::gpus;
 use super::process::WorkerProcess;
-use crate::sys::exchange::Gather;
 use crate::sys::os::process::{self, Account};
-use crate::sys::os::stopwatch::timed;
 
-/// How a lane's workers are started.
-pub struct GpuSetup {
-    pub order: GpuTarget,
-    /// Variables to set, or to unset.
-    pub environment: Vec<(&'static str, Option<&'static str>)>,
-}
+/// A killed worker can be reaped only once the kernel has freed its queue pairs and its memory.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct CrewSettings {
-    pub tuning: TrafficSettings,
-    /// How long a link that is measured alone sends.
-    pub long_sample: Duration,
-    /// Workers run as this account if given, and else as this process does.
-    pub account: Option<Account>,
-    /// How long a worker may take over one order.
-    pub patience: Duration,
-}
-
+#[derive(Default)]
 pub struct WorkerPool {
-    ports: Vec<Port>,
-    /// One for each port.
-    homes: Vec<Option<CpuAffinity>>,
-    /// One for each of the node's lanes.
-    gpu_setups: Vec<GpuSetup>,
-    terms: CrewSettings,
-    workers: BTreeMap<WorkerId, Result<WorkerProcess, String>>,
+    setup: WorkerSetup,
+    /// These two follow the order of the setup's ports and GPUs.
+    affinities: Vec<Option<CpuAffinity>>,
+    gpus_in_use: Vec<bool>,
+    account: Option<Account>,
+    log_context: String,
+    workers: BTreeMap<WorkerId, Result<WorkerProcess, WorkerLost>>,
 }
 
 impl WorkerPool {
-    pub fn new(ports: Vec<Port>, gpu_setups: Vec<GpuSetup>, terms: CrewSettings) -> Self {
+    /// Workers run under `account`, or with `None` as this process does. They leave a GPU alone if a user for whom
+    /// `is_other_user` holds is computing on it.
+    pub fn new(
+        setup: WorkerSetup,
+        account: Option<Account>,
+        is_other_user: impl Fn(u32) -> bool + Clone + Send + 'static,
+        budget: Budget,
+        log_context: String,
+    ) -> Self {
         Self {
-            homes: locality::affinities(Path::new("/"), &ports, gpu_setups.len()),
-            ports,
-            gpu_setups,
-            terms,
+            affinities: affinities(Path::new("/"), &setup.ports, setup.gpus.len()),
+            gpus_in_use: gpus::in_use(&setup.gpus, budget, is_other_user),
+            setup,
+            account,
+            log_context,
             workers: BTreeMap::new(),
         }
     }
 
-    fn gpu_setup(&self, station: WorkerId) -> Option<&GpuSetup> {
-        match station.1 {
+    pub fn perform(&mut self, action: WorkerAction) {
+        match action {
+            WorkerAction::Open(batch) => self.run(batch, Self::open_command),
+            WorkerAction::Connect(batch) => self.run(batch, |_, _, peers| WorkerCommand::Connect(peers)),
+            WorkerAction::Send(batch) => self.run(batch, |_, _, roles| WorkerCommand::Send(roles)),
+            WorkerAction::Attest(batch) => self.run(batch, |_, _, ()| WorkerCommand::Attest),
+            WorkerAction::Stop => self.stop(),
+        }
+    }
+
+    fn open_command(&self, (port_index, memory): WorkerId, open: OpenPort) -> WorkerCommand {
+        let OpenPort { port, traffic, connections, metered } = open;
+        let gpu = match memory {
             MemoryKind::Host => None,
-            MemoryKind::Gpu { pair: lane, .. } => self.gpu_setups.get(lane),
-        }
+            MemoryKind::Gpu { pair, choice } => {
+                let GpuSetup { vendor, ref pci, preferred, .. } = self.setup.gpus[pair];
+                Some((
+                    GpuTarget { vendor, pci: pci.clone(), in_use: self.gpus_in_use[pair], preferred },
+                    choice,
+                ))
+            }
+        };
+        let affinity = self.affinities[port_index].clone();
+        WorkerCommand::Open { port, affinity, gpu, traffic, connections, metered }
     }
 
-    /// Gives all the orders before it awaits any answer, so that ports and GPUs work side by side.
-    fn order<T: DeserializeOwned>(
+    /// Sends all the commands before it waits for any answer, so that ports and GPUs work side by side.
+    fn run<Command, Answer: DeserializeOwned>(
         &mut self,
-        orders: impl IntoIterator<Item = (WorkerId, WorkerCommand)>,
-    ) -> BTreeMap<WorkerId, Result<T, String>> {
-        let deadline = Instant::now() + self.terms.patience;
-        let mut ordered = Vec::new();
-        for (station, order) in orders {
-            if !self.workers.contains_key(&station) {
-                let gpu_setup = self.gpu_setup(station);
-                let mut environment = self.ports[station.0].transport.environment(gpu_setup.is_some());
-                environment
-                    .extend(gpu_setup.iter().flat_map(|gpu_setup| gpu_setup.environment.iter().copied()));
-                let started = WorkerProcess::start(self.terms.account.as_ref(), &environment);
-                self.workers.insert(station, started.map_err(|error| format!("no worker: {error}")));
+        batch: Batch<Command, Answer>,
+        to_message: fn(&Self, WorkerId, Command) -> WorkerCommand,
+    ) {
+        let deadline = Instant::now() + batch.timeout;
+        let mut commanded = Vec::new();
+        for (id, command) in batch.commands {
+            if !self.workers.contains_key(&id) {
+                self.workers.insert(id, self.start(id));
             }
-            if let Some(Ok(worker)) = self.workers.get(&station) {
-                worker.give(&order, deadline);
+            if let Ok(worker) = &self.workers[&id] {
+                worker.send(&to_message(self, id, command), deadline);
             }
-            ordered.push(station);
+            commanded.push(id);
         }
-        let ordered = self.workers.iter_mut().filter(|(station, _)| ordered.contains(station));
-        let answers = ordered.map(|(&station, slot)| {
-            let answer = slot.as_mut().map_err(|lost| lost.clone()).and_then(|it| it.answer(deadline));
+        let mut answers = Answers::new();
+        for (&id, worker) in self.workers.iter_mut().filter(|(id, _)| commanded.contains(id)) {
+            let answer =
+                worker.as_mut().map_err(|lost| lost.clone()).and_then(|worker| worker.receive(deadline));
             if let Err(lost) = &answer {
-                *slot = Err(lost.clone());
+                tracing::debug!("worker {id:?}: {lost}");
+                *worker = Err(lost.clone());
             }
-            (station, answer)
-        });
-        answers.collect()
-    }
-
-    /// Reads the ports afresh and makes the given number of ends on each station. Every station gets an
-    /// offer, if only to say what went wrong.
-    pub fn open(&mut self, ends: &BTreeMap<WorkerId, usize>, effort: Sampling) -> Offers {
-        let mut tuning = self.terms.tuning.clone();
-        if effort == Sampling::None {
-            tuning.queue_pairs = 1;
+            answers.insert(id, answer);
         }
-        // A host may have hundreds of idle virtual functions, and none needs a process.
-        let needs_worker = |port: &Port| port.state != LinkState::Missing && port.usage != Usage::Idle;
-        let present = ends.iter().filter(|(station, _)| needs_worker(&self.ports[station.0]));
-        let open = |(&station, &ends): (&WorkerId, _)| {
-            let gpu = match station.1 {
-                MemoryKind::Host => None,
-                MemoryKind::Gpu { pair: lane, choice } => Some((self.gpu_setups[lane].order.clone(), choice)),
-            };
-            let (port, metered) = (self.ports[station.0].clone(), effort == Sampling::Alone);
-            let tuning = if port.follows_nccl { tuning.clone() } else { tuning.clone().without_nccl_pins() };
-            (
-                station,
-                WorkerCommand::Open { port, home: self.homes[station.0].clone(), gpu, tuning, ends, metered },
-            )
-        };
-        let orders: Vec<_> = present.map(open).collect();
-        let mut answers = timed(Phase::Open, || self.order::<Offer>(orders));
-        let offer = |&station: &WorkerId| {
-            let lost = match answers.remove(&station).transpose() {
-                Ok(Some(offer)) => return (station, offer),
-                other => other.err(),
-            };
-            let port = self.ports[station.0].clone();
-            let found = match station.1 {
-                MemoryKind::Host => Opened::Port(Port { problem: lost.map(PortProblem::Unfinished), ..port }),
-                MemoryKind::Gpu { .. } => {
-                    Opened::Gpu(GpuAccess::Unfinished(lost.unwrap_or("its port is gone".into())))
-                }
-            };
-            (station, Offer::without_connections(found))
-        };
-        ends.keys().map(offer).collect()
+        batch.reply.send(answers);
     }
 
-    /// The all-gathers that follow the offers. Every node calls this, with or without links of its own.
-    pub fn run_round(
-        &mut self,
-        team: &mut impl Gather,
-        trials: &[LinkTest],
-        offers: &[Offers],
-    ) -> Result<RoundResults> {
-        let mut duties = local_connections(team.position(), trials);
-        duties.retain(|&station, own| {
-            let place = team.position().map(|node| PortMemory::at(node, station));
-            own.truncate((0..own.len()).filter_map(|end| connection_info(offers, (place?, end))).count());
-            !own.is_empty()
-        });
-        let peer = |duty: &LocalConnection<'_>| {
-            connection_info(offers, duty.peer).map(|(address, end)| (address.clone(), end.clone()))
-        };
-        let connect =
-            duties.iter().map(|(&at, own)| (at, WorkerCommand::Connect(own.iter().map(peer).collect())));
-        let ready: Vec<WorkerResults<_>> =
-            team.gather(&timed(Phase::Connect, || WorkerResults::from_iter(self.order(connect))))?;
-
-        let is_ready = |duty: &LocalConnection<'_>| worker_result(&ready, duty.peer) == Ok(&Ok(()));
-        let waves = 0..=trials.iter().map(|trial| trial.wave).max().unwrap_or(0);
-        let sent = waves
-            .map(|wave| team.gather(&timed(Phase::Transfer, || self.send(&duties, wave, &is_ready))))
-            .collect::<Result<_>>()?;
-
-        let attest = duties.keys().map(|&station| (station, WorkerCommand::Attest));
-        let checked = team.gather(&timed(Phase::Verify, || WorkerResults::from_iter(self.order(attest))))?;
-        Ok(RoundResults { connected: ready, sent, attested: checked })
-    }
-
-    /// Host memory goes first, so that a port's two samples do not share it, and so that no GPU waits
-    /// again for a partner that has just been silent.
-    fn send(
-        &mut self,
-        duties: &LocalConnections<'_>,
-        wave: usize,
-        is_ready: &dyn Fn(&LocalConnection<'_>) -> bool,
-    ) -> WorkerResults<Option<TestOutcome>> {
-        let (mut sent, mut failed) = (BTreeMap::new(), Vec::new());
-        for in_host in [true, false] {
-            let part = |duty: &LocalConnection<'_>| {
-                let LinkTest { link, sampling: effort, ping, .. } = *duty.test;
-                let sample = match effort {
-                    Sampling::None => None,
-                    Sampling::Concurrent => Some(self.terms.tuning.sample),
-                    Sampling::Alone => Some(self.terms.long_sample),
-                };
-                match (
-                    duty.test.wave == wave && is_ready(duty) && !failed.contains(&link.port_refs()),
-                    duty.sends,
-                ) {
-                    (true, true) => WaveRole::Send { sample, ping },
-                    (true, false) if ping => WaveRole::Echo,
-                    _ => WaveRole::Idle,
-                }
-            };
-            let is_due = |own: &[LocalConnection<'_>]| {
-                own.iter().any(|it| it.test.wave == wave && (it.sends || it.test.ping))
-            };
-            let due = duties.iter().filter(|(at, own)| (at.1 == MemoryKind::Host) == in_host && is_due(own));
-            let orders: Vec<_> =
-                due.map(|(&at, own)| (at, WorkerCommand::Send(own.iter().map(part).collect()))).collect();
-            sent.extend(self.order::<Vec<Option<TestOutcome>>>(orders));
-
-            let results = sent.iter().flat_map(|(at, words)| duties[at].iter().zip(words.iter().flatten()));
-            let failures = results.filter(|(_, word)| word.as_ref().and_then(fault_of).is_some());
-            failed =
-                failures.filter(|it| it.0.test.link.is_host()).map(|it| it.0.test.link.port_refs()).collect();
+    fn start(&self, (port, memory): WorkerId) -> Result<WorkerProcess, WorkerLost> {
+        let mut environment = self.setup.ports[port].transport.environment(memory != MemoryKind::Host);
+        if let MemoryKind::Gpu { pair, .. } = memory {
+            environment.extend(&self.setup.gpus[pair].environment);
         }
-        WorkerResults::from_iter(sent)
+        WorkerProcess::start(self.account.as_ref(), &environment, &self.log_context)
+            .map_err(|error| WorkerLost::NotStarted(error.to_string()))
     }
 
-    /// Ends the workers, so that nothing of the check holds a port or a GPU. A later order starts new ones.
-    /// The kernel frees a killed worker's queue pairs and memory before it can be reaped.
-    pub fn dismiss(&mut self) {
-        let deadline = Instant::now() + Duration::from_secs(2);
+    fn stop(&mut self) {
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         for worker in self.workers.values_mut().flatten() {
-            let _ = worker.process.kill();
+            let _ = worker.child.kill();
         }
         for worker in self.workers.values_mut().flatten() {
-            process::wait_until(&mut worker.process, deadline);
+            process::wait_until(&mut worker.child, deadline);
         }
         self.workers.retain(|_, worker| worker.is_err());
     }
@@ -241,6 +132,6 @@ impl WorkerPool {
 
 impl Drop for WorkerPool {
     fn drop(&mut self) {
-        self.dismiss();
+        self.stop();
     }
 }

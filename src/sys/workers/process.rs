@@ -1,4 +1,4 @@
-//! A worker's orders, and its parent's end of their socket.
+//! One worker process, and its parent's end of their socket.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
+use fabric_check_core::check::round::messages::WorkerLost;
 use fabric_check_core::check::round::worker_command::WorkerCommand;
 use nix::sys::signal::Signal;
 use serde::de::DeserializeOwned;
@@ -15,40 +16,46 @@ use crate::sys::os::channel::Channel;
 use crate::sys::os::process::{self, Account};
 
 pub(super) struct WorkerProcess {
-    pub process: Child,
+    pub child: Child,
     channel: Channel,
 }
 
 impl WorkerProcess {
-    pub fn start(account: Option<&Account>, environment: &[(&str, Option<&str>)]) -> io::Result<Self> {
-        let (near, far) = UnixStream::pair()?;
-        // Still this very program, should an upgrade have replaced its file.
+    /// `parent` names the job, the step and the node for the worker's log. A variable with no value is unset.
+    pub fn start(
+        account: Option<&Account>,
+        environment: &[(&str, Option<&str>)],
+        parent: &str,
+    ) -> io::Result<Self> {
+        let (parents_end, workers_end) = UnixStream::pair()?;
+        // This path is still the same program if an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("fabric-check").arg("worker").stdin(OwnedFd::from(far)).stdout(Stdio::null());
+        command.arg0("fabric-check").arg("worker").stdin(OwnedFd::from(workers_end)).stdout(Stdio::null());
         if let Some(account) = account {
             process::run_as(command.env_clear(), account);
         }
+        command.env("FABRIC_CHECK_LOG_CONTEXT", parent);
         for (name, value) in environment {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
             };
         }
-        // After the change of account, which would undo it.
+        // This comes after the change of account, which would undo it.
         process::tie_to_parent(&mut command, Signal::SIGKILL);
-        Ok(Self { process: command.spawn()?, channel: Channel::new(near) })
+        Ok(Self { child: command.spawn()?, channel: Channel::new(parents_end) })
     }
 
-    /// A failure here shows again, with its cause, when the answer is read.
-    pub fn give(&self, order: &WorkerCommand, deadline: Instant) {
-        let _ = self.channel.send(order, deadline);
+    /// A failure to send shows again, with its cause, when the answer is read.
+    pub fn send(&self, command: &WorkerCommand, deadline: Instant) {
+        let _ = self.channel.send(command, deadline);
     }
 
-    /// An error says how the worker was lost.
-    pub fn answer<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, String> {
-        self.channel.receive(deadline).map_err(|error| match process::kill(&mut self.process) {
-            Some(status) if error.kind() != io::ErrorKind::TimedOut => format!("its worker died ({status})"),
-            _ => "its worker is stuck".into(),
+    /// A worker that gives no answer is killed.
+    pub fn receive<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, WorkerLost> {
+        self.channel.receive(deadline).map_err(|error| match process::kill(&mut self.child) {
+            Some(status) if error.kind() != io::ErrorKind::TimedOut => WorkerLost::Died(status.to_string()),
+            _ => WorkerLost::Hung,
         })
     }
 }

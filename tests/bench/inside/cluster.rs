@@ -1,7 +1,7 @@
-//! What the nodes of a healthy InfiniBand cluster say, with values as varied as real ones.
+//! What the nodes of a healthy InfiniBand cluster result, with values as varied as real ones.
 
-use fabric_check_core::check::gather_message::{GatherMessage, pack};
 use fabric_check_core::check::introduction::Introduction;
+use fabric_check_core::check::round::gather_message::{GatherMessage, pack};
 use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened, WorkerResults};
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
@@ -36,18 +36,20 @@ impl Cluster {
         format!("gpu-node-{node:04}")
     }
 
-    fn stations(self) -> impl Iterator<Item = WorkerId> {
-        let gpu = move |lane| {
-            self.has_gpus.then_some((lane, MemoryKind::Gpu { pair: lane, choice: PathChoice::Preferred }))
+    fn workers(self) -> impl Iterator<Item = WorkerId> {
+        let gpu = move |pair| {
+            self.has_gpus.then_some((pair, MemoryKind::Gpu { pair, choice: PathChoice::Preferred }))
         };
         (0..RAILS.into()).flat_map(move |port| [Some((port, MemoryKind::Host)), gpu(port)]).flatten()
     }
 
     /// What each node contributes.
-    fn gather<T: Serialize>(self, say: impl Fn(usize, &mut Rng) -> T) -> Vec<GatherMessage> {
-        let parcel =
-            |rank| GatherMessage { rank, bytes: pack(&say(rank, &mut Rng::with_seed(rank as u64))).unwrap() };
-        (0..self.nodes).map(parcel).collect()
+    fn gather<T: Serialize>(self, result: impl Fn(usize, &mut Rng) -> T) -> Vec<GatherMessage> {
+        let message = |rank| GatherMessage {
+            rank,
+            bytes: pack(&result(rank, &mut Rng::with_seed(rank as u64))).unwrap(),
+        };
+        (0..self.nodes).map(message).collect()
     }
 
     fn introduce(self, index: usize, rng: &mut Rng) -> Introduction {
@@ -55,15 +57,15 @@ impl Cluster {
         nodes = if self.has_gpus { fixtures::with_gpus(nodes) } else { nodes };
         let mut node =
             Node { name: Self::name(index), leaf: Some(format!("leaf{}", index / 32)), ..nodes.remove(0) };
-        for lane in &mut node.gpus.pairs {
-            let gpu = pci(lane.port, 3);
-            *lane =
-                GpuNicPair { gpu, model: 0x10de_2330, capacity: Some(400.0), expected: true, ..lane.clone() };
+        for pair in &mut node.gpus.pairs {
+            let gpu = pci(pair.port, 3);
+            *pair =
+                GpuNicPair { gpu, model: 0x10de_2330, capacity: Some(400.0), expected: true, ..pair.clone() };
         }
         let ports = std::mem::take(&mut node.ports);
         let cards: Vec<_> =
             ports.iter().map(|_| (rng.u32(..), rng.u16(..0xc000), rng.u32(1 << 23..1 << 24))).collect();
-        let offer = |station @ (rail, memory): WorkerId| {
+        let offer = |worker @ (rail, memory): WorkerId| {
             let port = Port {
                 id: PortId { device: format!("mlx5_{rail}"), number: 1 },
                 pci: Some(pci(rail, 0)),
@@ -79,46 +81,49 @@ impl Cluster {
             let infiniband = Some(InfiniBand { lid, partitions, needs_global_header: false });
             let gid = (0xfe80 << 112 | 0xa088_c203 << 32 | u128::from(guid)).into();
             // Each worker has an address space of its own, and shares its card's numbers with another.
-            let (buffer, mut pair) = (0x7f00_0000_0000 | rng.u64(..1 << 28) << 12, first_pair);
+            let buffer = 0x7f00_0000_0000 | rng.u64(..1 << 28) << 12;
+            let mut pair = first_pair;
             let end = |end: u64| {
                 let mut next = || (pair += rng.u32(1..3), pair).1;
                 let queue_pairs = (0..4).map(|_| next()).collect();
-                let (key, seed) = (rng.u64(1 << 21..1 << 24), rng.u32(..).into());
+                let key = rng.u64(1 << 21..1 << 24);
+                let seed = rng.u32(..).into();
                 ConnectionInfo { queue_pairs, buffer: buffer + end * 0x21000, key, seed }
             };
-            let found = if memory == MemoryKind::Host { Opened::Port(port) } else { Opened::Gpu(BOTH_PATHS) };
+            let opened =
+                if memory == MemoryKind::Host { Opened::Port(port) } else { Opened::Gpu(BOTH_PATHS) };
             let address = Some(PortAddress::Verbs(VerbsAddress { gid, mtu: 5, infiniband }));
-            (station, Offer { opened: found, address, connections: (0..2).map(end).collect() })
+            (worker, Offer { opened, address, connections: (0..2).map(end).collect() })
         };
-        Introduction { node, offers: self.stations().map(offer).collect(), notes: Vec::new(), full: false }
+        Introduction { node, offers: self.workers().map(offer).collect(), findings: Vec::new(), full: false }
     }
 
     pub fn introductions(self) -> Vec<GatherMessage> {
         self.gather(|node, rng| Some(self.introduce(node, rng)))
     }
 
-    /// `say` is told whether the end sends.
-    fn answers<T: Serialize>(self, say: impl Fn(bool, &mut Rng) -> T) -> Vec<GatherMessage> {
+    /// `result` is told whether the end sends.
+    fn results<T: Serialize>(self, result: impl Fn(bool, &mut Rng) -> T) -> Vec<GatherMessage> {
         self.gather(|node, rng| {
-            let ends = |station| (station, Ok([node == 0, node != 0].map(|sends| say(sends, rng)).into()));
-            self.stations().map(ends).collect::<WorkerResults<T>>()
+            let ends = |worker| (worker, Ok([node == 0, node != 0].map(|sends| result(sends, rng)).into()));
+            self.workers().map(ends).collect::<WorkerResults<T>>()
         })
     }
 
-    pub fn ready(self) -> Vec<GatherMessage> {
-        self.answers::<Result<(), TestError>>(|_, _| Ok(()))
+    pub fn connected(self) -> Vec<GatherMessage> {
+        self.results::<Result<(), TestError>>(|_, _| Ok(()))
     }
 
     pub fn sent(self) -> Vec<GatherMessage> {
-        let pace = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
-        self.answers::<Option<TestOutcome>>(|sends, rng| sends.then(|| Ok(pace(rng))))
+        let sample = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
+        self.results::<Option<TestOutcome>>(|sends, rng| sends.then(|| Ok(sample(rng))))
     }
 
-    pub fn checked(self) -> Vec<GatherMessage> {
-        self.answers::<Attestation>(|_, _| UP)
+    pub fn attested(self) -> Vec<GatherMessage> {
+        self.results::<Attestation>(|_, _| UP)
     }
 
-    pub fn checkup(self) -> NodeInspection {
+    pub fn inspection(self) -> NodeInspection {
         let part = |(rail, memory): WorkerId| match memory {
             MemoryKind::Host => {
                 json!({"port": {"device": format!("mlx5_{rail}"), "number": 1}, "pci": pci(rail, 0),
@@ -127,7 +132,7 @@ impl Cluster {
             MemoryKind::Gpu { .. } => json!({"pci": pci(rail, 3), "model": 2, "firmware": "96.00.74.00.0d",
                 "driver": "nvidia 570.86.15", "bar_bytes": 128u64 << 30}),
         };
-        let parts: Vec<_> = self.stations().map(part).collect();
+        let parts: Vec<_> = self.workers().map(part).collect();
         let diagnosis = json!({"findings": [], "libraries": [], "remarks": []});
         serde_json::from_value(
             json!({"findings": [], "parts": parts, "diagnosis": diagnosis, "is_complete": true}),

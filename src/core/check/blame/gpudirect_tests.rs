@@ -8,7 +8,7 @@ use crate::check::evidence::Evidence;
 use crate::check::round::link_test::LinkTest;
 use crate::fixtures::{
     PASS, SILENCE, cluster, dead, dead_gpus, each, examine, examine_fully, examine_with, faulty_gpus, gpu,
-    lane, opened, report_of, run, summary, with_gpus,
+    gpu_nic_pair, opened, report_of, run, summary, with_gpus,
 };
 use crate::model::gpu::{GpuAccess, GpuPath, NoGpuReason, NodeGpus};
 use crate::model::link::Link;
@@ -177,7 +177,7 @@ fn a_gpu_that_the_job_lacks_is_no_finding() {
 #[test]
 fn every_gpu_of_a_shared_port_is_tested() {
     let mut nodes = gpu_cluster(3);
-    nodes.iter_mut().for_each(|node| node.gpus.pairs.push(lane(0, 2)));
+    nodes.iter_mut().for_each(|node| node.gpus.pairs.push(gpu_nic_pair(0, 2)));
     let third = PortMemory::at(1, (0, MemoryKind::Gpu { pair: 2, choice: PathChoice::Preferred }));
     let evidence =
         examine_with(nodes, failing(|link| link.touches(third) || link.touches(third.other_path())));

@@ -6,8 +6,8 @@ use crate::check::plan::next_measurement;
 use crate::check::plan::record::record_outcomes;
 use crate::check::round::link_test::{LinkTest, Sampling};
 use crate::fixtures::{
-    PASS, SILENCE, at, cluster, each, each_port, examine_fully, examine_with, gpu, lane, opened, report_of,
-    run, summary, with_gpus,
+    PASS, SILENCE, at, cluster, each, each_port, examine_fully, examine_with, gpu, gpu_nic_pair, opened,
+    report_of, run, summary, with_gpus,
 };
 use crate::model::gpu::GpuNicPair;
 use crate::model::layout::Distance;
@@ -172,7 +172,7 @@ fn a_gpu_is_called_slow_only_if_its_port_is_not() {
 fn the_floor_holds_for_every_gpu_that_is_as_near_as_the_ports_own() {
     let found = |distance| {
         let mut nodes = with_gpus(with_limits(Some(50.0), None));
-        nodes.iter_mut().for_each(|node| node.gpus.pairs.push(GpuNicPair { distance, ..lane(0, 2) }));
+        nodes.iter_mut().for_each(|node| node.gpus.pairs.push(GpuNicPair { distance, ..gpu_nic_pair(0, 2) }));
         let extra = PortMemory::at(1, (0, MemoryKind::Gpu { pair: 2, choice: PathChoice::Preferred }));
         summary(&examine_with(nodes, |test| if test.link.touches(extra) { at(5.0) } else { PASS }))
     };

@@ -1,7 +1,4 @@
-//! One round of testing: what the nodes tell each other, and what that proves about each link.
-//!
-//! A round takes four all-gathers: offers, ready, sent and checked. Links that must not run side by side
-//! are put in waves, each with a "sent" of its own. Probes and wardens run the same round.
+//! The tests of a round, and the connections that each worker needs for them.
 
 use std::collections::BTreeMap;
 
@@ -11,81 +8,77 @@ use super::maps::ByPortMemory;
 use crate::model::link::Link;
 use crate::model::port_ref::{PortMemory, WorkerId};
 
-/// The most link ends that a port holds while a failure is retried.
+/// The most connections that a port holds while a failure is retried.
 pub const MAX_CONNECTIONS: usize = 8;
 
-/// What follows a link's verified transfer.
+/// The bandwidth sample that follows a link's verified transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sampling {
     None,
-    /// A short sample of the bandwidth, while other links run.
+    /// A short sample, taken while other links run.
     Concurrent,
-    /// A longer one, with nothing else running on either node.
+    /// A longer sample, taken with nothing else running on either node.
     Alone,
 }
 
-/// A link to test in a round.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LinkTest {
     pub link: Link<PortMemory>,
     pub sampling: Sampling,
-    /// Whether to measure the latency, which takes host memory at both ends.
+    /// Whether to measure the latency, which needs host memory at both ends.
     pub ping: bool,
+    /// Tests that must not run side by side are put in different waves, which run one after another.
     pub wave: usize,
 }
 
 impl LinkTest {
-    pub fn new(link: Link<PortMemory>, effort: Sampling) -> Self {
-        Self { link, sampling: effort, ping: false, wave: 0 }
+    pub fn new(link: Link<PortMemory>, sampling: Sampling) -> Self {
+        Self { link, sampling, ping: false, wave: 0 }
     }
 }
 
-/// An end, as its place and its position among that place's ends.
+/// One end of a link: a worker, and an index among that worker's connections.
 pub type ConnectionId = (PortMemory, usize);
 
-/// Gives each trial its two ends. Every node derives the same from the same list.
-pub fn assign_connections(trials: &[LinkTest]) -> impl Iterator<Item = (&LinkTest, [ConnectionId; 2])> {
+/// Gives each test its sending and its receiving connection. Every node derives the same from the same tests.
+pub fn assign_connections(tests: &[LinkTest]) -> impl Iterator<Item = (&LinkTest, [ConnectionId; 2])> {
     let mut used = ByPortMemory::default();
-    let mut next = move |place| {
-        let count = used.get_or(place, || 0);
+    let mut next = move |end| {
+        let count = used.get_or(end, || 0);
         *count += 1;
-        (place, *count - 1)
+        (end, *count - 1)
     };
-    trials.iter().map(move |trial| (trial, [next(trial.link.from), next(trial.link.to)]))
+    tests.iter().map(move |test| (test, [next(test.link.from), next(test.link.to)]))
 }
 
-/// One of a node's ends in a round.
+/// This node's end of one test.
 pub struct LocalConnection<'a> {
     pub test: &'a LinkTest,
     pub sends: bool,
     pub peer: ConnectionId,
 }
 
-/// Each station's duties, in the order of its ends.
+/// Each worker's connections, in the order of their indices.
 pub type LocalConnections<'a> = BTreeMap<WorkerId, Vec<LocalConnection<'a>>>;
 
-pub fn local_connections(node: Option<usize>, trials: &[LinkTest]) -> LocalConnections<'_> {
-    let mut duties = LocalConnections::new();
-    for (trial, [from, to]) in assign_connections(trials) {
-        for (own, sends, peer) in [(from, true, to), (to, false, from)] {
-            if Some(own.0.port_ref.node) == node {
-                duties.entry(own.0.worker_id()).or_default().push(LocalConnection {
-                    test: trial,
-                    sends,
-                    peer,
-                });
+pub fn local_connections(node: Option<usize>, tests: &[LinkTest]) -> LocalConnections<'_> {
+    let mut connections = LocalConnections::new();
+    for (test, [from, to]) in assign_connections(tests) {
+        for ((own, _), sends, peer) in [(from, true, to), (to, false, from)] {
+            if Some(own.port_ref.node) == node {
+                connections.entry(own.worker_id()).or_default().push(LocalConnection { test, sends, peer });
             }
         }
     }
-    duties
+    connections
 }
 
-/// How many ends each station of `node` needs.
-pub fn connections_needed(trials: &[LinkTest], node: usize) -> BTreeMap<WorkerId, usize> {
+/// How many connections each worker of `node` needs.
+pub fn connections_needed(tests: &[LinkTest], node: usize) -> BTreeMap<WorkerId, usize> {
     let mut needed = BTreeMap::new();
-    let places = trials.iter().flat_map(|trial| [trial.link.from, trial.link.to]);
-    for place in places.filter(|place| place.port_ref.node == node) {
-        *needed.entry(place.worker_id()).or_default() += 1;
+    let ends = tests.iter().flat_map(|test| [test.link.from, test.link.to]);
+    for end in ends.filter(|end| end.port_ref.node == node) {
+        *needed.entry(end.worker_id()).or_default() += 1;
     }
     needed
 }
@@ -95,13 +88,13 @@ mod tests {
     use super::*;
     use crate::model::port_ref::MemoryKind;
 
-    const STATION: WorkerId = (0, MemoryKind::Host);
+    const WORKER: WorkerId = (0, MemoryKind::Host);
 
     #[test]
-    fn a_loopback_link_takes_two_ends_of_one_port() {
-        let place = PortMemory::at(0, STATION);
-        let trials = [LinkTest::new(Link { from: place, to: place }, Sampling::Concurrent)];
-        assert_eq!(assign_connections(&trials).collect::<Vec<_>>(), [(&trials[0], [(place, 0), (place, 1)])]);
-        assert_eq!(connections_needed(&trials, 0), [(STATION, 2)].into());
+    fn a_loopback_link_takes_two_connections_of_one_port() {
+        let end = PortMemory::at(0, WORKER);
+        let tests = [LinkTest::new(Link { from: end, to: end }, Sampling::Concurrent)];
+        assert_eq!(assign_connections(&tests).collect::<Vec<_>>(), [(&tests[0], [(end, 0), (end, 1)])]);
+        assert_eq!(connections_needed(&tests, 0), [(WORKER, 2)].into());
     }
 }

@@ -13,23 +13,26 @@ use crate::model::port::Port;
 use crate::model::port_ref::WorkerId;
 use crate::transport::address::PortAddress;
 
-/// The handles of one end of a link. Ends are alike, so they can be made before partners are known.
+/// What a partner needs to connect to one end of a link. All ends are alike, so a worker can make them before it
+/// knows its partners.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionInfo {
     pub queue_pairs: Vec<u32>,
+    /// The address and the remote key of the memory region.
     pub buffer: u64,
     pub key: u64,
-    /// Gives the end's pattern and its first packet number.
+    /// The payload's pattern and the first packet sequence number both derive from this.
     pub seed: u64,
 }
 
-/// What a worker found as it opened its station.
+/// What a worker found as it opened its port, or its GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Opened {
     Port(Port),
     Gpu(GpuAccess),
 }
 
+/// The connections that one worker has ready for a round.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub opened: Opened,
@@ -38,11 +41,12 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn without_connections(found: Opened) -> Self {
-        Self { opened: found, address: None, connections: Vec::new() }
+    pub fn without_connections(opened: Opened) -> Self {
+        Self { opened, address: None, connections: Vec::new() }
     }
 }
 
+/// The offers of one node's workers.
 pub type Offers = BTreeMap<WorkerId, Offer>;
 
 pub fn ports_offered(offers: &Offers) -> Vec<Port> {
@@ -53,37 +57,50 @@ pub fn ports_offered(offers: &Offers) -> Vec<Port> {
     offers.values().filter_map(port).collect()
 }
 
-/// A node's word on each end of each station, or on why the station's worker gave none.
-pub type WorkerResults<T> = ByWorker<Result<Vec<T>, String>>;
+/// Why a worker gave no result. None of these says anything about its link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum WorkerLost {
+    #[error("the test process could not start: {0}")]
+    NotStarted(String),
+    /// The text is the process's exit status.
+    #[error("the test process died ({0})")]
+    Died(String),
+    #[error("the test process hung")]
+    Hung,
+}
 
-/// An end's word after it has heard the results.
+/// One node's results for one phase of a round: for each worker, a result for each of its connections.
+pub type WorkerResults<T> = ByWorker<Result<Vec<T>, WorkerLost>>;
+
+/// The state of one end of a link, read after every node has heard the results of the transfers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attestation {
     pub port_active: bool,
-    /// No event has told of a drop of the link, a new address or a new subnet manager since it was made.
+    /// The port has had no link drop, new address or new subnet manager since the connection was made.
     pub steady: bool,
-    /// Its queue pairs were still able to answer.
+    /// The queue pairs were still able to answer.
     pub listening: bool,
-    /// Its inbox holds the partner's pattern; `None` if it could not be read.
+    /// Whether the receive buffer holds the partner's pattern; `None` if it could not be read.
     pub verified: Option<bool>,
-    /// The end's own requests; a port's first end in host memory also gives the port's counters.
+    /// These count the connection's own work requests. A port's first connection in host memory adds the port's
+    /// counters.
     pub error_counters: Option<Box<ErrorCounters>>,
-    /// The bytes that have crossed its port, in a round that measures alone.
+    /// The bytes that have crossed the port, in a round that measures one link at a time.
     pub port_bytes: Option<u64>,
 }
 
 pub fn connection_info(
     offers: &[Offers],
-    (place, end): ConnectionId,
+    (end, index): ConnectionId,
 ) -> Option<(&PortAddress, &ConnectionInfo)> {
-    let offer = offers.get(place.port_ref.node)?.get(&place.worker_id())?;
-    Some((offer.address.as_ref()?, offer.connections.get(end)?))
+    let offer = offers.get(end.port_ref.node)?.get(&end.worker_id())?;
+    Some((offer.address.as_ref()?, offer.connections.get(index)?))
 }
 
-pub fn worker_result<T>(all: &[WorkerResults<T>], (place, end): ConnectionId) -> Result<&T, TestError> {
-    match all.get(place.port_ref.node).and_then(|answers| answers.get(place.worker_id())) {
-        Some(Err(lost)) => Err(TestError::Untested(lost.clone())),
-        Some(Ok(ends)) if end < ends.len() => Ok(&ends[end]),
+pub fn worker_result<T>(all: &[WorkerResults<T>], (end, index): ConnectionId) -> Result<&T, TestError> {
+    match all.get(end.port_ref.node).and_then(|results| results.get(end.worker_id())) {
+        Some(Err(lost)) => Err(TestError::Untested(lost.to_string())),
+        Some(Ok(results)) if index < results.len() => Ok(&results[index]),
         _ => Err(TestError::Untested("a port was not ready".into())),
     }
 }

@@ -1,20 +1,27 @@
-//! What the answers of one round prove about each link and port.
+//! What the results of one round prove about each link and port.
 
 use std::collections::BTreeMap;
 
 use super::link_test::{ConnectionId, LinkTest, assign_connections};
-use super::messages::{Attestation, WorkerResults, worker_result};
+use super::messages::{Attestation, WorkerLost, WorkerResults, worker_result};
 use crate::model::error_counters::{ErrorCounters, shows_other_traffic};
 use crate::model::link::Link;
 use crate::model::outcome::{Fault, PerfSample, TestError, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
 
-/// Every node's answers to the all-gathers that follow the offers.
+/// Every node's results for each phase of a round, in node order.
 pub struct RoundResults {
     pub connected: Vec<WorkerResults<Result<(), TestError>>>,
-    /// By wave.
+    /// The outer list has one entry for each wave.
     pub sent: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
     pub attested: Vec<WorkerResults<Attestation>>,
+}
+
+/// The traffic that a round itself has moved through one port.
+#[derive(Default)]
+struct OwnTraffic {
+    bytes: u64,
+    links: u64,
 }
 
 fn untested(why: &str) -> TestOutcome {
@@ -22,100 +29,110 @@ fn untested(why: &str) -> TestOutcome {
 }
 
 impl RoundResults {
-    pub fn outcomes(&self, trials: &[LinkTest]) -> Vec<(Link<PortMemory>, TestOutcome)> {
-        let outcome = |(trial, ends): (&LinkTest, _)| (trial.link, self.outcome(trial.wave, ends));
-        let mut outcomes: Vec<_> = assign_connections(trials).map(outcome).collect();
-        self.mark_crowded(&mut outcomes, trials);
+    pub fn outcomes(&self, tests: &[LinkTest]) -> Vec<(Link<PortMemory>, TestOutcome)> {
+        let outcome = |(test, ends): (&LinkTest, _)| (test.link, self.outcome(test.wave, ends));
+        let mut outcomes: Vec<_> = assign_connections(tests).map(outcome).collect();
+        self.mark_other_traffic(&mut outcomes, tests);
         outcomes
     }
 
-    /// Compares each port's counters with what the round itself has moved through it.
-    fn mark_crowded(&self, outcomes: &mut [(Link<PortMemory>, TestOutcome)], trials: &[LinkTest]) {
-        let mut own: BTreeMap<PortRef, (u64, u64)> = BTreeMap::new();
-        for (link, load) in outcomes.iter().filter_map(|it| Some((it.0, it.1.as_ref().ok()?.load?))) {
-            for place in [link.from, link.to] {
-                let (bytes, links) = own.entry(place.port_ref).or_default();
-                (*bytes, *links) = (bytes.saturating_add(load.bytes), *links + 1);
+    /// Compares each port's byte counter with what the round itself has moved through the port.
+    fn mark_other_traffic(&self, outcomes: &mut [(Link<PortMemory>, TestOutcome)], tests: &[LinkTest]) {
+        let mut by_port: BTreeMap<PortRef, OwnTraffic> = BTreeMap::new();
+        for (link, outcome) in &*outcomes {
+            let Ok(PerfSample { load: Some(load), .. }) = outcome else { continue };
+            for end in [link.from, link.to] {
+                let own = by_port.entry(end.port_ref).or_default();
+                own.bytes = own.bytes.saturating_add(load.bytes);
+                own.links += 1;
             }
         }
-        if own.is_empty() {
+        if by_port.is_empty() {
             return;
         }
-        let is_crowded = |end: ConnectionId| {
-            let &(bytes, links) = own.get(&end.0.port_ref)?;
-            Some(shows_other_traffic(worker_result(&self.attested, end).ok()?.port_bytes?, bytes, links))
+        let had_other_traffic = |connection @ (end, _): ConnectionId| {
+            let own = by_port.get(&end.port_ref)?;
+            let port_bytes = worker_result(&self.attested, connection).ok()?.port_bytes?;
+            Some(shows_other_traffic(port_bytes, own.bytes, own.links))
         };
-        for ((_, outcome), (_, ends)) in outcomes.iter_mut().zip(assign_connections(trials)) {
+        for ((_, outcome), (_, ends)) in outcomes.iter_mut().zip(assign_connections(tests)) {
             if let Ok(PerfSample { load: Some(load), .. }) = outcome {
-                let both = ends.map(is_crowded);
-                load.other_traffic =
-                    if both.contains(&Some(true)) { Some(true) } else { both[0].and(both[1]) };
+                load.other_traffic = match ends.map(had_other_traffic) {
+                    [Some(true), _] | [_, Some(true)] => Some(true),
+                    [sender, receiver] => sender.and(receiver),
+                };
             }
         }
     }
 
-    /// A failure counts only if both ends, having heard of it, attest that they were still up.
-    /// So a message that is dropped or late leaves a link untested, and never fails it.
+    /// A failure counts only if both ends, having heard of it, attest that they were still up. So a message that
+    /// is dropped or late leaves a link untested, and never fails it.
     fn outcome(&self, wave: usize, [from, to]: [ConnectionId; 2]) -> TestOutcome {
-        let (near, far) = (worker_result(&self.attested, from)?, worker_result(&self.attested, to)?);
-        if !near.port_active || !far.port_active {
+        let sender = worker_result(&self.attested, from)?;
+        let receiver = worker_result(&self.attested, to)?;
+        if !sender.port_active || !receiver.port_active {
             return untested("a port went down during the test");
         }
-        match self.as_told(wave, [from, to], near, far) {
-            Err(TestError::Failed(fault)) if fault != Fault::Corrupt && !(near.steady && far.steady) => {
+        match self.reported_outcome(wave, [from, to], sender, receiver) {
+            Err(TestError::Failed(fault))
+                if fault != Fault::Corrupt && !(sender.steady && receiver.steady) =>
+            {
                 untested("a port's link or address changed during the test")
             }
             outcome => outcome,
         }
     }
 
-    fn as_told(
+    fn reported_outcome(
         &self,
         wave: usize,
         [from, to]: [ConnectionId; 2],
-        near: &Attestation,
-        far: &Attestation,
+        sender: &Attestation,
+        receiver: &Attestation,
     ) -> TestOutcome {
         worker_result(&self.connected, from)?.clone()?;
         worker_result(&self.connected, to)?.clone()?;
-        let verified = [near.verified, far.verified];
+        let verified = [sender.verified, receiver.verified];
         match worker_result(&self.sent[wave], from)? {
             None => untested("nothing was sent"),
             Some(Ok(_)) if verified.contains(&Some(false)) => Err(TestError::Failed(Fault::Corrupt)),
             Some(Ok(_)) if verified.contains(&None) => untested("what arrived could not be read back"),
-            // A NIC that cannot reach its own memory says so, and then stops listening.
-            Some(Err(TestError::Failed(fault))) if !far.listening && !matches!(fault, Fault::Rejected(_)) => {
+            // A rejection still counts: a NIC that cannot reach its own memory reports that, and then stops listening.
+            Some(Err(TestError::Failed(fault)))
+                if !receiver.listening && !matches!(fault, Fault::Rejected(_)) =>
+            {
                 untested("the partner had stopped listening")
             }
             Some(outcome) => outcome.clone(),
         }
     }
 
+    fn attested_by_worker(
+        &self,
+    ) -> impl Iterator<Item = (PortMemory, &Result<Vec<Attestation>, WorkerLost>)> {
+        self.attested.iter().enumerate().flat_map(|(node, workers)| {
+            workers.iter().map(move |(worker, result)| (PortMemory::at(node, *worker), result))
+        })
+    }
+
     pub fn attestations(&self) -> impl Iterator<Item = (PortRef, &Attestation)> {
-        self.attested.iter().enumerate().flat_map(|(node, answers)| {
-            let words =
-                answers.iter().flat_map(|(at, words)| words.iter().flatten().map(|word| (at.0, word)));
-            words.map(move |(port, word)| (PortRef { node, port }, word))
+        self.attested_by_worker().flat_map(|(worker, result)| {
+            result.iter().flatten().map(move |attestation| (worker.port_ref, attestation))
         })
     }
 
     pub fn error_counters(&self) -> BTreeMap<PortRef, ErrorCounters> {
-        let mut strains: BTreeMap<_, ErrorCounters> = BTreeMap::new();
-        for (seat, strain) in
-            self.attestations().filter_map(|(seat, word)| Some((seat, **word.error_counters.as_ref()?)))
-        {
-            *strains.entry(seat).or_default() += strain;
+        let mut by_port: BTreeMap<_, ErrorCounters> = BTreeMap::new();
+        for (port, attestation) in self.attestations() {
+            if let Some(counters) = &attestation.error_counters {
+                *by_port.entry(port).or_default() += **counters;
+            }
         }
-        strains
+        by_port
     }
 
-    /// The places whose worker was lost, with how.
-    pub fn lost_workers(&self) -> impl Iterator<Item = (PortMemory, &String)> {
-        self.attested.iter().enumerate().flat_map(|(node, answers)| {
-            answers
-                .iter()
-                .filter_map(move |(at, word)| Some((PortMemory::at(node, *at), word.as_ref().err()?)))
-        })
+    pub fn lost_workers(&self) -> impl Iterator<Item = (PortMemory, &WorkerLost)> {
+        self.attested_by_worker().filter_map(|(worker, result)| Some((worker, result.as_ref().err()?)))
     }
 }
 
@@ -125,20 +142,19 @@ mod tests {
     use crate::fixtures::{PASS, SILENCE, UP};
     use crate::model::port_ref::{MemoryKind, WorkerId};
 
-    const STATION: WorkerId = (0, MemoryKind::Host);
+    const WORKER: WorkerId = (0, MemoryKind::Host);
 
-    fn outcome(sent: TestOutcome, partner: Result<Attestation, &str>) -> TestOutcome {
-        fn one<T>(word: T) -> WorkerResults<T> {
-            WorkerResults::from_iter([(STATION, Ok(vec![word]))])
+    fn outcome(sent: TestOutcome, partner: Result<Attestation, WorkerLost>) -> TestOutcome {
+        fn one<T>(result: T) -> WorkerResults<T> {
+            WorkerResults::from_iter([(WORKER, Ok(vec![result]))])
         }
-        let partner =
-            WorkerResults::from_iter([(STATION, partner.map(|word| vec![word]).map_err(String::from))]);
-        let transcript = RoundResults {
+        let partner = WorkerResults::from_iter([(WORKER, partner.map(|result| vec![result]))]);
+        let results = RoundResults {
             connected: vec![one(Ok(())), one(Ok(()))],
             sent: vec![vec![one(Some(sent)), one(None)]],
             attested: vec![one(UP), partner],
         };
-        transcript.outcome(0, [0, 1].map(|node| (PortMemory::at(node, STATION), 0)))
+        results.outcome(0, [0, 1].map(|node| (PortMemory::at(node, WORKER), 0)))
     }
 
     #[test]
@@ -146,16 +162,16 @@ mod tests {
         assert_eq!(outcome(PASS, Ok(UP)), PASS);
         let garbled = Attestation { verified: Some(false), ..UP };
         assert_eq!(outcome(PASS, Ok(garbled)), Err(TestError::Failed(Fault::Corrupt)));
-        for partner in [Ok(Attestation { verified: None, ..UP }), Err("crashed")] {
+        for partner in [Ok(Attestation { verified: None, ..UP }), Err(WorkerLost::Hung)] {
             assert!(matches!(outcome(PASS, partner), Err(TestError::Untested(_))));
         }
     }
 
     #[test]
-    fn a_failure_needs_the_partners_word_that_it_was_up() {
+    fn a_failure_needs_the_partner_to_attest_that_it_was_up() {
         assert_eq!(outcome(SILENCE, Ok(UP)), SILENCE);
         let gone = [Ok(Attestation { listening: false, ..UP }), Ok(Attestation { port_active: false, ..UP })];
-        for partner in gone.into_iter().chain([Err("crashed")]) {
+        for partner in gone.into_iter().chain([Err(WorkerLost::Hung)]) {
             assert!(matches!(outcome(SILENCE, partner), Err(TestError::Untested(_))));
         }
     }

@@ -13,36 +13,39 @@ use crate::transport::address::PortAddress;
 use crate::transport::addressing::TrafficSettings;
 use crate::transport::affinity::CpuAffinity;
 
-/// After `Open`, each has an entry for every end, and so has its answer.
+/// Each command after `Open`, and its answer, has one entry for each of the worker's connections.
 #[derive(Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "each is made only to be sent")]
+#[expect(clippy::large_enum_variant, reason = "a command is made only to be sent")]
 pub enum WorkerCommand {
-    /// Drops the ends of the last round and makes new ones. Answered with an `Offer`.
+    /// Drops the connections of the last round, makes new ones, and answers with an `Offer`.
     Open {
         port: Port,
-        home: Option<CpuAffinity>,
-        /// With none, the ends are in host memory.
+        affinity: Option<CpuAffinity>,
+        /// `None` puts the buffers in host memory.
         gpu: Option<(GpuTarget, PathChoice)>,
-        tuning: TrafficSettings,
-        ends: usize,
+        traffic: TrafficSettings,
+        connections: usize,
         /// Whether to watch for other traffic and for busy CPUs.
         metered: bool,
     },
-    Connect(Vec<Option<(PortAddress, ConnectionInfo)>>),
+    Connect(Vec<Peer>),
     Send(Vec<WaveRole>),
     Attest,
 }
+
+/// The other end of a connection; `None` if its worker could not open it.
+pub type Peer = Option<(PortAddress, ConnectionInfo)>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuTarget {
     pub vendor: Vendor,
     pub pci: String,
-    /// Another process has it open.
+    /// Another process is computing on the GPU.
     pub in_use: bool,
     pub preferred: GpuPath,
 }
 
-/// What an end does in one wave.
+/// What one connection does in one wave.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum WaveRole {
     Idle,
@@ -50,6 +53,6 @@ pub enum WaveRole {
         sample: Option<Duration>,
         ping: bool,
     },
-    /// Answers its partner's pings.
+    /// The connection answers its partner's pings.
     Echo,
 }

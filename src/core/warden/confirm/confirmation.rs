@@ -174,7 +174,7 @@ mod tests {
     fn an_unconfirmed_fault_becomes_a_comment_only_where_wardens_cannot_use_the_network() {
         let blocker = |transport: &str, problem, outcome: TestOutcome| {
             let mut retest = Retest::among(cluster(2, 1));
-            retest.nodes[0].ports[0].transport = Transport::from(transport.to_owned());
+            retest.nodes[0].ports[0].transport = Transport::from(transport);
             retest.nodes[0].ports[0].problem = problem;
             retest.outcomes.push((LINK.in_host_memory(), outcome));
             match conclude_unconfirmed(&retest, SUSPECT, "why".into()) {

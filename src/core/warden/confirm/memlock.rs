@@ -44,7 +44,7 @@ mod tests {
     fn a_low_limit_is_enough_unless_the_provider_pins_more_under_traffic() {
         let is_enough = |transport: &str, limit| {
             let mut ports = cluster(1, 2).remove(0).ports;
-            ports[1].transport = Transport::from(transport.to_owned());
+            ports[1].transport = Transport::from(transport);
             check("n0", &ports, limit).is_ok()
         };
         for transport in ["verbs", "libfabric:tcp", "libfabric:cxi"] {

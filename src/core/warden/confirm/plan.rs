@@ -172,11 +172,6 @@ impl ConfirmPlan {
         Some(address.clone())
     }
 
-    /// How many all-gathers the wardens need: offers, ready, each wave, checked, and disturbances.
-    pub fn gathers(&self) -> usize {
-        5 + self.tests().iter().map(|test| test.wave).max().unwrap_or(0)
-    }
-
     /// The first wave tests every link that only has to work. Later waves measure speeds.
     pub fn tests(&self) -> Vec<LinkTest> {
         let mut links: BTreeSet<_> =

@@ -32,7 +32,7 @@ pub fn apply(
         Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => return None,
         Err(error) => format!("cannot be read: {error}"),
         Ok(bytes) if bytes.len() as u64 > MAX_BYTES => "is larger than 1 MiB".into(),
-        Ok(bytes) => nccl::apply(&String::from_utf8_lossy(&bytes), hardware).err()?,
+        Ok(bytes) => nccl::apply_topology_file(&String::from_utf8_lossy(&bytes), hardware).err()?.to_string(),
     };
     let (setting, owner, remedy) = match named {
         Some(_) => ("NCCL_TOPO_FILE", Owner::Job, "name this kind of node's topology file, or unset it"),

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use fabric_check_contract::config::Config;
-use fabric_check_core::inspect::InspectInput;
+use fabric_check_core::inspect::InspectData;
 use fabric_check_core::inspect::baseline::{Baseline, SCHEMA};
 use fabric_check_core::inspect::facts::NodeReadings;
 use fabric_check_core::model::layout::Layout;
@@ -27,38 +27,21 @@ use crate::sys::os::clock::{unix_time, within};
 
 const MAX_BASELINE_BYTES: u64 = 1 << 20;
 
-/// Owns everything that an [`InspectInput`] borrows.
-#[derive(Clone)]
-pub struct InspectData {
-    pub hardware: Hardware,
-    pub layout: Layout,
-    pub readings: NodeReadings,
-    config: Config,
+/// `config` must already be narrowed to this node. The slots in `pinned_gids` are read wherever they lie in the GID
+/// table.
+pub fn take_readings(
+    root: &Path,
+    hardware: Hardware,
+    layout: Layout,
+    config: &Config,
     traffic: TrafficSettings,
-}
-
-impl InspectData {
-    /// `config` must already be narrowed to this node. The slots in `pinned_gids` are read wherever they lie in the
-    /// GID table.
-    pub fn take(
-        root: &Path,
-        hardware: Hardware,
-        layout: Layout,
-        config: &Config,
-        traffic: TrafficSettings,
-        pinned_gids: &[u32],
-    ) -> Self {
-        let readings =
-            read(&Rooted::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
-        let mut data = Self { hardware, layout, readings, config: config.clone(), traffic };
-        data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
-        data
-    }
-
-    pub fn as_input(&self) -> InspectInput<'_> {
-        let Self { hardware, layout, readings, config, traffic } = self;
-        InspectInput { hardware, layout, readings, config, traffic }
-    }
+    pinned_gids: &[u32],
+) -> InspectData {
+    let readings =
+        read(&Rooted::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
+    let mut data = InspectData { hardware, layout, readings, config: config.clone(), traffic };
+    data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
+    data
 }
 
 fn read(

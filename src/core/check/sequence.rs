@@ -1,0 +1,132 @@
+//! The order of a check's work: prove the links, confirm the failures, measure, and confirm what that adds.
+
+use std::mem;
+
+use super::blame::{Assessment, assess};
+use super::confirm_request::ConfirmRequest;
+use super::evidence::Evidence;
+use super::plan::round::Round;
+use super::plan::{is_worth_measuring, next_measurement, next_proof};
+
+/// One check, from the first all-gather to the last finding. It depends on the evidence alone, and every node
+/// has the same evidence, so all nodes take the same tasks in the same order.
+pub struct Check {
+    pub evidence: Evidence,
+    /// The findings as of the latest [`Task::Publish`].
+    pub assessment: Assessment,
+    max_drains: usize,
+    stage: Stage,
+}
+
+pub enum Task {
+    /// Run these tests, and record their results in the evidence.
+    Run(Round),
+    /// The assessment is new. It goes to the user at once, in case a later all-gather never ends.
+    Publish,
+    /// Have the wardens retest these findings. This task comes at least once, even with no request.
+    Confirm(Vec<ConfirmRequest>),
+}
+
+enum Stage {
+    Starting,
+    ProofRoundRan,
+    ProofPublished,
+    Measuring { has_run: bool },
+    MeasurementsPublished(Vec<ConfirmRequest>),
+    Done,
+}
+
+impl Check {
+    /// `max_drains` is the job's cap on drained nodes.
+    pub fn new(evidence: Evidence, max_drains: usize) -> Self {
+        Self { evidence, assessment: Assessment::default(), max_drains, stage: Stage::Starting }
+    }
+
+    pub fn next_task(&mut self) -> Option<Task> {
+        let (stage, task) = match mem::replace(&mut self.stage, Stage::Done) {
+            Stage::Starting => match next_proof(&self.evidence) {
+                Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
+                None => self.publish_proof(),
+            },
+            Stage::ProofRoundRan => self.publish_proof(),
+            Stage::ProofPublished => match next_proof(&self.evidence) {
+                Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
+                None => self.end_proof(),
+            },
+            Stage::Measuring { has_run } => match next_measurement(&self.evidence) {
+                Some(round) => (Stage::Measuring { has_run: true }, Task::Run(round)),
+                None if has_run => self.publish_measurements(),
+                None => return None,
+            },
+            Stage::MeasurementsPublished(requests) => (Stage::Done, Task::Confirm(requests)),
+            Stage::Done => return None,
+        };
+        self.stage = stage;
+        Some(task)
+    }
+
+    /// Brings the assessment up to date with the evidence, and returns the one before.
+    pub fn reassess(&mut self) -> Assessment {
+        mem::replace(&mut self.assessment, assess(&self.evidence, self.max_drains))
+    }
+
+    fn publish_proof(&mut self) -> (Stage, Task) {
+        self.reassess();
+        (Stage::ProofPublished, Task::Publish)
+    }
+
+    fn end_proof(&self) -> (Stage, Task) {
+        let measures = is_worth_measuring(&self.evidence, &self.assessment.findings);
+        let next = if measures { Stage::Measuring { has_run: false } } else { Stage::Done };
+        (next, Task::Confirm(self.assessment.confirm_requests.clone()))
+    }
+
+    fn publish_measurements(&mut self) -> (Stage, Task) {
+        let earlier = self.reassess();
+        (Stage::MeasurementsPublished(self.assessment.confirm_requests_since(&earlier)), Task::Publish)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::plan::record::record_outcomes;
+    use crate::fixtures::{PASS, at, cluster, dead, opened};
+    use crate::model::link::Link;
+    use crate::model::outcome::TestOutcome;
+
+    /// Each task of a check on four nodes, with repeats of one task in a row shown once.
+    fn tasks(fabric: impl Fn(Link) -> TestOutcome) -> String {
+        let mut check = Check::new(opened(cluster(4, 1)), 2);
+        let mut names = Vec::new();
+        while let Some(task) = check.next_task() {
+            names.push(match task {
+                Task::Run(round) => {
+                    let outcomes = round.tests.iter().map(|test| (test.link, fabric(test.link.port_refs())));
+                    record_outcomes(&mut check.evidence, round.purpose, outcomes.collect());
+                    if round.is_measurement() { "measure" } else { "prove" }.to_owned()
+                }
+                Task::Publish => "publish".to_owned(),
+                Task::Confirm(requests) => format!("confirm {}", requests.len()),
+            });
+        }
+        names.dedup();
+        names.join(", ")
+    }
+
+    #[test]
+    fn a_healthy_fabric_takes_one_round() {
+        assert_eq!(tasks(|_| PASS), "prove, publish, confirm 0");
+    }
+
+    #[test]
+    fn a_failure_is_published_after_each_round_and_is_not_measured() {
+        assert_eq!(tasks(dead(&[(1, 0)])), "prove, publish, prove, publish, confirm 1");
+    }
+
+    #[test]
+    fn a_slow_port_is_measured_and_then_confirmed() {
+        let slow_sender = |link: Link| at(if link.from.node == 1 { 1.0 } else { 100.0 });
+        assert_eq!(tasks(slow_sender), "prove, publish, confirm 0, measure, publish, confirm 1");
+    }
+}

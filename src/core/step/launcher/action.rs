@@ -1,0 +1,120 @@
+//! All that the launcher has its driver do.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use fabric_check_contract::handoff::TaskOrder;
+
+use crate::doctor::examiner::Program;
+use crate::machine::Reply;
+use crate::report::Report;
+use crate::step::job::{Job, StepPart};
+use crate::step::messages::LauncherMessage;
+
+pub enum LauncherAction {
+    /// Asks Slurm for the job's parts, and for the nodes that the user's step has in each.
+    FindStep {
+        deadline: Duration,
+        reply: Reply<Result<(Vec<Job>, Vec<StepPart>)>>,
+    },
+    ExpandHostList {
+        host_list: String,
+        deadline: Duration,
+        reply: Reply<Vec<String>>,
+    },
+    /// Replies `false` if in doubt.
+    HasJobEnded {
+        deadline: Duration,
+        reply: Reply<bool>,
+    },
+    Requeue {
+        job: Job,
+        deadline: Duration,
+        reply: Reply<Result<()>>,
+    },
+
+    StartProbes(ProbeStepRequest, Reply<Result<()>>),
+    NextProbeEvent {
+        deadline: Duration,
+        reply: Reply<ProbeStepEvent>,
+    },
+    TellProbes(LauncherMessage),
+    CloseProbeInput,
+    /// Tells the probes' step to end, and wipes the progress line.
+    StopProbes,
+    WaitForProbes {
+        deadline: Duration,
+    },
+
+    /// Replies with the job's variables, followed by those that NCCL's files set.
+    ReadJobVariables(Reply<Vec<(String, String)>>),
+    /// Replies with what the step's command is on this host, and with its build id.
+    IdentifyProgram {
+        command: String,
+        reply: Reply<(Program, String)>,
+    },
+    Store(StoreAction),
+    ReadDate(Reply<SystemTime>),
+    Sleep(Duration),
+    /// Replies whether a signal has asked the launcher to stop.
+    IsInterrupted(Reply<bool>),
+
+    ShowProgress(String),
+    TellUser(Vec<String>),
+    OrderTasks(TaskOrder),
+    /// Writes the report to the file that the user named, if there is one.
+    SaveReport(Box<Report>),
+}
+
+/// The file in which a job's check is kept for its later steps.
+pub enum StoreAction {
+    /// Chooses the file that the other actions use.
+    Open {
+        job: u32,
+        key: String,
+        reply: Reply<Result<()>>,
+    },
+    /// Replies `false` while another step holds the lock, and is running this very check.
+    TryLock(Reply<bool>),
+    Load(Reply<Option<Vec<u8>>>),
+    /// Also removes the user's files that are older than `keep_for`.
+    Save {
+        bytes: Vec<u8>,
+        keep_for: Duration,
+        reply: Reply<Result<()>>,
+    },
+    /// Removes every check of the job.
+    ForgetJob,
+    /// Releases the lock.
+    Close,
+}
+
+/// Slurm's name for the way that the probes find each other.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Pmi {
+    Pmix,
+    Pmi2,
+}
+
+pub struct ProbeStepRequest {
+    /// The id of the job, or of the first part of a heterogeneous one.
+    pub job: u32,
+    pub parts: Vec<StepPart>,
+    pub pmi: Pmi,
+    /// The value for `SLURM_PMIX_FENCE`.
+    pub fence: &'static str,
+    pub timeout: Duration,
+    pub full: bool,
+    pub may_degrade: bool,
+}
+
+pub enum ProbeStepEvent {
+    /// A line of srun's standard output.
+    Output(String),
+    /// A line of srun's standard error.
+    Error(String),
+    Ended,
+    TimedOut,
+    Interrupted,
+}

@@ -1,0 +1,115 @@
+//! Running the probes' step, and making one report of what the probes send.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fabric_check_contract::config::{Config, ExchangeChoice};
+use fabric_check_contract::request::{Depth, OnFailure};
+
+use super::action::{LauncherAction, Pmi, ProbeStepEvent, ProbeStepRequest};
+use super::state::{Launcher, node_count};
+use crate::check::confirm_request::MAX_LOCAL_NODES;
+use crate::model::finding::{Code, Finding};
+use crate::report::Report;
+use crate::step::job::StepPart;
+use crate::step::messages::LauncherMessage;
+use crate::step::probe_step::{fence, says_mpi_type_is_unknown};
+use crate::step::tracker::{Notice, ProbeTracker};
+use crate::wording::printable;
+
+/// One run of the probes' step.
+struct Attempt {
+    tracker: ProbeTracker,
+    /// When the launcher stopped waiting, if the step was still running at its deadline.
+    timed_out_at: Option<Duration>,
+}
+
+pub(super) async fn run_probes(launcher: &Launcher, parts: &[StepPart], config: &Config) -> Result<Report> {
+    let began = launcher.io.now();
+    let preferred = if config.exchange == ExchangeChoice::Pmi2 { Pmi::Pmi2 } else { Pmi::Pmix };
+    let mut attempt = run_step(launcher, parts, config, preferred).await?;
+    let lacks_pmix = attempt.tracker.errors_before_start().iter().any(|line| says_mpi_type_is_unknown(line));
+    if lacks_pmix && config.exchange == ExchangeChoice::Auto {
+        attempt = run_step(launcher, parts, config, Pmi::Pmi2).await?;
+    }
+    let phases = attempt.tracker.phases(began, launcher.io.now());
+    let unfinished = explain_if_unfinished(launcher, parts, &attempt).await;
+    let mut report = attempt.tracker.into_report(unfinished, &config.findings.silence);
+    report.phases = phases;
+    Ok(report)
+}
+
+async fn run_step(launcher: &Launcher, parts: &[StepPart], config: &Config, pmi: Pmi) -> Result<Attempt> {
+    let Launcher { io, settings, jobs } = launcher;
+    let request = ProbeStepRequest {
+        job: jobs.first().map_or(settings.job, |job| job.id),
+        parts: parts.into(),
+        pmi,
+        fence: fence(config.fence, node_count(parts), settings.tree_width),
+        timeout: settings.budget.deadline().saturating_sub(io.now()),
+        full: settings.request.depth == Depth::Full,
+        may_degrade: settings.request.on_failure == OnFailure::Degrade,
+    };
+    io.request(|reply| LauncherAction::StartProbes(request, reply)).await?;
+    let attempt = follow_step(launcher, parts).await;
+    io.perform(LauncherAction::StopProbes).await;
+    Ok(attempt)
+}
+
+async fn follow_step(launcher: &Launcher, parts: &[StepPart]) -> Attempt {
+    let io = &launcher.io;
+    let deadline = launcher.settings.budget.probes_deadline();
+    let mut tracker = ProbeTracker::default();
+    let mut has_begun = false;
+    let mut annotations_allowed = 0;
+    while !tracker.has_lost_a_probe() {
+        if io.now() >= deadline {
+            return Attempt { tracker, timed_out_at: Some(io.now()) };
+        }
+        if !has_begun && tracker.have_all_started(node_count(parts)) {
+            has_begun = true;
+            io.perform(LauncherAction::TellProbes(LauncherMessage::Begin(deadline - io.now()))).await;
+            // srun passes its input to only one part of a heterogeneous step. The others begin when the input ends.
+            if parts.len() > 1 {
+                io.perform(LauncherAction::CloseProbeInput).await;
+            }
+        }
+        match io.request(|reply| LauncherAction::NextProbeEvent { deadline, reply }).await {
+            ProbeStepEvent::Output(line) => match tracker.read_output(&line, io.now()) {
+                Some(Notice::Progress(text)) => io.perform(LauncherAction::ShowProgress(text)).await,
+                Some(Notice::AsksToAnnotate(node)) => {
+                    io.perform(LauncherAction::TellProbes(LauncherMessage::MayAnnotate(node))).await;
+                    annotations_allowed += 1;
+                    // Each annotation calls slurmctld. The end of the input refuses all the remaining nodes at once.
+                    if annotations_allowed == MAX_LOCAL_NODES {
+                        io.perform(LauncherAction::CloseProbeInput).await;
+                    }
+                }
+                None => {}
+            },
+            ProbeStepEvent::Error(line) => {
+                tracing::debug!("from the probes' step: {}", printable(&line));
+                tracker.read_error(&line);
+            }
+            ProbeStepEvent::TimedOut => return Attempt { tracker, timed_out_at: Some(io.now()) },
+            ProbeStepEvent::Ended | ProbeStepEvent::Interrupted => break,
+        }
+    }
+    Attempt { tracker, timed_out_at: None }
+}
+
+async fn explain_if_unfinished(launcher: &Launcher, parts: &[StepPart], attempt: &Attempt) -> Vec<Finding> {
+    let io = &launcher.io;
+    let deadline = launcher.settings.budget.deadline();
+    if attempt.tracker.is_complete(node_count(parts)) || launcher.is_interrupted().await {
+        Vec::new()
+    } else if let Some(timed_out_at) = attempt.timed_out_at {
+        let host_list = parts.iter().map(|part| part.node_list.as_str()).collect::<Vec<_>>().join(",");
+        let nodes = io.request(|reply| LauncherAction::ExpandHostList { host_list, deadline, reply }).await;
+        attempt.tracker.explain_delay(&nodes, timed_out_at)
+    } else if io.request(|reply| LauncherAction::HasJobEnded { deadline, reply }).await {
+        vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
+    } else {
+        vec![attempt.tracker.explain_early_end()]
+    }
+}

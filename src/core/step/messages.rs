@@ -1,0 +1,115 @@
+//! The lines between the launcher and the probes, which srun carries on the probes' standard input and output.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::pieces;
+use crate::model::drain::{DrainOutcome, FaultKey};
+use crate::model::phases::PhaseTimes;
+use crate::report::Report;
+use crate::report::inspection::NodeInspection;
+
+/// How often a probe repeats its [`ProbeMessage::Heartbeat`].
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// This marks a probe's lines, since a task prolog may write to the same stream.
+const TAG: &str = "fabric-check/2 ";
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProbeMessage {
+    /// The number rises as the probe enters and leaves each all-gather. An all-gather that never ends delivers
+    /// nothing, so this is the only way to tell which node holds it up.
+    Heartbeat(u32),
+    Piece(String),
+    /// The pieces so far make up a report, which replaces any report with a lower number.
+    EndOfReport(usize),
+    /// The pieces so far make up the node's inspection.
+    EndOfInspection,
+    /// What the node's warden did about one fault of the traffic test.
+    DrainOutcome(FaultKey, DrainOutcome),
+    /// The node's inspection has found something for its comment. The launcher lets only a few nodes call slurmctld.
+    AsksToAnnotate,
+    Annotated(DrainOutcome),
+    /// The warden could not update the node's history or its comment.
+    UpkeepError(String),
+    /// What the check is doing, for the user's terminal.
+    Progress(String),
+    GaveUp(String),
+    Done(PhaseTimes),
+}
+
+impl ProbeMessage {
+    pub fn line(&self, node: &str) -> String {
+        format!("{TAG}{}\n", serde_json::to_string(&(node, self)).unwrap_or_default())
+    }
+
+    /// Gives the node and its message, or `None` for a line that is not a probe's.
+    pub fn parse(line: &str) -> Option<(String, Self)> {
+        let (_, json) = line.split_once(TAG)?;
+        serde_json::from_str(json).ok()
+    }
+
+    pub fn of_report(report: &Report, number: usize) -> Vec<Self> {
+        Self::in_pieces(report, Self::EndOfReport(number))
+    }
+
+    pub fn of_inspection(inspection: &NodeInspection) -> Vec<Self> {
+        Self::in_pieces(inspection, Self::EndOfInspection)
+    }
+
+    /// A probe's last message.
+    pub fn of_end(result: anyhow::Result<()>, times: PhaseTimes) -> Self {
+        match result {
+            Ok(()) => Self::Done(times),
+            Err(error) => Self::GaveUp(format!("{error:#}")),
+        }
+    }
+
+    fn in_pieces(value: &impl Serialize, end: Self) -> Vec<Self> {
+        pieces::split(value).into_iter().map(Self::Piece).chain([end]).collect()
+    }
+}
+
+/// Every probe reads each of these.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LauncherMessage {
+    /// All probes have started, so the exchange may begin. The launcher will wait this much longer.
+    Begin(Duration),
+    MayAnnotate(String),
+}
+
+impl fmt::Display for LauncherMessage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Begin(time_left) => write!(out, "begin {}", time_left.as_millis()),
+            Self::MayAnnotate(node) => write!(out, "annotate {node}"),
+        }
+    }
+}
+
+impl LauncherMessage {
+    pub fn parse(line: &str) -> Option<Self> {
+        match line.split_once(' ')? {
+            ("begin", millis) => Some(Self::Begin(Duration::from_millis(millis.parse().ok()?))),
+            ("annotate", node) => Some(Self::MayAnnotate(node.into())),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_of_the_launchers_messages_reads_back() {
+        for message in
+            [LauncherMessage::Begin(Duration::from_millis(26_500)), LauncherMessage::MayAnnotate("n2".into())]
+        {
+            assert_eq!(LauncherMessage::parse(&message.to_string()), Some(message));
+        }
+        assert_eq!(LauncherMessage::parse("begin soon"), None);
+    }
+}

@@ -1,0 +1,127 @@
+//! All that a probe has its driver do.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::check::plan::round::Round;
+use crate::check::round::run::Topic;
+use crate::check::round::workers::{WorkerAction, WorkerSetup};
+use crate::doctor::Diagnosis;
+use crate::inspect::InspectData;
+use crate::machine::Reply;
+use crate::model::environment::Environment;
+use crate::model::finding::Finding;
+use crate::model::layout::Layout;
+use crate::model::phases::Phase;
+use crate::step::messages::{LauncherMessage, ProbeMessage};
+use crate::topology::hardware::Hardware;
+use crate::topology::node_facts::NodeFacts;
+use crate::warden::request::{WardenReply, WardenRequest};
+
+pub enum ProbeAction {
+    /// Reads the launcher's first message.
+    AwaitStart {
+        deadline: Duration,
+        reply: Reply<Input>,
+    },
+    /// Reads the launcher's next message.
+    ReadInput {
+        deadline: Duration,
+        reply: Reply<Input>,
+    },
+    Tell(ProbeMessage),
+
+    ReadNode(Reply<LocalNode>),
+    /// Prepares workers that run as the job's user, in the job's environment.
+    PrepareWorkers(WorkerSetup),
+    Workers(WorkerAction),
+    /// Starts the node's inspection and the doctor, which run beside the traffic.
+    StartInspection {
+        hardware: Hardware,
+        layout: Layout,
+        deadline: Duration,
+    },
+    /// Replies `None` if the node's cards could not be read in time.
+    FinishInspection(Reply<Option<(InspectData, Diagnosis)>>),
+
+    AllGather {
+        topic: Topic,
+        message: Vec<u8>,
+        reply: Reply<Result<Gathered>>,
+    },
+    /// Replies `None` if there is no warden. After one missed deadline it always replies `None`, since a late answer
+    /// would be taken for the next request's.
+    AskWarden {
+        request: WardenRequest,
+        deadline: Duration,
+        reply: Reply<Option<WardenReply>>,
+    },
+    Log(Milestone),
+}
+
+impl From<WorkerAction> for ProbeAction {
+    fn from(action: WorkerAction) -> Self {
+        Self::Workers(action)
+    }
+}
+
+pub enum Input {
+    Message(LauncherMessage),
+    Closed,
+    TimedOut,
+}
+
+#[derive(Default)]
+pub struct LocalNode {
+    pub job: Environment,
+    /// `None` for a task that is not the first on its node. Such a task only listens.
+    pub facts: Option<NodeFacts>,
+    /// What is wrong with the settings that describe the node's layout.
+    pub findings: Vec<Finding>,
+    pub leaf: Option<String>,
+    pub boot_id: String,
+}
+
+pub struct Gathered {
+    pub own_rank: usize,
+    /// Every task's message, in rank order.
+    pub messages: Vec<Vec<u8>>,
+}
+
+/// A point that all probes of a step reach together.
+#[derive(Clone, Debug)]
+pub enum Milestone {
+    Round(Rc<Round>),
+    /// The wardens of these nodes are about to be asked to confirm faults.
+    Confirmation {
+        nodes: Vec<usize>,
+    },
+}
+
+impl ProbeAction {
+    /// The phase of the report in which this action's time is counted. The time between actions counts as deciding.
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self::ReadNode(_) | Self::PrepareWorkers(_) => Phase::Discover,
+            Self::Workers(WorkerAction::Open(_)) => Phase::Open,
+            Self::Workers(WorkerAction::Connect(_)) => Phase::Connect,
+            Self::Workers(WorkerAction::Send(_)) => Phase::Transfer,
+            Self::Workers(WorkerAction::Attest(_)) => Phase::Verify,
+            Self::Workers(WorkerAction::Stop) | Self::ReadInput { .. } => Phase::Upkeep,
+            Self::AllGather { topic: Topic::Wardens, .. } => Phase::Confirm,
+            Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
+            Self::FinishInspection(_) => Phase::Inspect,
+            Self::AskWarden { request, .. } => match request {
+                WardenRequest::ReadBridges(_) => Phase::Inspect,
+                WardenRequest::Confirm(_)
+                | WardenRequest::Gathered(_)
+                | WardenRequest::NoLink { .. }
+                | WardenRequest::TooFewRails { .. } => Phase::Confirm,
+                _ => Phase::Upkeep,
+            },
+            Self::Tell(_) | Self::StartInspection { .. } | Self::Log(_) => Phase::Decide,
+        }
+    }
+}

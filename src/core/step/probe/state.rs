@@ -1,0 +1,192 @@
+//! A probe's state, and the steps that it takes in either mode: its introduction, its rounds and its inspection.
+
+use std::mem;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fabric_check_contract::budget::Budget;
+use fabric_check_contract::config::Config;
+
+use super::action::{LocalNode, Milestone, ProbeAction};
+use super::exchange::{ProbeExchange, gather_from_all_tasks};
+use crate::check::introduction::{FirstOffers, Introduction, Introductions, first_connections};
+use crate::check::plan::record::record_results;
+use crate::check::plan::round::{Purpose, Round};
+use crate::check::round::link_test::{Sampling, connections_needed};
+use crate::check::round::messages::Offers;
+use crate::check::round::run::{Exchange, Topic, run_round};
+use crate::check::round::workers::{GpuSetup, WorkerSetup, Workers};
+use crate::check::sequence::Check;
+use crate::machine::Io;
+use crate::model::node::Node;
+use crate::report::inspection::NodeInspection;
+use crate::step::messages::ProbeMessage;
+use crate::topology::node_facts::NodeFacts;
+use crate::transport::addressing::TrafficSettings;
+use crate::warden::request::{WardenReply, WardenRequest};
+
+pub struct ProbeSettings {
+    pub node: String,
+    /// The configuration, as it applies to this node.
+    pub config: Config,
+    pub budget: Budget,
+    pub full: bool,
+    /// The job may start on the rails that are left after a failure, so those are measured too.
+    pub may_degrade: bool,
+    /// Test also the rails that the job's lists of devices leave out, as `recheck` does.
+    pub every_rail: bool,
+}
+
+pub(super) struct Probe {
+    pub io: Io<ProbeAction>,
+    pub settings: ProbeSettings,
+    pub check: Check,
+    pub exchange: ProbeExchange,
+    pub workers: Workers<ProbeAction>,
+    pub facts: NodeFacts,
+    pub boot_id: String,
+    /// These two hold their defaults until [`Probe::finish_inspection`].
+    pub inspection: NodeInspection,
+    pub needs_new_baseline: bool,
+    pub has_asked_warden: bool,
+    has_finished_inspection: bool,
+    first_offers: Option<FirstOffers>,
+    longest_measurement: Duration,
+}
+
+impl Probe {
+    /// Opens this node's ports and GPUs, and learns those of every other node.
+    pub async fn introduce(io: Io<ProbeAction>, settings: ProbeSettings) -> Result<Self> {
+        let ProbeSettings { config, budget, .. } = &settings;
+        let LocalNode { job, facts, findings, leaf, boot_id } = io.request(ProbeAction::ReadNode).await;
+        let speaks_for_node = facts.is_some();
+        let mut facts = NodeFacts { tests_every_rail: settings.every_rail, ..facts.unwrap_or_default() };
+        let allocation = job.gpu_allocation(config.gpu.scheduled);
+        let mut node =
+            Node { name: settings.node.clone(), leaf, ..facts.describe_for_check(config, &job, allocation) };
+        let connections = first_connections(&node);
+        let ports = mem::take(&mut node.ports);
+
+        let gpus = GpuSetup::for_pairs(&node.gpus.pairs, &facts.layout, &job, allocation);
+        io.perform(ProbeAction::PrepareWorkers(WorkerSetup { ports: ports.clone(), gpus })).await;
+        // The doctor starts only now. A GPU that one of its processes had mapped would have counted as in use.
+        if let Some(hardware) = facts.hardware.take() {
+            let deadline = budget.doctor_deadline(io.now());
+            io.perform(ProbeAction::StartInspection { hardware, layout: facts.layout.clone(), deadline })
+                .await;
+        }
+        let workers = Workers {
+            io: io.clone(),
+            ports,
+            traffic: TrafficSettings::of_site(&config.traffic)
+                .for_job(|name| job.get(name).map(String::from)),
+            long_sample: config.speed.sample,
+            timeout: budget.probe_worker_timeout(io.now()),
+        };
+
+        let offers = workers.open(&connections, Sampling::Concurrent).await;
+        let own = speaks_for_node.then_some(Introduction { node, offers, findings, full: settings.full });
+        let (own_rank, messages) = gather_from_all_tasks(&io, Topic::Introductions, &own).await?;
+        let (mut evidence, first_offers) = Introductions::unpack(messages)?.into_evidence();
+        evidence.cross_rail_variable = job.cross_rail_variable();
+        evidence.silence = config.findings.silence.clone();
+        evidence.may_degrade = settings.may_degrade;
+        Ok(Self {
+            check: Check::new(evidence, config.drain.max_per_step),
+            exchange: ProbeExchange::new(io.clone(), own_rank, first_offers.ranks()),
+            io,
+            settings,
+            workers,
+            facts,
+            boot_id,
+            inspection: NodeInspection::default(),
+            needs_new_baseline: false,
+            has_asked_warden: false,
+            has_finished_inspection: false,
+            first_offers: Some(first_offers),
+            longest_measurement: Duration::ZERO,
+        })
+    }
+
+    pub async fn run_round(&mut self, round: Round) -> Result<()> {
+        let round = Rc::new(round);
+        self.show_progress(round.describe(&self.check.evidence)).await;
+        self.io.perform(ProbeAction::Log(Milestone::Round(round.clone()))).await;
+        let start = self.io.now();
+        let Some(offers) = self.exchange_offers(&round).await? else {
+            self.check.evidence.out_of_time = true;
+            return Ok(());
+        };
+        let results = run_round(&self.workers, &mut self.exchange, &round.tests, &offers).await?;
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            let outcomes = results.outcomes(&round.tests).into_iter();
+            for (link, outcome) in
+                outcomes.filter(|(link, _)| Some(link.from.port_ref.node) == self.exchange.position())
+            {
+                tracing::debug!("{link:?}: {outcome:?}");
+            }
+        }
+        record_results(&mut self.check.evidence, &round, &offers, &results);
+        if round.is_measurement() {
+            self.longest_measurement = self.longest_measurement.max(self.io.now() - start);
+        }
+        Ok(())
+    }
+
+    /// Gives `None` for a measurement that some node has no time for. The nodes' clocks differ, so they vote.
+    async fn exchange_offers(&mut self, round: &Round) -> Result<Option<Vec<Offers>>> {
+        let me = self.exchange.position();
+        if let Some(first_offers) = self.first_offers.take().filter(|_| round.purpose == Purpose::Rails) {
+            return first_offers.needed_by(me, &round.tests).map(Some);
+        }
+        let needed = me.map(|node| connections_needed(&round.tests, node)).unwrap_or_default();
+        let offers = self.workers.open(&needed, round.sampling()).await;
+        let has_time = self.settings.budget.has_time_to_measure(self.io.now(), self.longest_measurement);
+        let all = self.exchange.all_gather(Topic::Offers, (offers, has_time)).await?;
+        let goes_ahead = !round.is_measurement() || all.iter().all(|&(_, has_time)| has_time);
+        Ok(goes_ahead.then(|| all.into_iter().map(|(offers, _)| offers).collect()))
+    }
+
+    /// Waits for the inspection and the doctor. Gives `false` if an earlier call has done that.
+    pub async fn finish_inspection(&mut self) -> bool {
+        if mem::replace(&mut self.has_finished_inspection, true) {
+            return false;
+        }
+        if let Some((mut data, diagnosis)) = self.io.request(ProbeAction::FinishInspection).await {
+            let unread = data.as_input().unread_bridges();
+            let deadline = self.settings.budget.bridge_read_deadline(self.io.now());
+            if !unread.is_empty()
+                && let Some(WardenReply::Bridges(acs)) =
+                    self.ask_warden(WardenRequest::ReadBridges(unread), deadline).await
+            {
+                data.readings.acs.extend(acs);
+            }
+            self.inspection = NodeInspection::of(&data.as_input(), diagnosis);
+            self.needs_new_baseline = data.readings.needs_new_baseline();
+        }
+        true
+    }
+
+    pub async fn ask_warden(&mut self, request: WardenRequest, deadline: Duration) -> Option<WardenReply> {
+        self.has_asked_warden = true;
+        self.io.request(|reply| ProbeAction::AskWarden { request, deadline, reply }).await
+    }
+
+    pub async fn tell(&self, message: ProbeMessage) {
+        self.io.perform(ProbeAction::Tell(message)).await;
+    }
+
+    pub async fn tell_all(&self, messages: Vec<ProbeMessage>) {
+        for message in messages {
+            self.tell(message).await;
+        }
+    }
+
+    /// Only a full check takes long enough to show its progress, and one node speaks for all.
+    pub async fn show_progress(&self, text: String) {
+        if self.settings.full && self.exchange.position() == Some(0) {
+            self.tell(ProbeMessage::Progress(text)).await;
+        }
+    }
+}

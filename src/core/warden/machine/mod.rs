@@ -1,0 +1,82 @@
+//! The warden's state machine. A warden runs as root beside each probe. It answers the probe's requests one at a
+//! time, retests what the probe reports, and drains or annotates its own node only.
+//!
+//! The probe belongs to the job's user, so the warden believes nothing in a request.
+
+mod action;
+mod exchange;
+mod local_faults;
+mod quota;
+mod retest;
+mod state;
+mod upkeep;
+
+use anyhow::{Context, Result};
+
+pub use self::action::{PortStatus, ReceiveError, StopReason, WardenAction};
+pub use self::quota::Quota;
+use self::quota::QuotaUse;
+use self::state::Warden;
+pub use self::state::WardenSettings;
+use super::drainer::Controller;
+use super::request::{WardenReply, WardenRequest};
+use crate::machine::Machine;
+
+pub type WardenMachine<'a> = Machine<'a, WardenAction, StopReason>;
+
+pub fn warden_machine<'a>(settings: WardenSettings, controller: impl Controller + 'a) -> WardenMachine<'a> {
+    Machine::new(|io| async move {
+        let Err(reason) = serve(&mut Warden::new(io, settings, &controller)).await;
+        reason
+    })
+}
+
+async fn serve(warden: &mut Warden<'_>) -> Result<std::convert::Infallible, StopReason> {
+    let deadline = warden.budget.deadline();
+    let mut quotas = QuotaUse::default();
+    loop {
+        let request = warden.receive(deadline).await?;
+        tracing::debug!("request: {}", <&str>::from(&request));
+        quotas.count(&request).map_err(StopReason::OverQuota)?;
+        let reply = answer(warden, request).await?;
+        let recorded = upkeep::record_actions(warden).await;
+        warden.note_upkeep(recorded);
+        warden.send(reply, deadline).await?;
+    }
+}
+
+async fn answer(warden: &mut Warden<'_>, request: WardenRequest) -> Result<WardenReply, StopReason> {
+    let upkeep = match request {
+        WardenRequest::Gathered(_) => return Err(StopReason::StrayMessage),
+        WardenRequest::Confirm(plan) => {
+            return Ok(WardenReply::Outcomes(retest::confirm(warden, &plan).await));
+        }
+        WardenRequest::NoLink { port, rail, may_drain } => {
+            let found = local_faults::watch_link(warden, &port, rail, may_drain).await;
+            return Ok(local_faults::act_on(warden, rail, found));
+        }
+        WardenRequest::TooFewRails { rail, may_drain } => {
+            let found = local_faults::count_rails(warden, rail, may_drain).await;
+            return Ok(local_faults::act_on(warden, rail, found));
+        }
+        WardenRequest::AnnotateInspection { rail } => {
+            let found = local_faults::inspect(warden, rail).await;
+            return Ok(local_faults::act_on(warden, rail, found));
+        }
+        WardenRequest::ReadBridges(bridges) => {
+            let acs = warden.io.request(|reply| WardenAction::ReadBridges(bridges, reply)).await;
+            return Ok(WardenReply::Bridges(acs));
+        }
+        WardenRequest::FirstUpkeepError => {
+            return Ok(WardenReply::UpkeepError(warden.first_upkeep_error.clone()));
+        }
+        WardenRequest::RecordRails(ports) => upkeep::record_rails(warden, &ports).await,
+        WardenRequest::TryGpus(pairs) => {
+            upkeep::try_gpus(warden, &pairs).await.context("cannot try GPUDirect")
+        }
+        WardenRequest::ClearComment => upkeep::clear_comment(warden).await,
+        WardenRequest::RenewBaseline => upkeep::renew_baseline(warden).await,
+    };
+    warden.note_upkeep(upkeep);
+    Ok(WardenReply::Done)
+}

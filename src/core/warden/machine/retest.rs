@@ -1,0 +1,95 @@
+//! Repeating failed tests with the wardens of other nodes.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::action::WardenAction;
+use super::exchange::WardenExchange;
+use super::state::{Warden, gpu_setups};
+use crate::check::round::link_test::{Sampling, connections_needed};
+use crate::check::round::results::RoundResults;
+use crate::check::round::run::{Exchange, Topic, run_round};
+use crate::check::round::workers::{GpuSetup, Workers};
+use crate::model::drain::{DrainOutcome, FaultKey};
+use crate::model::gpu::GpuNicPair;
+use crate::model::layout::Role;
+use crate::model::node::SpeedLimits;
+use crate::model::port_ref::MemoryKind;
+use crate::topology::node_facts::NodeFacts;
+use crate::warden::confirm::{ConfirmPlan, Confirmation, WardenHello};
+
+/// Runs the plan's tests, and acts on the faults that are this node's. A witness only takes part in the tests.
+pub(super) async fn confirm(warden: &mut Warden<'_>, plan: &ConfirmPlan) -> Vec<(FaultKey, DrainOutcome)> {
+    let Some(me) = plan.position(&warden.settings.node) else { return Vec::new() };
+    match retest(warden, plan, me).await {
+        Ok(confirmation) => confirmation.act(plan, me, warden.controller, &mut warden.drainer),
+        Err(error) => {
+            tracing::info!("a retest was abandoned: {error:#}");
+            plan.suspects(me).map(|(_, key)| (key, DrainOutcome::Unconfirmed(format!("{error:#}")))).collect()
+        }
+    }
+}
+
+async fn retest(warden: &Warden<'_>, plan: &ConfirmPlan, me: usize) -> Result<Confirmation> {
+    let member = &plan.members[me];
+    let (facts, mut node) = warden.read_node().await?;
+    // The job may have selected any port, and a storage port may share a rail's subnet.
+    let mut other_ports = facts.inventory(&warden.settings.config);
+    other_ports.retain(|port| {
+        let matters = port.role == Role::Storage || member.ports.contains(&port.id);
+        matters && node.ports.iter().all(|rail| rail.id != port.id)
+    });
+    node.ports.extend(other_ports);
+    let speed_limits = node.speed_limits;
+    let all_pairs = node.gpus.pairs.clone();
+    let (ports, pairs) = member.arrange(node)?;
+
+    let mut exchange = WardenExchange::begin(warden, plan, me).await?;
+    let gpus = gpu_setups(&pairs, &facts.layout);
+    let workers = warden.prepare_workers(ports, gpus, warden.budget.confirm_worker_timeout()).await?;
+    let watched_pairs = if plan.measures_speed() { &all_pairs } else { &pairs };
+    warden.io.perform(watch_user(plan, me, &facts, watched_pairs)).await;
+    let tested = run_tests(warden, &workers, &mut exchange, plan, me, pairs, speed_limits).await;
+    let disturbance = warden.io.request(WardenAction::EndWatch).await;
+    workers.stop().await;
+
+    let (hellos, results) = tested?;
+    let disturbances = exchange.finish(disturbance).await?;
+    Ok(Confirmation::of(plan, &hellos, &results, disturbances, &warden.settings.config.drain))
+}
+
+/// A measurement has every NIC and GPU watched, since any of them can take a share of the port's PCIe path.
+fn watch_user(plan: &ConfirmPlan, me: usize, facts: &NodeFacts, pairs: &[GpuNicPair]) -> WardenAction {
+    let rdma_devices = if plan.measures_speed() {
+        facts.present.iter().map(|port| port.id.device.clone()).collect()
+    } else {
+        plan.members[me].ports.iter().map(|port| port.device.clone()).collect()
+    };
+    let gpu_files = gpu_setups(pairs, &facts.layout).iter().flat_map(GpuSetup::all_device_files).collect();
+    WardenAction::WatchUser { rdma_devices, gpu_files }
+}
+
+async fn run_tests(
+    warden: &Warden<'_>,
+    workers: &Workers<WardenAction>,
+    exchange: &mut WardenExchange<'_>,
+    plan: &ConfirmPlan,
+    me: usize,
+    pairs: Vec<GpuNicPair>,
+    speed_limits: SpeedLimits,
+) -> Result<(Vec<WardenHello>, RoundResults)> {
+    let tests = plan.tests();
+    // The ports that have no test are opened with no connections, only to learn which subnets they are on.
+    let mut connections: BTreeMap<_, _> =
+        (0..workers.ports.len()).map(|port| ((port, MemoryKind::Host), 0)).collect();
+    connections.extend(connections_needed(&tests, me));
+    let sampling = if plan.measures_speed() { Sampling::Alone } else { Sampling::Concurrent };
+    let offers = workers.open(&connections, sampling).await;
+
+    let hello = WardenHello { job: warden.settings.job, pairs, speed_limits, offers };
+    let hellos = exchange.all_gather(Topic::Offers, hello).await?;
+    let offers: Vec<_> = hellos.iter().map(|hello| hello.offers.clone()).collect();
+    let results = run_round(workers, exchange, &tests, &offers).await?;
+    Ok((hellos, results))
+}

@@ -1,0 +1,123 @@
+//! The messages of the nodes whose probes are not run.
+//!
+//! Each probe holds every node's results, so running all of them costs the square of the step's size. In a large step,
+//! the nodes that neither send the report nor need their warden only answer each all-gather, from the same fabric.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fabric_check_core::check::introduction::{Introduction, first_connections};
+use fabric_check_core::check::plan::round::Round;
+use fabric_check_core::check::round::gather_message::pack;
+use fabric_check_core::check::round::link_test::{Sampling, assign_connections};
+use fabric_check_core::check::round::messages::{Offers, WorkerResults};
+use fabric_check_core::check::round::run::Topic;
+use fabric_check_core::model::node::Node;
+use fabric_check_core::model::outcome::TestError;
+use fabric_check_core::model::port_ref::{PortMemory, WorkerId};
+use fabric_check_core::warden::request::Contribution;
+use serde::Serialize;
+
+use crate::fabric::{End, Fabric, offer};
+use crate::node;
+use crate::workers::{NO_PEER, crashed};
+use crate::world::World;
+
+/// One end of one test.
+struct Connection {
+    own: End,
+    /// `None` if the other port could not be opened.
+    peer: Option<End>,
+    /// The wave in which this end sends, if it is the sender.
+    sends_in: Option<usize>,
+    is_alone: bool,
+}
+
+pub struct Bystanders<'a> {
+    fabric: Fabric<'a>,
+    nodes: Vec<Node>,
+    /// Each node's connections in the current round.
+    connections: Vec<BTreeMap<WorkerId, Vec<Connection>>>,
+}
+
+impl<'a> Bystanders<'a> {
+    pub fn new(world: &'a World) -> Self {
+        let job = node::job_environment(world);
+        let describe = |index: usize| Node {
+            name: world.nodes[index].name.clone(),
+            leaf: world.leaf_name(index),
+            ..node::facts(world, index).describe_for_check(&world.config, &job, job.gpu_allocation(true))
+        };
+        let nodes = (0..world.nodes.len()).map(describe).collect();
+        Self { fabric: Fabric { world, as_the_job: true }, nodes, connections: Vec::new() }
+    }
+
+    pub fn begin_round(&mut self, round: &Round) {
+        self.connections = self.nodes.iter().map(|_| BTreeMap::new()).collect();
+        let end = |at: PortMemory| End::new(at.port_ref.node, at.port_ref.of(&self.nodes), at.memory);
+        for (test, [(from, _), (to, _)]) in assign_connections(&round.tests) {
+            for (own, peer, sends_in) in [(from, to, Some(test.wave)), (to, from, None)] {
+                let peer = peer.port_ref.of(&self.nodes).usable().then(|| end(peer));
+                let connection =
+                    Connection { own: end(own), peer, sends_in, is_alone: test.sampling == Sampling::Alone };
+                self.connections[own.port_ref.node].entry(own.worker_id()).or_default().push(connection);
+            }
+        }
+    }
+
+    /// `now` is when the work before this all-gather began.
+    pub fn message(&self, node: usize, topic: Topic, full: bool, now: Duration) -> Vec<u8> {
+        let fabric = self.fabric;
+        match topic {
+            Topic::Introductions => {
+                let offers = self.offers(node, first_connections(&self.nodes[node]));
+                let node = Node { ports: Vec::new(), ..self.nodes[node].clone() };
+                pack(&Some(Introduction { node, offers, findings: Vec::new(), full })).unwrap()
+            }
+            Topic::Offers => {
+                let needed = self.connections[node].iter().map(|(&worker, own)| (worker, own.len()));
+                pack(&(self.offers(node, needed), true)).unwrap()
+            }
+            Topic::Connected => self.results(node, false, |connection, _| {
+                connection.peer.map(drop).ok_or_else(|| TestError::Untested(NO_PEER.into()))
+            }),
+            Topic::Sent { wave } => self.results(node, false, |connection, _| {
+                let peer = connection.peer.filter(|_| connection.sends_in == Some(wave))?;
+                Some(fabric.transfer(connection.own, peer, connection.is_alone, now))
+            }),
+            Topic::Attested => {
+                self.results(node, true, |connection, index| fabric.attest(connection.own, index == 0))
+            }
+            Topic::Wardens => pack(&None::<Contribution>).unwrap(),
+            Topic::Inspections => unreachable!("the launcher collects the inspections"),
+        }
+    }
+
+    fn offers(&self, node: usize, needed: impl IntoIterator<Item = (WorkerId, usize)>) -> Offers {
+        let ports = &self.nodes[node].ports;
+        needed
+            .into_iter()
+            .map(|((port, memory), count)| ((port, memory), offer(node, &ports[port], memory, count)))
+            .collect()
+    }
+
+    fn results<T: Serialize>(
+        &self,
+        node: usize,
+        may_crash: bool,
+        result: impl Fn(&Connection, usize) -> T,
+    ) -> Vec<u8> {
+        let opened =
+            self.connections[node].iter().filter(|&(&(port, _), _)| self.nodes[node].ports[port].usable());
+        let of_worker = |(&worker, own): (&WorkerId, &Vec<Connection>)| {
+            if may_crash && self.fabric.crashes(own[0].own) {
+                return (worker, Err(crashed()));
+            }
+            (
+                worker,
+                Ok(own.iter().enumerate().map(|(index, connection)| result(connection, index)).collect()),
+            )
+        };
+        pack(&opened.map(of_worker).collect::<WorkerResults<T>>()).unwrap()
+    }
+}

@@ -1,0 +1,187 @@
+//! The driver of one shipped warden.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Context;
+use fabric_check_core::machine::{Reply, Step};
+use fabric_check_core::model::history::History;
+use fabric_check_core::topology::node_facts::NodeFacts;
+use fabric_check_core::warden::confirm::Disturbance;
+use fabric_check_core::warden::journal::Event;
+use fabric_check_core::warden::machine::{
+    PortStatus, ReceiveError, StopReason, WardenAction, WardenMachine, WardenSettings, warden_machine,
+};
+use fabric_check_core::warden::request::{WardenReply, WardenRequest};
+
+use crate::cluster::{Cluster, JOB};
+use crate::node;
+use crate::slurm::Connection;
+use crate::workers::Workers;
+use crate::world::{PortFault, Sabotage, User, rail_of};
+
+/// How much a user has had root do.
+#[derive(Debug, Default, PartialEq)]
+pub struct Work {
+    pub sessions: usize,
+    pub worker_setups: usize,
+    pub inspections: usize,
+}
+
+type Receiving = Reply<Result<Vec<u8>, ReceiveError>>;
+
+pub struct Warden<'a> {
+    cluster: &'a Cluster<'a>,
+    node: usize,
+    machine: WardenMachine<'a>,
+    clock: Rc<Cell<Duration>>,
+    workers: Workers<'a>,
+    /// The warden's wait for its next request, with that wait's deadline.
+    receiving: Option<(Duration, Receiving)>,
+    /// Replies that the probe has not read yet, each with the time at which it was sent.
+    replies: VecDeque<(Duration, WardenReply)>,
+    pub history: History,
+    pub journal: Vec<Event>,
+    pub work: Work,
+    pub stopped: Option<StopReason>,
+}
+
+impl<'a> Warden<'a> {
+    pub fn start(cluster: &'a Cluster<'a>, node: usize) -> Self {
+        let world = cluster.world;
+        let facts = node::facts(world, node);
+        let settings = WardenSettings {
+            cluster: "simulated".into(),
+            job: JOB,
+            step: 1,
+            user: 1000,
+            node: world.nodes[node].name.clone(),
+            config: world.config.clone(),
+            disabled: None,
+            ports: facts.present.into_iter().map(|port| port.id).collect(),
+            boot_id: String::new(),
+        };
+        let clock = Rc::new(Cell::new(Duration::ZERO));
+        let controller = Connection { world, slurm: &cluster.slurm, caller: node, clock: clock.clone() };
+        let mut warden = Self {
+            cluster,
+            node,
+            machine: warden_machine(settings, controller),
+            clock,
+            workers: Workers::new(cluster, node, false),
+            receiving: None,
+            replies: VecDeque::new(),
+            history: facts.history,
+            journal: Vec::new(),
+            work: Work::default(),
+            stopped: None,
+        };
+        warden.run();
+        warden
+    }
+
+    /// Gives the warden's next reply with its time, or `None` if the warden has stopped.
+    pub fn ask(&mut self, request: &WardenRequest, now: Duration) -> Option<(Duration, WardenReply)> {
+        self.ask_in_bytes(postcard::to_stdvec(request).unwrap(), now)
+    }
+
+    pub fn ask_in_bytes(&mut self, request: Vec<u8>, now: Duration) -> Option<(Duration, WardenReply)> {
+        while let Some((deadline, reply)) = self.receiving.take_if(|(deadline, _)| *deadline < now) {
+            self.wake(deadline, reply, Err(ReceiveError::TimedOut));
+        }
+        if let Some((_, reply)) = self.receiving.take() {
+            self.wake(now, reply, Ok(request));
+        }
+        self.replies.pop_front()
+    }
+
+    pub fn hang_up(&mut self) {
+        while let Some((_, reply)) = self.receiving.take() {
+            self.wake(Duration::ZERO, reply, Err(ReceiveError::Closed));
+        }
+    }
+
+    fn wake(&mut self, at: Duration, reply: Receiving, received: Result<Vec<u8>, ReceiveError>) {
+        self.clock.set(self.clock.get().max(at));
+        reply.send(received);
+        self.run();
+    }
+
+    fn run(&mut self) {
+        while self.receiving.is_none() && self.stopped.is_none() {
+            match self.machine.resume(self.clock.get()) {
+                Step::Perform(action) => self.perform(action),
+                Step::Done(reason) => self.stopped = Some(reason),
+            }
+        }
+    }
+
+    fn perform(&mut self, action: WardenAction) {
+        let Cluster { world, munge, rng, .. } = self.cluster;
+        let now = self.clock.get();
+        match action {
+            WardenAction::Receive { deadline, reply } => self.receiving = Some((deadline, reply)),
+            WardenAction::Send { message, reply, .. } => {
+                self.replies.push_back((now, message));
+                reply.send(true);
+            }
+            WardenAction::Sleep(time) => self.clock.set(now + time),
+            WardenAction::ReadNode(reply) => {
+                reply.send(NodeFacts { history: self.history.clone(), ..node::facts(world, self.node) });
+            }
+            WardenAction::ListPorts(reply) => reply.send(node::present_ports(world, self.node)),
+            WardenAction::ReadPort(port, reply) => {
+                let port = (self.node, rail_of(&port.device));
+                let link_drops = Some(2 * u64::from(world.port_fault(port) == Some(PortFault::Flaps)));
+                reply.send(PortStatus {
+                    state: world.link_state(port),
+                    packets: Some(1),
+                    link_drops,
+                    lacks_device_file: false,
+                });
+            }
+            WardenAction::ReadBridges(_, reply) => {
+                self.work.inspections += 1;
+                reply.send(BTreeMap::new());
+            }
+            WardenAction::Inspect(reply) => {
+                self.work.inspections += 1;
+                reply.send(Ok(node::inspection(world)));
+            }
+            WardenAction::PrepareWorkers(_, reply) => {
+                self.work.worker_setups += 1;
+                reply.send(Ok(u64::MAX));
+            }
+            WardenAction::Workers(action) => self.clock.set(self.workers.perform(action, now)),
+            WardenAction::WatchUser { .. } => {}
+            WardenAction::EndWatch(reply) => {
+                let is_jammed = matches!(world.user, User::Jams((node, _)) if node == self.node);
+                let is_seen = is_jammed && world.sabotage != Some(Sabotage::NoWatchOnTheUser);
+                reply.send(is_seen.then_some(Disturbance::PortHeld));
+            }
+            WardenAction::BeginSession(reply) => {
+                self.work.sessions += 1;
+                let nonce =
+                    if world.sabotage == Some(Sabotage::StaleNonces) { 0 } else { rng.borrow_mut().u128(..) };
+                reply.send(Ok(nonce.to_le_bytes()));
+            }
+            WardenAction::Seal(message, reply) => reply.send(Ok(munge.seal(message))),
+            WardenAction::Unseal(sealed, reply) => {
+                reply.send(munge.unseal(&sealed).context("root did not seal it"))
+            }
+            WardenAction::ReadHistory(reply) => reply.send(self.history.clone()),
+            WardenAction::UpdateHistory(change, reply) => {
+                change(&mut self.history);
+                reply.send(Ok(()));
+            }
+            WardenAction::ReadDate(reply) => reply.send(0),
+            WardenAction::AddToJournal(events, reply) => {
+                self.journal.extend(events);
+                reply.send(Ok(()));
+            }
+            WardenAction::SaveBaseline(_, reply) => reply.send(Ok(())),
+        }
+    }
+}

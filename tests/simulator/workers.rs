@@ -1,0 +1,135 @@
+//! The workers of one probe or one warden, which perform its commands on the simulated fabric.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fabric_check_core::check::round::messages::{Attestation, Offer, WorkerLost};
+use fabric_check_core::check::round::worker_command::{Peer, WaveRole};
+use fabric_check_core::check::round::workers::{Batch, OpenPort, WorkerAction};
+use fabric_check_core::model::outcome::{Fault, TestError, TestOutcome};
+use fabric_check_core::model::port_ref::WorkerId;
+
+use crate::cluster::Cluster;
+use crate::fabric::{End, Fabric, offer};
+
+pub const NO_PEER: &str = "its partner could not open its end";
+
+pub fn crashed() -> WorkerLost {
+    WorkerLost::Died("signal: 11".into())
+}
+
+struct Worker {
+    end: End,
+    is_metered: bool,
+    give_up_after: Duration,
+    /// One for each connection.
+    peers: Vec<Option<End>>,
+}
+
+pub struct Workers<'a> {
+    cluster: &'a Cluster<'a>,
+    fabric: Fabric<'a>,
+    node: usize,
+    running: BTreeMap<WorkerId, Worker>,
+    lost: Vec<WorkerId>,
+    now: Duration,
+    /// When the slowest command of the current batch ends.
+    busy_until: Duration,
+}
+
+impl<'a> Workers<'a> {
+    pub fn new(cluster: &'a Cluster<'a>, node: usize, as_the_job: bool) -> Self {
+        let fabric = Fabric { world: cluster.world, as_the_job };
+        Self {
+            cluster,
+            fabric,
+            node,
+            running: BTreeMap::new(),
+            lost: Vec::new(),
+            now: Duration::ZERO,
+            busy_until: Duration::ZERO,
+        }
+    }
+
+    /// Gives the time at which the action ends.
+    pub fn perform(&mut self, action: WorkerAction, now: Duration) -> Duration {
+        self.now = now;
+        self.busy_until = now;
+        match action {
+            WorkerAction::Open(batch) => self.run(batch, Self::open),
+            WorkerAction::Connect(batch) => self.run(batch, Self::connect),
+            WorkerAction::Send(batch) => self.run(batch, Self::send),
+            WorkerAction::Attest(batch) => self.run(batch, Self::attest),
+            WorkerAction::Stop => self.running.clear(),
+        }
+        if !self.fabric.as_the_job {
+            let mut retesting = self.cluster.retesting.borrow_mut();
+            let _ = if self.running.is_empty() {
+                retesting.remove(&self.node)
+            } else {
+                retesting.insert(self.node)
+            };
+        }
+        self.busy_until
+    }
+
+    fn run<Command, Answer>(
+        &mut self,
+        batch: Batch<Command, Answer>,
+        work: fn(&mut Self, WorkerId, Command) -> Answer,
+    ) {
+        let answer = |(id, command)| {
+            let answer = (!self.lost.contains(&id)).then(|| work(self, id, command));
+            (id, answer.filter(|_| !self.lost.contains(&id)).ok_or_else(crashed))
+        };
+        batch.reply.send(batch.commands.into_iter().map(answer).collect());
+    }
+
+    fn open(&mut self, id @ (_, memory): WorkerId, command: OpenPort) -> Offer {
+        let worker = Worker {
+            end: End::new(self.node, &command.port, memory),
+            is_metered: command.metered,
+            give_up_after: command.traffic.give_up_after,
+            peers: Vec::new(),
+        };
+        self.running.insert(id, worker);
+        offer(self.node, &command.port, memory, command.connections)
+    }
+
+    fn connect(&mut self, id: WorkerId, peers: Vec<Peer>) -> Vec<Result<(), TestError>> {
+        let worker = self.running.get_mut(&id).unwrap();
+        worker.peers =
+            peers.iter().map(|peer| peer.as_ref().map(|(_, handles)| End::of_handles(handles))).collect();
+        worker
+            .peers
+            .iter()
+            .map(|peer| peer.map(drop).ok_or_else(|| TestError::Untested(NO_PEER.into())))
+            .collect()
+    }
+
+    fn send(&mut self, id: WorkerId, roles: Vec<WaveRole>) -> Vec<Option<TestOutcome>> {
+        let worker = &self.running[&id];
+        let play = |(role, peer): (&WaveRole, &Option<End>)| {
+            let &WaveRole::Send { sample, .. } = role else { return None };
+            let peer = peer.expect("only a connected end may send");
+            let outcome = if self.fabric.as_the_job || self.cluster.retesting.borrow().contains(&peer.port.0)
+            {
+                self.fabric.transfer(worker.end, peer, worker.is_metered, self.now)
+            } else {
+                Err(TestError::Failed(Fault::NoAnswer))
+            };
+            let took = if outcome.is_ok() { sample.unwrap_or_default() } else { worker.give_up_after };
+            self.busy_until = self.busy_until.max(self.now + took);
+            Some(outcome)
+        };
+        roles.iter().zip(&worker.peers).map(play).collect()
+    }
+
+    fn attest(&mut self, id: WorkerId, (): ()) -> Vec<Attestation> {
+        let worker = &self.running[&id];
+        if self.fabric.crashes(worker.end) {
+            self.lost.push(id);
+        }
+        (0..worker.peers.len()).map(|index| self.fabric.attest(worker.end, index == 0)).collect()
+    }
+}
