@@ -8,7 +8,7 @@ use std::time::Instant;
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::doctor::examiner::Identity;
+use fabric_check_core::doctor::software::FileIdentity;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::wording::printable;
@@ -45,7 +45,7 @@ struct Json<'a> {
 struct Library<'a> {
     name: &'a str,
     #[serde(flatten)]
-    file: &'a Identity,
+    file: &'a FileIdentity,
 }
 
 pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
@@ -81,7 +81,7 @@ fn diagnose(
     job: &Environment,
 ) -> Result<Diagnosis, Box<Finding>> {
     let (hardware, layout, _) = hardware::describe(root, config, None, config.timeout)?;
-    let data = inspection::read(root, hardware, layout, config, job);
+    let data = inspection::read_node(root, hardware, layout, config, job);
     let deadline = Instant::now() + config.doctor.patience * MAX_LIBRARIES;
-    Ok(inspection::examine(root, &data, application, job, deadline))
+    Ok(inspection::run_doctor(root, &data, application, job, deadline))
 }

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use fabric_check_core::warden::journal::{Action, Event, Journal, PortNote};
+use fabric_check_core::warden::journal::{Action, Event, Journal, PortSnapshot};
 use fabric_check_core::wording::{or_dash, printable};
 
 use super::output::{BAD_INPUT, table};
-use crate::sys::node::state::State;
+use crate::sys::node::state::StateFolder;
 use crate::sys::os::log::tell_user;
 use crate::sys::output::{print, to_json};
 
@@ -29,7 +29,7 @@ fn summary(event: &Event) -> String {
     printable(&format!("{} {}", humantime::format_rfc3339_seconds(time), event.entry.line())) + "\n"
 }
 
-fn port_row(port: &PortNote) -> [String; 4] {
+fn port_row(port: &PortSnapshot) -> [String; 4] {
     [
         format!("{}:{}", port.device, port.port),
         port.state.clone(),
@@ -67,7 +67,7 @@ fn describe(journal: &Journal, all_details: bool) -> String {
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
-    let journal = match State::of_this_node().journal() {
+    let journal = match StateFolder::of_this_node().journal() {
         Ok(journal) => journal,
         Err(error) => {
             tell_user([format!("{error:#}")]);

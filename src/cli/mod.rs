@@ -89,7 +89,7 @@ enum Command {
     #[command(hide = true)]
     Retest(run::Arguments),
     #[command(hide = true)]
-    NoteResume(retest::Resume),
+    NoteResume(retest::ResumeArguments),
     #[command(hide = true)]
     Generate(generate::Arguments),
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::handoff::REFUSED;
-use fabric_check_core::admin::availability::{NodeState, SlurmState, within_reservation, witnesses};
+use fabric_check_core::admin::availability::{SinfoNode, SlurmState, within_reservation, witnesses};
 use fabric_check_core::report::Report;
 use fabric_check_core::warden::drain_reason::DrainReason;
 use fabric_check_core::warden::drainer::Controller;
@@ -92,7 +92,7 @@ impl<'a> Recheck<'a> {
         Ok(Self { arguments, config })
     }
 
-    fn choose_witnesses<'n>(&self, all: &'n [NodeState], node: &NodeState) -> Result<Vec<&'n NodeState>> {
+    fn choose_witnesses<'n>(&self, all: &'n [SinfoNode], node: &SinfoNode) -> Result<Vec<&'n SinfoNode>> {
         let Some(list) = &self.arguments.with else { return Ok(witnesses(all, node)) };
         let reservation_hint =
             if self.arguments.reservation.is_some() { ", or not in the reservation" } else { "" };
@@ -136,11 +136,11 @@ impl<'a> Recheck<'a> {
     /// An error says why the node could not be tested or resumed.
     fn recheck(&self, node: &str) -> Result<Outcome> {
         let Some(text) = admin::controller().notes(node)?.reason else { return Ok(Outcome::NotDrained) };
-        let Some(reason) = DrainReason::of(&text) else {
+        let Some(reason) = DrainReason::parse(&text) else {
             return Ok(Outcome::StaysDrained(format!("the reason is someone else's: {text}")));
         };
         let (report, witnesses) = self.test(node, &reason)?;
-        if let Err(why) = reason.is_repaired(&report, node) {
+        if let Err(why) = reason.verify_repair(&report, node) {
             return Ok(Outcome::StaysDrained(why.to_string()));
         }
         if self.arguments.dry_run {

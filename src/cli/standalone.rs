@@ -73,7 +73,7 @@ pub struct Findings {
 impl Findings {
     pub fn of(node: &str, findings: Vec<Finding>) -> Self {
         let Report { verdict, findings, .. } =
-            Report::of_findings(findings.into_iter().map(|finding| finding.on(node)).collect());
+            Report::of_findings(findings.into_iter().map(|finding| finding.on_node(node)).collect());
         Self { schema: 1, verdict, node: node.into(), findings }
     }
 

@@ -54,7 +54,7 @@ impl SurveyResult {
     fn new(reports: Vec<Report>, unchecked: &[(String, String)], left_out: Vec<String>) -> Self {
         let suspects = rank(&reports, unchecked);
         let nodes = || reports.iter().flat_map(|report| &report.nodes);
-        let passed = || nodes().flat_map(|node| node.passed());
+        let passed = || nodes().flat_map(|node| node.passed_ports());
         Self {
             schema: 1,
             verdict: suspects.first().map_or(Verdict::Pass, |worst| worst.suspicion.verdict()),
@@ -103,7 +103,7 @@ fn partition_nodes(arguments: &Arguments) -> Result<PartitionNodes> {
 
 fn check_batch(arguments: &Arguments, nodes: &[String], report_path: &Path) -> Result<Report> {
     ensure!(nodes.len() > 1, "no other node of its batch was still idle");
-    let mut srun = admin::claim(&arguments.partition, nodes);
+    let mut srun = admin::exclusive_options(&arguments.partition, nodes);
     srun.extend(["--job-name=fabric-survey", "--fabric-check=full,warn"].map(String::from));
     srun.push(format!("--fabric-check-report={}", report_path.display()));
     srun.extend_from_slice(&arguments.srun_options);
@@ -136,7 +136,7 @@ fn survey_into(arguments: &Arguments, folder: &Path) -> Result<SurveyResult> {
         match check_batch(arguments, &nodes, &folder.join(format!("batch-{number}.json"))) {
             Ok(report) => {
                 tell_user([format!("{title}: {} ({:.0} s)", report.verdict, report.seconds)]);
-                if report.nodes.iter().any(|node| node.unselected() > 0) {
+                if report.nodes.iter().any(|node| node.unselected_rails() > 0) {
                     tell_user([format!("{title}: NCCL_IB_HCA or another list of devices left rails out")]);
                 }
                 reports.push(report);

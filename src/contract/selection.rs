@@ -110,7 +110,7 @@ fn leading_number(text: &str) -> u32 {
 
 impl Selection {
     /// Whether one entry of the list matches the port.
-    pub fn names(&self, entry: &str, device: &str, number: u8) -> bool {
+    pub fn entry_matches(&self, entry: &str, device: &str, number: u8) -> bool {
         match self.library {
             Library::Mori => entry == device,
             Library::Ucx => entry == device || entry == format!("{device}:{number}"),
@@ -125,15 +125,16 @@ impl Selection {
     }
 
     /// Whether the list selects the port by its whole name, and not just by a prefix or by excluding others.
-    pub fn spells_out(&self, device: &str, number: u8) -> bool {
-        let is_whole_name =
-            |entry: &String| entry.split(':').next() == Some(device) && self.names(entry, device, number);
+    pub fn lists_by_name(&self, device: &str, number: u8) -> bool {
+        let is_whole_name = |entry: &String| {
+            entry.split(':').next() == Some(device) && self.entry_matches(entry, device, number)
+        };
         !self.excludes && self.entries.iter().any(is_whole_name)
     }
 
     pub fn selects(&self, device: &str, number: u8) -> bool {
-        let is_listed =
-            self.entries.is_empty() || self.entries.iter().any(|entry| self.names(entry, device, number));
+        let is_listed = self.entries.is_empty()
+            || self.entries.iter().any(|entry| self.entry_matches(entry, device, number));
         is_listed != self.excludes
     }
 }

@@ -109,7 +109,9 @@ fn included_entries(selection: &Selection) -> &[String] {
 
 /// The position of the first entry that asks for the port.
 fn position_in(selection: &Selection, port: &Port) -> Option<usize> {
-    included_entries(selection).iter().position(|entry| selection.names(entry, &port.device, port.number))
+    included_entries(selection)
+        .iter()
+        .position(|entry| selection.entry_matches(entry, &port.device, port.number))
 }
 
 /// The selected ports that are not withdrawn, in the order of the job's own list.
@@ -145,7 +147,8 @@ fn narrowed_list(selection: &Selection, ports: &[Port]) -> String {
         remaining_ports(selection, ports).into_iter().map(|port| entry_for(selection, port)).collect();
     if selection.library == Library::Ucx {
         // UCX's list may also name network interfaces, which stay.
-        let names_a_port = |entry| ports.iter().any(|port| selection.names(entry, &port.device, port.number));
+        let names_a_port =
+            |entry| ports.iter().any(|port| selection.entry_matches(entry, &port.device, port.number));
         entries.extend(included_entries(selection).iter().filter(|entry| !names_a_port(entry)).cloned());
     }
     entries.dedup();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fabric_check_core::doctor::examiner::Question;
+use fabric_check_core::doctor::software::Question;
 
 use crate::sys::output::print;
 use crate::sys::software;
@@ -16,5 +16,5 @@ pub struct Arguments {
 
 pub fn main(Arguments { library, question }: &Arguments) -> ! {
     print(&software::consult(library, question));
-    software::end_consultation()
+    software::exit_without_handlers()
 }

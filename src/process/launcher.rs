@@ -246,7 +246,7 @@ impl Driver<'_> {
                 let opened = PassFile::under(&env::temp_dir(), job, &key).map(|opened| *file = Some(opened));
                 reply.send(opened.map_err(Into::into));
             }
-            StoreAction::TryLock(reply) => reply.send(file.as_mut().is_none_or(PassFile::take_turn)),
+            StoreAction::TryLock(reply) => reply.send(file.as_mut().is_none_or(PassFile::try_lock)),
             StoreAction::Load(reply) => reply.send(file.as_ref().and_then(PassFile::load)),
             StoreAction::Save { bytes, keep_for, reply } => {
                 reply.send(

@@ -19,7 +19,7 @@ use fabric_check_core::step::probe::{
 };
 
 use crate::sys::exchange::Communicator;
-use crate::sys::inspection::Pending;
+use crate::sys::inspection::BackgroundInspection;
 use crate::sys::node;
 use crate::sys::node::identity::{first_task_of_node, leaf_switch, node_name};
 use crate::sys::os::clock::time_left;
@@ -112,7 +112,7 @@ struct Driver<'a> {
     launcher_input: Option<Receiver<String>>,
     progress: Progress,
     workers: WorkerPool,
-    inspection: Option<Pending>,
+    inspection: Option<BackgroundInspection>,
 }
 
 impl<'a> Driver<'a> {
@@ -175,11 +175,16 @@ impl<'a> Driver<'a> {
                 let application = Application { in_step: true, ..self.application.clone() };
                 let config = self.config.clone();
                 let job = self.job_environment.clone();
-                self.inspection =
-                    Some(Pending::start((hardware, layout), config, job, application, self.start + deadline));
+                self.inspection = Some(BackgroundInspection::start(
+                    (hardware, layout),
+                    config,
+                    job,
+                    application,
+                    self.start + deadline,
+                ));
             }
             ProbeAction::FinishInspection(reply) => {
-                reply.send(self.inspection.take().and_then(Pending::finish))
+                reply.send(self.inspection.take().and_then(BackgroundInspection::finish))
             }
             ProbeAction::AllGather { message, reply, .. } => {
                 reply.send(self.communicator.all_gather(message))
@@ -207,7 +212,7 @@ impl<'a> Driver<'a> {
     fn read_node(&mut self) -> LocalNode {
         self.job_environment = node::job_environment();
         let (facts, findings) =
-            first_task_of_node().then(|| node::read(&self.config, &self.job_environment)).unzip();
+            first_task_of_node().then(|| node::read_facts(&self.config, &self.job_environment)).unzip();
         LocalNode {
             job: self.job_environment.clone(),
             facts,

@@ -22,9 +22,9 @@ use fabric_check_core::warden::session::Nonce;
 use nix::unistd::{Gid, User};
 
 use crate::sys::inspection;
-use crate::sys::node::counters::{Count, Counter};
+use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::readings::access_controls;
-use crate::sys::node::state::State;
+use crate::sys::node::state::StateFolder;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::node::{self, hardware};
 use crate::sys::os::channel::Channel;
@@ -97,7 +97,7 @@ fn serve(
         counters: start_counters(&sysfs, &config),
         config: config.clone(),
         sysfs,
-        state: State::of_this_node(),
+        state: StateFolder::of_this_node(),
         workers: WorkerPool::default(),
         watch: None,
         seal: None,
@@ -118,8 +118,8 @@ fn serve(
 }
 
 struct PortCounters {
-    packets: Counter,
-    link_drops: Counter,
+    packets: PortCounter,
+    link_drops: PortCounter,
 }
 
 /// The counters start before the probe does, so they cover the whole check.
@@ -127,9 +127,12 @@ fn start_counters(sysfs: &Sysfs, config: &Config) -> BTreeMap<PortId, PortCounte
     let is_on_sockets = Transport::choose(&config.transport, LinkLayer::Unknown).is_on_sockets();
     let start = |port: PortId| {
         let is_rdma = !sysfs.is_slingshot(&port.device) && !is_on_sockets;
-        let packets =
-            Counter::start(sysfs, &port, if is_rdma { Count::PacketsReceived } else { Count::Arrivals });
-        let link_drops = Counter::start(sysfs, &port, Count::LinkDrops);
+        let packets = PortCounter::start(
+            sysfs,
+            &port,
+            if is_rdma { CounterKind::PacketsReceived } else { CounterKind::AnyReceived },
+        );
+        let link_drops = PortCounter::start(sysfs, &port, CounterKind::LinkDrops);
         (port, PortCounters { packets, link_drops })
     };
     sysfs.ports().into_iter().map(|port| start(port.id)).collect()
@@ -148,7 +151,7 @@ struct Driver {
     log_context: String,
     config: Config,
     sysfs: Sysfs,
-    state: State,
+    state: StateFolder,
     counters: BTreeMap<PortId, PortCounters>,
     workers: WorkerPool,
     watch: Option<Watch>,
@@ -164,7 +167,7 @@ impl Driver {
             }
             WardenAction::Sleep(time) => thread::sleep(time),
             WardenAction::ReadNode(reply) => {
-                let (facts, _) = node::read(&self.config, &Environment::default());
+                let (facts, _) = node::read_facts(&self.config, &Environment::default());
                 reply.send(facts);
             }
             WardenAction::ListPorts(reply) => reply.send(self.sysfs.ports()),
@@ -222,7 +225,7 @@ impl Driver {
         let timeout = time_left(self.start + self.config.budget().deadline());
         let (hardware, layout, _) = hardware::describe(root, &self.config, None, timeout)
             .map_err(|finding| anyhow!(finding.message))?;
-        Ok(inspection::read(root, hardware, layout, &self.config, &Environment::default()))
+        Ok(inspection::read_node(root, hardware, layout, &self.config, &Environment::default()))
     }
 
     /// Drivers never run as root, nor as the job's user, who could then stop or trace the workers.

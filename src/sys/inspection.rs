@@ -12,7 +12,7 @@ use fabric_check_core::inspect::InspectData;
 use fabric_check_core::model::environment::{Environment, GpuAllocation};
 use fabric_check_core::model::layout::Layout;
 use fabric_check_core::topology::hardware::Hardware;
-use fabric_check_core::transport::addressing::{TrafficSettings, whole_number};
+use fabric_check_core::transport::addressing::{TrafficSettings, parse_nccl_number};
 
 use super::node::readings::take_readings;
 use super::os::clock::time_left;
@@ -22,21 +22,22 @@ use super::software::{SoftwareStack, surroundings};
 const DOCTOR_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Reads the node with the job's traffic settings. `config` must already be narrowed to this node.
-pub fn read(
+pub fn read_node(
     root: &Path,
     hardware: Hardware,
     layout: Layout,
     config: &Config,
     job: &Environment,
 ) -> InspectData {
-    let traffic = TrafficSettings::of_site(&config.traffic).for_job(|name| job.get(name).map(String::from));
-    let pinned_gids = GID_VARIABLES.iter().filter_map(|name| whole_number(job.get(name)?));
+    let traffic =
+        TrafficSettings::from_config(&config.traffic).for_job(|name| job.get(name).map(String::from));
+    let pinned_gids = GID_VARIABLES.iter().filter_map(|name| parse_nccl_number(job.get(name)?));
     let pinned_gids: Vec<_> = pinned_gids.chain(config.traffic.gid_index.map(u32::from)).collect();
     take_readings(root, hardware, layout, config, traffic, &pinned_gids)
 }
 
 /// Runs the doctor on the application.
-pub fn examine(
+pub fn run_doctor(
     root: &Path,
     data: &InspectData,
     application: &Application,
@@ -47,19 +48,19 @@ pub fn examine(
     let has_gpus = job.gpu_allocation(node.config.gpu.scheduled) != GpuAllocation::None;
     let gpus = node.layout.gpus.first().filter(|_| has_gpus).map(|gpu| gpu.vendor);
     let library_timeout = node.config.doctor.patience;
-    let input = DoctorInput { application, job, node, surroundings: &surroundings(root), gpus };
+    let input = DoctorInput { application, job, node, resources: &surroundings(root), gpus };
     diagnose(&input, &SoftwareStack::of(application, library_timeout, deadline))
 }
 
 /// An inspection and a diagnosis that are under way.
-pub struct Pending {
+pub struct BackgroundInspection {
     data: Receiver<InspectData>,
     diagnosis: Receiver<Diagnosis>,
     library_timeout: Duration,
     deadline: Instant,
 }
 
-impl Pending {
+impl BackgroundInspection {
     pub fn start(
         (hardware, layout): (Hardware, Layout),
         config: Config,
@@ -73,9 +74,9 @@ impl Pending {
         // A thread that cannot start drops the senders, and `finish` then returns at once.
         let _ = thread::Builder::new().spawn(move || {
             let root = Path::new("/");
-            let data = read(root, hardware, layout, &config, &job);
+            let data = read_node(root, hardware, layout, &config, &job);
             let _ = data_sender.send(data.clone());
-            let _ = diagnosis_sender.send(examine(root, &data, &application, &job, deadline));
+            let _ = diagnosis_sender.send(run_doctor(root, &data, &application, &job, deadline));
         });
         Self { data, diagnosis, library_timeout, deadline }
     }

@@ -39,7 +39,7 @@ impl PassFile {
 
     /// Returns false while another step runs the same check, and otherwise holds the lock until this is dropped.
     /// Where locks do not work, every step runs its own check.
-    pub fn take_turn(&mut self) -> bool {
+    pub fn try_lock(&mut self) -> bool {
         let Ok(file) = File::create(self.path.with_extension("lock")) else { return true };
         match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
             Ok(lock) => self.lock = Some(lock),

@@ -47,7 +47,7 @@ impl Sandbox {
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
-        self.files.place(file)
+        self.files.prepare(file)
     }
 
     fn compile(&self, file: &str, source: &str, options: &str) {

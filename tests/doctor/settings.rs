@@ -131,7 +131,7 @@ fn ibgda_needs_the_drivers_option_only_where_the_cpu_cannot_step_in() {
 
     let sandbox = nvshmem(Tree::with_rails(&[ROCE]), "3.4.5");
     sandbox.node.write("sys/bus/pci/drivers/bnxt_en/bind", "");
-    symlink("/sys/bus/pci/drivers/bnxt_en", sandbox.node.place("sys/bus/pci/devices/0000:14:00.0/driver"))
+    symlink("/sys/bus/pci/drivers/bnxt_en", sandbox.node.prepare("sys/bus/pci/devices/0000:14:00.0/driver"))
         .unwrap();
     sandbox
         .doctor("NVSHMEM_IB_ENABLE_IBGDA=true ./app")

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 /// A PCI function's class, vendor ID and device ID.
-pub type Ids = (u32, u16, u16);
-pub const BRIDGE: Ids = (0x06_0400, 0x1000, 0xc030);
-pub const H100: Ids = (0x03_0200, 0x10de, 0x2330);
-pub const MI300X: Ids = (0x12_0000, 0x1002, 0x74a1);
-pub const CONNECTX_7: Ids = (0x02_0700, 0x15b3, 0x1021);
-pub const CONNECTX_6: Ids = (0x02_0000, 0x15b3, 0x101d);
-pub const CASSINI: Ids = (0x02_0000, 0x17db, 0x0501);
+pub type PciIds = (u32, u16, u16);
+pub const BRIDGE: PciIds = (0x06_0400, 0x1000, 0xc030);
+pub const H100: PciIds = (0x03_0200, 0x10de, 0x2330);
+pub const MI300X: PciIds = (0x12_0000, 0x1002, 0x74a1);
+pub const CONNECTX_7: PciIds = (0x02_0700, 0x15b3, 0x1021);
+pub const CONNECTX_6: PciIds = (0x02_0000, 0x15b3, 0x101d);
+pub const CASSINI: PciIds = (0x02_0000, 0x17db, 0x0501);
 
 /// The contents of a port's `state`, `link_layer` and `rate` files.
 pub type Link<'a> = [&'a str; 3];
@@ -51,24 +51,30 @@ impl Tree {
     }
 
     /// Creates a file's folder, and returns the file's path on this host.
-    pub fn place(&self, path: &str) -> PathBuf {
+    pub fn prepare(&self, path: &str) -> PathBuf {
         let path = self.root().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         path
     }
 
     pub fn write(&self, path: &str, content: impl std::fmt::Display) {
-        fs::write(self.place(path), format!("{content}\n")).unwrap();
+        fs::write(self.prepare(path), format!("{content}\n")).unwrap();
     }
 
     pub fn link(&self, from: &str, to: &str) {
-        fs::create_dir_all(self.place(to)).unwrap();
-        let _ = fs::remove_file(self.place(from));
-        symlink("../".repeat(from.matches('/').count()) + to, self.place(from)).unwrap();
+        fs::create_dir_all(self.prepare(to)).unwrap();
+        let _ = fs::remove_file(self.prepare(from));
+        symlink("../".repeat(from.matches('/').count()) + to, self.prepare(from)).unwrap();
     }
 
     /// Adds a PCI function, and returns its folder.
-    pub fn function(&self, parent: &str, address: &str, (class, vendor, device): Ids, numa: i32) -> String {
+    pub fn function(
+        &self,
+        parent: &str,
+        address: &str,
+        (class, vendor, device): PciIds,
+        numa: i32,
+    ) -> String {
         let folder = format!("{parent}/{address}");
         self.write(&format!("{folder}/class"), format!("{class:#08x}"));
         self.write(&format!("{folder}/vendor"), format!("{vendor:#06x}"));
@@ -78,12 +84,12 @@ impl Tree {
         folder
     }
 
-    pub fn on_root_bus(&self, address: &str, ids: Ids, numa: i32) -> String {
+    pub fn on_root_bus(&self, address: &str, ids: PciIds, numa: i32) -> String {
         self.function(&root_bus(address), address, ids, numa)
     }
 
     /// A function on the bus `bus`, under the switch whose root port is on the bus `switch`.
-    pub fn under_switch(&self, switch: u8, (bus, function): (u8, u8), ids: Ids, numa: i32) -> String {
+    pub fn under_switch(&self, switch: u8, (bus, function): (u8, u8), ids: PciIds, numa: i32) -> String {
         let root_port = self.on_root_bus(&format!("0000:{switch:02x}:01.0"), BRIDGE, numa);
         let upstream = self.function(&root_port, &format!("0000:{:02x}:00.0", switch + 1), BRIDGE, numa);
         let downstream = format!("0000:{:02x}:{:02x}.0", switch + 2, bus - switch);
@@ -104,7 +110,7 @@ impl Tree {
         space[0x100..0x104].copy_from_slice(&0x1481_0001_u32.to_le_bytes());
         space[0x148..0x14c].copy_from_slice(&0x0001_000d_u32.to_le_bytes());
         space[0x14e..0x150].copy_from_slice(&control.to_le_bytes());
-        fs::write(self.place(&format!("{bridge}/config")), space).unwrap();
+        fs::write(self.prepare(&format!("{bridge}/config")), space).unwrap();
         self
     }
 
@@ -148,7 +154,7 @@ impl Tree {
             self.link(&format!("{folder}/lower_{name}"), &format!("sys/class/net/{name}"));
             if lower.len() > 1 {
                 self.write(&format!("{folder}/bonding/slaves"), lower.join(" "));
-                let master = self.place(&format!("sys/class/net/{name}/master"));
+                let master = self.prepare(&format!("sys/class/net/{name}/master"));
                 symlink(format!("/{folder}"), master).unwrap();
             }
         }

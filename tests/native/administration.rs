@@ -124,7 +124,7 @@ fn the_health_check_drains_a_node_that_has_lost_an_expected_port() {
     cluster.root("n3", &at_uptime(10));
     cluster.assert_nodes_untouched();
     cluster.root("n3", &at_uptime(300));
-    cluster.assert_only_drained("n3|rxe1: the device carried an earlier check and is gone");
+    cluster.assert_only_drained("n3|rxe1: the device worked in an earlier check and is gone");
 
     removed.put_back();
     cluster.root("n3", "scontrol update NodeName=n3 State=RESUME");

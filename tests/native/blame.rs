@@ -19,7 +19,10 @@ fn a_dead_uplink_and_a_dead_switch_are_one_finding_each_and_drain_nobody() {
     ["n3", "n4"].iter().for_each(|node| cluster.fault("dead-uplink", node, 0));
     ["n2", "n3", "n4"].iter().for_each(|node| cluster.fault("port-down", node, 1));
     let output = cluster.user(&check("quick"));
-    output.exits(69).says("  n[2-4] rail 1 (rxe1): the link is down\n").says("done  n[2-4] annotated");
+    output
+        .exits(69)
+        .says("  n[2-4] rail 1 (rxe1): the link is down [port-down]\n")
+        .says("done  n[2-4] annotated");
     assert_eq!(named_in_groups(&cluster), ["n[1-4] 0 pair-unreachable fabric", "n[2-4] 1 port-down fabric"]);
     assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 4));
 }

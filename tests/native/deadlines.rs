@@ -13,7 +13,7 @@ fn a_frozen_probe_is_named_and_the_job_starts() {
     freezer.finish().exits(0);
 
     // The plugin waits for `timeout` at most, so a verdict that names the node must have come in time.
-    output.exits(0).says("inconclusive, starting the job anyway: n2: its probe stopped answering");
+    output.exits(0).says("inconclusive, starting the job anyway: n2: this node stopped answering");
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     assert_eq!(findings(&cluster.report(), &["code", "node"]), ["node-silent n2"]);
     assert_eq!(cluster.started(), 3);
@@ -27,7 +27,9 @@ fn kill_a_probe(node: &str, exchange: &str) {
     let killer = cluster.when_paused(node, "kill -KILL $probe; rm /tmp/layer/pause");
     let output = cluster.user(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
     killer.finish().exits(0);
-    output.exits(0).says(&format!("inconclusive, starting the job anyway: {node}: its probe died"));
+    output
+        .exits(0)
+        .says(&format!("inconclusive, starting the job anyway: {node}: the check died on this node"));
     assert_eq!(cluster.started(), 3);
     cluster.assert_nodes_untouched();
     cluster.assert_nothing_left();

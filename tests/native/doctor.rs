@@ -2,6 +2,12 @@
 
 use crate::support::*;
 
+/// What the doctor could not inspect is in the report, and not in the line of a pass.
+fn assert_not_inspected(cluster: &Native, message: &str) {
+    let found = findings(&cluster.report(), &["code", "message"]);
+    assert!(found.contains(&format!("not-inspected {message}")), "{found:#?}");
+}
+
 #[test]
 fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touched() {
     let cluster = three_nodes();
@@ -19,12 +25,9 @@ fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touche
     assert_eq!(cluster.report()["findings"][0]["nodes"], "n[1,3]");
 
     // This job does run, since the option takes the bad folder away.
-    let output = cluster.user(&format!("{srun} --export=NONE ./jq -n 1"));
-    output
-        .exits(0)
-        .says(PASS)
-        .says("warning: n2: jq cannot be loaded")
-        .says("what --export changes was not inspected");
+    let output = cluster.user(&format!("{srun} {REPORT} --export=NONE ./jq -n 1"));
+    output.exits(0).says(PASS).says("warning: n2: jq cannot be loaded");
+    assert_not_inspected(&cluster, "changes made by --export were not inspected");
     cluster.user(&format!("{srun} ./app")).exits(0).says("warning: n2: app is /tmp/layer/app (build ");
     cluster.assert_nodes_untouched();
 }
@@ -33,9 +36,11 @@ fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touche
 fn a_reused_pass_hides_neither_a_script_nor_another_program() {
     let cluster = three_nodes();
     cluster.everywhere("cp /usr/bin/jq /tmp/layer/; touch /tmp/layer/libjq.so.1");
-    let steps = "export LD_LIBRARY_PATH=/tmp/layer; srun true; srun sh -c true; srun /tmp/layer/jq -n 1; echo status $?";
+    let steps = &format!(
+        "export LD_LIBRARY_PATH=/tmp/layer; srun true; srun {REPORT} sh -c true; srun /tmp/layer/jq -n 1; echo status $?"
+    );
     let output = cluster.batch("--fabric-check", steps);
-    output
-        .prints("status 69")
-        .says(" s ago; sh is an interpreter or a launcher, and what it loads was not inspected\n");
+    output.prints("status 69").says(" s ago\n");
+    assert!(!cluster.report()["reused"].is_null());
+    assert_not_inspected(&cluster, "sh is an interpreter or a launcher, and what it loads was not inspected");
 }

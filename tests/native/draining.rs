@@ -37,7 +37,7 @@ fn a_device_that_has_vanished_is_drained() {
     cluster
         .user("srun -N3 --fabric-check true")
         .exits(69)
-        .says("n2 rail 0 (rxe0): the device carried an earlier check");
+        .says("n2 rail 0 (rxe0): the device worked in an earlier check");
     cluster.assert_only_drained("n2|FC:rail0 NIC gone rxe0");
 }
 

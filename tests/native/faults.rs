@@ -39,7 +39,7 @@ fn a_node_alone_on_its_leaf_switch_is_only_annotated() {
     cluster.configure_slurm("TopologyPlugin=topology/tree");
     cluster.fault("black-hole", "n2", 1);
     let output = cluster.user(&format!("srun -N3 --fabric-check {REPORT} true"));
-    output.exits(69).says("n2 annotated, not drained: no partner shares its leaf switch");
+    output.exits(69).says("n2 annotated, not drained: no other node in the retest shares its leaf switch");
     assert_eq!(findings(&cluster.report(), &["node", "owner"]), ["n2 fabric"]);
     assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 1));
 }
@@ -54,7 +54,9 @@ fn other_peoples_reasons_are_kept_and_the_clusters_cap_holds() {
         cluster.user(&format!("srun --jobid={job} -N1 -w {node} --fabric-check true"))
     };
     cluster.root("n1", "scontrol update NodeName=n1 State=DRAIN Reason='bad fan'");
-    check("n1").exits(69).says("n1 annotated, not drained: it already has someone else's drain reason");
+    check("n1").exits(69).says(
+        "n1 annotated, not drained: the node already has a drain reason that fabric-check did not write",
+    );
     check("n2").exits(69).says("n2 drained");
     check("n3").exits(69).says("n3 annotated, not drained: the cluster's cap");
 

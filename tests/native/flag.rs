@@ -120,3 +120,17 @@ fn a_site_with_no_plugstack_is_given_one_once() {
     assert_eq!(cluster.root("n1", "grep -c include /etc/slurm/plugstack.conf"), "1");
     cluster.learn_rails();
 }
+
+#[test]
+fn a_word_without_its_equals_sign_gets_a_hint_unless_it_is_a_program() {
+    let cluster = three_nodes();
+    for words in ["warn", "full,warn"] {
+        let output = cluster.user(&format!("srun -N1 --fabric-check {words} true"));
+        assert_ne!(output.says(&format!("did you mean --fabric-check={words}?")).status, 0);
+    }
+    assert!(!cluster.user("srun -N1 warn true").stderr.contains("fabric-check:"));
+
+    cluster.everywhere("printf '#!/bin/sh\\n' >/usr/bin/full; chmod 755 /usr/bin/full");
+    let output = cluster.user("srun -N1 --fabric-check full");
+    assert!(!output.exits(0).stderr.contains("did you mean"));
+}

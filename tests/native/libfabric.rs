@@ -47,7 +47,7 @@ fn a_warden_that_slingshot_shuts_out_annotates_and_a_pass_clears_that() {
     cluster
         .user(&format!("srun -N3 --fabric-check {REPORT} true"))
         .exits(69)
-        .says("the warden cannot repeat the test");
+        .says("the test cannot be repeated outside the job");
     assert_eq!(named(&cluster), ["n2 1 rail-unreachable node"]);
     let annotated = cluster.annotated();
     assert!(annotated.len() == 1 && annotated[0].starts_with("n2|FC:rail1 suspect cxi1: "), "{annotated:?}");
@@ -132,7 +132,7 @@ fn a_libfabric_without_the_provider_is_blamed_on_the_job_and_nothing_passes() {
 fn a_fabric_that_the_transport_cannot_drive_is_not_probed() {
     let cluster = three_nodes();
     cluster.configure("transport = \"libfabric:shm\"");
-    cluster.user(&check_with_gpus("quick")).exits(0).says("not probed: ");
+    cluster.user(&check_with_gpus("quick")).exits(0).says("not tested: ");
     let report = cluster.report();
     assert_eq!((&report["verdict"], cluster.started()), (&"inconclusive".into(), 3));
     assert_eq!(rails(&report, &["/host/status"]), ["skipped"; 6]);

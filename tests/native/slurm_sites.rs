@@ -223,7 +223,7 @@ fn a_warden_whose_memlock_limit_is_too_low_says_so_and_drains_nothing() {
         cluster.fault("black-hole", "n2", 1);
         let output = cluster.user("srun -N3 --fabric-check true");
         output.exits(69).says(&format!(
-            "the warden on {node} cannot raise its locked-memory limit (memlock) above 64 KiB"
+            "the retest on {node} cannot raise its locked-memory limit (memlock) above 64 KiB"
         ));
         cluster.assert_nodes_untouched();
     }

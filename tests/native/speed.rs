@@ -28,7 +28,7 @@ fn a_slow_port_is_drained_if_the_site_wishes_and_never_beside_other_traffic() {
     let output = check(&cluster, "slow = true");
     cluster.turn_on("n2", "quiet");
     neighbour.finish_without_input().exits(0);
-    output.exits(0).says("n2 rail 0 (rxe1): beside other traffic");
+    output.exits(0).says("n2 rail 0 (rxe1): while other traffic shares the link");
     cluster.assert_nodes_untouched();
 
     check(&cluster, "slow = true").exits(69);

@@ -41,7 +41,7 @@ fn a_worker_that_crashes_or_hangs_costs_only_its_own_result() {
         &cluster
             .user(&format!("{LAYER} {RUN}"))
             .exits(75)
-            .says("n2 rail 1 (rxe1): its worker died (signal: 11")
+            .says("n2 rail 1 (rxe1): the test process died (signal: 11")
             .stdout,
     );
     let statuses = [(1, 0), (1, 1), (0, 1)]
@@ -50,6 +50,6 @@ fn a_worker_that_crashes_or_hangs_costs_only_its_own_result() {
 
     cluster.configure("timeout = \"30s\"");
     cluster.turn_on("n2", "pause");
-    cluster.user(&format!("{LAYER} {RUN}")).exits(75).says("n2 rails 0,1 (rxe0,rxe1): its worker is stuck");
+    cluster.user(&format!("{LAYER} {RUN}")).exits(75).says("n2 rails 0,1 (rxe0,rxe1): the test process hung");
     cluster.assert_nothing_left();
 }

@@ -93,5 +93,5 @@ fn a_full_disk_is_reported_and_changes_no_verdict() {
     let output = cluster.user("srun -N4 --fabric-check --fabric-check-report=/mnt/report true");
     output.exits(69).says("n2 drained").says("cannot write the report to /mnt/report: No space left");
     output.says("n2: cannot update /var/lib/fabric-check/journal.json: No space left");
-    cluster.as_root("n2", "fabric-check history").exits(0).prints("no warden has confirmed a fault");
+    cluster.as_root("n2", "fabric-check history").exits(0).prints("no fault has been confirmed");
 }

@@ -88,8 +88,8 @@ fn recheck_understands_a_drain_reason() {
             FaultLabel::VARIANTS.iter().any(|label| line.contains(&format!(" {label} rxe1: "))),
             "{line}"
         );
-        let reason = DrainReason::of(line).expect(line);
-        assert!(reason.is_repaired(&report("full.json"), "n2").is_ok(), "{line}");
-        assert!(reason.is_repaired(&report("drained.json"), "n2").is_err(), "{line}");
+        let reason = DrainReason::parse(line).expect(line);
+        assert!(reason.verify_repair(&report("full.json"), "n2").is_ok(), "{line}");
+        assert!(reason.verify_repair(&report("drained.json"), "n2").is_err(), "{line}");
     }
 }

@@ -30,7 +30,8 @@ fn node_without(absent: &[&str]) -> Tree {
         }
     }
     for name in ["history.json", "journal.json", "baseline.json"] {
-        fs::copy(released("state").join(name), tree.place(&format!("var/lib/fabric-check/{name}"))).unwrap();
+        fs::copy(released("state").join(name), tree.prepare(&format!("var/lib/fabric-check/{name}")))
+            .unwrap();
     }
     tree
 }
@@ -83,7 +84,7 @@ fn inspect_counts_from_the_baseline() {
 #[test]
 fn the_metrics_have_the_time_of_each_action_in_the_journal() {
     let tree = node_without(&[]);
-    let path = tree.place("metrics.prom");
+    let path = tree.prepare("metrics.prom");
     printed_by(inspect(&tree).arg("--prometheus").arg(&path));
     let metrics = fs::read_to_string(path).unwrap();
     let journal = state_file("journal.json");

@@ -57,7 +57,7 @@ impl<'a> Bystanders<'a> {
         let end = |at: PortMemory| End::new(at.port_ref.node, at.port_ref.of(&self.nodes), at.memory);
         for (test, [(from, _), (to, _)]) in assign_connections(&round.tests) {
             for (own, peer, sends_in) in [(from, to, Some(test.wave)), (to, from, None)] {
-                let peer = peer.port_ref.of(&self.nodes).usable().then(|| end(peer));
+                let peer = peer.port_ref.of(&self.nodes).is_usable().then(|| end(peer));
                 let connection =
                     Connection { own: end(own), peer, sends_in, is_alone: test.sampling == Sampling::Alone };
                 self.connections[own.port_ref.node].entry(own.worker_id()).or_default().push(connection);
@@ -108,7 +108,7 @@ impl<'a> Bystanders<'a> {
         result: impl Fn(&Connection, usize) -> T,
     ) -> Vec<u8> {
         let opened =
-            self.connections[node].iter().filter(|&(&(port, _), _)| self.nodes[node].ports[port].usable());
+            self.connections[node].iter().filter(|&(&(port, _), _)| self.nodes[node].ports[port].is_usable());
         let of_worker = |(&worker, own): (&WorkerId, &Vec<Connection>)| {
             if may_crash && self.fabric.crashes(own[0].own) {
                 return (worker, Err(crashed()));

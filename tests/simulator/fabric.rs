@@ -48,13 +48,13 @@ impl End {
 pub fn offer(node: usize, port: &Port, memory: MemoryKind, connections: usize) -> Offer {
     let opened = match memory {
         MemoryKind::Host => Opened::Port(port.clone()),
-        _ if !port.usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
+        _ if !port.is_usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
         MemoryKind::Gpu { choice, .. } => {
             let path = if choice == PathChoice::Preferred { GpuPath::Dmabuf } else { GpuPath::Peermem };
             Opened::Gpu(GpuAccess::Ready { path, both: true })
         }
     };
-    if !port.usable() {
+    if !port.is_usable() {
         return Offer::without_connections(opened);
     }
     let address = PortAddress::Verbs(VerbsAddress { gid: 1.into(), mtu: 5, infiniband: None });
@@ -116,9 +116,9 @@ impl Fabric<'_> {
             PortFault::CannotSend => sends.then_some(Fault::NoAnswer),
             PortFault::Corrupts => Some(Fault::Corrupt),
             PortFault::Dies(at) if now > at => Some(Fault::NoAnswer),
-            PortFault::Dies(at) => (now + Duration::from_millis(300) > at).then_some(Fault::UnderLoad),
-            PortFault::DeadGpu => end.is_gpu.then_some(Fault::Rejected(4)),
-            PortFault::SmallMtu => Some(Fault::LargeLost),
+            PortFault::Dies(at) => (now + Duration::from_millis(300) > at).then_some(Fault::FailsUnderLoad),
+            PortFault::DeadGpu => end.is_gpu.then_some(Fault::CompletionStatus(4)),
+            PortFault::SmallMtu => Some(Fault::LargePacketsLost),
             PortFault::FailsForTheJob => self.as_the_job.then_some(Fault::NoRoute),
             _ => None,
         }
@@ -132,7 +132,8 @@ impl Fabric<'_> {
             lost_packets: 50 * u64::from(fault == Some(PortFault::Lossy)),
             ..ErrorCounters::default()
         };
-        let error_counters = counters.if_any().filter(|_| is_first_connection && !end.is_gpu).map(Box::new);
+        let error_counters =
+            counters.if_any_error().filter(|_| is_first_connection && !end.is_gpu).map(Box::new);
         Attestation { steady: fault != Some(PortFault::Flaps), error_counters, port_bytes: Some(BYTES), ..UP }
     }
 

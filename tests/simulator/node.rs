@@ -5,7 +5,7 @@ use fabric_check_core::inspect::facts::NodeReadings;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::history::History;
-use fabric_check_core::model::layout::{Layout, Pair, PlacedGpu, PlacedPort};
+use fabric_check_core::model::layout::{Layout, LayoutGpu, LayoutPair, LayoutPort};
 use fabric_check_core::model::node::Node;
 use fabric_check_core::model::port::Port;
 use fabric_check_core::topology::hardware::Hardware;
@@ -29,8 +29,10 @@ pub fn facts(world: &World, node: usize) -> NodeFacts {
     let present = present_ports(world, node);
     let mut history = History::default();
     if healthy.ports[0].expected {
-        history
-            .remember(&healthy.ports, &healthy.ports.iter().map(|port| port.id.clone()).collect::<Vec<_>>());
+        history.record_rails(
+            &healthy.ports,
+            &healthy.ports.iter().map(|port| port.id.clone()).collect::<Vec<_>>(),
+        );
     }
     let layout = layout(healthy, &present);
     NodeFacts { present, hardware: Some(Hardware::default()), layout, history, tests_every_rail: false }
@@ -40,12 +42,12 @@ pub fn facts(world: &World, node: usize) -> NodeFacts {
 fn layout(healthy: &Node, present: &[Port]) -> Layout {
     let mut layout = Layout::default();
     for Port { id, pci, role, model, .. } in present.iter().cloned() {
-        layout.ports.push(PlacedPort {
+        layout.ports.push(LayoutPort {
             id,
             pci,
             role,
             reason: "",
-            is_doubtful: false,
+            is_assumed_rail: false,
             model,
             capacity: None,
             gpu: None,
@@ -53,7 +55,7 @@ fn layout(healthy: &Node, present: &[Port]) -> Layout {
     }
     for pair in &healthy.gpus.pairs {
         let gpu = pair.gpu.clone();
-        layout.gpus.push(PlacedGpu {
+        layout.gpus.push(LayoutGpu {
             pci: gpu.clone(),
             vendor: pair.vendor,
             model: pair.model,
@@ -61,7 +63,7 @@ fn layout(healthy: &Node, present: &[Port]) -> Layout {
         });
         let port = healthy.ports[pair.port].id.clone();
         if present.iter().any(|present| present.id == port) {
-            layout.pairs.push(Pair { port, gpu, distance: pair.distance, capacity: None });
+            layout.pairs.push(LayoutPair { port, gpu, distance: pair.distance, capacity: None });
         }
     }
     layout
@@ -83,6 +85,6 @@ pub fn inspection(world: &World) -> InspectData {
         layout: Layout::default(),
         readings: NodeReadings { is_complete: true, ..NodeReadings::default() },
         config: world.config.clone(),
-        traffic: TrafficSettings::of_site(&world.config.traffic),
+        traffic: TrafficSettings::from_config(&world.config.traffic),
     }
 }

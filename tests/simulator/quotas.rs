@@ -110,8 +110,8 @@ fn a_confirmation_is_abandoned_when_its_messages_are_held_for_a_third_of_the_tim
 
 #[test]
 fn a_warden_stops_at_a_request_past_the_limits_and_when_its_probe_ends() {
-    let mut too_wide = ConfirmPlan::default();
-    too_wide.members = (0..33).map(|node| Member { name: format!("n{node}"), ..Member::default() }).collect();
+    let members = (0..33).map(|node| Member { name: format!("n{node}"), ..Member::default() }).collect();
+    let too_wide = ConfirmPlan { members, ..ConfirmPlan::default() };
     let (answered, _, stopped) = serve([WardenRequest::Confirm(too_wide), WardenRequest::FirstUpkeepError]);
     assert_eq!((answered, stopped), (0, Some(StopReason::MalformedRequest)));
 

@@ -46,12 +46,12 @@ impl Controller for Connection<'_> {
         self.call(|_| nodes.iter().map(|name| self.world.leaf_name(self.world.node_named(name)?)).collect())
     }
 
-    fn parts_of_job(&self, job: u32) -> Result<Vec<u32>> {
+    fn job_components(&self, job: u32) -> Result<Vec<u32>> {
         self.call(|_| vec![job])
     }
 
     fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
-        self.call(|slurm| DrainCount::of(slurm.reasons.borrow().values().cloned(), job))
+        self.call(|slurm| DrainCount::from_reasons(slurm.reasons.borrow().values().cloned(), job))
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {

@@ -167,7 +167,7 @@ impl World {
         let nodes = match rng.u8(..8) {
             0 => flatten(nodes),
             1 => each_port(nodes, |port| {
-                port.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, manager: 1 })
+                port.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, sm_lid: 1 })
             }),
             _ => nodes,
         };

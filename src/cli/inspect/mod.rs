@@ -20,7 +20,7 @@ use super::output::CANNOT_WRITE;
 use super::standalone::{Findings, Target};
 use crate::sys::inspection;
 use crate::sys::node::readings::ask_vendor_tools;
-use crate::sys::node::state::State;
+use crate::sys::node::state::StateFolder;
 use crate::sys::node::{self, hardware};
 use crate::sys::os::clock::unix_time;
 use crate::sys::os::files::publish;
@@ -52,7 +52,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
     } else if config.is_ok() {
         print(&tables::render(&inspection));
     }
-    let state = State::under(target.root_option.root());
+    let state = StateFolder::under(target.root_option.root());
     if let Some(path) = prometheus {
         let metrics = metrics::render(&inspection, &state.journal().unwrap_or_default(), unix_time());
         if let Err(error) = publish(path, metrics.as_bytes()) {
@@ -79,8 +79,8 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Findin
         Err(not_checked) => return (None, vec![*not_checked]),
     };
     let inventory = node::inventory(root, &config.rails);
-    found.extend(findings::of_links(&hardware, &layout, &config.rails, inventory));
-    let mut data = inspection::read(root, hardware, layout, config, &job);
+    found.extend(findings::down_or_missing_rails(&hardware, &layout, &config.rails, inventory));
+    let mut data = inspection::read_node(root, hardware, layout, config, &job);
     if root == Path::new("/") && nix::unistd::geteuid().is_root() {
         ask_vendor_tools(&mut data.readings.ports);
     }
@@ -102,14 +102,14 @@ fn gid_index_warnings(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding
     let owner = if is_set_by_job { Owner::Job } else { Owner::Site };
     let selection = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
     let mut warnings = Vec::new();
-    for rail in node.ports().filter(|port| port.role == Role::Rail && port.nic.live()) {
+    for rail in node.ports().filter(|port| port.role == Role::Rail && port.nic.has_link()) {
         let port = &rail.nic.id;
         if is_set_by_job && !selection.selects(&port.device, port.number) {
             continue;
         }
         if let Err(error) = rail.gid_index(node.traffic) {
             let warning = Finding::new(Code::AddressSetting, Severity::Warn, owner, error.to_string());
-            warnings.push(findings::about(port, warning));
+            warnings.push(findings::at_port(port, warning));
         }
     }
     warnings

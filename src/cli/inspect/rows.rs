@@ -141,7 +141,7 @@ fn port_rows(node: &InspectInput<'_>) -> Vec<PortRow> {
         bond: port.nic.bond.clone(),
         card: CardRow::of(&port.facts.card),
         mtu: port.facts.mtu(),
-        partitions: port.facts.partitions.iter().map(|key| format!("{key:#06x}")).collect(),
+        partitions: port.facts.pkeys.iter().map(|key| format!("{key:#06x}")).collect(),
         provider: port.facts.provider.clone(),
         qos: port.facts.qos.clone(),
     });

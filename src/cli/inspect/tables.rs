@@ -49,7 +49,10 @@ fn gpu_settings(gpu: &GpuRow) -> Vec<String> {
 fn port_settings(port: &PortRow) -> Vec<String> {
     let installed = port.provider.as_ref().filter(|provider| provider.path.is_some());
     let provider = installed.map(|provider| format!("provider {}", provider.name));
-    [port.mtu.map(|mtu| format!("MTU {mtu}")), port.qos.summary(), provider].into_iter().flatten().collect()
+    [port.mtu.map(|mtu| format!("MTU {mtu}")), port.qos.pfc_setup().map(|setup| setup.to_string()), provider]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn remarks(Inspection { ports, modules, baseline_age, unread_bridges, .. }: &Inspection) -> String {

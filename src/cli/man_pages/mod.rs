@@ -106,7 +106,7 @@ mod tests {
     use fabric_check_contract::config::Config;
     use fabric_check_contract::handoff::REFUSED;
     use fabric_check_contract::request::flag_words;
-    use fabric_check_core::step::reuse::FRESH;
+    use fabric_check_core::step::reuse::FRESH_VARIABLE;
 
     use super::*;
     use crate::cli::output::{
@@ -117,7 +117,7 @@ mod tests {
     fn the_programs_page_has_an_entry_for_every_word_of_the_flag_and_every_exit_status() {
         let statuses =
             [BAD_USAGE, BAD_INPUT, REFUSED, CANNOT_WRITE, INCONCLUSIVE, NOT_PERMITTED, BAD_CONFIGURATION];
-        let names = flag_words().into_iter().chain([FRESH]).map(String::from);
+        let names = flag_words().into_iter().chain([FRESH_VARIABLE]).map(String::from);
         for term in names.chain(statuses.map(|status| status.to_string())) {
             assert!(PROGRAM_TEMPLATE.contains(&format!(".TP\n.B {term}\n")), "{term}");
         }

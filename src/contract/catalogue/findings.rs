@@ -99,7 +99,7 @@ impl Code {
             Self::PortMissing => &FindingEntry {
                 section: Section::Traffic,
                 summary: "A NIC that the node should have is not there.",
-                detail: "The finding fails if the port has carried an earlier check on this node, or if the \
+                detail: "The finding fails if the port has worked in an earlier check on this node, or if the \
                          node has fewer rails than `rails.at_least`. It warns if the only sign is that two \
                          nodes with the same hardware have the port. `fabric-check inspect` fails only for a \
                          port that the configuration expects.",

@@ -109,7 +109,7 @@ impl Config {
     }
 
     /// The first entry that covers this firmware. The site's entries come before those of `firmware.toml`.
-    pub fn known_good(&self, model: u32, version: &str) -> Option<&Firmware> {
+    pub fn known_good_firmware(&self, model: u32, version: &str) -> Option<&Firmware> {
         static SHIPPED: LazyLock<Config> =
             LazyLock::new(|| toml::from_str(include_str!("firmware.toml")).unwrap_or_default());
         self.firmware.iter().chain(&SHIPPED.firmware).find(|entry| entry.covers(model, version))

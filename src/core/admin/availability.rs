@@ -4,7 +4,7 @@
 const WITNESS_COUNT: usize = 2;
 
 /// One line of `sinfo --Node`.
-pub struct NodeState {
+pub struct SinfoNode {
     pub name: String,
     pub partition: String,
     pub state: SlurmState,
@@ -27,14 +27,14 @@ pub enum SlurmState {
     Other(String),
 }
 
-impl NodeState {
+impl SinfoNode {
     pub fn is_available(&self) -> bool {
         matches!(self.state, SlurmState::Idle | SlurmState::Planned)
     }
 }
 
 /// The nodes as a job in a reservation sees them. That job can have only `members`, and finds them free.
-pub fn within_reservation(mut nodes: Vec<NodeState>, members: &[String]) -> Vec<NodeState> {
+pub fn within_reservation(mut nodes: Vec<SinfoNode>, members: &[String]) -> Vec<SinfoNode> {
     nodes.retain(|node| members.contains(&node.name));
     for node in &mut nodes {
         if matches!(node.state, SlurmState::Reserved | SlurmState::Maint) {
@@ -46,7 +46,7 @@ pub fn within_reservation(mut nodes: Vec<NodeState>, members: &[String]) -> Vec<
 
 /// Picks available nodes of the suspect's partition, since asking Slurm for any two could preempt a job. Idle
 /// nodes come before planned ones, and then the nearest in sinfo's order, which tend to share its rack.
-pub fn witnesses<'a>(all: &'a [NodeState], suspect: &NodeState) -> Vec<&'a NodeState> {
+pub fn witnesses<'a>(all: &'a [SinfoNode], suspect: &SinfoNode) -> Vec<&'a SinfoNode> {
     let partition: Vec<_> = all.iter().filter(|node| node.partition == suspect.partition).collect();
     let suspect_index = partition.iter().position(|node| node.name == suspect.name).unwrap_or(0);
     let mut available: Vec<_> =
@@ -59,15 +59,15 @@ pub fn witnesses<'a>(all: &'a [NodeState], suspect: &NodeState) -> Vec<&'a NodeS
 mod tests {
     use super::*;
 
-    fn nodes(lines: &str) -> Vec<NodeState> {
+    fn nodes(lines: &str) -> Vec<SinfoNode> {
         let node = |line: &str| {
             let columns: Vec<_> = line.split(' ').collect();
-            NodeState { name: columns[0].into(), partition: columns[1].into(), state: columns[2].into() }
+            SinfoNode { name: columns[0].into(), partition: columns[1].into(), state: columns[2].into() }
         };
         lines.split(", ").map(node).collect()
     }
 
-    fn witnesses_of_the_drained(all: &[NodeState]) -> Vec<&str> {
+    fn witnesses_of_the_drained(all: &[SinfoNode]) -> Vec<&str> {
         let drained = all.iter().find(|node| node.state == SlurmState::Drained).unwrap();
         witnesses(all, drained).into_iter().map(|node| node.name.as_str()).collect()
     }

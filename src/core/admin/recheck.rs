@@ -45,7 +45,7 @@ impl DrainReason {
     }
 
     /// A node is repaired if nothing on it fails, and the port and the GPU that its reason names have passed.
-    pub fn is_repaired(&self, report: &Report, name: &str) -> Result<(), NotRepaired> {
+    pub fn verify_repair(&self, report: &Report, name: &str) -> Result<(), NotRepaired> {
         if let Some(finding) = blocking_finding(self, report, name) {
             return Err(NotRepaired::Finding(finding.message_with_port()));
         }
@@ -54,14 +54,15 @@ impl DrainReason {
         let witnesses: Vec<_> = report.nodes.iter().filter(|node| node.name != name).collect();
 
         // The finding about a flapping link is no use here, since it also counts the drops that a repair causes.
-        let has_dropped = |rail: &&RailReport| rail.strain.is_some_and(|counters| counters.link_drops > 0);
+        let has_dropped =
+            |rail: &&RailReport| rail.error_counters.is_some_and(|counters| counters.link_drops > 0);
         if let Some(rail) = node.rails.iter().find(has_dropped) {
             return Err(NotRepaired::LinkDropped(rail.id()));
         }
 
         // A lost card may come back under another name, so the node's rails are counted instead.
         let lost_a_card = self.has_label(FaultLabel::NicGone);
-        let passed = node.passed().count();
+        let passed = node.passed_ports().count();
         let expected = witnesses.iter().map(|witness| witness.rails.len()).min().unwrap_or(0);
         if passed == 0 || (lost_a_card && passed < expected) {
             return Err(NotRepaired::TooFewRails { passed, expected });
@@ -111,7 +112,7 @@ fn passed_rail<'a>(reason: &DrainReason, node: &'a NodeReport) -> Result<&'a Rai
     if node.other_ports.iter().any(|other| other.id().to_string() == port && is_not_a_rail(other)) {
         return Err(NotRepaired::NotARail(port.into()));
     }
-    node.passed()
+    node.passed_ports()
         .find(|rail| rail.id().to_string() == port)
         .ok_or_else(|| NotRepaired::PortNotTested(port.into()))
 }
@@ -124,7 +125,7 @@ fn verify_speed(
 ) -> Result<(), NotRepaired> {
     let witness_gbps = witnesses
         .iter()
-        .flat_map(|witness| witness.passed())
+        .flat_map(|witness| witness.passed_ports())
         .filter(|other| other.rail == rail.rail)
         .filter_map(|other| {
             if reason.gpu.is_some() { other.gpu.result.gbps_alone() } else { other.host.gbps_alone() }
@@ -150,7 +151,7 @@ mod tests {
 
     /// The text is empty if the node is repaired.
     fn refusal(reason: &str, report: &Report) -> String {
-        let result = DrainReason::of(reason).unwrap().is_repaired(report, "n2");
+        let result = DrainReason::parse(reason).unwrap().verify_repair(report, "n2");
         result.err().map(|why| why.to_string()).unwrap_or_default()
     }
 
@@ -210,7 +211,7 @@ mod tests {
         let passed = report(cluster(3, 2), dead(&[]));
         let refusal_after = |code, reason| {
             let mut report = passed.clone();
-            report.add([Finding::new(code, Severity::Warn, Owner::Unknown, "again").on("n2")]);
+            report.add([Finding::new(code, Severity::Warn, Owner::Unknown, "again").on_node("n2")]);
             refusal(reason, &report)
         };
         assert_eq!(
@@ -220,7 +221,8 @@ mod tests {
         assert_eq!([refusal_after(Code::PortFlapping, DEAD), refusal_after(Code::GpuSkipped, DEAD)], [""; 2]);
 
         let mut dropped = passed;
-        dropped.nodes[1].rails[1].strain = Some(ErrorCounters { link_drops: 1, ..ErrorCounters::default() });
+        dropped.nodes[1].rails[1].error_counters =
+            Some(ErrorCounters { link_drops: 1, ..ErrorCounters::default() });
         assert_eq!(refusal(DEAD, &dropped), "rxe1: the link went down during the test");
     }
 

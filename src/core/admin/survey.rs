@@ -118,7 +118,7 @@ fn slow_ports(reports: &[Report]) -> Vec<Symptom<'_>> {
     // Ports are comparable if they have the same rail and name, on nodes with equally many rails.
     let mut comparable: BTreeMap<_, Vec<(f32, &str)>> = BTreeMap::new();
     for node in reports.iter().flat_map(|report| &report.nodes) {
-        for port in node.passed() {
+        for port in node.passed_ports() {
             if let Some(gbps) = port.host.gbps_alone() {
                 comparable
                     .entry((node.rails.len(), port.rail, &port.device))

@@ -27,7 +27,7 @@ pub fn is_comment_outdated(evidence: &Evidence, findings: &[Finding], node: usiz
     let facts = &evidence.nodes[node];
     let Some(annotation) = &facts.annotation else { return false };
     // Traffic says nothing about a setting.
-    if annotation.concern == FaultKind::Setting {
+    if annotation.fault_kind == FaultKind::Setting {
         return false;
     }
     let mut own_findings = findings.iter().filter(|finding| finding.node.as_ref() == Some(&facts.name));
@@ -45,7 +45,7 @@ pub fn is_comment_outdated(evidence: &Evidence, findings: &[Finding], node: usiz
     };
     let device = Some(&evidence.port(memory.port_ref).id.device);
     if own_findings
-        .any(|finding| finding.device.as_ref() == device && finding.fault_kind() == annotation.concern)
+        .any(|finding| finding.device.as_ref() == device && finding.fault_kind() == annotation.fault_kind)
     {
         return false;
     }
@@ -54,12 +54,12 @@ pub fn is_comment_outdated(evidence: &Evidence, findings: &[Finding], node: usiz
     } else {
         evidence.gpu.working(memory)
     };
-    working.is_some_and(|memory| annotation.concern != FaultKind::Speed || was_measured(evidence, memory))
+    working.is_some_and(|memory| annotation.fault_kind != FaultKind::Speed || was_measured(evidence, memory))
 }
 
 /// A one-node step tests by loopback, which does not show that the port reaches the fabric.
 fn reaches_another_node(evidence: &Evidence, port: PortRef) -> bool {
-    evidence.proven(port) && evidence.nodes.len() > 1
+    evidence.is_proven(port) && evidence.nodes.len() > 1
 }
 
 fn was_measured(evidence: &Evidence, memory: PortMemory) -> bool {
@@ -83,7 +83,7 @@ mod tests {
     ) -> bool {
         let mut nodes = with_history(cluster(size, 2));
         let port = Some(nodes[0].ports[1].id.clone());
-        nodes[0].annotation = Some(Annotation { port, gpu: gpu.map(String::from), concern: kind });
+        nodes[0].annotation = Some(Annotation { port, gpu: gpu.map(String::from), fault_kind: kind });
         let evidence = examine(nodes, fabric);
         is_comment_outdated(&evidence, &assess(&evidence, 2).findings, 0)
     }
@@ -104,7 +104,7 @@ mod tests {
     fn a_warning_on_a_node_with_a_comment_goes_to_the_wardens_only_if_they_could_drain() {
         let requests = |drains_for_speed| {
             let mut nodes = cluster(3, 1);
-            nodes[0].annotation = Some(Annotation { port: None, gpu: None, concern: FaultKind::Mtu });
+            nodes[0].annotation = Some(Annotation { port: None, gpu: None, fault_kind: FaultKind::Mtu });
             nodes[0].drains_for_speed = drains_for_speed;
             assess(&examine(nodes, first_node_sends_at(10.0)), 2).confirm_requests.len()
         };

@@ -22,9 +22,9 @@ pub struct Evidence {
     pub nodes: Vec<Node>,
     pub rails: Vec<Rail>,
     /// The findings that each node made about itself before any traffic.
-    pub notes: Vec<Finding>,
+    pub local_findings: Vec<Finding>,
     /// The codes whose warnings the site has silenced.
-    pub silence: Vec<Code>,
+    pub silenced_codes: Vec<Code>,
     /// Whether the depth is `full` rather than `quick`.
     pub full: bool,
     /// The job may start on the rails that are left after a failure.
@@ -78,7 +78,7 @@ impl Evidence {
     }
 
     /// Records what a worker has last reported of its port or GPU. An unknown port is ignored.
-    pub fn update(&mut self, memory: PortMemory, opened: Opened) {
+    pub fn record_opened(&mut self, memory: PortMemory, opened: Opened) {
         let PortRef { node, port } = memory.port_ref;
         let Some(known) = self.nodes.get_mut(node).and_then(|node| node.ports.get_mut(port)) else {
             return;
@@ -92,12 +92,12 @@ impl Evidence {
     pub fn record_offers(&mut self, offers_by_node: &[Offers]) {
         for (node, offers) in offers_by_node.iter().enumerate() {
             for (&worker, offer) in offers {
-                self.update(PortMemory::at(node, worker), offer.opened.clone());
+                self.record_opened(PortMemory::at(node, worker), offer.opened.clone());
             }
         }
     }
 
-    pub fn lose_worker(&mut self, memory: PortMemory, why: &str) {
+    pub fn record_lost_worker(&mut self, memory: PortMemory, why: &str) {
         let PortRef { node, port } = memory.port_ref;
         let opened = match self.nodes.get(node).and_then(|node| node.ports.get(port)) {
             Some(port) if memory.is_host() => {
@@ -105,7 +105,7 @@ impl Evidence {
             }
             _ => Opened::Gpu(GpuAccess::Unfinished(why.into())),
         };
-        self.update(memory, opened);
+        self.record_opened(memory, opened);
     }
 
     /// Records a ring or a retry in host memory.
@@ -135,7 +135,7 @@ impl Evidence {
     }
 
     /// The name of the port's node.
-    pub fn name(&self, port: PortRef) -> &str {
+    pub fn node_name(&self, port: PortRef) -> &str {
         &self.nodes[port.node].name
     }
 
@@ -177,8 +177,8 @@ impl Evidence {
     }
 
     /// Whether the port has passed with some partner, and is still usable.
-    pub fn proven(&self, port: PortRef) -> bool {
-        if !self.port(port).usable() {
+    pub fn is_proven(&self, port: PortRef) -> bool {
+        if !self.port(port).is_usable() {
             return false;
         }
         // In a healthy step the index is enough, which saves reading each port's results.
@@ -192,7 +192,7 @@ impl Evidence {
     /// The rail's proven ports, without those that serve storage or management.
     pub fn working_ports(&self, rail: usize) -> impl Iterator<Item = PortRef> {
         let ports = self.rails[rail].iter().copied();
-        ports.filter(|&port| self.proven(port) && self.port(port).role == Role::Rail)
+        ports.filter(|&port| self.is_proven(port) && self.port(port).role == Role::Rail)
     }
 
     /// A storage or management port that the job's device list matches only by a prefix never stands in
@@ -203,7 +203,7 @@ impl Evidence {
     }
 
     pub fn is_proven_rail(&self, port: PortRef) -> bool {
-        self.proven(port) && self.counts_as_rail(port)
+        self.is_proven(port) && self.counts_as_rail(port)
     }
 
     pub fn has_proven_rail(&self, node: usize) -> bool {
@@ -226,7 +226,7 @@ impl Evidence {
 
     /// The proven ports with which this port has failed.
     pub fn witnesses(&self, port: PortRef) -> BTreeSet<PortRef> {
-        self.failures(port).map(|(partner, _)| partner).filter(|&partner| self.proven(partner)).collect()
+        self.failures(port).map(|(partner, _)| partner).filter(|&partner| self.is_proven(partner)).collect()
     }
 
     /// How often the link has failed, in its own direction, since it last passed.

@@ -76,7 +76,7 @@ impl Introductions {
                 Opened::Gpu(access) => self.gpus.push((PortMemory::at(self.nodes.len(), worker), access)),
             }
         }
-        self.findings.extend(findings.into_iter().map(|finding| finding.on(&node.name)));
+        self.findings.extend(findings.into_iter().map(|finding| finding.on_node(&node.name)));
         self.full &= full;
         self.nodes.push(node);
     }
@@ -84,9 +84,9 @@ impl Introductions {
     pub fn into_evidence(self) -> (Evidence, FirstOffers) {
         let mut evidence = Evidence::new(self.nodes);
         evidence.full = self.full;
-        evidence.notes = self.findings;
+        evidence.local_findings = self.findings;
         for (gpu, access) in self.gpus {
-            evidence.update(gpu, Opened::Gpu(access));
+            evidence.record_opened(gpu, Opened::Gpu(access));
         }
         (evidence, FirstOffers(self.messages))
     }

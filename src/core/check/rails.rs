@@ -29,7 +29,7 @@ pub fn match_rails(nodes: &[Node]) -> Vec<Rail> {
     groups.append(&mut without_network);
 
     let mut rails = join_by_slot(groups, nodes);
-    rails.retain(|rail| rail.iter().any(|port| port.of(nodes).usage != Usage::Idle));
+    rails.retain(|rail| rail.iter().any(|port| port.of(nodes).usage != Usage::Uncabled));
     sort_rails(rails, nodes)
 }
 
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn infiniband_never_joins_roce() {
         let mut nodes = cluster(2, 1);
-        nodes[1].ports[0].network = Some(Network::InfiniBand { prefix: 1, manager: 1 });
+        nodes[1].ports[0].network = Some(Network::InfiniBand { prefix: 1, sm_lid: 1 });
         assert_eq!(shape(&nodes), ["0-", "-0"]);
     }
 

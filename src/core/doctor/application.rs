@@ -25,7 +25,7 @@ pub struct Application {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OpaqueLaunch {
     /// The node's files say nothing about what will run, as with a container.
-    Hides(String),
+    HidesFiles(String),
     /// The variables may still change before the application starts.
     ChangesEnvironment(String),
 }
@@ -91,12 +91,12 @@ impl SrunOptions<'_> {
         let is_for_container =
             |option: &&str| ["container", "image", "uenv"].iter().any(|part| option.contains(part));
         if self.arguments.iter().any(|argument| argument == ":") || job.get("SLURM_HET_SIZE").is_some() {
-            Some(OpaqueLaunch::Hides("a heterogeneous step".into()))
+            Some(OpaqueLaunch::HidesFiles("a heterogeneous step".into()))
         } else if plugin_options.iter().any(is_for_container) {
-            Some(OpaqueLaunch::Hides("a container".into()))
+            Some(OpaqueLaunch::HidesFiles("a container".into()))
         } else if let Some(option) = OPTIONS_THAT_HIDE_FILES.iter().find(|option| value_of(option).is_some())
         {
-            Some(OpaqueLaunch::Hides(format!("a step with {}", option.name)))
+            Some(OpaqueLaunch::HidesFiles(format!("a step with {}", option.name)))
         } else if value_of(&EXPORT).is_some_and(|value| !value.eq_ignore_ascii_case("all")) {
             Some(OpaqueLaunch::ChangesEnvironment(EXPORT.name.into()))
         } else if value_of(&TASK_PROLOG).is_some() {
@@ -171,7 +171,7 @@ impl Application {
     }
 
     pub(super) fn hides_files(&self) -> bool {
-        matches!(self.opaque_launch, Some(OpaqueLaunch::Hides(_)))
+        matches!(self.opaque_launch, Some(OpaqueLaunch::HidesFiles(_)))
     }
 
     /// On one node a job needs no network.

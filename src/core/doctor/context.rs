@@ -2,7 +2,7 @@
 
 use super::application::Application;
 use super::diagnosis::{Diagnosis, note, warning};
-use super::examiner::{Answer, Examiner, Persona, Question, Silence, Surroundings};
+use super::software::{Answer, AskError, JobResources, NvshmemProvider, Question, Software};
 use super::trace::{Trace, file_name, stem};
 use crate::inspect::InspectInput;
 use crate::model::environment::Environment;
@@ -14,7 +14,7 @@ pub struct DoctorInput<'a> {
     pub application: &'a Application,
     pub job: &'a Environment,
     pub node: InspectInput<'a>,
-    pub surroundings: &'a Surroundings,
+    pub resources: &'a JobResources,
     /// The vendor of the job's GPUs, if it has any.
     pub gpus: Option<Vendor>,
 }
@@ -22,7 +22,7 @@ pub struct DoctorInput<'a> {
 /// The state of one run of the doctor.
 pub struct Context<'a> {
     pub input: &'a DoctorInput<'a>,
-    pub software: &'a dyn Examiner,
+    pub software: &'a dyn Software,
     /// This is `None` if the loader cannot list what the command loads, as for a script.
     pub program: Option<TracedProgram>,
     /// The libraries that the program loads at its start.
@@ -57,7 +57,7 @@ pub struct LibfabricCaller {
     /// The caller's copy of libfabric, or `None` for the copy that the program would get.
     pub libfabric_path: Option<String>,
     /// This is set if the caller is NVSHMEM.
-    pub nvshmem_provider: Option<Persona>,
+    pub nvshmem_provider: Option<NvshmemProvider>,
     /// The job cannot run unless libfabric works for this caller.
     pub is_required: bool,
 }
@@ -70,7 +70,7 @@ pub struct LibfabricNetwork {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(input: &'a DoctorInput<'a>, software: &'a dyn Examiner) -> Self {
+    pub fn new(input: &'a DoctorInput<'a>, software: &'a dyn Software) -> Self {
         Self {
             input,
             software,
@@ -193,17 +193,17 @@ impl<'a> Context<'a> {
         self.record_file(path);
         let finding = match self.software.ask(self.program_path(), path, question) {
             Ok(answer) => return Some(answer),
-            Err(Silence::Crashed(status)) => {
+            Err(AskError::Crashed(status)) => {
                 warning(Code::LibraryCrashed, format!("{path} crashed when it was tested ({status})"))
             }
-            Err(Silence::Hung) => {
+            Err(AskError::Hung) => {
                 let timeout = humantime::format_duration(self.input.node.config.doctor.patience);
                 warning(Code::LibraryHung, format!("{path} hung when it was tested; no answer in {timeout}"))
             }
             // The loader's own errors have been reported, and they explain this one.
-            Err(Silence::Unloadable(_)) if !self.trace.complaints.is_empty() => return None,
-            Err(Silence::Unloadable(reason)) => note(format!("{} was not inspected: {reason}", stem(path))),
-            Err(Silence::NotAsked) => note(format!("{} was not inspected, for lack of time", stem(path))),
+            Err(AskError::Unloadable(_)) if !self.trace.errors.is_empty() => return None,
+            Err(AskError::Unloadable(reason)) => note(format!("{} was not inspected: {reason}", stem(path))),
+            Err(AskError::NotAsked) => note(format!("{} was not inspected, for lack of time", stem(path))),
         };
         self.report(finding);
         None

@@ -12,7 +12,7 @@ use crate::model::fabric::{LinkLayer, LinkState};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Role;
 use crate::topology::findings;
-use crate::transport::addressing::{FULL_MEMBER, TrafficSettings, choose_gid, whole_number};
+use crate::transport::addressing::{PKEY_FULL_MEMBER, TrafficSettings, choose_gid, parse_nccl_number};
 
 pub const GID_VARIABLES: [&str; 3] = [nccl::GID_VARIABLE, ucx::GID_VARIABLE, nvshmem::GID_VARIABLE];
 
@@ -96,7 +96,7 @@ impl DeviceChoice<'_> {
         }
         for &rail in self.selected.iter().filter(|port| port.role == Role::Rail) {
             let finding = self.wrong_gid(rail).or_else(|| self.wrong_partition(rail));
-            findings.extend(finding.map(|finding| findings::about(&rail.nic.id, finding)));
+            findings.extend(finding.map(|finding| findings::at_port(&rail.nic.id, finding)));
         }
         findings
     }
@@ -145,7 +145,7 @@ impl DeviceChoice<'_> {
 
     /// UCX's list also takes network interfaces, for TCP.
     fn is_interface(&self, entry: &String) -> bool {
-        self.rules.library == Library::Ucx && self.context.input.surroundings.interfaces.contains(entry)
+        self.rules.library == Library::Ucx && self.context.input.resources.interfaces.contains(entry)
     }
 
     fn is_active_port(&self, entry: &str) -> bool {
@@ -154,7 +154,7 @@ impl DeviceChoice<'_> {
             && self
                 .active
                 .iter()
-                .any(|port| self.selection.names(entry, &port.nic.id.device, port.nic.id.number))
+                .any(|port| self.selection.entry_matches(entry, &port.nic.id.device, port.nic.id.number))
     }
 
     /// Suggests the rails that the job's list selects, or all the rails if it selects none.
@@ -177,7 +177,7 @@ impl DeviceChoice<'_> {
 
     fn wrong_gid(&self, port: PortView<'_>) -> Option<Finding> {
         let variable = self.rules.gid_variable;
-        let index = whole_number(self.context.variable(variable)?)?;
+        let index = parse_nccl_number(self.context.variable(variable)?)?;
         let gids = &port.facts.gids;
         let unpinned = TrafficSettings { gid_index: None, ..self.context.input.node.traffic.clone() };
         let best = choose_gid(gids, &unpinned).ok()?;
@@ -196,8 +196,8 @@ impl DeviceChoice<'_> {
     }
 
     fn wrong_partition(&self, port: PortView<'_>) -> Option<Finding> {
-        let pkeys = &port.facts.partitions;
-        let usable_index = pkeys.iter().position(|&pkey| pkey > FULL_MEMBER)?;
+        let pkeys = &port.facts.pkeys;
+        let usable_index = pkeys.iter().position(|&pkey| pkey > PKEY_FULL_MEMBER)?;
         (self.rules.wrong_partition)(self.context, pkeys, usable_index)
     }
 }

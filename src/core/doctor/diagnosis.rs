@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::examiner::Identity;
+use super::software::FileIdentity;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// The job's files whose builds should be the same on every node, each with its name.
-    pub libraries: Vec<(String, Identity)>,
+    pub libraries: Vec<(String, FileIdentity)>,
     /// The libraries' versions and features, for a person to read.
     pub remarks: Vec<String>,
 }

@@ -2,8 +2,8 @@
 
 use super::context::Context;
 use super::diagnosis::warning;
-use super::examiner::{Answer, Question, Surroundings};
 use super::libraries::is_communication_library;
+use super::software::{Answer, JobResources, Question};
 use super::trace::is_system_library;
 use crate::model::finding::{Code, Finding};
 use crate::wording::bytes;
@@ -19,21 +19,21 @@ pub(super) fn check(context: &mut Context<'_>) {
         return;
     }
     context.report_all(low_memlock(context));
-    context.report_all(unusable_shm(context.input.surroundings));
+    context.report_all(unusable_shm(context.input.resources));
     context.report_all(closed_device_files(context));
     check_libibverbs(context);
 }
 
 fn low_memlock(context: &Context<'_>) -> Option<Finding> {
     let has_rails = context.input.node.rails().next().is_some();
-    let limit = context.input.surroundings.memlock.filter(|&limit| has_rails && limit < MIN_MEMLOCK_BYTES)?;
+    let limit = context.input.resources.memlock.filter(|&limit| has_rails && limit < MIN_MEMLOCK_BYTES)?;
     let message =
         format!("the locked-memory limit (memlock) is {}, too little for a job's RDMA buffers", bytes(limit));
     Some(warning(Code::MemlockLimit, message))
 }
 
-fn unusable_shm(resources: &Surroundings) -> Option<Finding> {
-    if resources.shm_is_closed {
+fn unusable_shm(resources: &JobResources) -> Option<Finding> {
+    if resources.shm_is_unwritable {
         return Some(warning(Code::ShmUnusable, "/dev/shm cannot be written"));
     }
     let free = resources.shm_free.filter(|&free| free < MIN_SHM_BYTES)?;
@@ -41,7 +41,7 @@ fn unusable_shm(resources: &Surroundings) -> Option<Finding> {
 }
 
 fn closed_device_files(context: &Context<'_>) -> Option<Finding> {
-    let files = &context.input.surroundings.closed_files;
+    let files = &context.input.resources.forbidden_device_files;
     // In a step, the traffic test opens these files and reports any that it cannot.
     if context.input.application.in_step || files.is_empty() {
         return None;
@@ -54,7 +54,7 @@ fn closed_device_files(context: &Context<'_>) -> Option<Finding> {
 fn check_libibverbs(context: &mut Context<'_>) {
     let Some(path) = libibverbs_to_ask(context) else { return };
     let Some(Answer::Verbs(listed)) = context.ask(&path, &Question::Verbs) else { return };
-    let offered = &context.input.surroundings.verbs_devices;
+    let offered = &context.input.resources.verbs_devices;
     let rails = context.input.node.rails().map(|rail| &rail.nic.id.device);
     let omitted: Vec<_> = rails
         .filter(|device| offered.contains(device) && !listed.contains(device))
@@ -72,7 +72,7 @@ fn libibverbs_to_ask(context: &Context<'_>) -> Option<String> {
     if context.input.application.in_step {
         // The traffic test proves the system's copy.
         context.trace.path_of("libibverbs").filter(|path| !is_system_library(path)).map(String::from)
-    } else if context.input.surroundings.verbs_devices.is_empty() {
+    } else if context.input.resources.verbs_devices.is_empty() {
         None
     } else {
         context.locate(&["libibverbs.so.1"])

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::application::{Application, OpaqueLaunch};
 use super::context::{Context, TracedProgram};
 use super::diagnosis::{fail_if, note, warning};
-use super::examiner::Program;
-use super::libraries::is_of_the_stack;
+use super::libraries::is_fabric_or_gpu_library;
 use super::loader_errors;
+use super::software::Program;
 use super::trace::{file_name, is_system_library, stem};
 use crate::model::finding::{Code, Finding, Owner};
 
@@ -26,7 +26,7 @@ pub fn is_system_program(path: &str) -> bool {
 pub fn not_inspected(application: &Application, program: Option<&Program>) -> Option<Finding> {
     let name = file_name(application.command.as_deref().unwrap_or_default());
     let message = match (&application.opaque_launch, program) {
-        (Some(OpaqueLaunch::Hides(launch)), _) => format!("the software of {launch} was not inspected"),
+        (Some(OpaqueLaunch::HidesFiles(launch)), _) => format!("the software of {launch} was not inspected"),
         (_, Some(Program::Opaque(kind))) => format!("{name} is {kind}, and what it loads was not inspected"),
         (Some(OpaqueLaunch::ChangesEnvironment(cause)), _) => {
             format!("changes made by {cause} were not inspected")
@@ -59,7 +59,7 @@ fn check_program(context: &mut Context<'_>, program: TracedProgram) {
     };
     context.trace = trace;
     let is_certain = context.input.application.opaque_launch.is_none();
-    for failure in loader_errors::describe(&context.trace.complaints, &program.path) {
+    for failure in loader_errors::describe(&context.trace.errors, &program.path) {
         context.report(fail_if(is_certain, failure.code, failure.message));
     }
     for path in files_to_record(context, &program.path) {
@@ -74,7 +74,7 @@ fn check_program(context: &mut Context<'_>, program: TracedProgram) {
 /// patch levels.
 fn files_to_record(context: &Context<'_>, program: &str) -> Vec<String> {
     let paths = context.trace.loaded.iter().map(|library| library.path.as_str());
-    let (mut files, others): (Vec<_>, Vec<_>) = paths.partition(|path| is_of_the_stack(path));
+    let (mut files, others): (Vec<_>, Vec<_>) = paths.partition(|path| is_fabric_or_gpu_library(path));
     if !files.is_empty() || !is_system_program(program) {
         files.insert(0, program);
     }
@@ -98,7 +98,7 @@ fn mixed_installations(context: &Context<'_>) -> Vec<Finding> {
 /// Finds two releases of one library, such as `libmpi.so.12` and `libmpi.so.40`.
 fn loaded_twice(context: &Context<'_>) -> Vec<Finding> {
     let names = context.trace.loaded.iter().map(|library| library.name.as_str());
-    let names: Vec<_> = names.filter(|name| is_of_the_stack(name)).collect();
+    let names: Vec<_> = names.filter(|name| is_fabric_or_gpu_library(name)).collect();
     let mut findings = Vec::new();
     for (index, name) in names.iter().enumerate() {
         if let Some(earlier) = names[..index].iter().find(|earlier| stem(earlier) == stem(name)) {

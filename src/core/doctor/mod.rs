@@ -14,12 +14,12 @@ pub mod application;
 mod context;
 mod devices;
 mod diagnosis;
-pub mod examiner;
 mod libraries;
 mod limits;
 mod loader_errors;
 mod loading;
 mod plugins;
+pub mod software;
 #[cfg(test)]
 mod tests;
 pub mod trace;
@@ -30,13 +30,13 @@ use self::context::Context;
 pub use self::context::DoctorInput;
 pub use self::devices::GID_VARIABLES;
 pub use self::diagnosis::Diagnosis;
-use self::examiner::Examiner;
 use self::libraries::LIBRARIES;
-pub use self::libraries::is_of_the_stack;
+pub use self::libraries::is_fabric_or_gpu_library;
 pub use self::loading::{is_system_program, not_inspected};
+use self::software::Software;
 use crate::model::finding::Severity;
 
-pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Examiner) -> Diagnosis {
+pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     let config = input.node.config;
     let action = if input.application.in_step { config.doctor.action } else { DoctorAction::Refuse };
     if action == DoctorAction::Off {

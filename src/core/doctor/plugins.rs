@@ -72,9 +72,9 @@ fn new_plugin(context: &Context<'_>, path: String, trace: Trace) -> Plugin {
         LoaderError::Missing(name) if context.trace.loaded.iter().any(|library| library.name == *name) => {
             false
         }
-        other => !context.trace.complaints.contains(other),
+        other => !context.trace.errors.contains(other),
     };
-    let errors: Vec<_> = trace.complaints.iter().filter(is_due_to_plugin).cloned().collect();
+    let errors: Vec<_> = trace.errors.iter().filter(is_due_to_plugin).cloned().collect();
     let failure =
         loader_errors::describe(&errors, &path).into_iter().next().map(|failure| match failure.code {
             Code::LibfabricTooOld => failure,

@@ -3,7 +3,7 @@
 use fabric_check_contract::config::Config;
 
 use super::application::{Application, OpaqueLaunch};
-use super::examiner::{Answer, Examiner, Identity, Program, Question, Silence};
+use super::software::{Answer, AskError, FileIdentity, Program, Question, Software};
 use super::trace::{LoadedLibrary, LoaderError, Trace};
 use super::{DoctorInput, diagnose};
 use crate::inspect::InspectInput;
@@ -14,7 +14,7 @@ struct FakeSoftware {
     libraries: &'static str,
 }
 
-impl Examiner for FakeSoftware {
+impl Software for FakeSoftware {
     fn program(&self, command: &str) -> Program {
         Program::Linked { path: command.into(), needs: Vec::new() }
     }
@@ -27,21 +27,21 @@ impl Examiner for FakeSoftware {
                 .into_iter()
                 .map(|name| LoadedLibrary { name: name.into(), path: name.into() })
                 .collect(),
-            complaints: missing.into_iter().map(|name| LoaderError::Missing(name.into())).collect(),
+            errors: missing.into_iter().map(|name| LoaderError::Missing(name.into())).collect(),
             absent: plugins.into(),
         })
     }
 
-    fn identity(&self, _: &str) -> Identity {
-        Identity::default()
+    fn identity(&self, _: &str) -> FileIdentity {
+        FileIdentity::default()
     }
 
     fn mentions(&self, _: &str, _: &[&str]) -> Option<bool> {
         None
     }
 
-    fn ask(&self, _: Option<&str>, _: &str, _: &Question) -> Result<Answer, Silence> {
-        Err(Silence::NotAsked)
+    fn ask(&self, _: Option<&str>, _: &str, _: &Question) -> Result<Answer, AskError> {
+        Err(AskError::NotAsked)
     }
 }
 
@@ -63,13 +63,13 @@ fn findings(application: &Application, libraries: &'static str, config: &str) ->
         layout: &Default::default(),
         readings: &Default::default(),
         config,
-        traffic: &TrafficSettings::of_site(&config.traffic),
+        traffic: &TrafficSettings::from_config(&config.traffic),
     };
     let input = DoctorInput {
         application,
         job: &Default::default(),
         node,
-        surroundings: &Default::default(),
+        resources: &Default::default(),
         gpus: None,
     };
     let diagnosis = diagnose(&input, &FakeSoftware { libraries });
@@ -87,7 +87,7 @@ fn the_site_or_an_opaque_launch_turns_a_refusal_into_a_warning() {
         findings_with(Some(OpaqueLaunch::ChangesEnvironment(String::new())), ""),
         "NotInspected Info;LibraryMissing Warn;"
     );
-    assert_eq!(findings_with(Some(OpaqueLaunch::Hides(String::new())), ""), "NotInspected Info;");
+    assert_eq!(findings_with(Some(OpaqueLaunch::HidesFiles(String::new())), ""), "NotInspected Info;");
 }
 
 #[test]

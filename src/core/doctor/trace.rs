@@ -4,7 +4,7 @@
 pub struct Trace {
     /// The libraries in the order of loading.
     pub loaded: Vec<LoadedLibrary>,
-    pub complaints: Vec<LoaderError>,
+    pub errors: Vec<LoaderError>,
     /// The preloads that the loader was asked for and did not load.
     pub absent: Vec<String>,
 }
@@ -99,7 +99,7 @@ impl Trace {
         }
         Self {
             loaded: lines().filter_map(LoadedLibrary::parse).collect(),
-            complaints: errors,
+            errors,
             absent: lines().filter_map(parse_absent_preload).collect(),
         }
     }
@@ -126,7 +126,7 @@ mod tests {
             "\tlibmpi-0a1b2c3d.so.40 => /my libs/libmpi-0a1b2c3d.so.40 (0x00007f00)",
         ];
         let trace = Trace::parse(&lines.map(String::from));
-        assert_eq!((trace.complaints.len(), trace.loaded.len()), (0, 1));
+        assert_eq!((trace.errors.len(), trace.loaded.len()), (0, 1));
         assert_eq!(trace.path_of("libmpi"), Some("/my libs/libmpi-0a1b2c3d.so.40"));
     }
 }

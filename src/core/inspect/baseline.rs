@@ -20,7 +20,7 @@ pub const LINK_ERRORS: [(&str, u64); 5] = [
     ("local_link_integrity_errors", 0),
     ("excessive_buffer_overrun_errors", 0),
 ];
-pub const UNCORRECTABLE: [&str; 2] = ["aer_dev_fatal", "aer_dev_nonfatal"];
+pub const UNCORRECTABLE_PCIE_ERRORS: [&str; 2] = ["aer_dev_fatal", "aer_dev_nonfatal"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {

@@ -1,6 +1,6 @@
 //! Rules about how error counters have grown since the baseline. A total says nothing of a link's present state.
 
-use super::baseline::{Baseline, HOUR, LIFETIME, LINK_DROPS, LINK_ERRORS, UNCORRECTABLE};
+use super::baseline::{Baseline, HOUR, LIFETIME, LINK_DROPS, LINK_ERRORS, UNCORRECTABLE_PCIE_ERRORS};
 use super::facts::Card;
 use super::input::{InspectInput, PortView, warning};
 use crate::model::finding::{Code, Finding};
@@ -77,7 +77,8 @@ fn link_fault(port: PortView<'_>, growth: &Growth<'_>) -> Option<Finding> {
 }
 
 fn pcie_errors(device: &str, growth: &Growth<'_>) -> Option<String> {
-    let errors = UNCORRECTABLE.iter().map(|counter| growth.of(counter)).fold(0, u64::saturating_add);
+    let errors =
+        UNCORRECTABLE_PCIE_ERRORS.iter().map(|counter| growth.of(counter)).fold(0, u64::saturating_add);
     (errors > 0)
         .then(|| format!("the {device}'s uncorrectable PCIe errors grew by {errors} {}", growth.since()))
 }

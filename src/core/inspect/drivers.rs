@@ -6,8 +6,8 @@ use crate::model::fabric::LinkLayer;
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
 
-pub const VERBS: &str = "ib_uverbs";
-pub const PEER_MEMORY: [&str; 2] = ["nvidia_peermem", "nv_peer_mem"];
+pub const VERBS_MODULE: &str = "ib_uverbs";
+pub const PEER_MEMORY_MODULES: [&str; 2] = ["nvidia_peermem", "nv_peer_mem"];
 
 pub fn gpu_driver(vendor: Vendor) -> &'static str {
     match vendor {
@@ -35,11 +35,12 @@ pub fn provider_of(driver: &str) -> Option<&'static str> {
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let readings = node.readings;
     let mut findings = Vec::new();
-    for card in &readings.idle_cards {
+    for card in &readings.cards_without_rdma_device {
         findings.push(warning(Code::DriverMissing, format!("the InfiniBand card {card} has no RDMA device")));
     }
-    if readings.lacks_module(VERBS) && node.ports().any(|port| port.nic.layer != LinkLayer::Slingshot) {
-        findings.push(warning(Code::DriverMissing, format!("{VERBS} is neither loaded nor built in")));
+    if readings.lacks_module(VERBS_MODULE) && node.ports().any(|port| port.nic.layer != LinkLayer::Slingshot)
+    {
+        findings.push(warning(Code::DriverMissing, format!("{VERBS_MODULE} is neither loaded nor built in")));
     }
     for port in node.ports() {
         if let Some(Provider { name, path: None }) = &port.facts.provider {
@@ -78,8 +79,8 @@ fn missing_gpu_module(node: &InspectInput<'_>) -> Option<Finding> {
     let is_missing = |name| node.readings.lacks_module(name);
     let module = if is_missing(gpu_driver(vendor)) {
         gpu_driver(vendor)
-    } else if vendor == Vendor::Nvidia && PEER_MEMORY.into_iter().all(is_missing) {
-        PEER_MEMORY[0]
+    } else if vendor == Vendor::Nvidia && PEER_MEMORY_MODULES.into_iter().all(is_missing) {
+        PEER_MEMORY_MODULES[0]
     } else {
         return None;
     };

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::baseline::{Baseline, Counters, LIFETIME, SCHEMA};
-use crate::topology::pci::Function;
+use crate::topology::pci::PciFunction;
 use crate::transport::addressing::Gid;
 
 /// RoCE's headers take up to this many bytes of a frame.
@@ -22,11 +22,11 @@ pub struct NodeReadings {
     /// The kernel modules that matter to every port or GPU.
     pub modules: Vec<Module>,
     /// The PCI addresses of the InfiniBand cards that have no RDMA device.
-    pub idle_cards: Vec<String>,
+    pub cards_without_rdma_device: Vec<String>,
     /// The ACS control register of each bridge between a GPU and its NIC, or zero if the bridge has none.
     pub acs: BTreeMap<String, u16>,
     /// Virtual machines, and CPUs other than x86, need their IOMMU and ACS.
-    pub isolates_by_design: bool,
+    pub needs_iommu_and_acs: bool,
     /// The node has ConnectX-8's direct DMA path to its GPUs.
     pub has_direct_dma: bool,
     pub gdrcopy: Option<Gdrcopy>,
@@ -42,7 +42,7 @@ pub struct NodeReadings {
 #[derive(Clone, Debug, Default)]
 pub struct Card {
     /// The function as sysfs shows it, whatever a topology file says.
-    pub function: Option<Function>,
+    pub function: Option<PciFunction>,
     pub firmware: Option<String>,
     pub driver: Option<Module>,
     /// The type of the card's IOMMU group.
@@ -59,7 +59,7 @@ pub struct PortFacts {
     pub interface_mtu: Option<u32>,
     pub gids: Vec<Gid>,
     /// The start of an InfiniBand port's P_Key table.
-    pub partitions: Vec<u16>,
+    pub pkeys: Vec<u16>,
     pub bond_members_down: Vec<String>,
     pub lacks_device_file: bool,
     pub provider: Option<Provider>,
@@ -111,8 +111,8 @@ pub struct Qos {
 }
 
 /// The part of [`Qos`] on which rails of one kind should agree. `Off` sorts last, so it wins a tie for the commonest.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum PfcSetup {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PfcSetup {
     On { priorities: Vec<u8>, dscp: Option<u8> },
     Off,
 }
@@ -127,11 +127,7 @@ impl fmt::Display for PfcSetup {
 }
 
 impl Qos {
-    pub fn summary(&self) -> Option<String> {
-        self.pfc_setup().map(|setup| setup.to_string())
-    }
-
-    pub(super) fn pfc_setup(&self) -> Option<PfcSetup> {
+    pub fn pfc_setup(&self) -> Option<PfcSetup> {
         let priorities = self.pfc.clone()?;
         Some(if priorities.is_empty() {
             PfcSetup::Off

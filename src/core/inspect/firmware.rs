@@ -20,7 +20,7 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
 
 fn outdated(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
     let own = rail.facts.card.firmware.as_ref().filter(|version| version.starts_with(char::is_numeric))?;
-    let good = node.config.known_good(rail.nic.model(), own)?;
+    let good = node.config.known_good_firmware(rail.nic.model(), own)?;
     let note = good.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     let message = format!("its firmware {own} is older than the known-good {}{note}", good.at_least);
     version_order(own, &good.at_least).is_lt().then(|| rail.warning(Code::FirmwareOld, message))

@@ -108,7 +108,7 @@ impl<'a> InspectInput<'a> {
     pub(super) fn at_gpu(&self, address: &str, finding: Finding) -> Finding {
         let finding = Finding { gpu: Some(printable(address)), ..finding };
         match self.layout.pairs.iter().find(|pair| pair.gpu == address) {
-            Some(pair) => findings::about(&pair.port, finding),
+            Some(pair) => findings::at_port(&pair.port, finding),
             None => finding,
         }
     }
@@ -128,11 +128,11 @@ impl PortView<'_> {
     }
 
     pub(super) fn warning(self, code: Code, message: impl AsRef<str>) -> Finding {
-        findings::about(&self.nic.id, warning(code, message))
+        findings::at_port(&self.nic.id, warning(code, message))
     }
 
     pub(super) fn clue(self, code: Code, message: impl AsRef<str>) -> Finding {
-        findings::about(&self.nic.id, clue(code, message))
+        findings::at_port(&self.nic.id, clue(code, message))
     }
 
     /// Ports of one kind should be set up alike.

@@ -5,7 +5,7 @@ use crate::model::fabric::LinkState;
 use crate::model::finding::{Code, Finding, Owner};
 use crate::model::layout::Role;
 use crate::topology::capacity::nominal_rate;
-use crate::transport::addressing::FULL_MEMBER;
+use crate::transport::addressing::PKEY_FULL_MEMBER;
 
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let mut findings: Vec<_> = node.rails().filter_map(|rail| below_min_rate(node, rail)).collect();
@@ -18,7 +18,8 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
             findings.push(rail.warning(Code::LinkRateLow, message));
         }
     }
-    for Outlier { rail, own, usual } in node.outliers(|rail| rail.facts.mtu().filter(|_| rail.nic.live())) {
+    for Outlier { rail, own, usual } in node.outliers(|rail| rail.facts.mtu().filter(|_| rail.nic.has_link()))
+    {
         let message = format!("its RDMA MTU is {own}, and that of the node's other rails is {usual}");
         findings.push(rail.warning(Code::MtuMismatch, message));
     }
@@ -43,9 +44,9 @@ fn degraded_bond(port: PortView<'_>) -> Option<Finding> {
 }
 
 fn no_full_membership(port: PortView<'_>) -> Option<Finding> {
-    let pkeys = &port.facts.partitions;
+    let pkeys = &port.facts.pkeys;
     // A storage client is meant to reach only its servers.
-    if port.role != Role::Rail || pkeys.is_empty() || pkeys.iter().any(|&pkey| pkey > FULL_MEMBER) {
+    if port.role != Role::Rail || pkeys.is_empty() || pkeys.iter().any(|&pkey| pkey > PKEY_FULL_MEMBER) {
         return None;
     }
     let message = "the port is a full member of no partition, so it cannot reach other limited members";

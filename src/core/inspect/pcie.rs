@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::input::{InspectInput, PairView, PortView, warning};
 use crate::model::finding::{Code, Finding};
 use crate::topology::capacity;
-use crate::topology::pci::{Function, Hop};
+use crate::topology::pci::{Hop, PciFunction};
 use crate::wording::{bytes, printable};
 
 /// These ACS bits are request redirect, completion redirect and egress control. Source validation alone does no harm.
@@ -16,7 +16,7 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     let mut findings = degraded_links(node);
     for pair in node.pairs() {
         let mut of_pair = Vec::new();
-        if !node.readings.isolates_by_design {
+        if !node.readings.needs_iommu_and_acs {
             of_pair.extend(acs_redirect(node, &pair));
             of_pair.extend(iommu_translation(&pair));
         }
@@ -35,7 +35,7 @@ struct Link<'a> {
 
 /// Lists the links from the function upwards. A switch's two ports are joined inside it, so only every other step of
 /// a path is a link.
-fn links(function: &Function) -> impl Iterator<Item = Link<'_>> {
+fn links(function: &PciFunction) -> impl Iterator<Item = Link<'_>> {
     let below_root_bus = function.path.get(1..).unwrap_or_default();
     below_root_bus.rchunks_exact(2).map(|ends| Link { upstream: &ends[0], downstream: &ends[1] })
 }
@@ -87,7 +87,7 @@ fn degraded_links(node: &InspectInput<'_>) -> Vec<Finding> {
 
 /// A card in a slot with fewer lanes is healthy, as long as they carry its port's full rate.
 fn degraded_link_of_rail(rail: PortView<'_>) -> Option<(Link<'_>, String)> {
-    let function = rail.facts.card.function.as_ref().filter(|_| !rail.nic.software && rail.nic.live())?;
+    let function = rail.facts.card.function.as_ref().filter(|_| !rail.nic.software && rail.nic.has_link())?;
     let may_limit_port = |link: &Link<'_>| {
         let capacities = capacity::as_trained(link.downstream.link).zip(capacity::of_network_link(rail.nic));
         capacities.is_none_or(|(pcie, network)| pcie < network)
@@ -143,10 +143,10 @@ mod tests {
             let width = Some(if narrow.contains(&name) { 8 } else { 16 });
             Hop { name: name.into(), link: PcieLink { width, max_width: Some(16), ..PcieLink::default() } }
         };
-        let function = |name: &str| Function {
+        let function = |name: &str| PciFunction {
             address: name.into(),
             path: ["bus", "root-port", "switch", &format!("above-{name}"), name].map(hop).into(),
-            ..Function::default()
+            ..PciFunction::default()
         };
         let card = |name| Card { function: Some(function(name)), ..Card::default() };
         let gpu = |name| Gpu { function: function(name), vendor: Vendor::Nvidia, device_nodes: Vec::new() };
@@ -164,7 +164,7 @@ mod tests {
             layout: &lay_out(&hardware, &config.rails),
             readings: &readings,
             config: &config,
-            traffic: &TrafficSettings::of_site(&config.traffic),
+            traffic: &TrafficSettings::from_config(&config.traffic),
         };
         findings(&node).into_iter().map(|finding| finding.message).collect()
     }

@@ -13,7 +13,7 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
         let message = format!("it has {own}, and the node's other rails have {usual}");
         findings.push(rail.warning(Code::QosMismatch, message));
     }
-    for rail in node.rails().filter(|rail| rail.nic.live()) {
+    for rail in node.rails().filter(|rail| rail.nic.has_link()) {
         findings.extend(lossy_traffic(rail, node.traffic.traffic_class));
         findings.extend(no_congestion_control(rail, node.traffic.traffic_class));
     }

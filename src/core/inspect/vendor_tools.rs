@@ -22,7 +22,7 @@ fn values<'a>(lines: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str
     fields.filter(move |(name, _)| name.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
 }
 
-pub fn priorities(bitmap: u8) -> Vec<u8> {
+pub fn priorities_in_bitmap(bitmap: u8) -> Vec<u8> {
     (0..8).filter(|priority| bitmap >> priority & 1 == 1).collect()
 }
 
@@ -31,7 +31,7 @@ fn nicctl_qos(lines: &[String], qos: &mut Qos) {
     let mut bitmaps: Vec<_> = values(lines, "PFC priority bitmap").collect();
     bitmaps.dedup();
     let [bitmap] = bitmaps[..] else { return };
-    qos.pfc = u8::from_str_radix(bitmap.trim_start_matches("0x"), 16).ok().map(priorities);
+    qos.pfc = u8::from_str_radix(bitmap.trim_start_matches("0x"), 16).ok().map(priorities_in_bitmap);
     // A line reads `DSCP : 0-25, 27 ==> priority : 0`.
     for (list, priority) in values(lines, "DSCP").filter_map(|line| line.split_once("==>")) {
         let Some(Ok(priority)) = priority.rsplit(':').next().map(|number| number.trim().parse()) else {
@@ -49,7 +49,7 @@ fn nicctl_qos(lines: &[String], qos: &mut Qos) {
 fn nicctl_dcqcn(lines: &[String], qos: &mut Qos) {
     let states: Vec<_> = values(lines, "Status").collect();
     if !states.is_empty() && states.iter().all(|&state| state == "Disabled") {
-        qos.without_ecn = priorities(u8::MAX);
+        qos.without_ecn = priorities_in_bitmap(u8::MAX);
     }
 }
 
@@ -73,7 +73,10 @@ mod tests {
     fn each_tool_gives_what_it_knows_and_noise_gives_nothing() {
         let card = "  DSCP bitmap : 0xff ==> priority : 5\n  DSCP : 0-23, 48 ==> priority : 0\n\
                     DSCP : 24-26 ==> priority : 3\n  PFC priority bitmap : 0x8\n";
-        assert_eq!(read(0, &card.repeat(2)).summary().unwrap(), "PFC on priority 3 for DSCP 26");
+        assert_eq!(
+            read(0, &card.repeat(2)).pfc_setup().map(|setup| setup.to_string()).unwrap(),
+            "PFC on priority 3 for DSCP 26"
+        );
         assert_eq!(read(0, &format!("{card}PFC priority bitmap : 0x0")), Qos::default());
         assert_eq!(read(1, "Status : Disabled").without_ecn.len(), 8);
         assert_eq!(read(1, "Status : Enabled"), Qos::default());

@@ -20,7 +20,7 @@ pub struct ConfirmedFault {
 
 impl ConfirmedFault {
     pub fn annotation(&self) -> Annotation {
-        Annotation { port: self.port.clone(), gpu: self.key.gpu.clone(), concern: self.key.kind }
+        Annotation { port: self.port.clone(), gpu: self.key.gpu.clone(), fault_kind: self.key.kind }
     }
 }
 

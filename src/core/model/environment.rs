@@ -98,7 +98,7 @@ impl Environment {
     }
 
     /// The setting, as `NAME=VALUE`, that keeps the job's libraries from using `path`.
-    pub fn rules_out(&self, vendor: Vendor, path: GpuPath) -> Option<String> {
+    pub fn setting_that_disables(&self, vendor: Vendor, path: GpuPath) -> Option<String> {
         // Each variable comes with the value that turns the path off.
         let for_any_path = [("NCCL_NET_GDR_LEVEL", false), ("UCX_IB_GPU_DIRECT_RDMA", false)];
         let for_this_path: &[_] = match (path, vendor) {
@@ -122,7 +122,11 @@ impl Environment {
 
     /// The path that NCCL and RCCL would choose if both worked.
     pub fn preferred_path(&self, vendor: Vendor) -> GpuPath {
-        if self.rules_out(vendor, GpuPath::Dmabuf).is_some() { GpuPath::Peermem } else { GpuPath::Dmabuf }
+        if self.setting_that_disables(vendor, GpuPath::Dmabuf).is_some() {
+            GpuPath::Peermem
+        } else {
+            GpuPath::Dmabuf
+        }
     }
 
     /// The name of a variable which suggests that the job sends from any NIC to any other.
@@ -184,11 +188,11 @@ mod tests {
             ("NCCL_DMABUF_ENABLE=1 UCX_CUDA_COPY_DMABUF=no", Vendor::Amd, None),
         ] {
             let job = job(variables);
-            assert_eq!(job.rules_out(vendor, GpuPath::Dmabuf).as_deref(), expected);
-            assert_eq!(job.rules_out(vendor, GpuPath::Peermem), None);
+            assert_eq!(job.setting_that_disables(vendor, GpuPath::Dmabuf).as_deref(), expected);
+            assert_eq!(job.setting_that_disables(vendor, GpuPath::Peermem), None);
             assert_eq!(job.preferred_path(vendor) == GpuPath::Dmabuf, expected.is_none());
         }
-        assert!(job("NCCL_NET_GDR_LEVEL=LOC").rules_out(Vendor::Amd, GpuPath::Peermem).is_some());
+        assert!(job("NCCL_NET_GDR_LEVEL=LOC").setting_that_disables(Vendor::Amd, GpuPath::Peermem).is_some());
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub struct ErrorCounters {
 
 impl ErrorCounters {
     /// Returns `None` if only the count of packets grew.
-    pub fn if_any(self) -> Option<Self> {
+    pub fn if_any_error(self) -> Option<Self> {
         (self != Self { packets: self.packets, ..Self::default() }).then_some(self)
     }
 
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn received_packets_are_not_errors() {
-        assert_eq!(ErrorCounters { packets: 9, ..ErrorCounters::default() }.if_any(), None);
+        assert_eq!(ErrorCounters { packets: 9, ..ErrorCounters::default() }.if_any_error(), None);
     }
 
     #[test]

@@ -65,7 +65,7 @@ pub enum Network {
     InfiniBand {
         prefix: u64,
         /// The subnet manager's LID.
-        manager: u16,
+        sm_lid: u16,
     },
     Ip {
         base: IpAddr,

@@ -119,7 +119,7 @@ impl Finding {
         Self::new(code, Severity::Warn, owner, message)
     }
 
-    pub fn on(self, node: &str) -> Self {
+    pub fn on_node(self, node: &str) -> Self {
         Self { node: Some(printable(node)), ..self }
     }
 

@@ -52,9 +52,9 @@ pub enum GpuAccess {
     /// The memory registers by `path`. `both` says that the other path registers too.
     Ready { path: GpuPath, both: bool },
     /// Neither path registers. The text has their errors.
-    Refused(String),
+    RegistrationFailed(String),
     /// Neither path registers, but the library is too old for dma-buf, so this is no evidence against the node.
-    Outdated(String),
+    LibraryTooOld(String),
     /// The transport's library was built without this kind of GPU.
     NoSupport(String),
     /// The runtime shows `visible` GPUs, and this GPU is not among them.
@@ -93,9 +93,9 @@ pub struct NodeGpus {
     pub pairs: Vec<GpuNicPair>,
     pub no_gpu_reason: Option<NoGpuReason>,
     /// How many GPUs Slurm has given to the task, if Slurm counts them.
-    pub granted: Option<usize>,
+    pub allocated: Option<usize>,
     /// The most GPUs that the node's PCI bus could supply, with each partition of a GPU counted as one.
     pub installed: usize,
     /// Each path that the job disables, with the setting that disables it.
-    pub ruled_out: Vec<(GpuPath, String)>,
+    pub disabled_paths: Vec<(GpuPath, String)>,
 }

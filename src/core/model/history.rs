@@ -148,7 +148,7 @@ impl History {
             && self.gpu_record(present, port, gpu).is_none_or(|record| !record.worked && record.boot != boot)
     }
 
-    pub fn remember_gpu(&mut self, present: &[Port], port: &Port, gpu: &str, worked: bool, boot: &str) {
+    pub fn record_gpu_test(&mut self, present: &[Port], port: &Port, gpu: &str, worked: bool, boot: &str) {
         self.reset_if_hardware_changed(present);
         if let Some(index) = self.index_of(port).filter(|_| self.is_untried_gpu(present, port, gpu, boot)) {
             let gpus = &mut self.ports[index].gpus;
@@ -167,7 +167,7 @@ impl History {
     }
 
     /// Records that these rails have carried a check.
-    pub fn remember(&mut self, present: &[Port], rails: &[PortId]) {
+    pub fn record_rails(&mut self, present: &[Port], rails: &[PortId]) {
         self.reset_if_hardware_changed(present);
         for port in present.iter().filter(|port| rails.contains(&port.id)) {
             match self.index_of(port) {
@@ -178,7 +178,7 @@ impl History {
     }
 
     /// Stops expecting these ports to work.
-    pub fn forget(&mut self, present: &[Port], ports: &[PortId]) {
+    pub fn forget_ports(&mut self, present: &[Port], ports: &[PortId]) {
         for port in present.iter().filter(|port| ports.contains(&port.id)) {
             if let Some(index) = self.index_of(port) {
                 self.ports[index].set_carried_as_rail(false);
@@ -236,9 +236,9 @@ mod tests {
         inventory.iter().filter(|port| port.expected).map(name).collect::<Vec<_>>().join(" ")
     }
 
-    fn remember(history: &mut History, present: &str, carried: &str) {
+    fn record_rails(history: &mut History, present: &str, carried: &str) {
         let carried = carried.split(' ').map(|device| PortId { device: device.into(), number: 1 });
-        history.remember(&ports(present), &carried.collect::<Vec<_>>());
+        history.record_rails(&ports(present), &carried.collect::<Vec<_>>());
     }
 
     #[test]
@@ -267,21 +267,21 @@ mod tests {
     #[test]
     fn rearranged_hardware_starts_a_new_history() {
         let mut history = stored();
-        remember(&mut history, "mlx5_bond_0@a mlx5_1@b", "mlx5_bond_0");
+        record_rails(&mut history, "mlx5_bond_0@a mlx5_1@b", "mlx5_bond_0");
         assert_eq!(expected_ports(&history, "", ""), "mlx5_bond_0?");
     }
 
     #[test]
     fn recording_one_port_does_not_forget_a_missing_one() {
         let mut history = stored();
-        remember(&mut history, "mlx5_0@a mlx5_1@b", "mlx5_1");
+        record_rails(&mut history, "mlx5_0@a mlx5_1@b", "mlx5_1");
         assert_eq!(expected_ports(&history, "mlx5_0@a mlx5_1@b", ""), "mlx5_0 mlx5_1 mlx5_2?");
     }
 
     #[test]
     fn only_a_port_that_has_not_carried_as_a_rail_is_new() {
         let mut history = stored();
-        remember(&mut history, "mlx5_0@a mlx5_1@b mlx5_2@c", "mlx5_0");
+        record_rails(&mut history, "mlx5_0@a mlx5_1@b mlx5_2@c", "mlx5_0");
         let are_new = |present| {
             let present = ports(present);
             present.iter().map(|port| history.is_new_rail(&present, port)).collect::<Vec<_>>()
@@ -294,7 +294,7 @@ mod tests {
     fn a_virtual_function_is_known_while_it_is_there_and_is_never_missed() {
         let mut history = stored();
         let present = "mlx5_0@a mlx5_1@b mlx5_2@c mlx5_3@v1";
-        remember(&mut history, present, "mlx5_3");
+        record_rails(&mut history, present, "mlx5_3");
         assert_eq!(expected_ports(&history, present, ""), "mlx5_0 mlx5_2 mlx5_3");
         assert_eq!(expected_ports(&history, "mlx5_0@a mlx5_1@b mlx5_2@c mlx5_4@v2", ""), "mlx5_0 mlx5_2");
     }
@@ -302,7 +302,7 @@ mod tests {
     #[test]
     fn devices_that_share_a_slot_are_known_one_by_one() {
         let mut history = History::default();
-        remember(&mut history, "mlx5_0@a mlx5_1@a", "mlx5_1");
+        record_rails(&mut history, "mlx5_0@a mlx5_1@a", "mlx5_1");
         assert_eq!(expected_ports(&history, "mlx5_0@a mlx5_1@a", ""), "mlx5_1");
     }
 
@@ -312,7 +312,7 @@ mod tests {
         let present = ports("mlx5_0@a mlx5_1@b mlx5_2@c");
         let mut try_in = |boot, worked| {
             let is_untried = history.is_untried_gpu(&present, &present[0], "g", boot);
-            history.remember_gpu(&present, &present[0], "g", worked, boot);
+            history.record_gpu_test(&present, &present[0], "g", worked, boot);
             (is_untried, history.gpudirect_has_worked(&present, &present[0], "g"))
         };
         let tries = [try_in("1", false), try_in("1", true), try_in("2", true), try_in("3", false)];

@@ -61,14 +61,14 @@ pub enum Distance {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct PlacedPort {
+pub struct LayoutPort {
     pub id: PortId,
     pub pci: Option<String>,
     pub role: Role,
     /// Why the port has that role, in words.
     pub reason: &'static str,
     /// The port is assumed to be a rail only because nothing shows that it has another role.
-    pub is_doubtful: bool,
+    pub is_assumed_rail: bool,
     /// The PCI function's IDs as `vendor << 16 | device`, or 0 if they are unknown.
     pub model: u32,
     /// The Gb/s of payload that the link and the PCIe path can carry. A software device has no such figure.
@@ -78,7 +78,7 @@ pub struct PlacedPort {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct PlacedGpu {
+pub struct LayoutGpu {
     pub pci: String,
     pub vendor: Vendor,
     pub model: u32,
@@ -87,7 +87,7 @@ pub struct PlacedGpu {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pair {
+pub struct LayoutPair {
     pub port: PortId,
     pub gpu: String,
     pub distance: Distance,
@@ -99,9 +99,9 @@ pub struct Pair {
 /// Ports and GPUs are in PCI order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
-    pub ports: Vec<PlacedPort>,
-    pub gpus: Vec<PlacedGpu>,
+    pub ports: Vec<LayoutPort>,
+    pub gpus: Vec<LayoutGpu>,
     /// Every rail is paired with its nearest GPU, and every GPU with its nearest rail. Among the pairs of
     /// one port, the pair with its nearest GPU comes first.
-    pub pairs: Vec<Pair>,
+    pub pairs: Vec<LayoutPair>,
 }

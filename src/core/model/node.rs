@@ -35,7 +35,7 @@ pub struct Node {
 
 impl Node {
     /// Counts the rails. A rail that is down or missing counts too, since it gets a finding of its own.
-    pub fn rail_ports(&self) -> usize {
+    pub fn rail_count(&self) -> usize {
         let tested = self.ports.iter().map(|port| port.role);
         let untested = self.untested_ports.iter().map(|&(_, role)| role);
         tested.chain(untested).filter(|&role| role == Role::Rail).count()
@@ -47,7 +47,7 @@ impl Node {
     }
 
     pub fn has_too_few_rails(&self) -> bool {
-        self.rail_ports() < self.min_rails
+        self.rail_count() < self.min_rails
     }
 }
 
@@ -58,7 +58,7 @@ pub struct Annotation {
     pub port: Option<PortId>,
     pub gpu: Option<String>,
     #[serde(rename = "concern")]
-    pub concern: FaultKind,
+    pub fault_kind: FaultKind,
 }
 
 /// The limits below which a node's link counts as slow.

@@ -16,30 +16,30 @@ pub enum Fault {
     /// The connection could not be set up, because no path to the partner's address was found.
     NoRoute,
     /// A work request completed with this `ibv_wc_status`, which no other variant covers.
-    Rejected(u32),
+    CompletionStatus(u32),
     /// A libfabric operation completed with this errno.
-    Errored(i32),
+    Errno(i32),
     /// The two ports have no P_Key in common.
     NoPartition,
-    LargeLost,
-    UnderLoad,
+    LargePacketsLost,
+    FailsUnderLoad,
 }
 
 impl Fault {
     /// Whether a broken node is the likely cause when one port shows this fault with every partner.
     /// The other faults point at a switch, the subnet manager or other people's traffic.
     pub fn points_at_node(self) -> bool {
-        !matches!(self, Self::NoPartition | Self::LargeLost | Self::UnderLoad)
+        !matches!(self, Self::NoPartition | Self::LargePacketsLost | Self::FailsUnderLoad)
     }
 
     /// The label is short enough to follow `FC:rail12 ` within the 20 characters that `sinfo -R` shows.
     pub fn label(self) -> FaultLabel {
         match self {
             Self::Corrupt => FaultLabel::Corrupts,
-            Self::NoAnswer | Self::NoRoute | Self::Rejected(_) | Self::Errored(_) => FaultLabel::Dead,
+            Self::NoAnswer | Self::NoRoute | Self::CompletionStatus(_) | Self::Errno(_) => FaultLabel::Dead,
             Self::NoPartition => FaultLabel::NoPartition,
-            Self::LargeLost => FaultLabel::PathMtu,
-            Self::UnderLoad => FaultLabel::Lossy,
+            Self::LargePacketsLost => FaultLabel::PathMtu,
+            Self::FailsUnderLoad => FaultLabel::Lossy,
         }
     }
 
@@ -51,14 +51,14 @@ impl Fault {
             Self::NoRoute => {
                 "the port is ACTIVE but has no route or ARP/neighbour entry for its partner".into()
             }
-            Self::Rejected(status) => match completion_status(status) {
+            Self::CompletionStatus(status) => match completion_status(status) {
                 Some((constant, meaning)) => format!("RDMA ends with {constant} ({meaning})"),
                 None => format!("RDMA ends with unknown completion status {status}"),
             },
-            Self::Errored(errno) => format!("RDMA ends with {}", std::io::Error::from_raw_os_error(errno)),
+            Self::Errno(errno) => format!("RDMA ends with {}", std::io::Error::from_raw_os_error(errno)),
             Self::NoPartition => "no InfiniBand partition is shared".into(),
-            Self::LargeLost => "tiny transfers pass and those larger than the MTU are lost".into(),
-            Self::UnderLoad => "single transfers pass and the connection breaks under load".into(),
+            Self::LargePacketsLost => "tiny transfers pass and those larger than the MTU are lost".into(),
+            Self::FailsUnderLoad => "single transfers pass and the connection breaks under load".into(),
         }
     }
 }
@@ -138,15 +138,17 @@ mod tests {
     #[test]
     fn a_completion_status_is_named_and_an_unknown_one_keeps_its_number() {
         assert_eq!(
-            Fault::Rejected(4).describe(),
+            Fault::CompletionStatus(4).describe(),
             "RDMA ends with IBV_WC_LOC_PROT_ERR (the NIC could not access local memory)"
         );
-        assert_eq!(Fault::Rejected(99).describe(), "RDMA ends with unknown completion status 99");
+        assert_eq!(Fault::CompletionStatus(99).describe(), "RDMA ends with unknown completion status 99");
     }
 
     #[test]
     fn a_description_leaves_room_for_the_rest_of_a_drain_reason() {
-        for fault in (0..24).map(Fault::Rejected).chain([Fault::NoRoute, Fault::Rejected(u32::MAX)]) {
+        for fault in
+            (0..24).map(Fault::CompletionStatus).chain([Fault::NoRoute, Fault::CompletionStatus(u32::MAX)])
+        {
             assert!(fault.describe().len() <= 90, "{}", fault.describe());
         }
     }

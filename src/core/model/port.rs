@@ -69,7 +69,7 @@ impl Port {
         }
     }
 
-    pub fn usable(&self) -> bool {
+    pub fn is_usable(&self) -> bool {
         self.state == LinkState::Active && self.problem.is_none()
     }
 
@@ -92,7 +92,7 @@ impl Port {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Usage {
     /// The port has no link. It counts as never cabled, unless it is a rail on nodes with the same hardware.
-    Idle,
+    Uncabled,
     /// The port may serve another network. It is only assumed to be a rail, or a device list selects it only
     /// by a prefix or a `^`, or a list names its device and it has no link.
     Possible,

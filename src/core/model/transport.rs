@@ -106,7 +106,7 @@ impl Transport {
 
     /// The bytes that a provider pins only once traffic starts, when a low memlock limit can look like a dead
     /// rail. The verbs provider goes through rxm, whose pools grow as efa's do.
-    pub fn pinned_under_traffic(&self) -> u64 {
+    pub fn bytes_pinned_under_traffic(&self) -> u64 {
         if self.has_provider(&["efa", "verbs"]) { EFA_PINNED_BYTES } else { 0 }
     }
 
@@ -168,7 +168,7 @@ impl Transport {
 
     /// The problem of a port that the provider does not list. On the provider's own hardware it is a lack of
     /// access, which leaves a rail unchecked.
-    pub fn without_a_domain(&self, message: String) -> PortProblem {
+    pub fn missing_domain_problem(&self, message: String) -> PortProblem {
         if self.is_connectionless() {
             PortProblem::NoAccess(message)
         } else {

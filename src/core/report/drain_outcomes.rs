@@ -12,13 +12,13 @@ impl Report {
     /// Records the outcomes of all wardens. Each outcome comes with the name of its node.
     pub fn apply_drain_outcomes(&mut self, outcomes: &[(String, FaultKey, DrainOutcome)]) {
         for (node, key, outcome) in outcomes {
-            self.apply(node, key, outcome);
+            self.apply_drain_outcome(node, key, outcome);
         }
         blame_the_job_for_similar_failures(&mut self.findings);
     }
 
     /// Records one outcome in the most serious finding about that fault.
-    pub fn apply(&mut self, node: &str, key: &FaultKey, outcome: &DrainOutcome) {
+    pub fn apply_drain_outcome(&mut self, node: &str, key: &FaultKey, outcome: &DrainOutcome) {
         let matching = self.findings.iter_mut().filter(|finding| is_about(finding, node, key));
         if let Some(finding) = matching.min_by_key(|finding| Reverse(finding.severity)) {
             record_outcome(node, outcome, finding, &mut self.actions);

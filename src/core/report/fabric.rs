@@ -68,7 +68,7 @@ impl Matrix {
 }
 
 fn node_name(evidence: &Evidence, ports: &[(usize, PortRef)]) -> Option<String> {
-    ports.first().map(|&(_, port)| printable(evidence.name(port)))
+    ports.first().map(|&(_, port)| printable(evidence.node_name(port)))
 }
 
 fn rail_numbers(evidence: &Evidence, ports: &[(usize, PortRef)]) -> Vec<usize> {

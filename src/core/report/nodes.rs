@@ -78,7 +78,7 @@ pub struct RailReport {
     pub other_gpus: Vec<GpuReport>,
     /// The port's error counters, or null if none of them grew during the test.
     #[serde(rename = "strain")]
-    pub strain: Option<ErrorCounters>,
+    pub error_counters: Option<ErrorCounters>,
 }
 
 /// The result of testing one port in one kind of memory.
@@ -137,12 +137,12 @@ impl NodeReport {
     }
 
     /// How many rails the job's device lists have left out.
-    pub fn unselected(&self) -> usize {
+    pub fn unselected_rails(&self) -> usize {
         self.other_ports.iter().filter(|port| port.role == Role::Rail).count()
     }
 
     /// The ports that passed in host memory.
-    pub fn passed(&self) -> impl Iterator<Item = &RailReport> + Clone {
+    pub fn passed_ports(&self) -> impl Iterator<Item = &RailReport> + Clone {
         self.rails.iter().filter(|rail| rail.passes())
     }
 }
@@ -241,7 +241,7 @@ impl<'a> RailReportBuilder<'a> {
 
     fn finding(&self, rail: usize, memory: PortMemory) -> Option<&'a Finding> {
         let key = FindingKey {
-            node: self.evidence.name(memory.port_ref),
+            node: self.evidence.node_name(memory.port_ref),
             rail_number: self.evidence.rail_number(rail),
             gpu: memory.pair(&self.evidence.nodes).map(|pair| pair.gpu.as_str()),
         };
@@ -271,7 +271,7 @@ impl<'a> RailReportBuilder<'a> {
             host: self.host_result(rail, port_ref),
             gpu,
             other_gpus: gpus,
-            strain: evidence.error_counters(port_ref).if_any(),
+            error_counters: evidence.error_counters(port_ref).if_any_error(),
         }
     }
 
@@ -284,7 +284,7 @@ impl<'a> RailReportBuilder<'a> {
         let measured = self.best_measurement(rail, port.host(), samples);
         if is_failure(finding) {
             Measurement { status: Status::Fail, ..measured }
-        } else if evidence.proven(port) {
+        } else if evidence.is_proven(port) {
             measured
         } else if evidence.port(port).state == LinkState::Active {
             skipped_for(finding, "no partner on this rail")
@@ -331,7 +331,7 @@ impl<'a> RailReportBuilder<'a> {
     fn gpu_report(&self, rail: usize, preferred: PortMemory) -> GpuReport {
         let gpu_evidence = &self.evidence.gpu;
         let finding = self.finding(rail, preferred);
-        let host_passed = self.evidence.proven(preferred.port_ref);
+        let host_passed = self.evidence.is_proven(preferred.port_ref);
         let working = gpu_evidence.working(preferred).filter(|_| host_passed);
         let paths = if host_passed { self.path_statuses(preferred) } else { BTreeMap::new() };
         let measured = working.map(|memory| {
@@ -367,7 +367,7 @@ impl<'a> RailReportBuilder<'a> {
         let memory = match self.evidence.gpu.access.get(&preferred)? {
             GpuAccess::Ready { path, .. } if *path == wanted => preferred,
             GpuAccess::Ready { both: true, .. } => preferred.other_path(),
-            GpuAccess::Ready { .. } | GpuAccess::Refused(_) | GpuAccess::Outdated(_) => {
+            GpuAccess::Ready { .. } | GpuAccess::RegistrationFailed(_) | GpuAccess::LibraryTooOld(_) => {
                 return Some(Status::Fail);
             }
             _ => return None,

@@ -220,7 +220,7 @@ mod tests {
     #[test]
     fn the_json_has_the_published_fields() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
+        report.apply_drain_outcome("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
         let json = serde_json::to_value(&report).unwrap();
         assert_eq!((&json["schema"], &json["verdict"]), (&json!(1), &json!("fail")));
         assert_eq!(json["actions"], json!([{"node": "n2", "action": "drain"}]));
@@ -248,7 +248,7 @@ mod tests {
             (DrainOutcome::NotReproduced, NodeOutcome::NotReproduced, false),
         ] {
             let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
-            report.apply("n2", &FaultKey::rail(0), &outcome);
+            report.apply_drain_outcome("n2", &FaultKey::rail(0), &outcome);
             report.findings[0].done = Some("any other words".into());
             assert_eq!(report.findings[0].node_outcome, Some(expected));
             assert_eq!(report.drained_nodes().eq(["n2"]), is_drained);
@@ -269,7 +269,7 @@ mod tests {
     #[test]
     fn a_failure_that_the_retest_does_not_repeat_is_the_jobs() {
         let mut report = report(cluster(3, 1), dead(&[(1, 0)]));
-        report.apply("n2", &FaultKey::rail(0), &DrainOutcome::NotReproduced);
+        report.apply_drain_outcome("n2", &FaultKey::rail(0), &DrainOutcome::NotReproduced);
         assert_eq!(
             (report.verdict, report.findings[0].owner, report.actions.len()),
             (Verdict::Fail, Owner::Job, 0)

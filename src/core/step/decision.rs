@@ -179,7 +179,7 @@ mod tests {
         let input = DecisionInput {
             request: words.parse().unwrap(),
             site: &toml::from_str(site).unwrap(),
-            jobs: &Job::all_in(&[format!("JobId=1 {job}")]),
+            jobs: &Job::parse_all(&[format!("JobId=1 {job}")]),
             variable: &|_| None,
         };
         let order = decide(&mut report, &input);
@@ -232,7 +232,7 @@ mod tests {
     fn a_job_is_requeued_only_if_it_would_then_run_elsewhere() {
         let undrained = report(cluster(3, 1), dead(&[(1, 0)]));
         let mut drained = undrained.clone();
-        drained.apply("n2", &FaultKey::rail(0), &DrainOutcome::Drained);
+        drained.apply_drain_outcome("n2", &FaultKey::rail(0), &DrainOutcome::Drained);
         for (report, job, expected) in [
             (&drained, "BatchFlag=1 Requeue=1 Restarts=2 ReqNodeList=n1", "Some(Requeue) None"),
             (&drained, "BatchFlag=1 Requeue=1 Restarts=3", "restarted 3 times"),

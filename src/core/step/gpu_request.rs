@@ -60,7 +60,7 @@ impl GpuRequest {
     }
 
     /// The option for the srun that starts the probes.
-    pub fn option(self) -> Option<String> {
+    pub fn srun_option(self) -> Option<String> {
         match self {
             Self::Nothing => None,
             Self::Declined => Some("--gres=none".into()),

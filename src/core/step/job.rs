@@ -53,7 +53,7 @@ fn count_nodes(step: Record<'_>) -> Option<u32> {
 
 impl Job {
     /// Parses `scontrol show job`, which also prints an array's other tasks and a job's other components.
-    pub fn all_in(lines: &[String]) -> Vec<Self> {
+    pub fn parse_all(lines: &[String]) -> Vec<Self> {
         records(lines, JOB).filter_map(Self::from_record).collect()
     }
 
@@ -76,7 +76,7 @@ impl Job {
     }
 
     /// Parses `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
-    pub fn part_in(&self, lines: &[String], step: u32) -> Option<StepPart> {
+    pub fn step_part(&self, lines: &[String], step: u32) -> Option<StepPart> {
         let components: Vec<_> =
             records(lines, STEP).filter(|&record| self.is_own_step(record, step)).collect();
         let node_lists: Vec<_> =
@@ -111,12 +111,12 @@ mod tests {
     }
 
     fn part(steps: &str, step: u32) -> Option<StepPart> {
-        Job::all_in(&lines("JobId=5 JobName=app"))[0].part_in(&lines(steps), step)
+        Job::parse_all(&lines("JobId=5 JobName=app"))[0].step_part(&lines(steps), step)
     }
 
     #[test]
     fn the_task_that_has_its_arrays_id_gets_its_own_name_and_nodes() {
-        let jobs = Job::all_in(&lines(
+        let jobs = Job::parse_all(&lines(
             "JobId=8 ArrayJobId=7 ArrayTaskId=1 JobName=a\n   Requeue=1 Restarts=0 BatchFlag=1\n\n\
              JobId=7 ArrayJobId=7 ArrayTaskId=2 JobName=a\n   Requeue=0 Restarts=3 BatchFlag=1\n   ReqNodeList=(null)",
         ));
@@ -124,8 +124,8 @@ mod tests {
         assert_eq!((own.id, &*own.name, own.may_requeue, own.restarts), (7, "7_2", false, 3));
         assert_eq!(own.required_nodes, None);
         let steps = lines(&(step("7_1.0", "n1", "1") + &step("7_2.0", "n[2-3]", "2")));
-        assert_eq!(own.part_in(&steps, 0).unwrap().node_list, "n[2-3]");
-        assert_eq!(own.part_in(&steps, 1), None);
+        assert_eq!(own.step_part(&steps, 0).unwrap().node_list, "n[2-3]");
+        assert_eq!(own.step_part(&steps, 1), None);
     }
 
     #[test]
@@ -158,7 +158,7 @@ mod tests {
             "two lines\nRestarts=9 BatchFlag=0",
             "set -e\n\nJobId=6\n  Nodes=n1 GRES=gpu:4(IDX:0-3)\nTresPerNode=gres/gpu:4",
         ] {
-            let jobs = Job::all_in(&lines(&format!(
+            let jobs = Job::parse_all(&lines(&format!(
                 "JobId=5 JobName={text}\n   JobState=RUNNING Reason=None\n   Requeue=1 Restarts=0 BatchFlag=1\n   \
                  ReqNodeList=(null) ExcNodeList=(null)\n   SubmitLine=sbatch --wrap {text}\n   Comment={text}\n\n"
             )));
@@ -169,7 +169,7 @@ mod tests {
                 "{text}"
             );
             let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
-            let part = job.part_in(&lines(&steps), 0).unwrap();
+            let part = job.step_part(&lines(&steps), 0).unwrap();
             assert_eq!(
                 (&*part.node_list, part.nodes, part.gpus),
                 ("n[1-2]", 2, GpuRequest::Nothing),
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn a_job_has_ended_whatever_ended_it() {
         let has_ended =
-            |state| Job::all_in(&lines(&format!("JobId=5 JobName=a\n   JobState={state}")))[0].has_ended;
+            |state| Job::parse_all(&lines(&format!("JobId=5 JobName=a\n   JobState={state}")))[0].has_ended;
         assert!(["COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].into_iter().all(has_ended));
         assert!(!["RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING"].into_iter().any(has_ended));
     }

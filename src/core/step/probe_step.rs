@@ -62,7 +62,7 @@ pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<
     ];
     options.extend(fixed.map(String::from));
     options.extend(het_group.map(|group| format!("--het-group={group}")));
-    options.extend(gpus.option());
+    options.extend(gpus.srun_option());
     match propagated_memlock {
         None => options.push("--propagate=NONE".into()),
         Some(limit) if limit.starts_with('U') => options.push("--propagate=MEMLOCK".into()),

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{Job, StepPart};
 use crate::doctor::application::{Application, OpaqueLaunch};
-use crate::doctor::examiner::Program;
-use crate::doctor::{is_of_the_stack, is_system_program};
+use crate::doctor::software::Program;
+use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
 use crate::model::environment::GPU_MASK_VARIABLES;
 use crate::report::{Report, Reused, Verdict};
 
 /// A step is checked afresh if this variable is set, whatever its value.
-pub const FRESH: &str = "FABRIC_CHECK_FRESH";
+pub const FRESH_VARIABLE: &str = "FABRIC_CHECK_FRESH";
 
 /// The variables whose names start so can change what a check finds.
 const RELEVANT_PREFIXES: [&str; 18] = [
@@ -61,7 +61,7 @@ pub fn key(
 
 /// What the doctor's findings depend on, beyond the key. Scripts and the system's own tools give `None`, and
 /// so share one check, unless variables lead the doctor to a script's libraries.
-pub fn software(
+pub fn software_key(
     application: &Application,
     program: &Program,
     build: &str,
@@ -71,10 +71,10 @@ pub fn software(
         ["UCX_", "FI_", "NVSHMEM_", "NCCL_"].iter().any(|prefix| name.starts_with(prefix))
     };
     match program {
-        _ if matches!(application.opaque_launch, Some(OpaqueLaunch::Hides(_))) => Some("hidden".into()),
+        _ if matches!(application.opaque_launch, Some(OpaqueLaunch::HidesFiles(_))) => Some("hidden".into()),
         Program::Opaque(_) => variables.any(leads_to_libraries).then(|| "opaque".into()),
         Program::Linked { path, needs }
-            if is_system_program(path) && !needs.iter().any(|library| is_of_the_stack(library)) =>
+            if is_system_program(path) && !needs.iter().any(|library| is_fabric_or_gpu_library(library)) =>
         {
             None
         }
@@ -120,7 +120,7 @@ mod tests {
         let key = |job: &str, nodes: &str, words: &str, config: &str, name: &str| {
             let part =
                 StepPart { het_group: None, node_list: nodes.into(), nodes: 2, gpus: GpuRequest::Nothing };
-            let job = &Job::all_in(&[job.into()])[0];
+            let job = &Job::parse_all(&[job.into()])[0];
             let variables = [(name.into(), "1".into())];
             key(job, &[part], words.parse().unwrap(), &toml::from_str(config).unwrap(), variables.into_iter())
         };

@@ -73,13 +73,14 @@ impl ProbeTracker {
             }
             ProbeMessage::DrainOutcome(key, outcome) => self.drain_outcomes.push((node, key, outcome)),
             ProbeMessage::UpkeepError(error) => {
-                self.upkeep_errors
-                    .push(Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Site, error).on(&node));
+                self.upkeep_errors.push(
+                    Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Site, error).on_node(&node),
+                );
             }
             ProbeMessage::Progress(text) => return Some(Notice::Progress(text)),
             ProbeMessage::GaveUp(why) => {
                 self.first_loss
-                    .get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on(&node));
+                    .get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on_node(&node));
             }
             ProbeMessage::Done(times) => probe.done = Some((now, times)),
         }
@@ -92,7 +93,8 @@ impl ProbeTracker {
         if let Some(node) = lost_node(line).filter(was_running) {
             let how = line.split_once(": task ").map(|(_, how)| format!(" (task {how})")).unwrap_or_default();
             let message = format!("the check died on this node{how}");
-            self.first_loss.get_or_insert_with(|| Finding::unchecked(Code::NodeSilent, message).on(node));
+            self.first_loss
+                .get_or_insert_with(|| Finding::unchecked(Code::NodeSilent, message).on_node(node));
         }
         if self.srun_errors.len() < MAX_ERROR_LINES && !line.trim().is_empty() {
             self.srun_errors.push(line.into());
@@ -154,7 +156,7 @@ impl ProbeTracker {
         match suspects.into_iter().find(|(_, nodes)| !nodes.is_empty()) {
             Some((what, nodes)) => {
                 let finding = Finding::unchecked(Code::NodeSilent, format!("{what}; {cut_short}"));
-                nodes.into_iter().map(|node| finding.clone().on(node)).collect()
+                nodes.into_iter().map(|node| finding.clone().on_node(node)).collect()
             }
             None => vec![Finding::unchecked(Code::CheckUnfinished, cut_short)],
         }
@@ -179,7 +181,7 @@ impl ProbeTracker {
     pub fn into_report(self, unfinished: Vec<Finding>, silence: &[Code]) -> Report {
         let Some((_, mut report)) = self.report else { return Report::of_findings(unfinished) };
         report.apply_drain_outcomes(&self.drain_outcomes);
-        inspection::add_to(&mut report, &self.inspections, silence);
+        inspection::add_inspections(&mut report, &self.inspections, silence);
         report.add(
             self.upkeep_errors.into_iter().filter(|error| !error.is_silenced(silence)).chain(unfinished),
         );

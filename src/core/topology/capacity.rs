@@ -1,7 +1,7 @@
 //! The payload, in Gb/s, that a port and its PCIe path can carry.
 
 use super::hardware::{Gpu, Nic};
-use super::pci::{Hop, PcieLink, leading_quantity};
+use super::pci::{Hop, PcieLink, leading_number};
 use crate::model::fabric::{LinkLayer, LinkState};
 
 /// The payload's share of a network link, after the headers of 4 KiB packets.
@@ -14,7 +14,7 @@ const CODING_128B_130B: f32 = 128.0 / 130.0;
 /// The rate in sysfs. A port without a link shows a default there, and a software device a made-up number.
 pub fn nominal_rate(port: &Nic) -> Option<f32> {
     let has_link = matches!(port.state, LinkState::Active | LinkState::Waiting);
-    leading_quantity(port.rate.as_deref().filter(|_| has_link && !port.software)?)
+    leading_number(port.rate.as_deref().filter(|_| has_link && !port.software)?)
 }
 
 pub fn of_network_link(port: &Nic) -> Option<f32> {

@@ -10,22 +10,22 @@ use crate::model::layout::{Layout, Role};
 use crate::model::port::Port;
 use crate::wording::{count, printable};
 
-pub const GONE: &str = "the device worked in an earlier check and is gone";
+pub const DEVICE_GONE: &str = "the device worked in an earlier check and is gone";
 
 /// Attaches the finding to a port.
-pub fn about(port: &PortId, finding: Finding) -> Finding {
+pub fn at_port(port: &PortId, finding: Finding) -> Finding {
     Finding { device: Some(printable(&port.device)), port: Some(port.number), ..finding }
 }
 
 /// Warns of each GPU that `rails.pairs` names for one of this node's ports, and that the node lacks.
-pub fn of_pairs(hardware: &Hardware, rails: &Rails) -> Vec<Finding> {
+pub fn missing_paired_gpus(hardware: &Hardware, rails: &Rails) -> Vec<Finding> {
     let mut findings = Vec::new();
     for Nic { id, .. } in &hardware.ports {
         for address in rails.gpus_of(&id.device, id.number) {
             if !hardware.gpus.iter().any(|gpu| gpu.function.address == *address) {
                 let message = format!("rails.pairs names the GPU {address}, which this node lacks");
                 let finding = Finding::new(Code::TopologySetting, Severity::Warn, Owner::Site, message);
-                findings.push(about(id, finding));
+                findings.push(at_port(id, finding));
             }
         }
     }
@@ -34,7 +34,12 @@ pub fn of_pairs(hardware: &Hardware, rails: &Rails) -> Vec<Finding> {
 
 /// Reports the rails that are down or missing. `ports` is the history's inventory, which also has the rails that are
 /// gone or that look like unused ports.
-pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails, mut ports: Vec<Port>) -> Vec<Finding> {
+pub fn down_or_missing_rails(
+    hardware: &Hardware,
+    layout: &Layout,
+    rails: &Rails,
+    mut ports: Vec<Port>,
+) -> Vec<Finding> {
     inventory::apply_layout(&mut ports, hardware, layout, rails);
     let expects_every_rail = inventory::has_too_few_links(&ports, rails);
     let is_rail = |nic: &&Nic| ports.iter().any(|port| port.id == nic.id && port.role == Role::Rail);
@@ -46,7 +51,7 @@ pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails, mut ports: 
         findings.extend(inactive_link(rail, is_expected));
     }
     findings.extend(missing_ports(hardware, rails, &ports));
-    findings.extend(too_few(
+    findings.extend(too_few_rails(
         present_rails.len(),
         inventory::unused_ports_without_link(&ports),
         rails.at_least,
@@ -70,7 +75,7 @@ pub fn of_links(hardware: &Hardware, layout: &Layout, rails: &Rails, mut ports: 
 
 /// Holds the node to `rails.at_least`. If its ports without a link could make up the number, a switch may be at
 /// fault, so the node is not blamed.
-pub fn too_few(rails: usize, ports_without_link: usize, min_rails: usize) -> Option<Finding> {
+pub fn too_few_rails(rails: usize, ports_without_link: usize, min_rails: usize) -> Option<Finding> {
     if rails >= min_rails {
         return None;
     }
@@ -93,7 +98,9 @@ fn missing_ports(hardware: &Hardware, rails: &Rails, inventory: &[Port]) -> Vec<
         |name: &PortPattern| hardware.ports.iter().any(|nic| name.matches(&nic.id.device, nic.id.number));
     let (severity, owner) = severity_and_owner(!rails.expect.iter().all(is_present));
     let missing = inventory.iter().filter(|port| port.state == LinkState::Missing && port.expected);
-    missing.map(|port| about(&port.id, Finding::new(Code::PortMissing, severity, owner, GONE))).collect()
+    missing
+        .map(|port| at_port(&port.id, Finding::new(Code::PortMissing, severity, owner, DEVICE_GONE)))
+        .collect()
 }
 
 fn inactive_link(rail: &Nic, is_expected: bool) -> Option<Finding> {
@@ -109,5 +116,5 @@ fn inactive_link(rail: &Nic, is_expected: bool) -> Option<Finding> {
         LinkState::Unknown => Finding::unchecked(Code::NotChecked, "the link's state cannot be read")
             .with_remedy("have the NIC and its driver checked"),
     };
-    Some(about(&rail.id, finding))
+    Some(at_port(&rail.id, finding))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::pci::Function;
+use super::pci::PciFunction;
 use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::layout::{Distance, Vendor};
 
@@ -24,7 +24,7 @@ pub struct Hardware {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Nic {
     pub id: PortId,
-    pub function: Option<Function>,
+    pub function: Option<PciFunction>,
     /// The driver's name for the model, which counts where there is no PCI function.
     pub product: Option<String>,
     pub state: LinkState,
@@ -50,7 +50,7 @@ pub struct Nic {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gpu {
-    pub function: Function,
+    pub function: PciFunction,
     pub vendor: Vendor,
     pub device_nodes: Vec<String>,
 }
@@ -93,7 +93,7 @@ impl Hardware {
             && others.iter().all(|other| distance < self.gpu_to_port(gpu, other))
     }
 
-    fn distance(&self, from: Option<&Function>, to: Option<&Function>) -> PciDistance {
+    fn distance(&self, from: Option<&PciFunction>, to: Option<&PciFunction>) -> PciDistance {
         let both = from.zip(to);
         let depth = both.and_then(|(from, to)| from.deepest_shared_hop(to)).map(|(depth, _)| depth);
         let (class, numa_cost) = match both.and_then(|(from, to)| from.numa.zip(to.numa)) {
@@ -109,7 +109,7 @@ impl Hardware {
 }
 
 impl Nic {
-    pub fn new(id: PortId, function: Option<Function>) -> Self {
+    pub fn new(id: PortId, function: Option<PciFunction>) -> Self {
         Self {
             id,
             function,
@@ -130,7 +130,7 @@ impl Nic {
 
     /// Names differ between nodes with the same hardware, so they only break ties.
     fn sort_key(&self) -> impl Ord {
-        (self.function.as_ref().map(Function::sort_key), self.id.number, &self.id.device)
+        (self.function.as_ref().map(PciFunction::sort_key), self.id.number, &self.id.device)
     }
 
     pub fn model(&self) -> u32 {
@@ -138,7 +138,7 @@ impl Nic {
     }
 
     /// A port whose state is unknown, or that waits for a subnet manager, counts as having a link.
-    pub fn live(&self) -> bool {
+    pub fn has_link(&self) -> bool {
         self.state != LinkState::Down
     }
 
@@ -155,7 +155,7 @@ impl Nic {
 
     /// Tells a card's ports apart. A card has either several functions, or several ports on one function.
     pub fn position_on_card(&self) -> (&str, u8) {
-        (self.function.as_ref().map_or("", Function::number), self.id.number)
+        (self.function.as_ref().map_or("", PciFunction::number), self.id.number)
     }
 
     /// A card's first port is cabled before its others. `ports` must be in PCI order.
@@ -179,7 +179,7 @@ impl Nic {
 
 /// Returns `None` if the PCI function is not a GPU that computes.
 pub fn gpu_vendor(class: u32, model: u32) -> Option<Vendor> {
-    let computes = may_compute(class) && !CONSOLE_ADAPTERS.contains(&model);
+    let computes = is_gpu_class(class) && !CONSOLE_ADAPTERS.contains(&model);
     match model >> 16 {
         0x10de if computes => Some(Vendor::Nvidia),
         0x1002 if computes => Some(Vendor::Amd),
@@ -188,6 +188,6 @@ pub fn gpu_vendor(class: u32, model: u32) -> Option<Vendor> {
 }
 
 /// Whether a PCI class is a display controller's or an accelerator's, as it is from Instinct MI300 on.
-pub fn may_compute(class: u32) -> bool {
+pub fn is_gpu_class(class: u32) -> bool {
     class >> 16 == 0x03 || class >> 8 == 0x1200
 }

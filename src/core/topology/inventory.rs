@@ -46,14 +46,14 @@ pub fn apply_layout(ports: &mut [Port], hardware: &Hardware, layout: &Layout, ra
 /// node has lost either no rail or at least one for each GPU.
 fn excuse_lost_non_rails(ports: &mut [Port], hardware: &Hardware, layout: &Layout, rails: &Rails) {
     let is_lost =
-        |port: &Port| port.expected && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.live());
+        |port: &Port| port.expected && !hardware.ports.iter().any(|nic| nic.id == port.id && nic.has_link());
     let lost = ports.iter().filter(|port| is_lost(port)).count();
     let gpus = hardware.gpus.len();
     // Away from the GPUs' switches, a storage port can look like a rail once a GPU has lost its own.
     let placed_ports = hardware.ports.iter().zip(&layout.ports);
     let rails_left = placed_ports
         .filter(|(nic, placed)| {
-            placed.role == Role::Rail && nic.live() && hardware.shares_switch_with_a_gpu(nic)
+            placed.role == Role::Rail && nic.has_link() && hardware.shares_switch_with_a_gpu(nic)
         })
         .count();
     if rails_left > 0 && rails_left.is_multiple_of(gpus) && lost < gpus {
@@ -81,7 +81,7 @@ pub fn unused_ports_without_link(ports: &[Port]) -> usize {
 
 /// A virtual function goes down by design when its user leaves.
 fn has_lost_link(nic: &Nic) -> bool {
-    !nic.live() && !nic.is_virtual()
+    !nic.has_link() && !nic.is_virtual()
 }
 
 /// Returns the node as it was when its expected ports had their links, or `None` if they still have them.

@@ -71,18 +71,18 @@ impl JobSelection {
         if !self.allows(port) {
             return None;
         }
-        let is_named = self.lists.iter().any(|list| list.spells_out(port.listed_name(), port.id.number));
+        let is_named = self.lists.iter().any(|list| list.lists_by_name(port.listed_name(), port.id.number));
         let is_active = port.state == LinkState::Active;
         if port.role == Role::Unused && !is_active {
             // A device's name also selects its ports that were never cabled, which matter only if it has no other.
             let may_be_meant = is_named && !self.devices_with_active_port.contains(&port.id.device);
-            Some(if may_be_meant { Usage::Possible } else { Usage::Idle })
+            Some(if may_be_meant { Usage::Possible } else { Usage::Uncabled })
         } else if is_named {
             Some(Usage::Named)
         } else if port.role == Role::Rail {
             Some(if is_uncertain_rail && !port.expected { Usage::Possible } else { Usage::Rail })
         } else if self.is_listed(port) {
-            Some(if is_active { Usage::Possible } else { Usage::Idle })
+            Some(if is_active { Usage::Possible } else { Usage::Uncabled })
         } else {
             None
         }

@@ -20,7 +20,7 @@ mod tests;
 use fabric_check_contract::config::Rails;
 
 use self::hardware::Hardware;
-use crate::model::layout::{Layout, PlacedGpu, PlacedPort, Role};
+use crate::model::layout::{Layout, LayoutGpu, LayoutPort, Role};
 
 /// The layout's ports and GPUs are in the hardware's order.
 pub fn lay_out(hardware: &Hardware, rails: &Rails) -> Layout {
@@ -31,17 +31,17 @@ pub fn lay_out(hardware: &Hardware, rails: &Rails) -> Layout {
         .map(|(port, _)| port)
         .collect();
     let pairs = pairing::pair(hardware, &rail_ports, rails);
-    let ports = ports_with_reasons().map(|(port, reason)| PlacedPort {
+    let ports = ports_with_reasons().map(|(port, reason)| LayoutPort {
         id: port.id.clone(),
         pci: port.function.as_ref().map(|function| function.address.clone()),
         role: reason.role(),
         reason: reason.text(),
-        is_doubtful: reason.is_uncertain(),
+        is_assumed_rail: reason.is_uncertain(),
         model: port.model(),
         capacity: capacity::to_host(port),
         gpu: pairs.iter().find(|pair| pair.port == port.id).map(|pair| pair.gpu.clone()),
     });
-    let gpus = hardware.gpus.iter().map(|gpu| PlacedGpu {
+    let gpus = hardware.gpus.iter().map(|gpu| LayoutGpu {
         pci: gpu.function.address.clone(),
         vendor: gpu.vendor,
         model: gpu.function.model,

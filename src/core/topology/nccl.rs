@@ -4,7 +4,7 @@ use fabric_check_contract::config::pci_address;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::hardware::Hardware;
-use super::pci::{Function, Hop, PcieLink, lanes, leading_quantity};
+use super::pci::{Hop, PciFunction, PcieLink, leading_number, parse_width};
 
 /// The file of a large machine has a fraction of this number.
 const MAX_XML_NODES: u32 = 8192;
@@ -52,7 +52,7 @@ fn address(element: Node) -> Option<String> {
     pci_address(element.attribute("busid").filter(|_| element.has_tag_name("pci"))?)
 }
 
-fn relocate(function: &mut Function, element: Node) {
+fn relocate(function: &mut PciFunction, element: Node) {
     let cpu = element.ancestors().find(|ancestor| ancestor.has_tag_name("cpu"));
     let numa = cpu.and_then(|cpu| cpu.attribute("numaid")?.parse().ok());
     let root = Hop { name: format!("cpu {numa:?}"), link: PcieLink::default() };
@@ -64,11 +64,11 @@ fn relocate(function: &mut Function, element: Node) {
 }
 
 /// A link's values in sysfs come first, since the file was written once for all nodes of an instance type.
-fn hop(element: Node, function: &Function) -> Option<Hop> {
+fn hop(element: Node, function: &PciFunction) -> Option<Hop> {
     let name = address(element)?;
     let in_sysfs = function.path.iter().find(|hop| hop.name == name).map(|hop| hop.link);
-    let speed = element.attribute("link_speed").and_then(leading_quantity);
-    let width = element.attribute("link_width").and_then(lanes);
+    let speed = element.attribute("link_speed").and_then(leading_number);
+    let width = element.attribute("link_width").and_then(parse_width);
     let in_file = PcieLink { speed, width, max_speed: speed, max_width: width };
     let link = in_sysfs.filter(|link| link.speed.is_some() && link.width.is_some()).unwrap_or(in_file);
     Some(Hop { name, link })

@@ -9,7 +9,7 @@ use crate::model::environment::{Environment, GpuAllocation};
 use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::gpu::{GpuNicPair, GpuPath, NoGpuReason, NodeGpus};
 use crate::model::history::History;
-use crate::model::layout::{Distance, Layout, Pair, Role};
+use crate::model::layout::{Distance, Layout, LayoutPair, Role};
 use crate::model::node::Node;
 use crate::model::port::{Port, Slot, Usage};
 use crate::model::transport::Transport;
@@ -112,7 +112,7 @@ impl NodeFacts {
 
     fn is_uncertain_rail(&self, port: &Port) -> bool {
         self.hardware.is_none()
-            || self.layout.ports.iter().any(|placed| placed.id == port.id && placed.is_doubtful)
+            || self.layout.ports.iter().any(|placed| placed.id == port.id && placed.is_assumed_rail)
     }
 
     /// The list is in the layout's order, and ends with the rails that are gone.
@@ -131,7 +131,7 @@ impl NodeFacts {
         allocation: GpuAllocation,
     ) -> NodeGpus {
         let no_gpus = |reason| NodeGpus { no_gpu_reason: Some(reason), ..NodeGpus::default() };
-        let granted = match allocation {
+        let allocated = match allocation {
             GpuAllocation::None => return no_gpus(NoGpuReason::NoneAllocated),
             GpuAllocation::Visible if self.layout.gpus.is_empty() => {
                 return no_gpus(NoGpuReason::NoneAllocated);
@@ -150,16 +150,16 @@ impl NodeFacts {
         if pairs.is_empty() && !self.layout.pairs.is_empty() {
             return no_gpus(NoGpuReason::NotSelected);
         }
-        let ruled_out = [GpuPath::Peermem, GpuPath::Libfabric, GpuPath::Dmabuf]
+        let disabled_paths = [GpuPath::Peermem, GpuPath::Libfabric, GpuPath::Dmabuf]
             .into_iter()
-            .filter_map(|path| Some((path, job.rules_out(pairs.first()?.vendor, path)?)))
+            .filter_map(|path| Some((path, job.setting_that_disables(pairs.first()?.vendor, path)?)))
             .collect();
         let installed = self.layout.gpus.iter().map(|gpu| gpu.device_nodes.len().max(1)).sum();
-        NodeGpus { pairs, no_gpu_reason: None, granted, installed, ruled_out }
+        NodeGpus { pairs, no_gpu_reason: None, allocated, installed, disabled_paths }
     }
 
     /// Returns `None` if the pair's port is not among the tested `ports`.
-    fn pair_to_test(&self, pair: &Pair, ports: &[Port], direct: GpuDirect) -> Option<GpuNicPair> {
+    fn pair_to_test(&self, pair: &LayoutPair, ports: &[Port], direct: GpuDirect) -> Option<GpuNicPair> {
         let port = ports.iter().position(|port| port.id == pair.port)?;
         let gpu = self.layout.gpus.iter().find(|gpu| gpu.pci == pair.gpu)?;
         // Few CPUs carry GPUDirect between their sockets, and jobs do not ask them to.
@@ -193,19 +193,19 @@ fn count_unselected_rails(tested: &mut [Port], all_ports: &[Port]) {
 mod tests {
     use super::*;
     use crate::fixtures::{cluster, unplug};
-    use crate::model::layout::{PlacedGpu, PlacedPort, Vendor};
+    use crate::model::layout::{LayoutGpu, LayoutPort, Vendor};
     use crate::topology::hardware::Nic;
 
     /// The node has a management port, a rail with a GPU, and a port with no cable.
     fn node_facts() -> NodeFacts {
         let mut present = cluster(1, 3).remove(0).ports;
         unplug(&mut present[2]);
-        let placed_port = |(port, role): (&Port, Role)| PlacedPort {
+        let placed_port = |(port, role): (&Port, Role)| LayoutPort {
             id: port.id.clone(),
             pci: port.pci.clone(),
             role,
             reason: "",
-            is_doubtful: false,
+            is_assumed_rail: false,
             model: 7,
             capacity: Some(400.0),
             gpu: None,
@@ -218,13 +218,13 @@ mod tests {
                 .zip([Role::Management, Role::Rail, Role::Unused])
                 .map(placed_port)
                 .collect(),
-            gpus: vec![PlacedGpu {
+            gpus: vec![LayoutGpu {
                 pci: gpu.clone(),
                 vendor: Vendor::Nvidia,
                 model: 1,
                 device_nodes: vec![],
             }],
-            pairs: vec![Pair { port, gpu, distance: Distance::Switch, capacity: None }],
+            pairs: vec![LayoutPair { port, gpu, distance: Distance::Switch, capacity: None }],
         };
         let nics = present.iter().map(|port| Nic { state: port.state, ..Nic::new(port.id.clone(), None) });
         let hardware = Some(Hardware { ports: nics.collect(), ..Hardware::default() });
@@ -288,10 +288,10 @@ mod tests {
     fn only_a_rail_is_expected_for_having_passed_a_check() {
         let mut facts = node_facts();
         let ids: Vec<_> = facts.present[..2].iter().map(|port| port.id.clone()).collect();
-        facts.history.remember(&facts.present, &ids);
+        facts.history.record_rails(&facts.present, &ids);
         let expected: Vec<_> = facts.inventory(&Config::default()).iter().map(|port| port.expected).collect();
         assert_eq!((expected, facts.non_rails_in_history()), (vec![false, true, false], ids[..1].to_vec()));
-        facts.history.forget(&facts.present, &ids[..1]);
+        facts.history.forget_ports(&facts.present, &ids[..1]);
         assert_eq!(facts.non_rails_in_history(), []);
     }
 
@@ -314,7 +314,7 @@ mod tests {
         };
         let mut facts = node_facts();
         assert!(!expected(&facts, "") && expected(&facts, "gpu.direct = 'expected'"));
-        facts.history.remember_gpu(&facts.present, &facts.present[1], "0000:80:00.0", true, "boot");
+        facts.history.record_gpu_test(&facts.present, &facts.present[1], "0000:80:00.0", true, "boot");
         assert!(expected(&facts, ""));
     }
 }

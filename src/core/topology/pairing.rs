@@ -4,9 +4,9 @@ use fabric_check_contract::config::Rails;
 
 use super::capacity;
 use super::hardware::{Gpu, Hardware, Nic, PciDistance};
-use crate::model::layout::{Distance, Pair};
+use crate::model::layout::{Distance, LayoutPair};
 
-pub fn pair(hardware: &Hardware, rails: &[&Nic], config: &Rails) -> Vec<Pair> {
+pub fn pair(hardware: &Hardware, rails: &[&Nic], config: &Rails) -> Vec<LayoutPair> {
     let gpus = &hardware.gpus;
     // Both lists hold, for each rail, the indices of its GPUs.
     let configured: Vec<_> = rails.iter().map(|rail| configured_gpus(rail, gpus, config)).collect();
@@ -70,8 +70,8 @@ fn fewest_candidates_first(candidates: impl Iterator<Item = Vec<usize>>) -> Vec<
     devices
 }
 
-fn new_pair(hardware: &Hardware, rail: &Nic, gpu: &Gpu) -> Pair {
+fn new_pair(hardware: &Hardware, rail: &Nic, gpu: &Gpu) -> LayoutPair {
     let distance = hardware.port_to_gpu(rail, gpu).class;
     let capacity = capacity::to_gpu(rail, gpu).filter(|_| distance == Distance::Switch);
-    Pair { port: rail.id.clone(), gpu: gpu.function.address.clone(), distance, capacity }
+    LayoutPair { port: rail.id.clone(), gpu: gpu.function.address.clone(), distance, capacity }
 }

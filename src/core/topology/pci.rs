@@ -1,7 +1,7 @@
 //! Where a PCI function sits in its node's PCI tree.
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Function {
+pub struct PciFunction {
     pub address: String,
     /// `vendor << 16 | device`; 0 if unknown.
     pub model: u32,
@@ -25,7 +25,7 @@ pub struct PcieLink {
     pub max_width: Option<u8>,
 }
 
-impl Function {
+impl PciFunction {
     /// The length comes first because a PCI domain may have more than four digits.
     pub fn sort_key(&self) -> (usize, &str) {
         (self.address.len(), &self.address)
@@ -51,12 +51,12 @@ impl Function {
 }
 
 /// Reads the number that starts `16.0 GT/s PCIe` or `400 Gb/sec (4X NDR)`. Zero means unknown.
-pub fn leading_quantity(text: &str) -> Option<f32> {
+pub fn leading_number(text: &str) -> Option<f32> {
     let digits = text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
     digits.parse().ok().filter(|number: &f32| number.is_normal())
 }
 
 /// Reads a link's width. Virtual functions report no lanes, and a device that has left the bus reports 63 or 255.
-pub fn lanes(text: &str) -> Option<u8> {
+pub fn parse_width(text: &str) -> Option<u8> {
     text.parse().ok().filter(|lanes| (1..=32).contains(lanes))
 }

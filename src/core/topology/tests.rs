@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::hardware::{Gpu, Nic, gpu_vendor};
-use super::pci::{Function, Hop, PcieLink};
+use super::pci::{Hop, PciFunction, PcieLink};
 use super::*;
 use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::layout::{Distance, Vendor};
@@ -15,12 +15,12 @@ fn link(speed: f32, width: u8) -> PcieLink {
 }
 
 /// `location` is the root bus, then any switches, then the function: `a/s/10`.
-fn function(location: &str, numa: u32, model: u32) -> Function {
+fn function(location: &str, numa: u32, model: u32) -> PciFunction {
     let mut path: Vec<_> =
         location.split('/').map(|name| Hop { name: name.into(), link: link(32.0, 16) }).collect();
     let address = format!("0000:{}:00.0", path.last().unwrap().name);
     path.last_mut().unwrap().name = address.clone();
-    Function { address, model, numa: Some(numa), path }
+    PciFunction { address, model, numa: Some(numa), path }
 }
 
 fn gpu(location: &str, numa: u32) -> Gpu {

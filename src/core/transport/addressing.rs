@@ -11,7 +11,7 @@ use crate::model::outcome::Fault;
 use crate::model::port_problem::{AddressError, AddressSetting, PortProblem};
 
 /// The top bit of a P_Key is set for a full member of the partition, and clear for a limited one.
-pub const FULL_MEMBER: u16 = 0x8000;
+pub const PKEY_FULL_MEMBER: u16 = 0x8000;
 /// A port offers its peers at most this many partitions, to keep the all-gather small.
 const MAX_PARTITIONS: usize = 8;
 /// A queue pair's retry count is one short of the maximum, which Soft-RoCE takes to mean "for ever". The ACK
@@ -39,7 +39,7 @@ pub struct TrafficSettings {
 }
 
 impl TrafficSettings {
-    pub fn of_site(traffic: &config::Traffic) -> Self {
+    pub fn from_config(traffic: &config::Traffic) -> Self {
         Self {
             gid_index: None,
             site_gid_index: traffic.gid_index.map(u32::from),
@@ -63,7 +63,7 @@ impl TrafficSettings {
     /// Lays the job's variables over the site's settings. If several libraries set a service level or a traffic
     /// class, NCCL's wins.
     pub fn for_job(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
-        let number = |name| whole_number(&variable(name)?);
+        let number = |name| parse_nccl_number(&variable(name)?);
         let first_set =
             |names: [&'static str; 4]| names.into_iter().find_map(|name| u8::try_from(number(name)?).ok());
         if let Some(index) = number("NCCL_IB_GID_INDEX") {
@@ -86,7 +86,7 @@ impl TrafficSettings {
 }
 
 /// Parses a variable as NCCL does, for which a value that is negative or not a number counts as unset.
-pub fn whole_number(text: &str) -> Option<u32> {
+pub fn parse_nccl_number(text: &str) -> Option<u32> {
     match text.trim().strip_prefix("0x") {
         Some(hex) => u32::from_str_radix(hex, 16).ok(),
         None => text.trim().parse().ok(),
@@ -144,15 +144,15 @@ pub fn subnet_prefix(gid: Ipv6Addr) -> u64 {
 
 /// A filled slot of a port's P_Key table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Partition {
+pub struct PkeyEntry {
     pub index: u16,
     pub key: u16,
 }
 
 /// Returns the partitions that an InfiniBand port offers its peers, from its P_Key table.
-pub fn offer_partitions(table: &[u16], settings: &TrafficSettings) -> Result<Vec<Partition>, PortProblem> {
-    let filled = (0..).zip(table).map(|(index, &key)| Partition { index, key });
-    let filled = filled.filter(|entry| entry.key & !FULL_MEMBER != 0);
+pub fn offer_partitions(table: &[u16], settings: &TrafficSettings) -> Result<Vec<PkeyEntry>, PortProblem> {
+    let filled = (0..).zip(table).map(|(index, &key)| PkeyEntry { index, key });
+    let filled = filled.filter(|entry| entry.key & !PKEY_FULL_MEMBER != 0);
     let (offered, problem_if_none): (Vec<_>, _) = match (settings.partition_index, settings.partition) {
         (Some(index), _) => (
             filled.filter(|entry| usize::from(entry.index) == index).collect(),
@@ -171,7 +171,7 @@ pub fn offer_partitions(table: &[u16], settings: &TrafficSettings) -> Result<Vec
 }
 
 pub fn same_partition(a: u16, b: u16) -> bool {
-    (a ^ b) & !FULL_MEMBER == 0
+    (a ^ b) & !PKEY_FULL_MEMBER == 0
 }
 
 /// How a peer reaches a port through verbs.
@@ -181,7 +181,7 @@ pub struct VerbsAddress {
     /// The active MTU is an `ibv_mtu`, in which 1 is 256 bytes and 5 is 4096.
     pub mtu: u32,
     /// This is `None` on RoCE.
-    pub infiniband: Option<InfiniBand>,
+    pub infiniband: Option<InfiniBandAddress>,
 }
 
 impl VerbsAddress {
@@ -191,10 +191,10 @@ impl VerbsAddress {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InfiniBand {
+pub struct InfiniBandAddress {
     pub lid: u16,
-    pub partitions: Vec<Partition>,
-    pub needs_global_header: bool,
+    pub partitions: Vec<PkeyEntry>,
+    pub grh_required: bool,
 }
 
 /// What a queue pair needs to know of the path to its peer.
@@ -217,8 +217,8 @@ pub fn choose_route(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fa
         (Some(own_ib), Some(peer_ib)) => {
             let partition =
                 shared_partition(&own_ib.partitions, &peer_ib.partitions).ok_or(Fault::NoPartition)?;
-            let is_global = own_ib.needs_global_header
-                || peer_ib.needs_global_header
+            let is_global = own_ib.grh_required
+                || peer_ib.grh_required
                 || subnet_prefix(own.gid) != subnet_prefix(peer.gid);
             Ok(Route {
                 lid: peer_ib.lid,
@@ -232,15 +232,15 @@ pub fn choose_route(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fa
 }
 
 /// Returns our entry for the partition to use. The ranking is symmetric, so the peer picks the same partition.
-fn shared_partition(own: &[Partition], peer: &[Partition]) -> Option<Partition> {
+fn shared_partition(own: &[PkeyEntry], peer: &[PkeyEntry]) -> Option<PkeyEntry> {
     let pairs = own.iter().flat_map(|ours| peer.iter().map(move |theirs| (ours, theirs)));
     let (ours, _) = pairs
         // Two limited members of a partition cannot talk.
         .filter(|(ours, theirs)| {
-            same_partition(ours.key, theirs.key) && (ours.key | theirs.key) & FULL_MEMBER != 0
+            same_partition(ours.key, theirs.key) && (ours.key | theirs.key) & PKEY_FULL_MEMBER != 0
         })
         .min_by_key(|(ours, theirs)| {
-            (u32::from(ours.index) + u32::from(theirs.index), ours.key & !FULL_MEMBER)
+            (u32::from(ours.index) + u32::from(theirs.index), ours.key & !PKEY_FULL_MEMBER)
         })?;
     Some(*ours)
 }
@@ -250,7 +250,7 @@ mod tests {
     use super::*;
 
     fn site() -> TrafficSettings {
-        TrafficSettings::of_site(&config::Traffic::default())
+        TrafficSettings::from_config(&config::Traffic::default())
     }
 
     fn job(variables: &[(&str, &str)]) -> TrafficSettings {
@@ -271,7 +271,7 @@ mod tests {
     fn infiniband(gid: &str, lid: u16, keys: &[u16]) -> VerbsAddress {
         let partitions = offer_partitions(keys, &site()).unwrap();
         VerbsAddress {
-            infiniband: Some(InfiniBand { lid, partitions, needs_global_header: false }),
+            infiniband: Some(InfiniBandAddress { lid, partitions, grh_required: false }),
             ..roce(gid, 5)
         }
     }
@@ -362,7 +362,7 @@ mod tests {
     #[test]
     fn a_pinned_partition_is_the_only_one_offered() {
         let keys = [0xffff, 0x8001, 0];
-        let only = Ok(vec![Partition { index: 1, key: 0x8001 }]);
+        let only = Ok(vec![PkeyEntry { index: 1, key: 0x8001 }]);
         assert_eq!(offer_partitions(&keys, &job(&[("NCCL_IB_PKEY", "1")])), only);
         assert_eq!(offer_partitions(&keys, &TrafficSettings { partition: Some(1), ..site() }), only);
         assert!(matches!(

@@ -16,7 +16,7 @@ pub struct CpuAffinity {
 }
 
 /// Parses a list such as `0-3,8`. Returns `None` if the text is not such a list.
-pub fn cpu_list(text: &str) -> Option<BTreeSet<usize>> {
+pub fn parse_cpu_list(text: &str) -> Option<BTreeSet<usize>> {
     let mut cpus = BTreeSet::new();
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -49,10 +49,10 @@ mod tests {
     #[test]
     fn a_worker_is_pinned_only_if_the_job_has_cpus_for_every_worker_on_its_numa_node() {
         let affinity =
-            |numa_node, cpus| Some(CpuAffinity { numa_node, cpus: cpu_list(cpus).unwrap_or_default() });
+            |numa_node, cpus| Some(CpuAffinity { numa_node, cpus: parse_cpu_list(cpus).unwrap_or_default() });
         let ports = [affinity(0, "0-7"), affinity(0, "0-7"), affinity(1, "8-15"), None];
         let narrowed =
-            |allowed, gpu_workers| narrow_to_allowed(&cpu_list(allowed).unwrap(), &ports, gpu_workers);
+            |allowed, gpu_workers| narrow_to_allowed(&parse_cpu_list(allowed).unwrap(), &ports, gpu_workers);
         assert_eq!(narrowed("0-9", 4), [affinity(0, "0-7"), affinity(0, "0-7"), affinity(1, ""), None]);
         assert_eq!(narrowed("4-9", 0), [affinity(0, "4-7"), affinity(0, "4-7"), affinity(1, "8,9"), None]);
         assert_eq!(narrowed("5-8", 0), [affinity(0, ""), affinity(0, ""), affinity(1, ""), None]);
@@ -60,6 +60,6 @@ mod tests {
 
     #[test]
     fn a_malformed_list_is_rejected() {
-        assert_eq!(["", "0-", "a", "0-99999999999"].map(cpu_list), [None, None, None, None]);
+        assert_eq!(["", "0-", "a", "0-99999999999"].map(parse_cpu_list), [None, None, None, None]);
     }
 }

@@ -23,7 +23,7 @@ pub struct DrainCount {
 }
 
 impl DrainCount {
-    pub fn of(reasons: impl Iterator<Item = String>, job: u32) -> Self {
+    pub fn from_reasons(reasons: impl Iterator<Item = String>, job: u32) -> Self {
         let mut count = Self::default();
         for reason in reasons.filter(|reason| is_ours(reason)) {
             count.cluster += 1;
@@ -142,7 +142,7 @@ mod tests {
         let reasons =
             ["FC:rail0 dead (job 7) [root@2026-01-01]", "FC:rail0 dead (job 77)", "bad fan (job 7)"];
         assert_eq!(
-            DrainCount::of(reasons.map(String::from).into_iter(), 7),
+            DrainCount::from_reasons(reasons.map(String::from).into_iter(), 7),
             DrainCount { cluster: 2, job: 1 }
         );
     }

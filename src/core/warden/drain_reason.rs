@@ -71,7 +71,7 @@ impl DrainReason {
 
     /// Parses a reason as Slurm shows it. A reason that anyone but Slurm has added to gives `None`, since
     /// that person may want the node to stay drained.
-    pub fn of(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (body, end) = text.strip_prefix(PREFIX)?.rsplit_once(" (job ")?;
         let (job, appended) = end.split_once(')')?;
         if !is_appended_by_slurm(appended) {
@@ -219,7 +219,7 @@ mod tests {
                 Some("0000:19:00.0"),
             ),
         ] {
-            let reason = DrainReason::of(text).unwrap();
+            let reason = DrainReason::parse(text).unwrap();
             assert!(reason.has_label(label), "{text}");
             assert_eq!((reason.port.as_deref(), reason.gpu.as_deref(), reason.job), (port, gpu, 7));
             assert_eq!(reason.to_string(), text);
@@ -230,7 +230,7 @@ mod tests {
     fn an_unknown_label_still_gives_the_port_and_the_gpu() {
         for label in ["hot", "bad cable", "slower"] {
             let text = format!("FC:rail1 {label} rxe1: GPU 0000:19:00.0: evidence (job 7)");
-            let reason = DrainReason::of(&text).unwrap();
+            let reason = DrainReason::parse(&text).unwrap();
             assert_eq!(reason.label, ReasonLabel::Unknown(label.into()));
             assert_eq!((reason.port.as_deref(), reason.gpu.as_deref()), (Some("rxe1"), Some("0000:19:00.0")));
             assert_eq!(reason.to_string(), text);
@@ -240,7 +240,7 @@ mod tests {
     #[test]
     fn a_reason_that_someone_has_added_to_does_not_parse() {
         let parses =
-            |added| DrainReason::of(&format!("FC:rail1 dead rxe1: no answer (job 7){added}")).is_some();
+            |added| DrainReason::parse(&format!("FC:rail1 dead rxe1: no answer (job 7){added}")).is_some();
         assert_eq!(
             ["", " [root@2026-01-01T00:00:00]", "; RMA", " [keep out] [root@2026]"].map(parses),
             [true, true, false, false]
@@ -280,7 +280,7 @@ mod tests {
             stamp in sample::select(&["", " [root@2026-01-01T00:00:00]"][..]),
         ) {
             let suffixes: String = suffixes.iter().flat_map(|suffix| [" : ", suffix]).collect();
-            prop_assert_eq!(DrainReason::of(&format!("{reason}{suffixes}{stamp}")), Some(reason));
+            prop_assert_eq!(DrainReason::parse(&format!("{reason}{suffixes}{stamp}")), Some(reason));
         }
 
         #[test]
@@ -290,7 +290,7 @@ mod tests {
         ) {
             let text = DrainReason { evidence, ..reason.clone() }.to_string();
             prop_assert!(text.len() <= MAX_BYTES);
-            let parsed = DrainReason::of(&text).unwrap();
+            let parsed = DrainReason::parse(&text).unwrap();
             prop_assert_eq!(parsed.to_string(), text);
             prop_assert_eq!(DrainReason { evidence: reason.evidence.clone(), ..parsed }, reason);
         }

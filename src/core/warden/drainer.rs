@@ -13,7 +13,7 @@ use crate::model::node::Annotation;
 pub trait Controller {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>>;
     /// Gives the job itself, or every component of a heterogeneous job.
-    fn parts_of_job(&self, job: u32) -> Result<Vec<u32>>;
+    fn job_components(&self, job: u32) -> Result<Vec<u32>>;
     fn count_our_drains(&self, job: u32) -> Result<DrainCount>;
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes>;
     fn drain(&self, node: &str, reason: &str) -> Result<()>;
@@ -146,7 +146,7 @@ impl Drainer {
         let is_ours = controller.notes(&self.node)?.has_our_comment();
         if is_ours {
             controller.set_comment(&self.node, "")?;
-            self.journal_entries.push(JournalEntry::of_a_cleared_comment());
+            self.journal_entries.push(JournalEntry::comment_cleared());
         }
         Ok(is_ours)
     }

@@ -25,7 +25,7 @@ pub struct Event {
     pub user: u32,
     #[serde(flatten)]
     pub entry: JournalEntry,
-    pub ports: Vec<PortNote>,
+    pub ports: Vec<PortSnapshot>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub enum Action {
 /// A port at the time of an event. Each count runs from the start of the check, and is `None` if the port
 /// has no such counter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PortNote {
+pub struct PortSnapshot {
     pub device: String,
     pub port: u8,
     pub state: String,
@@ -104,12 +104,12 @@ impl JournalEntry {
         Self { action, reason, evidence: Some(printable(&fault.evidence)), blocker: blocker.map(printable) }
     }
 
-    pub fn of_a_cleared_comment() -> Self {
+    pub fn comment_cleared() -> Self {
         let reason = "its comment is removed, since the rail has passed".into();
         Self { action: Action::Cleared, reason, evidence: None, blocker: None }
     }
 
-    pub fn of_a_resume(witnesses: &str) -> Self {
+    pub fn resumed(witnesses: &str) -> Self {
         let reason = printable(&format!("it has passed a recheck with {witnesses}"));
         Self { action: Action::Resumed, reason, evidence: None, blocker: None }
     }
@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     fn event(time: u64, action: Action) -> Event {
-        let entry = JournalEntry { action, ..JournalEntry::of_a_cleared_comment() };
+        let entry = JournalEntry { action, ..JournalEntry::comment_cleared() };
         Event { time, job: 1, step: 0, user: 0, entry, ports: Vec::new() }
     }
 
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn the_blocker_is_stored_under_its_documented_name() {
-        let entry = JournalEntry { blocker: Some("why".into()), ..JournalEntry::of_a_cleared_comment() };
+        let entry = JournalEntry { blocker: Some("why".into()), ..JournalEntry::comment_cleared() };
         assert_eq!(serde_json::to_value(entry).unwrap()["restraint"], "why");
     }
 }

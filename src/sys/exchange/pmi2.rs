@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 
 use super::backend::Backend;
-use crate::sys::os::channel::{read_by, write_by};
+use crate::sys::os::channel::{read_with_deadline, write_with_deadline};
 
 /// A value holds at most 1024 characters, which is room for this many bytes in base64 and the mark.
 const BYTES_PER_VALUE: usize = 750;
@@ -39,7 +39,7 @@ impl Pmi2 {
 
     fn read(&self, length: usize) -> Result<String> {
         let mut bytes = vec![0; length];
-        read_by(&self.socket, &mut bytes, self.deadline)?;
+        read_with_deadline(&self.socket, &mut bytes, self.deadline)?;
         Ok(String::from_utf8(bytes)?)
     }
 
@@ -47,7 +47,11 @@ impl Pmi2 {
     fn call(&self, command: &str, arguments: &str) -> Result<HashMap<String, String>> {
         let exchange = || {
             let request = format!("cmd={command};{arguments}");
-            write_by(&self.socket, format!("{:<6}{request}", request.len()).as_bytes(), self.deadline)?;
+            write_with_deadline(
+                &self.socket,
+                format!("{:<6}{request}", request.len()).as_bytes(),
+                self.deadline,
+            )?;
             let reply_length = self.read(6)?.trim().parse()?;
             let reply = self.read(reply_length)?;
             let pairs = reply.split(';').filter_map(|pair| pair.split_once('='));
@@ -59,7 +63,7 @@ impl Pmi2 {
     }
 
     fn connect(&self) -> Result<Membership> {
-        write_by(&self.socket, b"cmd=init pmi_version=2 pmi_subversion=0\n", self.deadline)?;
+        write_with_deadline(&self.socket, b"cmd=init pmi_version=2 pmi_subversion=0\n", self.deadline)?;
         let mut greeting = String::new();
         while !greeting.ends_with('\n') && greeting.len() < 256 {
             greeting += &self.read(1).context("PMI-2 init")?;

@@ -2,21 +2,21 @@
 
 use fabric_check_core::model::fabric::PortId;
 
-use super::rooted::Rooted;
+use super::rooted::RootedPath;
 use super::sysfs::Sysfs;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Count {
+pub enum CounterKind {
     LinkDrops,
     LinkErrors,
     LostPackets,
     PacketsReceived,
     /// Any sign of reception, which also shows traffic that the RDMA counters miss.
-    Arrivals,
+    AnyReceived,
     Bytes,
 }
 
-impl Count {
+impl CounterKind {
     fn port_files(self) -> &'static [&'static str] {
         match self {
             Self::LinkDrops => &["counters/link_downed", "hw_counters/link_downed"],
@@ -41,7 +41,7 @@ impl Count {
                 "hw_counters/rx_pkts",
                 "hw_counters/rx_rdma_ucast_pkts",
             ],
-            Self::Arrivals => &["telemetry/hni_sts_rx_ok_octets"],
+            Self::AnyReceived => &["telemetry/hni_sts_rx_ok_octets"],
             Self::Bytes => &["counters/port_xmit_data", "counters/port_rcv_data"],
         }
     }
@@ -54,7 +54,7 @@ impl Count {
     fn interface_files(self) -> &'static [&'static str] {
         match self {
             Self::LinkDrops => &["carrier_down_count"],
-            Self::Arrivals => &["statistics/rx_packets"],
+            Self::AnyReceived => &["statistics/rx_packets"],
             Self::Bytes => &["statistics/tx_bytes", "statistics/rx_bytes"],
             Self::LinkErrors | Self::LostPackets | Self::PacketsReceived => &[],
         }
@@ -64,7 +64,7 @@ impl Count {
     fn combine(self, first: u64, second: u64) -> u64 {
         match self {
             Self::LinkDrops | Self::PacketsReceived => first.max(second),
-            Self::LinkErrors | Self::LostPackets | Self::Arrivals | Self::Bytes => {
+            Self::LinkErrors | Self::LostPackets | Self::AnyReceived | Self::Bytes => {
                 first.saturating_add(second)
             }
         }
@@ -72,17 +72,17 @@ impl Count {
 }
 
 /// Slingshot writes a counter as `value@time`.
-fn value(file: &Rooted) -> Option<u64> {
+fn value(file: &RootedPath) -> Option<u64> {
     file.text()?.split('@').next()?.parse().ok()
 }
 
 struct CounterFile {
-    path: Rooted,
+    path: RootedPath,
     at_start: u64,
 }
 
 impl CounterFile {
-    fn all_readable(folder: &Rooted, names: &[&str]) -> Vec<Self> {
+    fn all_readable(folder: &RootedPath, names: &[&str]) -> Vec<Self> {
         let paths = names.iter().map(|name| folder.join(name));
         paths.filter_map(|path| Some(Self { at_start: value(&path)?, path })).collect()
     }
@@ -93,20 +93,20 @@ impl CounterFile {
     }
 }
 
-pub struct Counter {
-    count: Count,
+pub struct PortCounter {
+    count: CounterKind,
     port_files: Vec<CounterFile>,
     interface_files: Vec<CounterFile>,
     growth_taken: u64,
 }
 
-impl Counter {
-    pub fn start(sysfs: &Sysfs, port: &PortId, count: Count) -> Self {
+impl PortCounter {
+    pub fn start(sysfs: &Sysfs, port: &PortId, count: CounterKind) -> Self {
         let interface = match count {
             _ if count.interface_files().is_empty() => None,
-            Count::Arrivals => sysfs.ip_interface(port),
-            Count::LinkDrops if sysfs.is_slingshot(&port.device) => sysfs.ip_interface(port),
-            _ => sysfs.interface(port),
+            CounterKind::AnyReceived => sysfs.ip_interface(port),
+            CounterKind::LinkDrops if sysfs.is_slingshot(&port.device) => sysfs.ip_interface(port),
+            _ => sysfs.roce_interface(port),
         };
         Self {
             count,
@@ -154,10 +154,11 @@ mod tests {
             names.iter().zip(values).for_each(|(name, value)| fs::write(folder.join(name), value).unwrap());
         };
         write(["65535", "900", "N/A (no PMA)", "7", "10"]);
-        let sysfs = Sysfs::under(&Rooted::at(root.path()));
+        let sysfs = Sysfs::under(&RootedPath::at(root.path()));
         let port = PortId { device: "mlx5_0".into(), number: 1 };
-        let counts = [Count::LinkErrors, Count::LinkDrops, Count::Bytes, Count::LostPackets];
-        let counters = counts.map(|count| Counter::start(&sysfs, &port, count));
+        let counts =
+            [CounterKind::LinkErrors, CounterKind::LinkDrops, CounterKind::Bytes, CounterKind::LostPackets];
+        let counters = counts.map(|count| PortCounter::start(&sysfs, &port, count));
         write(["65535", "905", "200", "0", "35"]);
         assert_eq!(counters.map(|counter| counter.growth()), [Some(5), Some(0), Some(100), None]);
     }
@@ -175,7 +176,8 @@ mod tests {
         write("infiniband/rxe0/ports/1/gid_attrs/ndevs/0", "eth0");
         count("100");
         let port = PortId { device: "rxe0".into(), number: 1 };
-        let counter = Counter::start(&Sysfs::under(&Rooted::at(root.path())), &port, Count::Bytes);
+        let counter =
+            PortCounter::start(&Sysfs::under(&RootedPath::at(root.path())), &port, CounterKind::Bytes);
         count("600");
         assert_eq!(counter.growth(), Some(1000));
     }

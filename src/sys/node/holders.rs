@@ -12,7 +12,7 @@ fn numbered_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// The `names` that a process of a selected user has open or mapped. If no process can be seen, nothing is known to
 /// be free, so all of them are returned.
-pub fn held(selects_user: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
+pub fn open_or_mapped(selects_user: impl Fn(u32) -> bool, names: &[String]) -> BTreeSet<&String> {
     // A mapping keeps the device open after its descriptor is closed.
     search(selects_user, names, |task| [open_files(task), mapped_files(task)].concat())
 }
@@ -65,7 +65,7 @@ mod tests {
 
     fn is_held(path: &Path, suffix: &str, uid: u32) -> bool {
         let name = format!("{}{suffix}", path.file_name().unwrap().to_str().unwrap());
-        !held(|user| user == uid, &[name]).is_empty()
+        !open_or_mapped(|user| user == uid, &[name]).is_empty()
     }
 
     #[test]

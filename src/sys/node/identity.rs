@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-use super::rooted::Rooted;
+use super::rooted::RootedPath;
 
 /// Slurm drops the domain from a host name.
 fn short_host_name(host: &str) -> String {
@@ -12,7 +12,7 @@ fn short_host_name(host: &str) -> String {
 
 /// The host name that a copy of a node's files records.
 pub fn name_under(root: &Path) -> Option<String> {
-    Rooted::at(root).join("proc/sys/kernel/hostname").text().map(|host| short_host_name(&host))
+    RootedPath::at(root).join("proc/sys/kernel/hostname").text().map(|host| short_host_name(&host))
 }
 
 /// Slurm's name for this node, which need not be its host name.

@@ -20,10 +20,10 @@ use fabric_check_core::model::finding::Finding;
 use fabric_check_core::model::port::Port;
 use fabric_check_core::topology::node_facts::NodeFacts;
 
-use self::rooted::Rooted;
-use self::state::State;
+use self::rooted::RootedPath;
+use self::state::StateFolder;
 use self::sysfs::Sysfs;
-use super::os::clock::one_within;
+use super::os::clock::with_timeout;
 
 /// The environment's variables, without any that is not UTF-8.
 pub fn variables() -> impl Iterator<Item = (String, String)> {
@@ -33,7 +33,7 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
 /// Adds the settings in NCCL's configuration files. They are left out if the home folder does not answer in time.
 pub fn job_variables() -> impl Iterator<Item = (String, String)> {
     let from_files = || nccl_files::settings(&|name| env::var(name).ok());
-    variables().chain(one_within(Budget::default().discovery_timeout(), from_files).unwrap_or_default())
+    variables().chain(with_timeout(Budget::default().discovery_timeout(), from_files).unwrap_or_default())
 }
 
 pub fn job_environment() -> Environment {
@@ -41,9 +41,9 @@ pub fn job_environment() -> Environment {
 }
 
 /// `config` must already be narrowed to this node. The findings are about settings that describe the topology.
-pub fn read(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding>) {
+pub fn read_facts(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding>) {
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
-    let history = State::of_this_node().history();
+    let history = StateFolder::of_this_node().history();
     let mut facts = NodeFacts { present: Sysfs::system().ports(), history, ..NodeFacts::default() };
     let (hardware, layout, findings) =
         match hardware::describe(Path::new("/"), config, topo_file, config.budget().discovery_timeout()) {
@@ -61,10 +61,10 @@ pub fn read(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding>) {
 /// The ports under `root`, and the ports that its history expects but that are gone. A history that cannot be read
 /// in time counts as empty.
 pub fn inventory(root: &Path, rails: &Rails) -> Vec<Port> {
-    let state = State::under(root);
+    let state = StateFolder::under(root);
     let history =
-        one_within(Budget::default().discovery_timeout(), move || state.history()).unwrap_or_default();
-    history.inventory(Sysfs::under(&Rooted::at(root)).ports(), rails)
+        with_timeout(Budget::default().discovery_timeout(), move || state.history()).unwrap_or_default();
+    history.inventory(Sysfs::under(&RootedPath::at(root)).ports(), rails)
 }
 
 pub fn boot_id() -> String {

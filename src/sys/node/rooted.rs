@@ -13,7 +13,7 @@ const MAX_LINKS: usize = 40;
 const MAX_TEXT_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
-pub struct Rooted {
+pub struct RootedPath {
     root: Arc<Path>,
     /// The absolute path, as the node itself sees it.
     path: PathBuf,
@@ -21,7 +21,7 @@ pub struct Rooted {
     link_free: Arc<Path>,
 }
 
-impl Rooted {
+impl RootedPath {
     pub fn at(root: &Path) -> Self {
         Self { root: root.into(), path: "/".into(), link_free: Path::new("/").into() }
     }
@@ -44,12 +44,12 @@ impl Rooted {
     }
 
     pub fn exists(&self) -> bool {
-        self.on_host().is_ok_and(|path| path.exists())
+        self.host_path().is_ok_and(|path| path.exists())
     }
 
     /// A file that is closed to this user does not count as absent.
     pub fn is_absent(&self) -> bool {
-        self.on_host().and_then(fs::metadata).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        self.host_path().and_then(fs::metadata).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
     /// The same file, named without links.
@@ -59,7 +59,7 @@ impl Rooted {
     }
 
     /// Resolves a folder once, so that reading many files in it does not repeat the work.
-    pub fn direct(self) -> Self {
+    pub fn resolved_or_same(self) -> Self {
         self.resolved().unwrap_or(self)
     }
 
@@ -100,7 +100,7 @@ impl Rooted {
         Ok(resolved)
     }
 
-    pub fn on_host(&self) -> io::Result<PathBuf> {
+    pub fn host_path(&self) -> io::Result<PathBuf> {
         if self.is_live() {
             return Ok(self.path.clone());
         }
@@ -109,7 +109,7 @@ impl Rooted {
 
     /// The names in a folder, sorted. A folder that cannot be read has none.
     pub fn entries(&self) -> Vec<String> {
-        let entries = self.on_host().and_then(fs::read_dir).into_iter().flatten();
+        let entries = self.host_path().and_then(fs::read_dir).into_iter().flatten();
         let mut names: Vec<_> =
             entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
         names.sort();
@@ -118,7 +118,7 @@ impl Rooted {
 
     /// Opens only a regular file, since a pipe could block, and opening a device could act on it.
     pub fn open(&self) -> io::Result<File> {
-        let path = self.on_host()?;
+        let path = self.host_path()?;
         if !fs::metadata(&path)?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }

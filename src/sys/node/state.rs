@@ -28,11 +28,11 @@ const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The folder that holds these files. A change that fails leaves its file as it was.
 #[derive(Clone)]
-pub struct State {
+pub struct StateFolder {
     folder: PathBuf,
 }
 
-impl State {
+impl StateFolder {
     pub fn under(root: &Path) -> Self {
         Self { folder: root.join(FOLDER.trim_start_matches('/')) }
     }
@@ -143,14 +143,14 @@ mod tests {
         Port::new(PortId { device: "mlx5_0".into(), number: 1 }, None)
     }
 
-    fn remember(state: &State) -> Result<()> {
-        state.update_history(|history| history.remember(&[port()], &[port().id]))
+    fn remember(state: &StateFolder) -> Result<()> {
+        state.update_history(|history| history.record_rails(&[port()], &[port().id]))
     }
 
     #[test]
     fn a_remembered_port_is_read_back() {
         let root = tempfile::tempdir().unwrap();
-        let state = State::under(root.path());
+        let state = StateFolder::under(root.path());
         remember(&state).unwrap();
         assert!(state.history().inventory(vec![port()], &Default::default())[0].expected);
     }
@@ -159,7 +159,7 @@ mod tests {
     fn a_damaged_history_is_kept_aside_and_a_newer_one_is_left_alone() {
         for (content, kept_as) in [("{", "history.damaged"), (r#"{"schema":2,"ports":[]}"#, HISTORY)] {
             let folder = tempfile::tempdir().unwrap();
-            let state = State { folder: folder.path().into() };
+            let state = StateFolder { folder: folder.path().into() };
             let path = folder.path().join(HISTORY);
             fs::write(&path, content).unwrap();
             assert_eq!(state.history(), History::default());
@@ -172,17 +172,17 @@ mod tests {
     #[test]
     fn a_change_that_cannot_get_the_lock_is_an_error_and_not_lost_in_silence() {
         let folder = tempfile::tempdir().unwrap();
-        let state = State { folder: folder.path().into() };
+        let state = StateFolder { folder: folder.path().into() };
         let _held = state.lock().unwrap();
         assert!(format!("{:#}", remember(&state).unwrap_err()).contains("another check holds its lock"));
     }
 
     #[test]
     fn a_damaged_journal_is_kept_aside_a_draft_is_removed_and_a_newer_one_is_left_alone() {
-        let entry = JournalEntry::of_a_cleared_comment();
+        let entry = JournalEntry::comment_cleared();
         let events = vec![Event { time: 1, job: 2, step: 3, user: 4, entry, ports: Vec::new() }];
         let folder = tempfile::tempdir().unwrap();
-        let state = State { folder: folder.path().into() };
+        let state = StateFolder { folder: folder.path().into() };
         let path = |name| folder.path().join(name);
         // Version 0.2.0 ends a draft's name in hexadecimal digits, and tempfile in any letters and digits.
         let drafts = ["journal.json.00ff00ff00ff00ff", "journal.json.x7GqLm"];

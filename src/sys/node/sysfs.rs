@@ -6,18 +6,18 @@ use fabric_check_contract::config::pci_address;
 use fabric_check_core::model::fabric::{LinkState, PortId};
 use fabric_check_core::model::port::Port;
 
-use super::rooted::Rooted;
+use super::rooted::RootedPath;
 
 /// The `node_type` of an HCA.
 const RDMA_NODE_IB_CA: u32 = 1;
 
 #[derive(Clone)]
 pub struct Sysfs {
-    classes: Rooted,
+    classes: RootedPath,
 }
 
 /// The number in a value such as `4: ACTIVE`.
-fn leading_number(file: Rooted) -> Option<u32> {
+fn leading_number(file: RootedPath) -> Option<u32> {
     file.text()?.split(':').next()?.parse().ok()
 }
 
@@ -26,16 +26,16 @@ pub(in crate::sys) fn is_pci_address(name: &str) -> bool {
 }
 
 /// The nearest PCI function at or above a device. Auxiliary and virtio devices sit below theirs.
-pub(in crate::sys) fn pci_function(device: &Rooted) -> Option<Rooted> {
+pub(in crate::sys) fn pci_function(device: &RootedPath) -> Option<RootedPath> {
     device.resolved()?.ancestors().find(|folder| is_pci_address(folder.name()))
 }
 
 impl Sysfs {
     pub fn system() -> Self {
-        Self::under(&Rooted::at(Path::new("/")))
+        Self::under(&RootedPath::at(Path::new("/")))
     }
 
-    pub(in crate::sys) fn under(root: &Rooted) -> Self {
+    pub(in crate::sys) fn under(root: &RootedPath) -> Self {
         Self { classes: root.join("sys/class") }
     }
 
@@ -43,12 +43,12 @@ impl Sysfs {
         device.starts_with("cxi") && self.classes.join("cxi").join(device).exists()
     }
 
-    pub(in crate::sys) fn device(&self, name: &str) -> Rooted {
+    pub(in crate::sys) fn device(&self, name: &str) -> RootedPath {
         self.classes.join(if self.is_slingshot(name) { "cxi" } else { "infiniband" }).join(name)
     }
 
     /// A Slingshot NIC has one port, whose files are the card's.
-    pub(in crate::sys) fn port(&self, id: &PortId) -> Rooted {
+    pub(in crate::sys) fn port(&self, id: &PortId) -> RootedPath {
         let folder =
             if self.is_slingshot(&id.device) { "device".into() } else { format!("ports/{}", id.number) };
         self.device(&id.device).join(folder)
@@ -76,7 +76,7 @@ impl Sysfs {
     }
 
     /// A software device has no PCI function of its own, so it takes that of its parent interface.
-    pub(in crate::sys) fn function(&self, device: &str) -> Option<Rooted> {
+    pub(in crate::sys) fn function(&self, device: &str) -> Option<RootedPath> {
         pci_function(&self.device(device).join("device")).or_else(|| {
             let interface = self.device(device).join("parent").text()?;
             pci_function(&self.classes.join("net").join(interface).join("device"))
@@ -121,7 +121,7 @@ impl Sysfs {
     /// interfaces of its PCI function whose `dev_port`, which counts from 0, matches it.
     pub fn interface_names(&self, id: &PortId) -> Vec<String> {
         let named = [self.device(&id.device).join("parent"), self.port(id).join("gid_attrs/ndevs/0")];
-        if let Some(name) = named.iter().find_map(Rooted::text) {
+        if let Some(name) = named.iter().find_map(RootedPath::text) {
             return vec![name];
         }
         let Some(folder) = self.function(&id.device).map(|function| function.join("net")) else {
@@ -134,18 +134,18 @@ impl Sysfs {
     }
 
     /// The interface over which sockets use a port of any kind.
-    pub(in crate::sys) fn ip_interface(&self, id: &PortId) -> Option<Rooted> {
+    pub(in crate::sys) fn ip_interface(&self, id: &PortId) -> Option<RootedPath> {
         Some(self.classes.join("net").join(self.interface_names(id).first()?))
     }
 
     /// The network interface of a RoCE port.
-    pub(in crate::sys) fn interface(&self, id: &PortId) -> Option<Rooted> {
+    pub(in crate::sys) fn roce_interface(&self, id: &PortId) -> Option<RootedPath> {
         Some(self.classes.join("net").join(self.port(id).join("gid_attrs/ndevs/0").text()?))
     }
 
     /// By default Linux answers ARP for any of its addresses on any interface, unless a VRF separates them.
     pub fn answers_arp_for_others(&self, id: &PortId) -> bool {
-        self.interface(id).is_some_and(|interface| {
+        self.roce_interface(id).is_some_and(|interface| {
             let settings = ["all", interface.name()]
                 .map(|scope| self.classes.join("/proc/sys/net/ipv4/conf").join(scope));
             let is_off = |name| settings.iter().all(|folder| folder.join(name).parsed() == Some(0));
@@ -188,7 +188,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::sys::node::counters::{Count, Counter};
+    use crate::sys::node::counters::{CounterKind, PortCounter};
 
     #[test]
     fn ports_are_found_under_any_kind_of_parent() {
@@ -213,7 +213,7 @@ mod tests {
         write("infiniband/soft/ports/1/hw_counters/rcvd_pkts", "12\n");
         link("net/eth1/device", "devices/0000:00:03.0/virtio1");
 
-        let sysfs = Sysfs::under(&Rooted::at(root.path()));
+        let sysfs = Sysfs::under(&RootedPath::at(root.path()));
         let mut ports = sysfs.ports();
         ports.sort_by_key(|port| port.id.clone());
         assert_eq!(ports.iter().map(|port| port.virtual_function).collect::<Vec<_>>(), [true, false]);
@@ -223,7 +223,7 @@ mod tests {
                 pci.as_deref(),
                 sysfs.state(id),
                 sysfs.is_channel_adapter(id),
-                Counter::start(&sysfs, id, Count::PacketsReceived).growth(),
+                PortCounter::start(&sysfs, id, CounterKind::PacketsReceived).growth(),
             )
         });
         assert_eq!(

@@ -18,7 +18,11 @@ pub struct Channel {
 }
 
 /// Fills `buffer` by the deadline. With `read_exact`, a peer that trickles bytes would get a new timeout for each.
-pub fn read_by(mut socket: &UnixStream, mut buffer: &mut [u8], deadline: Instant) -> io::Result<()> {
+pub fn read_with_deadline(
+    mut socket: &UnixStream,
+    mut buffer: &mut [u8],
+    deadline: Instant,
+) -> io::Result<()> {
     while !buffer.is_empty() {
         socket.set_read_timeout(Some(time_left(deadline)))?;
         match socket.read(buffer) {
@@ -34,7 +38,7 @@ pub fn read_by(mut socket: &UnixStream, mut buffer: &mut [u8], deadline: Instant
     Ok(())
 }
 
-pub fn write_by(mut socket: &UnixStream, bytes: &[u8], deadline: Instant) -> io::Result<()> {
+pub fn write_with_deadline(mut socket: &UnixStream, bytes: &[u8], deadline: Instant) -> io::Result<()> {
     socket.set_write_timeout(Some(time_left(deadline)))?;
     // A blocking socket takes less than all only when its time runs out.
     if socket.write(bytes)? == bytes.len() { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
@@ -53,7 +57,7 @@ impl Channel {
     pub fn send(&self, message: &impl Serialize, deadline: Instant) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-        write_by(&self.socket, &[&length.to_le_bytes()[..], &body].concat(), deadline)
+        write_with_deadline(&self.socket, &[&length.to_le_bytes()[..], &body].concat(), deadline)
     }
 
     pub fn receive<T: DeserializeOwned>(&self, deadline: Instant) -> io::Result<T> {
@@ -63,13 +67,13 @@ impl Channel {
 
     pub fn receive_bytes(&self, deadline: Instant) -> io::Result<Vec<u8>> {
         let mut length = [0; 4];
-        read_by(&self.socket, &mut length, deadline)?;
+        read_with_deadline(&self.socket, &mut length, deadline)?;
         let length = u32::from_le_bytes(length) as usize;
         if length > MAX_MESSAGE_BYTES {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "oversized message"));
         }
         let mut body = vec![0; length];
-        read_by(&self.socket, &mut body, deadline).map(|()| body)
+        read_with_deadline(&self.socket, &mut body, deadline).map(|()| body)
     }
 }
 

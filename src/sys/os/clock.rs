@@ -15,7 +15,7 @@ pub fn unix_time() -> u64 {
 }
 
 /// Runs the reads side by side. A read that takes too long gives `None`, and its thread is abandoned.
-pub fn within<T, F>(timeout: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
+pub fn all_with_timeout<T, F>(timeout: Duration, reads: impl IntoIterator<Item = F>) -> Vec<Option<T>>
 where
     T: Send + 'static,
     F: FnOnce() -> T + Clone + Send + 'static,
@@ -35,11 +35,11 @@ where
     answers.iter().map(|answer| answer.recv_timeout(left()).ok()).collect()
 }
 
-pub fn one_within<T: Send + 'static>(
+pub fn with_timeout<T: Send + 'static>(
     timeout: Duration,
     read: impl FnOnce() -> T + Clone + Send + 'static,
 ) -> Option<T> {
-    within(timeout, [read]).pop().flatten()
+    all_with_timeout(timeout, [read]).pop().flatten()
 }
 
 #[cfg(test)]
@@ -54,6 +54,6 @@ mod tests {
                 seconds
             }
         });
-        assert_eq!(within(Duration::from_secs(1), reads), [None, Some(0)]);
+        assert_eq!(all_with_timeout(Duration::from_secs(1), reads), [None, Some(0)]);
     }
 }

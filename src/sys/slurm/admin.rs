@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
-use fabric_check_core::admin::availability::NodeState;
+use fabric_check_core::admin::availability::SinfoNode;
 use fabric_check_core::step::record::{NODE, Record, records};
 use nix::sys::signal::Signal;
 
@@ -34,7 +34,7 @@ fn run(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput, C
 }
 
 /// The options with which srun or salloc allocates these nodes exclusively.
-pub fn claim(partition: &str, nodes: &[String]) -> Vec<String> {
+pub fn exclusive_options(partition: &str, nodes: &[String]) -> Vec<String> {
     vec![
         format!("--partition={partition}"),
         format!("--nodelist={}", nodes.join(",")),
@@ -68,7 +68,7 @@ fn settings_in(lines: &[String]) -> BTreeMap<String, String> {
 }
 
 /// A node comes once for each of its partitions. `selection` holds options of sinfo.
-pub fn nodes(selection: &[&str]) -> Result<Vec<NodeState>> {
+pub fn nodes(selection: &[&str]) -> Result<Vec<SinfoNode>> {
     // With no widths, sinfo cuts nothing short.
     let arguments = [&["--noheader", "--Node", "--local", "--format=%N %R %T"], selection].concat();
     let lines = match run("sinfo", &arguments) {
@@ -81,7 +81,7 @@ pub fn nodes(selection: &[&str]) -> Result<Vec<NodeState>> {
     };
     let node = |line: &String| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [name, partition, state] => {
-            Some(NodeState { name: name.into(), partition: partition.into(), state: state.into() })
+            Some(SinfoNode { name: name.into(), partition: partition.into(), state: state.into() })
         }
         _ => None,
     };
@@ -130,7 +130,7 @@ pub struct Allocation {
 impl Allocation {
     pub fn of(partition: &str, nodes: &[String], reservation: Option<&str>) -> Result<Self> {
         let mut salloc = command::new("salloc");
-        salloc.args(["--no-shell", "--job-name=fabric-check"]).args(claim(partition, nodes));
+        salloc.args(["--no-shell", "--job-name=fabric-check"]).args(exclusive_options(partition, nodes));
         salloc.args(reservation.map(|name| format!("--reservation={name}")));
         let deadline = Instant::now() + COMMAND_TIMEOUT;
         let lines = process::capture(&mut salloc, deadline).context("cannot run salloc")?.lines;

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 /// Leaves the step's limits on devices and CPUs, as only root can. Slurm cannot track the process after that, so it
 /// is made to end with its parent.
-pub fn take_whole_node() {
+pub fn leave_step_limits() {
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
     // Version 2 of cgroups has one hierarchy, and version 1 has one for each controller.
     for hierarchy in ["", "devices", "cpuset"] {

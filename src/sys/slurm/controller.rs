@@ -87,7 +87,7 @@ impl Controller for SlurmController {
     }
 
     /// This asks squeue, since scontrol would also print the job's name and comment, which its user chooses.
-    fn parts_of_job(&self, job: u32) -> Result<Vec<u32>> {
+    fn job_components(&self, job: u32) -> Result<Vec<u32>> {
         let arguments = ["--noheader", "--all", &format!("--jobs={job}"), "--Format=HetJobIDSet:4096"];
         let lines = self.run(&self.scontrol.path.with_file_name("squeue"), &arguments)?.output;
         let range = |text: &str| {
@@ -100,7 +100,7 @@ impl Controller for SlurmController {
 
     fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
         let lines = self.run_scontrol(&[&["show", "nodes"][..], &ALL_LOCAL_NODES].concat())?.output;
-        Ok(DrainCount::of(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
+        Ok(DrainCount::from_reasons(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
@@ -173,7 +173,7 @@ mod tests {
                 ask(&node(state, reason).repeat(2), |controller| controller.count_our_drains(7)).unwrap();
             assert_eq!(
                 counted,
-                DrainCount::of(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
+                DrainCount::from_reasons(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
                 "{state}"
             );
         }
@@ -183,7 +183,7 @@ mod tests {
     fn a_second_line_makes_a_reason_someone_elses() {
         let ours = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
         let is_only_ours =
-            |rest: &str| DrainReason::of(notes_of("IDLE+DRAIN", rest).our_reason().unwrap()).is_some();
+            |rest: &str| DrainReason::parse(notes_of("IDLE+DRAIN", rest).our_reason().unwrap()).is_some();
         assert!(is_only_ours(ours) && is_only_ours(&format!("{ours}\n   Comment=rack 4")));
         let added = format!("{ours}\n          Comment=keep it out");
         assert!(!is_only_ours(&added) && notes_of("IDLE+DRAIN", &added).comment().is_empty());
@@ -204,9 +204,9 @@ mod tests {
     #[test]
     fn a_jobs_parts_are_read_from_ranges() {
         assert_eq!(
-            ask("echo '5-7,9   '", |controller| controller.parts_of_job(6)).unwrap(),
+            ask("echo '5-7,9   '", |controller| controller.job_components(6)).unwrap(),
             vec![5, 6, 7, 9, 6]
         );
-        assert_eq!(ask("echo 'N/A   '", |controller| controller.parts_of_job(6)).unwrap(), vec![6]);
+        assert_eq!(ask("echo 'N/A   '", |controller| controller.job_components(6)).unwrap(), vec![6]);
     }
 }

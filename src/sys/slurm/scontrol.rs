@@ -32,7 +32,7 @@ impl Scontrol {
         let mut step_parts = Vec::new();
         for part in &jobs {
             let steps = if part.id == job { &own_steps } else { &self.show_steps(part.id)? };
-            step_parts.extend(part.part_in(steps, step));
+            step_parts.extend(part.step_part(steps, step));
         }
         ensure!(!step_parts.is_empty(), "`scontrol show step` gave no node list");
         Ok((jobs, step_parts))
@@ -56,7 +56,7 @@ impl Scontrol {
     }
 
     fn show_job(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
-        Ok(Job::all_in(&self.run(&[&["show", "job", &id.to_string()], options].concat())?))
+        Ok(Job::parse_all(&self.run(&[&["show", "job", &id.to_string()], options].concat())?))
     }
 
     /// scontrol shows all parts of a heterogeneous job only when it is asked for the first.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use elf::endian::AnyEndian;
 use elf::note::{Note, NoteGnuBuildId};
 use elf::{ElfStream, abi};
-use fabric_check_core::doctor::examiner::Program;
+use fabric_check_core::doctor::software::Program;
 use memchr::memmem;
 
 /// Programs that run another, or load what a script tells them to. A version may follow the name.

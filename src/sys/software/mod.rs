@@ -13,14 +13,14 @@ use std::{env, fs};
 
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::doctor::examiner::{Answer, Examiner, Identity, Program, Question, Silence, Ucx};
+use fabric_check_core::doctor::software::{Answer, AskError, FileIdentity, Program, Question, Software, Ucx};
 use fabric_check_core::doctor::trace::Trace;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{AccessFlags, access};
 
 use self::binary::Loader;
 pub use self::surroundings::read as surroundings;
-use super::os::clock::one_within;
+use super::os::clock::with_timeout;
 use super::os::library;
 use super::os::process::capture;
 use super::transport::verbs;
@@ -60,7 +60,7 @@ impl SoftwareStack {
             let build = stack.find_command(&command).and_then(|path| binary::build_label(&path));
             (stack.program(&command), build.unwrap_or_default())
         };
-        one_within(config.budget().file_read_timeout(), identify)
+        with_timeout(config.budget().file_read_timeout(), identify)
             .unwrap_or((Program::Absent(String::new()), String::new()))
     }
 
@@ -99,7 +99,7 @@ impl SoftwareStack {
     }
 }
 
-impl Examiner for SoftwareStack {
+impl Software for SoftwareStack {
     fn program(&self, command: &str) -> Program {
         match self.find_command(command) {
             Some(path) => binary::classify(&path),
@@ -130,12 +130,12 @@ impl Examiner for SoftwareStack {
         }
         let captured = capture(&mut command, self.next_library_deadline()).ok()?;
         let trace = Trace::parse(&captured.lines);
-        (captured.status?.success() || !trace.complaints.is_empty()).then_some(trace)
+        (captured.status?.success() || !trace.errors.is_empty()).then_some(trace)
     }
 
-    fn identity(&self, path: &str) -> Identity {
+    fn identity(&self, path: &str) -> FileIdentity {
         let path = fs::canonicalize(self.working_folder.join(path)).unwrap_or_else(|_| path.into());
-        Identity {
+        FileIdentity {
             build: binary::build_label(&path).unwrap_or_default(),
             path: path.to_string_lossy().into_owned(),
         }
@@ -145,21 +145,21 @@ impl Examiner for SoftwareStack {
         binary::mentions(&self.working_folder.join(path), texts)
     }
 
-    fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, Silence> {
+    fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, AskError> {
         let deadline = self.next_library_deadline();
         let mut command = self.consult_command(program, library, question);
-        let captured = capture(&mut command, deadline).map_err(|_| Silence::NotAsked)?;
+        let captured = capture(&mut command, deadline).map_err(|_| AskError::NotAsked)?;
         let answer = captured.lines.iter().find_map(|line| {
             let (_, json) = line.split_once(ANSWER_TAG)?;
             serde_json::from_str(json).ok()
         });
         match (answer, captured.status) {
-            (Some(Ok(Answer::Ucx(ucx))), _) => Ok(Answer::Ucx(Ucx { said: captured.lines, ..ucx })),
+            (Some(Ok(Answer::Ucx(ucx))), _) => Ok(Answer::Ucx(Ucx { log: captured.lines, ..ucx })),
             (Some(answer), _) => answer,
-            (None, Some(status)) => Err(Silence::Crashed(status.to_string())),
+            (None, Some(status)) => Err(AskError::Crashed(status.to_string())),
             // A library that did not get its whole timeout has not been shown to hang.
-            (None, None) if deadline == self.deadline => Err(Silence::NotAsked),
-            (None, None) => Err(Silence::Hung),
+            (None, None) if deadline == self.deadline => Err(AskError::NotAsked),
+            (None, None) => Err(AskError::Hung),
         }
     }
 }
@@ -168,20 +168,20 @@ impl Examiner for SoftwareStack {
 pub fn consult(path: &Path, question: &Question) -> String {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     let answer = library::load(path).and_then(|library| match question {
-        Question::Libfabric { providers, as_nvshmem } => {
-            libfabric::ask(library, providers, *as_nvshmem).map(Answer::Libfabric)
+        Question::Libfabric { providers, nvshmem_provider } => {
+            libfabric::ask(library, providers, *nvshmem_provider).map(Answer::Libfabric)
         }
         Question::Ucx => ucx::ask(library).map(Answer::Ucx),
         Question::Verbs => verbs::device_names(library).map(Answer::Verbs),
     });
     // SAFETY: a null stream stands for all of C's streams, whose buffers may hold a library's error messages.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    let answer = answer.map_err(|error| Silence::Unloadable(format!("{error:#}")));
+    let answer = answer.map_err(|error| AskError::Unloadable(format!("{error:#}")));
     format!("\n{ANSWER_TAG}{}\n", serde_json::to_string(&answer).unwrap_or_default())
 }
 
 /// Skips the libraries' exit handlers, which can take long or crash.
-pub fn end_consultation() -> ! {
+pub fn exit_without_handlers() -> ! {
     // SAFETY: `_exit` has no preconditions, and this process holds nothing that needs cleaning up.
     unsafe { libc::_exit(0) }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
 use anyhow::Result;
-use fabric_check_core::doctor::examiner::Ucx;
+use fabric_check_core::doctor::software::Ucx;
 use libloading::Library;
 
 use crate::sys::os::library::function_table;
@@ -57,7 +57,7 @@ pub fn ask(library: &'static Library) -> Result<Ucx> {
     let status = unsafe { (api.ucp_init_version)(major, minor, &parameters, ptr::null(), &mut context) };
     if status != 0 {
         // SAFETY: ucs_status_string returns a static string for any status.
-        answer.refusal =
+        answer.start_error =
             Some(unsafe { CStr::from_ptr((api.ucs_status_string)(status)) }.to_string_lossy().into_owned());
         return Ok(answer);
     }

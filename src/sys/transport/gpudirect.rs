@@ -87,8 +87,8 @@ fn explain_failures(mut failures: Vec<(GpuPath, MemoryError)>) -> GpuAccess {
     let is_outdated = failures.iter().any(|(_, error)| is_library_too_old(error));
     match failures.into_iter().find(|(_, error)| !is_path_unsupported(error)) {
         Some((_, error)) => error.into(),
-        None if is_outdated => GpuAccess::Outdated(details.join("; ")),
-        None => GpuAccess::Refused(details.join("; ")),
+        None if is_outdated => GpuAccess::LibraryTooOld(details.join("; ")),
+        None => GpuAccess::RegistrationFailed(details.join("; ")),
     }
 }
 

@@ -71,7 +71,7 @@ impl PingPong<'_> {
     }
 
     fn wait_for_completion(&mut self) -> Result<(), TestError> {
-        self.connection.wait_for_completion(Instant::now() + self.timeout, Fault::UnderLoad).map(drop)
+        self.connection.wait_for_completion(Instant::now() + self.timeout, Fault::FailsUnderLoad).map(drop)
     }
 
     fn wait_for_new_byte(&mut self, last: u8) -> Result<Option<u8>, TestError> {

@@ -162,7 +162,9 @@ impl LinkTester {
     fn exchange_payload(&mut self) -> Result<(), TestError> {
         let deadline = self.deadline();
         let (connection, peer) = self.connection_and_peer()?;
-        for (part, no_reply_fault) in PAYLOAD_PARTS.into_iter().zip([Fault::NoAnswer, Fault::LargeLost]) {
+        for (part, no_reply_fault) in
+            PAYLOAD_PARTS.into_iter().zip([Fault::NoAnswer, Fault::LargePacketsLost])
+        {
             let source = SOURCE_OFFSET + part.offset;
             let destination = DESTINATION_OFFSET + part.offset;
             for (opcode, local_offset, remote_offset) in
@@ -194,7 +196,7 @@ impl LinkTester {
             connection.post(queue, 1, write, peer)?;
         }
         while connection.tracker().outstanding() > 0 {
-            let queue = connection.wait_for_completion(deadline, Fault::UnderLoad)?;
+            let queue = connection.wait_for_completion(deadline, Fault::FailsUnderLoad)?;
             let elapsed = start.elapsed();
             let delivered = connection.tracker().delivered - delivered_before;
             if elapsed < sample / 4 && delivered >= u64::from(window) * connection.queue_count() as u64 {

@@ -24,7 +24,7 @@ use super::libfabric::{Domain, LibfabricPort};
 use super::link_tester::{LinkTester, create_host_testers};
 use super::traits::{OpenPort, PortEvents};
 use super::verbs::port::VerbsPort;
-use crate::sys::node::counters::{Count, Counter};
+use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::sysfs::Sysfs;
 
 /// The fields are dropped in this order, so each object is closed before the one that it was opened on.
@@ -38,7 +38,7 @@ pub struct Worker {
     /// Only the port's worker in host memory reads these, so that they are counted once.
     port_counters: Option<PortCounters>,
     /// A metered round counts every byte that crosses the port, which reveals other traffic.
-    byte_counter: Option<Counter>,
+    byte_counter: Option<PortCounter>,
 }
 
 impl Worker {
@@ -52,7 +52,8 @@ impl Worker {
         count: usize,
         metered: bool,
     ) -> Offer {
-        self.byte_counter = metered.then(|| Counter::start(&Sysfs::system(), &port.id, Count::Bytes));
+        self.byte_counter =
+            metered.then(|| PortCounter::start(&Sysfs::system(), &port.id, CounterKind::Bytes));
         if gpu.is_none() && self.port_counters.is_none() {
             self.port_counters = Some(PortCounters::start(&port.id));
         }
@@ -98,7 +99,7 @@ impl Worker {
         // The state is read before the events, so that a link that drops between the two is not called steady.
         let port_active = port.is_active();
         let events = port.take_events();
-        let port_bytes = self.byte_counter.as_ref().and_then(Counter::growth);
+        let port_bytes = self.byte_counter.as_ref().and_then(PortCounter::growth);
         let mut port_errors = self.port_counters.as_mut().map(|counters| counters.take_growth(&events));
         let flushed = port.flush(&connection_infos(&self.testers));
 
@@ -114,7 +115,7 @@ impl Worker {
                 steady: !events.any_change,
                 listening: tester.was_responsive(),
                 verified,
-                error_counters: errors.if_any().map(Box::new),
+                error_counters: errors.if_any_error().map(Box::new),
                 port_bytes,
             });
         }
@@ -227,20 +228,20 @@ fn connection_infos(testers: &[LinkTester]) -> Vec<ConnectionInfo> {
 
 /// The sysfs counters that show a port's errors.
 struct PortCounters {
-    link_drops: Counter,
-    link_errors: Counter,
-    lost_packets: Counter,
-    packets_received: Counter,
+    link_drops: PortCounter,
+    link_errors: PortCounter,
+    lost_packets: PortCounter,
+    packets_received: PortCounter,
 }
 
 impl PortCounters {
     fn start(port: &PortId) -> Self {
-        let start = |count| Counter::start(&Sysfs::system(), port, count);
+        let start = |count| PortCounter::start(&Sysfs::system(), port, count);
         Self {
-            link_drops: start(Count::LinkDrops),
-            link_errors: start(Count::LinkErrors),
-            lost_packets: start(Count::LostPackets),
-            packets_received: start(Count::PacketsReceived),
+            link_drops: start(CounterKind::LinkDrops),
+            link_errors: start(CounterKind::LinkErrors),
+            lost_packets: start(CounterKind::LostPackets),
+            packets_received: start(CounterKind::PacketsReceived),
         }
     }
 

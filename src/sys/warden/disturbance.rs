@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fabric_check_core::warden::confirm::Disturbance;
 
-use crate::sys::node::holders::held;
+use crate::sys::node::holders::open_or_mapped;
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -42,7 +42,7 @@ impl Watch {
 
 /// Returns whether any scan, the last of which follows the stop, found a device in the user's hands.
 fn scan_until(stopped: &Receiver<()>, uid: u32, device_files: &[String]) -> bool {
-    let holds_device = || !held(|user| user == uid, device_files).is_empty();
+    let holds_device = || !open_or_mapped(|user| user == uid, device_files).is_empty();
     while !holds_device() {
         if stopped.recv_timeout(SCAN_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             return holds_device();

@@ -5,11 +5,11 @@ use std::ffi::c_ulong;
 use std::path::Path;
 
 use fabric_check_core::model::port::Port;
-use fabric_check_core::transport::affinity::{CpuAffinity, cpu_list, narrow_to_allowed};
+use fabric_check_core::transport::affinity::{CpuAffinity, narrow_to_allowed, parse_cpu_list};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -20,12 +20,12 @@ fn allowed_cpus() -> BTreeSet<usize> {
 
 /// Gives an affinity for each port whose NUMA node is known.
 pub(super) fn affinities(root: &Path, ports: &[Port], gpu_workers: usize) -> Vec<Option<CpuAffinity>> {
-    let functions = Rooted::at(root).join("sys/bus/pci/devices");
+    let functions = RootedPath::at(root).join("sys/bus/pci/devices");
     let affinity = |port: &Port| {
         let function = functions.join(port.pci.as_ref()?);
         // The file holds -1 on a machine with one NUMA node.
         let numa_node = function.join("numa_node").parsed()?;
-        Some(CpuAffinity { numa_node, cpus: cpu_list(&function.join("local_cpulist").text()?)? })
+        Some(CpuAffinity { numa_node, cpus: parse_cpu_list(&function.join("local_cpulist").text()?)? })
     };
     narrow_to_allowed(&allowed_cpus(), &ports.iter().map(affinity).collect::<Vec<_>>(), gpu_workers)
 }

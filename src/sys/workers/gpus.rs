@@ -9,7 +9,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::workers::GpuSetup;
 
 use crate::sys::node::holders;
-use crate::sys::os::clock::one_within;
+use crate::sys::os::clock::with_timeout;
 
 /// The groups that own the GPUs' device files, such as `render` and `video`. Root's group is left out.
 pub fn owning_groups(gpus: &[GpuSetup]) -> Vec<u32> {
@@ -31,7 +31,7 @@ pub(super) fn in_use(
     }
     let files: Vec<_> = gpus.iter().flat_map(|gpu| gpu.device_files.clone()).collect();
     let search = move || holders::mapped(counts, &files).into_iter().cloned().collect::<Vec<_>>();
-    let mapped = one_within(budget.discovery_timeout(), search);
+    let mapped = with_timeout(budget.discovery_timeout(), search);
     let is_in_use = |gpu: &GpuSetup| {
         mapped.as_ref().is_none_or(|mapped| gpu.device_files.iter().any(|file| mapped.contains(file)))
     };

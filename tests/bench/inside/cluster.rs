@@ -11,7 +11,7 @@ use fabric_check_core::model::port::Port;
 use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, WorkerId};
 use fabric_check_core::report::inspection::NodeInspection;
 use fabric_check_core::transport::address::PortAddress;
-use fabric_check_core::transport::addressing::{InfiniBand, Partition, VerbsAddress};
+use fabric_check_core::transport::addressing::{InfiniBandAddress, PkeyEntry, VerbsAddress};
 use fastrand::Rng;
 use serde::Serialize;
 use serde_json::json;
@@ -72,13 +72,13 @@ impl Cluster {
                 model: 0x15b3_1021,
                 capacity: Some(400.0),
                 expected: true,
-                network: Some(Network::InfiniBand { prefix: 0xfe80 << 48, manager: 1 }),
+                network: Some(Network::InfiniBand { prefix: 0xfe80 << 48, sm_lid: 1 }),
                 mtu: Some(4096),
                 ..ports[rail].clone()
             };
             let (guid, lid, first_pair) = cards[rail];
-            let partitions = vec![Partition { index: 0, key: 0xffff }];
-            let infiniband = Some(InfiniBand { lid, partitions, needs_global_header: false });
+            let partitions = vec![PkeyEntry { index: 0, key: 0xffff }];
+            let infiniband = Some(InfiniBandAddress { lid, partitions, grh_required: false });
             let gid = (0xfe80 << 112 | 0xa088_c203 << 32 | u128::from(guid)).into();
             // Each worker has an address space of its own, and shares its card's numbers with another.
             let buffer = 0x7f00_0000_0000 | rng.u64(..1 << 28) << 12;

@@ -25,7 +25,7 @@ fn data_path() {
     let _loaded = unsafe { libloading::Library::new(library.path()) }.unwrap();
 
     let id = PortId { device: "instant".into(), number: 1 };
-    let settings = TrafficSettings::of_site(&Traffic::default());
+    let settings = TrafficSettings::from_config(&Traffic::default());
     let mut port = VerbsPort::open(&id, &settings).unwrap();
     let mut tester = create_host_testers(&mut port, 1, &settings).unwrap().remove(0);
     tester.connect(&port.address(), tester.connection_info()).unwrap();

@@ -64,7 +64,7 @@ pub fn write(common: &Tree, layers: &Path, site: &Site, nodes: usize, slurm_line
             false => &[("hip", "libamdhip64.so.6"), ("hip", "libhsa-runtime64.so.1")],
         };
         for (folder, library) in runtimes {
-            let link = common.place(&format!("usr/lib/x86_64-linux-gnu/{library}"));
+            let link = common.prepare(&format!("usr/lib/x86_64-linux-gnu/{library}"));
             symlink(format!("/usr/local/lib/lab-{folder}/{library}"), link).unwrap();
         }
         preloaded += " /usr/local/lib/lab-gate.so";

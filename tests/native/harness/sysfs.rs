@@ -40,12 +40,12 @@ impl NodeFiles<'_> {
     }
 
     fn link_to_kernel(&self, from: &str, to: &str) {
-        symlink(format!("/run/kernel/{to}"), self.tree.place(&format!("sys/{from}"))).unwrap();
+        symlink(format!("/run/kernel/{to}"), self.tree.prepare(&format!("sys/{from}"))).unwrap();
     }
 
     fn write_with_mode(&self, path: &str, content: &str, mode: u32) {
         self.tree.write(path, content);
-        fs::set_permissions(self.tree.place(path), Permissions::from_mode(mode)).unwrap();
+        fs::set_permissions(self.tree.prepare(path), Permissions::from_mode(mode)).unwrap();
     }
 
     /// Adds a PCI function, and returns its folder. The upper half of the buses, and the domains from 0x10 on, belong
@@ -164,7 +164,7 @@ impl NodeFiles<'_> {
         if let Some(provider) = &model.own_provider {
             tree.write(&format!("upper/usr/lib/x86_64-linux-gnu/libibverbs/lib{provider}-rdmav34.so"), "");
         }
-        let events = tree.place(&format!("{folder}/events"));
+        let events = tree.prepare(&format!("{folder}/events"));
         fs::create_dir(&events)
             .and_then(|()| fs::set_permissions(&events, Permissions::from_mode(0o777)))
             .unwrap();
@@ -183,7 +183,7 @@ impl NodeFiles<'_> {
         };
         COUNTS.iter().for_each(|count| self.write_with_mode(&format!("{folder}/cable/{count}"), "0", 0o666));
         let link_counter = |file: &str, count: &str| {
-            symlink(format!("../cable/{count}"), self.tree.place(&format!("{folder}/{file}"))).unwrap();
+            symlink(format!("../cable/{count}"), self.tree.prepare(&format!("{folder}/{file}"))).unwrap();
         };
         match &model.counters {
             Some(counters) => counters.iter().for_each(|(file, count)| link_counter(file, count)),

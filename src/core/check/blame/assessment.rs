@@ -45,7 +45,7 @@ fn confirm_request(evidence: &Evidence, found: &PortFinding, is_under_cap: bool)
         let node = &evidence.nodes[found.node()];
         let could_annotate = node.annotation.is_none() && !node.reports_only;
         let could_act = could_annotate || (may_drain && node.drains_for_speed);
-        if !could_act || found.finding.is_silenced(&evidence.silence) {
+        if !could_act || found.finding.is_silenced(&evidence.silenced_codes) {
             return None;
         }
     }

@@ -32,7 +32,7 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
 }
 
 fn corrupt_with(evidence: &Evidence, partner: PortRef) -> Finding {
-    let node = evidence.name(partner);
+    let node = evidence.node_name(partner);
     let port = &evidence.port(partner).id;
     let message = format!("{} in a transfer with {node}'s {port}", Fault::Corrupt.describe());
     Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message)

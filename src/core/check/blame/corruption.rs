@@ -18,7 +18,7 @@ pub fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
         let unexplained =
             failures.find(|(partner, fault)| *fault == Fault::Corrupt && !failed.contains(partner));
         let Some((partner, fault)) = unexplained else { continue };
-        let message = format!("{} in a transfer with {}", fault.describe(), rail.evidence.name(partner));
+        let message = format!("{} in a transfer with {}", fault.describe(), rail.evidence.node_name(partner));
         let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
         let partners = if partner == port { Vec::new() } else { vec![partner] };
         corrupt.push(rail.finding_on(port, finding).confirmed_by(ConfirmMethod::Traffic(partners)));

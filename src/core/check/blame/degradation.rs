@@ -32,7 +32,7 @@ fn warning(rail: &RailView<'_>, port: PortRef, usual_mtu: Option<u16>) -> Option
     let (kind, message) = KINDS
         .into_iter()
         .filter(|&kind| kind != FaultKind::Loss || !is_loss_explained)
-        .find_map(|kind| Some((kind, shown(kind, &evidence.nodes, port, counters, usual_mtu)?)))?;
+        .find_map(|kind| Some((kind, describe_symptom(kind, &evidence.nodes, port, counters, usual_mtu)?)))?;
     let (code, owner) = match kind {
         FaultKind::Errors => (Code::PortErrors, Owner::Node),
         FaultKind::Loss => (Code::RailLossy, Owner::Fabric),
@@ -43,14 +43,14 @@ fn warning(rail: &RailView<'_>, port: PortRef, usual_mtu: Option<u16>) -> Option
     let partners: BTreeSet<_> = evidence
         .tests(port)
         .map(|test| test.link.partner_of(port))
-        .filter(|&partner| partner.node != port.node && evidence.proven(partner))
+        .filter(|&partner| partner.node != port.node && evidence.is_proven(partner))
         .collect();
     let confirm = ConfirmMethod::Traffic(partners.into_iter().take(2).collect());
     Some(rail.finding_on(port, Finding::new(code, Severity::Warn, owner, message)).confirmed_by(confirm))
 }
 
 /// Describes the port's symptom of this kind, if it has one. `usual_mtu` is that of the rail's other ports.
-pub fn shown(
+pub fn describe_symptom(
     kind: FaultKind,
     nodes: &[Node],
     port: PortRef,

@@ -27,12 +27,12 @@ fn find(rail: &RailView<'_>) -> Vec<PortFinding> {
     let blame = |port| {
         let worst_fault = evidence.failures(port).map(|(_, fault)| fault).min();
         match worst_fault {
-            None if evidence.proven(port) => None,
+            None if evidence.is_proven(port) => None,
             None => never_tested(rail, port),
             Some(_) if !rail.retries_are_done() => {
                 Some(unchecked(rail, port, "a transfer failed, and its retry did not finish"))
             }
-            Some(_) if evidence.proven(port) => fails_with_some(rail, port),
+            Some(_) if evidence.is_proven(port) => fails_with_some(rail, port),
             Some(fault) if rail.proven_count > 0 => Some(fails_with_all(rail, port, fault, is_split)),
             Some(fault) => Some(whole_rail_fails(rail, port, fault, is_needed)),
         }
@@ -80,7 +80,7 @@ fn fails_with_some(rail: &RailView<'_>, port: PortRef) -> Option<PortFinding> {
         .flat_map(|&witness| [Link { from: port, to: witness }, Link { from: witness, to: port }])
         .min_by_key(|&link| Reverse(evidence.failures_since_pass(link)))?;
     let partner = worst_link.partner_of(port);
-    let partner_name = evidence.name(partner);
+    let partner_name = evidence.node_name(partner);
     Some(match evidence.failures_since_pass(worst_link) {
         0 => {
             let message =
@@ -159,15 +159,17 @@ fn unchecked(rail: &RailView<'_>, port: PortRef, message: &str) -> PortFinding {
 fn code_for(fault: Fault) -> Code {
     match fault {
         Fault::Corrupt => Code::PayloadCorrupt,
-        Fault::NoAnswer | Fault::NoRoute | Fault::Rejected(_) | Fault::Errored(_) => Code::RailUnreachable,
+        Fault::NoAnswer | Fault::NoRoute | Fault::CompletionStatus(_) | Fault::Errno(_) => {
+            Code::RailUnreachable
+        }
         Fault::NoPartition => Code::NoSharedPartition,
-        Fault::LargeLost => Code::PathMtu,
-        Fault::UnderLoad => Code::RailLossy,
+        Fault::LargePacketsLost => Code::PathMtu,
+        Fault::FailsUnderLoad => Code::RailLossy,
     }
 }
 
 fn node_names(rail: &RailView<'_>, ports: &[PortRef]) -> String {
-    host_list(ports.iter().map(|&port| rail.evidence.name(port)))
+    host_list(ports.iter().map(|&port| rail.evidence.node_name(port)))
 }
 
 #[cfg(test)]
@@ -234,15 +236,15 @@ mod tests {
     fn only_some_faults_point_at_the_node() {
         let found = |fault| blame(cluster(3, 1), faulty(&[(2, 0)], fault));
         assert_eq!(found(Fault::Corrupt), ["n3/0 PayloadCorrupt Fail Node!"]);
-        assert_eq!(found(Fault::LargeLost), ["n3/0 PathMtu Fail Fabric"]);
-        assert_eq!(found(Fault::UnderLoad), ["n3/0 RailLossy Fail Fabric"]);
+        assert_eq!(found(Fault::LargePacketsLost), ["n3/0 PathMtu Fail Fabric"]);
+        assert_eq!(found(Fault::FailsUnderLoad), ["n3/0 RailLossy Fail Fabric"]);
         assert_eq!(found(Fault::NoPartition), ["n3/0 NoSharedPartition Fail Fabric"]);
     }
 
     #[test]
     fn a_port_that_dies_under_load_is_blamed_as_a_dead_one() {
         for (size, dying) in (3..8).flat_map(|size| (0..size).map(move |node| (size, node))) {
-            let mut faults = [Fault::UnderLoad; 2].into_iter();
+            let mut faults = [Fault::FailsUnderLoad; 2].into_iter();
             let found =
                 blame(cluster(size, 1), |link| match link.from.node == dying || link.to.node == dying {
                     true => Err(TestError::Failed(faults.next().unwrap_or(Fault::NoAnswer))),

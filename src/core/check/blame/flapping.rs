@@ -13,7 +13,7 @@ use crate::wording::count;
 pub fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
     let failed = failed_ports(findings);
     let flapped = rail.ports.iter().copied().filter(|&port| {
-        rail.evidence.has_flapped(port) && rail.evidence.port(port).usable() && !failed.contains(&port)
+        rail.evidence.has_flapped(port) && rail.evidence.port(port).is_usable() && !failed.contains(&port)
     });
     supersede(findings, flapped.map(|port| blame_flap(rail, port)).collect());
 }
@@ -21,8 +21,8 @@ pub fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
 fn blame_flap(rail: &RailView<'_>, port: PortRef) -> PortFinding {
     let evidence = rail.evidence;
     let drops = evidence.error_counters(port).link_drops;
-    let is_known_rail = evidence.port(port).expected || evidence.proven(port) || rail.proven_count >= 2;
-    let has_recovered = drops == 1 && evidence.proven(port) && !evidence.left_down.contains(&port);
+    let is_known_rail = evidence.port(port).expected || evidence.is_proven(port) || rail.proven_count >= 2;
+    let has_recovered = drops == 1 && evidence.is_proven(port) && !evidence.left_down.contains(&port);
     let severity = if is_known_rail && !has_recovered { Severity::Fail } else { Severity::Warn };
     let times = count(usize::try_from(drops).unwrap_or(usize::MAX), "time");
     let message = format!("the link went down during the test; {times}");

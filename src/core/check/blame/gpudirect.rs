@@ -126,7 +126,8 @@ impl TestedGpu<'_> {
     /// A failure of the node, or `None` if GPUDirect is not expected to work on it.
     fn node_failure(&self, code: Code, symptom: &str) -> Option<Finding> {
         if !self.witnesses.is_empty() {
-            let names = host_list(self.witnesses.iter().map(|witness| self.evidence.name(witness.port_ref)));
+            let names =
+                host_list(self.witnesses.iter().map(|witness| self.evidence.node_name(witness.port_ref)));
             let message = format!("{symptom}; GPUDirect works on {names}");
             return Some(Finding::new(code, Severity::Fail, Owner::Node, message));
         }
@@ -158,7 +159,7 @@ impl TestedGpu<'_> {
         });
         let (link, fault) = unexplained.min_by_key(|&(_, fault)| fault)?;
         let code = if fault == Fault::Corrupt { Code::GpuPayloadCorrupt } else { Code::GpudirectFailed };
-        let partner = self.evidence.name(link.partner_of(memory).port_ref);
+        let partner = self.evidence.node_name(link.partner_of(memory).port_ref);
         let message =
             format!("host memory passes, GPU memory fails with {partner}'s GPU: {}", fault.describe());
         Some(Finding::new(code, Severity::Fail, Owner::Unknown, message))
@@ -170,13 +171,13 @@ impl TestedGpu<'_> {
         let install_runtime = "put the GPU runtime on the loader's path, or set gpu.direct = \"none\"";
         Some(match access {
             GpuAccess::Ready { .. } | GpuAccess::NotAllocated { .. } => return None,
-            GpuAccess::Refused(errors) | GpuAccess::Outdated(errors) => {
+            GpuAccess::RegistrationFailed(errors) | GpuAccess::LibraryTooOld(errors) => {
                 let symptom = format!("host memory passes, and GPU memory cannot be registered: {errors}");
                 self.failure_or_warning(Code::GpudirectUnavailable, &symptom)
             }
             GpuAccess::NoSupport(why) => warning(Code::LibfabricNoGpuMemory, Owner::Job, why),
             GpuAccess::Skipped(why) => warning(Code::GpuSkipped, Owner::Job, why),
-            GpuAccess::NoRuntime(why) if self.node_gpus().granted.is_some() => {
+            GpuAccess::NoRuntime(why) if self.node_gpus().allocated.is_some() => {
                 Finding::unchecked(Code::NotChecked, not_tested(why)).with_remedy(install_runtime)
             }
             GpuAccess::NoRuntime(why) => {
@@ -227,7 +228,7 @@ impl TestedGpu<'_> {
 
     /// Warns if a setting of the job forbids the only path that works.
     fn ruled_out(&self, only_path: GpuPath) -> Option<Finding> {
-        let (_, setting) = self.node_gpus().ruled_out.iter().find(|(path, _)| *path == only_path)?;
+        let (_, setting) = self.node_gpus().disabled_paths.iter().find(|(path, _)| *path == only_path)?;
         let message = format!("GPU memory works only via {only_path}, which {setting} rules out");
         Some(Finding::new(Code::GpudirectRuledOut, Severity::Warn, Owner::Job, message))
     }

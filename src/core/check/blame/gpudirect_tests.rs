@@ -20,7 +20,7 @@ use crate::report::Status;
 const PEER_MEMORY_ONLY: GpuAccess = GpuAccess::Ready { path: GpuPath::Peermem, both: false };
 
 fn refused() -> GpuAccess {
-    GpuAccess::Refused("EFAULT".into())
+    GpuAccess::RegistrationFailed("EFAULT".into())
 }
 
 fn gpu_cluster(nodes: usize) -> Vec<Node> {
@@ -140,7 +140,7 @@ fn only_the_full_depth_tries_the_second_path_of_a_working_gpu() {
 fn the_jobs_settings_matter_only_if_they_rule_out_the_only_path() {
     let with = |path| {
         let mut nodes = gpu_cluster(3);
-        nodes.iter_mut().for_each(|node| node.gpus.ruled_out = vec![(path, "X=0".into())]);
+        nodes.iter_mut().for_each(|node| node.gpus.disabled_paths = vec![(path, "X=0".into())]);
         summary(&examine_with_access(nodes, &[1], &PEER_MEMORY_ONLY))
     };
     assert_eq!(with(GpuPath::Dmabuf), NO_FINDINGS);
@@ -166,7 +166,7 @@ fn a_gpu_that_was_not_tested_is_never_a_silent_pass() {
 #[test]
 fn a_gpu_that_the_job_lacks_is_no_finding() {
     let mut nodes = gpu_cluster(3);
-    nodes[1].gpus.granted = Some(1);
+    nodes[1].gpus.allocated = Some(1);
     nodes[2].gpus = NodeGpus { no_gpu_reason: Some(NoGpuReason::NoneAllocated), ..NodeGpus::default() };
     assert_eq!(
         summary(&examine_with_access(nodes, &[1], &GpuAccess::NotAllocated { visible: 1 })),
@@ -226,7 +226,7 @@ fn a_broken_path_is_named_whatever_happens_on_the_other() {
     assert!(message(examine_with(gpu_cluster(3), stuck)).contains("GPU memory fails via dma-buf"));
 
     let mut nodes = gpu_cluster(3);
-    nodes[1].gpus.ruled_out = vec![(GpuPath::Peermem, "X=0".into())];
+    nodes[1].gpus.disabled_paths = vec![(GpuPath::Peermem, "X=0".into())];
     assert!(message(examine_with(nodes, broken)).contains("which X=0 rules out; via dma-buf"));
 }
 

@@ -24,7 +24,7 @@ impl LinkFault {
     pub fn of(state: LinkState) -> Option<Self> {
         match state {
             LinkState::Down => Some(Self { code: Code::PortDown, description: "the link is down" }),
-            LinkState::Missing => Some(Self { code: Code::PortMissing, description: findings::GONE }),
+            LinkState::Missing => Some(Self { code: Code::PortMissing, description: findings::DEVICE_GONE }),
             LinkState::Waiting => Some(Self {
                 code: Code::PortInactive,
                 description: "the link is up but no subnet manager has activated it",
@@ -61,7 +61,7 @@ impl<'a> LinkCounts<'a> {
             for counts in [&mut all, by_layout.entry(rail.nic_layout(port.node)).or_default()] {
                 counts.active += usize::from(is_active);
                 counts.needed += usize::from(is_active && facts.is_needed());
-                counts.proven += usize::from(rail.evidence.proven(port) && facts.role == Role::Rail);
+                counts.proven += usize::from(rail.evidence.is_proven(port) && facts.role == Role::Rail);
                 counts.inactive += usize::from(!is_active);
             }
         }
@@ -101,7 +101,7 @@ impl<'a> LinkCounts<'a> {
         } else if same_hardware.active > 0 {
             let message = active_on(nodes_with_same_hardware(same_hardware.active));
             Some(Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message))
-        } else if facts.usage == Usage::Idle {
+        } else if facts.usage == Usage::Uncabled {
             None
         } else {
             let message = format!("{description}, and no node of the step has an active port on this rail");

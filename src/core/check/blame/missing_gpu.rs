@@ -9,21 +9,21 @@ use crate::wording::count;
 pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
     for (node, facts) in evidence.nodes.iter().enumerate() {
         let gpus = &facts.gpus;
-        if gpus.no_gpu_reason.is_some() || !evidence.ports_of(node).any(|port| evidence.proven(port)) {
+        if gpus.no_gpu_reason.is_some() || !evidence.ports_of(node).any(|port| evidence.is_proven(port)) {
             continue;
         }
         let Some(shortage) = shortage(evidence, node) else { continue };
-        let message = match gpus.granted {
+        let message = match gpus.allocated {
             Some(granted) => format!("Slurm gave the step {}, and {shortage}", count(granted, "GPU")),
             None => format!("the node has {}, and {shortage}", count(gpus.installed, "GPU")),
         };
-        let finding = if gpus.granted.is_some() || gpus.pairs.iter().any(|pair| pair.expected) {
+        let finding = if gpus.allocated.is_some() || gpus.pairs.iter().any(|pair| pair.expected) {
             Finding::unchecked(Code::NotChecked, message)
         } else {
             Finding::new(Code::GpuSkipped, Severity::Warn, Owner::Unknown, message)
         };
         let remedy = "have the GPUs and their driver checked; `fabric-check inspect` shows the pairs";
-        findings.push(finding.with_remedy(remedy).on(&facts.name));
+        findings.push(finding.with_remedy(remedy).on_node(&facts.name));
     }
 }
 
@@ -39,9 +39,9 @@ fn shortage(evidence: &Evidence, node: usize) -> Option<String> {
             _ => holds_paired_gpu = true,
         }
     }
-    if let Some(visible) = most_visible.filter(|&visible| visible < facts.gpus.granted.unwrap_or(1)) {
+    if let Some(visible) = most_visible.filter(|&visible| visible < facts.gpus.allocated.unwrap_or(1)) {
         Some(format!("the GPU runtime shows {visible}"))
-    } else if facts.gpus.granted.is_some_and(|granted| granted > facts.gpus.installed) {
+    } else if facts.gpus.allocated.is_some_and(|granted| granted > facts.gpus.installed) {
         Some(format!("the PCI bus has {}", facts.gpus.installed))
     } else if !holds_paired_gpu && !facts.has_unselected_rail() {
         Some("none that the job holds is paired with a rail".into())
@@ -66,7 +66,7 @@ mod tests {
             [(false, "n1/- GpuSkipped Warn Unknown"), (true, "n1/- NotChecked Warn Unknown")]
         {
             let mut unscheduled = with_gpus(cluster(1, 2));
-            unscheduled[0].gpus.granted = None;
+            unscheduled[0].gpus.allocated = None;
             unscheduled[0].gpus.pairs[0].expected = is_expected;
             let mut evidence = opened(unscheduled);
             evidence

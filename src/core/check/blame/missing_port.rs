@@ -52,7 +52,7 @@ pub fn on_no_rail(evidence: &Evidence, earlier: &[PortFinding]) -> Vec<PortFindi
 
 fn too_few_rails(evidence: &Evidence, rail: usize, node: usize) -> Option<PortFinding> {
     let facts = &evidence.nodes[node];
-    let finding = findings::too_few(facts.rail_ports(), facts.ports_without_link, facts.min_rails)?;
+    let finding = findings::too_few_rails(facts.rail_count(), facts.ports_without_link, facts.min_rails)?;
     Some(PortFinding::new(rail, PortRef::absent(node).host(), finding).confirmed_by(ConfirmMethod::RailCount))
 }
 

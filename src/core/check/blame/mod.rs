@@ -62,7 +62,7 @@ type StepRule = fn(&Evidence, &mut Vec<Finding>);
 const STEP_RULES: &[StepRule] = &[
     no_common_rail::apply,
     // Each node has made some findings about itself before any traffic.
-    |evidence, findings| findings.extend_from_slice(&evidence.notes),
+    |evidence, findings| findings.extend_from_slice(&evidence.local_findings),
     missing_gpu::apply,
     cabling::apply,
     fabric_shape::apply,
@@ -91,7 +91,7 @@ pub fn assess(evidence: &Evidence, max_drains: usize) -> Assessment {
     assessment.add_port_findings(evidence, slow_ports, is_under_cap);
     assessment.findings.extend(slowness::unmeasured_rails(evidence));
 
-    assessment.findings.retain(|finding| !finding.is_silenced(&evidence.silence));
+    assessment.findings.retain(|finding| !finding.is_silenced(&evidence.silenced_codes));
     limit_local_requests(&mut assessment.confirm_requests);
     assessment
 }

@@ -76,7 +76,7 @@ mod tests {
     fn nodes_on_infiniband_and_nodes_on_roce_do_not_pass_together() {
         let mut nodes = cluster(4, 1);
         for node in &mut nodes[2..] {
-            node.ports[0].network = Some(Network::InfiniBand { prefix: 1, manager: 1 });
+            node.ports[0].network = Some(Network::InfiniBand { prefix: 1, sm_lid: 1 });
         }
         let evidence = examine(nodes, |_| PASS);
         assert_eq!(summary(&evidence), ["-/- NotChecked Warn Unknown"]);

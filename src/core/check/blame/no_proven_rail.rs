@@ -38,7 +38,7 @@ pub fn find(evidence: &Evidence, on_ports: &[PortFinding]) -> Vec<Finding> {
         } else {
             no_active_link(facts)
         };
-        findings.push(finding.on(&facts.name));
+        findings.push(finding.on_node(&facts.name));
     }
     findings
 }

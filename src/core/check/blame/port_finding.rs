@@ -49,7 +49,7 @@ impl PortFinding {
             device: id.map(|id| printable(&id.device)),
             port: id.map(|id| id.number),
             gpu: self.suspect.pair(&evidence.nodes).map(|pair| printable(&pair.gpu)),
-            ..self.finding.on(&node.name)
+            ..self.finding.on_node(&node.name)
         }
     }
 }

@@ -40,7 +40,7 @@ impl StepCache<'_> {
             retries_are_done: host::next_round(evidence).is_empty(),
             gpus_all_passed: !evidence.full
                 && evidence.gpu.has_only_passes()
-                && evidence.nodes.iter().all(|node| node.gpus.ruled_out.is_empty()),
+                && evidence.nodes.iter().all(|node| node.gpus.disabled_paths.is_empty()),
             nic_layouts: OnceCell::new(),
         }
     }
@@ -49,8 +49,8 @@ impl StepCache<'_> {
 impl<'a> RailView<'a> {
     pub fn new(evidence: &'a Evidence, index: usize, cache: &'a StepCache<'a>) -> Self {
         let ports = &evidence.rails[index];
-        let usable_count = ports.iter().filter(|&&port| evidence.port(port).usable()).count();
-        let proven_count = ports.iter().filter(|&&port| evidence.proven(port)).count();
+        let usable_count = ports.iter().filter(|&&port| evidence.port(port).is_usable()).count();
+        let proven_count = ports.iter().filter(|&&port| evidence.is_proven(port)).count();
         Self { evidence, index, ports, usable_count, proven_count, cache }
     }
 
@@ -60,11 +60,11 @@ impl<'a> RailView<'a> {
     }
 
     pub fn usable_ports(&self) -> impl Iterator<Item = PortRef> {
-        self.ports.iter().copied().filter(|&port| self.evidence.port(port).usable())
+        self.ports.iter().copied().filter(|&port| self.evidence.port(port).is_usable())
     }
 
     pub fn proven_ports(&self) -> impl Iterator<Item = PortRef> {
-        self.ports.iter().copied().filter(|&port| self.evidence.proven(port))
+        self.ports.iter().copied().filter(|&port| self.evidence.is_proven(port))
     }
 
     /// Whether every port of this rail is proven, and no test in host memory has failed on any rail.

@@ -100,7 +100,7 @@ impl<'a> MeasuredRail<'a> {
 
     fn failed_measurement(&self, test: &TestResult<PortMemory>, end: PortMemory) -> Option<Finding> {
         let link = test.link;
-        let partner = self.evidence.name(link.partner_of(end).port_ref);
+        let partner = self.evidence.node_name(link.partner_of(end).port_ref);
         let why = match &test.outcome {
             Ok(_) if self.table.lacks_latency(link) => "no ping was answered".into(),
             Ok(_) => return None,
@@ -175,7 +175,7 @@ impl<'a> MeasuredRail<'a> {
     }
 
     fn blame_pair(&self, end: PortMemory, link: Link<PortMemory>) -> PortFinding {
-        let partner = self.evidence.name(link.partner_of(end).port_ref);
+        let partner = self.evidence.node_name(link.partner_of(end).port_ref);
         let action =
             if link.from == end { format!("sends to {partner}") } else { format!("receives from {partner}") };
         let had_third_node =

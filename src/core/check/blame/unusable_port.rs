@@ -21,7 +21,7 @@ pub fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
         let facts = rail.evidence.port(port);
         if let Some(fault) = LinkFault::of(facts.state) {
             findings.extend(link_counts.blame(rail, port, fault));
-        } else if !facts.usable() {
+        } else if !facts.is_usable() {
             let finding = match &facts.problem {
                 Some(problem) => blame_problem(rail, port, problem),
                 None => Finding::unchecked(Code::NotChecked, "the port's state cannot be read"),
@@ -36,7 +36,7 @@ fn blame_problem(rail: &RailView<'_>, port: PortRef, problem: &PortProblem) -> F
     let evidence = rail.evidence;
     let facts = evidence.port(port);
     // While another port is open to the job, the job may well mean to use that one.
-    let has_another_port = evidence.nodes[port.node].ports.iter().any(Port::usable);
+    let has_another_port = evidence.nodes[port.node].ports.iter().any(Port::is_usable);
     let severity = if has_another_port { Severity::Warn } else { Severity::Fail };
     // No node can use this rail, so the job runs on the others.
     let is_bypassed = has_another_port && rail.usable_count == 0;

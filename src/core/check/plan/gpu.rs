@@ -20,7 +20,7 @@ pub fn first_rings(evidence: &Evidence) -> Vec<Link<PortMemory>> {
     let mut links = Vec::new();
     for rail in &evidence.rails {
         let mut rings: Vec<Vec<PortMemory>> = Vec::new();
-        for &port in rail.iter().filter(|&&port| evidence.port(port).usable()) {
+        for &port in rail.iter().filter(|&&port| evidence.port(port).is_usable()) {
             let registered =
                 port.gpu_memories(&evidence.nodes).filter(|&gpu| evidence.gpu.path(gpu).is_some());
             for (position, gpu) in registered.enumerate() {
@@ -88,7 +88,7 @@ fn needs_test_with_host(evidence: &Evidence, gpu: PortMemory) -> bool {
             gpus.tests_with_hosts(gpu).next().is_none()
                 && gpus
                     .failures_with_gpus(gpu)
-                    .any(|(link, _)| evidence.proven(link.partner_of(gpu).port_ref))
+                    .any(|(link, _)| evidence.is_proven(link.partner_of(gpu).port_ref))
         }
         GpuPathStatus::Broken(_) => false,
     }
@@ -106,7 +106,7 @@ fn needs_second_try(gpus: &GpuEvidence, link: Link<PortMemory>) -> bool {
 /// The first choice is a reliable port with which this one has passed, and of two such the one that it
 /// sends to. If all of those are unreliable, a reliable port that is just as near takes over.
 pub fn host_partner(evidence: &Evidence, port: PortRef) -> Option<PortRef> {
-    if !evidence.proven(port) {
+    if !evidence.is_proven(port) {
         return None;
     }
     let is_unreliable = |partner| {
@@ -114,7 +114,7 @@ pub fn host_partner(evidence: &Evidence, port: PortRef) -> Option<PortRef> {
     };
     let best = evidence
         .tests(port)
-        .filter(|test| test.passed() && evidence.proven(test.link.partner_of(port)))
+        .filter(|test| test.passed() && evidence.is_proven(test.link.partner_of(port)))
         .min_by_key(|test| (is_unreliable(test.link.partner_of(port)), test.link.from != port))?
         .link
         .partner_of(port);
@@ -122,7 +122,7 @@ pub fn host_partner(evidence: &Evidence, port: PortRef) -> Option<PortRef> {
         return Some(best);
     }
     let substitute = next_on_rail(evidence, port).into_iter().find(|&other| {
-        evidence.proven(other)
+        evidence.is_proven(other)
             && !is_unreliable(other)
             && evidence.distance(port, other) <= evidence.distance(port, best)
     });

@@ -30,7 +30,7 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link> {
 fn rings_or_retries(evidence: &Evidence) -> Vec<Link> {
     let mut links = Vec::new();
     for rail in &evidence.rails {
-        let ports: Vec<_> = rail.iter().copied().filter(|&port| evidence.port(port).usable()).collect();
+        let ports: Vec<_> = rail.iter().copied().filter(|&port| evidence.port(port).is_usable()).collect();
         match evidence.rounds {
             MAX_ROUNDS.. => {}
             // In a step of several nodes, a port that reaches only itself has proved nothing.
@@ -47,7 +47,7 @@ fn is_first_retry(evidence: &Evidence) -> bool {
 }
 
 fn retries(evidence: &Evidence, ports: &[PortRef]) -> Vec<Link> {
-    let (proven, suspects): (Vec<_>, Vec<_>) = ports.iter().partition(|&&port| evidence.proven(port));
+    let (proven, suspects): (Vec<_>, Vec<_>) = ports.iter().partition(|&&port| evidence.is_proven(port));
     if proven.is_empty() {
         return wider_ring(evidence, ports);
     }
@@ -156,7 +156,7 @@ impl<'a> RetryPlan<'a> {
             let links = evidence.tests(port).map(|test| test.link);
             let outgoing: BTreeSet<_> = links.filter(|link| link.from == port).collect();
             for link in outgoing {
-                if evidence.proven(link.to) && evidence.failures_since_pass(link) == 1 {
+                if evidence.is_proven(link.to) && evidence.failures_since_pass(link) == 1 {
                     self.add(link);
                 }
             }
@@ -211,7 +211,7 @@ impl<'a> RetryPlan<'a> {
             [(link.from, link.to, Direction::Send), (link.to, link.from, Direction::Receive)]
         {
             *self.connections.entry(port).or_default() += 1;
-            if self.evidence.proven(partner) && !self.evidence.has_flapped(partner) {
+            if self.evidence.is_proven(partner) && !self.evidence.has_flapped(partner) {
                 self.covered.insert((port, direction));
             }
         }
@@ -227,7 +227,7 @@ fn has_result(evidence: &Evidence, port: PortRef, direction: Direction) -> bool 
     });
     tests.any(|test| match test.outcome {
         Ok(_) => true,
-        Err(TestError::Failed(_)) => evidence.proven(test.link.partner_of(port)),
+        Err(TestError::Failed(_)) => evidence.is_proven(test.link.partner_of(port)),
         Err(TestError::Untested(_)) => false,
     })
 }
@@ -269,7 +269,7 @@ mod tests {
         let outcome =
             |link: Link| if link.touches(lost) { Err(TestError::Untested("lost".into())) } else { PASS };
         evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, outcome(link))));
-        evidence.lose_worker(lost.host(), "crashed");
+        evidence.record_lost_worker(lost.host(), "crashed");
         assert_eq!(node_pairs(&next_round(&evidence)), [(0, 2)]);
     }
 

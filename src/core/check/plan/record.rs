@@ -16,7 +16,7 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
     if !round.is_measurement() {
         evidence.record_offers(offers);
         for (memory, why) in results.lost_workers() {
-            evidence.lose_worker(memory, &why.to_string());
+            evidence.record_lost_worker(memory, &why.to_string());
         }
     }
     for (port, growth) in results.error_counters() {

@@ -59,7 +59,7 @@ impl<'a> Groups<'a> {
         let mut all = Vec::new();
         let mut seen = BTreeSet::new();
         for (rail, ports) in evidence.rails.iter().enumerate() {
-            for &start in ports.iter().filter(|&&port| evidence.port(port).usable()) {
+            for &start in ports.iter().filter(|&&port| evidence.port(port).is_usable()) {
                 let connected = connected_ports(evidence, start, &mut seen);
                 if !connected.is_empty() {
                     all.push(Group { rail, ports: connected });

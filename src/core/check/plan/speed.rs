@@ -65,7 +65,7 @@ fn was_slow(evidence: &Evidence, members: &[PortMemory]) -> bool {
         let node = member.port_ref.node;
         let Some(annotation) = &evidence.nodes[node].annotation else { return false };
         // Comparing the fallback paths makes a GPU match whichever path it works by.
-        annotation.concern == FaultKind::Speed
+        annotation.fault_kind == FaultKind::Speed
             && annotated_memory(evidence, node, annotation)
                 .is_some_and(|slow| slow.other_path() == member.other_path())
     })

@@ -99,7 +99,7 @@ impl RoundResults {
             Some(Ok(_)) if verified.contains(&None) => untested("what arrived could not be read back"),
             // A rejection still counts: a NIC that cannot reach its own memory reports that, and then stops listening.
             Some(Err(TestError::Failed(fault)))
-                if !receiver.listening && !matches!(fault, Fault::Rejected(_)) =>
+                if !receiver.listening && !matches!(fault, Fault::CompletionStatus(_)) =>
             {
                 untested("the partner had stopped listening")
             }
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_refusal_by_the_partners_nic_counts_though_it_ends_the_connection() {
-        let refusal = Err(TestError::Failed(Fault::Rejected(11)));
+        let refusal = Err(TestError::Failed(Fault::CompletionStatus(11)));
         assert_eq!(outcome(refusal.clone(), Ok(Attestation { listening: false, ..UP })), refusal);
     }
 

@@ -119,7 +119,7 @@ impl<Action: From<WorkerAction>> Workers<Action> {
         for (&worker @ (port, _), &connections) in connections {
             let port = &self.ports[port];
             // A host may have hundreds of idle virtual functions, and none of them needs a process.
-            if port.state != LinkState::Missing && port.usage != Usage::Idle {
+            if port.state != LinkState::Missing && port.usage != Usage::Uncabled {
                 let traffic = self.traffic_for(port, sampling);
                 let metered = sampling == Sampling::Alone;
                 commands.push((worker, OpenPort { port: port.clone(), traffic, connections, metered }));

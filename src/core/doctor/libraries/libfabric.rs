@@ -2,7 +2,7 @@
 
 use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
-use crate::doctor::examiner::{Answer, Libfabric, Question};
+use crate::doctor::software::{Answer, Libfabric, Question};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
 
@@ -50,7 +50,7 @@ pub fn check(context: &mut Context<'_>) {
         return;
     };
     let question =
-        Question::Libfabric { providers: wanted.names.clone(), as_nvshmem: caller.nvshmem_provider };
+        Question::Libfabric { providers: wanted.names.clone(), nvshmem_provider: caller.nvshmem_provider };
     let Some(Answer::Libfabric(info)) = context.ask(&path, &question) else { return };
 
     let (major, minor) = info.version;

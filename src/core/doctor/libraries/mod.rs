@@ -39,7 +39,7 @@ pub fn is_communication_library(path: &str) -> bool {
 }
 
 /// Whether the file is a communication library or a GPU runtime.
-pub fn is_of_the_stack(path: &str) -> bool {
+pub fn is_fabric_or_gpu_library(path: &str) -> bool {
     is_communication_library(path)
         || GPU_RUNTIME_PREFIXES.iter().any(|prefix| file_name(path).starts_with(prefix))
 }

@@ -5,7 +5,7 @@ use crate::doctor::diagnosis::{fail_if, warning};
 use crate::doctor::plugins::{self, NoAnswer, Plugin};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
-use crate::transport::addressing::{FULL_MEMBER, whole_number};
+use crate::transport::addressing::{PKEY_FULL_MEMBER, parse_nccl_number};
 
 pub const STEMS: [&str; 2] = ["libnccl", "librccl"];
 pub const GID_VARIABLE: &str = "NCCL_IB_GID_INDEX";
@@ -91,8 +91,8 @@ pub fn uses_verbs(context: &Context<'_>) -> bool {
 /// `NCCL_IB_PKEY` is an index into the P_Key table, and not a P_Key. Its default is 0.
 pub fn wrong_partition(context: &Context<'_>, pkeys: &[u16], usable_index: usize) -> Option<Finding> {
     let is_loaded = context.path_of(&STEMS).is_some();
-    let index = context.variable("NCCL_IB_PKEY").and_then(whole_number).or(is_loaded.then_some(0))?;
-    if pkeys.get(index as usize).is_some_and(|&pkey| pkey > FULL_MEMBER) {
+    let index = context.variable("NCCL_IB_PKEY").and_then(parse_nccl_number).or(is_loaded.then_some(0))?;
+    if pkeys.get(index as usize).is_some_and(|&pkey| pkey > PKEY_FULL_MEMBER) {
         return None;
     }
     let message = format!("NCCL takes slot {index} of the P_Key table, which has no full membership");

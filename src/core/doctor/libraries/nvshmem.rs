@@ -3,8 +3,8 @@
 use super::pmi;
 use crate::doctor::context::{Context, LibfabricCaller, LibfabricNetwork, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
-use crate::doctor::examiner::Persona;
 use crate::doctor::plugins::{self, NoAnswer, Plugin};
+use crate::doctor::software::NvshmemProvider;
 use crate::inspect::{drivers, version_order};
 use crate::model::finding::{Code, Finding, Owner};
 use crate::wording::bytes;
@@ -71,17 +71,17 @@ fn check_chosen_transport(
     // With IBGDA or NVLink between the nodes, NVSHMEM does without this transport.
     let is_required = library_use == LibraryUse::Certain
         && !has_ibgda(context)
-        && !context.input.surroundings.has_nvlink_domain;
+        && !context.input.resources.has_nvlink_domain;
     let Ok(plugin) = check_transport_plugin(context, library, transport, is_required) else { return };
     if transport != "libfabric" || plugin.as_ref().is_some_and(|plugin| plugin.failure.is_some()) {
         return;
     }
     let provider = match context.variable("NVSHMEM_LIBFABRIC_PROVIDER").map(str::to_lowercase).as_deref() {
-        Some("efa") => Persona::Efa,
-        Some("verbs") => Persona::Verbs,
-        _ => Persona::Cxi,
+        Some("efa") => NvshmemProvider::Efa,
+        Some("verbs") => NvshmemProvider::Verbs,
+        _ => NvshmemProvider::Cxi,
     };
-    if provider == Persona::Efa {
+    if provider == NvshmemProvider::Efa {
         context.report_all(unusable_gdrcopy(context));
     }
     let trace = plugin.as_ref().map_or(&context.trace, |plugin| &plugin.trace);
@@ -135,7 +135,7 @@ fn ibgda_without_mlx5(context: &Context<'_>) -> Option<Finding> {
 
 /// A GPU can ring the NIC's doorbell only with `PeerMappingOverride`. Without that, the CPU must ring it.
 fn ibgda_without_doorbell(context: &Context<'_>, library: Option<&str>) -> Option<Finding> {
-    if context.input.surroundings.maps_peers != Some(false) {
+    if context.input.resources.has_peer_mapping_override != Some(false) {
         return None;
     }
     let handler = context.variable("NVSHMEM_IBGDA_NIC_HANDLER");

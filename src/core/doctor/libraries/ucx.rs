@@ -4,12 +4,12 @@ use fabric_check_contract::selection::Library;
 
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
-use crate::doctor::examiner::{Answer, Question, Ucx};
+use crate::doctor::software::{Answer, Question, Ucx};
 use crate::inspect::PortView;
 use crate::model::fabric::LinkState;
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
-use crate::transport::addressing::{FULL_MEMBER, same_partition, whole_number};
+use crate::transport::addressing::{PKEY_FULL_MEMBER, parse_nccl_number, same_partition};
 
 pub const STEMS: [&str; 1] = ["libucp"];
 pub const GID_VARIABLE: &str = "UCX_IB_GID_INDEX";
@@ -103,11 +103,11 @@ fn missing_transport(
     let settings: Vec<_> = ["UCX_TLS", "UCX_NET_DEVICES"].into_iter().filter_map(setting).collect();
     let with_settings =
         if settings.is_empty() { String::new() } else { format!(" with {}", settings.join(" and ")) };
-    if let Some(error) = &info.refusal {
+    if let Some(error) = &info.start_error {
         let message = format!("{name} does not start{with_settings}: {error}");
         return Some(fail_if(library_use == LibraryUse::Certain, Code::UcxNoTransport, message));
     }
-    let logged = info.said.iter().find_map(|line| TransportWarning::parse(line))?;
+    let logged = info.log.iter().find_map(|line| TransportWarning::parse(line))?;
     let finding =
         warning(Code::UcxNoTransport, format!("{name}{with_settings}: the {} not available", logged.subject));
     Some(match logged.available {
@@ -190,11 +190,11 @@ pub fn uses_verbs(context: &Context<'_>) -> bool {
 }
 
 pub fn wrong_partition(context: &Context<'_>, pkeys: &[u16], usable_index: usize) -> Option<Finding> {
-    let wanted = u16::try_from(whole_number(context.variable("UCX_IB_PKEY")?)?).ok()?;
+    let wanted = u16::try_from(parse_nccl_number(context.variable("UCX_IB_PKEY")?)?).ok()?;
     if pkeys.iter().any(|&pkey| same_partition(pkey, wanted)) {
         return None;
     }
     let finding =
         warning(Code::AddressSetting, format!("UCX_IB_PKEY is {wanted:#06x}, which this port is not in"));
-    Some(finding.with_remedy(&format!("set UCX_IB_PKEY={:#06x}", pkeys[usable_index] & !FULL_MEMBER)))
+    Some(finding.with_remedy(&format!("set UCX_IB_PKEY={:#06x}", pkeys[usable_index] & !PKEY_FULL_MEMBER)))
 }

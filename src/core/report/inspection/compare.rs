@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::node_inspection::{Component, NodeInspection};
 use crate::inspect::commonest;
 use crate::model::finding::{Code, Finding, Owner, Severity};
-use crate::topology::findings::about;
+use crate::topology::findings::at_port;
 use crate::wording::{bytes, host_list, printable};
 
 /// A message counts the nodes of a host list that is longer than this, in place of naming them.
@@ -21,8 +21,8 @@ pub(super) fn differences(inspections: &Inspections) -> Vec<Finding> {
     for outlier in component_outliers(inspections, |component| component.driver.as_deref()) {
         findings.push(outlier.finding(Code::DriverDiffers, "the driver", String::from));
     }
-    for outlier in component_outliers(inspections, |component| component.qos.as_deref()) {
-        findings.push(outlier.finding(Code::QosMismatch, "the QoS setting", String::from));
+    for outlier in component_outliers(inspections, |component| component.qos.as_ref()) {
+        findings.push(outlier.finding(Code::QosMismatch, "the QoS setting", |setup| setup.to_string()));
     }
     for outlier in component_outliers(inspections, |component| component.link_mbps) {
         let rate = |mbps| format!("{} Gb/s", mbps as f64 / 1000.0);
@@ -102,9 +102,9 @@ impl<T: Ord + Copy> Outlier<'_, T> {
         let usual = show(self.usual_value);
         let message = format!("{subject} is {own}, and {usual} on {}", self.usual_nodes);
         let owner = if self.is_minority { Owner::Node } else { Owner::Unknown };
-        let finding = Finding::new(code, Severity::Warn, owner, message).on(self.reading.node);
+        let finding = Finding::new(code, Severity::Warn, owner, message).on_node(self.reading.node);
         match self.reading.component {
-            Some(Component { port: Some(port), .. }) => about(port, finding),
+            Some(Component { port: Some(port), .. }) => at_port(port, finding),
             Some(gpu) => Finding { gpu: gpu.pci.as_deref().map(printable), ..finding },
             None => finding,
         }

@@ -14,13 +14,17 @@ use crate::wording::printable;
 
 /// Adds the inspections, which are keyed by node name. This also folds the report's findings, so the drain
 /// outcomes must have been applied first.
-pub fn add_to(report: &mut Report, inspections: &BTreeMap<String, NodeInspection>, silenced_codes: &[Code]) {
+pub fn add_inspections(
+    report: &mut Report,
+    inspections: &BTreeMap<String, NodeInspection>,
+    silenced_codes: &[Code],
+) {
     let mut added = Vec::new();
     let mut clues = Vec::new();
     for (node, inspection) in inspections {
         added.extend(findings_to_report(node, inspection, &mut report.actions));
         let notes = inspection.findings.iter().filter(|finding| finding.severity == Severity::Info);
-        clues.extend(notes.map(|note| note.clone().on(node)));
+        clues.extend(notes.map(|note| note.clone().on_node(node)));
     }
     blame_the_site_for_common_faults(&mut added, inspections.len());
     add_differences_between_nodes(&mut added, inspections);
@@ -58,7 +62,7 @@ fn findings_to_report(node: &str, inspection: &NodeInspection, actions: &mut Vec
         let message = "a node was not inspected in time";
         findings.push(Finding::new(Code::NotInspected, Severity::Info, Owner::Unknown, message));
     }
-    findings.into_iter().map(|finding| finding.on(node)).collect()
+    findings.into_iter().map(|finding| finding.on_node(node)).collect()
 }
 
 /// A fault that several nodes have, and more than half of all, comes from how the site sets its nodes up.

@@ -7,5 +7,5 @@ mod node_inspection;
 #[cfg(test)]
 mod tests;
 
-pub use self::merge::add_to;
+pub use self::merge::add_inspections;
 pub use self::node_inspection::NodeInspection;

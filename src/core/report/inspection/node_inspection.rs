@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::doctor::Diagnosis;
 use crate::inspect::InspectInput;
-use crate::inspect::facts::Card;
+use crate::inspect::facts::{Card, PfcSetup};
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::model::fabric::PortId;
 use crate::model::finding::{Code, Finding};
@@ -33,7 +33,7 @@ pub(super) struct Component {
     pub firmware: Option<String>,
     pub driver: Option<String>,
     pub link_mbps: Option<u64>,
-    pub qos: Option<String>,
+    pub qos: Option<PfcSetup>,
     pub bar_bytes: Option<u64>,
 }
 
@@ -66,7 +66,7 @@ impl NodeInspection {
             components.push(Component {
                 port: Some(rail.nic.id.clone()),
                 link_mbps: nominal_rate(rail.nic).map(to_mbps),
-                qos: rail.facts.qos.summary(),
+                qos: rail.facts.qos.pfc_setup(),
                 ..Component::of(&rail.facts.card, pci, rail.nic.model())
             });
         }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::merge::add_to;
+use super::merge::add_inspections;
 use super::node_inspection::{Component, NodeInspection};
-use crate::doctor::examiner::Identity;
+use crate::doctor::software::FileIdentity;
 use crate::fixtures::{cluster, dead, dead_gpus, examine_with, report, report_of, with_gpus};
 use crate::model::drain::DrainOutcome;
 use crate::model::fabric::PortId;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::step_report::{Report, Verdict};
 use crate::report::text::render;
-use crate::topology::findings::about;
+use crate::topology::findings::at_port;
 
 fn port(number: u8) -> PortId {
     PortId { device: format!("rxe{number}"), number: 1 }
@@ -37,7 +37,7 @@ fn inspections(nodes: usize, change: impl FnOnce(&mut NodeInspection)) -> BTreeM
     inspection
         .diagnosis
         .libraries
-        .push(("libucp.so.0".into(), Identity { path: "/a".into(), build: "1".into() }));
+        .push(("libucp.so.0".into(), FileIdentity { path: "/a".into(), build: "1".into() }));
     let mut all: BTreeMap<_, _> = (1..=nodes).map(|node| (format!("n{node}"), inspection.clone())).collect();
     change(all.get_mut("n2").unwrap());
     all
@@ -45,18 +45,18 @@ fn inspections(nodes: usize, change: impl FnOnce(&mut NodeInspection)) -> BTreeM
 
 fn healthy_with(inspections: &BTreeMap<String, NodeInspection>, silenced_codes: &[Code]) -> Report {
     let mut report = report_of(&examine_with(with_gpus(cluster(inspections.len(), 2)), dead_gpus(&[])));
-    add_to(&mut report, inspections, silenced_codes);
+    add_inspections(&mut report, inspections, silenced_codes);
     report
 }
 
-fn library(inspection: &mut NodeInspection) -> &mut Identity {
+fn library(inspection: &mut NodeInspection) -> &mut FileIdentity {
     let (_, identity) = &mut inspection.diagnosis.libraries[0];
     identity
 }
 
 fn acs(gpu: &str) -> Finding {
     let finding = Finding::new(Code::AcsRedirect, Severity::Warn, Owner::Node, "ACS is on");
-    Finding { gpu: Some(gpu.into()), ..about(&port(1), finding) }
+    Finding { gpu: Some(gpu.into()), ..at_port(&port(1), finding) }
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn the_same_warning_on_most_nodes_is_the_sites_and_has_a_host_list() {
 fn a_setting_explains_the_failure_of_its_own_gpu_and_is_printed_once() {
     let lines = |gpu: &str| {
         let mut report = report_of(&examine_with(with_gpus(cluster(3, 2)), dead_gpus(&[(1, 1)])));
-        add_to(&mut report, &inspections(3, |n2| n2.findings.push(acs(gpu))), &[]);
+        add_inspections(&mut report, &inspections(3, |n2| n2.findings.push(acs(gpu))), &[]);
         render(&report).into_iter().filter(|line| line.contains("ACS is on")).collect::<Vec<_>>()
     };
     assert_eq!(lines("0000:81:00.0"), ["    why   ACS is on"]);
@@ -148,7 +148,7 @@ fn a_warning_that_does_not_fit_in_the_why_line_keeps_a_line_of_its_own() {
     let warnings = ["first", "second", "third"]
         .map(|message| Finding { message: message.into(), ..acs("0000:81:00.0") });
     let mut report = report_of(&examine_with(with_gpus(cluster(3, 2)), dead_gpus(&[(1, 1)])));
-    add_to(&mut report, &inspections(3, |n2| n2.findings.extend(warnings)), &[]);
+    add_inspections(&mut report, &inspections(3, |n2| n2.findings.extend(warnings)), &[]);
     let lines = render(&report);
     assert_eq!(lines[2], "    why   first; second");
     assert!(
@@ -160,11 +160,11 @@ fn a_warning_that_does_not_fit_in_the_why_line_keeps_a_line_of_its_own() {
 #[test]
 fn a_clue_shows_only_beside_a_failure_and_a_gap_only_in_the_pass_line() {
     let clue =
-        about(&port(1), Finding::new(Code::RailUnreachable, Severity::Info, Owner::Node, "no address"));
+        at_port(&port(1), Finding::new(Code::RailUnreachable, Severity::Info, Owner::Node, "no address"));
     let all = inspections(3, |n2| n2.findings.push(clue));
     assert_eq!(healthy_with(&all, &[]).findings, []);
     let mut failed = report(cluster(3, 2), dead(&[(1, 1)]));
-    add_to(&mut failed, &all, &[]);
+    add_inspections(&mut failed, &all, &[]);
     assert_eq!(failed.findings[0].why.as_deref(), Some("no address"));
 
     let lines = render(&healthy_with(&inspections(3, |n2| n2.is_complete = false), &[]));
@@ -177,11 +177,11 @@ fn a_clue_shows_only_beside_a_failure_and_a_gap_only_in_the_pass_line() {
 #[test]
 fn a_finding_that_nodes_share_keeps_its_cause() {
     let clue =
-        about(&port(1), Finding::new(Code::RailUnreachable, Severity::Info, Owner::Node, "no address"));
+        at_port(&port(1), Finding::new(Code::RailUnreachable, Severity::Info, Owner::Node, "no address"));
     let mut all = inspections(8, |n2| n2.findings.push(clue.clone()));
     let why = |all: &_| {
         let mut failed = report(cluster(8, 2), dead(&[(0, 1), (1, 1), (2, 1)]));
-        add_to(&mut failed, all, &[]);
+        add_inspections(&mut failed, all, &[]);
         let [Finding { nodes: Some(_), why, .. }] = &failed.findings[..] else { panic!("{failed:?}") };
         why.clone().unwrap()
     };
@@ -193,6 +193,6 @@ fn a_finding_that_nodes_share_keeps_its_cause() {
 #[test]
 fn a_step_without_gpus_gets_no_findings_about_them() {
     let mut report = report(cluster(3, 2), dead(&[]));
-    add_to(&mut report, &inspections(3, |n2| n2.findings.push(acs("g"))), &[]);
+    add_inspections(&mut report, &inspections(3, |n2| n2.findings.push(acs("g"))), &[]);
     assert_eq!(report.findings, []);
 }

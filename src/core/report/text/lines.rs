@@ -195,7 +195,7 @@ mod tests {
     fn a_node_with_several_broken_gpus_has_one_line_about_its_drain() {
         let mut report = report_of(&examine_with(with_gpus(cluster(3, 2)), dead_gpus(&[(1, 0), (1, 1)])));
         for (rail, outcome) in [(0, DrainOutcome::Drained), (1, DrainOutcome::AlreadyDrained)] {
-            report.apply(
+            report.apply_drain_outcome(
                 "n2",
                 &FaultKey { gpu: Some(format!("0000:8{rail}:00.0")), ..FaultKey::rail(rail) },
                 &outcome,
@@ -233,7 +233,7 @@ mod tests {
     #[test]
     fn a_failure_says_where_why_what_was_done_and_what_to_do() {
         let mut report = report(cluster(3, 2), dead(&[(1, 1)]));
-        report.apply("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
+        report.apply_drain_outcome("n2", &FaultKey::rail(1), &DrainOutcome::Drained);
         assert_eq!(
             render(&report, Decision::Refuse),
             [
@@ -261,7 +261,8 @@ mod tests {
 
     #[test]
     fn an_inconclusive_check_is_one_line_whatever_its_text() {
-        let report = Report::of_findings(vec![Finding::unchecked(Code::NodeSilent, "a\nb\x1b").on("n2")]);
+        let report =
+            Report::of_findings(vec![Finding::unchecked(Code::NodeSilent, "a\nb\x1b").on_node("n2")]);
         assert_eq!(
             render(&report, Decision::Start),
             ["inconclusive, starting the job anyway: n2: a b  [node-silent]"]

@@ -27,9 +27,10 @@ pub(super) fn reused_pass_line(report: &Report, reuse: &str, warning_count: usiz
 
 /// Says how much has passed, as in `3 nodes x 2 rails ok`.
 fn extent(report: &Report) -> String {
-    let rails = on_each_node(report, "rail", |node| node.passed().filter(|port| is_rail(port)).count());
-    let others =
-        on_each_node(report, "selected port", |node| node.passed().filter(|port| !is_rail(port)).count());
+    let rails = on_each_node(report, "rail", |node| node.passed_ports().filter(|port| is_rail(port)).count());
+    let others = on_each_node(report, "selected port", |node| {
+        node.passed_ports().filter(|port| !is_rail(port)).count()
+    });
     let ports = match (rails, others) {
         (Some(rails), Some(others)) => format!("{rails} and {others}"),
         (rails, others) => rails.or(others).unwrap_or("0 rails".into()),
@@ -56,7 +57,7 @@ fn on_each_node(report: &Report, noun: &str, count_on: impl Fn(&NodeReport) -> u
 /// JSON, since that would lengthen the line of nearly every job that starts with a script.
 fn gaps(report: &Report) -> String {
     let mut gaps = String::new();
-    if let Some(rails) = on_each_node(report, "rail", NodeReport::unselected) {
+    if let Some(rails) = on_each_node(report, "rail", NodeReport::unselected_rails) {
         gaps += &format!("; not tested: {rails} that the job does not select");
     }
     // The finding is absent if the site has silenced its code.
@@ -80,8 +81,8 @@ impl<'a> PassedPorts<'a> {
     fn of(report: &'a Report) -> Self {
         let mut ports = Vec::new();
         for node in &report.nodes {
-            let has_rail = node.passed().any(is_rail);
-            ports.extend(node.passed().filter(|port| is_rail(port) || !has_rail));
+            let has_rail = node.passed_ports().any(is_rail);
+            ports.extend(node.passed_ports().filter(|port| is_rail(port) || !has_rail));
         }
         let gpus =
             ports.iter().map(|port| &port.gpu).filter(|gpu| gpu.result.status == Status::Pass).collect();

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use fabric_check_contract::handoff::TaskOrder;
 
-use crate::doctor::examiner::Program;
+use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::report::Report;
 use crate::step::job::{Job, StepPart};

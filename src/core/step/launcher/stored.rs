@@ -8,8 +8,8 @@ use fabric_check_contract::config::{Config, DoctorAction};
 use super::action::{LauncherAction, StoreAction};
 use super::probes::run_probes;
 use super::state::Launcher;
-use crate::doctor::examiner::Program;
 use crate::doctor::not_inspected;
+use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::{Report, Verdict};
@@ -60,8 +60,12 @@ impl<'a> Slot<'a> {
             settings.application.command.clone().filter(|_| config.doctor.action != DoctorAction::Off)
         {
             let (found, build) = io.request(|reply| LauncherAction::IdentifyProgram { command, reply }).await;
-            software =
-                reuse::software(&settings.application, &found, &build, settings.variables.iter().cloned());
+            software = reuse::software_key(
+                &settings.application,
+                &found,
+                &build,
+                settings.variables.iter().cloned(),
+            );
             program = Some(found);
         }
         let variables = io.request(LauncherAction::ReadJobVariables).await;
@@ -76,7 +80,7 @@ impl<'a> Slot<'a> {
 
     async fn reuse(&self) -> Option<Report> {
         let Launcher { io, settings, .. } = self.launcher;
-        if self.opened.is_err() || settings.variables.iter().any(|(name, _)| name == reuse::FRESH) {
+        if self.opened.is_err() || settings.variables.iter().any(|(name, _)| name == reuse::FRESH_VARIABLE) {
             return None;
         }
         // Steps that start together share one check: the first takes the lock, and the others wait for its result.

@@ -64,7 +64,7 @@ pub fn standalone_machine(settings: ProbeSettings) -> ProbeMachine<Report> {
             probe.check.reassess();
         }
         let mut report = Report::of(&probe.check.evidence, probe.check.assessment.findings);
-        inspection::add_to(&mut report, &inspections, &probe.settings.config.findings.silence);
+        inspection::add_inspections(&mut report, &inspections, &probe.settings.config.findings.silence);
         report.add(cut_short.map(unfinished));
         report
     })

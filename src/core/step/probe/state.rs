@@ -79,7 +79,7 @@ impl Probe {
         let workers = Workers {
             io: io.clone(),
             ports,
-            traffic: TrafficSettings::of_site(&config.traffic)
+            traffic: TrafficSettings::from_config(&config.traffic)
                 .for_job(|name| job.get(name).map(String::from)),
             long_sample: config.speed.sample,
             timeout: budget.probe_worker_timeout(io.now()),
@@ -90,7 +90,7 @@ impl Probe {
         let (own_rank, messages) = gather_from_all_tasks(&io, Topic::Introductions, &own).await?;
         let (mut evidence, first_offers) = Introductions::unpack(messages)?.into_evidence();
         evidence.cross_rail_variable = job.cross_rail_variable();
-        evidence.silence = config.findings.silence.clone();
+        evidence.silenced_codes = config.findings.silence.clone();
         evidence.may_degrade = settings.may_degrade;
         Ok(Self {
             check: Check::new(evidence, config.drain.max_per_step),

@@ -61,7 +61,7 @@ async fn update_inspection_comment(probe: &mut Probe, me: usize) {
         return;
     }
     match (probe.inspection.fault_to_annotate(), &node.annotation) {
-        (None, Some(old)) if old.concern == FaultKind::Setting && probe.inspection.is_complete => {
+        (None, Some(old)) if old.fault_kind == FaultKind::Setting && probe.inspection.is_complete => {
             ask_briefly(probe, WardenRequest::ClearComment).await;
         }
         (Some(fault), None) if may_annotate(probe).await => {
@@ -104,7 +104,7 @@ fn new_rails(probe: &Probe, me: usize) -> Vec<PortId> {
     let facts = &probe.facts;
     evidence
         .ports_of(me)
-        .filter(|&port| evidence.proven(port))
+        .filter(|&port| evidence.is_proven(port))
         .map(|port| evidence.port(port))
         .filter(|port| port.role == Role::Rail && facts.history.is_new_rail(&facts.present, port))
         .map(|port| port.id.clone())

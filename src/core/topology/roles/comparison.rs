@@ -33,7 +33,7 @@ impl<'a> GpuPorts<'a> {
 
     /// Whether the port is among the GPU's nearest, and none of those has a link.
     fn has_no_link_without(&self, port: &Nic) -> bool {
-        self.nearest.iter().any(|near| near.id == port.id) && !self.nearest.iter().any(|near| near.live())
+        self.nearest.iter().any(|near| near.id == port.id) && !self.nearest.iter().any(|near| near.has_link())
     }
 }
 
@@ -56,7 +56,7 @@ impl<'a> Comparison<'a> {
     pub fn classify(&self, port: &Nic) -> Reason {
         let Some(&main_port) = self.main_ports.first() else { return Reason::NoLink };
         let is_main = self.main_ports.iter().any(|other| other.id == port.id);
-        if !port.live() {
+        if !port.has_link() {
             if is_main { self.main_port_without_link(port) } else { Reason::NoLink }
         } else if is_main {
             self.main_port_with_link(port)
@@ -68,7 +68,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn main_port_with_link(&self, port: &Nic) -> Reason {
-        let with_link: Vec<_> = self.main_ports.iter().copied().filter(|other| other.live()).collect();
+        let with_link: Vec<_> = self.main_ports.iter().copied().filter(|other| other.has_link()).collect();
         if self.is_beside_gpu(port) {
             Reason::BesideGpu
         } else if self.is_far_from_gpus(port) {
@@ -83,7 +83,7 @@ impl<'a> Comparison<'a> {
     /// A card that replaced a broken rail may be of another model. `main_port` is any port of the main kind.
     fn other_kind_with_link(&self, port: &Nic, main_port: &Nic) -> Reason {
         // No other kind takes over when the rails' whole fabric is down.
-        let rails_are_down = !self.possible_rails.iter().any(|rail| rail.live());
+        let rails_are_down = !self.possible_rails.iter().any(|rail| rail.has_link());
         let is_a_gpus_own_nic =
             self.gpus.iter().any(|GpuPorts { gpu, nearest }| self.hardware.is_own_nic(gpu, port, nearest));
         let speeds = self.top_speed(NicKind::of(port)).zip(self.top_speed(NicKind::of(main_port)));
@@ -113,7 +113,8 @@ impl<'a> Comparison<'a> {
         if self.is_far_from_gpus(port) {
             return Reason::NoLink;
         }
-        let (up, down): (Vec<_>, Vec<_>) = self.possible_rails.iter().copied().partition(|rail| rail.live());
+        let (up, down): (Vec<_>, Vec<_>) =
+            self.possible_rails.iter().copied().partition(|rail| rail.has_link());
         let in_same_position = |ports: &[&Nic]| {
             ports.iter().filter(|other| other.position_on_card() == port.position_on_card()).count()
         };
@@ -134,7 +135,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn top_speed(&self, kind: NicKind<'_>) -> Option<f32> {
-        let ports = self.candidates.iter().copied().filter(|port| port.live() && NicKind::of(port) == kind);
+        let ports =
+            self.candidates.iter().copied().filter(|port| port.has_link() && NicKind::of(port) == kind);
         ports.filter_map(capacity::as_designed).reduce(f32::max)
     }
 

@@ -8,7 +8,7 @@ pub fn without_front_end<'a>(hardware: &Hardware, mut ports: Vec<&'a Nic>) -> Ve
         return ports;
     };
     let cabled: Vec<_> =
-        ports.iter().copied().filter(|port| port.live() || port.is_first_on_card(&ports)).collect();
+        ports.iter().copied().filter(|port| port.has_link() || port.is_first_on_card(&ports)).collect();
     // On a node with one card, that card's other port is the rail.
     let has_other_card = cabled.iter().any(|port| port.card() != routed.card());
     let is_front_end = |port: &Nic| {

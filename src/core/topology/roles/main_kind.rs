@@ -65,8 +65,9 @@ struct Score<'a> {
 impl<'a> Score<'a> {
     /// Returns `None` for a kind that was never cabled: its ports have no link, and none is the first on its card.
     fn new(kind: NicKind<'a>, ports: &[&Nic], candidates: &[&Nic], hardware: &Hardware) -> Option<Self> {
-        let has_link = ports.iter().any(|port| port.live());
-        let is_cabled = |port: &&Nic| if has_link { port.live() } else { port.is_first_on_card(candidates) };
+        let has_link = ports.iter().any(|port| port.has_link());
+        let is_cabled =
+            |port: &&Nic| if has_link { port.has_link() } else { port.is_first_on_card(candidates) };
         let cabled: Vec<_> = ports.iter().copied().filter(is_cabled).collect();
         if cabled.is_empty() {
             return None;

@@ -38,7 +38,7 @@ pub struct Confirmation {
 
 impl Confirmation {
     /// `hellos`, `results` and `disturbances` must come from the members' authenticated messages.
-    pub fn of(
+    pub fn new(
         plan: &ConfirmPlan,
         hellos: &[WardenHello],
         results: &RoundResults,
@@ -106,7 +106,7 @@ impl Confirmation {
         }
         let own_job = self.jobs[me];
         if self.jobs.iter().any(|&job| job != own_job) {
-            let components = controller.parts_of_job(own_job)?;
+            let components = controller.job_components(own_job)?;
             for (disturbance, job) in self.retest.disturbances.iter_mut().zip(&self.jobs) {
                 if !components.contains(job) {
                     disturbance.get_or_insert(Disturbance::OtherJob);

@@ -18,7 +18,7 @@ pub(super) fn conclude(retest: &Retest, case: &GpuCase) -> Conclusion {
     }
     match retest.gpu_access.get(&case.suspect) {
         Some(GpuAccess::Ready { both, .. }) => conclude_from_transfers(retest, case, *both),
-        Some(GpuAccess::Refused(errors)) => Conclusion::Confirmed {
+        Some(GpuAccess::RegistrationFailed(errors)) => Conclusion::Confirmed {
             label: FaultLabel::GpuDirect,
             evidence: format!("its memory cannot be registered: {errors}"),
             blocker: blocker(retest, case, true),
@@ -27,7 +27,7 @@ pub(super) fn conclude(retest: &Retest, case: &GpuCase) -> Conclusion {
             GpuAccess::Skipped(why)
             | GpuAccess::NoRuntime(why)
             | GpuAccess::NoSupport(why)
-            | GpuAccess::Outdated(why)
+            | GpuAccess::LibraryTooOld(why)
             | GpuAccess::Unfinished(why),
         ) => Conclusion::Unconfirmed(why.clone()),
         Some(GpuAccess::NotAllocated { .. }) | None => {
@@ -96,7 +96,8 @@ fn is_gpudirect_expected(retest: &Retest, case: &GpuCase) -> bool {
 }
 
 fn fails_on_witnesses(retest: &Retest, case: &GpuCase) -> bool {
-    let cannot_register = |witness| matches!(retest.gpu_access.get(witness), Some(GpuAccess::Refused(_)));
+    let cannot_register =
+        |witness| matches!(retest.gpu_access.get(witness), Some(GpuAccess::RegistrationFailed(_)));
     case.witness_link().is_some_and(|link| fault_of(&retest.outcome(link)).is_some())
         || case.witnesses.iter().any(cannot_register)
 }
@@ -171,13 +172,13 @@ mod tests {
         let untested = || Err(TestError::Untested("not connected".into()));
         assert!(drains([SILENCE, SILENCE], BOTH_PATHS));
         assert!(drains([SILENCE, untested()], GpuAccess::Ready { path: GpuPath::Peermem, both: false }));
-        assert!(drains([untested(), untested()], GpuAccess::Refused("EFAULT".into())));
+        assert!(drains([untested(), untested()], GpuAccess::RegistrationFailed("EFAULT".into())));
         assert!(drains([PASS, CORRUPT], BOTH_PATHS));
         assert!(!drains([SILENCE, PASS], BOTH_PATHS));
         assert!(!drains([SILENCE, untested()], BOTH_PATHS));
         for access in [
             GpuAccess::Skipped("full".into()),
-            GpuAccess::Outdated("too old".into()),
+            GpuAccess::LibraryTooOld("too old".into()),
             GpuAccess::NoSupport("no CUDA".into()),
             GpuAccess::Unfinished("crashed".into()),
             GpuAccess::NotAllocated { visible: 0 },
@@ -213,7 +214,7 @@ mod tests {
     #[test]
     fn each_other_rule_alone_blocks_a_drain() {
         let case = case();
-        let congested = Err(TestError::Failed(Fault::UnderLoad));
+        let congested = Err(TestError::Failed(Fault::FailsUnderLoad));
         let [outbound, inbound] = case.both_directions(case.suspect);
         let fail_witnesses = |retest: &mut Retest| {
             retest.nodes[0].gpus.pairs[0].expected = true;

@@ -55,7 +55,10 @@ fn reaches_another_node(retest: &Retest, port: PortRef) -> bool {
     retest.outcomes.iter().any(|(link, outcome)| {
         link.touches(port.host())
             && link.from.port_ref.node != link.to.port_ref.node
-            && matches!(outcome, Ok(_) | Err(TestError::Failed(Fault::LargeLost | Fault::UnderLoad)))
+            && matches!(
+                outcome,
+                Ok(_) | Err(TestError::Failed(Fault::LargePacketsLost | Fault::FailsUnderLoad))
+            )
     })
 }
 
@@ -66,7 +69,7 @@ fn conclude_degradation(retest: &Retest, case: &HostCase) -> Conclusion {
     let mut witness_mtus = case.witnesses.iter().filter_map(|witness| witness.of(&retest.nodes).mtu);
     let other_mtu = witness_mtus.find(|&mtu| Some(mtu) != own_mtu);
     let Some(evidence) =
-        degradation::shown(case.fault_kind, &retest.nodes, case.suspect, counters, other_mtu)
+        degradation::describe_symptom(case.fault_kind, &retest.nodes, case.suspect, counters, other_mtu)
     else {
         return Conclusion::NotReproduced;
     };
@@ -149,7 +152,7 @@ mod tests {
             (WitnessesFail, blocker_on(dead(&[(0, 0), (1, 0)]))),
             (WitnessesFail, blocker_on(second_cannot_send)),
             (MayBeFabric, blocker_on(faulty(&[(0, 0)], Fault::NoPartition))),
-            (ReachesAnotherNode, blocker_on(faulty(&[(0, 0)], Fault::LargeLost))),
+            (ReachesAnotherNode, blocker_on(faulty(&[(0, 0)], Fault::LargePacketsLost))),
             (ReachesAnotherNode, blocker_of(&case, |retest| retest.outcomes.push((reply, PASS)))),
             (WitnessOnOtherSubnet, blocker_of(&case, |retest| retest.nodes[2].ports[0].network = subnet(7))),
             (NotARail, blocker_of(&case, |retest| retest.nodes[0].ports[0].role = Role::Management)),
@@ -181,7 +184,7 @@ mod tests {
     #[test]
     fn a_default_subnet_needs_a_shared_leaf_or_the_one_fabric_setting() {
         let link_local = Network::Ip { base: "fe80::".parse().unwrap(), bits: 64 };
-        let infiniband = |prefix| Network::InfiniBand { prefix, manager: 1 };
+        let infiniband = |prefix| Network::InfiniBand { prefix, sm_lid: 1 };
         let blocker_in = |network, leaf: Option<&str>, one_fabric| {
             blocker_of(&case(), |retest| {
                 retest.policy.one_fabric = one_fabric;

@@ -81,7 +81,7 @@ pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<C
     if !node.has_too_few_rails() {
         return Err(DrainOutcome::NotReproduced);
     }
-    let blocker = if node.rail_ports() + node.ports_without_link >= node.min_rails {
+    let blocker = if node.rail_count() + node.ports_without_link >= node.min_rails {
         Some(DrainBlocker::SwitchMayBeOff)
     } else if !may_drain {
         Some(DrainBlocker::MayBeSiteWide)
@@ -92,7 +92,7 @@ pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<C
         key: FaultKey::rail(rail),
         label: FaultLabel::NicGone,
         port: None,
-        evidence: format!("{} of the {} ports of rails.at_least", node.rail_ports(), node.min_rails),
+        evidence: format!("{} of the {} ports of rails.at_least", node.rail_count(), node.min_rails),
         blocker,
     })
 }

@@ -18,7 +18,10 @@ fn too_low(node: &str, limit: u64) -> String {
 /// Some transports pin more memory under traffic and do not report a shortage, so a warden checks its limit
 /// before the retest.
 pub fn check(node: &str, ports: &[Port], limit: u64) -> Result<()> {
-    ensure!(ports.iter().all(|port| port.transport.pinned_under_traffic() <= limit), too_low(node, limit));
+    ensure!(
+        ports.iter().all(|port| port.transport.bytes_pinned_under_traffic() <= limit),
+        too_low(node, limit)
+    );
     Ok(())
 }
 

@@ -120,7 +120,7 @@ impl ConfirmPlan {
 
     /// Adds a node, port and GPU of the step to the members, and gives their positions within the plan.
     fn enrol(&mut self, evidence: &Evidence, in_step: PortMemory) -> PortMemory {
-        let name = evidence.name(in_step.port_ref);
+        let name = evidence.node_name(in_step.port_ref);
         let node = self.position(name).unwrap_or_else(|| {
             self.members.push(Member { name: name.into(), ..Member::default() });
             self.members.len() - 1

@@ -56,7 +56,7 @@ async fn retest(warden: &Warden<'_>, plan: &ConfirmPlan, me: usize) -> Result<Co
 
     let (hellos, results) = tested?;
     let disturbances = exchange.finish(disturbance).await?;
-    Ok(Confirmation::of(plan, &hellos, &results, disturbances, &warden.settings.config.drain))
+    Ok(Confirmation::new(plan, &hellos, &results, disturbances, &warden.settings.config.drain))
 }
 
 /// A measurement has every NIC and GPU watched, since any of them can take a share of the port's PCIe path.

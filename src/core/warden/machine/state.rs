@@ -119,7 +119,7 @@ impl<'a> Warden<'a> {
         let setup = WorkerSetup { ports: ports.clone(), gpus };
         let memlock_limit = self.io.request(|reply| WardenAction::PrepareWorkers(setup, reply)).await?;
         memlock::check(node, &ports, memlock_limit)?;
-        let mut traffic = TrafficSettings::of_site(&config.traffic);
+        let mut traffic = TrafficSettings::from_config(&config.traffic);
         // A drain costs more than a refused job, so the retest waits twice as long for an answer.
         traffic.give_up_after *= 2;
         Ok(Workers { io: self.io.clone(), ports, traffic, long_sample: config.speed.sample, timeout })

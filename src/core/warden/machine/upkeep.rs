@@ -12,7 +12,7 @@ use crate::model::fabric::{LinkState, PortId};
 use crate::model::layout::Role;
 use crate::model::link::Link;
 use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory};
-use crate::warden::journal::{Event, JournalEntry, PortNote};
+use crate::warden::journal::{Event, JournalEntry, PortSnapshot};
 
 /// Whether the port's own counter shows traffic since the warden started; `None` if it has no counter.
 async fn has_carried_traffic(warden: &Warden<'_>, port: &PortId) -> Option<bool> {
@@ -35,8 +35,8 @@ pub(super) async fn record_rails(warden: &Warden<'_>, claimed: &[PortId]) -> Res
         return Ok(());
     }
     let updated = warden.update_history(move |history| {
-        history.remember(&facts.present, &carried);
-        history.forget(&facts.present, &non_rails);
+        history.record_rails(&facts.present, &carried);
+        history.forget_ports(&facts.present, &non_rails);
     });
     updated.await
 }
@@ -69,7 +69,13 @@ pub(super) async fn try_gpus(warden: &Warden<'_>, claimed: &[(PortId, String)]) 
     let updated = warden.update_history(move |history| {
         // A failure is recorded too, so that the same test does not hold up every later check.
         for (pair, (_, outcome)) in pairs.iter().zip(outcomes) {
-            history.remember_gpu(&facts.present, &node.ports[pair.port], &pair.gpu, outcome.is_ok(), &boot);
+            history.record_gpu_test(
+                &facts.present,
+                &node.ports[pair.port],
+                &pair.gpu,
+                outcome.is_ok(),
+                &boot,
+            );
         }
     });
     updated.await
@@ -125,7 +131,7 @@ async fn add_to_journal(warden: &Warden<'_>, entries: Vec<JournalEntry>) -> Resu
     let mut ports = Vec::new();
     for port in &warden.settings.ports {
         let status = warden.read_port(port).await;
-        ports.push(PortNote {
+        ports.push(PortSnapshot {
             device: port.device.clone(),
             port: port.number,
             state: status.state.name().into(),

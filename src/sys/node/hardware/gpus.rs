@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use fabric_check_core::model::layout::Vendor;
-use fabric_check_core::topology::hardware::{Gpu, gpu_vendor, may_compute};
+use fabric_check_core::topology::hardware::{Gpu, gpu_vendor, is_gpu_class};
 
 use super::pci;
-use crate::sys::node::rooted::Rooted;
-use crate::sys::os::clock::within;
+use crate::sys::node::rooted::RootedPath;
+use crate::sys::os::clock::all_with_timeout;
 
-pub fn read(root: &Rooted, timeout: Duration) -> Vec<Gpu> {
+pub fn read(root: &RootedPath, timeout: Duration) -> Vec<Gpu> {
     let bus = root.join("sys/bus/pci/devices");
     let mut gpus: Vec<_> = bus.entries().iter().filter_map(|address| gpu(&bus.join(address))).collect();
     add_nvidia_device_files(root, &mut gpus, timeout);
@@ -17,9 +17,9 @@ pub fn read(root: &Rooted, timeout: Duration) -> Vec<Gpu> {
     gpus
 }
 
-fn gpu(entry: &Rooted) -> Option<Gpu> {
+fn gpu(entry: &RootedPath) -> Option<Gpu> {
     // One read rules out most of a node's hundreds of functions.
-    let class = pci::hex(entry.join("class")).filter(|&class| may_compute(class))?;
+    let class = pci::hex(entry.join("class")).filter(|&class| is_gpu_class(class))?;
     let vendor = gpu_vendor(class, pci::model(entry))?;
     // A virtual function is a share of a GPU that is listed itself.
     if entry.join("physfn").exists() {
@@ -35,20 +35,20 @@ fn field(text: &str, key: &str) -> Option<u32> {
     text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
 }
 
-fn add_nvidia_device_files(root: &Rooted, gpus: &mut [Gpu], timeout: Duration) {
+fn add_nvidia_device_files(root: &RootedPath, gpus: &mut [Gpu], timeout: Duration) {
     let gpus: Vec<_> = gpus.iter_mut().filter(|gpu| gpu.vendor == Vendor::Nvidia).collect();
     let reads = gpus.iter().map(|gpu| {
         let file = root.join(format!("proc/driver/nvidia/gpus/{}/information", gpu.function.address));
         move || field(&file.text()?, "Device Minor:")
     });
-    let minors = within(timeout, reads);
+    let minors = all_with_timeout(timeout, reads);
     for (gpu, minor) in gpus.into_iter().zip(minors) {
         gpu.device_nodes.extend(minor.flatten().map(|minor| format!("nvidia{minor}")));
     }
 }
 
 /// Each partition of an AMD GPU has a render node of its own, and no PCI function.
-fn add_amd_partitions(root: &Rooted, gpus: &mut [Gpu]) {
+fn add_amd_partitions(root: &RootedPath, gpus: &mut [Gpu]) {
     let nodes = root.join("sys/class/kfd/kfd/topology/nodes");
     for node in nodes.entries() {
         let properties = nodes.join(node).join("properties").text().unwrap_or_default();

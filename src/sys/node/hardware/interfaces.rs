@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::pci_function;
 
 pub struct Interfaces {
-    class: Rooted,
+    class: RootedPath,
     under_default_route: BTreeSet<String>,
 }
 
@@ -16,7 +16,7 @@ struct DefaultRoute<'a> {
 }
 
 impl Interfaces {
-    pub fn read(root: &Rooted) -> Self {
+    pub fn read(root: &RootedPath) -> Self {
         let table = |name| root.join("proc/net").join(name).text().unwrap_or_default();
         // IPv6 counts only where IPv4 has no default route, since switches advertise IPv6 routes on rails too.
         let routed = preferred_interface(&table("route"), ipv4_default_route)
@@ -48,7 +48,7 @@ impl Interfaces {
     }
 
     /// The PCI functions under an interface, in order.
-    pub fn functions(&self, interface: &str) -> Vec<Rooted> {
+    pub fn functions(&self, interface: &str) -> Vec<RootedPath> {
         let lower = self.with_lower(interface);
         let mut functions: Vec<_> =
             lower.iter().filter_map(|name| pci_function(&self.class.join(name).join("device"))).collect();

@@ -18,8 +18,8 @@ use fabric_check_core::topology::hardware::Hardware;
 use fabric_check_core::topology::{findings, lay_out};
 
 pub(super) use self::tables::{gid_table, partition_table};
-use super::rooted::Rooted;
-use crate::sys::os::clock::one_within;
+use super::rooted::RootedPath;
+use crate::sys::os::clock::with_timeout;
 
 /// Reads the hardware and works out its layout. The findings are about settings that describe the topology.
 ///
@@ -31,7 +31,7 @@ pub fn describe(
     topo_file: Option<&Path>,
     timeout: Duration,
 ) -> Result<(Hardware, Layout, Vec<Finding>), Box<Finding>> {
-    let root = Rooted::at(root);
+    let root = RootedPath::at(root);
     let config = config.clone();
     let topo_file = topo_file.map(Path::to_owned);
     let describe = move || {
@@ -43,16 +43,16 @@ pub fn describe(
         );
         let mut findings =
             Vec::from_iter(topology_file::apply(&root, topo_file.as_deref(), &mut hardware, file_timeout));
-        findings.extend(findings::of_pairs(&hardware, &config.rails));
+        findings.extend(findings::missing_paired_gpus(&hardware, &config.rails));
         let layout = lay_out(&hardware, &config.rails);
         (hardware, layout, findings)
     };
-    one_within(timeout, describe).ok_or_else(|| {
+    with_timeout(timeout, describe).ok_or_else(|| {
         Finding::unchecked(Code::NotChecked, "its PCI layout could not be read in time").into()
     })
 }
 
-fn numa_distances(root: &Rooted) -> BTreeMap<(u32, u32), u32> {
+fn numa_distances(root: &RootedPath) -> BTreeMap<(u32, u32), u32> {
     let folder = root.join("sys/devices/system/node");
     let mut nodes: Vec<u32> =
         folder.entries().iter().filter_map(|name| name.strip_prefix("node")?.parse().ok()).collect();

@@ -6,15 +6,15 @@ use std::time::Duration;
 use fabric_check_core::model::fabric::{LinkLayer, PortId};
 use fabric_check_core::model::port::Port;
 use fabric_check_core::topology::hardware::Nic;
-use fabric_check_core::topology::pci::leading_quantity;
+use fabric_check_core::topology::pci::leading_number;
 use memchr::memmem;
 
 use super::interfaces::Interfaces;
 use super::pci;
 use super::tables::gid_table;
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::{Sysfs, pci_function};
-use crate::sys::os::clock::within;
+use crate::sys::os::clock::all_with_timeout;
 
 const AMAZON_VENDOR_ID: u32 = 0x1d0f;
 /// A function that manages NVLink switches has this text in its vital product data (VPD).
@@ -22,7 +22,7 @@ const NVLINK_VPD_MARK: &[u8] = b"SMDL=SW_MNG";
 /// A card returns its VPD a few bytes at a time, and the mark is near the start.
 const MAX_VPD_BYTES: u64 = 1024;
 
-pub fn read(root: &Rooted, timeout: Duration) -> Vec<Nic> {
+pub fn read(root: &RootedPath, timeout: Duration) -> Vec<Nic> {
     let sysfs = Sysfs::under(root);
     let interfaces = Interfaces::read(root);
     let (slingshot, ports): (Vec<_>, Vec<_>) =
@@ -47,7 +47,7 @@ pub fn read(root: &Rooted, timeout: Duration) -> Vec<Nic> {
         let nic = nic.clone();
         move || query_firmware(&sysfs, nic, has_virtual)
     });
-    let answers = within(timeout, reads);
+    let answers = all_with_timeout(timeout, reads);
     for (nic, answer) in nics.iter_mut().zip(answers) {
         if let Some(answer) = answer {
             *nic = answer;
@@ -91,7 +91,7 @@ fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
     }
 }
 
-fn physical_function(function: &Rooted) -> Option<String> {
+fn physical_function(function: &RootedPath) -> Option<String> {
     Some(function.join("physfn").resolved()?.name().into())
 }
 
@@ -116,11 +116,11 @@ fn slingshot_port(sysfs: &Sysfs, port: &Port) -> Nic {
     // The driver writes a speed as `BS_200G` or `ck400G`.
     let speed = sysfs
         .slingshot_link(&port.id, "speed", "speed")
-        .and_then(|speed| leading_quantity(speed.trim_start_matches(|c: char| !c.is_ascii_digit())));
+        .and_then(|speed| leading_number(speed.trim_start_matches(|c: char| !c.is_ascii_digit())));
     let mut function = pci_function(&device).as_ref().map(pci::function);
     // The kernel does not know the extended speed at which the card's own link may run.
     let extended =
-        device.join("properties/current_esm_link_speed").text().and_then(|text| leading_quantity(&text));
+        device.join("properties/current_esm_link_speed").text().and_then(|text| leading_number(&text));
     for hop in function.iter_mut().flat_map(|function| function.path.iter_mut().rev().take(2)) {
         hop.link.speed = extended.or(hop.link.speed);
     }

@@ -2,9 +2,9 @@
 
 use std::net::Ipv6Addr;
 
-use fabric_check_core::transport::addressing::{FULL_MEMBER, Gid};
+use fabric_check_core::transport::addressing::{Gid, PKEY_FULL_MEMBER};
 
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 
 /// Addresses that come and go leave holes. After this many in a row, the rest is taken to be empty.
 const LONGEST_HOLE: u32 = 16;
@@ -21,7 +21,7 @@ fn filled<T>(read: impl Fn(u32) -> Option<T>) -> Vec<(u32, T)> {
 }
 
 /// The filled slots. A slot in `pinned` is read even if it lies beyond a long hole.
-pub fn gid_table(port: &Rooted, pinned: &[u32]) -> Vec<Gid> {
+pub fn gid_table(port: &RootedPath, pinned: &[u32]) -> Vec<Gid> {
     let gid = |index: u32| {
         // An empty slot is all zeros, or on older kernels just the link-local prefix.
         let value: Ipv6Addr = port.join(format!("gids/{index}")).parsed()?;
@@ -39,12 +39,12 @@ pub fn gid_table(port: &Rooted, pinned: &[u32]) -> Vec<Gid> {
 }
 
 /// The P_Keys up to the last valid one, with zero in each hole. The result is empty only if the table is unreadable.
-pub fn partition_table(port: &Rooted) -> Vec<u16> {
+pub fn partition_table(port: &RootedPath) -> Vec<u16> {
     let key = |index: u32| {
         u16::from_str_radix(port.join(format!("pkeys/{index}")).text()?.trim_start_matches("0x"), 16).ok()
     };
     let mut table = if key(0).is_some() { vec![0] } else { Vec::new() };
-    for (index, key) in filled(|index| key(index).filter(|key| key & !FULL_MEMBER != 0)) {
+    for (index, key) in filled(|index| key(index).filter(|key| key & !PKEY_FULL_MEMBER != 0)) {
         table.resize(index as usize, 0);
         table.push(key);
     }

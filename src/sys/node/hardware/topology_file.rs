@@ -8,15 +8,15 @@ use fabric_check_core::model::finding::{Code, Finding, Owner, Severity};
 use fabric_check_core::topology::hardware::Hardware;
 use fabric_check_core::topology::nccl;
 
-use crate::sys::node::rooted::Rooted;
-use crate::sys::os::clock::one_within;
+use crate::sys::node::rooted::RootedPath;
+use crate::sys::os::clock::with_timeout;
 
 const NCCL_DEFAULT: &str = "/var/run/nvidia-topologyd/virtualTopology.xml";
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Corrects `hardware` by the file. Returns a warning if a file that NCCL would use is unusable.
 pub fn apply(
-    root: &Rooted,
+    root: &RootedPath,
     named: Option<&Path>,
     hardware: &mut Hardware,
     timeout: Duration,
@@ -25,9 +25,10 @@ pub fn apply(
     let path = named.unwrap_or(Path::new(NCCL_DEFAULT));
     let inside = root.join(path::absolute(path).unwrap_or_else(|_| path.into()));
     // Someone who inspects a copy of a node may keep its topology file beside the copy.
-    let outside = named.and_then(|path| Some(Rooted::at(Path::new("/")).join(path::absolute(path).ok()?)));
+    let outside =
+        named.and_then(|path| Some(RootedPath::at(Path::new("/")).join(path::absolute(path).ok()?)));
     let read = move || outside.filter(|_| !inside.exists()).unwrap_or(inside).bytes(MAX_BYTES + 1);
-    let content = one_within(timeout, read).unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let content = with_timeout(timeout, read).unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let problem = match content {
         Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => return None,
         Err(error) => format!("cannot be read: {error}"),

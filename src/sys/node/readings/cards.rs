@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use fabric_check_core::inspect::baseline::UNCORRECTABLE;
+use fabric_check_core::inspect::baseline::UNCORRECTABLE_PCIE_ERRORS;
 use fabric_check_core::inspect::facts::{Card, NodeReadings};
 use fabric_check_core::inspect::known_version;
 use fabric_check_core::model::layout::Vendor;
@@ -12,7 +12,7 @@ use fabric_check_core::topology::hardware::{Gpu, Hardware};
 
 use super::modules::Modules;
 use crate::sys::node::hardware::pci;
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 const INFINIBAND_CLASSES: [u32; 2] = [0x0207, 0x0c06];
@@ -25,21 +25,21 @@ const ACS_CAPABILITY: u32 = 0x000d;
 const MAX_CAPABILITIES: usize = 480;
 
 /// `folder` is the PCI function's folder in sysfs.
-pub fn card(root: &Rooted, folder: &Rooted) -> Card {
+pub fn card(root: &RootedPath, folder: &RootedPath) -> Card {
     // Each of the AER files ends with its total.
     let total = |name: &str| Some((name.into(), folder.join(name).text()?.rsplit(' ').next()?.parse().ok()?));
     Card {
         function: Some(pci::function(folder)),
         driver: folder.join("driver").resolved().map(|driver| Modules::of(root).present(driver.name())),
         iommu: folder.join("iommu_group/type").text(),
-        counters: UNCORRECTABLE.into_iter().filter_map(total).collect(),
+        counters: UNCORRECTABLE_PCIE_ERRORS.into_iter().filter_map(total).collect(),
         ..Card::default()
     }
 }
 
-pub fn gpu(root: &Rooted, gpu: &Gpu) -> Card {
+pub fn gpu(root: &RootedPath, gpu: &Gpu) -> Card {
     let address = &gpu.function.address;
-    let folder = root.join(PCI_DEVICES).join(address).direct();
+    let folder = root.join(PCI_DEVICES).join(address).resolved_or_same();
     let firmware = match gpu.vendor {
         Vendor::Amd => folder.join("vbios_version").text(),
         Vendor::Nvidia => nvidia_vbios(root, address),
@@ -55,7 +55,7 @@ pub fn gpu(root: &Rooted, gpu: &Gpu) -> Card {
     }
 }
 
-fn nvidia_vbios(root: &Rooted, address: &str) -> Option<String> {
+fn nvidia_vbios(root: &RootedPath, address: &str) -> Option<String> {
     let information = root.join(format!("proc/driver/nvidia/gpus/{address}/information")).text()?;
     let (_, rest) = information.split_once("Video BIOS:")?;
     rest.lines().next().map(String::from)
@@ -63,7 +63,7 @@ fn nvidia_vbios(root: &Rooted, address: &str) -> Option<String> {
 
 /// Each line of `resource` starts with a BAR's first and last address. If NVIDIA's BAR0 has 64 bits, it takes two
 /// lines, and BAR1 comes one line later.
-fn bar_size(folder: &Rooted, bar: usize) -> Option<u64> {
+fn bar_size(folder: &RootedPath, bar: usize) -> Option<u64> {
     let table = folder.join("resource").text()?;
     let size = |line: &str| {
         let mut addresses =
@@ -76,8 +76,8 @@ fn bar_size(folder: &Rooted, bar: usize) -> Option<u64> {
 }
 
 /// Records InfiniBand cards that have no RDMA device, and whether a ConnectX-8 has its direct DMA function.
-pub fn scan_functions_without_ports(root: &Rooted, hardware: &Hardware, readings: &mut NodeReadings) {
-    let bus = root.join(PCI_DEVICES).direct();
+pub fn scan_functions_without_ports(root: &RootedPath, hardware: &Hardware, readings: &mut NodeReadings) {
+    let bus = root.join(PCI_DEVICES).resolved_or_same();
     let has_port = |address: &str| {
         hardware.ports.iter().any(|nic| {
             nic.function.as_ref().is_some_and(|function| function.address == address)
@@ -88,7 +88,7 @@ pub fn scan_functions_without_ports(root: &Rooted, hardware: &Hardware, readings
         let folder = bus.join(&address);
         let Some(class) = pci::hex(folder.join("class")).map(|class| class >> 8) else { continue };
         if INFINIBAND_CLASSES.contains(&class) && !is_for_a_guest(&folder) {
-            readings.idle_cards.push(address);
+            readings.cards_without_rdma_device.push(address);
         } else if class == DMA_CLASS {
             readings.has_direct_dma |= pci::model(&folder) == CONNECTX_8_DIRECT_DMA;
         }
@@ -96,13 +96,13 @@ pub fn scan_functions_without_ports(root: &Rooted, hardware: &Hardware, readings
 }
 
 /// A function that is meant for a virtual machine or for another network namespace shows no RDMA device here.
-fn is_for_a_guest(function: &Rooted) -> bool {
+fn is_for_a_guest(function: &RootedPath) -> bool {
     ["physfn", "infiniband"].iter().any(|name| function.join(name).exists())
         || function.join("driver").resolved().is_some_and(|driver| driver.name().contains("vfio"))
 }
 
 /// Virtual machines, Arm and POWER need ACS and a translating IOMMU, so neither is a fault there.
-pub fn isolates_by_design(root: &Rooted) -> bool {
+pub fn isolates_by_design(root: &RootedPath) -> bool {
     // The first CPU is enough, and a large node takes long to list them all.
     let cpu = root.join("proc/cpuinfo").bytes(4096).unwrap_or_default();
     let cpu = String::from_utf8_lossy(&cpu);
@@ -115,9 +115,9 @@ pub fn access_controls(root: &Path, bridges: &[String]) -> BTreeMap<String, u16>
     if bridges.is_empty() {
         return BTreeMap::new();
     }
-    let bus = Rooted::at(root).join(PCI_DEVICES).direct();
+    let bus = RootedPath::at(root).join(PCI_DEVICES).resolved_or_same();
     let read = |address: String| {
-        let folder = bus.join(&address).direct();
+        let folder = bus.join(&address).resolved_or_same();
         pci::hex(folder.join("class")).filter(|class| class >> 8 == BRIDGE_CLASS)?;
         Some((address, access_control(&folder)?))
     };
@@ -126,7 +126,7 @@ pub fn access_controls(root: &Path, bridges: &[String]) -> BTreeMap<String, u16>
 }
 
 /// A bridge without the ACS capability gives 0, since it redirects nothing.
-fn access_control(bridge: &Rooted) -> Option<u16> {
+fn access_control(bridge: &RootedPath) -> Option<u16> {
     let config_space = bridge.join("config").open().ok()?;
     let dword_at = |offset: u32| {
         let mut bytes = [0; 4];

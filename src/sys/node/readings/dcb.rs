@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 
 use fabric_check_core::inspect::facts::Qos;
-use fabric_check_core::inspect::vendor_tools::priorities;
+use fabric_check_core::inspect::vendor_tools::priorities_in_bitmap;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
 
 const NLM_F_REQUEST: u16 = 1;
@@ -80,7 +80,9 @@ fn parse(reply: &[u8]) -> Option<Qos> {
     let app_table = find(ieee, DCB_ATTR_IEEE_APP_TABLE).unwrap_or_default();
     Some(Qos {
         // The second byte of `ieee_pfc` has a bit for each priority.
-        pfc: find(ieee, DCB_ATTR_IEEE_PFC).and_then(|pfc| pfc.get(1)).map(|&enabled| priorities(enabled)),
+        pfc: find(ieee, DCB_ATTR_IEEE_PFC)
+            .and_then(|pfc| pfc.get(1))
+            .map(|&enabled| priorities_in_bitmap(enabled)),
         dscp: attributes(app_table).filter_map(|(_, entry)| dscp_priority(entry)).collect(),
         ..Qos::default()
     })

@@ -21,9 +21,9 @@ use fabric_check_core::transport::addressing::TrafficSettings;
 pub use self::cards::access_controls;
 use self::modules::Modules;
 pub use self::qos::ask_vendor_tools;
-use super::rooted::Rooted;
+use super::rooted::RootedPath;
 use super::state::{self, BASELINE};
-use crate::sys::os::clock::{unix_time, within};
+use crate::sys::os::clock::{all_with_timeout, unix_time};
 
 const MAX_BASELINE_BYTES: u64 = 1 << 20;
 
@@ -38,14 +38,14 @@ pub fn take_readings(
     pinned_gids: &[u32],
 ) -> InspectData {
     let readings =
-        read(&Rooted::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
+        read(&RootedPath::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
     let mut data = InspectData { hardware, layout, readings, config: config.clone(), traffic };
     data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
     data
 }
 
 fn read(
-    root: &Rooted,
+    root: &RootedPath,
     hardware: &Hardware,
     layout: &Layout,
     pinned_gids: &[u32],
@@ -64,14 +64,14 @@ fn read(
         let gpu = gpu.clone();
         move || cards::gpu(&root, &gpu)
     });
-    let ports = within(timeout, port_reads);
-    let gpus = within(timeout, gpu_reads);
+    let ports = all_with_timeout(timeout, port_reads);
+    let gpus = all_with_timeout(timeout, gpu_reads);
     let mut readings = NodeReadings {
         is_complete: ports.iter().all(Option::is_some) && gpus.iter().all(Option::is_some),
         ports: ports.into_iter().map(Option::unwrap_or_default).collect(),
         gpus: gpus.into_iter().map(Option::unwrap_or_default).collect(),
         modules: modules.shared_by(hardware),
-        isolates_by_design: cards::isolates_by_design(root),
+        needs_iommu_and_acs: cards::isolates_by_design(root),
         gdrcopy: modules.gdrcopy(),
         baseline: saved_baseline(root),
         ..NodeReadings::default()
@@ -84,7 +84,7 @@ fn read(
 }
 
 /// A later version's file may not parse. Its schema number is still returned, so that the file is not overwritten.
-fn saved_baseline(root: &Rooted) -> Option<Baseline> {
+fn saved_baseline(root: &RootedPath) -> Option<Baseline> {
     let bytes = root.join(state::FOLDER).join(BASELINE).bytes(MAX_BASELINE_BYTES).ok()?;
     serde_json::from_slice(&bytes).ok().or_else(|| {
         let schema = serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.get("schema")?.as_u64()?;
@@ -92,7 +92,7 @@ fn saved_baseline(root: &Rooted) -> Option<Baseline> {
     })
 }
 
-fn counters_now(root: &Rooted, layout: &Layout, readings: &NodeReadings) -> Baseline {
+fn counters_now(root: &RootedPath, layout: &Layout, readings: &NodeReadings) -> Baseline {
     let of_ports =
         layout.ports.iter().zip(&readings.ports).map(|(port, facts)| (port.id.to_string(), &facts.card));
     let of_gpus = layout.gpus.iter().map(|gpu| gpu.pci.clone()).zip(&readings.gpus);

@@ -2,21 +2,21 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use fabric_check_core::inspect::drivers::{PEER_MEMORY, VERBS, gpu_driver};
+use fabric_check_core::inspect::drivers::{PEER_MEMORY_MODULES, VERBS_MODULE, gpu_driver};
 use fabric_check_core::inspect::facts::{Gdrcopy, Module, ModuleState};
 use fabric_check_core::model::layout::Vendor;
 use fabric_check_core::topology::hardware::Hardware;
 
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 
 const MAX_BUILTIN_LIST_BYTES: u64 = 1 << 20;
 
 pub struct Modules<'a> {
-    root: &'a Rooted,
+    root: &'a RootedPath,
 }
 
 impl<'a> Modules<'a> {
-    pub fn of(root: &'a Rooted) -> Self {
+    pub fn of(root: &'a RootedPath) -> Self {
         Self { root }
     }
 
@@ -54,11 +54,11 @@ impl<'a> Modules<'a> {
         if !self.root.join("sys/module").exists() {
             return Vec::new();
         }
-        let mut modules = vec![self.look_for(VERBS, &["sys/class/infiniband_verbs"])];
+        let mut modules = vec![self.look_for(VERBS_MODULE, &["sys/class/infiniband_verbs"])];
         let vendor = hardware.gpus.first().map(|gpu| gpu.vendor);
         modules.extend(vendor.map(|vendor| self.look_for(gpu_driver(vendor), &[])));
         if vendor == Some(Vendor::Nvidia) {
-            let [peermem, legacy_peermem] = PEER_MEMORY;
+            let [peermem, legacy_peermem] = PEER_MEMORY_MODULES;
             let legacy_paths = ["sys/kernel/mm/memory_peers/nv_mem", "sys/kernel/mm/memory_peers/nv_mem_nc"];
             modules.push(self.look_for(peermem, &["sys/kernel/mm/memory_peers/nvidia-peermem"]));
             modules.push(self.look_for(legacy_peermem, &legacy_paths));
@@ -71,7 +71,7 @@ impl<'a> Modules<'a> {
         let devices = self.root.join("proc/devices").text().filter(|_| self.root.join("dev").exists())?;
         let driver_major =
             devices.lines().find_map(|line| line.strip_suffix(" gdrdrv")?.trim().parse().ok())?;
-        let file = self.root.join("dev/gdrdrv").on_host().and_then(|path| path.metadata()).ok();
+        let file = self.root.join("dev/gdrdrv").host_path().and_then(|path| path.metadata()).ok();
         // In a copy of a node the device file may be a plain file, which has no major number to compare.
         let major = |device| if device == 0 { driver_major } else { nix::sys::stat::major(device) };
         Some(Gdrcopy { driver: driver_major, file: file.map(|file| major(file.rdev())) })

@@ -10,19 +10,19 @@ use fabric_check_core::topology::hardware::{Hardware, Nic};
 use super::modules::Modules;
 use super::{cards, qos};
 use crate::sys::node::hardware::{gid_table, partition_table};
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::{Sysfs, pci_function};
 
-pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned_gids: &[u32]) -> PortFacts {
+pub fn read(root: &RootedPath, nic: &Nic, role: Role, pinned_gids: &[u32]) -> PortFacts {
     if nic.layer == LinkLayer::Slingshot {
         return PortFacts { card: slingshot_card(root, nic), ..PortFacts::default() };
     }
     let sysfs = Sysfs::under(root);
-    let port = sysfs.port(&nic.id).direct();
+    let port = sysfs.port(&nic.id).resolved_or_same();
     let mut facts = PortFacts { card: rdma_card(root, &sysfs, nic), ..PortFacts::default() };
     match nic.layer {
         LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned_gids),
-        LinkLayer::InfiniBand => facts.partitions = partition_table(&port),
+        LinkLayer::InfiniBand => facts.pkeys = partition_table(&port),
         _ => {}
     }
     // Reading the counters of a function that manages NVLink floods the kernel's log.
@@ -34,20 +34,20 @@ pub fn read(root: &Rooted, nic: &Nic, role: Role, pinned_gids: &[u32]) -> PortFa
         add_counter(&mut facts.card, &port.join("counters"), name);
     }
     if nic.layer == LinkLayer::Ethernet
-        && let Some(interface) = sysfs.interface(&nic.id)
+        && let Some(interface) = sysfs.roce_interface(&nic.id)
     {
-        add_interface_facts(&mut facts, root, nic, &interface.direct());
+        add_interface_facts(&mut facts, root, nic, &interface.resolved_or_same());
     }
     facts
 }
 
-fn slingshot_card(root: &Rooted, nic: &Nic) -> Card {
+fn slingshot_card(root: &RootedPath, nic: &Nic) -> Card {
     let device = root.join("sys/class/cxi").join(&nic.id.device).join("device");
     let card = pci_function(&device).map(|function| cards::card(root, &function)).unwrap_or_default();
     Card { firmware: version(device.join("uc/qspi_blob_version")), ..card }
 }
 
-fn rdma_card(root: &Rooted, sysfs: &Sysfs, nic: &Nic) -> Card {
+fn rdma_card(root: &RootedPath, sysfs: &Sysfs, nic: &Nic) -> Card {
     let device = &nic.id.device;
     let mut card = sysfs.function(device).map(|function| cards::card(root, &function)).unwrap_or_default();
     card.firmware = version(sysfs.device(device).join("fw_ver"));
@@ -58,13 +58,13 @@ fn rdma_card(root: &Rooted, sysfs: &Sysfs, nic: &Nic) -> Card {
     card
 }
 
-fn add_counter(card: &mut Card, folder: &Rooted, name: &str) {
+fn add_counter(card: &mut Card, folder: &RootedPath, name: &str) {
     if let Some(value) = folder.join(name).parsed() {
         card.counters.insert(name.into(), value);
     }
 }
 
-fn add_interface_facts(facts: &mut PortFacts, root: &Rooted, nic: &Nic, interface: &Rooted) {
+fn add_interface_facts(facts: &mut PortFacts, root: &RootedPath, nic: &Nic, interface: &RootedPath) {
     let [_, carrier_down_count] = LINK_DROPS;
     add_counter(&mut facts.card, interface, carrier_down_count);
     facts.interface_mtu = interface.join("mtu").parsed();
@@ -76,16 +76,16 @@ fn add_interface_facts(facts: &mut PortFacts, root: &Rooted, nic: &Nic, interfac
     facts.bond_members_down = down.map(|member| member.name().into()).collect();
 }
 
-fn version(file: Rooted) -> Option<String> {
+fn version(file: RootedPath) -> Option<String> {
     known_version(&file.text()?)
 }
 
-fn bond_members(root: &Rooted, interface: &Rooted) -> Vec<Rooted> {
+fn bond_members(root: &RootedPath, interface: &RootedPath) -> Vec<RootedPath> {
     let names = interface.join("bonding/slaves").text().unwrap_or_default();
     names.split_whitespace().map(|name| root.join("sys/class/net").join(name)).collect()
 }
 
-pub fn mark_missing_device_files(root: &Rooted, hardware: &Hardware, ports: &mut [PortFacts]) {
+pub fn mark_missing_device_files(root: &RootedPath, hardware: &Hardware, ports: &mut [PortFacts]) {
     let folder = root.join("dev/infiniband");
     // A copy of a node may have been made without its `/dev`.
     if !root.is_live() && !folder.exists() {

@@ -5,11 +5,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use fabric_check_core::inspect::facts::{PortFacts, Qos};
-use fabric_check_core::inspect::vendor_tools::{TOOLS, priorities};
+use fabric_check_core::inspect::vendor_tools::{TOOLS, priorities_in_bitmap};
 use fabric_check_core::model::fabric::PortId;
 
 use super::dcb;
-use crate::sys::node::rooted::Rooted;
+use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::process::capture;
 
@@ -18,7 +18,7 @@ const TOOL_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/bin", "/usr/local/sbin", "/u
 /// A vendor's tool takes seconds to query every card's firmware, and a stuck card must not hang `inspect`.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn read(root: &Rooted, port: &PortId, interface: &Rooted) -> Qos {
+pub fn read(root: &RootedPath, port: &PortId, interface: &RootedPath) -> Qos {
     let from_netlink = if root.is_live() { dcb::query(interface.name()) } else { None };
     Qos {
         without_ecn: priorities_without_ecn(root, port, interface),
@@ -27,11 +27,15 @@ pub fn read(root: &Rooted, port: &PortId, interface: &Rooted) -> Qos {
     }
 }
 
-fn priorities_without_ecn(root: &Rooted, PortId { device, number }: &PortId, interface: &Rooted) -> Vec<u8> {
-    let is_off = |file: Rooted| file.text().is_some_and(|text| matches!(&*text, "0" | "0x0"));
+fn priorities_without_ecn(
+    root: &RootedPath,
+    PortId { device, number }: &PortId,
+    interface: &RootedPath,
+) -> Vec<u8> {
+    let is_off = |file: RootedPath| file.text().is_some_and(|text| matches!(&*text, "0" | "0x0"));
     // Broadcom has one switch for all priorities, in a configfs folder that exists only if someone has made it.
     if is_off(root.join(format!("sys/kernel/config/bnxt_re/{device}/ports/{number}/cc/ecn_enable"))) {
-        return priorities(u8::MAX);
+        return priorities_in_bitmap(u8::MAX);
     }
     let ecn = interface.join("ecn");
     if !ecn.exists() {
@@ -44,7 +48,7 @@ fn priorities_without_ecn(root: &Rooted, PortId { device, number }: &PortId, int
     (0..8).filter(lacks_ecn).collect()
 }
 
-fn forced_traffic_class(root: &Rooted, PortId { device, number }: &PortId) -> Option<u8> {
+fn forced_traffic_class(root: &RootedPath, PortId { device, number }: &PortId) -> Option<u8> {
     let text = Sysfs::under(root).device(device).join(format!("tc/{number}/traffic_class")).text()?;
     let (_, rest) = text.split_once("Global tclass=")?;
     rest.lines().next()?.parse().ok()

@@ -16,7 +16,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::abi::*;
 use super::error::open_problem;
-use super::getinfo::{Catalogue, FiInfo};
+use super::getinfo::{FiInfo, GetInfo};
 use super::object::{Object, call_op};
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::library::{self, function_table};
@@ -93,7 +93,7 @@ impl Domain {
         });
         let Some((granted, mut info)) = found else {
             let cause = format!("libfabric's {provider} provider offers nothing for this device");
-            return Err(port.transport.without_a_domain(cause));
+            return Err(port.transport.missing_domain_problem(cause));
         };
         info.rx_attr().size = info.rx_attr().size.min(MAX_RECEIVE_QUEUE_SIZE);
 
@@ -109,7 +109,7 @@ impl Domain {
             protocol: LibfabricProtocol {
                 id: info.ep_attr().protocol,
                 version: info.ep_attr().protocol_version,
-                address_format: info.info().addr_format,
+                address_format: info.fields().addr_format,
             },
             network: info.ip_address().map_or(Network::Flat, network_of),
         };
@@ -135,15 +135,15 @@ impl Domain {
 }
 
 /// Fails unless the library is recent enough and has the provider.
-fn load_library(provider: &str) -> anyhow::Result<(Catalogue, Api)> {
+fn load_library(provider: &str) -> anyhow::Result<(GetInfo, Api)> {
     let library = library::load("libfabric.so.1")?;
-    let getinfo = Catalogue::of(library)?;
+    let getinfo = GetInfo::new(library)?;
     let api = Api::find(library)?;
     let (major, minor) = getinfo.release();
     if getinfo.version() < OLDEST_API {
         bail!("libfabric {major}.{minor} is older than 1.15");
     }
-    if !getinfo.built().iter().any(|name| name.eq_ignore_ascii_case(provider)) {
+    if !getinfo.provider_names().iter().any(|name| name.eq_ignore_ascii_case(provider)) {
         // Up to libfabric 2.0, efa is missing from the list when it cannot open the devices.
         let other_cause = if provider == "efa" { ", or that provider could open no device" } else { "" };
         bail!("libfabric {major}.{minor} was built without the {provider} provider{other_cause}");
@@ -152,10 +152,10 @@ fn load_library(provider: &str) -> anyhow::Result<(Catalogue, Api)> {
 }
 
 /// Returns the provider's reliable-datagram endpoints that have these capabilities, on any device.
-fn usable_offers(getinfo: &Catalogue, api_version: u32, provider: &str, caps: u64) -> Option<Vec<FiInfo>> {
-    let mut hints = getinfo.hints()?.naming_provider(provider)?;
-    hints.info().caps = caps;
-    hints.info().mode = FI_CONTEXT | FI_CONTEXT2;
+fn usable_offers(getinfo: &GetInfo, api_version: u32, provider: &str, caps: u64) -> Option<Vec<FiInfo>> {
+    let mut hints = getinfo.hints()?.with_provider(provider)?;
+    hints.fields().caps = caps;
+    hints.fields().mode = FI_CONTEXT | FI_CONTEXT2;
     hints.ep_attr().r#type = FI_EP_RDM;
     hints.tx_attr().op_flags = FI_DELIVERY_COMPLETE;
     hints.domain_attr().threading = FI_THREAD_DOMAIN;

@@ -53,9 +53,9 @@ pub(super) fn test_error(transport: &Transport, error: OperationError, no_reply_
             TestError::Failed(no_reply_fault)
         }
         _ if matches!(error, OperationError::Refused(_)) => cause.into(),
-        EIO | EACCES | EFAULT => TestError::Failed(Fault::Errored(cause.errno)),
-        FI_ENOKEY => TestError::Failed(Fault::Errored(EACCES)),
-        FI_ECRC => TestError::Failed(Fault::Errored(EIO)),
+        EIO | EACCES | EFAULT => TestError::Failed(Fault::Errno(cause.errno)),
+        FI_ENOKEY => TestError::Failed(Fault::Errno(EACCES)),
+        FI_ECRC => TestError::Failed(Fault::Errno(EIO)),
         _ => cause.into(),
     }
 }
@@ -78,7 +78,7 @@ mod tests {
         assert_eq!([EIO, EFAULT, EACCES].map(|errno| fault_of("cxi", refused(errno))), [None; 3]);
         let fault = |provider, errno| fault_of(provider, OperationError::Completion { errno });
         assert_eq!([fault("efa", EHOSTUNREACH), fault("tcp", ENOTCONN)], [Some(Fault::NoAnswer); 2]);
-        assert_eq!([fault("cxi", EIO), fault("cxi", FI_ECRC)], [Some(Fault::Errored(EIO)); 2]);
+        assert_eq!([fault("cxi", EIO), fault("cxi", FI_ECRC)], [Some(Fault::Errno(EIO)); 2]);
         for errno in [ENOTCONN, ENOMEM, FI_ENOMR, libc::ECANCELED, 9999] {
             assert_eq!(fault("cxi", errno), None, "{errno}");
         }

@@ -18,7 +18,7 @@ function_table!(@declare Api {
 });
 
 /// The query functions of one loaded libfabric.
-pub struct Catalogue {
+pub struct GetInfo {
     api: Api,
 }
 
@@ -31,7 +31,7 @@ macro_rules! attribute_accessors {
     ($($name:ident: $type:ty,)*) => {$(
         pub fn $name(&mut self) -> &mut $type {
             // SAFETY: `from_raw` has checked that the struct is there, and only this value leads to it.
-            unsafe { &mut *self.info().$name }
+            unsafe { &mut *self.fields().$name }
         }
     )*};
 }
@@ -59,7 +59,7 @@ impl FiInfo {
         self.pointer.as_ptr()
     }
 
-    pub fn info(&mut self) -> &mut fi_info {
+    pub fn fields(&mut self) -> &mut fi_info {
         // SAFETY: the `fi_info` is never freed, and only this value leads to it.
         unsafe { self.pointer.as_mut() }
     }
@@ -72,7 +72,7 @@ impl FiInfo {
         fabric_attr: fi_fabric_attr,
     }
 
-    pub fn naming_provider(mut self, name: &str) -> Option<Self> {
+    pub fn with_provider(mut self, name: &str) -> Option<Self> {
         self.fabric_attr().prov_name = CString::new(name).ok()?.into_raw();
         Some(self)
     }
@@ -94,7 +94,7 @@ impl FiInfo {
 
     /// Returns `None` unless the provider names its endpoints by socket addresses.
     pub fn ip_address(&mut self) -> Option<IpAddr> {
-        let info = self.info();
+        let info = self.fields();
         let is_socket = [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6].contains(&info.addr_format);
         let start = NonNull::new(info.src_addr).filter(|_| is_socket)?;
         // SAFETY: the address is `src_addrlen` bytes long.
@@ -114,8 +114,8 @@ unsafe fn owned_string(name: *const c_char) -> String {
     if name.is_null() { String::new() } else { unsafe { CStr::from_ptr(name) }.to_string_lossy().into() }
 }
 
-impl Catalogue {
-    pub fn of(library: &'static Library) -> anyhow::Result<Self> {
+impl GetInfo {
+    pub fn new(library: &'static Library) -> anyhow::Result<Self> {
         Ok(Self { api: Api::find(library)? })
     }
 
@@ -140,7 +140,7 @@ impl Catalogue {
     }
 
     /// Returns the names of the library's providers, whether or not they find a device.
-    pub fn built(&self) -> Vec<String> {
+    pub fn provider_names(&self) -> Vec<String> {
         let all = self.query(self.version(), FI_PROV_ATTR_ONLY, ptr::null());
         all.into_iter()
             .map(|mut info| info.provider_name())

@@ -18,7 +18,7 @@ use super::error::open_problem;
 use super::progress_engine::SharedEngine;
 use super::progress_thread::{ProgressStarter, ProgressThread};
 use crate::sys::gpu::Gpu;
-use crate::sys::node::counters::{Count, Counter};
+use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::MemoryError;
@@ -33,7 +33,7 @@ pub struct LibfabricPort {
     id: PortId,
     address: LibfabricAddress,
     give_up_after: Duration,
-    link_drops: Counter,
+    link_drops: PortCounter,
     has_gpu_buffers: bool,
 }
 
@@ -47,7 +47,7 @@ impl LibfabricPort {
     ) -> Result<Self, PortProblem> {
         let give_up_after = settings.give_up_after;
         let has_gpu_buffers = gpu.is_some();
-        let link_drops = Counter::start(&Sysfs::system(), &port.id, Count::LinkDrops);
+        let link_drops = PortCounter::start(&Sysfs::system(), &port.id, CounterKind::LinkDrops);
         let engine = SharedEngine::open(domain, gpu, give_up_after)
             .map_err(|error| open_problem(&port.transport, error))?;
         let address = {

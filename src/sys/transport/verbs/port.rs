@@ -8,7 +8,7 @@ use fabric_check_core::model::fabric::{LinkState, Network, PortId};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::model::port_problem::PortProblem;
 use fabric_check_core::transport::address::PortAddress;
-use fabric_check_core::transport::addressing::{self, Gid, InfiniBand, TrafficSettings, VerbsAddress};
+use fabric_check_core::transport::addressing::{self, Gid, InfiniBandAddress, TrafficSettings, VerbsAddress};
 
 use super::async_events::take_port_events;
 use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
@@ -35,7 +35,7 @@ pub struct VerbsPort {
 struct LinkLayerAddress {
     gid: Gid,
     network: Network,
-    infiniband: Option<InfiniBand>,
+    infiniband: Option<InfiniBandAddress>,
 }
 
 fn roce_address(gids: &[Gid], settings: &TrafficSettings) -> Result<LinkLayerAddress, PortProblem> {
@@ -54,13 +54,13 @@ fn infiniband_address(
     let gid = *gids.first().ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
     let pkeys: Vec<_> =
         (0..attributes.pkey_tbl_len).map(|index| device.query_pkey(port, index)).collect::<Result<_, _>>()?;
-    let infiniband = InfiniBand {
+    let infiniband = InfiniBandAddress {
         lid: attributes.lid,
         partitions: addressing::offer_partitions(&pkeys, settings)?,
-        needs_global_header: u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+        grh_required: u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
     };
     let network =
-        Network::InfiniBand { prefix: addressing::subnet_prefix(gid.value), manager: attributes.sm_lid };
+        Network::InfiniBand { prefix: addressing::subnet_prefix(gid.value), sm_lid: attributes.sm_lid };
     Ok(LinkLayerAddress { gid, network, infiniband: Some(infiniband) })
 }
 

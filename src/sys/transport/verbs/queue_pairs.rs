@@ -231,10 +231,10 @@ impl QueuePairs {
                 Some((qp_index, IBV_WC_SUCCESS)) => return Ok(qp_index),
                 Some((_, IBV_WC_RETRY_EXC_ERR)) => return Err(TestError::Failed(no_reply_fault)),
                 // Soft-RoCE ends a storm of retransmissions with this status, even between healthy ports.
-                Some((_, IBV_WC_REM_INV_REQ_ERR)) if no_reply_fault == Fault::UnderLoad => {
+                Some((_, IBV_WC_REM_INV_REQ_ERR)) if no_reply_fault == Fault::FailsUnderLoad => {
                     return Err(TestError::Failed(no_reply_fault));
                 }
-                Some((_, status)) => return Err(TestError::Failed(Fault::Rejected(status))),
+                Some((_, status)) => return Err(TestError::Failed(Fault::CompletionStatus(status))),
                 None if now > deadline => return Err(deadline_passed()),
                 None => back_off(now - start, MAX_POLL_SLEEP),
             }

@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::trace::Trace;
 
-pub trait Examiner {
+pub trait Software {
     fn program(&self, command: &str) -> Program;
     /// Has the dynamic loader list the libraries of `host`, with those of `plugins` that exist preloaded. With no
     /// `host`, a program that links nothing of interest stands in. Returns `None` if the loader gives no answer.
     fn trace(&self, host: Option<&str>, plugins: &[String]) -> Option<Trace>;
-    fn identity(&self, path: &str) -> Identity;
+    fn identity(&self, path: &str) -> FileIdentity;
     /// Whether the file holds any of these texts, or `None` if it cannot be read.
     fn mentions(&self, path: &str, texts: &[&str]) -> Option<bool>;
     /// Loads the library in a process of its own, with the search path that `program` would lend it.
-    fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, Silence>;
+    fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, AskError>;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,14 +30,14 @@ pub enum Program {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct FileIdentity {
     /// The path after symbolic links.
     pub path: String,
     /// The file's build id, or else its size.
     pub build: String,
 }
 
-impl Identity {
+impl FileIdentity {
     pub fn folder(&self) -> &str {
         self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
@@ -50,7 +50,7 @@ impl Identity {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
-    Libfabric { providers: Vec<String>, as_nvshmem: Option<Persona> },
+    Libfabric { providers: Vec<String>, nvshmem_provider: Option<NvshmemProvider> },
     Ucx,
     Verbs,
 }
@@ -58,7 +58,7 @@ pub enum Question {
 /// A value of `NVSHMEM_LIBFABRIC_PROVIDER`. NVSHMEM chooses its hints to `fi_getinfo` by it, and names no provider there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Persona {
+pub enum NvshmemProvider {
     Cxi,
     Efa,
     Verbs,
@@ -87,17 +87,17 @@ pub struct Libfabric {
 pub struct Ucx {
     pub version: (u32, u32),
     /// The error, if UCX does not start.
-    pub refusal: Option<String>,
+    pub start_error: Option<String>,
     /// This has a bit for each `ucs_memory_type_t`, and is zero before UCX 1.10.
     pub memory_types: u64,
     /// The lines that UCX has logged.
     #[serde(default)]
-    pub said: Vec<String>,
+    pub log: Vec<String>,
 }
 
 /// Why a library gave no answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Silence {
+pub enum AskError {
     Crashed(String),
     Hung,
     Unloadable(String),
@@ -107,18 +107,18 @@ pub enum Silence {
 
 /// What the job's processes are allowed on this node.
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
+pub struct JobResources {
     /// The locked-memory limit in bytes, or `None` if it is unlimited or unknown.
     pub memlock: Option<u64>,
-    pub shm_is_closed: bool,
+    pub shm_is_unwritable: bool,
     pub shm_free: Option<u64>,
     /// The device files that this user may not open.
-    pub closed_files: Vec<String>,
+    pub forbidden_device_files: Vec<String>,
     /// The devices that the kernel offers to libibverbs.
     pub verbs_devices: Vec<String>,
     pub interfaces: Vec<String>,
     /// Whether NVIDIA's driver lets a GPU map a NIC's doorbell.
-    pub maps_peers: Option<bool>,
+    pub has_peer_mapping_override: Option<bool>,
     /// NVLink reaches other nodes.
     pub has_nvlink_domain: bool,
 }
