@@ -146,7 +146,7 @@ fn the_gid_index_is_the_one_that_the_job_would_use() {
 #[test]
 fn a_topology_file_that_cannot_be_used_warns_and_changes_nothing() {
     let tree = Tree::with_rails(&[NDR]);
-    assert!(Command::new("mkfifo").arg(tree.place("pipe")).status().unwrap().success());
+    assert!(Command::new("mkfifo").arg(tree.prepare("pipe")).status().unwrap().success());
     tree.write("cut", "<system><cpu>");
     tree.write("deep", "<pci>".repeat(100_000));
     let bridges = "<pci busid='ffff:ff:01.0'>".repeat(4000);
@@ -189,7 +189,7 @@ fn links_resolve_inside_the_root() {
         ("outside_by_climbing", &format!("{}{outside}", "../".repeat(20))),
         ("looping", "looping"),
     ] {
-        symlink(target, tree.place(&format!("sys/class/infiniband/{name}"))).unwrap();
+        symlink(target, tree.prepare(&format!("sys/class/infiniband/{name}"))).unwrap();
     }
     assert_eq!(tree.inspect().roles(), "rail: absolute climbing mlx5_0");
 }

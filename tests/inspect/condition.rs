@@ -29,17 +29,17 @@ impl Tree {
 
     fn save_baseline(&self, hours_ago: u64) {
         assert_eq!(run(self.root(), "", &[], &["--save-baseline"]).status, 0);
-        let path = self.place("var/lib/fabric-check/baseline.json");
+        let path = self.prepare("var/lib/fabric-check/baseline.json");
         let mut saved: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         saved["at"] = json!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - hours_ago * 3600);
         fs::write(path, saved.to_string()).unwrap();
     }
 
     fn bind_driver(&self, function: &str, driver: &str) {
-        fs::create_dir_all(self.place(&format!("sys/bus/pci/drivers/{driver}"))).unwrap();
+        fs::create_dir_all(self.prepare(&format!("sys/bus/pci/drivers/{driver}"))).unwrap();
         std::os::unix::fs::symlink(
             format!("/sys/bus/pci/drivers/{driver}"),
-            self.place(&format!("{function}/driver")),
+            self.prepare(&format!("{function}/driver")),
         )
         .unwrap();
     }
@@ -193,7 +193,7 @@ fn a_configuration_space_that_is_short_absent_or_circular_is_unread() {
     let circular = 0x1000_0001_u32.to_le_bytes().repeat(1024);
     for space in [vec![0; 64], vec![0xff; 4096], circular] {
         let tree = Tree::with_rails(&[NDR]);
-        fs::write(tree.place(&format!("{ABOVE_GPU}/config")), space).unwrap();
+        fs::write(tree.prepare(&format!("{ABOVE_GPU}/config")), space).unwrap();
         assert_eq!((tree.verdict(), tree.inspect().list("unread_bridges").len()), (PASS.into(), 2));
     }
 }
@@ -284,7 +284,7 @@ fn a_module_is_built_in_loaded_or_absent_and_needs_no_version() {
         "modules.builtin",
         "kernel/core/ib_uverbs.ko",
     );
-    fs::remove_file(tree.place("sys/module/mlx5_core/initstate")).unwrap();
+    fs::remove_file(tree.prepare("sys/module/mlx5_core/initstate")).unwrap();
     // The node has no peer-memory module, and with dma-buf it needs none.
     assert_eq!(states(), (PASS.into(), json!(["built-in", "built-in"])));
 }

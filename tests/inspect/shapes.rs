@@ -266,7 +266,7 @@ fn later_slingshot_chips_keep_their_link_in_another_folder() {
     let tree = Tree::new();
     let card = tree.on_root_bus("0000:01:00.0", CASSINI, 0);
     tree.slingshot(&card, "cxi0");
-    std::fs::remove_dir_all(tree.place(&format!("{card}/port"))).unwrap();
+    std::fs::remove_dir_all(tree.prepare(&format!("{card}/port"))).unwrap();
     tree.write(&format!("{card}/port/0/link/speed"), "ck400G");
     for (link, state) in [("up", "active"), ("down", "down")] {
         tree.write(&format!("{card}/port/0/link/state"), link);
@@ -301,7 +301,7 @@ fn a_flat_virtual_machine_follows_the_topology_file() {
 
 #[test]
 fn soft_roce_in_qemu_has_rails_and_a_management_port() {
-    const VIRTIO: Ids = (0x02_0000, 0x1af4, 0x1041);
+    const VIRTIO: PciIds = (0x02_0000, 0x1af4, 0x1041);
     for gpu in [None, Some(H100), Some(MI300X)] {
         let tree = Tree::new();
         let soft = |function: String, interface, device| {

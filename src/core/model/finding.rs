@@ -74,7 +74,7 @@ pub struct Finding {
     pub why: Option<String>,
     /// What was done to the node, or why nothing was done, in words.
     pub done: Option<String>,
-    // Version 0.2.0 does not write the fields below, so its reports need them to be optional. They are
+    // Version 0.1.0 does not write the fields below, so its reports need them to be optional. They are
     // always written, since findings also travel as postcard, which cannot skip a field.
     /// What `done` says, as a value for scripts. It is null if the nodes in `nodes` differ in this.
     #[serde(default)]

@@ -30,7 +30,7 @@ pub struct NodeReport {
     /// The ports that were not tested, since the job does not use them.
     pub other_ports: Vec<OtherPort>,
     /// Whether the inspection of the node's cards and drivers ran out of time.
-    // Version 0.2.0 does not write this field.
+    // Version 0.1.0 does not write this field.
     #[serde(default)]
     #[schemars(skip_serializing_if = "std::ops::Not::not")]
     pub inspection_timed_out: bool,

@@ -184,7 +184,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state = StateFolder { folder: folder.path().into() };
         let path = |name| folder.path().join(name);
-        // Version 0.2.0 ends a draft's name in hexadecimal digits, and tempfile in any letters and digits.
+        // Version 0.1.0 ends a draft's name in hexadecimal digits, and tempfile in any letters and digits.
         let drafts = ["journal.json.00ff00ff00ff00ff", "journal.json.x7GqLm"];
         for name in drafts.into_iter().chain([JOURNAL]) {
             fs::write(path(name), "{\"sche").unwrap();

@@ -34,7 +34,7 @@ fn hex<T: TryFrom<u32, Error: std::fmt::Debug>>(text: &str) -> T {
     u32::from_str_radix(text.trim_start_matches("0x"), 16).unwrap().try_into().unwrap()
 }
 
-fn add_nic(tree: &Tree, folder: &str, (class, vendor, _): Ids, device: &str, rate: &str) {
+fn add_nic(tree: &Tree, folder: &str, (class, vendor, _): PciIds, device: &str, rate: &str) {
     match (vendor, class) {
         (0x17db, _) => tree.slingshot(folder, device),
         (0x1d0f, _) => _ = tree.rdma(folder, device, &[["4: ACTIVE", "Unknown", rate]]),
@@ -80,7 +80,7 @@ pub fn hwloc(file: &str) -> Tree {
     tree
 }
 
-fn nccl_ids(node: Node) -> Ids {
+fn nccl_ids(node: Node) -> PciIds {
     let class: u32 = hex(node.attribute("class").unwrap());
     let (_, usual_vendor, usual_device) = if class >> 16 == 3 { H100 } else { CONNECTX_7 };
     (

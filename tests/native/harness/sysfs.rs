@@ -6,9 +6,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::port::Port;
 use super::site::{Gpus, Link, Model, Site, SitePort};
-use crate::tree::{BRIDGE, Ids, Tree, root_bus};
+use crate::tree::{BRIDGE, PciIds, Tree, root_bus};
 
-const DATA_DIRECT: Ids = (0x08_0100, 0x15b3, 0x2100);
+const DATA_DIRECT: PciIds = (0x08_0100, 0x15b3, 0x2100);
 /// What the stand-in libibverbs counts, in each port's folder `cable`.
 const COUNTS: [&str; 6] =
     ["sent_packets", "received_packets", "sent_bytes", "received_bytes", "sent_words", "received_words"];
@@ -50,7 +50,7 @@ impl NodeFiles<'_> {
 
     /// Adds a PCI function, and returns its folder. The upper half of the buses, and the domains from 0x10 on, belong
     /// to the second socket.
-    fn function(&self, address: &str, ids: Ids, lanes: u8) -> String {
+    fn function(&self, address: &str, ids: PciIds, lanes: u8) -> String {
         let tree = &self.tree;
         let address = with_domain(address, 2);
         if self.site.virtual_machine {
