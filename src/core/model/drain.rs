@@ -29,7 +29,7 @@ impl ConfirmedFault {
 /// A node is drained when its warden confirms a fault, none of these applies, and slurmctld answers. If one
 /// applies, the fault is written to the node's Slurm comment instead, and the user reads the message after
 /// "not drained: ". The paths below are in `warden/`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 pub enum DrainBlocker {
     // Some faults never drain a node.
     /// The port has errors, packet loss, an odd MTU or a shared subnet, and still carries data.
