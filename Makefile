@@ -7,7 +7,7 @@
 # make long-test   the other Slurm releases, and large clusters
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
 # make gpu-test    the CUDA or HIP calls, on this machine's own GPUs
-# make simulate, make fuzz, make soak  the long runs of docs/testing.md
+# make simulate, make fuzz, make soak  the long runs of docs/developing.md
 # make bench       the table of docs/performance.md; honours RUNS
 # make bench-inspect  time `inspect` on a large node
 # make             build the program, and the plugin for this machine's Slurm

@@ -41,10 +41,10 @@ const ROWS: [Row; 24] = [
     ("The same with 8 GPUs", "ms", "deciding.4096.gpus", Some(("512 nodes", "deciding.512.gpus")), Reported),
     ("Unpacking its all-gathers", "ms", "unpacking.4096.gpus", Some(("without GPUs", "unpacking.4096")), Reported),
     ("Writing its report, on two nodes", "ms", "report.4096", None, Reported),
-    ("Reading and storing its report, in launch", "ms", "launch.4096", None, Reported),
+    ("Reading and storing its report, in the launcher", "ms", "launch.4096", None, Reported),
     ("Peak memory on srun's node, 8 rails", "MiB", "most:memory", None, Size(0.0, 64.0)),
     ("With a probe's growth at 4,096 nodes", "MiB", "most:memory+memory.probe", None, Size(0.0, 128.0)),
-    ("With launch's growth too", "MiB", "most:memory+memory.probe+memory.launch", None, Size(0.0, 128.0)),
+    ("With the launcher's growth too", "MiB", "most:memory+memory.probe+memory.launch", None, Size(0.0, 128.0)),
     ("The sending loop on one core, 64 KiB messages", "Tb/s", "loop", None, Size(1.6, ANY)),
 ];
 

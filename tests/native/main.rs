@@ -1,4 +1,4 @@
-//! Tests on real Slurm, PMIx and MUNGE, each with a fresh native cluster. See docs/native-cluster.md.
+//! Tests on real Slurm, PMIx and MUNGE, each with a fresh native cluster. See docs/developing.md.
 #![cfg(test)]
 
 #[path = "../cluster/mod.rs"]

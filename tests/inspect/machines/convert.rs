@@ -17,7 +17,7 @@ const BRIDGE_CLASS: u32 = 0x06_0400;
 
 pub fn path(file: &str) -> PathBuf {
     let folder =
-        env::var_os("FABRIC_CHECK_MACHINES").expect("set FABRIC_CHECK_MACHINES; see docs/topology.md");
+        env::var_os("FABRIC_CHECK_MACHINES").expect("set FABRIC_CHECK_MACHINES; see docs/developing.md");
     Path::new(&folder).join(file)
 }
 

@@ -1,4 +1,4 @@
-/* On each node, the name of a file in /tmp/layer/ turns a behaviour on. docs/stand-ins.md lists them. */
+/* On each node, the name of a file in /tmp/layer/ turns a behaviour on. docs/developing.md lists them. */
 #pragma once
 #include <unistd.h>
 

@@ -80,7 +80,7 @@ impl<'a> Port<'a> {
         format!("/dev/infiniband/{}", self.uverbs)
     }
 
-    /// Writes any file in the port's folder. docs/stand-ins.md lists the files of `cable/`.
+    /// Writes any file in the port's folder. docs/developing.md lists the files of `cable/`.
     pub fn set(&self, file: &str, content: impl Display) -> &Self {
         replace(&self.folder().join(file), content);
         self

@@ -1,4 +1,4 @@
-/* A libibverbs for the native cluster: reliable connections, with RDMA writes and reads. docs/stand-ins.md has the model. */
+/* A libibverbs for the native cluster: reliable connections, with RDMA writes and reads. docs/developing.md has the model. */
 #pragma once
 #include <infiniband/verbs.h>
 #include <pthread.h>
