@@ -114,7 +114,7 @@ fn a_runtime_that_crashes_or_hangs_is_inconclusive(vendor: &str) {
     let found = findings(&cluster.report(), &["node", "rail", "code", "message"]);
     assert_eq!(found.len(), 2, "{found:?}");
     assert!(found[0].starts_with("n2 0 not-checked") && found[0].contains("SIGSEGV"), "{found:?}");
-    assert!(found[1].starts_with("n3 1 not-checked") && found[1].contains("stuck"), "{found:?}");
+    assert!(found[1].starts_with("n3 1 not-checked") && found[1].contains("hung"), "{found:?}");
     assert_eq!((rails(&cluster.report(), &["/host/status"]), cluster.started()), (vec!["pass".into(); 6], 3));
     cluster.assert_nodes_untouched();
     cluster.assert_nothing_left();
