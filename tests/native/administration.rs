@@ -6,10 +6,7 @@ use crate::support::*;
 fn a_drain_is_logged_and_drawn_and_a_dry_run_resumes_nothing() {
     let cluster = three_nodes();
     cluster.configure("rails.expect = [\"rxe1\"]");
-    let listen = r#"alarm 120; $log = IO::Socket::UNIX->new(Type => SOCK_DGRAM, Local => "/dev/log");
-                    do { $log->recv($_, 999) } until /FC:/; print"#;
-    let syslog = cluster.start_as_root("n2", &format!("perl -MIO::Socket::UNIX -e '{listen}'"));
-    cluster.root("n2", "until [ -S /dev/log ]; do ((SECONDS < 60)); sleep 0.1; done");
+    let syslog = listen_to_syslog(&cluster, "n2", "FC:");
     cluster.fault("port-down", "n2", 1);
     cluster.user(&format!("srun -N3 --fabric-check {REPORT} true")).exits(69);
     syslog.finish().exits(0).prints("<28>").prints(": drained: FC:rail1 link down rxe1");

@@ -27,6 +27,7 @@ mod inspection;
 mod large;
 mod launching;
 mod libfabric;
+mod logging;
 mod ports;
 mod run;
 mod sites;

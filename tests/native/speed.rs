@@ -41,7 +41,9 @@ fn one_slow_pair_is_blamed_on_the_fabric() {
     let cluster = four_nodes();
     limit_rates(&cluster, "");
     cluster.port("n2", "rxe1").set("cable/gbps.n3", 0.001);
-    check(&cluster, "slow = true").exits(69).says("the port is slow with only one of the two other nodes in the retest");
+    check(&cluster, "slow = true")
+        .exits(69)
+        .says("the port is slow with only one of the two other nodes in the retest");
     assert_eq!(named_in_groups(&cluster), ["n[2-3] 0 bandwidth-below-floor fabric"]);
     assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 2));
 }

@@ -63,3 +63,14 @@ pub fn as_shown(mut lines: Vec<String>) -> Vec<String> {
     lines.sort();
     lines.iter().map(|line| line.chars().take(23).collect::<String>().trim_end().into()).collect()
 }
+
+/// Stands in for the node's syslog daemon, until a line matches `pattern`. The command prints that line.
+pub fn listen_to_syslog(cluster: &Native, node: &str, pattern: &str) -> Running {
+    let listen = format!(
+        r#"alarm 120; $log = IO::Socket::UNIX->new(Type => SOCK_DGRAM, Local => "/dev/log");
+           do {{ $log->recv($_, 999) }} until /{pattern}/; print"#
+    );
+    let listener = cluster.start_as_root(node, &format!("perl -MIO::Socket::UNIX -e '{listen}'"));
+    cluster.root(node, "until [ -S /dev/log ]; do ((SECONDS < 60)); sleep 0.1; done");
+    listener
+}

@@ -200,7 +200,7 @@ fn fuzz(seeds: impl Iterator<Item = u64>) -> Counts {
 
 #[test]
 fn no_sequence_of_requests_makes_a_warden_panic_exceed_a_quota_or_drain_a_healthy_node() {
-    let counts = fuzz(0..1500);
+    let counts = fuzz(0..2000);
     for kind in WardenRequest::VARIANTS.iter().chain(&["drains of the faulty node"]) {
         assert!(counts.get(*kind) > Some(&50), "{kind} was hardly tried: {counts:#?}");
     }

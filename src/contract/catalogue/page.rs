@@ -67,7 +67,7 @@ fn owner_row(owner: Owner) -> [String; 3] {
     let [fault, effect] = match owner {
         Owner::Node => [
             "The fault follows one node: its link is down, or its port fails with two nodes that reach each other.",
-            "A failure drains the node, within the site's limits. A warning annotates it.",
+            "A failure drains the node, within the site's limits. A warning can only annotate it.",
         ],
         Owner::Job => [
             "The job's limits, variables or libraries are at fault. A failure that does not recur outside the job \
@@ -76,16 +76,16 @@ fn owner_row(owner: Owner) -> [String; 3] {
         ],
         Owner::Fabric => [
             "The fault points at a switch or the subnet manager, or several nodes have it at once.",
-            "The node is annotated.",
+            "The node is not drained. It is annotated if a retest outside the job shows the fault too.",
         ],
         Owner::Site => [
             "The fault is in something that the nodes share, such as the configuration, slurmd's limits or the \
              installed drivers.",
-            "The node is annotated, unless the cause is a limit or the configuration.",
+            "The node is not drained. It is annotated if a retest outside the job shows the fault too.",
         ],
         Owner::Unknown => [
             "The check cannot tell, as when two nodes fail with each other and there is no third.",
-            "The node is annotated.",
+            "The node is not drained. It is annotated if a retest outside the job shows the fault too.",
         ],
     };
     [format!("`{owner}`"), fault.into(), effect.into()]

@@ -56,7 +56,7 @@ pub enum DrainBlocker {
 
     // These apply to a link or port that the warden reads in sysfs (`confirm/local.rs`).
     #[strum(
-        to_string = "the port has never carried a check on this node, so it may be unused (see rails.expect)"
+        to_string = "the port has never passed a check on this node, so it may be unused (see rails.expect)"
     )]
     PortNeverWorked,
     #[strum(to_string = "the link went down only once")]

@@ -151,7 +151,7 @@ impl OtherPort {
     fn new(id: &PortId, role: Role) -> Self {
         let reason = match role {
             Role::Rail => "the job does not select it",
-            Role::Storage | Role::Management => "it is no rail, and the job does not select it",
+            Role::Storage | Role::Management => "it is not a rail, and the job does not select it",
             Role::Unused | Role::NvlinkManagement => "it carries no job's data",
         };
         Self { device: printable(&id.device), port: id.number, role, reason: Some(reason.into()) }

@@ -83,6 +83,16 @@ pub enum DrainDecision {
     LeaveAlone(DrainBlocker),
 }
 
+/// With a cap of 0, the job's check blames no node alone. The cap is then the reason to give, and not the fabric.
+pub fn blocker_to_report(blocker: DrainBlocker, policy: &Drain) -> DrainBlocker {
+    match blocker {
+        DrainBlocker::MayBeFabric | DrainBlocker::MayBeSiteWide if policy.max_per_step == 0 => {
+            DrainBlocker::DrainsOff
+        }
+        blocker => blocker,
+    }
+}
+
 /// `blocker` is the fault's own, and `drained` is `None` if the drained nodes could not be counted.
 pub fn decide(
     blocker: Option<DrainBlocker>,
@@ -155,6 +165,15 @@ mod tests {
         assert_eq!(decision(Drain { action: DrainAction::Annotate, ..Drain::default() }), annotate);
         assert_eq!(decision(Drain { max_per_step: 0, ..Drain::default() }), annotate);
         assert_eq!(decision(Drain { action: DrainAction::Drain, ..Drain::default() }), DrainDecision::Drain);
+    }
+
+    #[test]
+    fn a_cap_of_zero_is_not_reported_as_a_fault_of_the_fabric() {
+        let no_drains = Drain { max_per_step: 0, ..Drain::default() };
+        let reported = [MayBeFabric, MayBeSiteWide, TooFewWitnesses]
+            .map(|blocker| blocker_to_report(blocker, &no_drains));
+        assert_eq!(reported, [DrainsOff, DrainsOff, TooFewWitnesses]);
+        assert_eq!(blocker_to_report(MayBeFabric, &Drain::default()), MayBeFabric);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use fabric_check_contract::config::{Drain, DrainAction};
 
-use super::drain_policy::{DrainCount, DrainDecision, SlurmNodeNotes, decide};
+use super::drain_policy::{DrainCount, DrainDecision, SlurmNodeNotes, blocker_to_report, decide};
 use super::drain_reason::DrainReason;
 use super::journal::JournalEntry;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome};
@@ -64,8 +64,9 @@ impl Drainer {
 
     pub fn act_on(&mut self, controller: &dyn Controller, fault: &ConfirmedFault) -> DrainOutcome {
         let reason = DrainReason::new(fault, self.job).to_string();
-        let outcome = self.known_outcome(fault).unwrap_or_else(|| {
-            match self.update_slurm(controller, &reason, fault.blocker) {
+        let blocker = fault.blocker.map(|blocker| blocker_to_report(blocker, &self.policy));
+        let outcome = self.known_outcome(blocker).unwrap_or_else(|| {
+            match self.update_slurm(controller, &reason, blocker) {
                 Ok(outcome) => {
                     self.remember(fault, &outcome);
                     outcome
@@ -78,11 +79,11 @@ impl Drainer {
     }
 
     /// Gives the outcome if it follows from an earlier fault's.
-    fn known_outcome(&self, fault: &ConfirmedFault) -> Option<DrainOutcome> {
+    fn known_outcome(&self, blocker: Option<DrainBlocker>) -> Option<DrainOutcome> {
         if self.final_outcome.is_some() {
             return self.final_outcome.clone();
         }
-        let blocker = fault.blocker?;
+        let blocker = blocker?;
         Some(match self.comment_outcome.as_ref()? {
             DrainOutcome::Annotated(_) => DrainOutcome::Annotated(blocker.to_string()),
             earlier => earlier.clone(),

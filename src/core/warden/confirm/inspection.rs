@@ -37,3 +37,21 @@ pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFaul
         blocker: Some(DrainBlocker::InspectionOnly),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    #[test]
+    fn explain_leads_from_each_label_to_the_findings_that_get_it() {
+        let warnings = Code::VARIANTS.iter().map(|&code| Finding::new(code, Severity::Warn, Owner::Node, ""));
+        let labelled: Vec<_> =
+            warnings.filter_map(|finding| Some((finding.code, label(&finding)?))).collect();
+        assert!(!labelled.is_empty());
+        for (code, label) in labelled {
+            assert!(label.entry().codes.contains(&code), "the catalogue's `{label}` lacks {code}");
+        }
+    }
+}
