@@ -25,7 +25,7 @@ GPU           VENDOR  MODEL      NUMA  FILES  PORTS
 0000:23:00.0  nvidia  10de:2330  0     -      mlx5_1 (switch)
 
 not inspected: the counters' growth, for lack of a baseline since this boot
-not inspected: ACS on 4 bridges, which only root can read
+not inspected: ACS on 4 bridges, which could not be read (that takes root)
 gpu017: 2 rails, 2 GPUs: warn
   warn: mlx5_1: the link is down; have the cable";
     assert!(status == 0 && output.starts_with(expected), "{output}");

@@ -9,6 +9,7 @@ fn the_debug_log_names_the_job_the_step_and_the_node_of_each_process() {
     output.exits(0).says("launcher{job=1 step=0 node=n1}: verdict ");
     output
         .says("probe{job=1 step=1 node=n2}: round Rails")
+        .says("node=n2}: n2 rxe1 (host) -> n3 rxe1 (host): Ok(")
         .says("worker{parent=probe job=1 step=1 node=n3 port=rxe1}");
 }
 

@@ -68,7 +68,7 @@ fn remarks(Inspection { ports, modules, baseline_age, unread_bridges, .. }: &Ins
     }
     if !unread_bridges.is_empty() {
         let bridges = count(unread_bridges.len(), "bridge");
-        lines.push(format!("not inspected: ACS on {bridges}, which only root can read"));
+        lines.push(format!("not inspected: ACS on {bridges}, which could not be read (that takes root)"));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

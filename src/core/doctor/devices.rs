@@ -136,7 +136,8 @@ impl DeviceChoice<'_> {
         let unintended = self.selected.iter().filter(|port| port.role != Role::Rail && !is_named(port));
         let unintended: Vec<_> = unintended.map(|port| port.nic.id.to_string()).collect();
         if !unintended.is_empty() {
-            return Some(format!("also selects {}, which is not a rail", unintended.join(", ")));
+            let what = if unintended.len() == 1 { "is not a rail" } else { "are not rails" };
+            return Some(format!("also selects {}, which {what}", unintended.join(", ")));
         }
         let first = self.selected.first()?.nic;
         let other = self.selected.iter().find(|port| port.nic.layer != first.layer)?.nic;

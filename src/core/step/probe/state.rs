@@ -15,11 +15,13 @@ use crate::check::plan::record::record_results;
 use crate::check::plan::round::{Purpose, Round};
 use crate::check::round::link_test::{Sampling, connections_needed};
 use crate::check::round::messages::Offers;
+use crate::check::round::results::RoundResults;
 use crate::check::round::run::{Exchange, Topic, run_round};
 use crate::check::round::workers::{GpuSetup, WorkerSetup, Workers};
 use crate::check::sequence::Check;
 use crate::machine::Io;
 use crate::model::node::Node;
+use crate::model::port_ref::PortMemory;
 use crate::report::inspection::NodeInspection;
 use crate::step::messages::ProbeMessage;
 use crate::topology::node_facts::NodeFacts;
@@ -120,18 +122,26 @@ impl Probe {
         };
         let results = run_round(&self.workers, &mut self.exchange, &round.tests, &offers).await?;
         if tracing::enabled!(tracing::Level::DEBUG) {
-            let outcomes = results.outcomes(&round.tests).into_iter();
-            for (link, outcome) in
-                outcomes.filter(|(link, _)| Some(link.from.port_ref.node) == self.exchange.position())
-            {
-                tracing::debug!("{link:?}: {outcome:?}");
-            }
+            self.log_own_links(&round, &results);
         }
         record_results(&mut self.check.evidence, &round, &offers, &results);
         if round.is_measurement() {
             self.longest_measurement = self.longest_measurement.max(self.io.now() - start);
         }
         Ok(())
+    }
+
+    fn log_own_links(&self, round: &Round, results: &RoundResults) {
+        let evidence = &self.check.evidence;
+        let name = |end: PortMemory| {
+            let memory = end.pair(&evidence.nodes).map_or("host".into(), |pair| format!("GPU {}", pair.gpu));
+            format!("{} {} ({memory})", evidence.node_name(end.port_ref), evidence.port(end.port_ref).id)
+        };
+        for (link, outcome) in results.outcomes(&round.tests) {
+            if Some(link.from.port_ref.node) == self.exchange.position() {
+                tracing::debug!("{} -> {}: {outcome:?}", name(link.from), name(link.to));
+            }
+        }
     }
 
     /// Gives `None` for a measurement that some node has no time for. The nodes' clocks differ, so they vote.
