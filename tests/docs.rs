@@ -1,4 +1,5 @@
 //! The manual's links and paths lead somewhere, and its reference has every reason for not draining a node.
+#![cfg(test)]
 
 use std::fs;
 use std::path::{Path, PathBuf};
