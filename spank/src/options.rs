@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use fabric_check_contract::handoff::PROBE_OPTION;
 use fabric_check_contract::request::Request;
 
+use crate::hint;
 use crate::message::tell_user;
 use crate::slurm::{self, Context, Spank, catch_panic, sys};
 
@@ -83,7 +84,12 @@ pub fn register(spank: &Spank) {
     spank.register(option(CHECK, c"fabric-check", MAY_HAVE_VALUE, c"WORD,...", usage));
     let usage = c"Write the fabric check's JSON report here. %j is the job and %s the step.";
     spank.register(option(REPORT, c"fabric-check-report", NEEDS_VALUE, c"PATH", usage));
-    if slurm::context() != Context::Allocator {
+    if slurm::context() == Context::Allocator {
+        let arguments: Vec<_> = env::args_os().collect();
+        if let Some(hint) = hint::for_command_line(&arguments, hint::program_exists) {
+            tell_user(&hint);
+        }
+    } else {
         let name = CString::new(PROBE_OPTION).unwrap_or_default();
         spank.register(option(PROBE, &name, NO_VALUE, c"", c"For fabric-check's own use."));
     }

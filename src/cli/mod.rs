@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use fabric_check_contract::suggest;
 
 use self::output::unless_output_is_lost;
-use crate::process::{consult, launcher, probe, warden, worker};
+use crate::process::{query_library, launcher, probe, warden, worker};
 use crate::sys::os::log;
 
 /// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app
@@ -85,7 +85,7 @@ enum Command {
     #[command(hide = true)]
     Worker,
     #[command(hide = true)]
-    Consult(consult::Arguments),
+    QueryLibrary(query_library::Arguments),
     #[command(hide = true)]
     Retest(run::Arguments),
     #[command(hide = true)]
@@ -116,7 +116,7 @@ pub fn main() -> ExitCode {
         Command::Probe(arguments) => return always_succeed(|| probe::main(&arguments)),
         Command::Warden(arguments) => return always_succeed(|| warden::main(arguments)),
         Command::Worker => return always_succeed(worker::main),
-        Command::Consult(arguments) => return always_succeed(|| consult::main(&arguments)),
+        Command::QueryLibrary(arguments) => return always_succeed(|| query_library::main(&arguments)),
     })
 }
 

@@ -148,6 +148,28 @@ impl Budget {
     }
 }
 
+/// The waits for a process or a transfer to end. They depend on the kernel and the NIC, and not on `timeout`.
+impl Budget {
+    /// After its deadline, the doctor still has to kill its last process and hand over what it has found.
+    pub const DOCTOR_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+    /// A killed worker can be reaped only once the kernel has freed its queue pairs and its memory.
+    pub const WORKER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+    /// A Slurm command that is signalled at its deadline gets this long to exit. srun cancels its step in that time.
+    pub const COMMAND_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+    /// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep a probe alive.
+    pub const PMIX_FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
+
+    /// This is well past the transport's retry limit, so a transfer that takes longer is untested and not failed.
+    pub fn transfer_timeout(retry_limit: Duration) -> Duration {
+        4 * retry_limit + Duration::from_secs(2)
+    }
+
+    /// A drain costs more than a refused job, so a warden's retest waits twice as long for an answer.
+    pub fn retest_retry_limit(retry_limit: Duration) -> Duration {
+        2 * retry_limit
+    }
+}
+
 impl Default for Budget {
     fn default() -> Self {
         Self::new(DEFAULT_TIMEOUT)

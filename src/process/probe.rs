@@ -1,5 +1,6 @@
 //! The probe process: a task of the probes' step, or of `fabric-check run`. It runs as the job's user.
 
+use fabric_check_core::model::phases::Phase;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -79,7 +80,10 @@ pub fn run_standalone(start: Instant, settings: ProbeSettings, communicator: &mu
     let mut no_warden = WardenLink::default();
     let driver = Driver::new(start, &settings, communicator, &mut no_warden);
     let mut report = driver.run(standalone_machine(settings), &mut stopwatch);
-    report.phases = phases::summarise([(node.as_str(), &stopwatch.read())]);
+    let mut times = stopwatch.read();
+    // There is no warden to confirm anything.
+    times.remove(&Phase::Confirm);
+    report.phases = phases::summarise([(node.as_str(), &times)]);
     report
 }
 

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::doctor::{Diagnosis, DoctorInput, GID_VARIABLES, diagnose};
@@ -18,8 +19,6 @@ use super::node::readings::take_readings;
 use super::os::clock::time_left;
 use super::software::{SoftwareStack, surroundings};
 
-/// After its deadline, the doctor still has to kill its last process and hand over what it has found.
-const DOCTOR_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Reads the node with the job's traffic settings. `config` must already be narrowed to this node.
 pub fn read_node(
@@ -83,7 +82,7 @@ impl BackgroundInspection {
 
     /// Waits as long as one library may take, and no longer, since the job's files may be on a stuck file system.
     pub fn finish(self) -> Option<(InspectData, Diagnosis)> {
-        let deadline = self.deadline.min(Instant::now() + self.library_timeout) + DOCTOR_EXIT_TIMEOUT;
+        let deadline = self.deadline.min(Instant::now() + self.library_timeout) + Budget::DOCTOR_EXIT_TIMEOUT;
         let data = self.data.recv_timeout(time_left(deadline)).ok()?;
         let diagnosis =
             self.diagnosis.recv_timeout(time_left(deadline)).unwrap_or_else(|_| Diagnosis::unfinished());

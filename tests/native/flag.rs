@@ -128,6 +128,9 @@ fn a_word_without_its_equals_sign_gets_a_hint_unless_it_is_a_program() {
         let output = cluster.user(&format!("srun -N1 --fabric-check {words} true"));
         assert_ne!(output.says(&format!("did you mean --fabric-check={words}?")).status, 0);
     }
+    for command in ["sbatch", "salloc"] {
+        cluster.user(&format!("{command} -N1 --fabric-check warn true")).says("did you mean --fabric-check=warn?");
+    }
     assert!(!cluster.user("srun -N1 warn true").stderr.contains("fabric-check:"));
 
     cluster.everywhere("printf '#!/bin/sh\\n' >/usr/bin/full; chmod 755 /usr/bin/full");

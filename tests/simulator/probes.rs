@@ -96,7 +96,7 @@ impl<'a> Probes<'a> {
         };
         probes.write_line(
             STEP_START_TIME,
-            "a prolog's noise: fabric-check/2 [\"n1\", {\"EndOfReport\": -1}]".into(),
+            "a prolog's noise: fabric-check/1 [\"n1\", {\"EndOfReport\": -1}]".into(),
         );
         for node in 0..size {
             probes.write(node, STEP_START_TIME, &ProbeMessage::Heartbeat(0));

@@ -29,11 +29,6 @@ pub struct NodeReport {
     pub rails: Vec<RailReport>,
     /// The ports that were not tested, since the job does not use them.
     pub other_ports: Vec<OtherPort>,
-    /// Whether the inspection of the node's cards and drivers ran out of time.
-    // Version 0.1.0 does not write this field.
-    #[serde(default)]
-    #[schemars(skip_serializing_if = "std::ops::Not::not")]
-    pub inspection_timed_out: bool,
 }
 
 /// A port that was not tested.
@@ -132,7 +127,6 @@ impl NodeReport {
             name: printable(&node.name),
             rails: Vec::new(),
             other_ports: node.untested_ports.iter().map(|(id, role)| OtherPort::new(id, *role)).collect(),
-            inspection_timed_out: false,
         }
     }
 

@@ -259,7 +259,7 @@ mod tests {
     fn a_report_without_the_optional_fields_opens() {
         let report = report(cluster(3, 1), dead(&[(1, 0)]));
         let mut json = serde_json::to_string(&report).unwrap();
-        for field in [r#","node_outcome":null"#, r#","is_cause":false"#, r#","inspection_timed_out":false"#] {
+        for field in [r#","node_outcome":null"#, r#","is_cause":false"#] {
             assert!(json.contains(field));
             json = json.replace(field, "");
         }

@@ -15,12 +15,16 @@ use crate::report::inspection::NodeInspection;
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// This marks a probe's lines, since a task prolog may write to the same stream.
-const TAG: &str = "fabric-check/2 ";
+///
+/// The tag, `Heartbeat` and `GaveUp` are the same in every version. The probes compare versions only in their first
+/// all-gather, so a step that mixes versions needs these to get that far, and to say what is wrong.
+const TAG: &str = "fabric-check/1 ";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProbeMessage {
     /// The number rises as the probe enters and leaves each all-gather. An all-gather that never ends delivers
     /// nothing, so this is the only way to tell which node holds it up.
+    #[serde(rename = "Stage")]
     Heartbeat(u32),
     Piece(String),
     /// The pieces so far make up a report, which replaces any report with a lower number.
@@ -102,6 +106,13 @@ impl LauncherMessage {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_lines_that_every_version_shares_do_not_change() {
+        assert_eq!(ProbeMessage::Heartbeat(0).line("n1"), "fabric-check/1 [\"n1\",{\"Stage\":0}]\n");
+        let gave_up = ProbeMessage::GaveUp("why".into());
+        assert_eq!(gave_up.line("n1"), "fabric-check/1 [\"n1\",{\"GaveUp\":\"why\"}]\n");
+    }
 
     #[test]
     fn each_of_the_launchers_messages_reads_back() {

@@ -132,15 +132,15 @@ mod tests {
     #[test]
     fn a_job_uses_what_its_lists_select_or_else_the_rails() {
         for (variables, expected) in [
-            ("", "RR-I"),
+            ("", "RR-U"),
             ("NCCL_IB_HCA==rxe1", "-N--"),
-            ("NCCL_IB_HCA=rxe", "RRPI"),
-            ("NCCL_IB_HCA=^rxe0", "-RPI"),
+            ("NCCL_IB_HCA=rxe", "RRPU"),
+            ("NCCL_IB_HCA=^rxe0", "-RPU"),
             ("NCCL_IB_HCA=rxe0 NVSHMEM_HCA_LIST=rxe2:1 MORI_RDMA_DEVICES=rxe3", "N-NP"),
             ("UCX_NET_DEVICES=rxe0:1", "N---"),
-            ("UCX_NET_DEVICES=rxe0:1 UCX_TLS=tcp", "RR-I"),
-            ("UCX_NET_DEVICES=eth0", "RR-I"),
-            ("NCCL_IB_HCA=absent", "RR-I"),
+            ("UCX_NET_DEVICES=rxe0:1 UCX_TLS=tcp", "RR-U"),
+            ("UCX_NET_DEVICES=eth0", "RR-U"),
+            ("NCCL_IB_HCA=absent", "RR-U"),
         ] {
             for has_gpus in [false, true] {
                 assert_eq!(usages(&ports(), variables, has_gpus), expected, "{variables}");
@@ -151,11 +151,11 @@ mod tests {
     #[test]
     fn a_library_with_no_list_takes_every_rail_if_the_job_shows_that_it_uses_it() {
         for (variables, without_gpus, with_gpus) in [
-            ("UCX_NET_DEVICES=rxe0:1 NCCL_DEBUG=WARN", "N---", "NR-I"),
-            ("NCCL_IB_HCA=rxe0 NVSHMEM_DEBUG=WARN", "N---", "NR-I"),
+            ("UCX_NET_DEVICES=rxe0:1 NCCL_DEBUG=WARN", "N---", "NR-U"),
+            ("NCCL_IB_HCA=rxe0 NVSHMEM_DEBUG=WARN", "N---", "NR-U"),
             ("NCCL_IB_HCA=rxe0 NVSHMEM_HOME=/opt UCX_VERSION=1.18", "N---", "N---"),
-            ("NCCL_IB_HCA=rxe0 UCX_TLS=rc", "NR-I", "N---"),
-            ("UCX_NET_DEVICES=rxe2:1", "--N-", "RRNI"),
+            ("NCCL_IB_HCA=rxe0 UCX_TLS=rc", "NR-U", "N---"),
+            ("UCX_NET_DEVICES=rxe2:1", "--N-", "RRNU"),
         ] {
             let found = [false, true].map(|has_gpus| usages(&ports(), variables, has_gpus));
             assert_eq!(found, [without_gpus, with_gpus], "{variables}");
@@ -166,13 +166,13 @@ mod tests {
     fn naming_a_device_says_nothing_of_its_second_port() {
         let mut ports = ports();
         ports[3].id = PortId { number: 2, ..ports[0].id.clone() };
-        assert_eq!(usages(&ports, "NCCL_IB_HCA==rxe0", true), "N--I");
+        assert_eq!(usages(&ports, "NCCL_IB_HCA==rxe0", true), "N--U");
     }
 
     #[test]
     fn no_list_keeps_a_job_off_slingshot() {
         let mut ports = ports();
         ports[..2].iter_mut().for_each(|port| port.transport = Transport::Libfabric("cxi".into()));
-        assert_eq!(usages(&ports, "NCCL_IB_HCA=rxe2", true), "RRNI");
+        assert_eq!(usages(&ports, "NCCL_IB_HCA=rxe2", true), "RRNU");
     }
 }

@@ -5,9 +5,10 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{mem, ptr, slice, thread};
 
+use fabric_check_contract::budget::Budget;
 use anyhow::{Context, Result, ensure};
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
@@ -30,8 +31,6 @@ function_table!(Api tested against pmix_sys {
     PMIx_Error_string: fn(pmix_status_t) -> *const c_char;
 });
 
-/// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep this process alive.
-const FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMED_OUT: &str = "not every task joined the exchange in time";
 
 pub struct Pmix {
@@ -88,7 +87,7 @@ impl Drop for Pmix {
     /// Slurm kills a step whose client exits without finalizing, so this waits for the thread to end.
     fn drop(&mut self) {
         self.requests = None;
-        let deadline = Instant::now() + FINALIZE_TIMEOUT;
+        let deadline = Instant::now() + Budget::PMIX_FINALIZE_TIMEOUT;
         while self.results.recv_timeout(time_left(deadline)).is_ok() {}
     }
 }

@@ -4,8 +4,9 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, channel};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use fabric_check_contract::budget::Budget;
 use anyhow::{Context, Result};
 use fabric_check_core::step::probe_step::inherits;
 use nix::sys::signal::{Signal, kill};
@@ -14,8 +15,6 @@ use nix::unistd::Pid;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::process;
 
-/// A command that is signalled at its deadline gets this long to exit. srun cancels its step in that time.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Why one of Slurm's commands gave no answer. The commands exit with 1 for every error, so [`ask`] tells the causes
 /// apart by their text.
@@ -98,7 +97,7 @@ pub fn run(command: &mut Command, deadline: Instant, stop_signal: Signal) -> Res
     let status = process::wait_until(&mut child, deadline);
     if status.is_none() {
         let _ = kill(Pid::from_raw(child.id().cast_signed()), stop_signal);
-        process::wait_until(&mut child, Instant::now() + EXIT_TIMEOUT);
+        process::wait_until(&mut child, Instant::now() + Budget::COMMAND_EXIT_TIMEOUT);
     }
     Ok(CommandOutput { output, errors, status: status.filter(|_| is_complete) })
 }

@@ -81,10 +81,10 @@ impl SoftwareStack {
         files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
     }
 
-    /// The command that runs [`consult`], in the environment in which `program` would load the library.
-    fn consult_command(&self, program: Option<&str>, library: &str, question: &Question) -> Command {
+    /// The command that runs [`query_library`], in the environment in which `program` would load the library.
+    fn query_command(&self, program: Option<&str>, library: &str, question: &Question) -> Command {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("fabric-check").args(["consult", "--"]).arg(self.working_folder.join(library));
+        command.arg0("fabric-check").args(["query-library", "--"]).arg(self.working_folder.join(library));
         command.arg(serde_json::to_string(question).unwrap_or_default());
         command.current_dir(&self.working_folder).envs(NO_CRASH_HANDLERS);
         let defaults = libfabric::nvshmem_defaults(question);
@@ -147,7 +147,7 @@ impl Software for SoftwareStack {
 
     fn ask(&self, program: Option<&str>, library: &str, question: &Question) -> Result<Answer, AskError> {
         let deadline = self.next_library_deadline();
-        let mut command = self.consult_command(program, library, question);
+        let mut command = self.query_command(program, library, question);
         let captured = capture(&mut command, deadline).map_err(|_| AskError::NotAsked)?;
         let answer = captured.lines.iter().find_map(|line| {
             let (_, json) = line.split_once(ANSWER_TAG)?;
@@ -165,7 +165,7 @@ impl Software for SoftwareStack {
 }
 
 /// The other side of [`Examiner::ask`]: loads the library into this process, and gives the line to print.
-pub fn consult(path: &Path, question: &Question) -> String {
+pub fn query_library(path: &Path, question: &Question) -> String {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     let answer = library::load(path).and_then(|library| match question {
         Question::Libfabric { providers, nvshmem_provider } => {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::messages::ConnectionInfo;
 use fabric_check_core::model::error_counters::ErrorCounters;
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
@@ -125,9 +126,8 @@ impl LinkTester {
         Ok((self.connection.as_mut(), peer))
     }
 
-    /// This deadline is well past the transport's retry limit, so reaching it means untested and not failed.
     fn deadline(&self) -> Instant {
-        Instant::now() + 4 * self.give_up_after + Duration::from_secs(2)
+        Instant::now() + Budget::transfer_timeout(self.give_up_after)
     }
 
     fn ping_pong(&mut self) -> Result<PingPong<'_>, TestError> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::messages::WorkerLost;
@@ -19,8 +19,6 @@ use super::gpus;
 use super::process::WorkerProcess;
 use crate::sys::os::process::{self, Account};
 
-/// A killed worker can be reaped only once the kernel has freed its queue pairs and its memory.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct WorkerPool {
@@ -101,7 +99,7 @@ impl WorkerPool {
             let answer =
                 worker.as_mut().map_err(|lost| lost.clone()).and_then(|worker| worker.receive(deadline));
             if let Err(lost) = &answer {
-                tracing::debug!("worker {id:?}: {lost}");
+                tracing::info!("worker {id:?}: {lost}");
                 *worker = Err(lost.clone());
             }
             answers.insert(id, answer);
@@ -119,7 +117,7 @@ impl WorkerPool {
     }
 
     fn stop(&mut self) {
-        let deadline = Instant::now() + EXIT_TIMEOUT;
+        let deadline = Instant::now() + Budget::WORKER_EXIT_TIMEOUT;
         for worker in self.workers.values_mut().flatten() {
             let _ = worker.child.kill();
         }

@@ -18,7 +18,6 @@ use crate::transport::address::PortAddress;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionInfo {
     pub queue_pairs: Vec<u32>,
-    /// The address and the remote key of the memory region.
     pub buffer: u64,
     pub key: u64,
     /// The payload's pattern and the first packet sequence number both derive from this.
@@ -72,7 +71,8 @@ pub enum WorkerLost {
 /// One node's results for one phase of a round: for each worker, a result for each of its connections.
 pub type WorkerResults<T> = ByWorker<Result<Vec<T>, WorkerLost>>;
 
-/// The state of one end of a link, read after every node has heard the results of the transfers.
+/// The state of one end of a link, and of the payload that it received. It is read after every node has heard the
+/// results of the transfers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attestation {
     pub port_active: bool,

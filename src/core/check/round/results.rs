@@ -97,7 +97,8 @@ impl RoundResults {
             None => untested("nothing was sent"),
             Some(Ok(_)) if verified.contains(&Some(false)) => Err(TestError::Failed(Fault::Corrupt)),
             Some(Ok(_)) if verified.contains(&None) => untested("what arrived could not be read back"),
-            // A rejection still counts: a NIC that cannot reach its own memory reports that, and then stops listening.
+            // A completion error still counts: a NIC that cannot reach its own memory reports that, and its
+            // queue pair then goes to the error state.
             Some(Err(TestError::Failed(fault)))
                 if !receiver.listening && !matches!(fault, Fault::CompletionStatus(_)) =>
             {

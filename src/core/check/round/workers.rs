@@ -1,5 +1,6 @@
 //! A node's workers as a probe or a warden commands them. There is one worker process for each port, and one for
-//! each GPU on a port. Drivers run only in workers, so a crash or a stuck call costs one result.
+//! each GPU on a port. Only workers call libibverbs, libfabric and the GPU runtimes, so a crash or a stuck call
+//! costs one result.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::model::port_problem::PortProblem;
 use crate::model::port_ref::{MemoryKind, WorkerId};
 use crate::transport::addressing::TrafficSettings;
 
-/// A driver starts a worker at its first command. A worker that is lost stays lost.
+/// A worker is started at its first command. A worker that is lost stays lost.
 pub enum WorkerAction {
     Open(Batch<OpenPort, Offer>),
     Connect(Batch<Vec<Peer>, Vec<Result<(), TestError>>>),
@@ -45,7 +46,7 @@ pub struct OpenPort {
     pub metered: bool,
 }
 
-/// What a driver needs to start workers. A [`WorkerId`] indexes these two lists.
+/// What it takes to start workers. A [`WorkerId`] indexes these two lists.
 #[derive(Default)]
 pub struct WorkerSetup {
     pub ports: Vec<Port>,

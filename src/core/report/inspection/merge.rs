@@ -43,7 +43,6 @@ pub fn add_inspections(
     report.add(fold::identical(added));
     for node in &mut report.nodes {
         if let Some(inspection) = inspections.get(&node.name) {
-            node.inspection_timed_out = !inspection.is_complete;
             record_firmware(node, &inspection.components);
         }
     }

@@ -147,11 +147,20 @@ mod tests {
     }
 
     #[test]
-    fn a_pass_does_not_mention_software_that_was_not_inspected() {
+    fn a_pass_does_not_mention_that_a_script_hides_its_software() {
         let mut report = report(cluster(3, 2), dead(&[]));
         let plain_pass = render(&report, Decision::Start);
         report.add([Finding::new(Code::NotInspected, Severity::Info, Owner::Job, "bash was not inspected")]);
         assert_eq!(render(&report, Decision::Start), plain_pass);
+    }
+
+    #[test]
+    fn a_pass_says_that_an_inspection_did_not_finish() {
+        let mut report = report(cluster(3, 2), dead(&[]));
+        let message = "the job's software was not inspected in time";
+        report.add([Finding::new(Code::NotInspected, Severity::Info, Owner::Unknown, message)]);
+        let lines = render(&report, Decision::Start);
+        assert!(lines.len() == 1 && lines[0].ends_with(&format!("; {message} (0.0 s)")), "{lines:?}");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::finding::Owner;
 use crate::model::finding::Code;
 use crate::model::gpu::GpuPath;
 use crate::model::layout::Role;
@@ -53,20 +54,18 @@ fn on_each_node(report: &Report, noun: &str, count_on: impl Fn(&NodeReport) -> u
     }
 }
 
-/// Names the hardware that went unchecked. What the doctor could not see of the job's software is only in the
-/// JSON, since that would lengthen the line of nearly every job that starts with a script.
+/// Names what went unchecked. A script or a container that hides the job's software is only in the JSON, since
+/// that would lengthen the line of nearly every job.
 fn gaps(report: &Report) -> String {
-    let mut gaps = String::new();
-    if let Some(rails) = on_each_node(report, "rail", NodeReport::unselected_rails) {
-        gaps += &format!("; not tested: {rails} that the job does not select");
-    }
-    // The finding is absent if the site has silenced its code.
-    if report.nodes.iter().any(|node| node.inspection_timed_out)
-        && report.findings.iter().any(|finding| finding.code == Code::NotInspected)
-    {
-        gaps += "; a node was not inspected in time";
-    }
-    gaps
+    let unselected = on_each_node(report, "rail", NodeReport::unselected_rails)
+        .map(|rails| format!("; not tested: {rails} that the job does not select"));
+    let not_inspected: BTreeSet<_> = report
+        .findings
+        .iter()
+        .filter(|finding| finding.code == Code::NotInspected && finding.owner != Owner::Job)
+        .map(|finding| format!("; {}", finding.message))
+        .collect();
+    unselected.into_iter().chain(not_inspected.into_iter().take(3)).collect()
 }
 
 /// The ports that the pass line's memory and bandwidth are about.

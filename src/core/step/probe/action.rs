@@ -76,7 +76,7 @@ pub enum Input {
 #[derive(Default)]
 pub struct LocalNode {
     pub job: Environment,
-    /// `None` for a task that is not the first on its node. Such a task only listens.
+    /// `None` for a task that is not the first on its node. Such a task joins the all-gathers, and tests nothing.
     pub facts: Option<NodeFacts>,
     /// What is wrong with the settings that describe the node's layout.
     pub findings: Vec<Finding>,

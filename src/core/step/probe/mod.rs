@@ -63,6 +63,7 @@ pub fn standalone_machine(settings: ProbeSettings) -> ProbeMachine<Report> {
         if cut_short.is_some() {
             probe.check.reassess();
         }
+        probe.workers.stop().await;
         let mut report = Report::of(&probe.check.evidence, probe.check.assessment.findings);
         inspection::add_inspections(&mut report, &inspections, &probe.settings.config.findings.silence);
         report.add(cut_short.map(unfinished));

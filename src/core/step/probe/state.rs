@@ -1,4 +1,4 @@
-//! A probe's state, and the steps that it takes in either mode: its introduction, its rounds and its inspection.
+//! A probe's state, and what it does in either mode: its introduction, its rounds and its inspection.
 
 use std::mem;
 use std::rc::Rc;

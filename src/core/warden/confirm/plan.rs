@@ -272,8 +272,8 @@ impl ConfirmPlan {
     }
 }
 
-/// Orders the requests that take traffic: those that may drain first, and failures before other faults. Each
-/// node gets one case before any gets a second, and so does each rail among the requests that cannot drain.
+/// Orders the requests that take traffic: those that may drain first, and failures before other faults. Among
+/// requests that cannot drain, each rail gets one case first. After that, each node gets one before any gets a second.
 fn by_priority(requests: &[ConfirmRequest]) -> impl Iterator<Item = &ConfirmRequest> {
     let mut seen_nodes = BTreeSet::new();
     let mut seen_rails = BTreeSet::new();

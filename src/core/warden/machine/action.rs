@@ -38,6 +38,7 @@ pub enum WardenAction {
     /// Lists the ports that the node has now.
     ListPorts(Reply<Vec<Port>>),
     ReadPort(PortId, Reply<PortStatus>),
+    /// Reads the ACS control register of these PCIe bridges.
     ReadBridges(Vec<String>, Reply<BTreeMap<String, u16>>),
     Inspect(Reply<Result<InspectData>>),
 

@@ -1,7 +1,8 @@
 //! The warden's state machine. A warden runs as root beside each probe. It answers the probe's requests one at a
 //! time, retests what the probe reports, and drains or annotates its own node only.
 //!
-//! The probe belongs to the job's user, so the warden believes nothing in a request.
+//! The probe belongs to the job's user, so a request only says where to look. Its `may_drain` can forbid a drain,
+//! and never suffices for one.
 
 mod action;
 mod exchange;

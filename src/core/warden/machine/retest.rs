@@ -25,7 +25,8 @@ pub(super) async fn confirm(warden: &mut Warden<'_>, plan: &ConfirmPlan) -> Vec<
     match retest(warden, plan, me).await {
         Ok(confirmation) => confirmation.act(plan, me, warden.controller, &mut warden.drainer),
         Err(error) => {
-            tracing::info!("a retest was abandoned: {error:#}");
+            // The error can quote a name from the user's plan, so it stays out of root's log.
+            tracing::info!("a retest was abandoned");
             plan.suspects(me).map(|(_, key)| (key, DrainOutcome::Unconfirmed(format!("{error:#}")))).collect()
         }
     }
@@ -59,7 +60,7 @@ async fn retest(warden: &Warden<'_>, plan: &ConfirmPlan, me: usize) -> Result<Co
     Ok(Confirmation::new(plan, &hellos, &results, disturbances, &warden.settings.config.drain))
 }
 
-/// A measurement has every NIC and GPU watched, since any of them can take a share of the port's PCIe path.
+/// A retest of speed watches every NIC and GPU, since any of them can take a share of the port's PCIe path.
 fn watch_user(plan: &ConfirmPlan, me: usize, facts: &NodeFacts, pairs: &[GpuNicPair]) -> WardenAction {
     let rdma_devices = if plan.measures_speed() {
         facts.present.iter().map(|port| port.id.device.clone()).collect()

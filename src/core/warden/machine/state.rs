@@ -120,8 +120,7 @@ impl<'a> Warden<'a> {
         let memlock_limit = self.io.request(|reply| WardenAction::PrepareWorkers(setup, reply)).await?;
         memlock::check(node, &ports, memlock_limit)?;
         let mut traffic = TrafficSettings::from_config(&config.traffic);
-        // A drain costs more than a refused job, so the retest waits twice as long for an answer.
-        traffic.give_up_after *= 2;
+        traffic.give_up_after = Budget::retest_retry_limit(traffic.give_up_after);
         Ok(Workers { io: self.io.clone(), ports, traffic, long_sample: config.speed.sample, timeout })
     }
 }

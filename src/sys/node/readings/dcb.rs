@@ -1,4 +1,6 @@
 //! An interface's PFC and DSCP mapping, by the netlink request of `linux/dcbnl.h`. Any user may ask.
+//!
+//! It is framed by hand, because one fixed request takes less code than a netlink crate needs for a new family.
 
 use std::os::fd::AsRawFd;
 

@@ -15,6 +15,6 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { library, question }: &Arguments) -> ! {
-    print(&software::consult(library, question));
+    print(&software::query_library(library, question));
     software::exit_without_handlers()
 }
