@@ -42,9 +42,12 @@ mod tests {
 
     #[test]
     fn only_the_word_after_the_bare_flag_gets_a_hint() {
-        let hint = |line: &str| for_command_line(&line.split(' ').map(Into::into).collect::<Vec<_>>(), |_| false);
+        let hint =
+            |line: &str| for_command_line(&line.split(' ').map(Into::into).collect::<Vec<_>>(), |_| false);
         assert!(hint("sbatch -N2 --fabric-check warn job.sh").is_some());
-        for line in ["sbatch --fabric-check job.sh warn", "sbatch --fabric-check=full warn", "salloc --fabric-check"] {
+        for line in
+            ["sbatch --fabric-check job.sh warn", "sbatch --fabric-check=full warn", "salloc --fabric-check"]
+        {
             assert_eq!(hint(line), None, "{line}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use fabric_check_contract::catalogue::{self, Topic};
+use fabric_check_contract::catalogue::{self, Subject};
 
 use super::output::BAD_USAGE;
 use crate::sys::os::log::tell_user;
@@ -21,7 +21,7 @@ pub fn main(Arguments { words }: &Arguments) -> ExitCode {
         print(&catalogue::list_topics());
         return ExitCode::SUCCESS;
     }
-    match Topic::find(&words.join(" ")) {
+    match Subject::find(&words.join(" ")) {
         Ok(topic) => {
             print(&catalogue::explain(topic));
             ExitCode::SUCCESS

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use fabric_check_core::warden::journal::{Action, Event, Journal, PortSnapshot};
+use fabric_check_core::warden::journal::{Event, Journal, JournalEvent, PortSnapshot};
 use fabric_check_core::wording::{or_dash, printable};
 
 use super::output::{BAD_INPUT, table};
@@ -55,7 +55,7 @@ fn describe(journal: &Journal, all_details: bool) -> String {
     if journal.events.is_empty() {
         return "no fault has been confirmed on this node\n".into();
     }
-    let latest_drain = journal.events.iter().rposition(|event| event.entry.action == Action::Drained);
+    let latest_drain = journal.events.iter().rposition(|event| event.entry.action == JournalEvent::Drained);
     let mut text = String::new();
     for (index, event) in journal.events.iter().enumerate() {
         text += &summary(event);

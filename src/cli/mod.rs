@@ -23,7 +23,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use fabric_check_contract::suggest;
 
 use self::output::unless_output_is_lost;
-use crate::process::{query_library, launcher, probe, warden, worker};
+use crate::process::{launcher, probe, query_library, warden, worker};
 use crate::sys::os::log;
 
 /// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app

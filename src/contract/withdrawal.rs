@@ -29,7 +29,7 @@ impl PortUse {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Port {
+pub struct WithdrawnPort {
     pub device: String,
     pub number: u8,
     pub usage: PortUse,
@@ -40,7 +40,7 @@ pub struct Port {
 pub struct NodeGroup {
     /// A Slurm host list.
     pub nodes: String,
-    pub ports: Vec<Port>,
+    pub ports: Vec<WithdrawnPort>,
 }
 
 /// Which ports each node of a step keeps, and which it must stop using.
@@ -63,7 +63,7 @@ pub enum WithdrawalError {
     UnknownNode { node: String },
 }
 
-impl Port {
+impl WithdrawnPort {
     fn is_withdrawn(&self) -> bool {
         self.usage == PortUse::Withdrawn
     }
@@ -87,18 +87,21 @@ impl NodeGroup {
     }
 
     fn is_writable(&self) -> bool {
-        self.ports.iter().all(Port::has_plain_name)
+        self.ports.iter().all(WithdrawnPort::has_plain_name)
             && !self.nodes.contains(char::is_whitespace)
             && self.host_list().is_some()
     }
 
     fn parse(text: &str) -> Option<Self> {
         let (nodes, ports) = text.split_once('=')?;
-        Some(Self { nodes: nodes.into(), ports: ports.split(',').map(Port::parse).collect::<Option<_>>()? })
+        Some(Self {
+            nodes: nodes.into(),
+            ports: ports.split(',').map(WithdrawnPort::parse).collect::<Option<_>>()?,
+        })
     }
 }
 
-fn count_rails<'a>(ports: impl IntoIterator<Item = &'a Port>) -> usize {
+fn count_rails<'a>(ports: impl IntoIterator<Item = &'a WithdrawnPort>) -> usize {
     ports.into_iter().filter(|port| port.usage == PortUse::Rail).count()
 }
 
@@ -108,16 +111,16 @@ fn included_entries(selection: &Selection) -> &[String] {
 }
 
 /// The position of the first entry that asks for the port.
-fn position_in(selection: &Selection, port: &Port) -> Option<usize> {
+fn position_in(selection: &Selection, port: &WithdrawnPort) -> Option<usize> {
     included_entries(selection)
         .iter()
         .position(|entry| selection.entry_matches(entry, &port.device, port.number))
 }
 
 /// The selected ports that are not withdrawn, in the order of the job's own list.
-fn remaining_ports<'a>(selection: &Selection, ports: &'a [Port]) -> Vec<&'a Port> {
+fn remaining_ports<'a>(selection: &Selection, ports: &'a [WithdrawnPort]) -> Vec<&'a WithdrawnPort> {
     // MORI selects whole devices, so it loses a device with any one of its ports.
-    let is_same = |port: &Port, other: &Port| {
+    let is_same = |port: &WithdrawnPort, other: &WithdrawnPort| {
         port.device == other.device && (selection.library == Library::Mori || port.number == other.number)
     };
     let mut remaining: Vec<_> = ports
@@ -129,8 +132,8 @@ fn remaining_ports<'a>(selection: &Selection, ports: &'a [Port]) -> Vec<&'a Port
     remaining
 }
 
-fn entry_for(selection: &Selection, port: &Port) -> String {
-    let Port { device, number, .. } = port;
+fn entry_for(selection: &Selection, port: &WithdrawnPort) -> String {
+    let WithdrawnPort { device, number, .. } = port;
     // The fields after the port number in NCCL's list give the port's rail and plane, and must be kept.
     let rail_and_plane =
         position_in(selection, port).and_then(|at| selection.entries[at].splitn(3, ':').nth(2));
@@ -142,7 +145,7 @@ fn entry_for(selection: &Selection, port: &Port) -> String {
 }
 
 /// The new value of the selection's variable on a node with these ports.
-fn narrowed_list(selection: &Selection, ports: &[Port]) -> String {
+fn narrowed_list(selection: &Selection, ports: &[WithdrawnPort]) -> String {
     let mut entries: Vec<_> =
         remaining_ports(selection, ports).into_iter().map(|port| entry_for(selection, port)).collect();
     if selection.library == Library::Ucx {

@@ -18,7 +18,7 @@ pub struct Machine<'a, Action, Output> {
     io: Io<Action>,
 }
 
-pub enum Step<Action, Output> {
+pub enum Next<Action, Output> {
     /// The driver must perform this, and send its [`Reply`] if it has one, before it resumes the machine.
     Perform(Action),
     Done(Output),
@@ -34,12 +34,12 @@ impl<'a, Action, Output> Machine<'a, Action, Output> {
     }
 
     /// Runs the protocol up to its next action. `now` counts from the start of the machine's process.
-    pub fn resume(&mut self, now: Duration) -> Step<Action, Output> {
+    pub fn resume(&mut self, now: Duration) -> Next<Action, Output> {
         self.io.0.now.set(now);
         match self.protocol.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(output) => Step::Done(output),
+            Poll::Ready(output) => Next::Done(output),
             Poll::Pending => match self.io.0.action.take() {
-                Some(action) => Step::Perform(action),
+                Some(action) => Next::Perform(action),
                 None => unreachable!("a driver resumed its machine without sending the action's reply"),
             },
         }
@@ -49,8 +49,8 @@ impl<'a, Action, Output> Machine<'a, Action, Output> {
     pub fn run(mut self, clock: impl Fn() -> Duration, mut perform: impl FnMut(Action)) -> Output {
         loop {
             match self.resume(clock()) {
-                Step::Perform(action) => perform(action),
-                Step::Done(output) => return output,
+                Next::Perform(action) => perform(action),
+                Next::Done(output) => return output,
             }
         }
     }

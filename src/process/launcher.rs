@@ -15,7 +15,7 @@ use fabric_check_contract::request::Request;
 use fabric_check_core::doctor::application::{Application, SrunCommand};
 use fabric_check_core::model::environment::GPU_MASK_VARIABLES;
 use fabric_check_core::report::Report;
-use fabric_check_core::step::job::{Job, StepPart};
+use fabric_check_core::step::job::{Job, StepComponent};
 use fabric_check_core::step::launcher::{
     LauncherAction, LauncherSettings, ProbeStepEvent, ProbeStepRequest, StoreAction, launcher_machine,
 };
@@ -54,7 +54,7 @@ pub struct Arguments {
     config: Option<PathBuf>,
     #[arg(long)]
     report: Option<String>,
-    /// Do nothing if all the step's parts together have one node.
+    /// Do nothing if all the step's components together have one node.
     #[arg(long)]
     between_nodes: bool,
     /// One of the options of the user's srun.
@@ -104,7 +104,7 @@ pub fn main(arguments: &Arguments) {
         step,
         request: arguments.words,
         budget: Budget::new(arguments.timeout),
-        only_between_nodes: arguments.between_nodes,
+        skip_if_single_node: arguments.between_nodes,
         tree_width: arguments.tree_width,
         application: application.clone(),
         variables: variables().collect(),
@@ -183,7 +183,7 @@ impl Driver<'_> {
     }
 
     /// This is the launcher's first wait, so signals are caught from here on.
-    fn find_step(&self, deadline: Duration) -> Result<(Vec<Job>, Vec<StepPart>)> {
+    fn find_step(&self, deadline: Duration) -> Result<(Vec<Job>, Vec<StepComponent>)> {
         for &signal in TERM_SIGNALS.iter().chain(&[libc::SIGHUP]) {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
@@ -192,16 +192,16 @@ impl Driver<'_> {
     }
 
     fn start_probes(&mut self, request: &ProbeStepRequest) -> Result<()> {
-        self.probes = Some(ProbeStep::start(self.srun_command(request)?, request.fence)?);
+        self.probes = Some(ProbeStep::start(self.srun_command(request)?, request.pmix_fence_algorithm)?);
         Ok(())
     }
 
     fn srun_command(&self, request: &ProbeStepRequest) -> Result<Command> {
         let mut srun = command::new(&self.arguments.srun);
         let memlock = env::var("SLURM_RLIMIT_MEMLOCK").ok();
-        for (index, part) in request.parts.iter().enumerate() {
+        for (index, component) in request.components.iter().enumerate() {
             srun.args((index > 0).then_some(":"));
-            srun.args(probe_step::options(request.job, part, request.pmi.into(), memlock.as_deref()));
+            srun.args(probe_step::options(request.job, component, request.pmi.into(), memlock.as_deref()));
             srun.arg(env::current_exe()?)
                 .args(["probe", &format!("--timeout={}ms", request.timeout.as_millis())]);
             srun.arg(format!("--application={}", serde_json::to_string(&self.application)?));
@@ -209,7 +209,7 @@ impl Driver<'_> {
             srun.args(request.full.then_some("--full")).args(request.may_degrade.then_some("--degrade"));
         }
         // Slurm sets its own masks for the probes. The user's would hide GPUs that the job holds.
-        if request.parts.iter().any(|part| part.gpus.has_gpus()) {
+        if request.components.iter().any(|component| component.gpus.has_gpus()) {
             for mask in GPU_MASK_VARIABLES {
                 srun.env_remove(mask);
             }

@@ -1,6 +1,5 @@
 //! The probe process: a task of the probes' step, or of `fabric-check run`. It runs as the job's user.
 
-use fabric_check_core::model::phases::Phase;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -13,6 +12,7 @@ use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::phases;
+use fabric_check_core::model::phases::Phase;
 use fabric_check_core::report::Report;
 use fabric_check_core::step::messages::{HEARTBEAT_INTERVAL, LauncherMessage, ProbeMessage};
 use fabric_check_core::step::probe::{

@@ -49,13 +49,13 @@ fn serve(span: &Span) -> io::Result<()> {
                 debug!(peers = peers.iter().flatten().count(), "connect");
                 channel.send(&worker.connect(peers)?, deadline)?;
             }
-            WorkerCommand::Send(roles) => {
-                debug!(?roles, "send");
-                channel.send(&worker.send(roles)?, deadline)?;
+            WorkerCommand::Transfer(roles) => {
+                debug!(?roles, "transfer");
+                channel.send(&worker.transfer(roles)?, deadline)?;
             }
-            WorkerCommand::Attest => {
-                debug!("attest");
-                channel.send(&worker.attest(), deadline)?;
+            WorkerCommand::Verify => {
+                debug!("verify");
+                channel.send(&worker.verify(), deadline)?;
                 worker.close();
             }
         }

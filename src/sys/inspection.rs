@@ -19,7 +19,6 @@ use super::node::readings::take_readings;
 use super::os::clock::time_left;
 use super::software::{SoftwareStack, surroundings};
 
-
 /// Reads the node with the job's traffic settings. `config` must already be narrowed to this node.
 pub fn read_node(
     root: &Path,

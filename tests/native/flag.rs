@@ -129,7 +129,9 @@ fn a_word_without_its_equals_sign_gets_a_hint_unless_it_is_a_program() {
         assert_ne!(output.says(&format!("did you mean --fabric-check={words}?")).status, 0);
     }
     for command in ["sbatch", "salloc"] {
-        cluster.user(&format!("{command} -N1 --fabric-check warn true")).says("did you mean --fabric-check=warn?");
+        cluster
+            .user(&format!("{command} -N1 --fabric-check warn true"))
+            .says("did you mean --fabric-check=warn?");
     }
     assert!(!cluster.user("srun -N1 warn true").stderr.contains("fabric-check:"));
 

@@ -17,7 +17,7 @@ fn a_full_check_measures_each_rail_alone_and_shows_its_progress_and_matrix() {
     shown
         .exits(0)
         .prints("measuring rail 1 alone in GPU memory")
-        .prints("the fabric is full")
+        .prints("the fabric is fully connected")
         .prints("rail 1         ok  ok");
     let report = cluster.report();
     let fields = ["/host/concurrent", "/gpu/concurrent", "/gpu/paths/peermem", "/gpu/paths/dmabuf"];

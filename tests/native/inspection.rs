@@ -31,3 +31,17 @@ fn odd_firmware_warns_and_annotates_until_it_is_put_right() {
     assert_eq!(cluster.user("srun -N3 --fabric-check true").exits(0).stderr.lines().count(), 1);
     cluster.assert_nodes_untouched();
 }
+
+#[test]
+fn a_comment_names_the_right_rail_even_if_the_job_does_not_select_it() {
+    let cluster = three_nodes();
+    for (rail, version) in [(0, 2), (1, 1)] {
+        cluster.root("n2", &format!("echo {version}.0 >/sys/class/infiniband/rxe{rail}/fw_ver"));
+    }
+    cluster.user("NCCL_IB_HCA=rxe0 srun -N3 --fabric-check true").exits(0).says("n2 annotated");
+    let annotated = cluster.annotated();
+    assert!(
+        matches!(&annotated[..], [only] if only.starts_with("n2|FC:rail1 firmware rxe1")),
+        "{annotated:?}"
+    );
+}

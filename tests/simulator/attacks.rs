@@ -120,7 +120,7 @@ pub fn attack<'a>(cluster: &'a Cluster<'a>) {
     } else {
         step.confirm(&ConfirmPlan::new(&evidence, &requests));
         let port = world.nodes[node].ports[rail].id.clone();
-        step.ask(node, &WardenRequest::NoLink { port, rail: rail as u8, may_drain: true });
+        step.ask(node, &WardenRequest::CheckPort { port, rail: rail as u8, may_drain: true });
         step.ask(node, &WardenRequest::TooFewRails { rail: rail as u8, may_drain: true });
     }
 }

@@ -81,12 +81,12 @@ impl<'a> Bystanders<'a> {
             Topic::Connected => self.results(node, false, |connection, _| {
                 connection.peer.map(drop).ok_or_else(|| TestError::Untested(NO_PEER.into()))
             }),
-            Topic::Sent { wave } => self.results(node, false, |connection, _| {
+            Topic::Transferred { wave } => self.results(node, false, |connection, _| {
                 let peer = connection.peer.filter(|_| connection.sends_in == Some(wave))?;
                 Some(fabric.transfer(connection.own, peer, connection.is_alone, now))
             }),
-            Topic::Attested => {
-                self.results(node, true, |connection, index| fabric.attest(connection.own, index == 0))
+            Topic::Verified => {
+                self.results(node, true, |connection, index| fabric.verify(connection.own, index == 0))
             }
             Topic::Wardens => pack(&None::<Contribution>).unwrap(),
             Topic::Inspections => unreachable!("the launcher collects the inspections"),

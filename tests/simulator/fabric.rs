@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened};
+use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::model::error_counters::ErrorCounters;
 use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
@@ -33,15 +33,15 @@ impl End {
     fn handles(self) -> ConnectionInfo {
         let (node, rail) = self.port;
         ConnectionInfo {
-            queue_pairs: Vec::new(),
-            buffer: node as u64,
-            key: rail as u64,
+            qp_nums: Vec::new(),
+            remote_addr: node as u64,
+            rkey: rail as u64,
             seed: self.is_gpu.into(),
         }
     }
 
     pub fn of_handles(handles: &ConnectionInfo) -> Self {
-        Self { port: (handles.buffer as usize, handles.key as usize), is_gpu: handles.seed == 1 }
+        Self { port: (handles.remote_addr as usize, handles.rkey as usize), is_gpu: handles.seed == 1 }
     }
 }
 
@@ -125,7 +125,7 @@ impl Fabric<'_> {
     }
 
     /// A port's first connection in host memory reports the port's counters.
-    pub fn attest(self, end: End, is_first_connection: bool) -> Attestation {
+    pub fn verify(self, end: End, is_first_connection: bool) -> Verification {
         let fault = self.world.port_fault(end.port);
         let counters = ErrorCounters {
             link_drops: 2 * u64::from(fault == Some(PortFault::Flaps)),
@@ -134,10 +134,15 @@ impl Fabric<'_> {
         };
         let error_counters =
             counters.if_any_error().filter(|_| is_first_connection && !end.is_gpu).map(Box::new);
-        Attestation { steady: fault != Some(PortFault::Flaps), error_counters, port_bytes: Some(BYTES), ..UP }
+        Verification {
+            steady: fault != Some(PortFault::Flaps),
+            error_counters,
+            port_bytes: Some(BYTES),
+            ..UP
+        }
     }
 
-    /// Such a worker dies as it is asked to attest.
+    /// Such a worker dies as it is asked to verify.
     pub fn crashes(self, end: End) -> bool {
         self.as_the_job && self.world.port_fault(end.port) == Some(PortFault::WorkerCrashes)
     }

@@ -35,7 +35,7 @@ struct Move {
 #[derive(Arbitrary)]
 enum Request {
     Gathered([u8; 3]),
-    NoLink { port: u8, rail: u8, may_drain: bool },
+    CheckPort { port: u8, rail: u8, may_drain: bool },
     HonestPlan(u8),
     ForgedPlan { victim: u8, rail: bool },
     TooFewRails { rail: u8, may_drain: bool },
@@ -74,8 +74,8 @@ fn build(request: &Request, world: &World, honest: &[ConfirmPlan], rng: &mut Rng
         Request::Gathered(indices) => {
             WardenRequest::Gathered(indices.map(|index| Munge::credential((index % 8).into())).into())
         }
-        Request::NoLink { port: number, rail, may_drain } => {
-            WardenRequest::NoLink { port: port(number), rail, may_drain }
+        Request::CheckPort { port: number, rail, may_drain } => {
+            WardenRequest::CheckPort { port: port(number), rail, may_drain }
         }
         Request::HonestPlan(index) => {
             WardenRequest::Confirm(honest[usize::from(index) % honest.len()].clone())

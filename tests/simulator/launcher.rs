@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::handoff::TaskOrder;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::machine::Step;
+use fabric_check_core::machine::Next;
 use fabric_check_core::report::Report;
 use fabric_check_core::step::gpu_request::GpuRequest;
-use fabric_check_core::step::job::{Job, StepPart};
+use fabric_check_core::step::job::{Job, StepComponent};
 use fabric_check_core::step::launcher::{
     LauncherAction, LauncherSettings, ProbeStepEvent, StoreAction, launcher_machine,
 };
@@ -61,7 +61,7 @@ pub fn run(world: &World) -> Run {
         step: 0,
         request: world.request,
         budget: Budget::new(world.config.budget().launcher_timeout()),
-        only_between_nodes: false,
+        skip_if_single_node: false,
         tree_width: None,
         application: Application::default(),
         variables: Vec::new(),
@@ -75,7 +75,7 @@ pub fn run(world: &World) -> Run {
         order: None,
         report: None,
     };
-    while let Step::Perform(action) = machine.resume(driver.now) {
+    while let Next::Perform(action) = machine.resume(driver.now) {
         driver.perform(action);
     }
 
@@ -116,13 +116,13 @@ impl Driver<'_> {
                 let mut job = Job::default();
                 job.id = JOB;
                 let nodes = names.len() as u32;
-                let part = StepPart {
+                let component = StepComponent {
                     het_group: None,
                     node_list: host_list(names),
                     nodes,
                     gpus: GpuRequest::Nothing,
                 };
-                reply.send(Ok((vec![job], vec![part])));
+                reply.send(Ok((vec![job], vec![component])));
             }
             LauncherAction::ExpandHostList { reply, .. } => reply.send(names.map(String::from).collect()),
             LauncherAction::HasJobEnded { reply, .. } | LauncherAction::IsInterrupted(reply) => {

@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use fabric_check_core::check::plan::round::Round;
 use fabric_check_core::check::round::gather_message::pack;
-use fabric_check_core::check::round::messages::{Attestation, WorkerResults};
+use fabric_check_core::check::round::messages::{Verification, WorkerResults};
 use fabric_check_core::check::round::run::Topic;
 use fabric_check_core::doctor::Diagnosis;
-use fabric_check_core::machine::{Reply, Step};
+use fabric_check_core::machine::{Next, Reply};
 use fabric_check_core::model::phases::PhaseTimes;
 use fabric_check_core::step::launcher::ProbeStepRequest;
 use fabric_check_core::step::messages::{LauncherMessage, ProbeMessage};
@@ -175,10 +175,10 @@ impl<'a> Probes<'a> {
                 probe.now = all_gather.ended_at;
                 let mut messages = all_gather.messages.clone();
                 if self.cluster.world.sabotage == Some(Sabotage::OneProbeHearsLess)
-                    && topic == Topic::Attested
+                    && topic == Topic::Verified
                     && node > 0
                 {
-                    messages[0] = pack(&WorkerResults::<Attestation>::default()).unwrap();
+                    messages[0] = pack(&WorkerResults::<Verification>::default()).unwrap();
                 }
                 reply.send(Ok(Gathered { own_rank: node, messages }));
             }
@@ -193,8 +193,8 @@ impl<'a> Probes<'a> {
     fn resume(&mut self, node: usize, probe: &mut Probe<'a>) {
         let world = self.cluster.world;
         let action = match probe.machine.resume(probe.now) {
-            Step::Perform(action) => action,
-            Step::Done(result) => {
+            Next::Perform(action) => action,
+            Next::Done(result) => {
                 probe.state = State::Done;
                 return self.write(node, probe.now, &ProbeMessage::of_end(result, PhaseTimes::new()));
             }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
-use fabric_check_core::machine::{Reply, Step};
+use fabric_check_core::machine::{Next, Reply};
 use fabric_check_core::model::history::History;
 use fabric_check_core::topology::node_facts::NodeFacts;
 use fabric_check_core::warden::confirm::Disturbance;
@@ -112,8 +112,8 @@ impl<'a> Warden<'a> {
     fn run(&mut self) {
         while self.receiving.is_none() && self.stopped.is_none() {
             match self.machine.resume(self.clock.get()) {
-                Step::Perform(action) => self.perform(action),
-                Step::Done(reason) => self.stopped = Some(reason),
+                Next::Perform(action) => self.perform(action),
+                Next::Done(reason) => self.stopped = Some(reason),
             }
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fabric_check_core::check::round::messages::{Attestation, Offer, WorkerLost};
+use fabric_check_core::check::round::messages::{Offer, Verification, WorkerLost};
 use fabric_check_core::check::round::worker_command::{Peer, WaveRole};
-use fabric_check_core::check::round::workers::{Batch, OpenPort, WorkerAction};
+use fabric_check_core::check::round::workers::{Batch, OpenCommand, WorkerAction};
 use fabric_check_core::model::outcome::{Fault, TestError, TestOutcome};
 use fabric_check_core::model::port_ref::WorkerId;
 
@@ -58,8 +58,8 @@ impl<'a> Workers<'a> {
         match action {
             WorkerAction::Open(batch) => self.run(batch, Self::open),
             WorkerAction::Connect(batch) => self.run(batch, Self::connect),
-            WorkerAction::Send(batch) => self.run(batch, Self::send),
-            WorkerAction::Attest(batch) => self.run(batch, Self::attest),
+            WorkerAction::Transfer(batch) => self.run(batch, Self::send),
+            WorkerAction::Verify(batch) => self.run(batch, Self::verify),
             WorkerAction::Stop => self.running.clear(),
         }
         if !self.fabric.as_the_job {
@@ -85,7 +85,7 @@ impl<'a> Workers<'a> {
         batch.reply.send(batch.commands.into_iter().map(answer).collect());
     }
 
-    fn open(&mut self, id @ (_, memory): WorkerId, command: OpenPort) -> Offer {
+    fn open(&mut self, id @ (_, memory): WorkerId, command: OpenCommand) -> Offer {
         let worker = Worker {
             end: End::new(self.node, &command.port, memory),
             is_metered: command.metered,
@@ -110,7 +110,7 @@ impl<'a> Workers<'a> {
     fn send(&mut self, id: WorkerId, roles: Vec<WaveRole>) -> Vec<Option<TestOutcome>> {
         let worker = &self.running[&id];
         let play = |(role, peer): (&WaveRole, &Option<End>)| {
-            let &WaveRole::Send { sample, .. } = role else { return None };
+            let &WaveRole::Transfer { sample, .. } = role else { return None };
             let peer = peer.expect("only a connected end may send");
             let outcome = if self.fabric.as_the_job || self.cluster.retesting.borrow().contains(&peer.port.0)
             {
@@ -125,11 +125,11 @@ impl<'a> Workers<'a> {
         roles.iter().zip(&worker.peers).map(play).collect()
     }
 
-    fn attest(&mut self, id: WorkerId, (): ()) -> Vec<Attestation> {
+    fn verify(&mut self, id: WorkerId, (): ()) -> Vec<Verification> {
         let worker = &self.running[&id];
         if self.fabric.crashes(worker.end) {
             self.lost.push(id);
         }
-        (0..worker.peers.len()).map(|index| self.fabric.attest(worker.end, index == 0)).collect()
+        (0..worker.peers.len()).map(|index| self.fabric.verify(worker.end, index == 0)).collect()
     }
 }

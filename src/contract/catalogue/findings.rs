@@ -119,9 +119,9 @@ impl Code {
             Self::PortFlapping => &FindingEntry {
                 section: Section::Traffic,
                 summary: "The link goes down and comes back.",
-                detail: "The finding fails if the link dropped during the check. It only warns if the link \
-                         dropped once and the port then passed, or if the counters show three drops in the \
-                         12 hours before the check.",
+                detail: "The finding fails if the link dropped twice during the check, or dropped once and the \
+                         port did not pass afterwards. It warns after one drop and a pass, or if the counters \
+                         show three drops in the 12 hours before the check.",
                 severities: &[Fail, Warn],
                 owners: &[Node, Fabric],
                 remedy: "have the cable, the transceiver and the switch port checked; resubmit on other \
@@ -220,8 +220,8 @@ impl Code {
                 summary: "The NIC cannot use the GPU's memory, although host memory works.",
                 detail: "The memory could be registered neither through the peer-memory module nor through \
                          dma-buf. The finding fails if GPUDirect is expected: the configuration says so, it \
-                         has worked on this node before, or it works on nodes with the same hardware. \
-                         Otherwise it warns.",
+                         has worked between this GPU and its NIC before, or it works on nodes with the same \
+                         hardware. Otherwise it warns.",
                 severities: &[Fail, Warn],
                 owners: &[Node, Site],
                 remedy: "have the peer-memory module loaded, or a kernel and GPU driver with dma-buf \
@@ -278,9 +278,10 @@ impl Code {
             Self::RailSlow => &FindingEntry {
                 section: Section::Traffic,
                 summary: "The rail works, but is much slower than it should be.",
-                detail: "Measured alone, every try stayed below `speed.fraction` (0.65 by default) of the \
-                         same rail on nodes with the same hardware, or of what the port and its PCIe link \
-                         can carry.",
+                detail: "The port was measured with no other rail running. Its best result was under 65% \
+                         (`speed.fraction`) of what the same rail reaches on nodes with the same hardware, or of \
+                         what the port and its PCIe link can carry. The node is drained only if the site sets \
+                         `drain.slow`.",
                 severities: &[Warn],
                 owners: &[Node, Fabric, Unknown],
                 remedy: "have the link's rate and error counters, and the card's PCIe width, checked",

@@ -9,7 +9,7 @@ impl FaultLabel {
         match self {
             Self::Dead => &LabelEntry {
                 meaning: "The port's link is ACTIVE, but its RDMA transfers with other nodes fail.",
-                look_at: "the cable, the switch port and its VLAN, and the NIC",
+                look_at: "the cable, the switch port (on RoCE, its VLAN too) and the NIC",
                 can_drain: CanDrain::Yes,
                 codes: &[Code::RailUnreachable, Code::PairUnreachable],
             },

@@ -8,7 +8,7 @@ use crate::suggest;
 
 /// Something that `fabric-check explain` can explain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
+pub enum Subject {
     Finding(Code),
     Label(FaultLabel),
 }
@@ -30,7 +30,7 @@ pub fn find_code(typed: &str) -> Result<Code, LookupError> {
     name.parse().map_err(|_| unknown("code", typed, code_names()))
 }
 
-impl Topic {
+impl Subject {
     /// Takes a finding's code, a label such as `link down`, or a line with all or the start of a drain reason.
     pub fn find(typed: &str) -> Result<Self, LookupError> {
         // Findings are printed with their code in brackets.
@@ -117,11 +117,11 @@ mod tests {
     #[test]
     fn every_code_is_found_by_its_name() {
         for &code in Code::VARIANTS {
-            assert_eq!(Topic::find(code.into()), Ok(Topic::Finding(code)));
-            assert_eq!(Topic::find(&format!("[{code}]")), Ok(Topic::Finding(code)));
+            assert_eq!(Subject::find(code.into()), Ok(Subject::Finding(code)));
+            assert_eq!(Subject::find(&format!("[{code}]")), Ok(Subject::Finding(code)));
             assert_eq!(find_code(&code.to_string().to_uppercase().replace('-', "_")), Ok(code));
         }
-        assert_eq!(Topic::find("driver missing"), Ok(Topic::Finding(Code::DriverMissing)));
+        assert_eq!(Subject::find("driver missing"), Ok(Subject::Finding(Code::DriverMissing)));
     }
 
     #[test]
@@ -137,16 +137,16 @@ mod tests {
                 format!("{} root      2026-03-01T10:00:00 n2", &reason[..20]),
                 reason,
             ] {
-                assert_eq!(Topic::find(&typed), Ok(Topic::Label(label)), "{typed}");
+                assert_eq!(Subject::find(&typed), Ok(Subject::Label(label)), "{typed}");
             }
         }
     }
 
     #[test]
     fn a_label_that_is_cut_short_is_found_unless_several_start_so() {
-        assert_eq!(Topic::find("FC:rail1 link d"), Ok(Topic::Label(FaultLabel::LinkDown)));
+        assert_eq!(Subject::find("FC:rail1 link d"), Ok(Subject::Label(FaultLabel::LinkDown)));
         for typed in ["FC:", "FC:rail1", "FC:rail1 no"] {
-            assert_eq!(Topic::find(typed), Err(LookupError::CutOff), "{typed}");
+            assert_eq!(Subject::find(typed), Err(LookupError::CutOff), "{typed}");
         }
     }
 
@@ -159,7 +159,7 @@ mod tests {
             ("firmware-olde", "firmware-old"),
             ("FC:rail1 no devce mlx5_1: its file is missing", "no device"),
         ] {
-            let found = Topic::find(typed);
+            let found = Subject::find(typed);
             assert!(
                 matches!(found, Err(LookupError::Unknown { nearest, .. }) if nearest == meant),
                 "{found:?}"

@@ -12,5 +12,5 @@ mod page;
 mod text;
 
 pub use self::entry::{CanDrain, FindingEntry, LabelEntry, Section};
-pub use self::lookup::{LookupError, Topic, find_code};
+pub use self::lookup::{LookupError, Subject, find_code};
 pub use self::text::{explain, list_topics};

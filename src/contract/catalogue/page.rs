@@ -5,7 +5,7 @@ use std::{env, fs};
 use strum::VariantArray;
 
 use super::entry::Section;
-use super::lookup::Topic;
+use super::lookup::Subject;
 use super::text::{alternatives, codes_in, explain};
 use crate::code::Owner;
 use crate::fault_label::FaultLabel;
@@ -67,7 +67,8 @@ fn owner_row(owner: Owner) -> [String; 3] {
     let [fault, effect] = match owner {
         Owner::Node => [
             "The fault follows one node: its link is down, or its port fails with two nodes that reach each other.",
-            "A failure drains the node, within the site's limits. A warning can only annotate it.",
+            "A failure drains the node, within the site's limits. A warning only annotates it, \
+             except that a slow port drains it if the site sets `drain.slow`.",
         ],
         Owner::Job => [
             "The job's limits, variables or libraries are at fault. A failure that does not recur outside the job \
@@ -116,7 +117,7 @@ fn labels_table() -> String {
 }
 
 fn page() -> String {
-    let output = explain(Topic::find(EXAMPLE).unwrap());
+    let output = explain(Subject::find(EXAMPLE).unwrap());
     let owners = Owner::VARIANTS.iter().copied().map(owner_row);
     let mut parts = vec![
         format!("<!-- Generated from src/contract/catalogue by `{REGENERATE}`. -->\n"),

@@ -3,7 +3,7 @@
 use strum::VariantArray;
 
 use super::entry::{CanDrain, Section};
-use super::lookup::Topic;
+use super::lookup::Subject;
 use crate::code::Code;
 use crate::fault_label::FaultLabel;
 
@@ -11,10 +11,10 @@ const LINE_WIDTH: usize = 80;
 const HEADING_WIDTH: usize = 12;
 
 /// A finding's entry, or a label's entry followed by those of the findings behind it.
-pub fn explain(topic: Topic) -> String {
+pub fn explain(topic: Subject) -> String {
     match topic {
-        Topic::Finding(code) => explain_finding(code),
-        Topic::Label(label) => {
+        Subject::Finding(code) => explain_finding(code),
+        Subject::Label(label) => {
             let findings = label.entry().codes.iter().map(|&code| explain_finding(code));
             [explain_label(label)].into_iter().chain(findings).collect::<Vec<_>>().join("\n")
         }

@@ -28,19 +28,19 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
 }
 
 /// One PCIe link, with its two ends.
-struct Link<'a> {
+struct PcieLink<'a> {
     upstream: &'a Hop,
     downstream: &'a Hop,
 }
 
 /// Lists the links from the function upwards. A switch's two ports are joined inside it, so only every other step of
 /// a path is a link.
-fn links(function: &PciFunction) -> impl Iterator<Item = Link<'_>> {
+fn links(function: &PciFunction) -> impl Iterator<Item = PcieLink<'_>> {
     let below_root_bus = function.path.get(1..).unwrap_or_default();
-    below_root_bus.rchunks_exact(2).map(|ends| Link { upstream: &ends[0], downstream: &ends[1] })
+    below_root_bus.rchunks_exact(2).map(|ends| PcieLink { upstream: &ends[0], downstream: &ends[1] })
 }
 
-impl<'a> Link<'a> {
+impl<'a> PcieLink<'a> {
     /// A link goes by the PCI address of its downstream end.
     fn address(&self) -> &'a str {
         &self.downstream.name
@@ -86,9 +86,9 @@ fn degraded_links(node: &InspectInput<'_>) -> Vec<Finding> {
 }
 
 /// A card in a slot with fewer lanes is healthy, as long as they carry its port's full rate.
-fn degraded_link_of_rail(rail: PortView<'_>) -> Option<(Link<'_>, String)> {
+fn degraded_link_of_rail(rail: PortView<'_>) -> Option<(PcieLink<'_>, String)> {
     let function = rail.facts.card.function.as_ref().filter(|_| !rail.nic.software && rail.nic.has_link())?;
-    let may_limit_port = |link: &Link<'_>| {
+    let may_limit_port = |link: &PcieLink<'_>| {
         let capacities = capacity::as_trained(link.downstream.link).zip(capacity::of_network_link(rail.nic));
         capacities.is_none_or(|(pcie, network)| pcie < network)
     };

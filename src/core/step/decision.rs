@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_check_contract::config::{HostList, Steps};
 use fabric_check_contract::handoff::TaskOrder;
 use fabric_check_contract::request::{OnFailure, Request};
-use fabric_check_contract::withdrawal::{NodeGroup, Port, PortUse, Withdrawal, WithdrawalError};
+use fabric_check_contract::withdrawal::{NodeGroup, PortUse, Withdrawal, WithdrawalError, WithdrawnPort};
 
 use super::job::Job;
 use crate::model::finding::{Code, Severity};
@@ -129,7 +129,7 @@ fn plan_withdrawal(
     }
     let working_rails: BTreeSet<_> =
         all_ports().filter(|port| has_passed(port)).map(|port| port.rail).collect();
-    let mut nodes_by_ports: BTreeMap<Vec<Port>, Vec<&str>> = BTreeMap::new();
+    let mut nodes_by_ports: BTreeMap<Vec<WithdrawnPort>, Vec<&str>> = BTreeMap::new();
     for node in &report.nodes {
         nodes_by_ports.entry(port_uses(node, &failed_rails, &working_rails)).or_default().push(&node.name);
     }
@@ -148,7 +148,7 @@ fn port_uses(
     node: &NodeReport,
     failed_rails: &BTreeSet<usize>,
     working_rails: &BTreeSet<usize>,
-) -> Vec<Port> {
+) -> Vec<WithdrawnPort> {
     let has_rail = node.rails.iter().any(|port| port.role == Role::Rail);
     let mut ports = Vec::new();
     for port in &node.rails {
@@ -162,7 +162,7 @@ fn port_uses(
         } else {
             continue;
         };
-        ports.push(Port { device: port.device.clone(), number: port.port, usage });
+        ports.push(WithdrawnPort { device: port.device.clone(), number: port.port, usage });
     }
     ports
 }

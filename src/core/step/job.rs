@@ -38,7 +38,7 @@ pub struct Job {
 
 /// The nodes that a step has in one component of its job.
 #[derive(Clone, Debug, PartialEq)]
-pub struct StepPart {
+pub struct StepComponent {
     pub het_group: Option<u32>,
     pub node_list: String,
     pub nodes: u32,
@@ -76,12 +76,12 @@ impl Job {
     }
 
     /// Parses `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
-    pub fn step_part(&self, lines: &[String], step: u32) -> Option<StepPart> {
+    pub fn step_component(&self, lines: &[String], step: u32) -> Option<StepComponent> {
         let components: Vec<_> =
             records(lines, STEP).filter(|&record| self.is_own_step(record, step)).collect();
         let node_lists: Vec<_> =
             components.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
-        Some(StepPart {
+        Some(StepComponent {
             het_group: self.heterogeneous.map(|(_, group)| group),
             node_list: node_lists.join(","),
             nodes: components
@@ -110,8 +110,8 @@ mod tests {
         format!("StepId={id} UserId=1000\n   State=RUNNING NodeList={list}\n   Nodes={count} Name=app\n\n")
     }
 
-    fn part(steps: &str, step: u32) -> Option<StepPart> {
-        Job::parse_all(&lines("JobId=5 JobName=app"))[0].step_part(&lines(steps), step)
+    fn component(steps: &str, step: u32) -> Option<StepComponent> {
+        Job::parse_all(&lines("JobId=5 JobName=app"))[0].step_component(&lines(steps), step)
     }
 
     #[test]
@@ -124,8 +124,8 @@ mod tests {
         assert_eq!((own.id, &*own.name, own.may_requeue, own.restarts), (7, "7_2", false, 3));
         assert_eq!(own.required_nodes, None);
         let steps = lines(&(step("7_1.0", "n1", "1") + &step("7_2.0", "n[2-3]", "2")));
-        assert_eq!(own.step_part(&steps, 0).unwrap().node_list, "n[2-3]");
-        assert_eq!(own.step_part(&steps, 1), None);
+        assert_eq!(own.step_component(&steps, 0).unwrap().node_list, "n[2-3]");
+        assert_eq!(own.step_component(&steps, 1), None);
     }
 
     #[test]
@@ -133,8 +133,8 @@ mod tests {
         // Slurm 26.05 may leave the component's number out.
         for [first, second] in [["5.1+0", "5.1+1"], ["5.1", "5.1"]] {
             let steps = [step(first, "n1", "1"), step(second, "n[2-3]", "2"), step("5.10", "n4", "1")];
-            let part = part(&steps.concat(), 1).unwrap();
-            assert_eq!((&*part.node_list, part.nodes, part.het_group), ("n1,n[2-3]", 3, None));
+            let component = component(&steps.concat(), 1).unwrap();
+            assert_eq!((&*component.node_list, component.nodes, component.het_group), ("n1,n[2-3]", 3, None));
         }
     }
 
@@ -146,7 +146,11 @@ mod tests {
             ("a[1-1000,1002],b[1-534],login", "1.50K", 1536),
             ("n+[1-2]", "2", 2),
         ] {
-            assert_eq!(part(&step("5.0", list, shown), 0).map(|part| part.nodes), Some(count), "{list}");
+            assert_eq!(
+                component(&step("5.0", list, shown), 0).map(|component| component.nodes),
+                Some(count),
+                "{list}"
+            );
         }
     }
 
@@ -169,9 +173,9 @@ mod tests {
                 "{text}"
             );
             let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
-            let part = job.step_part(&lines(&steps), 0).unwrap();
+            let component = job.step_component(&lines(&steps), 0).unwrap();
             assert_eq!(
-                (&*part.node_list, part.nodes, part.gpus),
+                (&*component.node_list, component.nodes, component.gpus),
                 ("n[1-2]", 2, GpuRequest::Nothing),
                 "{text}"
             );

@@ -3,7 +3,7 @@
 use fabric_check_contract::config::FenceChoice;
 use fabric_check_contract::handoff::PROBE_OPTION;
 
-use super::job::StepPart;
+use super::job::StepComponent;
 
 /// With fewer nodes, the ring's hops add up to a few milliseconds.
 const MIN_NODES_FOR_TREE: usize = 64;
@@ -34,8 +34,13 @@ pub fn inherits(variable: &str) -> bool {
 
 /// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`. The user's srun sets that if it passes its limit on, and
 /// puts a `U` in front if the user asked for that with --propagate.
-pub fn options(job: u32, part: &StepPart, mpi: &str, propagated_memlock: Option<&str>) -> Vec<String> {
-    let StepPart { node_list, nodes, het_group, gpus } = part;
+pub fn options(
+    job: u32,
+    component: &StepComponent,
+    mpi: &str,
+    propagated_memlock: Option<&str>,
+) -> Vec<String> {
+    let StepComponent { node_list, nodes, het_group, gpus } = component;
     let mut options = vec![
         format!("--jobid={job}"),
         format!("--nodelist={node_list}"),
@@ -132,9 +137,10 @@ mod tests {
 
     #[test]
     fn the_memlock_limit_travels_as_it_does_for_the_user() {
-        let part = StepPart { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
+        let component =
+            StepComponent { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
         let propagate = |limit| {
-            options(1, &part, "pmix", limit).into_iter().find(|option| option.starts_with("--propagate"))
+            options(1, &component, "pmix", limit).into_iter().find(|option| option.starts_with("--propagate"))
         };
         assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));
         assert_eq!(propagate(Some("U65536")).as_deref(), Some("--propagate=MEMLOCK"));

@@ -7,7 +7,7 @@ use fabric_check_contract::config::Config;
 use fabric_check_contract::request::{OnFailure, Request};
 use serde::{Deserialize, Serialize};
 
-use super::job::{Job, StepPart};
+use super::job::{Job, StepComponent};
 use crate::doctor::application::{Application, OpaqueLaunch};
 use crate::doctor::software::Program;
 use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
@@ -42,7 +42,7 @@ const RELEVANT_PREFIXES: [&str; 18] = [
 /// Everything that two steps must have in common to share a check.
 pub fn key(
     job: &Job,
-    parts: &[StepPart],
+    components: &[StepComponent],
     request: Request,
     config: &Config,
     variables: impl Iterator<Item = (String, String)>,
@@ -56,7 +56,7 @@ pub fn key(
     // A requeued job keeps its id, so its restarts and start time tell one run from the next.
     let run = (env!("CARGO_PKG_VERSION"), job.id, job.restarts, &job.started_at);
     let work = (request.depth, request.on_failure == OnFailure::Degrade);
-    format!("{run:?} {parts:?} {work:?} {settings:?} {config:?}")
+    format!("{run:?} {components:?} {work:?} {settings:?} {config:?}")
 }
 
 /// What the doctor's findings depend on, beyond the key. Scripts and the system's own tools give `None`, and
@@ -118,11 +118,21 @@ mod tests {
     #[test]
     fn the_key_changes_with_the_run_the_nodes_and_the_settings_only() {
         let key = |job: &str, nodes: &str, words: &str, config: &str, name: &str| {
-            let part =
-                StepPart { het_group: None, node_list: nodes.into(), nodes: 2, gpus: GpuRequest::Nothing };
+            let component = StepComponent {
+                het_group: None,
+                node_list: nodes.into(),
+                nodes: 2,
+                gpus: GpuRequest::Nothing,
+            };
             let job = &Job::parse_all(&[job.into()])[0];
             let variables = [(name.into(), "1".into())];
-            key(job, &[part], words.parse().unwrap(), &toml::from_str(config).unwrap(), variables.into_iter())
+            key(
+                job,
+                &[component],
+                words.parse().unwrap(),
+                &toml::from_str(config).unwrap(),
+                variables.into_iter(),
+            )
         };
         let first = key("JobId=1", "n[1-2]", "quick", "", "SLURM_STEP_ID");
         assert_eq!(key("JobId=1", "n[1-2]", "strict,warn", "", "OMP_NUM_THREADS"), first);

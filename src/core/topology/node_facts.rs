@@ -28,6 +28,14 @@ pub struct NodeFacts {
 }
 
 impl NodeFacts {
+    /// The port's place among this node's rails, which are numbered in the order of their slots.
+    pub fn rail_number(&self, config: &Config, id: &PortId) -> Option<usize> {
+        let mut rails = self.inventory(config);
+        rails.retain(|port| port.role == Role::Rail);
+        rails.sort_by(|one, other| one.slot().cmp(&other.slot()));
+        rails.iter().position(|rail| rail.id == *id)
+    }
+
     /// Lists the ports that can carry a job's data and are not ignored, with the rails that are gone.
     pub fn inventory(&self, config: &Config) -> Vec<Port> {
         let mut ports = self.history.inventory(self.present.clone(), &config.rails);

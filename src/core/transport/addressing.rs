@@ -51,11 +51,11 @@ impl TrafficSettings {
             sample: traffic.sample,
             give_up_after: traffic.give_up_after,
         }
-        .without_nccl_pins()
+        .without_nccl_gid_and_pkey()
     }
 
     /// Returns the settings for a port that NCCL does not use.
-    pub fn without_nccl_pins(self) -> Self {
+    pub fn without_nccl_gid_and_pkey(self) -> Self {
         let gid_index = self.site_gid_index.map(|index| (index, AddressSetting::SiteGidIndex));
         Self { gid_index, partition_index: None, ..self }
     }

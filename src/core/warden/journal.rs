@@ -30,7 +30,7 @@ pub struct Event {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JournalEntry {
-    pub action: Action,
+    pub action: JournalEvent,
     /// For a fault, this is the drain reason, whether or not Slurm was given it.
     pub reason: String,
     /// The evidence is kept whole here, since the reason may cut it short.
@@ -43,7 +43,7 @@ pub struct JournalEntry {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Action {
+pub enum JournalEvent {
     Drained,
     Annotated,
     /// A fault was confirmed, and nothing was written to Slurm.
@@ -77,13 +77,13 @@ impl Journal {
         while self.events.len() > MAX_EVENTS {
             // The newer half is always kept, or a journal full of drains would drop each new event.
             let older_half = &self.events[..MAX_EVENTS / 2];
-            let expendable = older_half.iter().position(|event| event.entry.action != Action::Drained);
+            let expendable = older_half.iter().position(|event| event.entry.action != JournalEvent::Drained);
             self.events.remove(expendable.unwrap_or(0));
         }
     }
 }
 
-impl Action {
+impl JournalEvent {
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -92,13 +92,13 @@ impl Action {
 impl JournalEntry {
     pub fn of_fault(fault: &ConfirmedFault, reason: String, outcome: &DrainOutcome) -> Self {
         let (action, blocker) = match outcome {
-            DrainOutcome::Drained => (Action::Drained, None),
-            DrainOutcome::Annotated(why) => (Action::Annotated, Some(why.as_str())),
+            DrainOutcome::Drained => (JournalEvent::Drained, None),
+            DrainOutcome::Annotated(why) => (JournalEvent::Annotated, Some(why.as_str())),
             DrainOutcome::NotDrained(why) | DrainOutcome::Unconfirmed(why) => {
-                (Action::Noted, Some(why.as_str()))
+                (JournalEvent::Noted, Some(why.as_str()))
             }
             DrainOutcome::AlreadyDrained | DrainOutcome::NotReproduced => {
-                (Action::Noted, Some("it was drained already"))
+                (JournalEvent::Noted, Some("it was drained already"))
             }
         };
         Self { action, reason, evidence: Some(printable(&fault.evidence)), blocker: blocker.map(printable) }
@@ -106,12 +106,12 @@ impl JournalEntry {
 
     pub fn comment_cleared() -> Self {
         let reason = "its comment is removed, since the rail has passed".into();
-        Self { action: Action::Cleared, reason, evidence: None, blocker: None }
+        Self { action: JournalEvent::Cleared, reason, evidence: None, blocker: None }
     }
 
     pub fn resumed(witnesses: &str) -> Self {
         let reason = printable(&format!("it has passed a recheck with {witnesses}"));
-        Self { action: Action::Resumed, reason, evidence: None, blocker: None }
+        Self { action: JournalEvent::Resumed, reason, evidence: None, blocker: None }
     }
 
     /// The entry as syslog and `fabric-check history` show it.
@@ -125,7 +125,7 @@ impl JournalEntry {
 mod tests {
     use super::*;
 
-    fn event(time: u64, action: Action) -> Event {
+    fn event(time: u64, action: JournalEvent) -> Event {
         let entry = JournalEntry { action, ..JournalEntry::comment_cleared() };
         Event { time, job: 1, step: 0, user: 0, entry, ports: Vec::new() }
     }
@@ -134,16 +134,16 @@ mod tests {
     fn a_flood_of_events_drops_no_drain_and_drains_do_not_crowd_out_a_new_event() {
         let mut journal = Journal::default();
         for time in 0..1000 {
-            journal.add(event(time, if time == 3 { Action::Drained } else { Action::Noted }));
+            journal.add(event(time, if time == 3 { JournalEvent::Drained } else { JournalEvent::Noted }));
         }
         assert_eq!(
             (journal.events.len(), journal.events[0].time, journal.events[1].time),
             (MAX_EVENTS, 3, 801)
         );
         for time in 1000..2000 {
-            journal.add(event(time, Action::Drained));
+            journal.add(event(time, JournalEvent::Drained));
         }
-        journal.add(event(2000, Action::Cleared));
+        journal.add(event(2000, JournalEvent::Cleared));
         assert_eq!((journal.events.len(), journal.events[MAX_EVENTS - 1].time), (MAX_EVENTS, 2000));
     }
 

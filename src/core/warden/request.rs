@@ -22,7 +22,7 @@ pub enum WardenRequest {
     /// Delivers every member's sealed message for one all-gather of a confirmation.
     Gathered(Vec<Vec<u8>>),
     /// Asks the warden to watch a port whose link is down, flapping or gone.
-    NoLink { port: PortId, rail: u8, may_drain: bool },
+    CheckPort { port: PortId, rail: u8, may_drain: bool },
     /// Asks the warden to repeat failed tests with other wardens.
     Confirm(ConfirmPlan),
     /// Asks the warden to count the node's rails against `rails.at_least`.
@@ -78,7 +78,7 @@ impl WardenRequest {
     fn is_within_limits(&self) -> bool {
         match self {
             Self::Gathered(sealed) => sealed.len() <= MAX_ITEMS,
-            Self::NoLink { port, .. } => port.device.len() <= MAX_NAME,
+            Self::CheckPort { port, .. } => port.device.len() <= MAX_NAME,
             Self::Confirm(plan) => {
                 names_fit(plan.members.iter().map(|member| &member.name))
                     && plan.members.iter().all(|member| {

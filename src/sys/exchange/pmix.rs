@@ -8,8 +8,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 use std::{mem, ptr, slice, thread};
 
-use fabric_check_contract::budget::Budget;
 use anyhow::{Context, Result, ensure};
+use fabric_check_contract::budget::Budget;
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
 use super::backend::Backend;

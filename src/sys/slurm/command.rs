@@ -6,15 +6,14 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Instant;
 
-use fabric_check_contract::budget::Budget;
 use anyhow::{Context, Result};
+use fabric_check_contract::budget::Budget;
 use fabric_check_core::step::probe_step::inherits;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::sys::os::clock::time_left;
 use crate::sys::os::process;
-
 
 /// Why one of Slurm's commands gave no answer. The commands exit with 1 for every error, so [`ask`] tells the causes
 /// apart by their text.
@@ -131,6 +130,8 @@ fn classify_failure(command: String, result: &CommandOutput, status: ExitStatus)
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn error_of(script: &str, timeout: Duration) -> CommandError {

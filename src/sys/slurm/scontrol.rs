@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use fabric_check_core::step::job::{Job, StepPart};
+use fabric_check_core::step::job::{Job, StepComponent};
 
 use super::command::{self, CommandError};
 
@@ -19,9 +19,14 @@ impl Scontrol {
         Ok(command::ask(&self.path, arguments, self.deadline)?.output)
     }
 
-    /// The parts of a job in order, and the step's nodes in each part that it uses. `nodes_are_private` says that
-    /// slurm.conf has `PrivateData=nodes`.
-    pub fn step(&self, job: u32, step: u32, nodes_are_private: bool) -> Result<(Vec<Job>, Vec<StepPart>)> {
+    /// The components of a job in order, and the step's nodes in each component that it uses. `nodes_are_private`
+    /// says that slurm.conf has `PrivateData=nodes`.
+    pub fn step(
+        &self,
+        job: u32,
+        step: u32,
+        nodes_are_private: bool,
+    ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
         // The two calls run side by side, since the user's step waits for both.
         let (jobs, own_steps) = thread::scope(|scope| {
             let jobs =
@@ -29,19 +34,19 @@ impl Scontrol {
             let own_steps = self.show_steps(job)?;
             anyhow::Ok((jobs.join().ok().context("`scontrol show job` could not be read")??, own_steps))
         })?;
-        let mut step_parts = Vec::new();
-        for part in &jobs {
-            let steps = if part.id == job { &own_steps } else { &self.show_steps(part.id)? };
-            step_parts.extend(part.step_part(steps, step));
+        let mut step_components = Vec::new();
+        for component in &jobs {
+            let steps = if component.id == job { &own_steps } else { &self.show_steps(component.id)? };
+            step_components.extend(component.step_component(steps, step));
         }
-        ensure!(!step_parts.is_empty(), "`scontrol show step` gave no node list");
-        Ok((jobs, step_parts))
+        ensure!(!step_components.is_empty(), "`scontrol show step` gave no node list");
+        Ok((jobs, step_components))
     }
 
     fn show_steps(&self, job: u32) -> Result<Vec<String>, CommandError> {
         // Without --all, a user sees no step in a partition that is hidden, not even their own.
         match self.run(&["show", "step", &job.to_string(), "--all"]) {
-            // A part of a heterogeneous job may have no step at all.
+            // A component of a heterogeneous job may have no step at all.
             Err(CommandError::NotFound { .. }) => Ok(Vec::new()),
             steps => steps,
         }
@@ -59,7 +64,7 @@ impl Scontrol {
         Ok(Job::parse_all(&self.run(&[&["show", "job", &id.to_string()], options].concat())?))
     }
 
-    /// scontrol shows all parts of a heterogeneous job only when it is asked for the first.
+    /// scontrol shows all components of a heterogeneous job only when it is asked for the first.
     fn jobs(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
         let mut jobs = self.show_job(id, options)?;
         match jobs.iter().find(|job| job.id == id).and_then(|job| job.heterogeneous) {
@@ -71,7 +76,7 @@ impl Scontrol {
         Ok(jobs)
     }
 
-    /// Returns false if the controller does not answer. Each part of a heterogeneous job ends on its own.
+    /// Returns false if the controller does not answer. Each component of a heterogeneous job ends on its own.
     pub fn job_has_ended(&self, id: u32) -> bool {
         self.show_job(id, &[]).is_ok_and(|jobs| jobs.iter().any(|job| job.id == id && job.has_ended))
     }
@@ -104,7 +109,7 @@ pub(super) mod tests {
         work(Scontrol { path, deadline: Instant::now() + Duration::from_secs(60) })
     }
 
-    /// Job 5 has two parts, and a step in the second.
+    /// Job 5 has two components, and a step in the second.
     fn slurm(on_details: &str) -> String {
         format!(
             r#"echo 'scontrol: error: Ignoring obsolete FastSchedule=1 option' >&2
@@ -122,9 +127,12 @@ pub(super) mod tests {
     fn a_step_is_found_without_the_details_and_despite_warnings() {
         // If it were asked, the second script would show a job with no step.
         for (on_details, is_private) in [("exit 1", false), ("echo JobId=5 JobName=a", true)] {
-            let (jobs, parts) =
+            let (jobs, components) =
                 with_script(&slurm(on_details), |scontrol| scontrol.step(5, 0, is_private)).unwrap();
-            assert_eq!((jobs.len(), parts.len(), parts[0].het_group, parts[0].nodes), (2, 1, Some(1), 2));
+            assert_eq!(
+                (jobs.len(), components.len(), components[0].het_group, components[0].nodes),
+                (2, 1, Some(1), 2)
+            );
         }
     }
 

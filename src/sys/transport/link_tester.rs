@@ -86,7 +86,7 @@ impl LinkTester {
 
     /// Exchanges the payload, then measures latency if `ping` is set, and bandwidth for the time `sample`.
     /// A `metered` test also reports what else may have slowed the link.
-    pub fn send(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
+    pub fn transfer(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
         let outcome = self.prove_and_measure(sample, ping, metered);
         if outcome.is_err() {
             self.connection.cancel_outstanding();

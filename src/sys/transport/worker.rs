@@ -1,12 +1,12 @@
 //! The state of a worker process: one port, and its connections in host memory or in one GPU's.
 //!
-//! A round calls [`Worker::open`], [`Worker::connect`], [`Worker::send`] once for each wave,
-//! [`Worker::attest`] and [`Worker::close`].
+//! A round calls [`Worker::open`], [`Worker::connect`], [`Worker::transfer`] once for each wave,
+//! [`Worker::verify`] and [`Worker::close`].
 
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened};
+use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::check::round::worker_command::{GpuTarget, WaveRole};
 use fabric_check_core::model::error_counters::ErrorCounters;
 use fabric_check_core::model::fabric::{LinkState, PortId};
@@ -81,11 +81,11 @@ impl Worker {
     }
 
     /// Runs one wave. Only a connection that sends has an outcome.
-    pub fn send(&mut self, roles: Vec<WaveRole>) -> io::Result<Vec<Option<TestOutcome>>> {
+    pub fn transfer(&mut self, roles: Vec<WaveRole>) -> io::Result<Vec<Option<TestOutcome>>> {
         let metered = self.byte_counter.is_some();
         self.in_parallel(roles, |tester, role| match role {
             WaveRole::Idle => None,
-            WaveRole::Send { sample, ping } => Some(tester.send(sample, ping, metered)),
+            WaveRole::Transfer { sample, ping } => Some(tester.transfer(sample, ping, metered)),
             WaveRole::Echo => {
                 tester.echo();
                 None
@@ -94,7 +94,7 @@ impl Worker {
     }
 
     /// Reports what each connection has received, and whether the port stayed healthy through the round.
-    pub fn attest(&mut self) -> Vec<Attestation> {
+    pub fn verify(&mut self) -> Vec<Verification> {
         let Some(port) = &mut self.port else { return Vec::new() };
         // The state is read before the events, so that a link that drops between the two is not called steady.
         let port_active = port.is_active();
@@ -103,23 +103,23 @@ impl Worker {
         let mut port_errors = self.port_counters.as_mut().map(|counters| counters.take_growth(&events));
         let flushed = port.flush(&connection_infos(&self.testers));
 
-        let mut attestations = Vec::new();
+        let mut verifications = Vec::new();
         for (tester, is_flushed) in self.testers.iter().zip(flushed) {
             // Without the flush, bytes that differ may only be late.
             let verified = tester.verify_payload().filter(|&is_intact| is_intact || is_flushed);
             let mut errors = tester.error_counters();
             // The first connection alone reports the port's counters.
             errors += port_errors.take().unwrap_or_default();
-            attestations.push(Attestation {
+            verifications.push(Verification {
                 port_active,
                 steady: !events.any_change,
-                listening: tester.was_responsive(),
-                verified,
+                responsive: tester.was_responsive(),
+                payload_intact: verified,
                 error_counters: errors.if_any_error().map(Box::new),
                 port_bytes,
             });
         }
-        attestations
+        verifications
     }
 
     pub fn close(&mut self) {

@@ -8,7 +8,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::messages::WorkerLost;
 use fabric_check_core::check::round::worker_command::{GpuTarget, WorkerCommand};
 use fabric_check_core::check::round::workers::{
-    Answers, Batch, GpuSetup, OpenPort, WorkerAction, WorkerSetup,
+    Answers, Batch, GpuSetup, OpenCommand, WorkerAction, WorkerSetup,
 };
 use fabric_check_core::model::port_ref::{MemoryKind, WorkerId};
 use fabric_check_core::transport::affinity::CpuAffinity;
@@ -18,7 +18,6 @@ use super::affinity::affinities;
 use super::gpus;
 use super::process::WorkerProcess;
 use crate::sys::os::process::{self, Account};
-
 
 #[derive(Default)]
 pub struct WorkerPool {
@@ -55,14 +54,14 @@ impl WorkerPool {
         match action {
             WorkerAction::Open(batch) => self.run(batch, Self::open_command),
             WorkerAction::Connect(batch) => self.run(batch, |_, _, peers| WorkerCommand::Connect(peers)),
-            WorkerAction::Send(batch) => self.run(batch, |_, _, roles| WorkerCommand::Send(roles)),
-            WorkerAction::Attest(batch) => self.run(batch, |_, _, ()| WorkerCommand::Attest),
+            WorkerAction::Transfer(batch) => self.run(batch, |_, _, roles| WorkerCommand::Transfer(roles)),
+            WorkerAction::Verify(batch) => self.run(batch, |_, _, ()| WorkerCommand::Verify),
             WorkerAction::Stop => self.stop(),
         }
     }
 
-    fn open_command(&self, (port_index, memory): WorkerId, open: OpenPort) -> WorkerCommand {
-        let OpenPort { port, traffic, connections, metered } = open;
+    fn open_command(&self, (port_index, memory): WorkerId, open: OpenCommand) -> WorkerCommand {
+        let OpenCommand { port, traffic, connections, metered } = open;
         let gpu = match memory {
             MemoryKind::Host => None,
             MemoryKind::Gpu { pair, choice } => {

@@ -2,7 +2,7 @@
 
 use fabric_check_core::check::introduction::Introduction;
 use fabric_check_core::check::round::gather_message::{GatherMessage, pack};
-use fabric_check_core::check::round::messages::{Attestation, ConnectionInfo, Offer, Opened, WorkerResults};
+use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification, WorkerResults};
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
 use fabric_check_core::model::node::Node;
@@ -88,7 +88,7 @@ impl Cluster {
                 let queue_pairs = (0..4).map(|_| next()).collect();
                 let key = rng.u64(1 << 21..1 << 24);
                 let seed = rng.u32(..).into();
-                ConnectionInfo { queue_pairs, buffer: buffer + end * 0x21000, key, seed }
+                ConnectionInfo { qp_nums: queue_pairs, remote_addr: buffer + end * 0x21000, rkey: key, seed }
             };
             let opened =
                 if memory == MemoryKind::Host { Opened::Port(port) } else { Opened::Gpu(BOTH_PATHS) };
@@ -114,13 +114,13 @@ impl Cluster {
         self.results::<Result<(), TestError>>(|_, _| Ok(()))
     }
 
-    pub fn sent(self) -> Vec<GatherMessage> {
+    pub fn transferred(self) -> Vec<GatherMessage> {
         let sample = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
         self.results::<Option<TestOutcome>>(|sends, rng| sends.then(|| Ok(sample(rng))))
     }
 
-    pub fn attested(self) -> Vec<GatherMessage> {
-        self.results::<Attestation>(|_, _| UP)
+    pub fn verified(self) -> Vec<GatherMessage> {
+        self.results::<Verification>(|_, _| UP)
     }
 
     pub fn inspection(self) -> NodeInspection {

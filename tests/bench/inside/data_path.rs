@@ -29,6 +29,6 @@ fn data_path() {
     let mut port = VerbsPort::open(&id, &settings).unwrap();
     let mut tester = create_host_testers(&mut port, 1, &settings).unwrap().remove(0);
     tester.connect(&port.address(), tester.connection_info()).unwrap();
-    let sample = tester.send(Some(Duration::from_millis(500)), false, false).unwrap();
+    let sample = tester.transfer(Some(Duration::from_millis(500)), false, false).unwrap();
     figure("loop", f64::from(sample.gbps) / 1e3);
 }

@@ -56,8 +56,8 @@ fn check(cluster: Cluster, clock: &mut Clock) -> Evidence {
         assert!(!timed(&mut clock.deciding, || local_connections(me, &round.tests)).is_empty());
         let results = RoundResults {
             connected: clock.unpack(cluster.connected()),
-            sent: vec![clock.unpack(cluster.sent())],
-            attested: clock.unpack(cluster.attested()),
+            transferred: vec![clock.unpack(cluster.transferred())],
+            verified: clock.unpack(cluster.verified()),
         };
         timed(&mut clock.deciding, || record_results(&mut check.evidence, &round, &offers, &results));
         timed(&mut clock.unpacking, || drop((round, offers, results)));
@@ -71,7 +71,8 @@ fn a_pass_takes_one_round_at_any_size_and_2_kib_from_a_node_with_eight_rails() {
     for nodes in [2, 3, 600] {
         let cluster = Cluster { nodes, has_gpus: true };
         assert_eq!(check(cluster, &mut Clock::default()).rounds, 1);
-        let gathers = [cluster.introductions(), cluster.connected(), cluster.sent(), cluster.attested()];
+        let gathers =
+            [cluster.introductions(), cluster.connected(), cluster.transferred(), cluster.verified()];
         let most =
             (0..nodes).map(|node| gathers.iter().map(|all| all[node].bytes.len()).sum::<usize>()).max();
         assert!(most <= Some(2048), "{most:?}");

@@ -15,7 +15,7 @@ const RECORDING: &str = "/tmp/layer/recording";
 /// The tags of `WardenRequest::Gathered` and `WardenReply::Contribution`.
 const GATHERED: u8 = 0;
 const CONTRIBUTION: u8 = 0;
-/// `WardenRequest::NoLink { port: rxe1:1, rail: 1, may_drain: true }`
+/// `WardenRequest::CheckPort { port: rxe1:1, rail: 1, may_drain: true }`
 const LINK_IS_DOWN: &[u8] = b"\x01\x04rxe1\x01\x01\x01";
 
 fn receive(mut from: impl Read) -> io::Result<Vec<u8>> {

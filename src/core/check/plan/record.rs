@@ -22,8 +22,8 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
     for (port, growth) in results.error_counters() {
         *evidence.counters_by_port.entry(port).or_default() += growth;
     }
-    for (port, attestation) in results.attestations() {
-        if attestation.port_active {
+    for (port, verification) in results.verifications() {
+        if verification.port_active {
             evidence.left_down.remove(&port);
         } else {
             evidence.left_down.insert(port);

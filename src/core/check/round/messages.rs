@@ -17,9 +17,9 @@ use crate::transport::address::PortAddress;
 /// knows its partners.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionInfo {
-    pub queue_pairs: Vec<u32>,
-    pub buffer: u64,
-    pub key: u64,
+    pub qp_nums: Vec<u32>,
+    pub remote_addr: u64,
+    pub rkey: u64,
     /// The payload's pattern and the first packet sequence number both derive from this.
     pub seed: u64,
 }
@@ -74,14 +74,14 @@ pub type WorkerResults<T> = ByWorker<Result<Vec<T>, WorkerLost>>;
 /// The state of one end of a link, and of the payload that it received. It is read after every node has heard the
 /// results of the transfers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Attestation {
+pub struct Verification {
     pub port_active: bool,
     /// The port has had no link drop, new address or new subnet manager since the connection was made.
     pub steady: bool,
     /// The queue pairs were still able to answer.
-    pub listening: bool,
+    pub responsive: bool,
     /// Whether the receive buffer holds the partner's pattern; `None` if it could not be read.
-    pub verified: Option<bool>,
+    pub payload_intact: Option<bool>,
     /// These count the connection's own work requests. A port's first connection in host memory adds the port's
     /// counters.
     pub error_counters: Option<Box<ErrorCounters>>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::link_test::{ConnectionId, LinkTest, assign_connections};
-use super::messages::{Attestation, WorkerLost, WorkerResults, worker_result};
+use super::messages::{Verification, WorkerLost, WorkerResults, worker_result};
 use crate::model::error_counters::{ErrorCounters, shows_other_traffic};
 use crate::model::link::Link;
 use crate::model::outcome::{Fault, PerfSample, TestError, TestOutcome};
@@ -13,8 +13,8 @@ use crate::model::port_ref::{PortMemory, PortRef};
 pub struct RoundResults {
     pub connected: Vec<WorkerResults<Result<(), TestError>>>,
     /// The outer list has one entry for each wave.
-    pub sent: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
-    pub attested: Vec<WorkerResults<Attestation>>,
+    pub transferred: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
+    pub verified: Vec<WorkerResults<Verification>>,
 }
 
 /// The traffic that a round itself has moved through one port.
@@ -52,7 +52,7 @@ impl RoundResults {
         }
         let had_other_traffic = |connection @ (end, _): ConnectionId| {
             let own = by_port.get(&end.port_ref)?;
-            let port_bytes = worker_result(&self.attested, connection).ok()?.port_bytes?;
+            let port_bytes = worker_result(&self.verified, connection).ok()?.port_bytes?;
             Some(shows_other_traffic(port_bytes, own.bytes, own.links))
         };
         for ((_, outcome), (_, ends)) in outcomes.iter_mut().zip(assign_connections(tests)) {
@@ -65,11 +65,11 @@ impl RoundResults {
         }
     }
 
-    /// A failure counts only if both ends, having heard of it, attest that they were still up. So a message that
+    /// A failure counts only if both ends, having heard of it, confirm that they were still up. So a message that
     /// is dropped or late leaves a link untested, and never fails it.
     fn outcome(&self, wave: usize, [from, to]: [ConnectionId; 2]) -> TestOutcome {
-        let sender = worker_result(&self.attested, from)?;
-        let receiver = worker_result(&self.attested, to)?;
+        let sender = worker_result(&self.verified, from)?;
+        let receiver = worker_result(&self.verified, to)?;
         if !sender.port_active || !receiver.port_active {
             return untested("a port went down during the test");
         }
@@ -87,20 +87,20 @@ impl RoundResults {
         &self,
         wave: usize,
         [from, to]: [ConnectionId; 2],
-        sender: &Attestation,
-        receiver: &Attestation,
+        sender: &Verification,
+        receiver: &Verification,
     ) -> TestOutcome {
         worker_result(&self.connected, from)?.clone()?;
         worker_result(&self.connected, to)?.clone()?;
-        let verified = [sender.verified, receiver.verified];
-        match worker_result(&self.sent[wave], from)? {
+        let verified = [sender.payload_intact, receiver.payload_intact];
+        match worker_result(&self.transferred[wave], from)? {
             None => untested("nothing was sent"),
             Some(Ok(_)) if verified.contains(&Some(false)) => Err(TestError::Failed(Fault::Corrupt)),
             Some(Ok(_)) if verified.contains(&None) => untested("what arrived could not be read back"),
             // A completion error still counts: a NIC that cannot reach its own memory reports that, and its
             // queue pair then goes to the error state.
             Some(Err(TestError::Failed(fault)))
-                if !receiver.listening && !matches!(fault, Fault::CompletionStatus(_)) =>
+                if !receiver.responsive && !matches!(fault, Fault::CompletionStatus(_)) =>
             {
                 untested("the partner had stopped listening")
             }
@@ -108,24 +108,24 @@ impl RoundResults {
         }
     }
 
-    fn attested_by_worker(
+    fn verified_by_worker(
         &self,
-    ) -> impl Iterator<Item = (PortMemory, &Result<Vec<Attestation>, WorkerLost>)> {
-        self.attested.iter().enumerate().flat_map(|(node, workers)| {
+    ) -> impl Iterator<Item = (PortMemory, &Result<Vec<Verification>, WorkerLost>)> {
+        self.verified.iter().enumerate().flat_map(|(node, workers)| {
             workers.iter().map(move |(worker, result)| (PortMemory::at(node, *worker), result))
         })
     }
 
-    pub fn attestations(&self) -> impl Iterator<Item = (PortRef, &Attestation)> {
-        self.attested_by_worker().flat_map(|(worker, result)| {
-            result.iter().flatten().map(move |attestation| (worker.port_ref, attestation))
+    pub fn verifications(&self) -> impl Iterator<Item = (PortRef, &Verification)> {
+        self.verified_by_worker().flat_map(|(worker, result)| {
+            result.iter().flatten().map(move |verification| (worker.port_ref, verification))
         })
     }
 
     pub fn error_counters(&self) -> BTreeMap<PortRef, ErrorCounters> {
         let mut by_port: BTreeMap<_, ErrorCounters> = BTreeMap::new();
-        for (port, attestation) in self.attestations() {
-            if let Some(counters) = &attestation.error_counters {
+        for (port, verification) in self.verifications() {
+            if let Some(counters) = &verification.error_counters {
                 *by_port.entry(port).or_default() += **counters;
             }
         }
@@ -133,7 +133,7 @@ impl RoundResults {
     }
 
     pub fn lost_workers(&self) -> impl Iterator<Item = (PortMemory, &WorkerLost)> {
-        self.attested_by_worker().filter_map(|(worker, result)| Some((worker, result.as_ref().err()?)))
+        self.verified_by_worker().filter_map(|(worker, result)| Some((worker, result.as_ref().err()?)))
     }
 }
 
@@ -145,15 +145,15 @@ mod tests {
 
     const WORKER: WorkerId = (0, MemoryKind::Host);
 
-    fn outcome(sent: TestOutcome, partner: Result<Attestation, WorkerLost>) -> TestOutcome {
+    fn outcome(transferred: TestOutcome, partner: Result<Verification, WorkerLost>) -> TestOutcome {
         fn one<T>(result: T) -> WorkerResults<T> {
             WorkerResults::from_iter([(WORKER, Ok(vec![result]))])
         }
         let partner = WorkerResults::from_iter([(WORKER, partner.map(|result| vec![result]))]);
         let results = RoundResults {
             connected: vec![one(Ok(())), one(Ok(()))],
-            sent: vec![vec![one(Some(sent)), one(None)]],
-            attested: vec![one(UP), partner],
+            transferred: vec![vec![one(Some(transferred)), one(None)]],
+            verified: vec![one(UP), partner],
         };
         results.outcome(0, [0, 1].map(|node| (PortMemory::at(node, WORKER), 0)))
     }
@@ -161,9 +161,9 @@ mod tests {
     #[test]
     fn a_pass_needs_the_receivers_verification() {
         assert_eq!(outcome(PASS, Ok(UP)), PASS);
-        let garbled = Attestation { verified: Some(false), ..UP };
+        let garbled = Verification { payload_intact: Some(false), ..UP };
         assert_eq!(outcome(PASS, Ok(garbled)), Err(TestError::Failed(Fault::Corrupt)));
-        for partner in [Ok(Attestation { verified: None, ..UP }), Err(WorkerLost::Hung)] {
+        for partner in [Ok(Verification { payload_intact: None, ..UP }), Err(WorkerLost::Hung)] {
             assert!(matches!(outcome(PASS, partner), Err(TestError::Untested(_))));
         }
     }
@@ -171,7 +171,8 @@ mod tests {
     #[test]
     fn a_failure_needs_the_partner_to_attest_that_it_was_up() {
         assert_eq!(outcome(SILENCE, Ok(UP)), SILENCE);
-        let gone = [Ok(Attestation { listening: false, ..UP }), Ok(Attestation { port_active: false, ..UP })];
+        let gone =
+            [Ok(Verification { responsive: false, ..UP }), Ok(Verification { port_active: false, ..UP })];
         for partner in gone.into_iter().chain([Err(WorkerLost::Hung)]) {
             assert!(matches!(outcome(SILENCE, partner), Err(TestError::Untested(_))));
         }
@@ -180,12 +181,12 @@ mod tests {
     #[test]
     fn a_refusal_by_the_partners_nic_counts_though_it_ends_the_connection() {
         let refusal = Err(TestError::Failed(Fault::CompletionStatus(11)));
-        assert_eq!(outcome(refusal.clone(), Ok(Attestation { listening: false, ..UP })), refusal);
+        assert_eq!(outcome(refusal.clone(), Ok(Verification { responsive: false, ..UP })), refusal);
     }
 
     #[test]
     fn a_failure_does_not_count_while_a_port_is_being_changed_and_a_pass_does() {
-        let changed = Ok(Attestation { steady: false, ..UP });
+        let changed = Ok(Verification { steady: false, ..UP });
         assert!(matches!(outcome(SILENCE, changed.clone()), Err(TestError::Untested(_))));
         assert_eq!(outcome(PASS, changed), PASS);
     }

@@ -1,5 +1,5 @@
 //! The protocol of one round. Once the nodes have exchanged their offers, each connects its queue pairs, sends in
-//! waves, and attests to the state of its ends. An all-gather follows each of those phases.
+//! waves, and verifies its ends. An all-gather follows each of those phases.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -21,10 +21,10 @@ pub enum Topic {
     Introductions,
     Offers,
     Connected,
-    Sent {
+    Transferred {
         wave: usize,
     },
-    Attested,
+    Verified,
     /// Each node's inspection. Only `fabric-check run` gathers these, since it has no launcher to collect them.
     Inspections,
     /// The wardens' sealed messages.
@@ -68,16 +68,17 @@ pub(crate) async fn run_round<Action: From<WorkerAction>>(
     let own = workers.command(WorkerAction::Connect, peers).await;
     let connected = exchange.all_gather(Topic::Connected, WorkerResults::from_iter(own)).await?;
 
-    let mut sent = Vec::new();
+    let mut transferred = Vec::new();
     for wave in 0..=tests.iter().map(|test| test.wave).max().unwrap_or(0) {
         let own = send_wave(workers, &connections, &connected, wave).await;
-        sent.push(exchange.all_gather(Topic::Sent { wave }, WorkerResults::from_iter(own)).await?);
+        transferred
+            .push(exchange.all_gather(Topic::Transferred { wave }, WorkerResults::from_iter(own)).await?);
     }
 
     let own =
-        workers.command(WorkerAction::Attest, connections.keys().map(|&worker| (worker, ())).collect()).await;
-    let attested = exchange.all_gather(Topic::Attested, WorkerResults::from_iter(own)).await?;
-    Ok(RoundResults { connected, sent, attested })
+        workers.command(WorkerAction::Verify, connections.keys().map(|&worker| (worker, ())).collect()).await;
+    let verified = exchange.all_gather(Topic::Verified, WorkerResults::from_iter(own)).await?;
+    Ok(RoundResults { connected, transferred, verified })
 }
 
 /// This node's connections, without those that its workers could not open.
@@ -105,9 +106,9 @@ async fn send_wave<Action: From<WorkerAction>>(
     connected: &[WorkerResults<Result<(), TestError>>],
     wave: usize,
 ) -> Answers<Vec<Option<TestOutcome>>> {
-    let mut sent = Answers::new();
+    let mut transferred = Answers::new();
     for in_host_memory in [true, false] {
-        let failed = failed_in_host_memory(connections, &sent);
+        let failed = failed_in_host_memory(connections, &transferred);
         let role = |connection: &LocalConnection<'_>| {
             let is_due = connection.test.wave == wave
                 && worker_result(connected, connection.peer) == Ok(&Ok(()))
@@ -122,9 +123,9 @@ async fn send_wave<Action: From<WorkerAction>>(
             })
             .map(|(&worker, own)| (worker, own.iter().map(role).collect()))
             .collect();
-        sent.extend(workers.command(WorkerAction::Send, commands).await);
+        transferred.extend(workers.command(WorkerAction::Transfer, commands).await);
     }
-    sent
+    transferred
 }
 
 fn active_role<Action>(workers: &Workers<Action>, connection: &LocalConnection<'_>) -> WaveRole {
@@ -135,7 +136,7 @@ fn active_role<Action>(workers: &Workers<Action>, connection: &LocalConnection<'
         Sampling::Alone => Some(workers.long_sample),
     };
     match (connection.sends, ping) {
-        (true, _) => WaveRole::Send { sample, ping },
+        (true, _) => WaveRole::Transfer { sample, ping },
         (false, true) => WaveRole::Echo,
         (false, false) => WaveRole::Idle,
     }
@@ -143,10 +144,10 @@ fn active_role<Action>(workers: &Workers<Action>, connection: &LocalConnection<'
 
 fn failed_in_host_memory(
     connections: &LocalConnections<'_>,
-    sent: &Answers<Vec<Option<TestOutcome>>>,
+    transferred: &Answers<Vec<Option<TestOutcome>>>,
 ) -> Vec<Link> {
     let mut failed = Vec::new();
-    for (worker, outcomes) in sent {
+    for (worker, outcomes) in transferred {
         for (connection, outcome) in connections[worker].iter().zip(outcomes.iter().flatten()) {
             if connection.test.link.is_host() && matches!(outcome, Some(Err(TestError::Failed(_)))) {
                 failed.push(connection.test.link.port_refs());

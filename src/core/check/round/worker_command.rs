@@ -29,8 +29,8 @@ pub enum WorkerCommand {
         metered: bool,
     },
     Connect(Vec<Peer>),
-    Send(Vec<WaveRole>),
-    Attest,
+    Transfer(Vec<WaveRole>),
+    Verify,
 }
 
 /// The other end of a connection; `None` if its worker could not open it.
@@ -49,7 +49,7 @@ pub struct GpuTarget {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum WaveRole {
     Idle,
-    Send {
+    Transfer {
         sample: Option<Duration>,
         ping: bool,
     },

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::link_test::Sampling;
-use super::messages::{Attestation, Offer, Offers, Opened, WorkerLost};
+use super::messages::{Offer, Offers, Opened, Verification, WorkerLost};
 use super::worker_command::{Peer, WaveRole};
 use crate::machine::{Io, Reply};
 use crate::model::environment::{Environment, GpuAllocation};
@@ -21,10 +21,10 @@ use crate::transport::addressing::TrafficSettings;
 
 /// A worker is started at its first command. A worker that is lost stays lost.
 pub enum WorkerAction {
-    Open(Batch<OpenPort, Offer>),
+    Open(Batch<OpenCommand, Offer>),
     Connect(Batch<Vec<Peer>, Vec<Result<(), TestError>>>),
-    Send(Batch<Vec<WaveRole>, Vec<Option<TestOutcome>>>),
-    Attest(Batch<(), Vec<Attestation>>),
+    Transfer(Batch<Vec<WaveRole>, Vec<Option<TestOutcome>>>),
+    Verify(Batch<(), Vec<Verification>>),
     /// Ends the workers, so that nothing of the check holds a port or a GPU. A later command starts new ones.
     Stop,
 }
@@ -38,7 +38,7 @@ pub struct Batch<Command, Answer> {
 
 pub type Answers<Answer> = BTreeMap<WorkerId, Result<Answer, WorkerLost>>;
 
-pub struct OpenPort {
+pub struct OpenCommand {
     pub port: Port,
     pub traffic: TrafficSettings,
     pub connections: usize,
@@ -123,7 +123,7 @@ impl<Action: From<WorkerAction>> Workers<Action> {
             if port.state != LinkState::Missing && port.usage != Usage::Uncabled {
                 let traffic = self.traffic_for(port, sampling);
                 let metered = sampling == Sampling::Alone;
-                commands.push((worker, OpenPort { port: port.clone(), traffic, connections, metered }));
+                commands.push((worker, OpenCommand { port: port.clone(), traffic, connections, metered }));
             }
         }
         let mut answers = self.command(WorkerAction::Open, commands).await;
@@ -140,7 +140,7 @@ impl<Action: From<WorkerAction>> Workers<Action> {
         if sampling == Sampling::None {
             traffic.queue_pairs = 1;
         }
-        if port.follows_nccl { traffic } else { traffic.without_nccl_pins() }
+        if port.follows_nccl { traffic } else { traffic.without_nccl_gid_and_pkey() }
     }
 
     fn empty_offer(&self, (port, memory): WorkerId, lost: Option<String>) -> Offer {

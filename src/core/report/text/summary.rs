@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::finding::Owner;
-use crate::model::finding::Code;
+use crate::model::finding::{Code, Owner};
 use crate::model::gpu::GpuPath;
 use crate::model::layout::Role;
 use crate::report::nodes::{GpuReport, Measurement, NodeReport, RailReport, Status};

@@ -15,9 +15,9 @@ type Table = Vec<Vec<String>>;
 pub(super) fn table_lines(report: &Report, fabric: &Fabric) -> Vec<String> {
     let mut lines = aligned(speed_table(report));
     let shape = match fabric.shape {
-        Some(FabricShape::Full) => "full",
+        Some(FabricShape::Full) => "fully connected",
         Some(FabricShape::RailOnly) => "rail-only",
-        Some(FabricShape::Partial) => "partial",
+        Some(FabricShape::Partial) => "partly connected",
         None if fabric.matrices.is_empty() => return lines,
         None => "unknown",
     };

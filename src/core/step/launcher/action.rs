@@ -8,14 +8,14 @@ use fabric_check_contract::handoff::TaskOrder;
 use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::report::Report;
-use crate::step::job::{Job, StepPart};
+use crate::step::job::{Job, StepComponent};
 use crate::step::messages::LauncherMessage;
 
 pub enum LauncherAction {
-    /// Asks Slurm for the job's parts, and for the nodes that the user's step has in each.
+    /// Asks Slurm for the job's components, and for the nodes that the user's step has in each.
     FindStep {
         deadline: Duration,
-        reply: Reply<Result<(Vec<Job>, Vec<StepPart>)>>,
+        reply: Reply<Result<(Vec<Job>, Vec<StepComponent>)>>,
     },
     ExpandHostList {
         host_list: String,
@@ -98,12 +98,12 @@ pub enum Pmi {
 }
 
 pub struct ProbeStepRequest {
-    /// The id of the job, or of the first part of a heterogeneous one.
+    /// The id of the job, or of the first component of a heterogeneous one.
     pub job: u32,
-    pub parts: Vec<StepPart>,
+    pub components: Vec<StepComponent>,
     pub pmi: Pmi,
     /// The value for `SLURM_PMIX_FENCE`.
-    pub fence: &'static str,
+    pub pmix_fence_algorithm: &'static str,
     pub timeout: Duration,
     pub full: bool,
     pub may_degrade: bool,

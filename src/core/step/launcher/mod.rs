@@ -41,16 +41,20 @@ pub fn launcher_machine(settings: LauncherSettings, config: Result<Config>) -> L
 /// Gives `None` for a step that needs no check.
 async fn check_step(launcher: &mut Launcher, config: &Config) -> Result<Option<Report>> {
     let deadline = launcher.settings.budget.probes_deadline();
-    let (jobs, parts) = launcher.io.request(|reply| LauncherAction::FindStep { deadline, reply }).await?;
+    let (jobs, components) =
+        launcher.io.request(|reply| LauncherAction::FindStep { deadline, reply }).await?;
     launcher.jobs = jobs;
-    if launcher.settings.only_between_nodes && node_count(&parts) == 1 && !launcher.is_interrupted().await {
+    if launcher.settings.skip_if_single_node
+        && node_count(&components) == 1
+        && !launcher.is_interrupted().await
+    {
         return Ok(None);
     }
     let report = match launcher.jobs.first() {
         Some(job) if !config.steps.reuse_for.is_zero() => {
-            stored::reuse_or_check(launcher, job, &parts, config).await?
+            stored::reuse_or_check(launcher, job, &components, config).await?
         }
-        _ => probes::run_probes(launcher, &parts, config).await?,
+        _ => probes::run_probes(launcher, &components, config).await?,
     };
     Ok(Some(report))
 }

@@ -11,7 +11,7 @@ use super::state::{Launcher, node_count};
 use crate::check::confirm_request::MAX_LOCAL_NODES;
 use crate::model::finding::{Code, Finding};
 use crate::report::Report;
-use crate::step::job::StepPart;
+use crate::step::job::StepComponent;
 use crate::step::messages::LauncherMessage;
 use crate::step::probe_step::{fence, says_mpi_type_is_unknown};
 use crate::step::tracker::{Notice, ProbeTracker};
@@ -24,39 +24,48 @@ struct Attempt {
     timed_out_at: Option<Duration>,
 }
 
-pub(super) async fn run_probes(launcher: &Launcher, parts: &[StepPart], config: &Config) -> Result<Report> {
+pub(super) async fn run_probes(
+    launcher: &Launcher,
+    components: &[StepComponent],
+    config: &Config,
+) -> Result<Report> {
     let began = launcher.io.now();
     let preferred = if config.exchange == ExchangeChoice::Pmi2 { Pmi::Pmi2 } else { Pmi::Pmix };
-    let mut attempt = run_step(launcher, parts, config, preferred).await?;
+    let mut attempt = run_step(launcher, components, config, preferred).await?;
     let lacks_pmix = attempt.tracker.errors_before_start().iter().any(|line| says_mpi_type_is_unknown(line));
     if lacks_pmix && config.exchange == ExchangeChoice::Auto {
-        attempt = run_step(launcher, parts, config, Pmi::Pmi2).await?;
+        attempt = run_step(launcher, components, config, Pmi::Pmi2).await?;
     }
     let phases = attempt.tracker.phases(began, launcher.io.now());
-    let unfinished = explain_if_unfinished(launcher, parts, &attempt).await;
+    let unfinished = explain_if_unfinished(launcher, components, &attempt).await;
     let mut report = attempt.tracker.into_report(unfinished, &config.findings.silence);
     report.phases = phases;
     Ok(report)
 }
 
-async fn run_step(launcher: &Launcher, parts: &[StepPart], config: &Config, pmi: Pmi) -> Result<Attempt> {
+async fn run_step(
+    launcher: &Launcher,
+    components: &[StepComponent],
+    config: &Config,
+    pmi: Pmi,
+) -> Result<Attempt> {
     let Launcher { io, settings, jobs } = launcher;
     let request = ProbeStepRequest {
         job: jobs.first().map_or(settings.job, |job| job.id),
-        parts: parts.into(),
+        components: components.into(),
         pmi,
-        fence: fence(config.fence, node_count(parts), settings.tree_width),
+        pmix_fence_algorithm: fence(config.fence, node_count(components), settings.tree_width),
         timeout: settings.budget.deadline().saturating_sub(io.now()),
         full: settings.request.depth == Depth::Full,
         may_degrade: settings.request.on_failure == OnFailure::Degrade,
     };
     io.request(|reply| LauncherAction::StartProbes(request, reply)).await?;
-    let attempt = follow_step(launcher, parts).await;
+    let attempt = follow_step(launcher, components).await;
     io.perform(LauncherAction::StopProbes).await;
     Ok(attempt)
 }
 
-async fn follow_step(launcher: &Launcher, parts: &[StepPart]) -> Attempt {
+async fn follow_step(launcher: &Launcher, components: &[StepComponent]) -> Attempt {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.probes_deadline();
     let mut tracker = ProbeTracker::default();
@@ -66,11 +75,12 @@ async fn follow_step(launcher: &Launcher, parts: &[StepPart]) -> Attempt {
         if io.now() >= deadline {
             return Attempt { tracker, timed_out_at: Some(io.now()) };
         }
-        if !has_begun && tracker.have_all_started(node_count(parts)) {
+        if !has_begun && tracker.have_all_started(node_count(components)) {
             has_begun = true;
             io.perform(LauncherAction::TellProbes(LauncherMessage::Begin(deadline - io.now()))).await;
-            // srun passes its input to only one part of a heterogeneous step. The others begin when the input ends.
-            if parts.len() > 1 {
+            // srun passes its input to only one component of a heterogeneous step.
+            // The others begin when the input ends.
+            if components.len() > 1 {
                 io.perform(LauncherAction::CloseProbeInput).await;
             }
         }
@@ -98,13 +108,18 @@ async fn follow_step(launcher: &Launcher, parts: &[StepPart]) -> Attempt {
     Attempt { tracker, timed_out_at: None }
 }
 
-async fn explain_if_unfinished(launcher: &Launcher, parts: &[StepPart], attempt: &Attempt) -> Vec<Finding> {
+async fn explain_if_unfinished(
+    launcher: &Launcher,
+    components: &[StepComponent],
+    attempt: &Attempt,
+) -> Vec<Finding> {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.deadline();
-    if attempt.tracker.is_complete(node_count(parts)) || launcher.is_interrupted().await {
+    if attempt.tracker.is_complete(node_count(components)) || launcher.is_interrupted().await {
         Vec::new()
     } else if let Some(timed_out_at) = attempt.timed_out_at {
-        let host_list = parts.iter().map(|part| part.node_list.as_str()).collect::<Vec<_>>().join(",");
+        let host_list =
+            components.iter().map(|component| component.node_list.as_str()).collect::<Vec<_>>().join(",");
         let nodes = io.request(|reply| LauncherAction::ExpandHostList { host_list, deadline, reply }).await;
         attempt.tracker.explain_delay(&nodes, timed_out_at)
     } else if io.request(|reply| LauncherAction::HasJobEnded { deadline, reply }).await {

@@ -6,15 +6,15 @@ use fabric_check_contract::request::Request;
 use super::action::LauncherAction;
 use crate::doctor::application::Application;
 use crate::machine::Io;
-use crate::step::job::{Job, StepPart};
+use crate::step::job::{Job, StepComponent};
 
 pub struct LauncherSettings {
     pub job: u32,
     pub step: u32,
     pub request: Request,
     pub budget: Budget,
-    /// The user did not ask for the check, so a step with one node in all its parts is left alone.
-    pub only_between_nodes: bool,
+    /// The user did not ask for the check, so a step with one node in all its components is left alone.
+    pub skip_if_single_node: bool,
     /// Slurm's `TreeWidth`.
     pub tree_width: Option<usize>,
     pub application: Application,
@@ -25,7 +25,7 @@ pub struct LauncherSettings {
 pub(super) struct Launcher {
     pub io: Io<LauncherAction>,
     pub settings: LauncherSettings,
-    /// The job's parts in order. The list is empty until Slurm has described them.
+    /// The job's components in order. The list is empty until Slurm has described them.
     pub jobs: Vec<Job>,
 }
 
@@ -39,6 +39,6 @@ impl Launcher {
     }
 }
 
-pub(super) fn node_count(parts: &[StepPart]) -> usize {
-    parts.iter().map(|part| part.nodes as usize).sum()
+pub(super) fn node_count(components: &[StepComponent]) -> usize {
+    components.iter().map(|component| component.nodes as usize).sum()
 }

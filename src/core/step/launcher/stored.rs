@@ -13,14 +13,14 @@ use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::{Report, Verdict};
-use crate::step::job::{Job, StepPart};
+use crate::step::job::{Job, StepComponent};
 use crate::step::pieces::{compress, expand};
 use crate::step::reuse::{self, StoredCheck};
 
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The stored check that would serve this step.
-struct Slot<'a> {
+struct CacheEntry<'a> {
     launcher: &'a Launcher,
     config: &'a Config,
     key: String,
@@ -32,13 +32,13 @@ struct Slot<'a> {
 pub(super) async fn reuse_or_check(
     launcher: &Launcher,
     job: &Job,
-    parts: &[StepPart],
+    components: &[StepComponent],
     config: &Config,
 ) -> Result<Report> {
-    let slot = Slot::open(launcher, job, parts, config).await;
+    let slot = CacheEntry::open(launcher, job, components, config).await;
     let report = match slot.reuse().await {
         Some(report) => Ok(report),
-        None => match run_probes(launcher, parts, config).await {
+        None => match run_probes(launcher, components, config).await {
             Ok(report) => Ok(slot.keep(report).await),
             error => error,
         },
@@ -51,8 +51,13 @@ async fn store<T>(launcher: &Launcher, action: impl FnOnce(Reply<T>) -> StoreAct
     launcher.io.request(|reply| LauncherAction::Store(action(reply))).await
 }
 
-impl<'a> Slot<'a> {
-    async fn open(launcher: &'a Launcher, job: &Job, parts: &[StepPart], config: &'a Config) -> Self {
+impl<'a> CacheEntry<'a> {
+    async fn open(
+        launcher: &'a Launcher,
+        job: &Job,
+        components: &[StepComponent],
+        config: &'a Config,
+    ) -> Self {
         let Launcher { io, settings, .. } = launcher;
         let mut program = None;
         let mut software = None;
@@ -71,7 +76,7 @@ impl<'a> Slot<'a> {
         let variables = io.request(LauncherAction::ReadJobVariables).await;
         let key = format!(
             "{} {software:?}",
-            reuse::key(job, parts, settings.request, config, variables.into_iter())
+            reuse::key(job, components, settings.request, config, variables.into_iter())
         );
         let opened =
             store(launcher, |reply| StoreAction::Open { job: job.id, key: key.clone(), reply }).await;

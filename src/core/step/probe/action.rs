@@ -107,8 +107,8 @@ impl ProbeAction {
             Self::ReadNode(_) | Self::PrepareWorkers(_) => Phase::Discover,
             Self::Workers(WorkerAction::Open(_)) => Phase::Open,
             Self::Workers(WorkerAction::Connect(_)) => Phase::Connect,
-            Self::Workers(WorkerAction::Send(_)) => Phase::Transfer,
-            Self::Workers(WorkerAction::Attest(_)) => Phase::Verify,
+            Self::Workers(WorkerAction::Transfer(_)) => Phase::Transfer,
+            Self::Workers(WorkerAction::Verify(_)) => Phase::Verify,
             Self::Workers(WorkerAction::Stop) | Self::ReadInput { .. } => Phase::Upkeep,
             Self::AllGather { topic: Topic::Wardens, .. } => Phase::Confirm,
             Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
@@ -117,7 +117,7 @@ impl ProbeAction {
                 WardenRequest::ReadBridges(_) => Phase::Inspect,
                 WardenRequest::Confirm(_)
                 | WardenRequest::Gathered(_)
-                | WardenRequest::NoLink { .. }
+                | WardenRequest::CheckPort { .. }
                 | WardenRequest::TooFewRails { .. } => Phase::Confirm,
                 _ => Phase::Upkeep,
             },

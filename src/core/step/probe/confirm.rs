@@ -81,7 +81,7 @@ async fn confirm_locally(probe: &mut Probe, request: &ConfirmRequest) {
     let request = if request.method == ConfirmMethod::RailCount {
         WardenRequest::TooFewRails { rail, may_drain }
     } else {
-        WardenRequest::NoLink { port: evidence.port(suspect.port_ref).id.clone(), rail, may_drain }
+        WardenRequest::CheckPort { port: evidence.port(suspect.port_ref).id.clone(), rail, may_drain }
     };
     let outcomes =
         outcomes_in(probe.ask_warden(request, probe.settings.budget.warden_reply_deadline()).await);

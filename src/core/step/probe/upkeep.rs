@@ -89,13 +89,17 @@ async fn may_annotate(probe: &Probe) -> bool {
     }
 }
 
-/// Gives 0 for a port that is on no rail.
+/// The inspection also covers rails that the job does not select, and the node alone knows their numbers. A
+/// fault of the whole node gives 0, which its comment does not show.
 fn rail_number(probe: &Probe, me: usize, port: Option<&PortId>) -> u8 {
     let evidence = &probe.check.evidence;
     let is_the_port =
         |candidate: &PortRef| candidate.node == me && Some(&evidence.port(*candidate).id) == port;
-    let rail = evidence.rails.iter().position(|rail| rail.iter().any(is_the_port));
-    rail.and_then(|rail| evidence.rail_number(rail).try_into().ok()).unwrap_or(0)
+    let number = match evidence.rails.iter().position(|rail| rail.iter().any(is_the_port)) {
+        Some(rail) => Some(evidence.rail_number(rail)),
+        None => port.and_then(|port| probe.facts.rail_number(&probe.settings.config, port)),
+    };
+    number.and_then(|number| number.try_into().ok()).unwrap_or(0)
 }
 
 /// The rails that have passed and that the node's history lacks.

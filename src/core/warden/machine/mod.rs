@@ -52,7 +52,7 @@ async fn answer(warden: &mut Warden<'_>, request: WardenRequest) -> Result<Warde
         WardenRequest::Confirm(plan) => {
             return Ok(WardenReply::Outcomes(retest::confirm(warden, &plan).await));
         }
-        WardenRequest::NoLink { port, rail, may_drain } => {
+        WardenRequest::CheckPort { port, rail, may_drain } => {
             let found = local_faults::watch_link(warden, &port, rail, may_drain).await;
             return Ok(local_faults::act_on(warden, rail, found));
         }

@@ -44,7 +44,7 @@ impl RdmaConnection for LibfabricConnection {
         let engine = self.engine.lock();
         let state = &engine.connections[self.index];
         let buffer = if engine.caps.virtual_addresses { state.buffer.address() } else { 0 };
-        ConnectionInfo { queue_pairs: Vec::new(), buffer, key: state.key(), seed }
+        ConnectionInfo { qp_nums: Vec::new(), remote_addr: buffer, rkey: state.key(), seed }
     }
 
     fn connect(
@@ -61,7 +61,8 @@ impl RdmaConnection for LibfabricConnection {
         let fi_addr = engine.insert_address(&peer_address.name).map_err(|error| {
             test_error(&engine.caps.transport, OperationError::Refused(error), Fault::NoRoute)
         })?;
-        engine.connections[self.index].peer = Some(Peer { fi_addr, buffer: peer.buffer, key: peer.key });
+        engine.connections[self.index].peer =
+            Some(Peer { fi_addr, buffer: peer.remote_addr, key: peer.rkey });
         engine.poll();
         self.progress_starter.start();
         Ok(())

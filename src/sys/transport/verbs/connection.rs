@@ -25,7 +25,12 @@ pub(super) struct VerbsConnection {
 impl RdmaConnection for VerbsConnection {
     fn connection_info(&self, seed: u64) -> ConnectionInfo {
         let RegionInfo { address, rkey, .. } = self.region.info();
-        ConnectionInfo { queue_pairs: self.queue_pairs.qp_numbers(), buffer: address, key: rkey.into(), seed }
+        ConnectionInfo {
+            qp_nums: self.queue_pairs.qp_numbers(),
+            remote_addr: address,
+            rkey: rkey.into(),
+            seed,
+        }
     }
 
     fn connect(

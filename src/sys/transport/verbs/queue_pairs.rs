@@ -120,7 +120,7 @@ impl QueuePairs {
         peer: &ConnectionInfo,
         settings: &TrafficSettings,
     ) -> Result<(), CallError> {
-        self.handles.truncate(peer.queue_pairs.len());
+        self.handles.truncate(peer.qp_nums.len());
         let shared_attributes = ibv_qp_attr {
             pkey_index: route.pkey_index,
             port_num: local.number,
@@ -137,7 +137,7 @@ impl QueuePairs {
             max_rd_atomic: 1,
             ..Default::default()
         };
-        for (qp, &dest_qp_num) in self.handles.iter().zip(&peer.queue_pairs) {
+        for (qp, &dest_qp_num) in self.handles.iter().zip(&peer.qp_nums) {
             for (call, qp_state, mask) in TRANSITIONS {
                 let mut attributes = ibv_qp_attr { qp_state, dest_qp_num, ..shared_attributes };
                 let mask = (mask | IBV_QP_STATE).cast_signed();
@@ -189,9 +189,9 @@ impl QueuePairs {
             },
             ..Default::default()
         };
-        template.wr.rdma.remote_addr = peer.buffer.wrapping_add(transfer.remote_offset as u64);
+        template.wr.rdma.remote_addr = peer.remote_addr.wrapping_add(transfer.remote_offset as u64);
         template.wr.rdma.rkey =
-            peer.key.try_into().map_err(|_| CallError { call: "ibv_post_send", errno: libc::EINVAL })?;
+            peer.rkey.try_into().map_err(|_| CallError { call: "ibv_post_send", errno: libc::EINVAL })?;
         // As in `ib_write_lat`, a ping is sent inline, so that it does not wait for the NIC to fetch it.
         let is_ping = region.is_in_host && transfer.opcode == Opcode::Write && transfer.length == 1;
         let flags = if is_ping && self.can_inline { IBV_SEND_INLINE } else { 0 };
