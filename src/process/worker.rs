@@ -39,7 +39,9 @@ fn serve(span: &Span) -> io::Result<()> {
                 // Every round has the same port and GPU, and the log would repeat a field each time it is set.
                 if std::mem::take(&mut is_first_round) {
                     span.record("port", field::display(&port.id));
-                    span.record("gpu", gpu.as_ref().map(|(target, _)| field::display(&target.pci)));
+                    if let Some((target, _)) = &gpu {
+                        span.record("gpu", field::display(&target.pci));
+                    }
                 }
                 debug!(transport = %port.transport, connections, metered, "open");
                 affinity.iter().for_each(pin_thread);

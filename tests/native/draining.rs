@@ -22,7 +22,7 @@ fn a_down_port_with_no_history_refuses_and_only_annotates() {
     cluster
         .user("srun -N3 --fabric-check true")
         .exits(69)
-        .says("n2 annotated, not drained: the port has never carried");
+        .says("n2 annotated, not drained: the port has never passed a check");
     assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 1));
 
     cluster.configure("[rails]\nignore = [\"rxe1\"]");
