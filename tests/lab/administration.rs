@@ -9,7 +9,8 @@ fn from_the_package_to_a_resumed_node_and_to_removal() {
     lab.uninstall();
     lab.root("n3", &format!("echo '# first' >{CONFIG}"));
     let begins = lab.everywhere(&format!("dpkg --install /tmp/layer/1.deb >&2; head -c 7 {CONFIG}"));
-    assert_eq!(begins, ["# Confi", "# Confi", "# first"]);
+    let shipped = &include_str!("../../slurm/fabric-check.toml")[..7];
+    assert_eq!(begins, [shipped, shipped, "# first"]);
     lab.configure("");
     lab.as_root("n2", "fabric-check selftest").exits(0).prints("n2 is set up");
     lab.user(&format!("srun -N3 --gres=gpu:2 --fabric-check {REPORT} true")).exits(0).says(PASS);
