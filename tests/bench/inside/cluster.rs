@@ -124,18 +124,18 @@ impl Cluster {
     }
 
     pub fn inspection(self) -> NodeInspection {
-        let part = |(rail, memory): WorkerId| match memory {
+        let component = |(rail, memory): WorkerId| match memory {
             MemoryKind::Host => {
                 json!({"port": {"device": format!("mlx5_{rail}"), "number": 1}, "pci": pci(rail, 0),
-                "model": 1, "firmware": "28.39.1002", "driver": "mlx5_core 24.10-1.1.4", "megabits": 400_000})
+                "model": 1, "firmware": "28.39.1002", "driver": "mlx5_core 24.10-1.1.4", "link_mbps": 400_000})
             }
             MemoryKind::Gpu { .. } => json!({"pci": pci(rail, 3), "model": 2, "firmware": "96.00.74.00.0d",
                 "driver": "nvidia 570.86.15", "bar_bytes": 128u64 << 30}),
         };
-        let parts: Vec<_> = self.workers().map(part).collect();
+        let components: Vec<_> = self.workers().map(component).collect();
         let diagnosis = json!({"findings": [], "libraries": [], "remarks": []});
         serde_json::from_value(
-            json!({"findings": [], "parts": parts, "diagnosis": diagnosis, "is_complete": true}),
+            json!({"findings": [], "components": components, "diagnosis": diagnosis, "is_complete": true}),
         )
         .unwrap()
     }

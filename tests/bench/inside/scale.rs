@@ -80,6 +80,11 @@ fn a_pass_takes_one_round_at_any_size_and_2_kib_from_a_node_with_eight_rails() {
 }
 
 #[test]
+fn the_benchmarks_inspection_has_the_shape_of_a_real_one() {
+    assert!(LARGEST.inspection().is_complete);
+}
+
+#[test]
 #[ignore = "make bench"]
 fn deciding_time() {
     let Ok(name) = std::env::var("CLUSTER") else {
