@@ -67,6 +67,14 @@ fn looks_faulty(world: &World, node: usize) -> bool {
     })
 }
 
+/// A port that the user floods is as silent as a dead one, which can leave the node alone behind a faulty switch.
+fn looks_faulty_beside_a_flooded_port(world: &World, node: usize) -> bool {
+    let User::Jams(flooded) = world.user else { return false };
+    let mut as_seen = world.clone();
+    as_seen.port_faults.insert(flooded, PortFault::Dead);
+    looks_faulty(&as_seen, node)
+}
+
 /// The fault lasts, and its rail works between two other nodes and on half of all nodes or more.
 fn is_identifiable(world: &World, (node, rail): NodeRail, fault: PortFault) -> bool {
     use PortFault::*;
@@ -132,8 +140,10 @@ impl Totals {
     pub fn examine(&mut self, seed: u64, world: &World, run: &Run) {
         let (faulty, others): (Vec<usize>, Vec<_>) =
             run.drained.iter().partition(|&&node| is_faulty(world, node));
-        let (look_alikes, healthy): (Vec<usize>, Vec<_>) =
+        let (look_alikes, others): (Vec<usize>, Vec<_>) =
             others.iter().partition(|&&node| looks_faulty(world, node));
+        let (left_alone, healthy): (Vec<usize>, Vec<_>) =
+            others.iter().partition(|&&node| looks_faulty_beside_a_flooded_port(world, node));
         let is_undisturbed = world.user == User::Honest && world.gather_fault.is_none();
         let identifiable = world
             .port_faults
@@ -190,6 +200,10 @@ impl Totals {
             look_alikes.len() - framed,
         );
         self.count("drains of nodes cut off by a switch, at a forger's request", framed);
+        self.count(
+            "drains of nodes cut off by a switch, beside a port that the user floods",
+            left_alone.len(),
+        );
         self.count("identifiable faults", named.len() + missed.len());
         self.count("missed faults", missed.len());
     }
