@@ -263,6 +263,8 @@ fn any_node() -> impl Strategy<Value = (Vec<Nic>, Vec<Gpu>)> {
 }
 
 proptest! {
+    #![proptest_config(crate::fixtures::seeded(1, ProptestConfig::default()))]
+
     #[test]
     fn a_node_with_a_data_port_has_a_rail_and_everything_is_paired((ports, gpus) in any_node()) {
         let layout = layout(ports.clone(), gpus.clone());

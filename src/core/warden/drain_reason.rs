@@ -152,7 +152,6 @@ impl fmt::Display for DrainReason {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use proptest::{option, sample};
 
     use super::*;
@@ -267,11 +266,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::with_cases(1000)
-        })]
+        #![proptest_config(crate::fixtures::seeded(1, ProptestConfig::with_cases(1000)))]
 
         #[test]
         fn a_printed_reason_parses_back_whatever_slurm_appends(

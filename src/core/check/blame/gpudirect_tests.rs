@@ -1,7 +1,6 @@
 //! The tests of the rules in `gpudirect.rs`.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::test_support::NO_FINDINGS;
 use crate::check::evidence::Evidence;
@@ -231,7 +230,7 @@ fn a_broken_path_is_named_whatever_happens_on_the_other() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::fixtures::seeded(3, ProptestConfig::default()))]
 
     #[test]
     fn exactly_the_broken_gpus_are_named(

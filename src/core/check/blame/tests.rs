@@ -1,7 +1,6 @@
 //! What must hold of all the rules together. The tests of one rule are in its own file, or beside it.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::assess;
 use super::test_support::*;
@@ -17,11 +16,7 @@ fn a_healthy_step_has_no_findings() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::with_cases(1000)
-    })]
+    #![proptest_config(crate::fixtures::seeded(1, ProptestConfig::with_cases(1000)))]
 
     #[test]
     fn a_healthy_port_is_never_up_for_draining(
