@@ -11,8 +11,7 @@ use anyhow::Result;
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::model::environment::Environment;
-use fabric_check_core::model::phases;
-use fabric_check_core::model::phases::Phase;
+use fabric_check_core::model::phases::{self, Phase};
 use fabric_check_core::report::Report;
 use fabric_check_core::step::messages::{HEARTBEAT_INTERVAL, LauncherMessage, ProbeMessage};
 use fabric_check_core::step::probe::{
@@ -48,7 +47,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) {
     let start = Instant::now();
     let node = node_name();
-    let mut stopwatch = Stopwatch::new(start);
+    let mut stopwatch = Stopwatch::new(start, &[Phase::Inspect, Phase::Confirm]);
     let mut warden = WardenLink::inherited();
     let mut communicator = None;
     let mut check = || {
@@ -76,14 +75,11 @@ pub fn main(arguments: &Arguments) {
 /// The probe of `fabric-check run`. The settings' budget counts from `start`.
 pub fn run_standalone(start: Instant, settings: ProbeSettings, communicator: &mut Communicator) -> Report {
     let node = settings.node.clone();
-    let mut stopwatch = Stopwatch::new(start);
+    let mut stopwatch = Stopwatch::new(start, &[Phase::Inspect]);
     let mut no_warden = WardenLink::default();
     let driver = Driver::new(start, &settings, communicator, &mut no_warden);
     let mut report = driver.run(standalone_machine(settings), &mut stopwatch);
-    let mut times = stopwatch.read();
-    // There is no warden to confirm anything.
-    times.remove(&Phase::Confirm);
-    report.phases = phases::summarise([(node.as_str(), &times)]);
+    report.phases = phases::summarise([(node.as_str(), &stopwatch.read())]);
     report
 }
 

@@ -228,7 +228,7 @@ impl Driver {
         Ok(inspection::read_node(root, hardware, layout, &self.config, &Environment::default()))
     }
 
-    /// Drivers never run as root, nor as the job's user, who could then stop or trace the workers.
+    /// Workers never run as root, nor as the job's user, who could then stop or trace them.
     fn prepare_workers(&mut self, setup: WorkerSetup) -> Result<u64> {
         let name = &self.config.warden.account;
         let entry = User::from_name(name)?.with_context(|| {

@@ -79,7 +79,7 @@ impl BackgroundInspection {
         Self { data, diagnosis, library_timeout, deadline }
     }
 
-    /// Waits as long as one library may take, and no longer, since the job's files may be on a stuck file system.
+    /// Waits at most as long as one library may take, since the job's files may be on a stuck file system.
     pub fn finish(self) -> Option<(InspectData, Diagnosis)> {
         let deadline = self.deadline.min(Instant::now() + self.library_timeout) + Budget::DOCTOR_EXIT_TIMEOUT;
         let data = self.data.recv_timeout(time_left(deadline)).ok()?;

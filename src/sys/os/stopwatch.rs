@@ -10,8 +10,9 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn new(start: Instant) -> Self {
-        Self { start, spent: PhaseTimes::new() }
+    /// A report lists the phases in `always_listed` even if the check has nothing to do in them.
+    pub fn new(start: Instant, always_listed: &[Phase]) -> Self {
+        Self { start, spent: always_listed.iter().map(|&phase| (phase, 0)).collect() }
     }
 
     pub fn add(&mut self, phase: Phase, time: Duration) {
@@ -26,10 +27,6 @@ impl Stopwatch {
         let rest =
             spent.values().fold(microseconds(self.start.elapsed()), |rest, &time| rest.saturating_sub(time));
         spent.insert(Phase::Decide, rest);
-        // A report lists these phases even if the check had nothing to do in them.
-        for phase in [Phase::Inspect, Phase::Confirm] {
-            spent.entry(phase).or_default();
-        }
         spent
     }
 }
@@ -41,7 +38,7 @@ mod tests {
     #[test]
     fn no_time_is_counted_twice() {
         let start = Instant::now() - Duration::from_secs(10);
-        let mut stopwatch = Stopwatch::new(start);
+        let mut stopwatch = Stopwatch::new(start, &[]);
         for phase in [Phase::Exchange, Phase::Decide, Phase::Exchange] {
             stopwatch.add(phase, Duration::from_secs(2));
         }

@@ -35,11 +35,11 @@ pub(super) async fn reuse_or_check(
     components: &[StepComponent],
     config: &Config,
 ) -> Result<Report> {
-    let slot = CacheEntry::open(launcher, job, components, config).await;
-    let report = match slot.reuse().await {
+    let entry = CacheEntry::open(launcher, job, components, config).await;
+    let report = match entry.reuse().await {
         Some(report) => Ok(report),
         None => match run_probes(launcher, components, config).await {
-            Ok(report) => Ok(slot.keep(report).await),
+            Ok(report) => Ok(entry.keep(report).await),
             error => error,
         },
     };

@@ -8,7 +8,6 @@ use crate::check::comment::is_comment_outdated;
 use crate::model::fabric::PortId;
 use crate::model::finding::{FaultKind, Finding, Severity};
 use crate::model::layout::Role;
-use crate::model::port_ref::PortRef;
 use crate::step::messages::{LauncherMessage, ProbeMessage};
 use crate::warden::request::{WardenReply, WardenRequest};
 
@@ -93,9 +92,8 @@ async fn may_annotate(probe: &Probe) -> bool {
 /// fault of the whole node gives 0, which its comment does not show.
 fn rail_number(probe: &Probe, me: usize, port: Option<&PortId>) -> u8 {
     let evidence = &probe.check.evidence;
-    let is_the_port =
-        |candidate: &PortRef| candidate.node == me && Some(&evidence.port(*candidate).id) == port;
-    let number = match evidence.rails.iter().position(|rail| rail.iter().any(is_the_port)) {
+    let tested = evidence.ports_of(me).find(|&candidate| Some(&evidence.port(candidate).id) == port);
+    let number = match tested.and_then(|tested| evidence.rail_of(tested)) {
         Some(rail) => Some(evidence.rail_number(rail)),
         None => port.and_then(|port| probe.facts.rail_number(&probe.settings.config, port)),
     };
