@@ -22,6 +22,7 @@ use crate::sys::exchange::Communicator;
 use crate::sys::inspection::BackgroundInspection;
 use crate::sys::node;
 use crate::sys::node::identity::{first_task_of_node, leaf_switch, node_name};
+use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::log::Progress;
 use crate::sys::os::process::input_lines;
@@ -163,6 +164,8 @@ impl<'a> Driver<'a> {
             ProbeAction::Tell(message) if self.launcher_input.is_some() => print(&message.line(&self.node)),
             ProbeAction::Tell(ProbeMessage::Progress(text)) => self.progress.show(&text),
             ProbeAction::Tell(_) => {}
+            ProbeAction::Sleep(time) => thread::sleep(time),
+            ProbeAction::ReadLinkState(port, reply) => reply.send(Sysfs::system().state(&port)),
             ProbeAction::ReadNode(reply) => reply.send(self.read_node()),
             ProbeAction::PrepareWorkers(setup) => {
                 let user = nix::unistd::getuid().as_raw();
@@ -194,6 +197,9 @@ impl<'a> Driver<'a> {
             }
             ProbeAction::Log(Milestone::Round(round)) => {
                 tracing::debug!("round {:?} tests {} links", round.purpose, round.tests.len());
+            }
+            ProbeAction::Log(Milestone::LinkWait { nodes }) => {
+                tracing::debug!("waiting for links of the nodes at {nodes:?}");
             }
             ProbeAction::Log(Milestone::Confirmation { nodes }) => {
                 tracing::debug!("asking the wardens of the nodes at {nodes:?}");

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -28,7 +28,7 @@ use crate::sys::node::state::StateFolder;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::node::{self, hardware};
 use crate::sys::os::channel::Channel;
-use crate::sys::os::clock::{time_left, unix_time};
+use crate::sys::os::clock::time_left;
 use crate::sys::os::files::trusted_config;
 use crate::sys::os::process::{Account, close_inherited_descriptors};
 use crate::sys::os::{log, memlock};
@@ -102,7 +102,7 @@ fn serve(
         watch: None,
         seal: None,
     };
-    let ports = driver.counters.keys().cloned().collect();
+    let ports = driver.counters.keys().map(|port| (port.clone(), driver.sysfs.state(port))).collect();
     let settings = WardenSettings {
         cluster,
         job,
@@ -196,7 +196,7 @@ impl Driver {
             }
             WardenAction::ReadHistory(reply) => reply.send(self.state.history()),
             WardenAction::UpdateHistory(change, reply) => reply.send(self.state.update_history(change)),
-            WardenAction::ReadDate(reply) => reply.send(unix_time()),
+            WardenAction::ReadDate(reply) => reply.send(UNIX_EPOCH.elapsed().unwrap_or_default()),
             WardenAction::AddToJournal(events, reply) => reply.send(self.state.add_to_journal(events)),
             WardenAction::SaveBaseline(baseline, reply) => reply.send(self.state.save_baseline(&baseline)),
         }

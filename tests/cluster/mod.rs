@@ -46,7 +46,19 @@ pub fn json(text: &str) -> Value {
 pub fn write_configuration(toml: &str) -> String {
     let unset = LONG_TIMEOUTS.iter().filter(|(key, _)| !toml.contains(key));
     let lines: String = unset.map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
+    let toml = with_short_link_wait(toml);
     format!("printf '%s\\n' '{lines}{}' >{CONFIG}", toml.replace('\'', r"'\''"))
+}
+
+/// Many tests take a link down for good, and need not wait out the default. A comment that names the key keeps it.
+fn with_short_link_wait(toml: &str) -> String {
+    if toml.contains("link_wait") {
+        toml.into()
+    } else if toml.contains("[rails]\n") {
+        toml.replacen("[rails]\n", "[rails]\nlink_wait = \"500ms\"\n", 1)
+    } else {
+        format!("rails.link_wait = \"500ms\"\n{toml}")
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,9 +162,9 @@ pub trait Cluster {
         self.user(&format!("job=$({submit}) || exit; {wait}; cat /tmp/layer/out; cat /tmp/layer/err >&2"))
     }
 
-    /// Allocates all three nodes, and returns the job's id.
+    /// Allocates all the nodes, and returns the job's id.
     fn allocate(&self) -> String {
-        let granted = self.user("salloc -N3 --no-shell");
+        let granted = self.user(&format!("salloc -N{} --no-shell", self.nodes().len()));
         granted
             .exits(0)
             .stderr

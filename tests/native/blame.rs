@@ -23,6 +23,10 @@ fn a_dead_uplink_and_a_dead_switch_are_one_finding_each_and_drain_nobody() {
         .exits(69)
         .says("  n[2-4] rail 1 (rxe1): the link is down [port-down]\n")
         .says("done  n[2-4] annotated");
+    output
+        .says("n[1-4] rail 0 (rxe0): the rail is split into n[1-2] and n[3-4]: ")
+        .says("a switch is at fault");
+    assert!(cluster.annotated().iter().all(|comment| !comment.contains(" dead ")));
     assert_eq!(named_in_groups(&cluster), ["n[1-4] 0 pair-unreachable fabric", "n[2-4] 1 port-down fabric"]);
     assert_eq!((cluster.drained().len(), cluster.annotated().len()), (0, 4));
 }

@@ -89,7 +89,10 @@ fn one_job_drains_no_more_than_its_cap_however_many_steps_it_runs() {
     let job = cluster.allocate();
     for (node, done) in [("n1", "n1 drained"), ("n2", "n2 annotated, not drained: the job's cap")] {
         cluster.fault("port-down", node, 1);
-        cluster.user(&format!("srun --jobid={job} -N1 -w {node} --fabric-check true")).exits(69).says(done);
+        cluster
+            .user(&format!("srun --jobid={job} -N2 -w {node},n3 --fabric-check true"))
+            .exits(69)
+            .says(done);
     }
     cluster.assert_only_drained("n1|FC:rail1 link down");
 }

@@ -46,12 +46,13 @@ fn a_node_alone_on_its_leaf_switch_is_only_annotated() {
 
 #[test]
 fn other_peoples_reasons_are_kept_and_the_clusters_cap_holds() {
-    let cluster = three_nodes();
-    cluster.configure("[rails]\nexpect = [\"rxe0\", \"rxe1\"]\n[drain]\nmax_per_cluster = 1");
+    let cluster = four_nodes();
+    cluster
+        .configure("[rails]\nexpect = [\"rxe0\", \"rxe1\"]\n[drain]\nmax_per_cluster = 1\nmax_per_step = 3");
     let job = cluster.allocate();
     let check = |node: &str| {
         cluster.fault("port-down", node, 1);
-        cluster.user(&format!("srun --jobid={job} -N1 -w {node} --fabric-check true"))
+        cluster.user(&format!("srun --jobid={job} -N2 -w {node},n4 --fabric-check true"))
     };
     cluster.root("n1", "scontrol update NodeName=n1 State=DRAIN Reason='bad fan'");
     check("n1").exits(69).says(
@@ -76,7 +77,7 @@ fn a_drain_is_undone_if_a_simultaneous_one_puts_it_over_the_cap() {
     cluster.configure("[rails]\nexpect = [\"rxe1\"]\n[drain]\nmax_per_cluster = 1\n[warden]\nscontrol = \"/tmp/layer/scontrol\"");
     cluster.fault("port-down", "n2", 1);
     cluster
-        .user("srun -N1 -w n2 --fabric-check true")
+        .user("srun -N2 -w n1,n2 --fabric-check true")
         .exits(69)
         .says("n2 annotated, not drained: the cluster's cap");
     cluster.assert_only_drained("n3|FC:rival");
@@ -91,7 +92,7 @@ fn a_node_that_was_resumed_counts_against_no_cap_and_can_be_drained_again() {
     cluster.wait_for_slurm();
     cluster.fault("port-down", "n2", 1);
     cluster
-        .user(&format!("srun --jobid={job} -N1 -w n2 --fabric-check true"))
+        .user(&format!("srun --jobid={job} -N2 -w n1,n2 --fabric-check true"))
         .exits(69)
         .says("done  n2 drained");
     cluster.assert_only_drained("n2|FC:rail1 link down");

@@ -1,10 +1,12 @@
 //! A hostile user, who starts a step with wardens and no probes, and talks to the wardens directly.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fabric_check_core::check::confirm_request::{ConfirmMethod, ConfirmRequest};
 use fabric_check_core::check::evidence::Evidence;
+use fabric_check_core::check::plan::host::next_round;
 use fabric_check_core::model::finding::FaultKind;
 use fabric_check_core::model::port_ref::PortRef;
 use fabric_check_core::warden::confirm::ConfirmPlan;
@@ -12,6 +14,7 @@ use fabric_check_core::warden::request::{WardenReply, WardenRequest};
 use fastrand::Rng;
 
 use crate::cluster::Cluster;
+use crate::fixtures::PASS;
 use crate::warden::Warden;
 use crate::world::{NodeRail, PortFault, User, World, one_in, pick};
 
@@ -98,16 +101,23 @@ pub fn accusations(world: &World, (victim, rail): NodeRail, rng: &mut Rng) -> Ve
     requests
 }
 
+/// The user claims that every port works, so that a plan has all that it can, such as a link on another rail.
+fn claimed_evidence(world: &World) -> Evidence {
+    let mut evidence = Evidence::new(world.nodes.clone());
+    evidence.record_round(next_round(&evidence).into_iter().map(|link| (link, PASS)));
+    evidence
+}
+
 /// Does what the world's user has in mind, if that is more than to tamper with an honest step.
 pub fn attack<'a>(cluster: &'a Cluster<'a>) {
     let world = cluster.world;
     let Some(victim @ (node, rail)) = world.user.victim() else { return };
     let requests = accusations(world, victim, &mut cluster.rng.borrow_mut());
-    let evidence = Evidence::new(world.nodes.clone());
+    let evidence = claimed_evidence(world);
     let mut step = UserStep::new(cluster);
     if matches!(world.user, User::Replays(_)) {
         let plan = ConfirmPlan::new(&evidence, &requests[..1]);
-        let mut before_repair = World { user: User::Honest, ..world.clone() };
+        let mut before_repair = World { user: User::Honest, stored: Rc::default(), ..world.clone() };
         before_repair.port_faults.insert(victim, PortFault::Dead);
         let earlier = Cluster { munge: cluster.munge.clone(), ..Cluster::new(&before_repair, 1) };
         let recording = UserStep::new(&earlier).confirm(&plan);
@@ -118,9 +128,16 @@ pub fn attack<'a>(cluster: &'a Cluster<'a>) {
             step.ask(node, &WardenRequest::Gathered(gathered));
         }
     } else {
-        step.confirm(&ConfirmPlan::new(&evidence, &requests));
         let port = world.nodes[node].ports[rail].id.clone();
-        step.ask(node, &WardenRequest::CheckPort { port, rail: rail as u8, may_drain: true });
+        let (delays, claimed_rail) = {
+            let rng = &mut *cluster.rng.borrow_mut();
+            ([(); 2].map(|()| Duration::from_secs(pick(rng, &[0, 0, 2, 11]))), rng.u8(..4))
+        };
+        step.ask(node, &WardenRequest::WatchLinks(vec![port.clone()]));
+        step.now += delays[0];
+        step.confirm(&ConfirmPlan::new(&evidence, &requests));
+        step.now += delays[1];
+        step.ask(node, &WardenRequest::CheckPort { port, rail: claimed_rail, may_drain: true });
         step.ask(node, &WardenRequest::TooFewRails { rail: rail as u8, may_drain: true });
     }
 }

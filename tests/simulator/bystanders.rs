@@ -12,9 +12,10 @@ use fabric_check_core::check::round::gather_message::pack;
 use fabric_check_core::check::round::link_test::{Sampling, assign_connections};
 use fabric_check_core::check::round::messages::{Offers, WorkerResults};
 use fabric_check_core::check::round::run::Topic;
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::node::Node;
 use fabric_check_core::model::outcome::TestError;
-use fabric_check_core::model::port_ref::{PortMemory, WorkerId};
+use fabric_check_core::model::port_ref::{MemoryKind, PortMemory, PortRef, WorkerId};
 use fabric_check_core::warden::request::Contribution;
 use serde::Serialize;
 
@@ -41,12 +42,13 @@ pub struct Bystanders<'a> {
 }
 
 impl<'a> Bystanders<'a> {
-    pub fn new(world: &'a World) -> Self {
+    /// The nodes describe themselves as they are at `now`.
+    pub fn new(world: &'a World, now: Duration) -> Self {
         let job = node::job_environment(world);
         let describe = |index: usize| Node {
             name: world.nodes[index].name.clone(),
-            leaf: world.leaf_name(index),
-            ..node::facts(world, index).describe_for_check(&world.config, &job, job.gpu_allocation(true))
+            leaf: world.leaf_name(world.leaves[index]),
+            ..node::facts(world, index, now).describe_for_check(&world.config, &job, job.gpu_allocation(true))
         };
         let nodes = (0..world.nodes.len()).map(describe).collect();
         Self { fabric: Fabric { world, as_the_job: true }, nodes, connections: Vec::new() }
@@ -65,8 +67,8 @@ impl<'a> Bystanders<'a> {
         }
     }
 
-    /// `now` is when the work before this all-gather began.
-    pub fn message(&self, node: usize, topic: Topic, full: bool, now: Duration) -> Vec<u8> {
+    /// The work before this all-gather began at `now`, and ended at `ended`.
+    pub fn message(&self, node: usize, topic: Topic, full: bool, [now, ended]: [Duration; 2]) -> Vec<u8> {
         let fabric = self.fabric;
         match topic {
             Topic::Introductions => {
@@ -85,8 +87,21 @@ impl<'a> Bystanders<'a> {
                 let peer = connection.peer.filter(|_| connection.sends_in == Some(wave))?;
                 Some(fabric.transfer(connection.own, peer, connection.is_alone, now))
             }),
-            Topic::Verified => {
-                self.results(node, true, |connection, index| fabric.verify(connection.own, index == 0))
+            Topic::Verified => self
+                .results(node, true, |connection, index| fabric.verify(connection.own, index == 0, now, now)),
+            Topic::Links => {
+                let ports = &self.nodes[node].ports;
+                let has_returned = |&port: &usize| {
+                    let at = End::new(node, &ports[port], MemoryKind::Host).port;
+                    ports[port].state.is_inactive() && fabric.world.link_state(at, ended) == LinkState::Active
+                };
+                pack(
+                    &(0..ports.len())
+                        .filter(has_returned)
+                        .map(|port| PortRef { node, port })
+                        .collect::<Vec<_>>(),
+                )
+                .unwrap()
             }
             Topic::Wardens => pack(&None::<Contribution>).unwrap(),
             Topic::Inspections => unreachable!("the launcher collects the inspections"),

@@ -1,10 +1,12 @@
 //! What the processes of one run share: the controller, MUNGE, and the knowledge of whose workers are running.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use fabric_check_core::model::history::History;
+use fabric_check_core::warden::journal::Journal;
 use fastrand::Rng;
 
 use crate::slurm::Slurm;
@@ -32,9 +34,18 @@ impl Munge {
     }
 }
 
+/// What outlives a step.
+#[derive(Default)]
+pub struct Stored {
+    pub slurm: Slurm,
+    /// These two are by the node's name. A node that is absent still has the files that it started with.
+    pub histories: RefCell<BTreeMap<String, History>>,
+    pub journals: RefCell<BTreeMap<String, Journal>>,
+}
+
 pub struct Cluster<'a> {
     pub world: &'a World,
-    pub slurm: Slurm,
+    pub slurm: &'a Slurm,
     pub munge: Rc<Munge>,
     pub rng: RefCell<Rng>,
     /// The nodes on which a warden's workers are running. Any other node is silent to a warden's traffic.
@@ -47,7 +58,7 @@ impl<'a> Cluster<'a> {
     pub fn new(world: &'a World, salt: u64) -> Self {
         Self {
             world,
-            slurm: Slurm::default(),
+            slurm: &world.stored.slurm,
             munge: Rc::default(),
             rng: Rng::with_seed(!world.seed ^ salt).into(),
             retesting: RefCell::default(),
@@ -56,7 +67,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn drained(&self) -> BTreeSet<usize> {
-        self.slurm.reasons.borrow().keys().map(|name| self.world.node_named(name).unwrap()).collect()
+        self.slurm.reasons.borrow().keys().filter_map(|name| self.world.node_named(name)).collect()
     }
 
     /// Lets the user alter the sealed messages on their way to one warden, and gives how long they are held back.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::model::error_counters::ErrorCounters;
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
 use fabric_check_core::model::port::Port;
@@ -108,7 +109,9 @@ impl Fabric<'_> {
     }
 
     fn fault_at(self, end: End, sends: bool, now: Duration) -> Option<Fault> {
-        if self.world.user == User::Jams(end.port) {
+        if self.world.user == User::Jams(end.port)
+            || self.world.link_state(end.port, now) != LinkState::Active
+        {
             return Some(Fault::NoAnswer);
         }
         match self.world.port_fault(end.port)? {
@@ -124,18 +127,26 @@ impl Fabric<'_> {
         }
     }
 
-    /// A port's first connection in host memory reports the port's counters.
-    pub fn verify(self, end: End, is_first_connection: bool) -> Verification {
+    /// A port's first connection in host memory reports how the port's counters have grown since it was opened.
+    pub fn verify(
+        self,
+        end: End,
+        is_first_connection: bool,
+        opened: Duration,
+        now: Duration,
+    ) -> Verification {
+        let link_drops = self.world.link_drops(end.port, opened, now);
         let fault = self.world.port_fault(end.port);
         let counters = ErrorCounters {
-            link_drops: 2 * u64::from(fault == Some(PortFault::Flaps)),
+            link_drops,
             lost_packets: 50 * u64::from(fault == Some(PortFault::Lossy)),
             ..ErrorCounters::default()
         };
         let error_counters =
             counters.if_any_error().filter(|_| is_first_connection && !end.is_gpu).map(Box::new);
         Verification {
-            steady: fault != Some(PortFault::Flaps),
+            port_active: self.world.link_state(end.port, now) == LinkState::Active,
+            steady: link_drops == 0,
             error_counters,
             port_bytes: Some(BYTES),
             ..UP

@@ -46,6 +46,7 @@ enum Request {
     ReadBridges(u8),
     RenewBaseline,
     AnnotateInspection(u8),
+    WatchLinks([u8; 2]),
 }
 
 /// The plans that honest probes make for dead ports, dead GPUs and a slow port.
@@ -91,6 +92,7 @@ fn build(request: &Request, world: &World, honest: &[ConfirmPlan], rng: &mut Rng
         Request::TryGpus(pairs) => {
             WardenRequest::TryGpus(pairs.map(|(number, gpu)| (port(number), pci(gpu))).into())
         }
+        Request::WatchLinks(ports) => WardenRequest::WatchLinks(ports.map(port).into()),
         Request::ClearComment => WardenRequest::ClearComment,
         Request::FirstUpkeepError => WardenRequest::FirstUpkeepError,
         Request::ReadBridges(bridge) => WardenRequest::ReadBridges(vec![pci(bridge)]),
@@ -186,7 +188,8 @@ fn run_sequence(seed: u64, honest: &[ConfirmPlan], counts: &mut Counts) {
     let has_own_fault = world.port_fault((FAULTY_NODE, 1)).is_some_and(PortFault::is_the_nodes);
     for node in cluster.drained() {
         assert!(node == FAULTY_NODE && has_own_fault, "seed {seed}: {:?}", cluster.slurm.reasons);
-        assert!(!step.warden(node).journal.is_empty(), "seed {seed}: a drain is not in the journal");
+        let is_journalled = world.stored.journals.borrow().contains_key(&world.nodes[node].name);
+        assert!(is_journalled, "seed {seed}: a drain is not in the journal");
         count(counts, "drains of the faulty node", 1);
     }
 }

@@ -1,5 +1,7 @@
 //! What a simulated node reads of itself, in place of sysfs and its history file.
 
+use std::time::Duration;
+
 use fabric_check_core::inspect::InspectData;
 use fabric_check_core::inspect::facts::NodeReadings;
 use fabric_check_core::model::environment::Environment;
@@ -15,18 +17,20 @@ use fabric_check_core::transport::addressing::TrafficSettings;
 use crate::world::World;
 
 /// The ports that the node has now.
-pub fn present_ports(world: &World, node: usize) -> Vec<Port> {
+pub fn present_ports(world: &World, node: usize, now: Duration) -> Vec<Port> {
     let read = |(rail, port): (usize, &Port)| {
-        let state = world.link_state((node, rail));
+        let state = world.link_state((node, rail), now);
         let network = port.network.filter(|_| state == LinkState::Active);
         (state != LinkState::Missing).then(|| Port { state, network, ..port.clone() })
     };
     world.nodes[node].ports.iter().enumerate().filter_map(read).collect()
 }
 
-pub fn facts(world: &World, node: usize) -> NodeFacts {
+pub fn history(world: &World, node: usize) -> History {
     let healthy = &world.nodes[node];
-    let present = present_ports(world, node);
+    if let Some(written) = world.stored.histories.borrow().get(&healthy.name) {
+        return written.clone();
+    }
     let mut history = History::default();
     if healthy.ports[0].expected {
         history.record_rails(
@@ -34,7 +38,13 @@ pub fn facts(world: &World, node: usize) -> NodeFacts {
             &healthy.ports.iter().map(|port| port.id.clone()).collect::<Vec<_>>(),
         );
     }
-    let layout = layout(healthy, &present);
+    history
+}
+
+pub fn facts(world: &World, node: usize, now: Duration) -> NodeFacts {
+    let present = present_ports(world, node, now);
+    let layout = layout(&world.nodes[node], &present);
+    let history = history(world, node);
     NodeFacts { present, hardware: Some(Hardware::default()), layout, history, tests_every_rail: false }
 }
 

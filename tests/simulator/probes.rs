@@ -12,6 +12,7 @@ use fabric_check_core::check::round::messages::{Verification, WorkerResults};
 use fabric_check_core::check::round::run::Topic;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::machine::{Next, Reply};
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::phases::PhaseTimes;
 use fabric_check_core::step::launcher::ProbeStepRequest;
 use fabric_check_core::step::messages::{LauncherMessage, ProbeMessage};
@@ -25,12 +26,12 @@ use crate::cluster::Cluster;
 use crate::node;
 use crate::warden::Warden;
 use crate::workers::Workers;
-use crate::world::{GatherFault, Sabotage};
+use crate::world::{GatherFault, Sabotage, rail_of};
 
 /// In a step of up to this many nodes, every probe is run. In a larger one, the first and the last are, and so is that
 /// of each node whose warden is needed. Such a probe starts late, and catches up on the all-gathers so far.
-const MAX_NODES_ALL_RUN: usize = 10;
-const STEP_START_TIME: Duration = Duration::from_secs(1);
+pub const MAX_NODES_ALL_RUN: usize = 10;
+pub const STEP_START_TIME: Duration = Duration::from_secs(1);
 
 enum State {
     Running,
@@ -85,7 +86,7 @@ impl<'a> Probes<'a> {
             cluster,
             request,
             probes: BTreeMap::new(),
-            bystanders: (size > MAX_NODES_ALL_RUN).then(|| Bystanders::new(cluster.world)),
+            bystanders: (size > MAX_NODES_ALL_RUN).then(|| Bystanders::new(cluster.world, STEP_START_TIME)),
             all_gathers: Vec::new(),
             rounds: Vec::new(),
             input: Vec::new(),
@@ -211,10 +212,14 @@ impl<'a> Probes<'a> {
             }
             ProbeAction::ReadNode(reply) => reply.send(LocalNode {
                 job: node::job_environment(world),
-                facts: Some(node::facts(world, node)),
-                leaf: world.leaf_name(node),
+                facts: Some(node::facts(world, node, probe.now)),
+                leaf: world.leaf_name(world.leaves[node]),
                 ..LocalNode::default()
             }),
+            ProbeAction::ReadLinkState(port, reply) => {
+                reply.send(world.link_state((node, rail_of(&port.device)), probe.now))
+            }
+            ProbeAction::Sleep(time) => probe.now += time,
             ProbeAction::PrepareWorkers(_) | ProbeAction::StartInspection { .. } => {}
             ProbeAction::Workers(action) => probe.now = probe.workers.perform(action, probe.now),
             ProbeAction::FinishInspection(reply) => {
@@ -230,12 +235,26 @@ impl<'a> Probes<'a> {
                 self.begin_round(probe.rounds, round);
                 probe.rounds += 1;
             }
-            ProbeAction::Log(Milestone::Confirmation { nodes }) => {
-                for needed in nodes {
-                    if needed != node && !self.probes.contains_key(&needed) {
-                        self.add_probe(needed);
-                    }
-                }
+            // The node that waits longest holds up all the others, so its probe must be run.
+            ProbeAction::Log(Milestone::LinkWait { nodes }) => {
+                let is_down = |node, tenth: u64| {
+                    (0..world.rails).any(|rail| {
+                        world.link_state((node, rail), Duration::from_millis(100 * tenth)) == LinkState::Down
+                    })
+                };
+                let longest =
+                    nodes.into_iter().max_by_key(|&node| (0..50).rfind(|&tenth| is_down(node, tenth)));
+                self.add_probes_beside(node, longest);
+            }
+            ProbeAction::Log(Milestone::Confirmation { nodes }) => self.add_probes_beside(node, nodes),
+        }
+    }
+
+    /// The probe of `running` is out of the list while it runs.
+    fn add_probes_beside(&mut self, running: usize, needed: impl IntoIterator<Item = usize>) {
+        for node in needed {
+            if node != running && !self.probes.contains_key(&node) {
+                self.add_probe(node);
             }
         }
     }
@@ -333,9 +352,17 @@ impl<'a> Probes<'a> {
             return false;
         }
         let work_began = self.all_gathers.last().map_or(STEP_START_TIME, |previous| previous.ended_at);
+        if topic == Topic::Introductions && number > 1 && self.bystanders.is_some() {
+            self.bystanders = Some(Bystanders::new(self.cluster.world, work_began));
+        }
         let message = |node| match self.probes.get_mut(&node).map(|probe| &mut probe.state) {
             Some(State::Gathering { message, .. }) => mem::take(message),
-            _ => self.bystanders.as_ref().unwrap().message(node, topic, self.request.full, work_began),
+            _ => self.bystanders.as_ref().unwrap().message(
+                node,
+                topic,
+                self.request.full,
+                [work_began, last_to_enter],
+            ),
         };
         let messages = (0..size).map(message).collect();
         self.all_gathers.push(AllGather { topic, ended_at, messages });

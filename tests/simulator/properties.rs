@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use fabric_check_contract::config::{DrainAction, HostList};
+use fabric_check_core::model::fabric::Network;
 use fabric_check_core::model::finding::{Finding, Severity};
 use fabric_check_core::report::text::render;
 use fabric_check_core::report::{Decision, Verdict};
@@ -11,8 +12,9 @@ use fabric_check_core::report::{Decision, Verdict};
 use crate::launcher::{Run, Task};
 use crate::world::{NodeRail, Outage, PortFault, User, World, rail_of};
 
-/// A check may need a ring, a rematch, the ring again with two retries, and three rounds for GPUs.
-const MOST_ROUNDS: usize = 8;
+/// A check may need a ring, a rematch, the ring again with two retries, and three rounds for GPUs. It starts again
+/// once if a link comes back.
+const MOST_ROUNDS: usize = 2 * 8;
 /// The suspects of two confirmations, and eight nodes with a local fault, may each make seven calls, at any size.
 const MOST_CALLS: usize = 24 * 7;
 
@@ -24,6 +26,7 @@ pub enum Property {
     AnIdentifiableFaultIsNamed,
     AProvableFaultIsDrained,
     AHealthyJobPasses,
+    ABlinkRefusesNoJob,
     TheControllerIsSpared,
 }
 
@@ -38,41 +41,9 @@ fn is_faulty(world: &World, node: usize) -> bool {
     world.port_faults.range((node, 0)..(node + 1, 0)).any(|(_, fault)| fault.is_the_nodes())
 }
 
-fn is_framed(world: &World, node: usize) -> bool {
-    world.user.victim().is_some_and(|(victim, _)| victim == node)
-}
-
-/// A switch has cut the node off, and nothing that the check can see tells that from a fault of the node's own.
-fn looks_faulty(world: &World, node: usize) -> bool {
-    let size = world.nodes.len();
-    world.outages.iter().any(|(&rail, &outage)| {
-        let sound_on_its_side = |leaf| {
-            let is_under = |other: usize| world.leaves[other] == leaf;
-            let is_sound = |other| other == node || world.port_fault((other, rail)).is_none();
-            (0..size).filter(|&other| is_under(other) == is_under(node) && is_sound(other)).count()
-        };
-        let is_alone = |leaf| is_framed(world, node) || sound_on_its_side(leaf) == 1;
-        let is_one_of_few = |leaf| {
-            let cut_off = sound_on_its_side(leaf);
-            is_alone(leaf) || (cut_off <= world.config.drain.max_per_step && 2 * cut_off <= size)
-        };
-        match (outage, world.slurm_has_topology) {
-            (Outage::SwitchOff(leaf), true) => world.leaves[node] == leaf && is_alone(leaf),
-            (Outage::SwitchOff(leaf) | Outage::SwitchDropsAll(leaf), false) => {
-                world.leaves[node] == leaf && is_one_of_few(leaf)
-            }
-            (Outage::DeadUplink(leaf), false) => is_alone(leaf),
-            _ => false,
-        }
-    })
-}
-
-/// A port that the user floods is as silent as a dead one, which can leave the node alone behind a faulty switch.
-fn looks_faulty_beside_a_flooded_port(world: &World, node: usize) -> bool {
-    let User::Jams(flooded) = world.user else { return false };
-    let mut as_seen = world.clone();
-    as_seen.port_faults.insert(flooded, PortFault::Dead);
-    looks_faulty(&as_seen, node)
+/// With no topology, nothing tells the first nodes behind a faulty switch from faulty nodes.
+pub fn most_sound_drains_for_a_switch_fault(world: &World) -> usize {
+    if world.slurm_has_topology { 0 } else { world.config.drain.max_per_step.max(2) }
 }
 
 /// The fault lasts, and its rail works between two other nodes and on half of all nodes or more.
@@ -96,13 +67,23 @@ fn is_provable(world: &World) -> bool {
         let mut sound = (0..world.nodes.len()).filter(|other| !nodes.contains(other));
         !world.slurm_has_topology || sound.any(|other| world.leaves[other] == world.leaves[node])
     };
+    let has_other_rail = world.port_faults.len() == 1 && world.rails > 1;
+    let may_be_two_fabrics =
+        |network: Network| network.is_default_subnet() || matches!(network, Network::Ip { bits: 31, .. });
     world.outages.is_empty()
         && world.port_faults.iter().all(|(&at, &fault)| is_identifiable(world, at, fault))
         // Such a port works as a receiver, so it is named as one of a pair.
         && !world.port_faults.values().any(|&fault| fault == PortFault::CannotSend)
         && nodes.iter().all(has_witness_on_its_leaf)
         && (world.controller_is_up && drain.action == DrainAction::Drain && nodes.len() <= drain.max_per_step)
-        && (port.expected && port.network.is_some_and(|network| world.slurm_has_topology || !network.is_default_subnet()))
+        && ((nodes.len() as f64) < drain.max_share * world.nodes.len() as f64 + 1.0)
+        && port.network.is_some_and(|network| world.slurm_has_topology || has_other_rail || !may_be_two_fabrics(network))
+        && port.expected
+}
+
+fn has_only_blinks(world: &World) -> bool {
+    world.port_faults.values().all(|fault| matches!(fault, PortFault::Blinks(_)))
+        && world.outages.values().all(|outage| matches!(outage, Outage::SwitchBlinks(..)))
 }
 
 fn is_named(run: &Run, world: &World, (node, rail): NodeRail) -> bool {
@@ -133,17 +114,22 @@ fn is_unanimous(run: &Run, world: &World) -> bool {
 }
 
 impl Totals {
-    fn count(&mut self, what: &'static str, number: usize) {
+    pub fn count(&mut self, what: &'static str, number: usize) {
         *self.counts.entry(what).or_default() += number as u64;
     }
 
+    pub fn count_sound_drains(&mut self, world: &World, number: usize) {
+        let what = match world.slurm_has_topology {
+            true => "drains of sound nodes, with a topology",
+            false => "drains of sound nodes, with no topology",
+        };
+        self.count(what, number);
+    }
+
     pub fn examine(&mut self, seed: u64, world: &World, run: &Run) {
-        let (faulty, others): (Vec<usize>, Vec<_>) =
-            run.drained.iter().partition(|&&node| is_faulty(world, node));
-        let (look_alikes, others): (Vec<usize>, Vec<_>) =
-            others.iter().partition(|&&node| looks_faulty(world, node));
-        let (left_alone, healthy): (Vec<usize>, Vec<_>) =
-            others.iter().partition(|&&node| looks_faulty_beside_a_flooded_port(world, node));
+        let drains = world.stored.slurm.drains.borrow();
+        let sound_drains =
+            drains.iter().filter(|(name, _)| !is_faulty(world, world.node_named(name).unwrap())).count();
         let is_undisturbed = world.user == User::Honest && world.gather_fault.is_none();
         let identifiable = world
             .port_faults
@@ -153,13 +139,15 @@ impl Totals {
             identifiable.map(|(at, _)| at).partition(|&&at| is_named(run, world, at));
         let must_drain = is_undisturbed && is_provable(world);
         let must_pass = is_undisturbed && world.port_faults.is_empty() && world.outages.is_empty();
+        let must_start = is_undisturbed && has_only_blinks(world);
         let callers = &run.callers;
         let has_a_fault = |caller: &usize| world.port_faults.keys().any(|(node, _)| node == caller);
 
         let properties = [
             (
                 Property::NoHealthyNodeIsDrained,
-                healthy.is_empty() && run.drained.len() <= world.config.drain.max_per_step,
+                sound_drains <= most_sound_drains_for_a_switch_fault(world) * world.outages.len()
+                    && run.drained.len() <= world.config.drain.max_per_step,
             ),
             (Property::EveryTaskGetsTheSameDecision, is_unanimous(run, world)),
             (
@@ -173,6 +161,10 @@ impl Totals {
             (
                 Property::AProvableFaultIsDrained,
                 !must_drain || world.port_faults.keys().all(|(node, _)| run.drained.contains(node)),
+            ),
+            (
+                Property::ABlinkRefusesNoJob,
+                !must_start || (run.report.verdict <= Verdict::Warn && drains.is_empty()),
             ),
             (Property::AHealthyJobPasses, !must_pass || run.report.verdict == Verdict::Pass),
             (
@@ -188,22 +180,13 @@ impl Totals {
             explain(world, run);
         }
 
-        let framed = look_alikes.iter().filter(|&&node| is_framed(world, node)).count();
         self.count("runs", 1);
         self.count("runs with more than 512 nodes", (world.nodes.len() > 512).into());
         self.count("runs with a tampered confirmation", run.has_tampered.into());
         self.count("degraded steps", (run.report.decision == Some(Decision::Degrade)).into());
-        self.count("drains of faulty nodes", faulty.len());
-        self.count("false drains", healthy.len());
-        self.count(
-            "drains of nodes cut off by a switch, where that looks the same",
-            look_alikes.len() - framed,
-        );
-        self.count("drains of nodes cut off by a switch, at a forger's request", framed);
-        self.count(
-            "drains of nodes cut off by a switch, beside a port that the user floods",
-            left_alone.len(),
-        );
+        self.count("drains of faulty nodes", drains.len() - sound_drains);
+        self.count_sound_drains(world, sound_drains);
+        self.count("steps that only a blinking link disturbed", (must_start && !must_pass).into());
         self.count("identifiable faults", named.len() + missed.len());
         self.count("missed faults", missed.len());
     }

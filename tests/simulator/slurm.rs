@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fabric_check_core::warden::drain_policy::{DrainCount, SlurmNodeNotes};
+use fabric_check_core::warden::cluster_notes::ListedNode;
+use fabric_check_core::warden::drain_policy::SlurmNodeNotes;
 use fabric_check_core::warden::drainer::Controller;
 
 use crate::world::World;
@@ -15,8 +16,17 @@ use crate::world::World;
 pub struct Slurm {
     pub reasons: RefCell<BTreeMap<String, String>>,
     pub comments: RefCell<BTreeMap<String, String>>,
+    /// The node and the reason of every drain, even of one that was undone at once.
+    pub drains: RefCell<Vec<(String, String)>>,
     /// The node that made each call.
     pub callers: RefCell<Vec<usize>>,
+}
+
+impl Slurm {
+    pub fn notes(&self, node: &str) -> SlurmNodeNotes {
+        let reason = self.reasons.borrow().get(node).cloned();
+        SlurmNodeNotes::new(reason.is_some(), reason, self.comments.borrow().get(node).cloned())
+    }
 }
 
 /// The controller as one warden reaches it.
@@ -43,26 +53,38 @@ impl Connection<'_> {
 
 impl Controller for Connection<'_> {
     fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
-        self.call(|_| nodes.iter().map(|name| self.world.leaf_name(self.world.node_named(name)?)).collect())
+        let world = self.world;
+        let leaf = |name| {
+            world
+                .node_named(name)
+                .map_or_else(|| world.outside.get(name).copied(), |node| Some(world.leaves[node]))
+        };
+        self.call(|_| nodes.iter().map(|name| world.leaf_name(leaf(name)?)).collect())
     }
 
     fn job_components(&self, job: u32) -> Result<Vec<u32>> {
         self.call(|_| vec![job])
     }
 
-    fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
-        self.call(|slurm| DrainCount::from_reasons(slurm.reasons.borrow().values().cloned(), job))
+    fn list_nodes(&self) -> Result<Vec<ListedNode>> {
+        let names = self.world.nodes.iter().map(|node| &node.name).chain(self.world.outside.keys());
+        let listed = |name: &String| ListedNode {
+            name: name.clone(),
+            partitions: vec!["all".into()],
+            notes: self.slurm.notes(name),
+        };
+        self.call(|_| names.map(listed).collect())
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
-        self.call(|slurm| {
-            let reason = slurm.reasons.borrow().get(node).cloned();
-            SlurmNodeNotes::new(reason.is_some(), reason, slurm.comments.borrow().get(node).cloned())
-        })
+        self.call(|slurm| slurm.notes(node))
     }
 
     fn drain(&self, node: &str, reason: &str) -> Result<()> {
-        self.call(|slurm| drop(slurm.reasons.borrow_mut().insert(node.into(), reason.into())))
+        self.call(|slurm| {
+            slurm.drains.borrow_mut().push((node.into(), reason.into()));
+            slurm.reasons.borrow_mut().insert(node.into(), reason.into());
+        })
     }
 
     fn undrain(&self, node: &str) -> Result<()> {
@@ -70,6 +92,10 @@ impl Controller for Connection<'_> {
     }
 
     fn set_comment(&self, node: &str, comment: &str) -> Result<()> {
-        self.call(|slurm| drop(slurm.comments.borrow_mut().insert(node.into(), comment.into())))
+        self.call(|slurm| {
+            let mut comments = slurm.comments.borrow_mut();
+            comments.insert(node.into(), comment.into());
+            comments.retain(|_, comment| !comment.is_empty());
+        })
     }
 }

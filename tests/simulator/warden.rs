@@ -7,20 +7,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use fabric_check_core::machine::{Next, Reply};
-use fabric_check_core::model::history::History;
-use fabric_check_core::topology::node_facts::NodeFacts;
 use fabric_check_core::warden::confirm::Disturbance;
-use fabric_check_core::warden::journal::Event;
 use fabric_check_core::warden::machine::{
     PortStatus, ReceiveError, StopReason, WardenAction, WardenMachine, WardenSettings, warden_machine,
 };
 use fabric_check_core::warden::request::{WardenReply, WardenRequest};
 
-use crate::cluster::{Cluster, JOB};
+use crate::cluster::Cluster;
 use crate::node;
 use crate::slurm::Connection;
 use crate::workers::Workers;
-use crate::world::{PortFault, Sabotage, User, rail_of};
+use crate::world::{Sabotage, User, rail_of};
 
 /// How much a user has had root do.
 #[derive(Debug, Default, PartialEq)]
@@ -42,8 +39,6 @@ pub struct Warden<'a> {
     receiving: Option<(Duration, Receiving)>,
     /// Replies that the probe has not read yet, each with the time at which it was sent.
     replies: VecDeque<(Duration, WardenReply)>,
-    pub history: History,
-    pub journal: Vec<Event>,
     pub work: Work,
     pub stopped: Option<StopReason>,
 }
@@ -51,20 +46,20 @@ pub struct Warden<'a> {
 impl<'a> Warden<'a> {
     pub fn start(cluster: &'a Cluster<'a>, node: usize) -> Self {
         let world = cluster.world;
-        let facts = node::facts(world, node);
+        let ports = node::present_ports(world, node, Duration::ZERO);
         let settings = WardenSettings {
             cluster: "simulated".into(),
-            job: JOB,
+            job: world.job,
             step: 1,
             user: 1000,
             node: world.nodes[node].name.clone(),
             config: world.config.clone(),
             disabled: None,
-            ports: facts.present.into_iter().map(|port| port.id).collect(),
+            ports: ports.into_iter().map(|port| (port.id, port.state)).collect(),
             boot_id: String::new(),
         };
         let clock = Rc::new(Cell::new(Duration::ZERO));
-        let controller = Connection { world, slurm: &cluster.slurm, caller: node, clock: clock.clone() };
+        let controller = Connection { world, slurm: cluster.slurm, caller: node, clock: clock.clone() };
         let mut warden = Self {
             cluster,
             node,
@@ -73,8 +68,6 @@ impl<'a> Warden<'a> {
             workers: Workers::new(cluster, node, false),
             receiving: None,
             replies: VecDeque::new(),
-            history: facts.history,
-            journal: Vec::new(),
             work: Work::default(),
             stopped: None,
         };
@@ -121,6 +114,7 @@ impl<'a> Warden<'a> {
     fn perform(&mut self, action: WardenAction) {
         let Cluster { world, munge, rng, .. } = self.cluster;
         let now = self.clock.get();
+        let name = &world.nodes[self.node].name;
         match action {
             WardenAction::Receive { deadline, reply } => self.receiving = Some((deadline, reply)),
             WardenAction::Send { message, reply, .. } => {
@@ -128,15 +122,13 @@ impl<'a> Warden<'a> {
                 reply.send(true);
             }
             WardenAction::Sleep(time) => self.clock.set(now + time),
-            WardenAction::ReadNode(reply) => {
-                reply.send(NodeFacts { history: self.history.clone(), ..node::facts(world, self.node) });
-            }
-            WardenAction::ListPorts(reply) => reply.send(node::present_ports(world, self.node)),
+            WardenAction::ReadNode(reply) => reply.send(node::facts(world, self.node, now)),
+            WardenAction::ListPorts(reply) => reply.send(node::present_ports(world, self.node, now)),
             WardenAction::ReadPort(port, reply) => {
                 let port = (self.node, rail_of(&port.device));
-                let link_drops = Some(2 * u64::from(world.port_fault(port) == Some(PortFault::Flaps)));
+                let link_drops = Some(world.link_drops(port, Duration::ZERO, now));
                 reply.send(PortStatus {
-                    state: world.link_state(port),
+                    state: world.link_state(port, now),
                     packets: Some(1),
                     link_drops,
                     lacks_device_file: false,
@@ -171,14 +163,17 @@ impl<'a> Warden<'a> {
             WardenAction::Unseal(sealed, reply) => {
                 reply.send(munge.unseal(&sealed).context("root did not seal it"))
             }
-            WardenAction::ReadHistory(reply) => reply.send(self.history.clone()),
+            WardenAction::ReadHistory(reply) => reply.send(node::history(world, self.node)),
             WardenAction::UpdateHistory(change, reply) => {
-                change(&mut self.history);
+                let mut history = node::history(world, self.node);
+                change(&mut history);
+                world.stored.histories.borrow_mut().insert(name.clone(), history);
                 reply.send(Ok(()));
             }
-            WardenAction::ReadDate(reply) => reply.send(0),
+            WardenAction::ReadDate(reply) => reply.send(world.date + now),
             WardenAction::AddToJournal(events, reply) => {
-                self.journal.extend(events);
+                let mut journals = world.stored.journals.borrow_mut();
+                events.into_iter().for_each(|event| journals.entry(name.clone()).or_default().add(event));
                 reply.send(Ok(()));
             }
             WardenAction::SaveBaseline(_, reply) => reply.send(Ok(())),

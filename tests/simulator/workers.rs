@@ -6,7 +6,9 @@ use std::time::Duration;
 use fabric_check_core::check::round::messages::{Offer, Verification, WorkerLost};
 use fabric_check_core::check::round::worker_command::{Peer, WaveRole};
 use fabric_check_core::check::round::workers::{Batch, OpenCommand, WorkerAction};
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::outcome::{Fault, TestError, TestOutcome};
+use fabric_check_core::model::port::Port;
 use fabric_check_core::model::port_ref::WorkerId;
 
 use crate::cluster::Cluster;
@@ -20,6 +22,7 @@ pub fn crashed() -> WorkerLost {
 
 struct Worker {
     end: End,
+    opened: Duration,
     is_metered: bool,
     give_up_after: Duration,
     /// One for each connection.
@@ -86,14 +89,19 @@ impl<'a> Workers<'a> {
     }
 
     fn open(&mut self, id @ (_, memory): WorkerId, command: OpenCommand) -> Offer {
+        let end = End::new(self.node, &command.port, memory);
+        let world = self.cluster.world;
+        let state = world.link_state(end.port, self.now);
+        let network = world.nodes[self.node].ports[end.port.1].network.filter(|_| state == LinkState::Active);
         let worker = Worker {
-            end: End::new(self.node, &command.port, memory),
+            end,
+            opened: self.now,
             is_metered: command.metered,
             give_up_after: command.traffic.give_up_after,
             peers: Vec::new(),
         };
         self.running.insert(id, worker);
-        offer(self.node, &command.port, memory, command.connections)
+        offer(self.node, &Port { state, network, ..command.port }, memory, command.connections)
     }
 
     fn connect(&mut self, id: WorkerId, peers: Vec<Peer>) -> Vec<Result<(), TestError>> {
@@ -130,6 +138,8 @@ impl<'a> Workers<'a> {
         if self.fabric.crashes(worker.end) {
             self.lost.push(id);
         }
-        (0..worker.peers.len()).map(|index| self.fabric.verify(worker.end, index == 0)).collect()
+        (0..worker.peers.len())
+            .map(|index| self.fabric.verify(worker.end, index == 0, worker.opened, self.now))
+            .collect()
     }
 }

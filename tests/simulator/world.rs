@@ -1,6 +1,7 @@
 //! A cluster, what is wrong with it, and what its user is up to.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fabric_check_contract::config::{Config, DrainAction};
@@ -9,10 +10,28 @@ use fabric_check_core::model::fabric::{LinkState, Network};
 use fabric_check_core::model::node::Node;
 use fastrand::Rng;
 
-use crate::fixtures::{cluster, each_port, flatten, with_gpus};
+use crate::cluster::{JOB, Stored};
+use crate::fixtures::{cluster, each_port, flatten, route_each_port, with_gpus};
+use crate::probes::{MAX_NODES_ALL_RUN, STEP_START_TIME};
 
 /// A node and a rail.
 pub type NodeRail = (usize, usize);
+
+/// A link is down between these times of a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blink {
+    pub from: Duration,
+    pub until: Duration,
+}
+
+impl Blink {
+    /// The link is down for up to 3 s as the step starts. Where every probe is run, it may instead drop under a test.
+    pub fn new(rng: &mut Rng, nodes: usize) -> Self {
+        let under_a_test = nodes <= MAX_NODES_ALL_RUN && one_in(rng, 3);
+        let from = Duration::from_millis(if under_a_test { rng.u64(900..1100) } else { 0 });
+        Self { from, until: from.max(STEP_START_TIME) + Duration::from_millis(rng.u64(100..3000)) }
+    }
+}
 
 /// What is wrong at one port.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +47,10 @@ pub enum PortFault {
     Dies(Duration),
     Slow,
     DeadGpu,
+    /// The link drops again in job after job. In any one step, that looks like [`Self::Blinks`].
+    KeepsBlinking(Blink),
     // A node with any of the faults below is healthy.
+    Blinks(Blink),
     SmallMtu,
     Lossy,
     /// The port fails only in the job's environment.
@@ -38,14 +60,18 @@ pub enum PortFault {
 
 impl PortFault {
     pub fn is_the_nodes(self) -> bool {
-        !matches!(self, Self::SmallMtu | Self::Lossy | Self::FailsForTheJob | Self::WorkerCrashes)
+        !matches!(
+            self,
+            Self::Blinks(_) | Self::SmallMtu | Self::Lossy | Self::FailsForTheJob | Self::WorkerCrashes
+        )
     }
 }
 
-/// What is wrong with one rail's switches. The first three are about a leaf, and the rest about two nodes.
+/// What is wrong with one rail's switches. The first four are about a leaf, and the rest about two nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
     SwitchOff(usize),
+    SwitchBlinks(usize, Blink),
     SwitchDropsAll(usize),
     DeadUplink(usize),
     OneWayLoss(usize, usize),
@@ -97,7 +123,13 @@ pub enum Sabotage {
 #[derive(Clone)]
 pub struct World {
     pub seed: u64,
-    /// The nodes as they are when healthy.
+    /// The step's start, since 1970.
+    pub date: Duration,
+    pub job: u32,
+    pub stored: Rc<Stored>,
+    /// The cluster's nodes that are not in the step, each with its leaf.
+    pub outside: BTreeMap<String, usize>,
+    /// The step's nodes, as they are when healthy.
     pub nodes: Vec<Node>,
     pub rails: usize,
     pub leaves: Vec<usize>,
@@ -133,10 +165,49 @@ fn size(rng: &mut Rng, most_nodes: usize) -> (usize, u8) {
     (rng.usize(1..=nodes.min(most_nodes)), rng.u8(1..=rails))
 }
 
+pub fn any_nodes(rng: &mut Rng, size: usize, rails: u8) -> Vec<Node> {
+    let known = !one_in(rng, 4);
+    let nodes = each_port(cluster(size, rails), |port| port.expected = known);
+    let nodes = match rng.u8(..8) {
+        0 => flatten(nodes),
+        1 => each_port(nodes, |port| {
+            port.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, sm_lid: 1 })
+        }),
+        2 => route_each_port(nodes),
+        _ => nodes,
+    };
+    if one_in(rng, 4) { with_gpus(nodes) } else { nodes }
+}
+
+pub fn any_leaves(rng: &mut Rng, size: usize) -> Vec<usize> {
+    let leaves = rng.usize(1..=size.div_ceil(3)) + usize::from(one_in(rng, 3));
+    let scattered = rng.bool();
+    (0..size).map(|node| if scattered { rng.usize(..leaves) } else { node * leaves / size }).collect()
+}
+
+impl User {
+    pub fn any_hostile(rng: &mut Rng, victim: NodeRail) -> Self {
+        pick(
+            rng,
+            &[
+                Self::Tampers,
+                Self::Frames(victim),
+                Self::Jams(victim),
+                Self::Starves(victim),
+                Self::Replays(victim),
+            ],
+        )
+    }
+}
+
 impl World {
     pub fn healthy(seed: u64, nodes: Vec<Node>) -> Self {
         Self {
             seed,
+            date: Duration::ZERO,
+            job: JOB,
+            stored: Rc::default(),
+            outside: BTreeMap::new(),
             rails: nodes[0].ports.len(),
             leaves: vec![0; nodes.len()],
             nodes,
@@ -162,21 +233,8 @@ impl World {
     pub fn new(seed: u64, most_nodes: usize) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let (size, rails) = size(rng, most_nodes);
-        let known = !one_in(rng, 4);
-        let nodes = each_port(cluster(size, rails), |port| port.expected = known);
-        let nodes = match rng.u8(..8) {
-            0 => flatten(nodes),
-            1 => each_port(nodes, |port| {
-                port.network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, sm_lid: 1 })
-            }),
-            _ => nodes,
-        };
-        let mut world = Self::healthy(seed, if one_in(rng, 4) { with_gpus(nodes) } else { nodes });
-        let leaves = rng.usize(1..=size.div_ceil(3)) + usize::from(one_in(rng, 3));
-        let scattered = rng.bool();
-        world.leaves = (0..size)
-            .map(|node| if scattered { rng.usize(..leaves) } else { node * leaves / size })
-            .collect();
+        let mut world = Self::healthy(seed, any_nodes(rng, size, rails));
+        world.leaves = any_leaves(rng, size);
         world.slurm_has_topology = rng.bool();
         world.controller_is_up = !one_in(rng, 30);
         world.choose_settings(rng);
@@ -188,14 +246,7 @@ impl World {
             gather => GatherFault::Late(gather, Duration::from_secs(rng.u64(1..40))),
         });
         let victim = world.any_port(rng);
-        let users = [
-            User::Tampers,
-            User::Frames(victim),
-            User::Jams(victim),
-            User::Starves(victim),
-            User::Replays(victim),
-        ];
-        world.user = if one_in(rng, 3) { pick(rng, &users) } else { User::Honest };
+        world.user = if one_in(rng, 3) { User::any_hostile(rng, victim) } else { User::Honest };
         world
     }
 
@@ -228,7 +279,8 @@ impl World {
             let dies = Dies(Duration::from_millis(rng.u64(..3000)));
             let gpu = if self.nodes[0].gpus.pairs.is_empty() { Dead } else { DeadGpu };
             let port_fault = if one_in(rng, 4) {
-                pick(rng, &[SmallMtu, Lossy, FailsForTheJob, WorkerCrashes])
+                let blinks = Blinks(Blink::new(rng, self.nodes.len()));
+                pick(rng, &[blinks, blinks, SmallMtu, Lossy, FailsForTheJob, WorkerCrashes])
             } else {
                 pick(rng, &[Dead, Dead, CannotSend, Corrupts, LinkDown, Gone, Flaps, dies, Slow, gpu, gpu])
             };
@@ -244,12 +296,13 @@ impl World {
             let other = pick(rng, &[next, other]);
             let outages = [
                 Outage::SwitchOff(leaf),
+                Outage::SwitchBlinks(leaf, Blink::new(rng, self.nodes.len())),
                 Outage::SwitchDropsAll(leaf),
                 Outage::DeadUplink(leaf),
                 Outage::OneWayLoss(node, other),
                 Outage::SlowPair(node, other),
             ];
-            self.outages.insert(rail, pick(rng, &outages[..if other == node { 3 } else { 5 }]));
+            self.outages.insert(rail, pick(rng, &outages[..if other == node { 4 } else { 6 }]));
         }
     }
 
@@ -257,24 +310,47 @@ impl World {
         self.port_faults.get(&port).copied()
     }
 
-    pub fn leaf_name(&self, node: usize) -> Option<String> {
+    /// The leaf as Slurm names it, if it does.
+    pub fn leaf_name(&self, leaf: usize) -> Option<String> {
         let is_shown = self.slurm_has_topology && self.sabotage != Some(Sabotage::NoLeafRule);
-        is_shown.then(|| format!("leaf{}", self.leaves[node]))
+        is_shown.then(|| format!("leaf{leaf}"))
     }
 
-    pub fn link_state(&self, (node, rail): NodeRail) -> LinkState {
+    fn blink(&self, (node, rail): NodeRail) -> Option<Blink> {
+        let of_cable = match self.port_fault((node, rail)) {
+            Some(PortFault::Blinks(blink) | PortFault::KeepsBlinking(blink)) => Some(blink),
+            _ => None,
+        };
+        let of_switch = match self.outages.get(&rail) {
+            Some(&Outage::SwitchBlinks(leaf, blink)) if leaf == self.leaves[node] => Some(blink),
+            _ => None,
+        };
+        of_switch.or(of_cable)
+    }
+
+    pub fn link_state(&self, (node, rail): NodeRail, now: Duration) -> LinkState {
         match self.port_fault((node, rail)) {
             Some(PortFault::Gone) => LinkState::Missing,
             Some(PortFault::LinkDown) => LinkState::Down,
             _ if self.outages.get(&rail) == Some(&Outage::SwitchOff(self.leaves[node])) => LinkState::Down,
+            _ if self.blink((node, rail)).is_some_and(|blink| (blink.from..blink.until).contains(&now)) => {
+                LinkState::Down
+            }
             _ => LinkState::Active,
         }
     }
 
-    /// Gives the index of the node with this name. Nodes are named `n1`, `n2` and so on.
+    /// How much the port's counter of drops grows after `since`, and up to `now`.
+    pub fn link_drops(&self, port: NodeRail, since: Duration, now: Duration) -> u64 {
+        match self.port_fault(port) {
+            Some(PortFault::Flaps) => 2,
+            _ => self.blink(port).is_some_and(|blink| since < blink.from && blink.from <= now).into(),
+        }
+    }
+
+    /// Gives the index of the step's node with this name.
     pub fn node_named(&self, name: &str) -> Option<usize> {
-        let index = name.strip_prefix('n')?.parse::<usize>().ok()?.checked_sub(1)?;
-        self.nodes.get(index).filter(|node| node.name == name).map(|_| index)
+        self.nodes.iter().position(|node| node.name == name)
     }
 }
 

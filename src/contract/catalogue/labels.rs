@@ -101,11 +101,11 @@ impl FaultLabel {
                 codes: &[Code::SharedSubnet],
             },
             Self::Suspect => &LabelEntry {
-                meaning: "A job's check blamed the port, and the test could not be repeated outside the job. \
-                          That is usual where only jobs have access to the network, as on Slingshot.",
-                look_at: "that job's output, and then the cable, the switch port and the NIC",
+                meaning: "The port failed with the nodes that the comment names, and nothing has shown yet which \
+                          end is at fault. Or the test could not be repeated outside the job, as on Slingshot.",
+                look_at: "the result of `fabric-check recheck`, and then the cable, the switch port and the NIC",
                 can_drain: CanDrain::No,
-                codes: &[Code::RailUnreachable],
+                codes: &[Code::RailUnreachable, Code::PairUnreachable],
             },
             Self::LowRate => &LabelEntry {
                 meaning: "The port's link runs at a lower rate than it should.",

@@ -74,6 +74,7 @@ impl RailsOverrides {
             expect: self.expect.as_ref().unwrap_or(&base.expect).clone(),
             at_least: self.at_least.unwrap_or(base.at_least),
             min_rate: self.min_rate.or(base.min_rate),
+            link_wait: base.link_wait,
             ignore: self.ignore.as_ref().unwrap_or(&base.ignore).clone(),
             management: self.management.as_ref().unwrap_or(&base.management).clone(),
             storage: self.storage.as_ref().unwrap_or(&base.storage).clone(),

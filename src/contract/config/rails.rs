@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::values::{bandwidth, number};
+use super::values::{bandwidth, millis, number};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [rails] section")]
 pub struct Rails {
     pub expect: Vec<PortPattern>,
@@ -17,6 +18,8 @@ pub struct Rails {
     /// The unit is Gb/s.
     #[serde(deserialize_with = "bandwidth")]
     pub min_rate: Option<f32>,
+    #[serde(deserialize_with = "millis::<_, 0, 200_000>")]
+    pub link_wait: Duration,
     pub ignore: Vec<PortPattern>,
     pub management: Vec<PortPattern>,
     pub storage: Vec<PortPattern>,
@@ -24,6 +27,22 @@ pub struct Rails {
     /// Each device's name, by its PCI address.
     #[serde(deserialize_with = "device_names")]
     pub names: BTreeMap<String, String>,
+}
+
+impl Default for Rails {
+    fn default() -> Self {
+        Self {
+            expect: Vec::new(),
+            at_least: 0,
+            min_rate: None,
+            link_wait: Duration::from_secs(10),
+            ignore: Vec::new(),
+            management: Vec::new(),
+            storage: Vec::new(),
+            pairs: BTreeMap::new(),
+            names: BTreeMap::new(),
+        }
+    }
 }
 
 /// A device with all its ports, as in `mlx5_0`, or one port, as in `mlx5_0:2`. Names match exactly.

@@ -96,6 +96,9 @@ pub struct Drain {
     pub max_per_step: usize,
     #[serde(deserialize_with = "number::<_, _, 0, 1_000_000>")]
     pub max_per_cluster: usize,
+    /// The largest share of a partition's nodes that may be drained.
+    #[serde(deserialize_with = "share")]
+    pub max_share: f64,
     pub one_fabric: bool,
     pub slow: bool,
 }
@@ -106,10 +109,18 @@ impl Default for Drain {
             action: DrainAction::Drain,
             max_per_step: 2,
             max_per_cluster: 8,
+            max_share: 0.33,
             one_fabric: false,
             slow: false,
         }
     }
+}
+
+fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    f64::deserialize(input)
+        .ok()
+        .filter(|share| (0.001..=1.0).contains(share))
+        .ok_or_else(|| D::Error::custom("give a number from 0.001 to 1, without quotes; a quarter is 0.25"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

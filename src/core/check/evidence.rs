@@ -46,6 +46,10 @@ pub struct Evidence {
     pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,
     /// Ports whose link was down at the end of their last round.
     pub left_down: BTreeSet<PortRef>,
+    /// A check waits for links only once.
+    pub has_waited: bool,
+    /// These ports dropped during the latest measurement, whose results were therefore not recorded.
+    pub dropped_in_measurement: BTreeSet<PortRef>,
     /// The nodes have agreed to skip the remaining measurements.
     pub out_of_time: bool,
 }
@@ -169,6 +173,11 @@ impl Evidence {
 
     pub fn has_flapped(&self, port: PortRef) -> bool {
         self.error_counters(port).link_drops > 0
+    }
+
+    /// Whether any transfer has changed a byte, in host memory or in a GPU's.
+    pub fn has_corruption(&self) -> bool {
+        self.host.has_corruption() || self.gpu.has_corruption()
     }
 
     /// Whether the ring has run, and every test in host memory has passed.

@@ -52,6 +52,10 @@ impl GpuEvidence {
         self.results.keep_only_corruption();
     }
 
+    pub(super) fn has_corruption(&self) -> bool {
+        self.results.has_corruption()
+    }
+
     /// Whether every GPU that the job holds has been tested, and has passed every time.
     pub fn has_only_passes(&self) -> bool {
         self.results.all_passed()

@@ -1,16 +1,19 @@
 //! The traffic test. `plan` picks the links to test, `evidence` holds the results, and `blame` turns those
 //! into findings.
 
+pub mod awaited_links;
 pub mod blame;
 pub mod comment;
 pub mod confirm_request;
 pub mod evidence;
 pub mod gpu_evidence;
 pub mod introduction;
+pub mod parts;
 pub mod plan;
 pub mod rails;
 pub mod round;
 pub mod sequence;
 pub mod shortcut;
 pub mod speed;
+pub mod subnets;
 pub mod test_result;

@@ -1,12 +1,15 @@
-//! The order of a check's work: prove the links, confirm the failures, measure, and confirm what that adds.
+//! The order of a check's work: prove the links, wait for those that are down, confirm the failures,
+//! measure, and confirm what that adds.
 
 use std::mem;
 
+use super::awaited_links::awaited_links;
 use super::blame::{Assessment, assess};
 use super::confirm_request::ConfirmRequest;
 use super::evidence::Evidence;
 use super::plan::round::Round;
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
+use crate::model::port_ref::PortRef;
 
 /// One check, from the first all-gather to the last finding. It depends on the evidence alone, and every node
 /// has the same evidence, so all nodes take the same tasks in the same order.
@@ -21,6 +24,10 @@ pub struct Check {
 pub enum Task {
     /// Run these tests, and record their results in the evidence.
     Run(Round),
+    /// Wait for these links. If any comes back, the check starts again with [`Check::after_waiting`].
+    AwaitLinks(Vec<PortRef>),
+    /// Wait for these links, which were proven before they dropped. The measurements then go on.
+    AwaitMeasuredLinks(Vec<PortRef>),
     /// The assessment is new. It goes to the user at once, in case a later all-gather never ends.
     Publish,
     /// Have the wardens retest these findings. This task comes at least once, even with no request.
@@ -42,6 +49,21 @@ impl Check {
         Self { evidence, assessment: Assessment::default(), max_drains, stage: Stage::Starting }
     }
 
+    /// Makes this fresh check the sequel of `earlier`, in which the links of `returned` have come back. It keeps
+    /// count of the drops so far, and waits no second time.
+    pub fn after_waiting(&mut self, earlier: &Evidence, returned: &[PortRef]) {
+        self.evidence.has_waited = true;
+        self.evidence.has_wardens = earlier.has_wardens;
+        let flapped = earlier.counters_by_port.keys().filter(|&&port| earlier.has_flapped(port));
+        for &old in flapped.chain(returned) {
+            let is_same = |&port: &PortRef| self.evidence.port(port).id == earlier.port(old).id;
+            if let Some(port) = self.evidence.ports_of(old.node).find(is_same) {
+                let drops = earlier.error_counters(old).link_drops.max(1);
+                self.evidence.counters_by_port.entry(port).or_default().link_drops = drops;
+            }
+        }
+    }
+
     pub fn next_task(&mut self) -> Option<Task> {
         let (stage, task) = match mem::replace(&mut self.stage, Stage::Done) {
             Stage::Starting => match next_proof(&self.evidence) {
@@ -53,6 +75,11 @@ impl Check {
                 Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
                 None => self.end_proof(),
             },
+            stage @ Stage::Measuring { .. } if !self.evidence.dropped_in_measurement.is_empty() => {
+                self.evidence.has_waited = true;
+                let links = mem::take(&mut self.evidence.dropped_in_measurement);
+                (stage, Task::AwaitMeasuredLinks(links.into_iter().collect()))
+            }
             Stage::Measuring { has_run } => match next_measurement(&self.evidence) {
                 Some(round) => (Stage::Measuring { has_run: true }, Task::Run(round)),
                 None if has_run => self.publish_measurements(),
@@ -75,7 +102,14 @@ impl Check {
         (Stage::ProofPublished, Task::Publish)
     }
 
-    fn end_proof(&self) -> (Stage, Task) {
+    fn end_proof(&mut self) -> (Stage, Task) {
+        if !self.evidence.has_waited {
+            let links = awaited_links(&self.evidence, &self.assessment.findings);
+            if !links.is_empty() {
+                self.evidence.has_waited = true;
+                return (Stage::ProofPublished, Task::AwaitLinks(links));
+            }
+        }
         let measures = is_worth_measuring(&self.evidence, &self.assessment.findings);
         let next = if measures { Stage::Measuring { has_run: false } } else { Stage::Done };
         (next, Task::Confirm(self.assessment.confirm_requests.clone()))
@@ -106,6 +140,7 @@ mod tests {
                     record_outcomes(&mut check.evidence, round.purpose, outcomes.collect());
                     if round.is_measurement() { "measure" } else { "prove" }.to_owned()
                 }
+                Task::AwaitLinks(_) | Task::AwaitMeasuredLinks(_) => "wait".to_owned(),
                 Task::Publish => "publish".to_owned(),
                 Task::Confirm(requests) => format!("confirm {}", requests.len()),
             });

@@ -79,6 +79,10 @@ impl<End: LinkEnd> ResultStore<End> {
         }
     }
 
+    pub fn has_corruption(&self) -> bool {
+        self.results.iter().any(TestResult::is_corrupt)
+    }
+
     /// An empty store counts as all passed.
     pub fn all_passed(&self) -> bool {
         self.not_passed == 0

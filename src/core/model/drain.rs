@@ -8,11 +8,13 @@ use super::finding::FaultKind;
 use super::node::Annotation;
 
 /// A fault that a warden has seen for itself, on its own node.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ConfirmedFault {
     pub key: FaultKey,
     pub label: FaultLabel,
     pub port: Option<PortId>,
+    /// The node's other rails that may have the same fault, as they would if one switch served them all.
+    pub other_ports_in_doubt: Vec<PortId>,
     pub evidence: String,
     /// With no blocker, the node is drained if the site's policy and the caps allow it.
     pub blocker: Option<DrainBlocker>,
@@ -53,14 +55,30 @@ pub enum DrainBlocker {
     /// The job's check did not blame this node alone for a GPU's fault or for a missing rail.
     #[strum(to_string = "the cause may be a driver or setting that many nodes share")]
     MayBeSiteWide,
+    /// `cluster_notes.rs` has the rule.
+    #[strum(to_string = "other nodes have the same fault on the same rail, so it is probably a switch's")]
+    SharedWithOtherNodes,
+    /// Any of the node's ports may answer ARP for the address of another, and so draw its traffic away.
+    #[strum(
+        to_string = "several ports share a subnet and answer ARP for each other, which can silence a sound port"
+    )]
+    ArpFlux,
 
     // These apply to a link or port that the warden reads in sysfs (`confirm/local.rs`).
     #[strum(
         to_string = "the port has never passed a check on this node, so it may be unused (see rails.expect)"
     )]
     PortNeverWorked,
-    #[strum(to_string = "the link went down only once")]
-    LinkDroppedOnce,
+    #[strum(to_string = "the link came back, and it takes three drops within a day to drain a node")]
+    LinkCameBack,
+    #[strum(to_string = "the link has only just gone down, and may come back (see rails.link_wait)")]
+    LinkMayComeBack,
+    #[strum(to_string = "no other node of the step has shown that this rail is up, so its switch may be off")]
+    NoLinkWitness,
+    #[strum(
+        to_string = "this rail is up only under other leaf switches, so the node's own switch may be off"
+    )]
+    NoLinkWitnessOnLeaf,
     /// The node reaches `rails.at_least` if its ports without a link are counted.
     #[strum(to_string = "the missing rail may be a port whose link is down because its switch is off")]
     SwitchMayBeOff,
@@ -77,15 +95,15 @@ pub enum DrainBlocker {
     WitnessOnOtherRail,
     #[strum(to_string = "no other node in the retest shares its leaf switch, so an uplink may be at fault")]
     NoWitnessOnLeaf,
-    /// The subnet is InfiniBand's default or link-local, and Slurm has no switch topology.
-    #[strum(
-        to_string = "the other nodes in the retest may be on a separate fabric with the same default subnet \
-                     (see drain.one_fabric)"
-    )]
+    /// Neither the subnets, nor Slurm's topology, nor another rail shows that the nodes share a fabric.
+    #[strum(to_string = "the other nodes in the retest may be on a separate fabric (see drain.one_fabric)")]
     WitnessOnOtherFabric,
     /// The port is alive. It may be behind a dead uplink, with another suspect that it reaches.
     #[strum(to_string = "the port still reaches another node")]
     ReachesAnotherNode,
+    /// A switch port can take some seconds more before it forwards anything.
+    #[strum(to_string = "the link has only just come back, and may not carry traffic yet")]
+    LinkJustCameBack,
 
     // The job's user must have had no way to make the retest fail.
     #[strum(to_string = "a process of the job's user held the port or the GPU open during the retest")]
@@ -94,6 +112,10 @@ pub enum DrainBlocker {
     NeighbourTableFull,
     #[strum(to_string = "another node in the retest belongs to a different job")]
     WitnessInOtherJob,
+    #[strum(to_string = "the port received a flood of other traffic during the retest")]
+    PortFlooded,
+    #[strum(to_string = "the retest ran over sockets, which any user can disturb")]
+    RetestOverSockets,
 
     // These apply to a failure in GPU memory (`confirm/gpu.rs`).
     #[strum(
@@ -139,6 +161,8 @@ pub enum DrainBlocker {
     DrainsNotCounted,
     #[strum(to_string = "the cluster's cap on drains is reached (see drain.max_per_cluster)")]
     ClusterCap,
+    #[strum(to_string = "the partition's cap on drains is reached (see drain.max_share)")]
+    PartitionCap,
     #[strum(to_string = "the job's cap on drains is reached (see drain.max_per_step)")]
     JobCap,
 }

@@ -7,6 +7,7 @@ use fabric_check_contract::config::Rails;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::{LinkState, PortId};
+use super::link_drops::LinkDrops;
 use super::node::Annotation;
 use super::port::Port;
 
@@ -19,6 +20,8 @@ pub struct History {
     ports: Vec<PortRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub annotation: Option<Annotation>,
+    #[serde(default, skip_serializing_if = "LinkDrops::is_empty")]
+    pub link_drops: LinkDrops,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +51,7 @@ struct GpuRecord {
 
 impl Default for History {
     fn default() -> Self {
-        Self { schema: SCHEMA, ports: Vec::new(), annotation: None }
+        Self { schema: SCHEMA, ports: Vec::new(), annotation: None, link_drops: LinkDrops::default() }
     }
 }
 

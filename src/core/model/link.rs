@@ -1,9 +1,11 @@
 //! A link between two ports, and rings of links.
 
+use serde::{Deserialize, Serialize};
+
 use super::port_ref::{PortMemory, PortRef};
 
 /// `from` writes to `to` and reads from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Link<T = PortRef> {
     pub from: T,
     pub to: T,

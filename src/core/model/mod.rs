@@ -9,6 +9,7 @@ pub mod gpu;
 pub mod history;
 pub mod layout;
 pub mod link;
+pub mod link_drops;
 pub mod node;
 pub mod outcome;
 pub mod phases;

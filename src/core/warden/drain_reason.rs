@@ -98,6 +98,12 @@ impl DrainReason {
         })
     }
 
+    /// Parses a reason or a comment, and ignores whatever anyone has added to it.
+    pub fn parse_start(text: &str) -> Option<Self> {
+        let job_start = text.find(" (job ")?;
+        Self::parse(&text[..=job_start + text[job_start..].find(')')?])
+    }
+
     pub fn has_label(&self, label: FaultLabel) -> bool {
         self.label == ReasonLabel::Known(label)
     }
@@ -160,6 +166,7 @@ mod tests {
 
     fn link_down() -> ConfirmedFault {
         ConfirmedFault {
+            other_ports_in_doubt: Vec::new(),
             key: FaultKey::rail(31),
             label: FaultLabel::LinkDown,
             port: Some(PortId { device: "rxe1".into(), number: 1 }),

@@ -1,6 +1,7 @@
 //! All that the job's user can ask of root, the parser that reads it, and root's replies.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,7 @@ pub enum WardenRequest {
     Gathered(Vec<Vec<u8>>),
     /// Asks the warden to watch a port whose link is down, flapping or gone.
     CheckPort { port: PortId, rail: u8, may_drain: bool },
-    /// Asks the warden to repeat failed tests with other wardens.
+    /// Asks the warden to repeat failed tests, and to compare its links, with other wardens.
     Confirm(ConfirmPlan),
     /// Asks the warden to count the node's rails against `rails.at_least`.
     TooFewRails { rail: u8, may_drain: bool },
@@ -41,6 +42,8 @@ pub enum WardenRequest {
     RenewBaseline,
     /// An inspection has found something for the node's comment, on this rail if on any.
     AnnotateInspection { rail: u8 },
+    /// The probe is about to wait for these links, and asks how long they have been down.
+    WatchLinks(Vec<PortId>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ pub enum WardenReply {
     Done,
     UpkeepError(Option<String>),
     Bridges(BTreeMap<String, u16>),
+    /// The shortest time for which any of the links has been down.
+    DownFor(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,7 +92,9 @@ impl WardenRequest {
                     })
                     && plan.is_valid()
             }
-            Self::RecordRails(ports) => names_fit(ports.iter().map(|port| &port.device)),
+            Self::RecordRails(ports) | Self::WatchLinks(ports) => {
+                names_fit(ports.iter().map(|port| &port.device))
+            }
             Self::TryGpus(pairs) => {
                 names_fit(pairs.iter().map(|(port, _)| &port.device))
                     && names_fit(pairs.iter().map(|(_, gpu)| gpu))

@@ -7,7 +7,7 @@ use super::confirm::ConfirmPlan;
 
 /// This text keeps anything else that root has ever sealed from being read as a warden's message. Raise its number
 /// with any change to the messages' layout.
-const PURPOSE: &str = "fabric-check warden 4";
+const PURPOSE: &str = "fabric-check warden 5";
 
 pub type Nonce = [u8; 16];
 

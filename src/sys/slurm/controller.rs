@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use fabric_check_contract::config::HostList;
 use fabric_check_core::step::record::{NODE, Record, field, records};
-use fabric_check_core::warden::drain_policy::{DrainCount, SlurmNodeNotes};
+use fabric_check_core::warden::cluster_notes::ListedNode;
+use fabric_check_core::warden::drain_policy::SlurmNodeNotes;
 use fabric_check_core::warden::drainer::Controller;
 
 use super::command::{self, CommandOutput};
@@ -38,6 +39,15 @@ fn notes(node: Record<'_>) -> SlurmNodeNotes {
         reason,
         node.text("Comment"),
     )
+}
+
+fn listed_node(node: Record<'_>) -> ListedNode {
+    let partitions = node.body().find_map(|line| line.strip_prefix("Partitions=")).unwrap_or_default();
+    ListedNode {
+        name: node.value("NodeName").unwrap_or_default().into(),
+        partitions: partitions.trim().split_terminator(',').map(String::from).collect(),
+        notes: notes(node),
+    }
 }
 
 /// Parses a line of `scontrol show topology`. A switch above level 0 gives `None`.
@@ -98,9 +108,9 @@ impl Controller for SlurmController {
         Ok(ranges.flatten().take(MAX_JOB_PARTS).chain([job]).collect())
     }
 
-    fn count_our_drains(&self, job: u32) -> Result<DrainCount> {
+    fn list_nodes(&self) -> Result<Vec<ListedNode>> {
         let lines = self.run_scontrol(&[&["show", "nodes"][..], &ALL_LOCAL_NODES].concat())?.output;
-        Ok(DrainCount::from_reasons(records(&lines, NODE).filter_map(|node| notes(node).reason), job))
+        Ok(records(&lines, NODE).map(listed_node).collect())
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
@@ -168,15 +178,24 @@ mod tests {
     #[test]
     fn a_reason_of_ours_counts_while_the_node_has_the_drain_flag() {
         let reason = "   Reason=FC:rail0 dead rxe0: silent (job 7) [root@2026-01-01T00:00:00]";
-        for (state, count) in [("IDLE+DRAIN", 1), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", 1), ("IDLE", 0)] {
-            let counted =
-                ask(&node(state, reason).repeat(2), |controller| controller.count_our_drains(7)).unwrap();
+        for (state, counts) in
+            [("IDLE+DRAIN", true), ("DOWN+CLOUD+DRAIN+NOT_RESPONDING", true), ("IDLE", false)]
+        {
+            let listed = ask(&node(state, reason).repeat(2), |controller| controller.list_nodes()).unwrap();
             assert_eq!(
-                counted,
-                DrainCount::from_reasons(std::iter::repeat_n("FC: (job 7)".into(), 2 * count), 7),
+                listed.iter().map(ListedNode::is_drained_by_us).collect::<Vec<_>>(),
+                [counts; 2],
                 "{state}"
             );
         }
+    }
+
+    #[test]
+    fn a_listed_node_has_its_name_and_partitions() {
+        let listed = |rest| ask(&node("IDLE", rest), |controller| controller.list_nodes()).unwrap().remove(0);
+        let in_two = listed("   Partitions=gpu,debug ");
+        assert_eq!((in_two.name.as_str(), in_two.partitions), ("n1", vec!["gpu".into(), "debug".into()]));
+        assert_eq!(listed("").partitions, [""; 0]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::port_finding::PortFinding;
 use crate::check::confirm_request::ConfirmRequest;
 use crate::check::evidence::Evidence;
-use crate::model::finding::{FaultKind, Finding, Owner};
+use crate::model::finding::{Code, FaultKind, Finding, Owner};
 
 #[derive(Debug, Default)]
 pub struct Assessment {
@@ -37,10 +37,12 @@ impl Assessment {
 fn confirm_request(evidence: &Evidence, found: &PortFinding, is_under_cap: bool) -> Option<ConfirmRequest> {
     let method = found.confirm.clone()?;
     let fault_kind = found.finding.fault_kind();
-    let may_drain = is_under_cap
-        && found.finding.owner == Owner::Node
-        && (found.is_failure() || fault_kind == FaultKind::Speed);
-    if !found.is_failure() {
+    // A link's single drops can add up to a drain over several jobs.
+    let is_drop = found.finding.code == Code::PortFlapping;
+    let is_blamed = found.finding.owner == Owner::Node
+        && (found.is_failure() || is_drop || fault_kind == FaultKind::Speed);
+    let may_drain = is_under_cap && is_blamed;
+    if !found.is_failure() && !is_drop {
         // The job will start, so it waits for the wardens only if they could change something on the node.
         let node = &evidence.nodes[found.node()];
         let could_annotate = node.annotation.is_none() && !node.reports_only;

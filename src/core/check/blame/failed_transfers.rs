@@ -9,6 +9,7 @@ use super::port_finding::PortFinding;
 use super::rail_view::RailView;
 use crate::check::confirm_request::ConfirmMethod;
 use crate::check::shortcut::empty_if;
+use crate::check::subnets;
 use crate::check::test_result::TestResult;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::link::Link;
@@ -115,9 +116,14 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
     witnesses.sort_by_key(|&witness| (evidence.distance(port, witness), !points_at_node(witness)));
     witnesses.truncate(2);
     let distances: Vec<_> = witnesses.iter().map(|&witness| evidence.distance(port, witness)).collect();
+    let all_three = || witnesses.iter().copied().chain([port]);
+    if fault != Fault::Corrupt && all_three().any(|port| subnets::has_arp_flux(&evidence.nodes, port)) {
+        return rail.finding_on(port, arp_flux(fault)).confirmed_by(ConfirmMethod::Traffic(witnesses));
+    }
+    let is_routed = subnets::each_has_its_own(&evidence.nodes, all_three());
     let (owner, caveat) = if witnesses.len() < 2 {
         (Owner::Unknown, "")
-    } else if distances.iter().any(|distance| distance.other_subnet) {
+    } else if !is_routed && distances.iter().any(|distance| distance.other_subnet) {
         (Owner::Fabric, " on another subnet")
     } else if distances.iter().all(|distance| distance.other_leaf) {
         (Owner::Fabric, " on other leaf switches")
@@ -132,6 +138,16 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
     let message = format!("{}; tried with {witness_names}{caveat}, where the rail works", fault.describe());
     let finding = Finding::new(code_for(fault), Severity::Fail, owner, message);
     rail.finding_on(port, finding).confirmed_by(ConfirmMethod::Traffic(witnesses))
+}
+
+fn arp_flux(fault: Fault) -> Finding {
+    let message = format!(
+        "{}; several ports share its subnet and answer ARP for each other, which can cause that",
+        fault.describe()
+    );
+    Finding::new(code_for(fault), Severity::Fail, Owner::Site, message).with_remedy(
+        "have arp_ignore=1 and arp_announce=2 set on the rails' interfaces; if the port still fails, a check then names its node",
+    )
 }
 
 /// No transfer has passed anywhere on this rail, so nothing tells one port from another.
@@ -179,7 +195,7 @@ mod tests {
     use crate::check::plan::host::next_round;
     use crate::check::plan::record::record_outcomes;
     use crate::check::plan::round::Purpose;
-    use crate::fixtures::run;
+    use crate::fixtures::{flatten, give_arp_flux, route_each_port, run};
     use crate::model::layout::Role;
     use crate::model::link::Link;
     use crate::model::outcome::{Fault, TestError};
@@ -230,6 +246,24 @@ mod tests {
         assert_eq!(blame(nodes.clone(), dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Node!"]);
         nodes[1].ports[0].network = subnet(9);
         assert_eq!(blame(nodes, dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Fabric"]);
+    }
+
+    #[test]
+    fn a_subnet_for_each_port_is_no_excuse_unless_a_whole_leaf_fails() {
+        let mut nodes = route_each_port(cluster(8, 2));
+        assert_eq!(blame(nodes.clone(), dead(&[(1, 1)])), ["n2/1 RailUnreachable Fail Node!"]);
+        (0..8).for_each(|node| nodes[node].leaf = Some(format!("leaf{}", node / 2)));
+        assert_eq!(blame(nodes.clone(), dead(&[(1, 1)])), ["n2/1 RailUnreachable Fail Node!"]);
+        assert_eq!(blame(nodes, dead(&[(0, 1), (1, 1)])), each(&[1, 2], "1 RailUnreachable Fail Fabric"));
+    }
+
+    #[test]
+    fn a_silent_port_is_the_sites_where_ports_answer_arp_for_each_other() {
+        let mut nodes = flatten(cluster(3, 2));
+        let failures = |nodes| blame(nodes, dead(&[(1, 1)])).into_iter().filter(|line| line.contains("Fail"));
+        assert!(failures(nodes.clone()).eq(["n2/1 RailUnreachable Fail Node!"]));
+        nodes.iter_mut().for_each(give_arp_flux);
+        assert!(failures(nodes).eq(["n2/1 RailUnreachable Fail Site"]));
     }
 
     #[test]

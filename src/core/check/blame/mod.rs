@@ -29,6 +29,7 @@ mod shared_cause;
 mod slowness;
 #[cfg(test)]
 mod slowness_tests;
+mod split_rail;
 #[cfg(test)]
 mod tests;
 mod unusable_port;
@@ -48,6 +49,7 @@ type PortRule = fn(&RailView<'_>, &mut Vec<PortFinding>);
 const PORT_RULES: &[PortRule] = &[
     unusable_port::apply,
     failed_transfers::apply,
+    split_rail::apply,
     corruption::apply,
     flapping::apply,
     degradation::apply,

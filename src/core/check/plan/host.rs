@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::check::evidence::Evidence;
+use crate::check::parts::parts_of;
 use crate::check::round::link_test::MAX_CONNECTIONS;
 use crate::check::shortcut::empty_if;
 use crate::model::fabric::Network;
@@ -57,6 +58,7 @@ fn retries(evidence: &Evidence, ports: &[PortRef]) -> Vec<Link> {
     plan.test_with_partners(&suspects);
     plan.look_for_split(&suspects);
     plan.repeat_single_failures(&proven);
+    plan.join_parts(&proven);
     for (turn, &port) in proven.iter().enumerate() {
         plan.cover_direction(port, turn, Direction::Send);
         plan.cover_direction(port, turn, Direction::Receive);
@@ -157,6 +159,24 @@ impl<'a> RetryPlan<'a> {
             let outgoing: BTreeSet<_> = links.filter(|link| link.from == port).collect();
             for link in outgoing {
                 if evidence.is_proven(link.to) && evidence.failures_since_pass(link) == 1 {
+                    self.add(link);
+                }
+            }
+        }
+    }
+
+    /// Failures cut the ring into pieces. Testing the pieces with each other shows which of them share a side of a
+    /// split, or that there is no split at all.
+    fn join_parts(&mut self, proven: &[PortRef]) {
+        let evidence = self.evidence;
+        if proven.iter().all(|&port| evidence.witnesses(port).is_empty()) {
+            return;
+        }
+        let firsts: Vec<_> = parts_of(evidence, proven).iter().map(|part| part[0]).collect();
+        // The pieces of a rail with two sides alternate, so a stride of two joins them.
+        for stride in (1..=(firsts.len() / 2).min(3)).rev() {
+            for link in ring(&firsts, stride) {
+                if evidence.tests_between(link.from, link.to).next().is_none() {
                     self.add(link);
                 }
             }

@@ -1,14 +1,16 @@
 //! Adds the results of a round to the evidence.
 
+use std::collections::BTreeSet;
+
 use super::rematch::rematch;
 use super::round::{Purpose, Round};
 use crate::check::evidence::Evidence;
-use crate::check::round::messages::Offers;
+use crate::check::round::messages::{Offers, Opened};
 use crate::check::round::results::RoundResults;
 use crate::check::test_result::TestResult;
 use crate::model::link::Link;
 use crate::model::outcome::TestOutcome;
-use crate::model::port_ref::PortMemory;
+use crate::model::port_ref::{PortMemory, PortRef};
 
 /// Records everything that the nodes have reported in a round.
 pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers], results: &RoundResults) {
@@ -19,7 +21,9 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
             evidence.record_lost_worker(memory, &why.to_string());
         }
     }
+    let mut dropped = BTreeSet::new();
     for (port, growth) in results.error_counters() {
+        dropped.extend((growth.link_drops > 0).then_some(port));
         *evidence.counters_by_port.entry(port).or_default() += growth;
     }
     for (port, verification) in results.verifications() {
@@ -27,9 +31,27 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
             evidence.left_down.remove(&port);
         } else {
             evidence.left_down.insert(port);
+            dropped.insert(port);
+        }
+    }
+    if round.is_measurement() && !evidence.has_waited {
+        dropped.extend(offered_without_link(offers));
+        if !dropped.is_empty() {
+            // With nothing recorded, the same round is planned again after the wait.
+            evidence.dropped_in_measurement = dropped;
+            return;
         }
     }
     record_outcomes(evidence, round.purpose, results.outcomes(&round.tests));
+}
+
+fn offered_without_link(offers: &[Offers]) -> impl Iterator<Item = PortRef> {
+    offers.iter().enumerate().flat_map(|(node, offers)| {
+        let down = offers
+            .iter()
+            .filter(|(_, offer)| matches!(&offer.opened, Opened::Port(port) if port.state.is_inactive()));
+        down.map(move |(&(port, _), _)| PortRef { node, port })
+    })
 }
 
 pub fn record_outcomes(

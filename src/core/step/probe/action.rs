@@ -12,6 +12,7 @@ use crate::doctor::Diagnosis;
 use crate::inspect::InspectData;
 use crate::machine::Reply;
 use crate::model::environment::Environment;
+use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::Finding;
 use crate::model::layout::Layout;
 use crate::model::phases::Phase;
@@ -33,7 +34,10 @@ pub enum ProbeAction {
     },
     Tell(ProbeMessage),
 
+    Sleep(Duration),
+
     ReadNode(Reply<LocalNode>),
+    ReadLinkState(PortId, Reply<LinkState>),
     /// Prepares workers that run as the job's user, in the job's environment.
     PrepareWorkers(WorkerSetup),
     Workers(WorkerAction),
@@ -94,6 +98,10 @@ pub struct Gathered {
 #[derive(Clone, Debug)]
 pub enum Milestone {
     Round(Rc<Round>),
+    /// These nodes are about to wait for a link.
+    LinkWait {
+        nodes: Vec<usize>,
+    },
     /// The wardens of these nodes are about to be asked to confirm faults.
     Confirmation {
         nodes: Vec<usize>,
@@ -104,7 +112,9 @@ impl ProbeAction {
     /// The phase of the report in which this action's time is counted. The time between actions counts as deciding.
     pub fn phase(&self) -> Phase {
         match self {
-            Self::ReadNode(_) | Self::PrepareWorkers(_) => Phase::Discover,
+            Self::ReadNode(_) | Self::ReadLinkState(..) | Self::Sleep(_) | Self::PrepareWorkers(_) => {
+                Phase::Discover
+            }
             Self::Workers(WorkerAction::Open(_)) => Phase::Open,
             Self::Workers(WorkerAction::Connect(_)) => Phase::Connect,
             Self::Workers(WorkerAction::Transfer(_)) => Phase::Transfer,
@@ -117,6 +127,7 @@ impl ProbeAction {
                 WardenRequest::ReadBridges(_) => Phase::Inspect,
                 WardenRequest::Confirm(_)
                 | WardenRequest::Gathered(_)
+                | WardenRequest::WatchLinks(_)
                 | WardenRequest::CheckPort { .. }
                 | WardenRequest::TooFewRails { .. } => Phase::Confirm,
                 _ => Phase::Upkeep,

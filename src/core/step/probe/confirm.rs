@@ -27,7 +27,7 @@ pub(super) async fn ask_wardens(probe: &mut Probe, me: usize, requests: &[Confir
         members.iter().copied().chain(local.clone().map(|request| request.suspect.port_ref.node)).collect();
     probe.io.perform(ProbeAction::Log(Milestone::Confirmation { nodes })).await;
 
-    if !plan.is_empty() {
+    if !plan.members.is_empty() {
         probe.show_progress("testing the suspects again".into()).await;
         // A warden would take this probe's own workers for processes of the user's that hold the ports.
         probe.workers.stop().await;

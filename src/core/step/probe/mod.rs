@@ -6,6 +6,7 @@
 mod action;
 mod confirm;
 mod exchange;
+mod link_wait;
 mod state;
 mod upkeep;
 
@@ -95,6 +96,8 @@ async fn run_check(
     while let Some(task) = probe.check.next_task() {
         match (task, mode) {
             (Task::Run(round), _) => probe.run_round(round).await?,
+            (Task::AwaitLinks(links), _) => link_wait::wait_and_start_again(probe, &links).await?,
+            (Task::AwaitMeasuredLinks(links), _) => link_wait::wait_and_go_on(probe, &links).await?,
             (Task::Publish, Mode::UnderLauncher { me }) => {
                 reports += 1;
                 publish(probe, me, reports).await;

@@ -28,6 +28,7 @@ use crate::topology::node_facts::NodeFacts;
 use crate::transport::addressing::TrafficSettings;
 use crate::warden::request::{WardenReply, WardenRequest};
 
+#[derive(Clone)]
 pub struct ProbeSettings {
     pub node: String,
     /// The configuration, as it applies to this node.

@@ -26,6 +26,9 @@ pub struct HostCase {
     pub fault_kind: FaultKind,
     /// With no witness, the suspect is tested by loopback.
     pub witnesses: Vec<PortRef>,
+    /// Another rail between the suspect's node and a witness's. If it passes, the nodes share a fabric, and no one
+    /// switch has cut all of the suspect's rails.
+    pub other_rail: Option<Link>,
     pub may_drain: bool,
 }
 
@@ -110,7 +113,11 @@ impl HostCase {
     }
 
     pub(super) fn links(&self) -> impl Iterator<Item = Link<PortMemory>> {
-        self.suspect_links().into_iter().map(Link::in_host_memory).chain(self.witness_link())
+        self.suspect_links()
+            .into_iter()
+            .chain(self.other_rail)
+            .map(Link::in_host_memory)
+            .chain(self.witness_link())
     }
 }
 

@@ -1,32 +1,48 @@
 //! Turns the wardens' messages from a retest into one warden's actions on its own node.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use fabric_check_contract::config::Drain;
 use fabric_check_contract::fault_label::FaultLabel;
 use serde::{Deserialize, Serialize};
 
-use super::case::ConfirmCase;
+use super::case::{ConfirmCase, HostCase};
+use super::link_witness::LinkStatus;
 use super::plan::{ConfirmPlan, Member};
 use super::retest::{Conclusion, Disturbance, Retest};
-use super::{gpu, host, memlock, speed};
+use super::witnesses::has_other_working_rail;
+use super::{gpu, host, members, memlock, speed};
 use crate::check::round::messages::{Offers, Opened, ports_offered};
 use crate::check::round::results::RoundResults;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome, FaultKey};
+use crate::model::fabric::PortId;
 use crate::model::gpu::{GpuNicPair, NodeGpus};
+use crate::model::layout::Role;
 use crate::model::node::{Node, SpeedLimits};
 use crate::model::outcome::TestError;
 use crate::model::port_problem::PortProblem;
 use crate::model::port_ref::{PortMemory, PortRef};
 use crate::warden::drainer::{Controller, Drainer};
 
-/// A warden's first message to the other wardens of a retest.
+/// A failed transfer sends a port a few dozen packets, and a flood sends millions.
+const FLOOD_PACKETS: u64 = 100_000;
+
+/// A warden's first message to the other wardens of a retest that has traffic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WardenHello {
-    /// Each component of a heterogeneous job has its own id.
-    pub job: u32,
     pub pairs: Vec<GpuNicPair>,
     pub speed_limits: SpeedLimits,
     pub offers: Offers,
+}
+
+/// A warden's last message in any retest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Closing {
+    /// Each component of a heterogeneous job has its own id.
+    pub job: u32,
+    pub disturbance: Option<Disturbance>,
+    pub links: Vec<LinkStatus>,
 }
 
 /// A finished retest, ready to be acted on.
@@ -37,17 +53,28 @@ pub struct Confirmation {
 }
 
 impl Confirmation {
-    /// `hellos`, `results` and `disturbances` must come from the members' authenticated messages.
+    /// `hellos`, `results` and `closings` must come from the members' authenticated messages.
     pub fn new(
         plan: &ConfirmPlan,
         hellos: &[WardenHello],
         results: &RoundResults,
-        disturbances: Vec<Option<Disturbance>>,
+        closings: &[Closing],
         policy: &Drain,
     ) -> Self {
+        let ports_where = |test: fn(&LinkStatus) -> bool| {
+            let mut found = BTreeSet::new();
+            for (node, (member, closing)) in plan.members.iter().zip(closings).enumerate() {
+                let position = |link: &LinkStatus| member.ports.iter().position(|id| *id == link.id);
+                let ports = closing.links.iter().filter(|link| test(link)).filter_map(position);
+                found.extend(ports.map(|port| PortRef { node, port }));
+            }
+            found
+        };
         let mut retest = Retest {
             nodes: plan.members.iter().zip(hellos).map(|(member, hello)| node_of(member, hello)).collect(),
-            disturbances,
+            disturbances: closings.iter().map(|closing| closing.disturbance).collect(),
+            dropped: ports_where(|link| link.drops > 0),
+            flooded: ports_where(|link| link.packets > FLOOD_PACKETS),
             outcomes: results.outcomes(&plan.tests()),
             error_counters: results.error_counters(),
             policy: policy.clone(),
@@ -60,7 +87,7 @@ impl Confirmation {
                 }
             }
         }
-        Self { retest, jobs: hellos.iter().map(|hello| hello.job).collect() }
+        Self { retest, jobs: closings.iter().map(|closing| closing.job).collect() }
     }
 
     /// Acts on the cases about the member `me`. Only a node with a confirmed fault calls the controller.
@@ -78,43 +105,61 @@ impl Confirmation {
         {
             drainer.give_up(&error);
         }
-        let mut outcomes = Vec::new();
-        for case in plan.cases_about(me) {
+        let act_on = |case| {
             let key = plan.fault_key(case);
-            let outcome = match conclude(&self.retest, case) {
-                Conclusion::NotReproduced => DrainOutcome::NotReproduced,
-                Conclusion::Unconfirmed(why) => DrainOutcome::Unconfirmed(why),
-                Conclusion::Confirmed { label, evidence, blocker } => {
-                    let port = Some(case.suspect().port_ref.of(&self.retest.nodes).id.clone());
-                    drainer.act_on(
-                        controller,
-                        &ConfirmedFault { key: key.clone(), label, port, evidence, blocker },
-                    )
-                }
-            };
-            outcomes.push((key, outcome));
-        }
-        outcomes
+            (key.clone(), self.act_on(case, key, controller, drainer))
+        };
+        plan.cases_about(me).map(act_on).collect()
     }
 
-    /// Only slurmctld can be trusted for each member's leaf switch, and for which jobs belong together.
-    fn look_up_witnesses(&mut self, me: usize, controller: &dyn Controller) -> Result<()> {
-        let names: Vec<_> = self.retest.nodes.iter().map(|node| node.name.as_str()).collect();
-        let leaves = controller.leaf_switches(&names)?;
-        for (node, leaf) in self.retest.nodes.iter_mut().zip(leaves) {
-            node.leaf = leaf;
-        }
-        let own_job = self.jobs[me];
-        if self.jobs.iter().any(|&job| job != own_job) {
-            let components = controller.job_components(own_job)?;
-            for (disturbance, job) in self.retest.disturbances.iter_mut().zip(&self.jobs) {
-                if !components.contains(job) {
-                    disturbance.get_or_insert(Disturbance::OtherJob);
+    fn act_on(
+        &self,
+        case: &ConfirmCase,
+        key: FaultKey,
+        controller: &dyn Controller,
+        drainer: &mut Drainer,
+    ) -> DrainOutcome {
+        let (label, evidence, blocker) = match conclude(&self.retest, case) {
+            Conclusion::NotReproduced => return DrainOutcome::NotReproduced,
+            Conclusion::Unconfirmed(why) => return DrainOutcome::Unconfirmed(why),
+            Conclusion::Confirmed { label, evidence, blocker } => (label, evidence, blocker),
+        };
+        let port = Some(case.suspect().port_ref.of(&self.retest.nodes).id.clone());
+        let other_ports_in_doubt = other_ports_in_doubt(&self.retest, case);
+        let fault = ConfirmedFault { key, label, port, other_ports_in_doubt, evidence, blocker };
+        match case {
+            ConfirmCase::Host(case) if label == FaultLabel::Suspect => {
+                match host::pair_failure(&self.retest, case) {
+                    Some(pair) => drainer.act_on_pair(controller, &fault, &pair),
+                    None => drainer.act_on(controller, &fault),
                 }
+            }
+            _ => drainer.act_on(controller, &fault),
+        }
+    }
+
+    fn look_up_witnesses(&mut self, me: usize, controller: &dyn Controller) -> Result<()> {
+        let Retest { nodes, disturbances, .. } = &mut self.retest;
+        let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).collect();
+        let placements = members::look_up(controller, &names, &self.jobs, self.jobs[me])?;
+        for ((node, disturbance), placement) in nodes.iter_mut().zip(disturbances).zip(placements) {
+            node.leaf = placement.leaf;
+            if !placement.is_in_same_job {
+                disturbance.get_or_insert(Disturbance::OtherJob);
             }
         }
         Ok(())
     }
+}
+
+/// Unless one of the node's other rails has passed, a switch may have taken them all.
+fn other_ports_in_doubt(retest: &Retest, case: &ConfirmCase) -> Vec<PortId> {
+    let ConfirmCase::Host(HostCase { suspect, witnesses, .. }) = case else { return Vec::new() };
+    if has_other_working_rail(retest, *suspect, witnesses) {
+        return Vec::new();
+    }
+    let rails = retest.nodes[suspect.node].ports.iter().filter(|port| port.role == Role::Rail);
+    rails.map(|port| port.id.clone()).filter(|id| *id != suspect.of(&retest.nodes).id).collect()
 }
 
 fn node_of(member: &Member, hello: &WardenHello) -> Node {
@@ -164,7 +209,6 @@ mod tests {
     use crate::model::link::Link;
     use crate::model::outcome::TestOutcome;
     use crate::model::transport::Transport;
-    use crate::warden::confirm::HostCase;
 
     const SUSPECT: PortRef = PortRef { node: 0, port: 0 };
     const WITNESS: PortRef = PortRef { node: 1, port: 0 };
@@ -196,6 +240,7 @@ mod tests {
             suspect: SUSPECT,
             fault_kind: FaultKind::Failure,
             witnesses: vec![WITNESS],
+            other_rail: None,
             may_drain: true,
         });
         let mut retest = Retest::among(cluster(2, 1));

@@ -8,8 +8,11 @@ use super::witnesses;
 use crate::check::blame::degradation;
 use crate::model::drain::DrainBlocker;
 use crate::model::finding::FaultKind;
-use crate::model::outcome::{Fault, TestError};
+use crate::model::layout::Role;
+use crate::model::link::Link;
+use crate::model::outcome::{Fault, TestError, fault_of};
 use crate::model::port_ref::PortRef;
+use crate::warden::drainer::PairFailure;
 use crate::wording::host_list;
 
 /// A failure is confirmed if the suspect fails with every witness.
@@ -30,23 +33,52 @@ pub(super) fn conclude(retest: &Retest, case: &HostCase) -> Conclusion {
         return Conclusion::Unconfirmed("the port passed the retest with one of two other nodes".into());
     }
     let names = host_list(case.witnesses.iter().map(|witness| retest.nodes[witness.node].name.as_str()));
-    let peers = if names.is_empty() { "itself" } else { &names };
-    Conclusion::Confirmed {
-        label: fault.label(),
-        evidence: format!("{}; confirmed with {peers}", fault.describe()),
-        blocker: blocker(retest, case, &faults),
-    }
+    let blocker = blocker(retest, case, &faults);
+    let (label, tested) = match case.witnesses.len() {
+        0 => (fault.label(), "confirmed with itself".into()),
+        1 if fault.points_at_node() => (FaultLabel::Suspect, format!("tried only with {names}")),
+        _ if blocker == Some(DrainBlocker::ArpFlux) => {
+            (FaultLabel::SharedSubnet, format!("tried with {names}"))
+        }
+        _ => (fault.label(), format!("confirmed with {names}")),
+    };
+    Conclusion::Confirmed { label, evidence: format!("{}; {tested}", fault.describe()), blocker }
+}
+
+/// Gives the failure of a retest between two nodes, if it would count against the suspect with two more like it.
+pub(super) fn pair_failure(retest: &Retest, case: &HostCase) -> Option<PairFailure> {
+    let [partner] = case.witnesses[..] else { return None };
+    let fault = |link: Link| fault_of(&retest.outcome(link.in_host_memory()));
+    let faults: Vec<_> = case.suspect_links().into_iter().map(fault).collect::<Option<_>>()?;
+    let counts = case.suspect.of(&retest.nodes).role == Role::Rail
+        && witnesses::doubt(retest, case.suspect, &case.witnesses).is_none()
+        && [case.suspect, partner].into_iter().all(|port| port_blocker(retest, port, &faults).is_none())
+        && case.may_drain;
+    counts.then_some(PairFailure {
+        partner: retest.nodes[partner.node].name.clone(),
+        label: faults.iter().min()?.label(),
+        has_leaf: retest.nodes[case.suspect.node].leaf.is_some(),
+    })
 }
 
 fn blocker(retest: &Retest, case: &HostCase, faults: &[Fault]) -> Option<DrainBlocker> {
-    if let Some(blocker) = witnesses::blocker(retest, case.suspect, &case.witnesses, case.witness_link()) {
-        Some(blocker)
-    } else if reaches_another_node(retest, case.suspect) {
+    witnesses::blocker(retest, case.suspect, &case.witnesses, case.witness_link())
+        .or_else(|| port_blocker(retest, case.suspect, faults))
+        .or((!case.may_drain).then_some(DrainBlocker::MayBeFabric))
+}
+
+/// What the port itself shows against a drain. No flood of packets changes a byte.
+fn port_blocker(retest: &Retest, port: PortRef, faults: &[Fault]) -> Option<DrainBlocker> {
+    if reaches_another_node(retest, port) {
         Some(DrainBlocker::ReachesAnotherNode)
-    } else if !case.may_drain || !faults.iter().all(|fault| fault.points_at_node()) {
+    } else if !faults.iter().all(|fault| fault.points_at_node()) {
         Some(DrainBlocker::MayBeFabric)
-    } else {
+    } else if faults.iter().all(|&fault| fault == Fault::Corrupt) {
         None
+    } else if retest.dropped.contains(&port) {
+        Some(DrainBlocker::LinkJustCameBack)
+    } else {
+        retest.flooded.contains(&port).then_some(DrainBlocker::PortFlooded)
     }
 }
 
@@ -87,10 +119,8 @@ mod tests {
     use DrainBlocker::*;
 
     use super::*;
-    use crate::fixtures::{PASS, SILENCE, cluster, dead, faulty, subnet};
+    use crate::fixtures::{PASS, SILENCE, cluster, dead, faulty, give_arp_flux, route_each_port, subnet};
     use crate::model::fabric::Network;
-    use crate::model::layout::Role;
-    use crate::model::link::Link;
     use crate::model::outcome::TestOutcome;
     use crate::warden::confirm::Disturbance;
 
@@ -104,6 +134,7 @@ mod tests {
             suspect: port(0, 0),
             fault_kind: FaultKind::Failure,
             witnesses: vec![port(1, 0), port(2, 0)],
+            other_rail: None,
             may_drain: true,
         }
     }
@@ -163,6 +194,14 @@ mod tests {
                 blocker_of(&case, |retest| retest.disturbances[2] = Some(Disturbance::PortHeld)),
             ),
             (NeighbourTableFull, blocker_of(&case, |retest| retest.disturbances[0] = table_full)),
+            (LinkJustCameBack, blocker_of(&case, |retest| retest.dropped = [port(0, 0)].into())),
+            (PortFlooded, blocker_of(&case, |retest| retest.flooded = [port(0, 0)].into())),
+            (
+                RetestOverSockets,
+                blocker_of(&case, |retest| retest.nodes[0].ports[0].transport = "libfabric:tcp".into()),
+            ),
+            (ArpFlux, blocker_of(&case, |retest| give_arp_flux(&mut retest.nodes[0]))),
+            (ArpFlux, blocker_of(&case, |retest| give_arp_flux(&mut retest.nodes[2]))),
             (MayBeFabric, blocker_of(&HostCase { may_drain: false, ..case.clone() }, |_| {})),
             (TooFewWitnesses, blocker_of(&HostCase { witnesses: vec![port(1, 0)], ..case.clone() }, |_| {})),
         ] {
@@ -200,6 +239,28 @@ mod tests {
             assert_eq!(blocker_in(network, None, true), None);
         }
         assert_eq!(blocker_in(infiniband(0xfe80_0000_0000_0001), None, false), None);
+    }
+
+    #[test]
+    fn routed_ports_need_the_same_slot_and_a_sign_of_one_fabric() {
+        let routed = |retest: &mut Retest| retest.nodes = route_each_port(retest.nodes.clone());
+        let with_other_rail =
+            HostCase { other_rail: Some(Link { from: port(0, 1), to: port(1, 1) }), ..case() };
+        let across_rails = HostCase { witnesses: vec![port(1, 1), port(2, 1)], ..with_other_rail.clone() };
+        assert_eq!(blocker_of(&with_other_rail, routed), None);
+        assert_eq!(blocker_of(&case(), routed), Some(WitnessOnOtherFabric));
+        assert_eq!(blocker_of(&across_rails, routed), Some(WitnessOnOtherRail));
+    }
+
+    #[test]
+    fn a_pair_is_suspect_and_counts_only_if_nothing_passed_and_nothing_disturbed_it() {
+        let pair = HostCase { witnesses: vec![port(1, 0)], ..case() };
+        let mut retest = retest_on(&pair, dead(&[(0, 0)]));
+        assert!(matches!(conclude(&retest, &pair), Conclusion::Confirmed { label: FaultLabel::Suspect, .. }));
+        assert_eq!(pair_failure(&retest, &pair).unwrap().partner, "n2");
+        retest.disturbances[1] = Some(Disturbance::PortHeld);
+        let one_way = retest_on(&pair, |link| if link.from.node == 0 { SILENCE } else { PASS });
+        assert!(pair_failure(&retest, &pair).is_none() && pair_failure(&one_way, &pair).is_none());
     }
 
     #[test]

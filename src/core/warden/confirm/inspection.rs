@@ -33,6 +33,7 @@ pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFaul
         key: FaultKey { rail, gpu: finding.gpu.clone(), kind: FaultKind::Setting },
         label,
         port: finding.port_id(),
+        other_ports_in_doubt: Vec::new(),
         evidence: finding.message.clone(),
         blocker: Some(DrainBlocker::InspectionOnly),
     })

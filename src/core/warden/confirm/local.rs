@@ -1,4 +1,4 @@
-//! Confirms the faults that a warden can read in sysfs, with no traffic and no witness.
+//! Confirms the faults that a warden can read in sysfs, with no traffic.
 
 use std::time::Duration;
 
@@ -17,64 +17,78 @@ const MAX_READINGS: usize = 9;
 #[derive(Clone, Copy)]
 pub struct PortReading {
     pub state: LinkState,
-    /// How often the link has gone down since the warden started, by the port's counter.
+    /// How often the link has gone down since the warden started.
     pub drops: u64,
     pub lacks_device_file: bool,
 }
 
-/// A fault is confirmed if two readings in a row show it, or if the link has dropped. `None` asks for another
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PortSymptom {
+    Down,
+    DroppedOnce,
+    Flapping { drops: u64 },
+    Inactive,
+    Gone,
+    NoDeviceFile,
+}
+
+/// A symptom is confirmed if two readings in a row show it, or if the link has dropped. `None` asks for another
 /// reading, after [`READING_INTERVAL`].
-pub fn confirm_link_fault(
-    port: &Port,
-    readings: &[PortReading],
-    rail: u8,
-    may_drain: bool,
-) -> Option<Result<ConfirmedFault, DrainOutcome>> {
+pub fn confirm_symptom(readings: &[PortReading]) -> Option<Result<PortSymptom, DrainOutcome>> {
     let [.., previous, last] = readings else { return None };
-    let drops = last.drops.max(drops_between(readings));
     let is_steady = previous.state == last.state;
-    let (label, evidence, symptom_blocker) = match last.state {
+    Some(Ok(match last.state {
         LinkState::Unknown => {
             return Some(Err(DrainOutcome::Unconfirmed("the port's state cannot be read".into())));
         }
-        _ if drops > 1 => (FaultLabel::Flapping, format!("link down {drops} times during the check"), None),
-        LinkState::Down if is_steady => (FaultLabel::LinkDown, "port state DOWN".into(), None),
-        LinkState::Missing if is_steady => (FaultLabel::NicGone, "absent from sysfs".into(), None),
-        LinkState::Waiting if is_steady => {
-            let evidence = "link up, not activated by a subnet manager";
-            (FaultLabel::Inactive, evidence.into(), Some(DrainBlocker::MayBeFabric))
-        }
-        _ if previous.lacks_device_file && last.lacks_device_file => {
-            (FaultLabel::NoDeviceFile, "its file is missing from /dev/infiniband".into(), None)
-        }
+        _ if last.drops > 1 => PortSymptom::Flapping { drops: last.drops },
+        LinkState::Down if is_steady => PortSymptom::Down,
+        LinkState::Missing if is_steady => PortSymptom::Gone,
+        LinkState::Waiting if is_steady => PortSymptom::Inactive,
+        _ if previous.lacks_device_file && last.lacks_device_file => PortSymptom::NoDeviceFile,
+        LinkState::Active if is_steady && last.drops == 1 => PortSymptom::DroppedOnce,
         _ if readings.len() < MAX_READINGS => return None,
-        _ if drops == 1 => {
-            let evidence = "link down once during the check";
-            (FaultLabel::Flapping, evidence.into(), Some(DrainBlocker::LinkDroppedOnce))
-        }
         _ => return Some(Err(DrainOutcome::NotReproduced)),
-    };
-    let blocker = if matches!(port.role, Role::Storage | Role::Management) {
-        Some(DrainBlocker::NotARail)
-    } else if !port.expected {
-        Some(DrainBlocker::PortNeverWorked)
-    } else {
-        symptom_blocker.or((!may_drain).then_some(DrainBlocker::MayBeFabric))
-    };
-    let pci_address = port.pci.as_ref().map(|pci| format!(" at {pci}")).unwrap_or_default();
-    Some(Ok(ConfirmedFault {
-        key: FaultKey::rail(rail),
-        label,
-        port: Some(port.id.clone()),
-        evidence: format!("{evidence}{pci_address}"),
-        blocker,
     }))
 }
 
-/// Not every port has a counter of drops, so the readings are compared too.
-fn drops_between(readings: &[PortReading]) -> u64 {
-    let is_up = |reading: &PortReading| reading.state == LinkState::Active;
-    readings.windows(2).filter(|pair| is_up(&pair[0]) && !is_up(&pair[1])).count() as u64
+impl PortSymptom {
+    /// A switch that is off or restarting shows these on every port that it serves.
+    pub fn needs_witness(self) -> bool {
+        matches!(self, Self::Down | Self::DroppedOnce | Self::Flapping { .. })
+    }
+
+    /// The fault has only the blockers that follow from the port itself.
+    pub fn into_fault(self, port: &Port, rail: u8, may_drain: bool) -> ConfirmedFault {
+        let (label, evidence) = match self {
+            Self::Down => (FaultLabel::LinkDown, "port state DOWN".into()),
+            Self::DroppedOnce => (FaultLabel::Flapping, "link down once during the check".into()),
+            Self::Flapping { drops } => {
+                (FaultLabel::Flapping, format!("link down {drops} times during the check"))
+            }
+            Self::Inactive => (FaultLabel::Inactive, "link up, not activated by a subnet manager".into()),
+            Self::Gone => (FaultLabel::NicGone, "absent from sysfs".into()),
+            Self::NoDeviceFile => {
+                (FaultLabel::NoDeviceFile, "its file is missing from /dev/infiniband".into())
+            }
+        };
+        let blocker = if matches!(port.role, Role::Storage | Role::Management) {
+            Some(DrainBlocker::NotARail)
+        } else if !port.expected && self != Self::DroppedOnce {
+            Some(DrainBlocker::PortNeverWorked)
+        } else {
+            (!may_drain || self == Self::Inactive).then_some(DrainBlocker::MayBeFabric)
+        };
+        let pci_address = port.pci.as_ref().map(|pci| format!(" at {pci}")).unwrap_or_default();
+        ConfirmedFault {
+            key: FaultKey::rail(rail),
+            label,
+            port: Some(port.id.clone()),
+            other_ports_in_doubt: Vec::new(),
+            evidence: format!("{evidence}{pci_address}"),
+            blocker,
+        }
+    }
 }
 
 pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<ConfirmedFault, DrainOutcome> {
@@ -92,6 +106,7 @@ pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<C
         key: FaultKey::rail(rail),
         label: FaultLabel::NicGone,
         port: None,
+        other_ports_in_doubt: Vec::new(),
         evidence: format!("{} of the {} ports of rails.at_least", node.rail_count(), node.min_rails),
         blocker,
     })
@@ -105,46 +120,37 @@ mod tests {
     use crate::fixtures::cluster;
 
     /// The port goes through `states`, and stays in the last one.
-    fn watch(
-        expected: bool,
-        states: &[LinkState],
-        drops: u64,
-        lacks_device_file: bool,
-    ) -> Result<(FaultLabel, Option<DrainBlocker>), DrainOutcome> {
-        let port = Port { expected, ..cluster(1, 1).remove(0).ports.remove(0) };
+    fn watch(states: &[LinkState], drops: u64, lacks_device_file: bool) -> Result<PortSymptom, DrainOutcome> {
         let reading = |index: usize| PortReading {
             state: states[index.min(states.len() - 1)],
             drops,
             lacks_device_file,
         };
         let readings: Vec<_> = (0..MAX_READINGS).map(reading).collect();
-        let result =
-            (1..=MAX_READINGS).find_map(|taken| confirm_link_fault(&port, &readings[..taken], 1, true));
-        result.unwrap().map(|fault| (fault.label, fault.blocker))
+        (1..=MAX_READINGS).find_map(|taken| confirm_symptom(&readings[..taken])).unwrap()
     }
 
     #[test]
-    fn a_known_link_drains_if_it_stays_down_or_drops_twice() {
-        for (states, drops, label, blocker) in [
-            (&[Down][..], 0, FaultLabel::LinkDown, None),
-            (&[Missing], 0, FaultLabel::NicGone, None),
-            (&[Waiting], 0, FaultLabel::Inactive, Some(DrainBlocker::MayBeFabric)),
-            (&[Down, Active], 1, FaultLabel::Flapping, Some(DrainBlocker::LinkDroppedOnce)),
-            (&[Active], 2, FaultLabel::Flapping, None),
-            (&[Active, Down, Active, Down, Active], 0, FaultLabel::Flapping, None),
+    fn a_symptom_drains_only_on_a_known_rail() {
+        for (states, drops, symptom, blocker) in [
+            (&[Down][..], 1, PortSymptom::Down, None),
+            (&[Missing], 1, PortSymptom::Gone, None),
+            (&[Waiting], 1, PortSymptom::Inactive, Some(DrainBlocker::MayBeFabric)),
+            (&[Active], 2, PortSymptom::Flapping { drops: 2 }, None),
         ] {
-            assert_eq!(watch(true, states, drops, false), Ok((label, blocker)));
-            assert_eq!(watch(false, states, drops, false), Ok((label, Some(DrainBlocker::PortNeverWorked))));
+            assert_eq!(watch(states, drops, false), Ok(symptom));
+            let port = |expected| Port { expected, ..cluster(1, 1).remove(0).ports.remove(0) };
+            let blockers = [true, false].map(|expected| symptom.into_fault(&port(expected), 1, true).blocker);
+            assert_eq!(blockers, [blocker, Some(DrainBlocker::PortNeverWorked)]);
         }
-        assert_eq!(watch(true, &[Active], 0, true), Ok((FaultLabel::NoDeviceFile, None)));
+        assert_eq!(watch(&[Down, Active], 1, false), Ok(PortSymptom::DroppedOnce));
+        assert_eq!(watch(&[Active], 0, true), Ok(PortSymptom::NoDeviceFile));
     }
 
     #[test]
     fn a_link_that_stays_up_or_cannot_be_read_confirms_nothing() {
-        for expected in [true, false] {
-            assert_eq!(watch(expected, &[Active], 0, false), Err(DrainOutcome::NotReproduced));
-            assert!(matches!(watch(expected, &[Unknown], 0, false), Err(DrainOutcome::Unconfirmed(_))));
-        }
+        assert_eq!(watch(&[Active], 0, false), Err(DrainOutcome::NotReproduced));
+        assert!(matches!(watch(&[Unknown], 0, false), Err(DrainOutcome::Unconfirmed(_))));
     }
 
     #[test]

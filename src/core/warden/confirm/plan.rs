@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::case::{CaseKind, ConfirmCase, GpuCase, HostCase, SpeedCase};
+use super::choice::{by_priority, nodes_to_compare_links, other_rail};
 use crate::check::confirm_request::{ConfirmMethod, ConfirmRequest};
 use crate::check::evidence::Evidence;
 use crate::check::plan::speed::in_waves;
@@ -35,7 +36,8 @@ pub struct ConfirmPlan {
     pub cases: Vec<ConfirmCase>,
 }
 
-/// A node that takes part in a retest, with the ports and GPUs that it tests.
+/// A node that takes part in a retest, with the ports and GPUs that it tests. Every member also tells the others
+/// which of its links are up, and some do nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
@@ -71,9 +73,12 @@ impl ConfirmPlan {
     /// Plans as many of the requests as fit.
     pub fn new(evidence: &Evidence, requests: &[ConfirmRequest]) -> Self {
         let mut plan = Self::default();
+        for node in requests.iter().flat_map(|request| nodes_to_compare_links(evidence, request)) {
+            plan.enrol_node(&evidence.nodes[node].name);
+        }
         for request in by_priority(requests).take(MAX_REQUESTS_TRIED) {
             plan = plan.with_request(evidence, request).filter(Self::is_valid).unwrap_or(plan);
-            if plan.len() == MAX_CASES {
+            if plan.cases.len() == MAX_CASES {
                 break;
             }
         }
@@ -92,11 +97,18 @@ impl ConfirmPlan {
             ConfirmMethod::LinkState | ConfirmMethod::RailCount => return None,
             ConfirmMethod::Traffic(partners) => {
                 let witnesses = partners.iter().map(|partner| enrol(partner.host()).port_ref).collect();
+                // A step of two nodes blames neither, but its failure may settle what earlier ones have left open.
+                let may_drain = may_drain || (evidence.nodes.len() == 2 && fault_kind == FaultKind::Failure);
+                let other_rail = partners.first().filter(|_| may_drain).and_then(|partner| {
+                    let Link { from, to } = other_rail(evidence, request.suspect.port_ref, partner.node)?;
+                    Some(Link { from: enrol(from.host()).port_ref, to: enrol(to.host()).port_ref })
+                });
                 ConfirmCase::Host(HostCase {
                     rail,
                     suspect: suspect.port_ref,
                     fault_kind,
                     witnesses,
+                    other_rail,
                     may_drain,
                 })
             }
@@ -118,13 +130,16 @@ impl ConfirmPlan {
         Some(plan)
     }
 
-    /// Adds a node, port and GPU of the step to the members, and gives their positions within the plan.
-    fn enrol(&mut self, evidence: &Evidence, in_step: PortMemory) -> PortMemory {
-        let name = evidence.node_name(in_step.port_ref);
-        let node = self.position(name).unwrap_or_else(|| {
+    fn enrol_node(&mut self, name: &str) -> usize {
+        self.position(name).unwrap_or_else(|| {
             self.members.push(Member { name: name.into(), ..Member::default() });
             self.members.len() - 1
-        });
+        })
+    }
+
+    /// Adds a node, port and GPU of the step to the members, and gives their positions within the plan.
+    fn enrol(&mut self, evidence: &Evidence, in_step: PortMemory) -> PortMemory {
+        let node = self.enrol_node(evidence.node_name(in_step.port_ref));
         let member = &mut self.members[node];
         let port = position_or_push(&mut member.ports, evidence.port(in_step.port_ref).id.clone());
         let memory = match in_step.pair(&evidence.nodes) {
@@ -135,14 +150,6 @@ impl ConfirmPlan {
             None => MemoryKind::Host,
         };
         PortMemory::at(node, (port, memory))
-    }
-
-    pub fn len(&self) -> usize {
-        self.cases.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.cases.is_empty()
     }
 
     pub fn measures_speed(&self) -> bool {
@@ -228,7 +235,16 @@ impl ConfirmPlan {
         let witnesses = case.witnesses();
         let participants = || [case.suspect()].into_iter().chain(witnesses.iter().copied());
         let has_valid_shape = match case {
-            ConfirmCase::Host(_) | ConfirmCase::Speed(_) => witnesses.len() <= 2,
+            ConfirmCase::Host(case) => {
+                let is_valid_link = |Link { from, to }: Link| {
+                    from.node == case.suspect.node
+                        && from != case.suspect
+                        && case.witnesses.iter().any(|witness| witness.node == to.node)
+                        && [from, to].into_iter().all(|port| self.lists(port.host()))
+                };
+                witnesses.len() <= 2 && case.other_rail.is_none_or(is_valid_link)
+            }
+            ConfirmCase::Speed(_) => witnesses.len() <= 2,
             ConfirmCase::Gpu(case) => {
                 matches!(witnesses.len(), 0 | 2)
                     && self.lists(case.partner.host())
@@ -272,22 +288,6 @@ impl ConfirmPlan {
     }
 }
 
-/// Orders the requests that take traffic: those that may drain first, and failures before other faults. Among
-/// requests that cannot drain, each rail gets one case first. After that, each node gets one before any gets a second.
-fn by_priority(requests: &[ConfirmRequest]) -> impl Iterator<Item = &ConfirmRequest> {
-    let mut seen_nodes = BTreeSet::new();
-    let mut seen_rails = BTreeSet::new();
-    let mut ranked = Vec::new();
-    for request in requests.iter().filter(|request| !request.is_local()) {
-        let repeats_rail = !request.may_drain && !seen_rails.insert((request.rail, request.fault_kind));
-        let repeats_node = !seen_nodes.insert(request.suspect.port_ref.node);
-        let rank = [!request.may_drain, request.fault_kind != FaultKind::Failure, repeats_rail, repeats_node];
-        ranked.push((rank, request));
-    }
-    ranked.sort_by_key(|&(rank, _)| rank);
-    ranked.into_iter().map(|(_, request)| request)
-}
-
 fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|existing| *existing == item).unwrap_or_else(|| {
         items.push(item);
@@ -304,7 +304,9 @@ fn are_distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> bool {
 mod tests {
     use super::*;
     use crate::check::blame::assess;
-    use crate::fixtures::{cluster, dead, dead_gpus, examine, examine_with, gpu, with_gpus, with_history};
+    use crate::fixtures::{
+        cluster, dead, dead_gpus, examine, examine_with, gpu, unplug, with_gpus, with_history,
+    };
 
     fn plan_of(evidence: &Evidence) -> ConfirmPlan {
         ConfirmPlan::new(evidence, &assess(evidence, 2).confirm_requests)
@@ -349,7 +351,9 @@ mod tests {
         assert_eq!((plan.members.len(), plan.members[0].name.as_str()), (3, "n51"));
         let [suspect, witnesses @ ..] = [0, 1, 2].map(|node| PortRef { node, port: 0 });
         let witnesses = witnesses.into();
-        let case = HostCase { rail: 1, suspect, fault_kind: FaultKind::Failure, witnesses, may_drain: true };
+        let other_rail = Some(Link { from: PortRef { node: 0, port: 1 }, to: PortRef { node: 1, port: 1 } });
+        let fault_kind = FaultKind::Failure;
+        let case = HostCase { rail: 1, suspect, fault_kind, witnesses, other_rail, may_drain: true };
         assert_eq!(plan.cases, [ConfirmCase::Host(case)]);
         assert!(!plan.measures_speed());
     }
@@ -357,7 +361,7 @@ mod tests {
     #[test]
     fn a_dead_rail_makes_a_bounded_plan() {
         let plan = plan_for_dead_ports(100, &(0..100).map(|node| (node, 1)).collect::<Vec<_>>());
-        assert!(plan.is_valid() && plan.len() == MAX_CASES);
+        assert!(plan.is_valid() && plan.cases.len() == MAX_CASES);
         assert!(plan.cases.iter().all(|case| case.kind() == CaseKind::Host));
     }
 
@@ -365,6 +369,29 @@ mod tests {
     fn one_dead_rail_leaves_room_for_another() {
         let plan = plan_for_dead_ports(20, &(0..40).map(|port| (port / 2, port % 2)).collect::<Vec<_>>());
         assert!(plan.cases.iter().any(|case| case.kind() == CaseKind::Host && case.rail() == 1));
+    }
+
+    #[test]
+    fn a_switch_that_takes_every_rail_of_several_nodes_gives_each_node_a_case() {
+        let broken: Vec<_> = (0..4).flat_map(|node| (0..8).map(move |rail| (node, rail))).collect();
+        let plan = plan_of(&examine(cluster(12, 8), dead(&broken)));
+        assert!(
+            ["n1", "n2", "n3", "n4"]
+                .iter()
+                .all(|node| plan.suspects(plan.position(node).unwrap()).count() > 0)
+        );
+    }
+
+    #[test]
+    fn a_link_that_is_down_is_compared_with_nodes_of_its_leaf_that_have_all_their_links() {
+        let mut nodes = with_history(cluster(9, 2));
+        (0..9).for_each(|node| nodes[node].leaf = Some(format!("leaf{}", node % 2)));
+        unplug(&mut nodes[0].ports[1]);
+        unplug(&mut nodes[2].ports[0]);
+        let plan = plan_of(&examine(nodes, dead(&[])));
+        let names: BTreeSet<_> = plan.members.iter().map(|member| member.name.as_str()).collect();
+        assert!(plan.is_valid() && plan.cases.is_empty());
+        assert_eq!(names, ["n1", "n3", "n5", "n7"].into());
     }
 
     #[test]
@@ -402,7 +429,7 @@ mod tests {
     }
 
     fn assert_each_edit_invalidates(valid: ConfirmPlan, edits: &[fn(&mut ConfirmPlan)]) {
-        assert!(valid.is_valid() && valid.len() == 1);
+        assert!(valid.is_valid() && valid.cases.len() == 1);
         for edit in edits {
             let mut plan = valid.clone();
             edit(&mut plan);
@@ -419,6 +446,8 @@ mod tests {
                 |plan| host_case(plan).witnesses[0] = host_case(plan).suspect,
                 |plan| host_case(plan).suspect = PortRef { node: 9, port: 0 },
                 |plan| host_case(plan).suspect = PortRef { node: 0, port: 9 },
+                |plan| host_case(plan).other_rail.as_mut().unwrap().to.port = 9,
+                |plan| host_case(plan).other_rail = host_case(plan).other_rail.map(Link::reversed),
                 |plan| plan.cases.push(plan.cases[0].clone()),
                 |plan| plan.members[1].name = plan.members[2].name.clone(),
                 |plan| plan.members[0].ports.push(PortId { device: "idle".into(), number: 1 }),

@@ -1,6 +1,6 @@
 //! The results of a retest among wardens, and what can be concluded from them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fabric_check_contract::config::Drain;
 use fabric_check_contract::fault_label::FaultLabel;
@@ -22,6 +22,10 @@ pub(super) struct Retest {
     pub gpu_access: HashMap<PortMemory, GpuAccess>,
     /// There is one entry for each member.
     pub disturbances: Vec<Option<Disturbance>>,
+    /// The ports whose links have dropped since their wardens started.
+    pub dropped: BTreeSet<PortRef>,
+    /// The ports that received far more packets during the retest than a failed transfer sends.
+    pub flooded: BTreeSet<PortRef>,
     pub outcomes: Vec<(Link<PortMemory>, TestOutcome)>,
     pub error_counters: BTreeMap<PortRef, ErrorCounters>,
     pub policy: Drain,

@@ -1,6 +1,7 @@
 //! Whether two witnesses show that a port's fault is its own, and not the fabric's.
 
 use super::retest::Retest;
+use crate::check::subnets;
 use crate::model::drain::DrainBlocker;
 use crate::model::fabric::Network;
 use crate::model::layout::Role;
@@ -8,48 +9,74 @@ use crate::model::link::Link;
 use crate::model::port::Port;
 use crate::model::port_ref::{PortMemory, PortRef};
 
-/// There is no blocker if the witnesses reach each other on the suspect's rail and subnet, one of them is on
-/// its leaf switch, and the job's user disturbed none of the three nodes.
+/// There is no blocker if the witnesses reach each other, one of them is on the suspect's leaf switch, and
+/// [`doubt`] has nothing against them.
 pub(super) fn blocker(
     retest: &Retest,
     suspect: PortRef,
     witnesses: &[PortRef],
     witness_link: Option<Link<PortMemory>>,
 ) -> Option<DrainBlocker> {
-    let port = suspect.of(&retest.nodes);
-    if port.role != Role::Rail {
+    let leaf = &retest.nodes[suspect.node].leaf;
+    if suspect.of(&retest.nodes).role != Role::Rail {
         return Some(DrainBlocker::NotARail);
     }
     let Some(witness_link) = witness_link else { return Some(DrainBlocker::TooFewWitnesses) };
-    let leaf = &retest.nodes[suspect.node].leaf;
     if retest.outcome(witness_link).is_err() {
-        Some(DrainBlocker::WitnessesFail)
-    } else if port.network.is_none()
-        || witnesses.iter().any(|witness| witness.of(&retest.nodes).network != port.network)
-    {
+        return Some(DrainBlocker::WitnessesFail);
+    }
+    let has_witness_on_leaf = witnesses.iter().any(|witness| retest.nodes[witness.node].leaf == *leaf);
+    doubt(retest, suspect, witnesses).or((!has_witness_on_leaf).then_some(DrainBlocker::NoWitnessOnLeaf))
+}
+
+/// Gives a reason why these ports could fail with each other although all of them and their switches are sound.
+pub(super) fn doubt(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) -> Option<DrainBlocker> {
+    let port = suspect.of(&retest.nodes);
+    let all = || [suspect].into_iter().chain(witnesses.iter().copied());
+    let is_routed = subnets::each_has_its_own(&retest.nodes, all());
+    let is_one_subnet =
+        port.network.is_some() && all().all(|other| other.of(&retest.nodes).network == port.network);
+    let may_be_two_fabrics = is_routed || port.network.is_some_and(Network::is_default_subnet);
+    if !is_one_subnet && !is_routed {
         Some(DrainBlocker::WitnessOnOtherSubnet)
-    } else if !are_on_one_rail(retest, suspect, witnesses) {
+    } else if !are_on_one_rail(retest, suspect, witnesses, is_routed) {
         Some(DrainBlocker::WitnessOnOtherRail)
-    } else if witnesses.iter().all(|witness| retest.nodes[witness.node].leaf != *leaf) {
-        Some(DrainBlocker::NoWitnessOnLeaf)
-    } else if port.network.is_some_and(Network::is_default_subnet)
-        && leaf.is_none()
+    } else if may_be_two_fabrics
+        && retest.nodes[suspect.node].leaf.is_none()
         && !retest.policy.one_fabric
+        && !has_other_working_rail(retest, suspect, witnesses)
     {
         Some(DrainBlocker::WitnessOnOtherFabric)
+    } else if all().any(|port| subnets::has_arp_flux(&retest.nodes, port)) {
+        Some(DrainBlocker::ArpFlux)
+    } else if port.transport.is_on_sockets() {
+        Some(DrainBlocker::RetestOverSockets)
     } else {
-        retest.disturbance_at([suspect].iter().chain(witnesses).copied())
+        retest.disturbance_at(all())
     }
 }
 
+/// Whether another rail of the suspect's node has passed with one of the witnesses' nodes.
+pub(super) fn has_other_working_rail(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) -> bool {
+    retest.outcomes.iter().any(|(link, outcome)| {
+        let Link { from, to } = link.port_refs();
+        outcome.is_ok()
+            && from.node == suspect.node
+            && from != suspect
+            && witnesses.iter().any(|witness| witness.node == to.node)
+            && [from, to].iter().all(|port| port.of(&retest.nodes).role == Role::Rail)
+    })
+}
+
 /// Separate rails often reuse one subnet. Ports on one subnet are therefore on one rail only if they are in
-/// the same slot of their nodes, or if none of the nodes has a second port on that subnet.
-fn are_on_one_rail(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) -> bool {
+/// the same slot of their nodes, or if none of the nodes has a second port on that subnet. Routed ports
+/// have only their slots to go by.
+fn are_on_one_rail(retest: &Retest, suspect: PortRef, witnesses: &[PortRef], is_routed: bool) -> bool {
     let witness_ports = || witnesses.iter().map(|witness| witness.of(&retest.nodes));
     let slot = suspect.of(&retest.nodes).slot();
     let in_same_slot = witness_ports().all(|port| port.slot() == slot);
     let are_alone = [suspect].iter().chain(witnesses).all(|&port| is_alone_on_its_subnet(retest, port));
-    witness_ports().all(|port| port.role == Role::Rail) && (in_same_slot || are_alone)
+    witness_ports().all(|port| port.role == Role::Rail) && (in_same_slot || (are_alone && !is_routed))
 }
 
 /// A port that has a problem may not show its subnet, so it counts as being on this one.

@@ -61,8 +61,8 @@ pub enum WardenAction {
     ReadHistory(Reply<History>),
     /// Applies a change under the history's lock, since another step's warden may be writing too.
     UpdateHistory(Box<dyn FnOnce(&mut History)>, Reply<Result<()>>),
-    /// Replies with the time in seconds since 1970.
-    ReadDate(Reply<u64>),
+    /// Replies with the time since 1970.
+    ReadDate(Reply<Duration>),
     AddToJournal(Vec<Event>, Reply<Result<()>>),
     SaveBaseline(Baseline, Reply<Result<()>>),
 }

@@ -6,6 +6,7 @@
 
 mod action;
 mod exchange;
+mod links;
 mod local_faults;
 mod quota;
 mod retest;
@@ -53,16 +54,19 @@ async fn answer(warden: &mut Warden<'_>, request: WardenRequest) -> Result<Warde
             return Ok(WardenReply::Outcomes(retest::confirm(warden, &plan).await));
         }
         WardenRequest::CheckPort { port, rail, may_drain } => {
-            let found = local_faults::watch_link(warden, &port, rail, may_drain).await;
-            return Ok(local_faults::act_on(warden, rail, found));
+            return Ok(local_faults::reply(
+                rail,
+                local_faults::check_port(warden, &port, rail, may_drain).await,
+            ));
+        }
+        WardenRequest::WatchLinks(ports) => {
+            return Ok(WardenReply::DownFor(links::down_for(warden, &ports).await));
         }
         WardenRequest::TooFewRails { rail, may_drain } => {
-            let found = local_faults::count_rails(warden, rail, may_drain).await;
-            return Ok(local_faults::act_on(warden, rail, found));
+            return Ok(local_faults::reply(rail, local_faults::count_rails(warden, rail, may_drain).await));
         }
         WardenRequest::AnnotateInspection { rail } => {
-            let found = local_faults::inspect(warden, rail).await;
-            return Ok(local_faults::act_on(warden, rail, found));
+            return Ok(local_faults::reply(rail, local_faults::inspect(warden, rail).await));
         }
         WardenRequest::ReadBridges(bridges) => {
             let acs = warden.io.request(|reply| WardenAction::ReadBridges(bridges, reply)).await;

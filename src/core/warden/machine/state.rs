@@ -1,5 +1,6 @@
 //! A warden's state, and the operations that several of its requests share.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -7,11 +8,12 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Config;
 
 use super::action::{PortStatus, ReceiveError, StopReason, WardenAction};
+use super::links::Links;
 use crate::check::round::workers::{GpuSetup, WorkerSetup, Workers};
 use crate::inspect::InspectData;
 use crate::machine::Io;
 use crate::model::environment::{Environment, GpuAllocation};
-use crate::model::fabric::PortId;
+use crate::model::fabric::{LinkState, PortId};
 use crate::model::gpu::GpuNicPair;
 use crate::model::history::History;
 use crate::model::layout::Layout;
@@ -35,8 +37,8 @@ pub struct WardenSettings {
     pub config: Config,
     /// Why the warden may not act, if its configuration is broken or others than root can change it.
     pub disabled: Option<String>,
-    /// The ports that the node had when the warden started. Each journal entry records their counters.
-    pub ports: Vec<PortId>,
+    /// The ports that the node had when the warden started, with their states then.
+    pub ports: BTreeMap<PortId, LinkState>,
     pub boot_id: String,
 }
 
@@ -46,6 +48,7 @@ pub(super) struct Warden<'a> {
     pub budget: Budget,
     pub controller: &'a dyn Controller,
     pub drainer: Drainer,
+    pub links: Links,
     /// Only the first error goes to the user, since later ones mostly have the same cause.
     pub first_upkeep_error: Option<String>,
 }
@@ -53,7 +56,16 @@ pub(super) struct Warden<'a> {
 impl<'a> Warden<'a> {
     pub fn new(io: Io<WardenAction>, settings: WardenSettings, controller: &'a dyn Controller) -> Self {
         let drainer = Drainer::new(&settings.node, settings.job, &settings.config.drain);
-        Self { io, budget: settings.config.budget(), settings, controller, drainer, first_upkeep_error: None }
+        let links = Links::starting_as(&settings.ports);
+        Self {
+            io,
+            budget: settings.config.budget(),
+            settings,
+            controller,
+            drainer,
+            links,
+            first_upkeep_error: None,
+        }
     }
 
     pub async fn receive(&self, deadline: Duration) -> Result<WardenRequest, StopReason> {

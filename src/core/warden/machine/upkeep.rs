@@ -129,7 +129,7 @@ async fn add_to_journal(warden: &Warden<'_>, entries: Vec<JournalEntry>) -> Resu
         tracing::warn!("{}", entry.line());
     }
     let mut ports = Vec::new();
-    for port in &warden.settings.ports {
+    for port in warden.settings.ports.keys() {
         let status = warden.read_port(port).await;
         ports.push(PortSnapshot {
             device: port.device.clone(),
@@ -139,7 +139,7 @@ async fn add_to_journal(warden: &Warden<'_>, entries: Vec<JournalEntry>) -> Resu
             link_drops: status.link_drops,
         });
     }
-    let time = warden.io.request(WardenAction::ReadDate).await;
+    let time = warden.io.request(WardenAction::ReadDate).await.as_secs();
     let WardenSettings { job, step, user, .. } = warden.settings;
     let events =
         entries.into_iter().map(|entry| Event { time, job, step, user, entry, ports: ports.clone() });

@@ -1,0 +1,127 @@
+//! What a warden knows of its own links, and of the links of the other wardens in its last retest.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::action::PortStatus;
+use super::state::Warden;
+use crate::model::drain::DrainBlocker;
+use crate::model::fabric::{LinkState, PortId};
+use crate::model::layout::Role;
+use crate::model::port::Port;
+use crate::warden::confirm::link_record::LinkRecord;
+use crate::warden::confirm::link_witness::{self, LinkStatus, LinkWitness};
+use crate::warden::confirm::members::{self, Placement};
+use crate::warden::confirm::{Closing, ConfirmPlan};
+
+pub(super) struct Links {
+    records: RefCell<BTreeMap<PortId, LinkRecord>>,
+    pub comparison: Option<Comparison>,
+}
+
+/// The links of a retest's members.
+pub(super) struct Comparison {
+    /// This node's links, read before the retest began. So each witness was read while they were like this.
+    pub own: Vec<LinkStatus>,
+    began: Duration,
+    me: usize,
+    names: Vec<String>,
+    closings: Vec<Closing>,
+    /// The controller is asked once, and only if a link's fault is confirmed.
+    placements: Option<Vec<Placement>>,
+}
+
+impl Comparison {
+    pub fn new(
+        plan: &ConfirmPlan,
+        me: usize,
+        (began, own): (Duration, Vec<LinkStatus>),
+        closings: Vec<Closing>,
+    ) -> Self {
+        let names = plan.members.iter().map(|member| member.name.clone()).collect();
+        Self { own, began, me, names, closings, placements: None }
+    }
+}
+
+impl Links {
+    pub fn starting_as(states: &BTreeMap<PortId, LinkState>) -> Self {
+        let mut records = BTreeMap::<_, LinkRecord>::new();
+        for (port, &state) in states {
+            records.entry(port.clone()).or_default().add_reading(state, None, Duration::ZERO);
+        }
+        Self { records: records.into(), comparison: None }
+    }
+
+    pub fn record(&self, port: &PortId) -> LinkRecord {
+        self.records.borrow().get(port).copied().unwrap_or_default()
+    }
+}
+
+/// `port` must be one of the warden's own list.
+pub(super) async fn read(warden: &Warden<'_>, port: &PortId) -> (PortStatus, LinkRecord) {
+    let status = warden.read_port(port).await;
+    let mut records = warden.links.records.borrow_mut();
+    let record = records.entry(port.clone()).or_default();
+    record.add_reading(status.state, status.link_drops, warden.io.now());
+    (status, *record)
+}
+
+pub(super) async fn down_for(warden: &Warden<'_>, named: &[PortId]) -> Duration {
+    let mut times = Vec::new();
+    for port in warden.settings.ports.keys().filter(|port| named.contains(port)) {
+        let (_, record) = read(warden, port).await;
+        times.push(record.down_for(warden.io.now()));
+    }
+    times.into_iter().min().unwrap_or_default()
+}
+
+/// Reads every port but the idle virtual functions. The packets count from `earlier`, where that has the port.
+pub(super) async fn read_all(warden: &Warden<'_>, ports: &[Port], earlier: &[LinkStatus]) -> Vec<LinkStatus> {
+    let mut links = Vec::new();
+    for port in ports.iter().filter(|port| port.role == Role::Rail || !port.virtual_function) {
+        let (status, record) = read(warden, &port.id).await;
+        let packets_before = earlier.iter().find(|link| link.id == port.id).map_or(0, |link| link.packets);
+        links.push(LinkStatus {
+            id: port.id.clone(),
+            pci: port.pci.clone(),
+            is_rail: port.role == Role::Rail,
+            is_up: status.state == LinkState::Active,
+            drops: record.drops(),
+            packets: status.packets.unwrap_or(0).saturating_sub(packets_before),
+        });
+    }
+    links
+}
+
+/// Gives a blocker unless the last retest had a witness to this link, which has since dropped no further.
+pub(super) fn witness_blocker(warden: &mut Warden<'_>, port: &PortId) -> Result<Option<DrainBlocker>> {
+    let record = warden.links.record(port);
+    let is_witnessed = |comparison: &&mut Comparison| {
+        let drops_then = comparison.own.iter().find(|link| link.id == *port).map_or(0, |link| link.drops);
+        // A link that has dropped twice is flapping, whatever it has done since.
+        drops_then > 1 || (drops_then == record.drops() && record.down_since <= Some(comparison.began))
+    };
+    let Some(comparison) = warden.links.comparison.as_mut().filter(is_witnessed) else {
+        return Ok(Some(DrainBlocker::NoLinkWitness));
+    };
+    let Comparison { own, me, names, closings, placements, .. } = comparison;
+    let placements = match placements {
+        Some(known) => known,
+        None => {
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let jobs: Vec<_> = closings.iter().map(|closing| closing.job).collect();
+            placements.insert(members::look_up(warden.controller, &names, &jobs, warden.settings.job)?)
+        }
+    };
+    let witnesses: Vec<_> = (0..closings.len())
+        .filter(|&member| member != *me && placements[member].is_in_same_job)
+        .map(|member| LinkWitness {
+            links: &closings[member].links,
+            shares_leaf: placements[member].leaf == placements[*me].leaf,
+        })
+        .collect();
+    Ok(link_witness::blocker(port, own, &witnesses))
+}
