@@ -1,20 +1,18 @@
 //! Drains or annotates a warden's own node, with as few calls to slurmctld as possible.
 
+mod pairs;
+
 use anyhow::Result;
 use fabric_check_contract::config::{Drain, DrainAction};
-use fabric_check_contract::fault_label::FaultLabel;
 
-use super::cluster_notes::{ClusterNotes, ListedNode, is_on_rail_of, is_too_common};
+pub use self::pairs::PairFailure;
+use super::cluster_notes::{ClusterNotes, ListedNode, is_too_common};
 use super::drain_policy::{DrainDecision, SlurmNodeNotes, blocker_to_report, decide};
 use super::drain_reason::DrainReason;
 use super::journal::JournalEntry;
-use super::undecided_pair;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome};
 use crate::model::node::Annotation;
 use crate::wording::{host_list, shortened};
-
-/// One drain clears at most this many other nodes' comments. Their own rechecks clear any more.
-const MAX_SUSPECTS_CLEARED: usize = 8;
 
 /// The calls that a warden makes to slurmctld. The user reads their errors as they are.
 pub trait Controller {
@@ -26,15 +24,6 @@ pub trait Controller {
     fn drain(&self, node: &str, reason: &str) -> Result<()>;
     fn undrain(&self, node: &str) -> Result<()>;
     fn set_comment(&self, node: &str, comment: &str) -> Result<()>;
-}
-
-/// A retest of two nodes in which nothing passed between them, and nothing disturbed either.
-pub struct PairFailure {
-    pub partner: String,
-    /// The label that the node gets if it turns out to be at fault.
-    pub label: FaultLabel,
-    /// Slurm knows the node's leaf switch.
-    pub has_leaf: bool,
 }
 
 /// What the other nodes' notes say about a fault.
@@ -113,53 +102,6 @@ impl Drainer {
 
     fn reason_for(&self, fault: &ConfirmedFault) -> String {
         DrainReason::new(fault, self.job).to_string()
-    }
-
-    /// Adds the partner to the node's `suspect` comment, or drains the node if that settles the question.
-    pub fn act_on_pair(
-        &mut self,
-        controller: &dyn Controller,
-        fault: &ConfirmedFault,
-        pair: &PairFailure,
-    ) -> DrainOutcome {
-        if self.known_outcome(fault.blocker).is_some() {
-            return self.act_on(controller, fault);
-        }
-        let partners = match controller.notes(&self.node) {
-            Ok(notes) => undecided_pair::partners_with(&pair.partner, notes.comment(), fault),
-            Err(error) => {
-                self.give_up(&error);
-                return self.act_on(controller, fault);
-            }
-        };
-        // A dead leaf switch fails the same pairs. Where Slurm knows the switches, a recheck can rule that out.
-        if undecided_pair::are_enough(&partners)
-            && !pair.has_leaf
-            && let Ok(notes) = self.read_cluster(controller)
-            && undecided_pair::explains_every_failure(&self.node, fault, &notes)
-        {
-            let evidence = format!(
-                "RDMA fails in three jobs; confirmed with {}",
-                host_list(partners.iter().map(String::as_str))
-            );
-            let settled = ConfirmedFault { label: pair.label, evidence, blocker: None, ..fault.clone() };
-            return self.act_on(controller, &settled);
-        }
-        let suspect = ConfirmedFault { evidence: undecided_pair::describe(&partners), ..fault.clone() };
-        let outcome = self.act_on(controller, &suspect);
-        // The partner's warden may have drained its node, and cleared its suspects, just before this comment.
-        if matches!(outcome, DrainOutcome::Annotated(_))
-            && partners.len() == 1
-            && is_drained_for(controller, &pair.partner, fault)
-            && controller.set_comment(&self.node, "").is_ok()
-        {
-            self.annotation = None;
-            self.journal_entries.pop();
-            let cleared = DrainOutcome::NotDrained(format!("{} is drained for this fault", pair.partner));
-            self.comment_outcome = Some(cleared.clone());
-            return self.add_to_journal(&suspect, cleared);
-        }
-        outcome
     }
 
     /// Gives the outcome if it follows from an earlier fault's.
@@ -278,27 +220,6 @@ impl Drainer {
         (is_still_ours && controller.undrain(&self.node).is_ok()).then_some(blocker)
     }
 
-    /// The drain settles every undecided pair that this node was in. A comment that stays is left to a recheck.
-    fn clear_suspects(
-        &self,
-        controller: &dyn Controller,
-        fault: &ConfirmedFault,
-        own: &SlurmNodeNotes,
-        cluster: &ClusterNotes,
-    ) {
-        let is_suspect = !undecided_pair::partners_in(own.comment(), fault).is_empty();
-        let partners = cluster
-            .others
-            .iter()
-            .filter(|other| undecided_pair::is_suspect_because_of(other, &self.node, fault));
-        let nodes = is_suspect.then_some(&self.node).into_iter().chain(partners.map(|other| &other.name));
-        if let Err(error) =
-            nodes.take(MAX_SUSPECTS_CLEARED).try_for_each(|node| controller.set_comment(node, ""))
-        {
-            tracing::warn!("cannot clear a suspect's comment: {error:#}");
-        }
-    }
-
     /// Removes the node's comment if it is ours, and says whether it did.
     pub fn clear_comment(&mut self, controller: &dyn Controller) -> Result<bool> {
         let is_ours = controller.notes(&self.node)?.has_our_comment();
@@ -308,9 +229,4 @@ impl Drainer {
         }
         Ok(is_ours)
     }
-}
-
-fn is_drained_for(controller: &dyn Controller, node: &str, fault: &ConfirmedFault) -> bool {
-    let reason = controller.notes(node).ok().and_then(|notes| DrainReason::parse_start(notes.our_reason()?));
-    reason.is_some_and(|reason| is_on_rail_of(&reason, fault))
 }
