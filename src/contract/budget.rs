@@ -159,9 +159,23 @@ impl Budget {
     /// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep a probe alive.
     pub const PMIX_FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
 
+    /// A ConnectX waits half a second for each of its seven tries, however little the queue pair asks for.
+    const NIC_RETRY_FLOOR: Duration = Duration::from_secs(4);
+
     /// This is well past the transport's retry limit, so a transfer that takes longer is untested and not failed.
     pub fn transfer_timeout(retry_limit: Duration) -> Duration {
-        4 * retry_limit + Duration::from_secs(2)
+        Self::NIC_RETRY_FLOOR.max(4 * retry_limit) + Duration::from_secs(2)
+    }
+
+    /// How long a RoCE address is looked up again. The kernel gives each try a second, so this allows three.
+    pub fn address_resolution_timeout(retry_limit: Duration, worker_timeout: Duration) -> Duration {
+        retry_limit.max(Duration::from_millis(2500)).min(worker_timeout / 2)
+    }
+
+    /// A worker that waits for Slingshot's retries stops in time to answer, so that it is not killed with a
+    /// transfer in flight.
+    pub fn fabric_retry_wait(worker_timeout: Duration) -> Duration {
+        worker_timeout * 3 / 4
     }
 
     /// A drain costs more than a refused job, so a warden's retest waits twice as long for an answer.

@@ -99,6 +99,8 @@ pub enum Code {
     CheckUnfinished,
     BadConfiguration,
     Interrupted,
+    AddressMissing,
+    DataDirectSkipped,
 }
 
 #[derive(

@@ -8,7 +8,7 @@ const MAX_UCX_RANGE: usize = 128;
 /// Looks up one of the job's environment variables.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Library {
     Nccl,
     Ucx,

@@ -135,7 +135,7 @@ fn start_counters(sysfs: &Sysfs, config: &Config) -> BTreeMap<PortId, PortCounte
         let link_drops = PortCounter::start(sysfs, &port, CounterKind::LinkDrops);
         (port, PortCounters { packets, link_drops })
     };
-    sysfs.ports().into_iter().map(|port| start(port.id)).collect()
+    node::ports_with_readable_counters(config).into_iter().map(start).collect()
 }
 
 /// A system daemon may keep a context on every GPU without running a job. The system's accounts are the low ones,

@@ -11,6 +11,7 @@ use fabric_check_core::check::round::worker_command::WorkerCommand;
 use tracing::{Span, debug, field};
 
 use crate::sys::os::channel::Channel;
+use crate::sys::transport::verbs::data_direct;
 use crate::sys::transport::worker::Worker;
 use crate::sys::workers::affinity::pin_thread;
 
@@ -59,6 +60,9 @@ fn serve(span: &Span) -> io::Result<()> {
                 debug!("verify");
                 channel.send(&worker.verify(), deadline)?;
                 worker.close();
+            }
+            WorkerCommand::FindDataDirect(devices) => {
+                channel.send(&data_direct::find_functions(devices), deadline)?
             }
         }
     }

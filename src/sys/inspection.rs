@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::doctor::{Diagnosis, DoctorInput, GID_VARIABLES, diagnose};
+use fabric_check_core::doctor::{Diagnosis, DoctorInput, diagnose};
 use fabric_check_core::inspect::InspectData;
 use fabric_check_core::model::environment::{Environment, GpuAllocation};
 use fabric_check_core::model::layout::Layout;
 use fabric_check_core::topology::hardware::Hardware;
-use fabric_check_core::transport::addressing::{TrafficSettings, parse_nccl_number};
+use fabric_check_core::transport::addressing::TrafficSettings;
+use fabric_check_core::transport::variables::named_gid_indices;
 
 use super::node::readings::take_readings;
 use super::os::clock::time_left;
@@ -27,10 +28,10 @@ pub fn read_node(
     config: &Config,
     job: &Environment,
 ) -> InspectData {
-    let traffic =
-        TrafficSettings::from_config(&config.traffic).for_job(|name| job.get(name).map(String::from));
-    let pinned_gids = GID_VARIABLES.iter().filter_map(|name| parse_nccl_number(job.get(name)?));
-    let pinned_gids: Vec<_> = pinned_gids.chain(config.traffic.gid_index.map(u32::from)).collect();
+    let variable = |name: &str| job.get(name).map(String::from);
+    let traffic = TrafficSettings::from_config(&config.traffic).for_job(variable);
+    let pinned_gids: Vec<_> =
+        named_gid_indices(&variable).chain(config.traffic.gid_index.map(u32::from)).collect();
     take_readings(root, hardware, layout, config, traffic, &pinned_gids)
 }
 

@@ -60,6 +60,26 @@ fn a_list_of_devices_is_read_as_its_library_reads_it_and_a_working_one_is_given(
 }
 
 #[test]
+fn a_search_that_ends_on_a_link_local_gid_warns() {
+    let node = Tree::with_rails(&[ROCE]);
+    for (slot, gid) in ["fe80::1", "fd00::1"].iter().enumerate() {
+        node.write(&format!("{PORT}/gids/{slot}"), gid);
+        node.write(&format!("{PORT}/gid_attrs/types/{slot}"), "RoCE v2");
+    }
+    let sandbox = linking(node, "libnccl.so.2");
+    let warns = |command: &str, text| {
+        _ = sandbox.doctor(command).assert_verdict("0 warn: address-setting").assert_contains(text)
+    };
+    let ipv6 = "NCCL_IB_ADDR_FAMILY=AF_INET6";
+    warns("./app", ipv6);
+    warns(&format!("{ipv6} NCCL_IB_ADDR_RANGE=fd01::/16 ./app"), "NCCL_IB_ADDR_RANGE");
+    warns(&format!("{ipv6} NVSHMEM_DEBUG=WARN ./app"), "NVSHMEM_IB_ADDR_FAMILY=AF_INET6");
+    for variables in [ipv6, "NCCL_IB_GID_INDEX=1", "NCCL_IB_DISABLE=1"] {
+        sandbox.doctor(&format!("{variables} ./app")).assert_verdict(PASS);
+    }
+}
+
+#[test]
 fn a_pinned_gid_must_exist_and_should_be_routable() {
     let node = Tree::with_rails(&[ROCE]);
     let table = [

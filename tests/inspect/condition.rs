@@ -208,12 +208,16 @@ fn the_iommu_counts_by_its_group_and_only_on_bare_x86() {
 
 #[test]
 fn firmware_is_held_to_the_table_and_an_unknown_version_is_not() {
-    let verdict = |vendor, version: &str, config| {
+    let verdict_with = |gpu: Option<PciIds>, vendor, version: &str, config| {
         let tree = Tree::new();
+        if let Some(gpu) = gpu {
+            tree.on_root_bus("0000:13:00.0", gpu, 0);
+        }
         let folder =
             tree.rdma(&tree.on_root_bus("0000:14:00.0", (0x02_0000, vendor, 0x1760), 0), "nic", &[ROCE]);
         tree.set(&folder, "fw_ver", version).inspect_with(config, &[]).verdict()
     };
+    let verdict = |vendor, version: &str, config| verdict_with(Some(MI300X), vendor, version, config);
     let broadcom = 0x14e4;
     let amd = 0x1dd8;
     let old = "0 warn: firmware-old nic";
@@ -234,6 +238,10 @@ fn firmware_is_held_to_the_table_and_an_unknown_version_is_not() {
         PASS
     );
     assert_eq!(verdict(broadcom, "231.1", "findings.silence = ['firmware-old']"), PASS);
+
+    // Only GPUs need the versions that are shipped, while a site's own hold everywhere.
+    assert_eq!(verdict_with(None, broadcom, "231.1", ""), PASS);
+    assert_eq!(verdict_with(None, broadcom, "231.1", "[[firmware]]\npci = '14e4'\nat_least = '232'"), old);
 }
 
 #[test]

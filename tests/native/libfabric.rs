@@ -42,7 +42,7 @@ fn slingshot_is_found_and_its_modes_are_honoured_in_gpu_memory() {
 fn a_warden_that_slingshot_shuts_out_annotates_and_a_pass_clears_that() {
     let cluster = slingshot();
     cluster.configure("drain.one_fabric = true");
-    cluster.everywhere(": >/tmp/layer/no-service");
+    cluster.everywhere(": >/tmp/layer/no-service; : >/tmp/layer/gives-up");
     cluster.port("n2", "cxi1").mute();
     cluster
         .user(&format!("srun -N3 --fabric-check {REPORT} true"))
@@ -57,6 +57,24 @@ fn a_warden_that_slingshot_shuts_out_annotates_and_a_pass_clears_that() {
     let output = cluster.user("srun -N3 --fabric-check true");
     assert_eq!(output.exits(0).says(PASS).stderr.lines().count(), 1, "{output:#?}");
     cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn a_short_silence_on_slingshot_is_inconclusive_and_every_endpoint_is_closed_after_one_round() {
+    let cluster = slingshot();
+    cluster.configure("timeout = '30s'");
+    cluster.everywhere("install -m 666 /dev/null /tmp/layer/endpoints");
+    cluster.port("n2", "cxi1").mute();
+    cluster
+        .user(&format!("srun -N3 --fabric-check {REPORT} true"))
+        .exits(0)
+        .says("for which Slingshot retries");
+    assert_eq!(cluster.report()["verdict"], "inconclusive");
+    assert_eq!(named(&cluster), ["n2 1 not-checked unknown"]);
+    cluster.assert_nodes_untouched();
+    for events in cluster.everywhere("sort /tmp/layer/endpoints") {
+        assert_eq!(events.lines().collect::<Vec<_>>(), ["closed", "closed", "enabled", "enabled"]);
+    }
 }
 
 #[test]

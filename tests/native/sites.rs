@@ -5,22 +5,34 @@ use std::fs;
 use crate::harness::site::FOLDER;
 use crate::support::*;
 
-/// Runs a checked step on three nodes of the site, with all their GPUs.
-fn check_site(name: &str) -> (Native, Output) {
-    let cluster = Native::start(3, "", Site::named(name));
-    if name == "slingshot" {
-        disguise_tcp(&cluster, "cxi", "cxi");
+/// One file of `sites/`.
+pub struct Shape {
+    pub name: &'static str,
+    /// What the pass line counts.
+    pub rails: &'static str,
+    /// One of the rails, by the name that `Native::port` takes.
+    pub rail: &'static str,
+}
+
+impl Shape {
+    /// `site` may differ from the shape's own, as in its leaf switches.
+    pub fn start(&self, nodes: usize, site: Site) -> Native {
+        let cluster = Native::start(nodes, "", site);
+        if self.name == "slingshot" {
+            disguise_tcp(&cluster, "cxi", "cxi");
+        }
+        cluster
     }
+}
+
+/// Runs a checked step on three nodes of the site, with all their GPUs.
+fn passes(shape: &Shape) {
+    let cluster = shape.start(3, Site::named(shape.name));
     let gres = cluster.site.gpus.as_ref().map(|gpus| format!("--gres=gpu:{}", gpus.pci.len()));
     let output =
         cluster.user(&format!("srun -N3 {} --fabric-check {REPORT} {APP}", gres.unwrap_or_default()));
-    (cluster, output)
-}
-
-fn passes(name: &str, rails: &str) {
-    let (cluster, output) = check_site(name);
     let memory = if cluster.site.gpus.is_some() { "GPU memory via" } else { "host memory only" };
-    output.exits(0).says(&format!("fabric-check: 3 nodes x {rails} ok")).says(memory);
+    output.exits(0).says(&format!("fabric-check: 3 nodes x {} ok", shape.rails)).says(memory);
     assert_eq!(output.stderr.lines().count(), 1, "{output:#?}");
     let report = cluster.report();
     let severities = findings(&report, &["severity"]);
@@ -28,54 +40,59 @@ fn passes(name: &str, rails: &str) {
         report["verdict"] == "pass" && severities.iter().all(|severity| severity == "info"),
         "{report:#}"
     );
+    let (device, number) = shape.rail.split_once(':').unwrap_or((shape.rail, "1"));
+    assert!(
+        rails(&report, &["/device", "/port", "/role"]).contains(&format!("{device} {number} rail")),
+        "{report:#}"
+    );
     assert_fits_the_schema(&report);
     assert_eq!(cluster.started(), 3);
     cluster.assert_nodes_untouched();
 }
 
-macro_rules! sites {
-    ($($site:ident: $rails:literal,)*) => {
-        const PASSING: &[&str] = &[$(stringify!($site)),*];
-        $(#[test] fn $site() { passes(&stringify!($site).replace('_', "-"), $rails) })*
+/// Makes a test of each site, which calls `$test` with the site's [`Shape`].
+macro_rules! for_each_site {
+    ($test:path) => {
+        $crate::sites::for_each_site! { $test;
+            amd_broadcom: "amd-broadcom", "8 rails", "bnxt_re1";
+            amd_pollara: "amd-pollara", "8 rails", "ionic_1";
+            azure_mana: "azure-mana", "4 rails", "mlx5_ib1";
+            cpu_cluster: "cpu-cluster", "1 rail", "mlx5_0";
+            dgx_h100: "dgx-h100", "8 rails", "mlx5_3";
+            gb200: "gb200", "4 rails", "mlx5_1";
+            gb300: "gb300", "4 rails", "mlx5_1";
+            hgx_b200: "hgx-b200", "8 rails", "mlx5_5";
+            hgx_h100: "hgx-h100", "8 rails", "mlx5_3";
+            infiniband_routers: "infiniband-routers", "2 rails", "mlx5_1";
+            ipv6_roce: "ipv6-roce", "4 rails", "mlx5_1";
+            lab: "lab", "2 rails", "rxe1";
+            multi_plane_roce: "multi-plane-roce", "8 rails", "roce_r0:6";
+            oci: "oci", "8 rails", "mlx5_1";
+            one_subnet_roce: "one-subnet-roce", "4 rails", "mlx5_1";
+            plane_functions: "plane-functions", "4 rails", "roce_p1_r0";
+            routed_roce: "routed-roce", "8 rails", "mlx5_1";
+            slingshot: "slingshot", "2 rails", "cxi1";
+            sr_iov: "sr-iov", "4 rails", "mlx5_5";
+            xdr: "xdr", "4 rails", "mlx5_1";
+        }
+    };
+    ($test:path; $($function:ident: $name:literal, $rails:literal, $rail:literal;)*) => {
+        $(#[test] fn $function() { $test(&$crate::sites::Shape { name: $name, rails: $rails, rail: $rail }) })*
+
+        #[test]
+        fn every_site_has_a_test() {
+            assert_eq!($crate::sites::files(), [$($name),*]);
+        }
     };
 }
+pub(crate) use for_each_site;
 
-sites! {
-    amd_broadcom: "8 rails",
-    amd_pollara: "8 rails",
-    azure_mana: "4 rails",
-    cpu_cluster: "1 rail",
-    dgx_h100: "8 rails",
-    gb200: "4 rails",
-    gb300: "4 rails",
-    hgx_b200: "8 rails",
-    hgx_h100: "8 rails",
-    ipv6_roce: "4 rails",
-    lab: "2 rails",
-    multi_plane_roce: "8 rails",
-    oci: "8 rails",
-    one_subnet_roce: "4 rails",
-    routed_roce: "8 rails",
-    slingshot: "2 rails",
-    sr_iov: "4 rails",
-    xdr: "4 rails",
+/// The names of the files in `sites/`, in order.
+pub fn files() -> Vec<String> {
+    let stem = |file: fs::DirEntry| file.file_name().to_str().unwrap().trim_end_matches(".toml").to_owned();
+    let mut names: Vec<_> = fs::read_dir(FOLDER).unwrap().flatten().map(stem).collect();
+    names.sort();
+    names
 }
 
-/// The check does not address ports by FLID, so it cannot prove these rails.
-#[test]
-fn infiniband_routers_drain_nobody() {
-    let (cluster, output) = check_site("infiniband-routers");
-    output.exits(69);
-    let owners = findings(&cluster.report(), &["owner"]);
-    assert!(!owners.is_empty() && !owners.contains(&"node".into()), "{output:#?}");
-    assert_eq!(cluster.drained(), [""; 0]);
-}
-
-#[test]
-fn every_site_has_a_test() {
-    let stem =
-        |file: fs::DirEntry| file.file_name().to_str().unwrap().trim_end_matches(".toml").replace('-', "_");
-    let mut untested: Vec<_> = fs::read_dir(FOLDER).unwrap().flatten().map(stem).collect();
-    untested.retain(|site| !PASSING.contains(&site.as_str()));
-    assert_eq!(untested, ["infiniband_routers"]);
-}
+for_each_site!(passes);

@@ -14,6 +14,7 @@ use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::finding::{Code, Finding, Owner, Severity};
 use fabric_check_core::model::layout::Role;
 use fabric_check_core::topology::findings;
+use fabric_check_core::transport::gid::GidChoice;
 
 use self::rows::Inspection;
 use super::output::CANNOT_WRITE;
@@ -98,7 +99,8 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Findin
 /// Warns of each rail on which the chosen GID index is unusable. The job's own index counts only on the rails that
 /// NCCL would use.
 fn gid_index_warnings(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding> {
-    let is_set_by_job = node.traffic.gid_index.is_some_and(|(_, setting)| setting.owner() == Owner::Job);
+    let is_set_by_job =
+        matches!(node.traffic.gid, GidChoice::Pinned { setting, .. } if setting.owner() == Owner::Job);
     let owner = if is_set_by_job { Owner::Job } else { Owner::Site };
     let selection = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
     let mut warnings = Vec::new();

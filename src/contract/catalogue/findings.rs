@@ -54,7 +54,8 @@ impl Code {
                 summary: "The network loses packets under load.",
                 detail: "The finding fails if single transfers pass and the connection then breaks during \
                          the bandwidth test. It warns if the port's counters show at least four lost \
-                         packets, and at least one in 10,000. A short test can miss a lower rate of loss.",
+                         packets, and at least one in 10,000. Those counters belong to the whole port, so \
+                         the packets may be another job's. A short test can miss a lower rate of loss.",
                 severities: &[Fail, Warn],
                 owners: &[Fabric, Unknown],
                 remedy: "have the link's error counters and the switches' flow control checked",
@@ -221,9 +222,10 @@ impl Code {
                 detail: "The memory could be registered neither through the peer-memory module nor through \
                          dma-buf. The finding fails if GPUDirect is expected: the configuration says so, it \
                          has worked between this GPU and its NIC before, or it works on nodes with the same \
-                         hardware. Otherwise it warns.",
+                         hardware. Otherwise it warns. It also only warns if a library of the job is too old \
+                         for dma-buf, or if AMD's driver moves the dma-buf to host memory.",
                 severities: &[Fail, Warn],
-                owners: &[Node, Site],
+                owners: &[Node, Job, Site],
                 remedy: "have the peer-memory module loaded, or a kernel and GPU driver with dma-buf \
                          installed; resubmit on other nodes",
             },
@@ -252,7 +254,8 @@ impl Code {
                 section: Section::Traffic,
                 summary: "GPUDirect works through only one of the peer-memory module and dma-buf.",
                 detail: "The other one accepts the GPU's memory, and its transfers then fail. A job whose \
-                         library chooses that one will fail.",
+                         library chooses that one will fail. The finding also appears if a ConnectX-8 refuses \
+                         the memory through data direct, which is NCCL's path.",
                 severities: &[Warn],
                 owners: &[Unknown],
                 remedy: "make the job use the path that works, and have the GPU driver checked",
@@ -264,6 +267,15 @@ impl Code {
                 severities: &[Warn],
                 owners: &[Job],
                 remedy: "change the setting, or the job will copy through host memory",
+            },
+            Self::DataDirectSkipped => &FindingEntry {
+                section: Section::Traffic,
+                summary: "The node has data direct functions, and GPU memory was tested by another path.",
+                detail: "Data direct is a second PCI function through which a ConnectX-8 reaches GPU memory. \
+                         NCCL uses it if its libmlx5 can. The verdict is not affected.",
+                severities: &[Info],
+                owners: &[Unknown],
+                remedy: "have rdma-core 54 or later installed, so that the check can test that path",
             },
             Self::GpuSkipped => &FindingEntry {
                 section: Section::Traffic,
@@ -364,6 +376,15 @@ impl Code {
                 owners: &[Node, Site],
                 remedy: "have that member's cable and switch port checked",
             },
+            Self::AddressMissing => &FindingEntry {
+                section: Section::Node,
+                summary: "A RoCE rail has no IP address, although the node's other rails have one.",
+                detail: "The port has only link-local GIDs. Those cross no router, and reach no partner that \
+                         uses an IP address.",
+                severities: &[Warn],
+                owners: &[Node, Site],
+                remedy: "have the address of the port's network interface restored",
+            },
             Self::PcieDegraded => &FindingEntry {
                 section: Section::Node,
                 summary: "The PCIe link of a NIC or a GPU is slower or narrower than it should be.",
@@ -413,7 +434,8 @@ impl Code {
                 section: Section::Node,
                 summary: "A NIC's firmware is older than the oldest that is known to be good.",
                 detail: "fabric-check knows these versions for some NICs, and a site can add its own as \
-                         `[[firmware]]` tables in the configuration.",
+                         `[[firmware]]` tables in the configuration. Only the site's own apply to a node \
+                         without GPUs.",
                 severities: &[Warn],
                 owners: &[Node, Site],
                 remedy: "have the firmware updated",

@@ -12,15 +12,14 @@ use crate::model::fabric::{LinkLayer, LinkState};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Role;
 use crate::topology::findings;
-use crate::transport::addressing::{PKEY_FULL_MEMBER, TrafficSettings, choose_gid, parse_nccl_number};
-
-pub const GID_VARIABLES: [&str; 3] = [nccl::GID_VARIABLE, ucx::GID_VARIABLE, nvshmem::GID_VARIABLE];
+use crate::transport::addressing::PKEY_FULL_MEMBER;
+use crate::transport::gid::GidChoice;
+use crate::transport::variables::pinned_gid;
 
 /// What differs between the libraries that have a device list.
 struct DeviceRules {
     library: Library,
     stems: &'static [&'static str],
-    gid_variable: &'static str,
     /// Whether the job's settings leave the library on verbs.
     uses_verbs: fn(&Context<'_>) -> bool,
     /// The rule is given a port's P_Key table, and the index of the first full membership in it.
@@ -31,21 +30,18 @@ const DEVICE_RULES: [DeviceRules; 3] = [
     DeviceRules {
         library: Library::Nccl,
         stems: &nccl::STEMS,
-        gid_variable: nccl::GID_VARIABLE,
         uses_verbs: nccl::uses_verbs,
         wrong_partition: nccl::wrong_partition,
     },
     DeviceRules {
         library: Library::Ucx,
         stems: &ucx::STEMS,
-        gid_variable: ucx::GID_VARIABLE,
         uses_verbs: ucx::uses_verbs,
         wrong_partition: ucx::wrong_partition,
     },
     DeviceRules {
         library: Library::Nvshmem,
         stems: &nvshmem::STEMS,
-        gid_variable: nvshmem::GID_VARIABLE,
         uses_verbs: nvshmem::uses_verbs,
         wrong_partition: nvshmem::wrong_partition,
     },
@@ -177,16 +173,16 @@ impl DeviceChoice<'_> {
     }
 
     fn wrong_gid(&self, port: PortView<'_>) -> Option<Finding> {
-        let variable = self.rules.gid_variable;
-        let index = parse_nccl_number(self.context.variable(variable)?)?;
+        let lookup = |name: &str| self.context.variable(name).map(String::from);
+        let (index, variable) =
+            pinned_gid(self.rules.library, &lookup).filter(|_| port.nic.layer == LinkLayer::Ethernet)?;
         let gids = &port.facts.gids;
-        let unpinned = TrafficSettings { gid_index: None, ..self.context.input.node.traffic.clone() };
-        let best = choose_gid(gids, &unpinned).ok()?;
+        let best = GidChoice::Best.choose(gids).ok()?;
         let pinned = gids.iter().find(|gid| gid.index == index);
         let content = match pinned {
             None => "an empty GID slot",
             Some(gid) if best.roce_v2 && !gid.roce_v2 => "a RoCE v1 address, which no router passes",
-            Some(gid) if gid.value.is_unicast_link_local() && !best.value.is_unicast_link_local() => {
+            Some(gid) if gid.is_link_local() && !best.is_link_local() => {
                 "a link-local address, which no router passes"
             }
             Some(_) => return None,

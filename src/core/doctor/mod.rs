@@ -4,7 +4,7 @@
 //! order:
 //!
 //! 1. `loading`: can the dynamic loader start the program?
-//! 2. `devices`: do the job's variables choose ports, GIDs and partitions that work?
+//! 2. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
 //! 3. `libraries`: the rules of each communication library, one file for each.
 //! 4. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
 //!
@@ -14,6 +14,7 @@ pub mod application;
 mod context;
 mod devices;
 mod diagnosis;
+mod gid_search;
 mod libraries;
 mod limits;
 mod loader_errors;
@@ -28,7 +29,6 @@ use fabric_check_contract::config::DoctorAction;
 
 use self::context::Context;
 pub use self::context::DoctorInput;
-pub use self::devices::GID_VARIABLES;
 pub use self::diagnosis::Diagnosis;
 use self::libraries::LIBRARIES;
 pub use self::libraries::is_fabric_or_gpu_library;
@@ -45,6 +45,7 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     let mut context = Context::new(input, software);
     loading::check(&mut context);
     devices::check(&mut context);
+    gid_search::check(&mut context);
     if !input.application.hides_files() {
         for library in LIBRARIES {
             (library.check)(&mut context);

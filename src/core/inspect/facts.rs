@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::baseline::{Baseline, Counters, LIFETIME, SCHEMA};
 use crate::topology::pci::PciFunction;
-use crate::transport::addressing::Gid;
+use crate::transport::gid::Gid;
 
 /// RoCE's headers take up to this many bytes of a frame.
 const ROCE_HEADER_BYTES: u32 = 96;

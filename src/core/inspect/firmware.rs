@@ -21,6 +21,10 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
 fn outdated(node: &InspectInput<'_>, rail: PortView<'_>) -> Option<Finding> {
     let own = rail.facts.card.firmware.as_ref().filter(|version| version.starts_with(char::is_numeric))?;
     let good = node.config.known_good_firmware(rail.nic.model(), own)?;
+    // The versions that we ship are those that GPU-initiated RDMA needs.
+    if node.hardware.gpus.is_empty() && !node.config.firmware.contains(good) {
+        return None;
+    }
     let note = good.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     let message = format!("its firmware {own} is older than the known-good {}{note}", good.at_least);
     version_order(own, &good.at_least).is_lt().then(|| rail.warning(Code::FirmwareOld, message))

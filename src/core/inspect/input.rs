@@ -11,7 +11,8 @@ use crate::model::layout::{Layout, Role};
 use crate::model::port_problem::{AddressError, PortProblem};
 use crate::topology::findings;
 use crate::topology::hardware::{Hardware, Nic};
-use crate::transport::addressing::{TrafficSettings, choose_gid};
+use crate::transport::addressing::TrafficSettings;
+use crate::transport::gid::choose_infiniband_gid;
 use crate::wording::printable;
 
 pub struct InspectInput<'a> {
@@ -118,9 +119,10 @@ impl PortView<'_> {
     /// Gives the GID index that a check would use, or an error if a setting names an empty slot.
     pub fn gid_index(self, traffic: &TrafficSettings) -> Result<Option<u32>, AddressError> {
         if self.nic.layer == LinkLayer::InfiniBand {
-            return Ok(Some(0));
+            let gid = choose_infiniband_gid(&self.facts.gids, traffic.flid_gid_index);
+            return Ok(Some(gid.map_or(0, |gid| gid.index)));
         }
-        match choose_gid(&self.facts.gids, traffic) {
+        match traffic.gid.choose(&self.facts.gids) {
             Ok(gid) => Ok(Some(gid.index)),
             Err(PortProblem::BadSetting(error)) => Err(error),
             Err(_) => Ok(None),

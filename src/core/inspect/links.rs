@@ -1,7 +1,7 @@
 //! Rules about link rates, MTUs, bonds, GIDs and partitions.
 
 use super::input::{InspectInput, Outlier, PortView};
-use crate::model::fabric::LinkState;
+use crate::model::fabric::{LinkLayer, LinkState};
 use crate::model::finding::{Code, Finding, Owner};
 use crate::model::layout::Role;
 use crate::topology::capacity::nominal_rate;
@@ -26,7 +26,7 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
     for port in node.ports().filter(|port| port.nic.state == LinkState::Active) {
         findings.extend(degraded_bond(port));
         findings.extend(no_full_membership(port));
-        findings.extend(no_routable_gid(port));
+        findings.extend(lost_address(node, port).or_else(|| no_routable_gid(port)));
     }
     findings
 }
@@ -53,10 +53,23 @@ fn no_full_membership(port: PortView<'_>) -> Option<Finding> {
     Some(Finding { owner: Owner::Fabric, ..port.warning(Code::NoSharedPartition, message) })
 }
 
+/// A fabric may run on link-local addresses alone, but then all of its rails do.
+fn lost_address(node: &InspectInput<'_>, port: PortView<'_>) -> Option<Finding> {
+    let is_roce_rail = |port: PortView<'_>| port.role == Role::Rail && port.nic.layer == LinkLayer::Ethernet;
+    let has_address = |port: PortView<'_>| port.facts.gids.iter().any(|gid| !gid.is_link_local());
+    let lacks_address = is_roce_rail(port) && !port.facts.gids.is_empty() && !has_address(port);
+    (lacks_address && node.rails().any(|other| is_roce_rail(other) && has_address(other))).then(|| {
+        port.warning(
+            Code::AddressMissing,
+            "the port has only a link-local address, unlike the node's other rails",
+        )
+    })
+}
+
 /// This is only a clue, since RoCE v1 or a link-local address is enough on a fabric without routers.
 fn no_routable_gid(port: PortView<'_>) -> Option<Finding> {
     let gids = &port.facts.gids;
-    let is_routable = gids.iter().any(|gid| gid.roce_v2 && !gid.value.is_unicast_link_local());
-    (!gids.is_empty() && !is_routable)
+    let is_routable = gids.iter().any(|gid| gid.roce_v2 && !gid.is_link_local());
+    (port.nic.layer == LinkLayer::Ethernet && !gids.is_empty() && !is_routable)
         .then(|| port.clue(Code::RailUnreachable, "the port has no RoCE v2 address that a router would pass"))
 }

@@ -103,12 +103,12 @@ impl Environment {
         let for_any_path = [("NCCL_NET_GDR_LEVEL", false), ("UCX_IB_GPU_DIRECT_RDMA", false)];
         let for_this_path: &[_] = match (path, vendor) {
             (GpuPath::Peermem | GpuPath::Libfabric, _) => &[],
-            (GpuPath::Dmabuf, Vendor::Amd) => &[
+            (GpuPath::Dmabuf | GpuPath::DataDirect, Vendor::Amd) => &[
                 ("NCCL_DMABUF_ENABLE", false),
                 ("UCX_ROCM_COPY_DMABUF", false),
                 ("FI_HMEM_ROCR_USE_DMABUF", false),
             ],
-            (GpuPath::Dmabuf, Vendor::Nvidia) => &[
+            (GpuPath::Dmabuf | GpuPath::DataDirect, Vendor::Nvidia) => &[
                 ("NCCL_DMABUF_ENABLE", false),
                 ("NVSHMEM_IB_DISABLE_DMABUF", true),
                 ("UCX_CUDA_COPY_DMABUF", false),

@@ -61,8 +61,12 @@ impl AddAssign for ErrorCounters {
 
 /// Whether a port moved more bytes than the test's own can explain. A quarter more, and 128 KiB for each
 /// link, is allowed for headers, acknowledgements and latency pings.
-pub fn shows_other_traffic(port_bytes: u64, test_bytes: u64, links: u64) -> bool {
-    port_bytes > test_bytes.saturating_add(test_bytes / 4).saturating_add(links << 17)
+///
+/// Returns `None` if the counter has missed most of the test's own bytes, since it would miss another job's too.
+/// An interface's counters do that, as RDMA bypasses them.
+pub fn shows_other_traffic(port_bytes: u64, test_bytes: u64, links: u64) -> Option<bool> {
+    let explained = test_bytes.saturating_add(test_bytes / 4).saturating_add(links << 17);
+    (port_bytes >= test_bytes / 2).then_some(port_bytes > explained)
 }
 
 #[cfg(test)]
@@ -86,8 +90,9 @@ mod tests {
     }
 
     #[test]
-    fn headers_are_not_other_traffic() {
+    fn headers_are_not_other_traffic_and_a_counter_that_misses_rdma_rules_none_out() {
         let own = 1 << 30;
-        assert!(!shows_other_traffic(own + own / 6, own, 2) && shows_other_traffic(own + own / 2, own, 2));
+        let shown = [own + own / 6, own + own / 2, 5000].map(|counted| shows_other_traffic(counted, own, 2));
+        assert_eq!(shown, [Some(false), Some(true), None]);
     }
 }

@@ -34,6 +34,9 @@ pub enum GpuPath {
     Libfabric,
     /// The memory is exported and registered as a dma-buf.
     Dmabuf,
+    /// The dma-buf is registered for the data direct function of a ConnectX-8.
+    #[serde(rename = "data-direct")]
+    DataDirect,
 }
 
 impl fmt::Display for GpuPath {
@@ -42,6 +45,7 @@ impl fmt::Display for GpuPath {
             Self::Peermem => "peer memory",
             Self::Libfabric => "libfabric",
             Self::Dmabuf => "dma-buf",
+            Self::DataDirect => "data direct",
         })
     }
 }
@@ -55,6 +59,8 @@ pub enum GpuAccess {
     RegistrationFailed(String),
     /// Neither path registers, but the library is too old for dma-buf, so this is no evidence against the node.
     LibraryTooOld(String),
+    /// The memory registers only in a way that may leave it in host memory, which proves nothing about GPUDirect.
+    NotInGpu(String),
     /// The transport's library was built without this kind of GPU.
     NoSupport(String),
     /// The runtime shows `visible` GPUs, and this GPU is not among them.
@@ -98,4 +104,6 @@ pub struct NodeGpus {
     pub installed: usize,
     /// Each path that the job disables, with the setting that disables it.
     pub disabled_paths: Vec<(GpuPath, String)>,
+    /// Why the node's data direct functions cannot be tested, if the job would use them.
+    pub data_direct_error: Option<String>,
 }

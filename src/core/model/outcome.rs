@@ -21,22 +21,31 @@ pub enum Fault {
     Errno(i32),
     /// The two ports have no P_Key in common.
     NoPartition,
+    /// One port has an IPv4 GID and the other an IPv6 one.
+    OtherAddressFamily,
     LargePacketsLost,
     FailsUnderLoad,
 }
 
 impl Fault {
     /// Whether a broken node is the likely cause when one port shows this fault with every partner.
-    /// The other faults point at a switch, the subnet manager or other people's traffic.
+    /// The other faults point at a switch, the subnet manager, a setting or other people's traffic.
     pub fn points_at_node(self) -> bool {
-        !matches!(self, Self::NoPartition | Self::LargePacketsLost | Self::FailsUnderLoad)
+        !matches!(
+            self,
+            Self::NoPartition | Self::OtherAddressFamily | Self::LargePacketsLost | Self::FailsUnderLoad
+        )
     }
 
     /// The label is short enough to follow `FC:rail12 ` within the 20 characters that `sinfo -R` shows.
     pub fn label(self) -> FaultLabel {
         match self {
             Self::Corrupt => FaultLabel::Corrupts,
-            Self::NoAnswer | Self::NoRoute | Self::CompletionStatus(_) | Self::Errno(_) => FaultLabel::Dead,
+            Self::NoAnswer
+            | Self::NoRoute
+            | Self::OtherAddressFamily
+            | Self::CompletionStatus(_)
+            | Self::Errno(_) => FaultLabel::Dead,
             Self::NoPartition => FaultLabel::NoPartition,
             Self::LargePacketsLost => FaultLabel::PathMtu,
             Self::FailsUnderLoad => FaultLabel::Lossy,
@@ -57,6 +66,9 @@ impl Fault {
             },
             Self::Errno(errno) => format!("RDMA ends with {}", std::io::Error::from_raw_os_error(errno)),
             Self::NoPartition => "no InfiniBand partition is shared".into(),
+            Self::OtherAddressFamily => {
+                "one end has an IPv4 address, and the other only IPv6 or a link-local one".into()
+            }
             Self::LargePacketsLost => "tiny transfers pass and those larger than the MTU are lost".into(),
             Self::FailsUnderLoad => "single transfers pass and the connection breaks under load".into(),
         }
@@ -146,9 +158,11 @@ mod tests {
 
     #[test]
     fn a_description_leaves_room_for_the_rest_of_a_drain_reason() {
-        for fault in
-            (0..24).map(Fault::CompletionStatus).chain([Fault::NoRoute, Fault::CompletionStatus(u32::MAX)])
-        {
+        for fault in (0..24).map(Fault::CompletionStatus).chain([
+            Fault::NoRoute,
+            Fault::OtherAddressFamily,
+            Fault::CompletionStatus(u32::MAX),
+        ]) {
             assert!(fault.describe().len() <= 90, "{}", fault.describe());
         }
     }

@@ -1,8 +1,10 @@
 //! What a node knows of its RDMA ports.
 
+use fabric_check_contract::selection::Library;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::{LinkState, Network, PortId};
+use super::gpu::GpuPath;
 use super::layout::Role;
 use super::port_problem::PortProblem;
 use super::transport::Transport;
@@ -18,8 +20,13 @@ pub struct Port {
     pub virtual_function: bool,
     pub role: Role,
     pub usage: Usage,
-    /// NCCL would use this port, so NCCL's GID and partition settings apply to it.
+    /// NCCL would use this port, so NCCL's InfiniBand settings apply to it.
     pub follows_nccl: bool,
+    /// The library whose variables choose this port's RoCE GID, if the job sets any.
+    #[serde(skip)]
+    pub gid_library: Option<Library>,
+    /// The job would reach GPU memory through the NIC's data direct function.
+    pub data_direct: bool,
     /// How many of the rails before this port the job's device lists leave out.
     pub unselected_before: usize,
     pub transport: Transport,
@@ -55,6 +62,8 @@ impl Port {
             role: Role::Rail,
             usage: Usage::Rail,
             follows_nccl: true,
+            gid_library: None,
+            data_direct: false,
             unselected_before: 0,
             transport: Transport::Verbs,
             model: 0,
@@ -76,6 +85,12 @@ impl Port {
     /// Whether the job cannot do without this port, so that it fails the check even if it works on no node.
     pub fn is_needed(&self) -> bool {
         self.expected || self.usage >= Usage::Rail
+    }
+
+    /// The ways to register GPU memory, in the order in which a job would try them.
+    pub fn gpu_paths(&self, preferred: GpuPath) -> Vec<GpuPath> {
+        let data_direct = self.data_direct.then_some(GpuPath::DataDirect);
+        data_direct.into_iter().chain(self.transport.gpu_paths(preferred).iter().copied()).collect()
     }
 
     /// The name that a job's device list would use for this port's device.

@@ -36,6 +36,12 @@ pub enum AddressSetting {
     NcclGidIndex,
     #[strum(serialize = "NCCL_IB_PKEY")]
     NcclPkeyIndex,
+    #[strum(serialize = "UCX_IB_GID_INDEX")]
+    UcxGidIndex,
+    #[strum(serialize = "NVSHMEM_IB_GID_INDEX")]
+    NvshmemGidIndex,
+    #[strum(serialize = "MORI_IB_GID_INDEX")]
+    MoriGidIndex,
 }
 
 impl AddressSetting {
@@ -43,7 +49,11 @@ impl AddressSetting {
     pub fn owner(self) -> Owner {
         match self {
             Self::SiteGidIndex | Self::SitePartition => Owner::Site,
-            Self::NcclGidIndex | Self::NcclPkeyIndex => Owner::Job,
+            Self::NcclGidIndex
+            | Self::NcclPkeyIndex
+            | Self::UcxGidIndex
+            | Self::NvshmemGidIndex
+            | Self::MoriGidIndex => Owner::Job,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Which library drives a port, and what follows from that.
 
 use std::fmt;
+use std::time::Duration;
 
 use fabric_check_contract::config::TransportChoice;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ const SOCKET_PROVIDERS: [&str; 4] = ["tcp", "sockets", "udp", "net"];
 
 /// The packet pools that efa pins for one endpoint take well under this many bytes.
 const EFA_PINNED_BYTES: u64 = 128 << 20;
+
+/// By default Slingshot's retry handler sends a packet again after 0, 4, 8 and 12 s, and holds it for 2 s at first.
+const SLINGSHOT_RETRY_TIME: Duration = Duration::from_secs(26);
 
 /// The library that drives a port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +95,11 @@ impl Transport {
     /// Slurm grants access to a Slingshot network for each step, and only to the job's user. A warden has none.
     pub fn is_granted_by_step(&self) -> bool {
         self.has_provider(&["cxi"])
+    }
+
+    /// How long the fabric retries a packet by a schedule of its own. A shorter silence may yet end in a pass.
+    pub fn retries_for(&self) -> Option<Duration> {
+        self.has_provider(&["cxi"]).then_some(SLINGSHOT_RETRY_TIME)
     }
 
     /// cxi offers GPU memory even if it was built without GPU support, so a failure to register that memory

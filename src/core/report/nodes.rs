@@ -350,10 +350,19 @@ impl<'a> RailReportBuilder<'a> {
     }
 
     fn path_statuses(&self, preferred: PortMemory) -> BTreeMap<GpuPath, Status> {
-        let transport = &self.evidence.port(preferred.port_ref).transport;
+        let port = self.evidence.port(preferred.port_ref);
         // The preference given here only orders the paths, and the map orders them anew.
-        let paths = transport.gpu_paths(GpuPath::Peermem).iter();
-        paths.filter_map(|&path| Some((path, self.path_status(preferred, path)?))).collect()
+        let mut paths = port.gpu_paths(GpuPath::Peermem);
+        if port.data_direct {
+            // Such a port has three paths, and a worker sends by two at most.
+            let used = [preferred, preferred.other_path()].map(|memory| self.evidence.gpu.path(memory));
+            let is_refused = |path| path == GpuPath::DataDirect && used[0].is_some_and(|first| first != path);
+            let status =
+                |path| if is_refused(path) { Some(Status::Fail) } else { self.path_status(preferred, path) };
+            paths.retain(|&path| path == GpuPath::DataDirect || used.contains(&Some(path)));
+            return paths.into_iter().filter_map(|path| Some((path, status(path)?))).collect();
+        }
+        paths.into_iter().filter_map(|path| Some((path, self.path_status(preferred, path)?))).collect()
     }
 
     /// Returns `None` if the worker did not get as far as registering the memory.
@@ -361,7 +370,7 @@ impl<'a> RailReportBuilder<'a> {
         let memory = match self.evidence.gpu.access.get(&preferred)? {
             GpuAccess::Ready { path, .. } if *path == wanted => preferred,
             GpuAccess::Ready { both: true, .. } => preferred.other_path(),
-            GpuAccess::Ready { .. } | GpuAccess::RegistrationFailed(_) | GpuAccess::LibraryTooOld(_) => {
+            GpuAccess::Ready { .. } | GpuAccess::RegistrationFailed(_) => {
                 return Some(Status::Fail);
             }
             _ => return None,

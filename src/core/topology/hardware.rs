@@ -8,6 +8,8 @@ use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::layout::{Distance, Vendor};
 
 const CONNECTX_7: u32 = 0x15b3_1021;
+/// The PCI IDs of a ConnectX-8's data direct function.
+pub const DATA_DIRECT_MODEL: u32 = 0x15b3_2100;
 /// ATI's ES1000 and Rage XL drive the consoles of older servers.
 const CONSOLE_ADAPTERS: [u32; 2] = [0x1002_515e, 0x1002_4752];
 
@@ -18,6 +20,8 @@ pub struct Hardware {
     pub gpus: Vec<Gpu>,
     /// The firmware's distance from one NUMA node to another.
     pub numa_costs: BTreeMap<(u32, u32), u32>,
+    /// The node has data direct functions, and this is why it is not known which port has which.
+    pub data_direct_error: Option<String>,
 }
 
 /// One port of a NIC.
@@ -25,6 +29,8 @@ pub struct Hardware {
 pub struct Nic {
     pub id: PortId,
     pub function: Option<PciFunction>,
+    /// The second PCI function through which the NIC reaches GPU memory, if it has one.
+    pub data_direct: Option<PciFunction>,
     /// The driver's name for the model, which counts where there is no PCI function.
     pub product: Option<String>,
     pub state: LinkState,
@@ -67,7 +73,12 @@ impl Hardware {
     pub fn new(mut ports: Vec<Nic>, mut gpus: Vec<Gpu>, numa_costs: BTreeMap<(u32, u32), u32>) -> Self {
         ports.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
         gpus.sort_by(|a, b| a.function.sort_key().cmp(&b.function.sort_key()));
-        Self { ports, gpus, numa_costs }
+        Self { ports, gpus, numa_costs, data_direct_error: None }
+    }
+
+    pub fn forget_data_direct(&mut self) {
+        self.ports.iter_mut().for_each(|port| port.data_direct = None);
+        self.data_direct_error = None;
     }
 
     pub fn port_to_gpu(&self, port: &Nic, gpu: &Gpu) -> PciDistance {
@@ -113,6 +124,7 @@ impl Nic {
         Self {
             id,
             function,
+            data_direct: None,
             product: None,
             state: LinkState::Unknown,
             layer: LinkLayer::Unknown,
@@ -131,6 +143,11 @@ impl Nic {
     /// Names differ between nodes with the same hardware, so they only break ties.
     fn sort_key(&self) -> impl Ord {
         (self.function.as_ref().map(PciFunction::sort_key), self.id.number, &self.id.device)
+    }
+
+    /// The port as its GPUs see it, which is at its data direct function if it has one.
+    pub fn towards_gpus(&self) -> Self {
+        Self { function: self.data_direct.clone().or_else(|| self.function.clone()), ..self.clone() }
     }
 
     pub fn model(&self) -> u32 {

@@ -6,6 +6,7 @@ use crate::model::environment::Environment;
 use crate::model::fabric::LinkState;
 use crate::model::layout::Role;
 use crate::model::port::{Port, Usage};
+use crate::transport::variables;
 
 /// A variable with one of these endings only says where a library is installed, and not that the job uses it.
 const INSTALLATION_SUFFIXES: [&str; 6] = ["_HOME", "_ROOT", "_DIR", "_PREFIX", "_PATH", "_VERSION"];
@@ -15,6 +16,8 @@ pub struct JobSelection {
     /// The lists that select some port of this node.
     lists: Vec<Selection>,
     nccl: Selection,
+    /// The lists of the libraries whose variables choose a GID. Those that carry the bulk traffic come first.
+    gid_choosers: Vec<Selection>,
     devices_with_active_port: Vec<String>,
     /// The job uses all the rails, whatever its lists say.
     uses_all_rails: bool,
@@ -31,6 +34,11 @@ fn is_main_library(library: Library, has_gpus: bool) -> bool {
     if library == Library::Ucx { !has_gpus } else { has_gpus }
 }
 
+/// A library with no list takes the rails.
+fn is_used_by(list: &Selection, port: &Port) -> bool {
+    if list.entries.is_empty() { port.role == Role::Rail } else { selects(list, port) }
+}
+
 fn is_configured(library: Library, job: &Environment) -> bool {
     let is_setting = |name: &str| !INSTALLATION_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
     job.names().any(|name| name.starts_with(library.prefix()) && is_setting(name))
@@ -41,6 +49,10 @@ impl JobSelection {
     pub fn new(job: &Environment, ports: &[Port], has_gpus: bool, every_rail: bool) -> Self {
         let variable = |name: &str| job.untrimmed(name).map(String::from);
         let libraries = Library::ALL.into_iter().filter(|library| library.uses_rdma(&variable));
+        let choosers =
+            libraries.clone().filter(|&library| variables::gid_choice(library, &variable).is_some());
+        let mut gid_choosers: Vec<_> = choosers.map(|library| library.selection(&variable)).collect();
+        gid_choosers.sort_by_key(|list| !is_main_library(list.library, has_gpus));
         let (empty_lists, mut lists): (Vec<_>, Vec<_>) =
             libraries.map(|library| library.selection(&variable)).partition(|list| list.entries.is_empty());
         lists.retain(|list| ports.iter().any(|port| selects(list, port)));
@@ -61,6 +73,7 @@ impl JobSelection {
         Self {
             lists,
             nccl: Library::Nccl.selection(&variable),
+            gid_choosers,
             devices_with_active_port: active_ports.map(|port| port.id.device.clone()).collect(),
             uses_all_rails,
         }
@@ -89,7 +102,12 @@ impl JobSelection {
     }
 
     pub fn is_for_nccl(&self, port: &Port) -> bool {
-        if self.nccl.entries.is_empty() { port.role == Role::Rail } else { selects(&self.nccl, port) }
+        is_used_by(&self.nccl, port)
+    }
+
+    /// The library whose variables choose the port's GID.
+    pub fn gid_library(&self, port: &Port) -> Option<Library> {
+        self.gid_choosers.iter().find(|list| is_used_by(list, port)).map(|list| list.library)
     }
 
     /// Whether a library could take the port if the rails had no link.
@@ -174,5 +192,25 @@ mod tests {
         let mut ports = ports();
         ports[..2].iter_mut().for_each(|port| port.transport = Transport::Libfabric("cxi".into()));
         assert_eq!(usages(&ports, "NCCL_IB_HCA=rxe2", true), "RRNU");
+    }
+
+    #[test]
+    fn a_ports_gid_follows_the_library_that_carries_the_bulk_traffic_on_it() {
+        for (variables, without_gpus, with_gpus) in [
+            ("NCCL_DEBUG=WARN", "---", "---"),
+            ("UCX_IB_GID_INDEX=3", "UU-", "UU-"),
+            ("UCX_IB_GID_INDEX=3 UCX_TLS=tcp", "---", "---"),
+            ("UCX_IB_GID_INDEX=3 MORI_IB_GID_INDEX=5", "UU-", "MM-"),
+            ("UCX_IB_GID_INDEX=3 UCX_NET_DEVICES=rxe[1-2] NCCL_IB_ROCE_VERSION_NUM=1", "NUU", "NNU"),
+        ] {
+            let pairs = variables.split(' ').filter_map(|variable| variable.split_once('='));
+            let job = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+            let found = [false, true].map(|has_gpus| {
+                let selection = JobSelection::new(&job, &ports(), has_gpus, false);
+                let letter = |port| selection.gid_library(port).map_or("-", |library| &library.prefix()[..1]);
+                ports()[..3].iter().map(letter).collect::<String>()
+            });
+            assert_eq!(found, [without_gpus, with_gpus], "{variables}");
+        }
     }
 }

@@ -14,6 +14,7 @@ pub mod node_facts;
 mod pairing;
 pub mod pci;
 mod roles;
+pub mod routes;
 #[cfg(test)]
 mod tests;
 
@@ -28,9 +29,9 @@ pub fn lay_out(hardware: &Hardware, rails: &Rails) -> Layout {
     let ports_with_reasons = || hardware.ports.iter().zip(&reasons);
     let rail_ports: Vec<_> = ports_with_reasons()
         .filter(|(_, reason)| reason.role() == Role::Rail)
-        .map(|(port, _)| port)
+        .map(|(port, _)| port.towards_gpus())
         .collect();
-    let pairs = pairing::pair(hardware, &rail_ports, rails);
+    let pairs = pairing::pair(hardware, &rail_ports.iter().collect::<Vec<_>>(), rails);
     let ports = ports_with_reasons().map(|(port, reason)| LayoutPort {
         id: port.id.clone(),
         pci: port.function.as_ref().map(|function| function.address.clone()),

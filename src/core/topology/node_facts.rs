@@ -53,6 +53,8 @@ impl NodeFacts {
                 Transport::choose(&config.transport, nic.map_or(LinkLayer::Unknown, |nic| nic.layer));
             // One libfabric endpoint, driven by one thread, need not fill its link.
             port.capacity = port.capacity.filter(|_| port.transport == Transport::Verbs);
+            port.data_direct =
+                port.transport == Transport::Verbs && nic.is_some_and(|nic| nic.data_direct.is_some());
             let carries_data =
                 port.role != Role::NvlinkManagement && !nic.is_some_and(|nic| nic.subnet_management_only);
             carries_data && (port.expected || port.state != LinkState::Missing)
@@ -105,7 +107,13 @@ impl NodeFacts {
                 || (has_too_few_links && port.expected && port.state != LinkState::Active);
             let job_usage = selection.usage(port, has_spare_rails && self.is_uncertain_rail(port));
             if let Some(usage) = job_usage.or(site_expects.then_some(Usage::Rail)) {
-                ports.push(Port { usage, follows_nccl: selection.is_for_nccl(port), ..port.clone() });
+                let follows_nccl = selection.is_for_nccl(port);
+                ports.push(Port {
+                    usage,
+                    follows_nccl,
+                    gid_library: selection.gid_library(port),
+                    ..port.clone()
+                });
             }
         }
         count_unselected_rails(&mut ports, all_ports);
@@ -163,7 +171,9 @@ impl NodeFacts {
             .filter_map(|path| Some((path, job.setting_that_disables(pairs.first()?.vendor, path)?)))
             .collect();
         let installed = self.layout.gpus.iter().map(|gpu| gpu.device_nodes.len().max(1)).sum();
-        NodeGpus { pairs, no_gpu_reason: None, allocated, installed, disabled_paths }
+        let data_direct_error =
+            self.hardware.as_ref().and_then(|hardware| hardware.data_direct_error.clone());
+        NodeGpus { pairs, no_gpu_reason: None, allocated, installed, disabled_paths, data_direct_error }
     }
 
     /// Returns `None` if the pair's port is not among the tested `ports`.

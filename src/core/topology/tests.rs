@@ -65,6 +65,16 @@ fn a_port_with_one_nearest_gpu_chooses_before_a_port_with_two() {
 }
 
 #[test]
+fn a_port_is_paired_by_its_data_direct_function() {
+    let with_function =
+        |port, location| Nic { data_direct: Some(function(location, 0, 0x15b3_2100)), ..port };
+    let ports =
+        vec![with_function(nic("x", "a/10", 0), "d/t/31"), with_function(nic("y", "b/11", 0), "c/s/30")];
+    let layout = layout(ports, vec![gpu("c/s/20", 0), gpu("d/t/21", 0)]);
+    assert_eq!((pairs(&layout).as_str(), layout.pairs[0].distance), ("x-21 y-20", Distance::Switch));
+}
+
+#[test]
 fn a_gpu_without_a_local_port_takes_the_nearer_numa_node() {
     let costs = BTreeMap::from([((2, 0), 32), ((2, 3), 12), ((0, 1), 12), ((3, 1), 32), ((1, 0), 12)]);
     let ports = vec![nic("x", "a/10", 0), nic("y", "d/11", 3)];

@@ -1,13 +1,18 @@
-//! Choosing GIDs, partitions and routes, for InfiniBand and RoCE.
+//! A worker's settings, and choosing partitions and routes for InfiniBand and RoCE.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config;
+use fabric_check_contract::selection::Library;
 use serde::{Deserialize, Serialize};
 
+use super::gid::{self, FLID_GID_INDEX, GidChoice};
+use super::variables;
 use crate::model::fabric::Network;
 use crate::model::outcome::Fault;
+use crate::model::port::Port;
 use crate::model::port_problem::{AddressError, AddressSetting, PortProblem};
 
 /// The top bit of a P_Key is set for a full member of the partition, and clear for a limited one.
@@ -21,10 +26,15 @@ pub const RETRY_COUNT: u8 = 6;
 /// How a worker addresses and times its traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrafficSettings {
-    /// The GID index to use, if one is pinned, with the setting that pins it.
-    pub gid_index: Option<(u32, AddressSetting)>,
-    /// `traffic.gid_index` is kept apart, since `NCCL_IB_GID_INDEX` overrides it only on the ports that NCCL uses.
-    pub site_gid_index: Option<u32>,
+    /// Until the settings are narrowed to a port, this is NCCL's choice, or else the site's.
+    pub gid: GidChoice,
+    /// The choice of `traffic.gid_index`, which holds on a port for which no library of the job has one.
+    #[serde(skip)]
+    site_gid: GidChoice,
+    #[serde(skip)]
+    job_gids: Vec<(Library, GidChoice)>,
+    /// The slot in which an InfiniBand port has the GID with its FLID.
+    pub flid_gid_index: u32,
     /// The P_Key that `traffic.partition` names.
     pub partition: Option<u16>,
     /// The slot of the P_Key table that `NCCL_IB_PKEY` names, which overrides `partition`.
@@ -36,13 +46,22 @@ pub struct TrafficSettings {
     pub sample: Duration,
     /// How long a transfer is retried before it fails.
     pub give_up_after: Duration,
+    /// How long the worker may take over one command before it is killed.
+    pub command_timeout: Duration,
+    /// How long the fabric goes on retrying by itself, whatever `give_up_after` says.
+    pub fabric_retries_for: Option<Duration>,
 }
 
 impl TrafficSettings {
     pub fn from_config(traffic: &config::Traffic) -> Self {
+        let pinned =
+            |index: u8| GidChoice::Pinned { index: index.into(), setting: AddressSetting::SiteGidIndex };
+        let site_gid = traffic.gid_index.map(pinned).unwrap_or_default();
         Self {
-            gid_index: None,
-            site_gid_index: traffic.gid_index.map(u32::from),
+            gid: site_gid,
+            site_gid,
+            job_gids: Vec::new(),
+            flid_gid_index: FLID_GID_INDEX,
             partition: traffic.partition,
             partition_index: None,
             service_level: traffic.service_level,
@@ -50,32 +69,49 @@ impl TrafficSettings {
             queue_pairs: traffic.queue_pairs,
             sample: traffic.sample,
             give_up_after: traffic.give_up_after,
+            command_timeout: Budget::default().deadline(),
+            fabric_retries_for: None,
         }
-        .without_nccl_gid_and_pkey()
     }
 
-    /// Returns the settings for a port that NCCL does not use.
-    pub fn without_nccl_gid_and_pkey(self) -> Self {
-        let gid_index = self.site_gid_index.map(|index| (index, AddressSetting::SiteGidIndex));
-        Self { gid_index, partition_index: None, ..self }
-    }
-
-    /// Lays the job's variables over the site's settings. If several libraries set a service level or a traffic
-    /// class, NCCL's wins.
+    /// Lays the job's variables over the site's settings.
     pub fn for_job(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
-        let number = |name| parse_nccl_number(&variable(name)?);
-        let first_set =
-            |names: [&'static str; 4]| names.into_iter().find_map(|name| u8::try_from(number(name)?).ok());
-        if let Some(index) = number("NCCL_IB_GID_INDEX") {
-            self.gid_index = Some((index, AddressSetting::NcclGidIndex));
-        }
-        self.partition_index = number("NCCL_IB_PKEY").map(|index| index as usize);
-        let level = first_set(["NCCL_IB_SL", "NVSHMEM_IB_SL", "UCX_IB_SL", "MORI_RDMA_SL"]);
-        let class =
-            first_set(["NCCL_IB_TC", "NVSHMEM_IB_TRAFFIC_CLASS", "UCX_IB_TRAFFIC_CLASS", "MORI_RDMA_TC"]);
-        self.service_level = level.filter(|&level| level < 16).unwrap_or(self.service_level);
-        self.traffic_class = class.unwrap_or(self.traffic_class);
+        let with_choice = |library| Some((library, variables::gid_choice(library, &variable)?));
+        self.job_gids = Library::ALL.into_iter().filter_map(with_choice).collect();
+        self.gid = self.gid_of(Some(Library::Nccl));
+        self.flid_gid_index = variables::flid_gid_index(&variable).unwrap_or(FLID_GID_INDEX);
+        self.partition_index = variables::nccl_pkey_index(&variable);
+        self.service_level = variables::service_level(&variable).unwrap_or(self.service_level);
+        self.traffic_class = variables::traffic_class(&variable).unwrap_or(self.traffic_class);
         self
+    }
+
+    /// Narrows the settings to one port, since a library's variables hold only on the ports that it uses.
+    pub fn for_port(&self, port: &Port, command_timeout: Duration) -> Self {
+        Self {
+            gid: self.gid_of(port.gid_library),
+            flid_gid_index: if port.follows_nccl { self.flid_gid_index } else { FLID_GID_INDEX },
+            partition_index: self.partition_index.filter(|_| port.follows_nccl),
+            command_timeout,
+            fabric_retries_for: port.transport.retries_for(),
+            ..self.clone()
+        }
+    }
+
+    fn gid_of(&self, library: Option<Library>) -> GidChoice {
+        let of_job = self.job_gids.iter().find(|&&(chooser, _)| Some(chooser) == library);
+        of_job.map_or(self.site_gid, |&(_, choice)| choice)
+    }
+
+    /// How long a libfabric peer must be silent for its link to have failed. That is at least twice the time of
+    /// verbs, since a first packet that is lost is sent again only after a second.
+    pub fn silence_limit(&self) -> Duration {
+        self.fabric_retries_for.unwrap_or_default().max(2 * self.give_up_after)
+    }
+
+    /// A transfer that has neither completed nor failed after this long is untested.
+    pub fn transfer_timeout(&self) -> Duration {
+        Budget::transfer_timeout(self.give_up_after) + self.fabric_retries_for.unwrap_or_default()
     }
 
     /// Returns a queue pair's local ACK timeout as verbs codes it: each try lasts 4.096 us x 2^exponent.
@@ -83,33 +119,6 @@ impl TrafficSettings {
         let each_try = self.give_up_after / (u32::from(RETRY_COUNT) + 1);
         (1..=31).min_by_key(|exponent| (4096u128 << exponent).abs_diff(each_try.as_nanos())).unwrap_or(1)
     }
-}
-
-/// Parses a variable as NCCL does, for which a value that is negative or not a number counts as unset.
-pub fn parse_nccl_number(text: &str) -> Option<u32> {
-    match text.trim().strip_prefix("0x") {
-        Some(hex) => u32::from_str_radix(hex, 16).ok(),
-        None => text.trim().parse().ok(),
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gid {
-    pub index: u32,
-    pub value: Ipv6Addr,
-    pub roce_v2: bool,
-}
-
-/// Picks a RoCE port's GID from the filled slots of its table. Unless an index is pinned, RoCE v2 comes
-/// first, then a routable address, and then IPv4.
-pub fn choose_gid(table: &[Gid], settings: &TrafficSettings) -> Result<Gid, PortProblem> {
-    let best = table.iter().copied().min_by_key(|gid| {
-        (!gid.roce_v2, gid.value.is_unicast_link_local(), gid.value.to_ipv4_mapped().is_none(), gid.index)
-    });
-    let best = best.ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
-    let Some((index, setting)) = settings.gid_index else { return Ok(best) };
-    let pinned = table.iter().copied().find(|gid| gid.index == index);
-    pinned.ok_or(PortProblem::BadSetting(AddressError::EmptyGidSlot { setting, index, usable: best.index }))
 }
 
 /// An IP address of one of the node's network interfaces.
@@ -217,16 +226,17 @@ pub fn choose_route(own: &VerbsAddress, peer: &VerbsAddress) -> Result<Route, Fa
         (Some(own_ib), Some(peer_ib)) => {
             let partition =
                 shared_partition(&own_ib.partitions, &peer_ib.partitions).ok_or(Fault::NoPartition)?;
-            let is_global = own_ib.grh_required
-                || peer_ib.grh_required
-                || subnet_prefix(own.gid) != subnet_prefix(peer.gid);
+            let is_local = gid::is_same_subnet(own.gid, peer.gid);
+            let is_global = own_ib.grh_required || peer_ib.grh_required || !is_local;
             Ok(Route {
-                lid: peer_ib.lid,
+                // A LID means nothing in another subnet. Without a FLID, NCCL tries it all the same.
+                lid: gid::flid(peer.gid).filter(|_| !is_local).unwrap_or(peer_ib.lid),
                 gid: is_global.then_some(peer.gid),
                 pkey_index: partition.index,
                 mtu,
             })
         }
+        (None, None) => Err(Fault::OtherAddressFamily),
         _ => Err(Fault::NoRoute),
     }
 }
@@ -257,13 +267,6 @@ mod tests {
         site().for_job(|name| variables.iter().find(|(key, _)| *key == name).map(|&(_, value)| value.into()))
     }
 
-    fn table(entries: &[(u32, &str, bool)]) -> Vec<Gid> {
-        entries
-            .iter()
-            .map(|&(index, text, roce_v2)| Gid { index, value: text.parse().unwrap(), roce_v2 })
-            .collect()
-    }
-
     fn roce(gid: &str, mtu: u32) -> VerbsAddress {
         VerbsAddress { gid: gid.parse().unwrap(), mtu, infiniband: None }
     }
@@ -276,30 +279,33 @@ mod tests {
         }
     }
 
-    #[test]
-    fn the_gid_is_the_first_routable_v2_entry() {
-        let mut gids = table(&[
-            (0, "fe80::1", false),
-            (1, "fe80::1", true),
-            (3, "2001:db8::1", true),
-            (6, "::ffff:10.0.0.1", false),
-            (7, "::ffff:10.0.0.1", true),
-        ]);
-        for expected in [7, 3, 1] {
-            assert_eq!(choose_gid(&gids, &site()).unwrap().index, expected);
-            gids.retain(|gid| gid.index != expected);
-        }
+    fn port() -> Port {
+        crate::fixtures::cluster(1, 1).remove(0).ports.remove(0)
     }
 
     #[test]
-    fn a_pinned_gid_is_used_and_an_empty_slot_names_its_setting() {
-        let gids = table(&[(0, "fe80::1", true), (1, "::ffff:10.0.0.1", true)]);
-        let pinned = |index| choose_gid(&gids, &job(&[("NCCL_IB_GID_INDEX", index)]));
-        assert_eq!(pinned("0").unwrap().index, 0);
-        assert_eq!(pinned("-1").unwrap().index, 1);
-        let message = "NCCL_IB_GID_INDEX is 3, an empty GID slot; 1 would work here";
-        let Err(PortProblem::BadSetting(error)) = pinned("3") else { panic!() };
-        assert_eq!((error.to_string().as_str(), error.setting()), (message, AddressSetting::NcclGidIndex));
+    fn a_librarys_gid_holds_only_on_its_own_ports() {
+        let config = config::Traffic { gid_index: Some(1), ..config::Traffic::default() };
+        let settings = TrafficSettings::from_config(&config)
+            .for_job(|name| (name == "UCX_IB_GID_INDEX").then(|| "5".into()));
+        let gid = |gid_library| settings.for_port(&Port { gid_library, ..port() }, Duration::MAX).gid;
+        assert_eq!(
+            gid(Some(Library::Ucx)),
+            GidChoice::Pinned { index: 5, setting: AddressSetting::UcxGidIndex }
+        );
+        assert_eq!(gid(None), GidChoice::Pinned { index: 1, setting: AddressSetting::SiteGidIndex });
+    }
+
+    #[test]
+    fn only_slingshot_is_given_the_time_of_its_retry_handler() {
+        let limits = ["cxi", "efa"].map(|provider| {
+            let port =
+                Port { transport: crate::model::transport::Transport::Libfabric(provider.into()), ..port() };
+            let settings = site().for_port(&port, Duration::MAX);
+            assert!(settings.transfer_timeout() > settings.silence_limit());
+            settings.silence_limit().as_secs()
+        });
+        assert_eq!(limits, [26, 2]);
     }
 
     #[test]
@@ -339,7 +345,7 @@ mod tests {
         let peer = roce("::ffff:10.0.0.2", 3);
         let expected = Route { lid: 0, gid: Some(peer.gid), pkey_index: 0, mtu: 3 };
         assert_eq!(choose_route(&roce("::ffff:10.0.0.1", 5), &peer), Ok(expected));
-        assert_eq!(choose_route(&roce("fe80::1", 5), &peer), Err(Fault::NoRoute));
+        assert_eq!(choose_route(&roce("fe80::1", 5), &peer), Err(Fault::OtherAddressFamily));
     }
 
     #[test]
@@ -348,6 +354,16 @@ mod tests {
         let local = choose_route(&own, &infiniband("fe80::2", 2, &[0xffff])).unwrap();
         assert_eq!((local.lid, local.gid), (2, None));
         assert!(choose_route(&own, &infiniband("fec0::2", 2, &[0xffff])).unwrap().gid.is_some());
+    }
+
+    #[test]
+    fn another_subnet_is_reached_by_its_flid_and_another_leaf_of_this_one_by_its_lid() {
+        let own = infiniband("fec0:0:b000:1::1", 1, &[0xffff]);
+        let route = |gid| choose_route(&own, &infiniband(gid, 2, &[0xffff])).unwrap();
+        let [local, routed, without_flid] =
+            ["fec0:0:b001:1::2", "fec0:0:b002:2::2", "fec0:0:0:2::2"].map(route);
+        assert_eq!([local.lid, routed.lid, without_flid.lid], [2, 0xb002, 2]);
+        assert_eq!((local.gid, routed.gid), (None, "fec0:0:b002:2::2".parse().ok()));
     }
 
     #[test]

@@ -6,5 +6,7 @@ pub mod addressing;
 pub mod affinity;
 pub mod completions;
 pub mod domain;
+pub mod gid;
 pub mod payload;
+pub mod variables;
 pub mod watchdog;

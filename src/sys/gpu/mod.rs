@@ -6,6 +6,7 @@ mod error;
 mod ffi;
 mod hip;
 mod identity;
+pub mod residency;
 #[cfg(test)]
 mod tests;
 

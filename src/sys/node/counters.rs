@@ -25,6 +25,8 @@ impl CounterKind {
                 "counters/port_rcv_errors",
                 "counters/link_error_recovery",
                 "counters/local_link_integrity_errors",
+                "hw_counters/rx_icrc_encapsulated",
+                "hw_counters/rx_roce_errors",
             ],
             // The counters of timeouts are left out, since a peer that is dead or only busy raises them too.
             Self::LostPackets => &[
@@ -34,6 +36,11 @@ impl CounterKind {
                 "hw_counters/rcvd_seq_err",
                 "hw_counters/seq_err_naks_rcvd",
                 "hw_counters/oos_drop_count",
+                "hw_counters/roce_adp_retrans",
+                "hw_counters/rx_roce_discards",
+                "hw_counters/req_rx_pkt_seq_err",
+                // Pollara's firmware spells it so.
+                "hw_counters/resp_rx_outouf_seq",
             ],
             Self::PacketsReceived => &[
                 "counters/port_rcv_packets",
@@ -49,6 +56,19 @@ impl CounterKind {
     /// InfiniBand's data counters count in units of four bytes.
     fn port_unit(self) -> u64 {
         if self == Self::Bytes { 4 } else { 1 }
+    }
+
+    /// These count what the `port_files` do, for drivers that lack those or leave them empty.
+    fn vendor_files(self) -> &'static [&'static str] {
+        match self {
+            Self::Bytes => &[
+                "hw_counters/tx_bytes",
+                "hw_counters/rx_bytes",
+                "hw_counters/tx_rdma_ucast_bytes",
+                "hw_counters/rx_rdma_ucast_bytes",
+            ],
+            _ => &[],
+        }
     }
 
     fn interface_files(self) -> &'static [&'static str] {
@@ -96,6 +116,7 @@ impl CounterFile {
 pub struct PortCounter {
     count: CounterKind,
     port_files: Vec<CounterFile>,
+    vendor_files: Vec<CounterFile>,
     interface_files: Vec<CounterFile>,
     growth_taken: u64,
 }
@@ -111,6 +132,7 @@ impl PortCounter {
         Self {
             count,
             port_files: CounterFile::all_readable(&sysfs.port(port), count.port_files()),
+            vendor_files: CounterFile::all_readable(&sysfs.port(port), count.vendor_files()),
             interface_files: interface
                 .map(|interface| CounterFile::all_readable(&interface, count.interface_files()))
                 .unwrap_or_default(),
@@ -129,7 +151,7 @@ impl PortCounter {
     pub fn growth(&self) -> Option<u64> {
         let of_port =
             self.growth_of(&self.port_files).map(|units| units.saturating_mul(self.count.port_unit()));
-        of_port.max(self.growth_of(&self.interface_files))
+        of_port.max(self.growth_of(&self.vendor_files)).max(self.growth_of(&self.interface_files))
     }
 
     fn growth_of(&self, files: &[CounterFile]) -> Option<u64> {
@@ -180,5 +202,28 @@ mod tests {
             PortCounter::start(&Sysfs::under(&RootedPath::at(root.path())), &port, CounterKind::Bytes);
         count("600");
         assert_eq!(counter.growth(), Some(1000));
+    }
+
+    #[test]
+    fn a_vendors_byte_counters_stand_in_for_standard_ones_that_are_empty() {
+        for name in ["bytes", "rdma_ucast_bytes"] {
+            let root = tempfile::tempdir().unwrap();
+            let folder = root.path().join("sys/class/infiniband/nic/ports/1");
+            let write = |file: &str, content: &str| {
+                let path = folder.join(file);
+                fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+            };
+            let count = |bytes| {
+                ["tx", "rx"].map(|direction| write(&format!("hw_counters/{direction}_{name}"), bytes))
+            };
+            write("counters/port_xmit_data", "");
+            write("counters/port_rcv_data", "0");
+            count("100");
+            let port = PortId { device: "nic".into(), number: 1 };
+            let counter =
+                PortCounter::start(&Sysfs::under(&RootedPath::at(root.path())), &port, CounterKind::Bytes);
+            count("600");
+            assert_eq!(counter.growth(), Some(1000), "{name}");
+        }
     }
 }

@@ -4,8 +4,10 @@ pub mod counters;
 pub mod hardware;
 pub mod holders;
 pub mod identity;
+mod netlink;
 pub mod readings;
 pub mod rooted;
+mod routes;
 pub mod state;
 pub mod sysfs;
 
@@ -16,9 +18,14 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::{Config, Rails};
 use fabric_check_contract::nccl_files;
 use fabric_check_core::model::environment::Environment;
+use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::model::finding::Finding;
+use fabric_check_core::model::gpu::GpuPath;
+use fabric_check_core::model::layout::{Role, Vendor};
 use fabric_check_core::model::port::Port;
+use fabric_check_core::topology::lay_out;
 use fabric_check_core::topology::node_facts::NodeFacts;
+use fabric_check_core::transport::variables::allows_data_direct;
 
 use self::rooted::RootedPath;
 use self::state::StateFolder;
@@ -45,11 +52,16 @@ pub fn read_facts(config: &Config, job: &Environment) -> (NodeFacts, Vec<Finding
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let history = StateFolder::of_this_node().history();
     let mut facts = NodeFacts { present: Sysfs::system().ports(), history, ..NodeFacts::default() };
-    let (hardware, layout, findings) =
+    let (mut hardware, mut layout, findings) =
         match hardware::describe(Path::new("/"), config, topo_file, config.budget().discovery_timeout()) {
             Ok(described) => described,
             Err(not_checked) => return (facts, vec![*not_checked]),
         };
+    let has_dmabuf = job.preferred_path(Vendor::Nvidia) == GpuPath::Dmabuf;
+    if !has_dmabuf || !allows_data_direct(&|name| job.get(name).map(String::from)) {
+        hardware.forget_data_direct();
+        layout = lay_out(&hardware, &config.rails);
+    }
     for port in &mut facts.present {
         if let Some(nic) = hardware.ports.iter().find(|nic| nic.id == port.id) {
             port.state = nic.state;
@@ -65,6 +77,25 @@ pub fn inventory(root: &Path, rails: &Rails) -> Vec<Port> {
     let history =
         with_timeout(Budget::default().discovery_timeout(), move || state.history()).unwrap_or_default();
     history.inventory(Sysfs::under(&RootedPath::at(root)).ports(), rails)
+}
+
+/// Leaves out the ports that manage NVLink switches, since reading their counters floods the kernel's log. Only a node
+/// that may have such ports pays for working out its layout.
+pub fn ports_with_readable_counters(config: &Config) -> Vec<PortId> {
+    let sysfs = Sysfs::system();
+    let ports = sysfs.ports().into_iter().map(|port| port.id);
+    let (mut doubtful, mut others): (Vec<_>, Vec<_>) =
+        ports.partition(|id| hardware::may_manage_nvlink(&sysfs, id));
+    if !doubtful.is_empty()
+        && let Ok((_, layout, _)) =
+            hardware::describe(Path::new("/"), config, None, config.budget().discovery_timeout())
+    {
+        doubtful.retain(|id| {
+            layout.ports.iter().any(|port| port.id == *id && port.role != Role::NvlinkManagement)
+        });
+        others.append(&mut doubtful);
+    }
+    others
 }
 
 pub fn boot_id() -> String {

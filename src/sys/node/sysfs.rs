@@ -7,9 +7,12 @@ use fabric_check_core::model::fabric::{LinkState, PortId};
 use fabric_check_core::model::port::Port;
 
 use super::rooted::RootedPath;
+use super::routes;
 
 /// The `node_type` of an HCA.
 const RDMA_NODE_IB_CA: u32 = 1;
+/// The kernel stacks interfaces no deeper than this.
+const MAX_STACKED_INTERFACES: usize = 8;
 
 #[derive(Clone)]
 pub struct Sysfs {
@@ -145,12 +148,26 @@ impl Sysfs {
 
     /// By default Linux answers ARP for any of its addresses on any interface, unless a VRF separates them.
     pub fn answers_arp_for_others(&self, id: &PortId) -> bool {
-        self.roce_interface(id).is_some_and(|interface| {
-            let settings = ["all", interface.name()]
-                .map(|scope| self.classes.join("/proc/sys/net/ipv4/conf").join(scope));
-            let is_off = |name| settings.iter().all(|folder| folder.join(name).parsed() == Some(0));
-            is_off("arp_ignore") && is_off("arp_filter") && !interface.join("master").exists()
-        })
+        self.answers_arp_given(id, |name| routes::vrfs().iter().any(|vrf| vrf.name == name))
+    }
+
+    fn answers_arp_given(&self, id: &PortId, is_vrf: impl Fn(&str) -> bool) -> bool {
+        let Some(mut interface) = self.roce_interface(id) else { return false };
+        // A bridge or a bond answers for its members, by its own settings.
+        for _ in 0..MAX_STACKED_INTERFACES {
+            let Some(master) = interface.join("master").resolved() else { break };
+            if !is_vrf(master.name()) {
+                interface = master;
+            } else if master.entries().iter().filter(|name| name.starts_with("lower_")).count() > 1 {
+                break;
+            } else {
+                return false;
+            }
+        }
+        let settings =
+            ["all", interface.name()].map(|scope| self.classes.join("/proc/sys/net/ipv4/conf").join(scope));
+        let is_off = |name| settings.iter().all(|folder| folder.join(name).parsed() == Some(0));
+        is_off("arp_ignore") && is_off("arp_filter")
     }
 
     /// A file that exists but is closed to this user does not count as missing.
@@ -233,5 +250,31 @@ mod tests {
                 ("soft".into(), Some("0000:00:03.0"), LinkState::Unknown, true, Some(0)),
             ]
         );
+    }
+
+    #[test]
+    fn only_a_vrf_of_its_own_keeps_a_port_from_answering_arp_for_others() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |file: &str, content: &str| {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+        };
+        write("sys/class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "eth0");
+        write("sys/class/net/eth0/mtu", "9000");
+        write("sys/class/net/upper/lower_eth0", "");
+        std::os::unix::fs::symlink("../upper", root.path().join("sys/class/net/eth0/master")).unwrap();
+        for scope in ["all", "eth0", "upper"] {
+            for name in ["arp_ignore", "arp_filter"] {
+                write(&format!("proc/sys/net/ipv4/conf/{scope}/{name}"), "0");
+            }
+        }
+        let sysfs = Sysfs::under(&RootedPath::at(root.path()));
+        let port = PortId { device: "mlx5_0".into(), number: 1 };
+        let under_bridge_and_vrf = || [false, true].map(|is_vrf| sysfs.answers_arp_given(&port, |_| is_vrf));
+        assert_eq!(under_bridge_and_vrf(), [true, false]);
+        write("sys/class/net/upper/lower_eth1", "");
+        assert_eq!(under_bridge_and_vrf(), [true, true]);
+        write("proc/sys/net/ipv4/conf/upper/arp_ignore", "1");
+        assert_eq!(under_bridge_and_vrf(), [false, true]);
     }
 }

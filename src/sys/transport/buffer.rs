@@ -50,17 +50,19 @@ impl Buffer {
 
     /// Calls `register` with the buffer's dma-buf, or with `None` if the buffer is to be registered by address.
     /// If the first dma-buf fails, a second one is tried with the driver's default mapping.
-    pub fn register_with<T>(
+    pub fn register_with<T, E: Into<MemoryError>>(
         &self,
-        register: impl Fn(Option<Dmabuf>) -> Result<T, CallError>,
+        register: impl Fn(Option<Dmabuf>) -> Result<T, E>,
     ) -> Result<T, MemoryError> {
-        let Self::Gpu(memory, GpuPath::Dmabuf) = self else { return Ok(register(None)?) };
         let register_export = |export: Result<Dmabuf, GpuError>| -> Result<T, MemoryError> {
-            let dmabuf = export.map_err(MemoryError::Export)?;
-            Ok(register(Some(dmabuf))?)
+            register(Some(export.map_err(MemoryError::Export)?)).map_err(Into::into)
         };
-        register_export(memory.export_dmabuf())
-            .or_else(|_| register_export(memory.export_dmabuf_with_default_mapping()))
+        match self {
+            Self::Gpu(memory, GpuPath::Dmabuf) => register_export(memory.export_dmabuf())
+                .or_else(|_| register_export(memory.export_dmabuf_with_default_mapping())),
+            Self::Gpu(memory, GpuPath::DataDirect) => register_export(memory.export_dmabuf()),
+            _ => register(None).map_err(Into::into),
+        }
     }
 
     pub fn store(&mut self, offset: usize, bytes: &[u8]) -> Result<(), MemoryError> {

@@ -31,6 +31,12 @@ pub enum MemoryError {
     /// The GPU's runtime could not export the buffer as a dma-buf.
     #[error(transparent)]
     Export(GpuError),
+    /// The library lacks the call that this way of registering needs. The text names both.
+    #[error("{0}")]
+    LibraryTooOld(String),
+    /// The registration has moved a GPU's buffer to host memory, or may have.
+    #[error("{0}")]
+    NotInGpu(String),
     /// The transport's library was built without support for this kind of GPU.
     #[error("{0}")]
     NoGpuSupport(String),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fabric_check_core::check::round::worker_command::GpuTarget;
 use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
+use fabric_check_core::model::layout::Vendor;
 use fabric_check_core::model::port_ref::PathChoice;
 use fabric_check_core::transport::addressing::TrafficSettings;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
@@ -13,7 +14,7 @@ use super::error::{CallError, MemoryError};
 use super::layout::BUFFER_SIZE;
 use super::link_tester::LinkTester;
 use super::traits::OpenPort;
-use crate::sys::gpu::{Gpu, GpuError};
+use crate::sys::gpu::{Gpu, GpuError, residency};
 use crate::sys::node::sysfs::Sysfs;
 
 pub struct OpenGpu {
@@ -69,7 +70,7 @@ fn choose_path(
     let mut working = Vec::new();
     let mut failures = Vec::new();
     for &path in paths {
-        match Buffer::in_gpu(gpu, path, BUFFER_SIZE).and_then(|buffer| port.try_register(buffer)) {
+        match try_path(port, gpu, path) {
             Ok(()) => working.push(path),
             Err(error) => failures.push((path, error)),
         }
@@ -80,14 +81,36 @@ fn choose_path(
     }
 }
 
+fn try_path(port: &mut dyn OpenPort, gpu: &Arc<Gpu>, path: GpuPath) -> Result<(), MemoryError> {
+    let buffer = Buffer::in_gpu(gpu, path, BUFFER_SIZE)?;
+    if gpu.vendor != Vendor::Amd || path == GpuPath::Peermem {
+        return port.try_register(buffer, &mut || ());
+    }
+    let before = residency::kib_in_vram();
+    let mut after = None;
+    port.try_register(buffer, &mut || after = residency::kib_in_vram())?;
+    let symptom = match before.zip(after) {
+        Some((before, after)) if before.saturating_sub(after) >= (BUFFER_SIZE >> 10) as u64 => {
+            "amdgpu moved the buffer to host memory"
+        }
+        None if path == GpuPath::Dmabuf => "amdgpu does not show whether the buffer stayed in the GPU",
+        _ => return Ok(()),
+    };
+    let cause =
+        residency::missing_kernel_options().map(|options| format!(", and the kernel lacks {options}"));
+    Err(MemoryError::NotInGpu(format!("{symptom}{}", cause.unwrap_or_default())))
+}
+
 /// GPUDirect counts as refused only if each failure shows that its path does not exist on this node.
 fn explain_failures(mut failures: Vec<(GpuPath, MemoryError)>) -> GpuAccess {
     failures.sort_by_key(|&(path, _)| path);
     let details: Vec<_> = failures.iter().map(|(path, error)| format!("{path}: {error}")).collect();
     let is_outdated = failures.iter().any(|(_, error)| is_library_too_old(error));
+    let is_in_host = failures.iter().any(|(_, error)| matches!(error, MemoryError::NotInGpu(_)));
     match failures.into_iter().find(|(_, error)| !is_path_unsupported(error)) {
         Some((_, error)) => error.into(),
         None if is_outdated => GpuAccess::LibraryTooOld(details.join("; ")),
+        None if is_in_host => GpuAccess::NotInGpu(details.join("; ")),
         None => GpuAccess::RegistrationFailed(details.join("; ")),
     }
 }
@@ -100,6 +123,7 @@ fn is_path_unsupported(error: &MemoryError) -> bool {
             ![ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(errno)
         }
         MemoryError::Export(cause) => matches!(cause, GpuError::Failed(_) | GpuError::NoRuntime(_)),
+        MemoryError::LibraryTooOld(_) | MemoryError::NotInGpu(_) => true,
         MemoryError::Gpu(_) | MemoryError::NoGpuSupport(_) => false,
     }
 }
@@ -107,7 +131,8 @@ fn is_path_unsupported(error: &MemoryError) -> bool {
 fn is_library_too_old(error: &MemoryError) -> bool {
     matches!(
         error,
-        MemoryError::Export(GpuError::NoRuntime(_))
+        MemoryError::LibraryTooOld(_)
+            | MemoryError::Export(GpuError::NoRuntime(_))
             | MemoryError::Call(CallError { errno: libc::ENOSYS, .. })
     )
 }
@@ -137,6 +162,8 @@ impl From<MemoryError> for GpuAccess {
         match error {
             MemoryError::Gpu(cause) | MemoryError::Export(cause) => cause.into(),
             MemoryError::NoGpuSupport(cause) => Self::NoSupport(cause),
+            MemoryError::LibraryTooOld(cause) => Self::LibraryTooOld(cause),
+            MemoryError::NotInGpu(cause) => Self::NotInGpu(cause),
             MemoryError::Call(cause) => Self::Unfinished(cause.to_string()),
         }
     }

@@ -27,7 +27,9 @@ const PINNED_PER_QUEUE_PAIR: usize = 64 << 10;
 pub struct LinkTester {
     connection: Box<dyn RdmaConnection>,
     seed: u64,
-    give_up_after: Duration,
+    settings: TrafficSettings,
+    /// When the present command must stop waiting, on a fabric whose retries can outlast it.
+    command_deadline: Option<Instant>,
     peer: Option<ConnectionInfo>,
 }
 
@@ -71,7 +73,7 @@ impl LinkTester {
             .map(u64::from)
             .map_err(|error| CallError { call: "getrandom", errno: error.raw_os_error().unwrap_or(0) })?;
         connection.store(SOURCE_OFFSET, &pattern(seed, PAYLOAD_SIZE as usize))?;
-        Ok(Self { connection, seed, give_up_after: settings.give_up_after, peer: None })
+        Ok(Self { connection, seed, settings: settings.clone(), command_deadline: None, peer: None })
     }
 
     pub fn connection_info(&self) -> ConnectionInfo {
@@ -87,6 +89,8 @@ impl LinkTester {
     /// Exchanges the payload, then measures latency if `ping` is set, and bandwidth for the time `sample`.
     /// A `metered` test also reports what else may have slowed the link.
     pub fn transfer(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
+        let wait = Budget::fabric_retry_wait(self.settings.command_timeout);
+        self.command_deadline = self.settings.fabric_retries_for.map(|_| Instant::now() + wait);
         let outcome = self.prove_and_measure(sample, ping, metered);
         if outcome.is_err() {
             self.connection.cancel_outstanding();
@@ -126,12 +130,14 @@ impl LinkTester {
         Ok((self.connection.as_mut(), peer))
     }
 
-    fn deadline(&self) -> Instant {
-        Instant::now() + Budget::transfer_timeout(self.give_up_after)
+    /// The deadline of transfers that start now, and that are meant to last for `sending_time`.
+    fn deadline(&self, sending_time: Duration) -> Instant {
+        let deadline = Instant::now() + sending_time + self.settings.transfer_timeout();
+        self.command_deadline.map_or(deadline, |of_command| of_command.min(deadline))
     }
 
     fn ping_pong(&mut self) -> Result<PingPong<'_>, TestError> {
-        let timeout = 2 * self.give_up_after;
+        let timeout = 2 * self.settings.give_up_after;
         let (connection, peer) = self.connection_and_peer()?;
         Ok(PingPong { connection, peer, offset: SCRATCH_OFFSET, timeout })
     }
@@ -160,7 +166,7 @@ impl LinkTester {
 
     /// Moves each part of the payload to the peer by an RDMA write, and from the peer by an RDMA read.
     fn exchange_payload(&mut self) -> Result<(), TestError> {
-        let deadline = self.deadline();
+        let deadline = self.deadline(Duration::ZERO);
         let (connection, peer) = self.connection_and_peer()?;
         for (part, no_reply_fault) in
             PAYLOAD_PARTS.into_iter().zip([Fault::NoAnswer, Fault::LargePacketsLost])
@@ -181,7 +187,7 @@ impl LinkTester {
     /// Keeps a window of writes in flight on every queue. The window starts at one write, and doubles only in
     /// the first quarter of the sample. That fills a fast link, and leaves a slow one with no backlog.
     fn sample_bandwidth(&mut self, sample: Duration) -> Result<BandwidthSample, TestError> {
-        let deadline = self.deadline() + sample;
+        let deadline = self.deadline(sample);
         let (connection, peer) = self.connection_and_peer()?;
         let write = Transfer {
             opcode: Opcode::Write,

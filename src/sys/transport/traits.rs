@@ -22,7 +22,8 @@ pub trait OpenPort {
     /// Returns what has happened to the port since it was opened.
     fn take_events(&mut self) -> PortEvents;
     /// Registers the buffer and deregisters it again, to learn whether the NIC accepts its kind of memory.
-    fn try_register(&mut self, buffer: Buffer) -> Result<(), MemoryError>;
+    /// `meanwhile` is called while the buffer is registered.
+    fn try_register(&mut self, buffer: Buffer, meanwhile: &mut dyn FnMut()) -> Result<(), MemoryError>;
     fn create_connection(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError>;
     /// Makes the peers' writes visible in the port's buffers, and returns for each whether that worked.
     /// `connections` are all of the port's own, in the order in which they were created.

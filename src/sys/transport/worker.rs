@@ -39,6 +39,8 @@ pub struct Worker {
     port_counters: Option<PortCounters>,
     /// A metered round counts every byte that crosses the port, which reveals other traffic.
     byte_counter: Option<PortCounter>,
+    /// The fabric goes on retrying a transfer until its endpoint is closed.
+    has_lasting_retries: bool,
 }
 
 impl Worker {
@@ -58,6 +60,7 @@ impl Worker {
             self.port_counters = Some(PortCounters::start(&port.id));
         }
         self.close();
+        self.has_lasting_retries = settings.fabric_retries_for.is_some();
         port.state = Sysfs::system().state(&port.id);
         let opened = match gpu {
             None => Opened::Port(self.open_in_host(port, settings, count)),
@@ -118,6 +121,11 @@ impl Worker {
                 error_counters: errors.if_any_error().map(Box::new),
                 port_bytes,
             });
+        }
+        // The worker may be killed as soon as it has answered. Retries that outlive it can keep the step's CXI
+        // service busy, and Slurm drains a node on which it cannot destroy that service.
+        if self.has_lasting_retries {
+            self.close();
         }
         verifications
     }
@@ -194,8 +202,8 @@ impl Worker {
         }
         self.port = self.open_port(port, settings).ok();
         let (gpu, open_port) = self.gpu.as_mut().zip(self.port.as_deref_mut()).ok_or_else(port_not_open)?;
-        let paths = port.transport.gpu_paths(target.preferred);
-        let (access, testers) = gpu.create_testers(open_port, paths, choice, count, settings)?;
+        let paths = port.gpu_paths(target.preferred);
+        let (access, testers) = gpu.create_testers(open_port, &paths, choice, count, settings)?;
         self.testers = testers;
         Ok(access)
     }

@@ -86,6 +86,14 @@ impl<'a> Port<'a> {
         self
     }
 
+    /// Makes a counter grow by one for each packet that the port receives.
+    pub fn count_every_packet_in(&self, file: &str) {
+        let path = self.folder().join(file);
+        fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| symlink("../cable/received_packets", path))
+            .unwrap();
+    }
+
     pub fn count(&self, file: &str) -> u64 {
         fs::read_to_string(self.folder().join(file)).unwrap().trim().parse().unwrap()
     }
@@ -207,6 +215,16 @@ impl<'a> Port<'a> {
             &interface,
             self.roce_v2_only,
         );
+    }
+
+    /// Leaves the port with its link-local GIDs.
+    pub fn remove_addresses(&self) {
+        self.cluster.root(&self.node, &format!("ip address flush dev {}", self.interface()));
+        for slot in fs::read_dir(self.folder().join("gids")).unwrap().map(|slot| slot.unwrap().path()) {
+            if !fs::read_to_string(&slot).unwrap().starts_with("fe80") {
+                fs::remove_file(slot).unwrap();
+            }
+        }
     }
 
     pub(super) fn add_gids(folder: &Path, address: IpAddr, interface: &str, roce_v2_only: bool) {

@@ -18,8 +18,6 @@ pub struct Site {
     /// The guest sees no bridges, links, NUMA nodes or physical functions.
     pub virtual_machine: bool,
     pub gpus: Option<Gpus>,
-    /// The PCI addresses of ConnectX-8's data direct functions.
-    pub data_direct: Vec<String>,
     pub nics: Vec<Nics>,
     /// Spreads the nodes over leaf switches, which Slurm's topology then shows.
     pub nodes_per_leaf: Option<usize>,
@@ -45,6 +43,8 @@ pub struct Nics {
     /// A device name for each NIC, or one pattern for all of them.
     pub devices: Vec<String>,
     pub pci: Vec<String>,
+    /// The PCI address of each NIC's data direct function.
+    pub data_direct: Vec<String>,
     /// The numbers of the nodes that have these NICs. An empty list means every node.
     pub only_on: Vec<usize>,
     pub lanes: Option<u8>,

@@ -35,7 +35,6 @@ impl NodeFiles<'_> {
         self.link_to_kernel("devices/system/cpu", "devices/system/cpu");
         self.tree.write("sys/module/ib_uverbs/initstate", "live");
         self.site.gpus.iter().for_each(|gpus| self.gpus(gpus));
-        self.site.data_direct.iter().for_each(|address| _ = self.function(address, DATA_DIRECT, 16));
         ports.iter().for_each(|port| self.port(port));
     }
 
@@ -146,6 +145,14 @@ impl NodeFiles<'_> {
             self.device(port, &device);
         }
         self.rdma_port(port, &format!("{device}/ports/{}", port.number));
+        if let Some(address) = nics.data_direct.get(port.nic) {
+            let function = self.function(address, DATA_DIRECT, 16);
+            self.tree.link(&format!("sys/bus/pci/drivers/mlx5_ib/{}", with_domain(address, 2)), &function);
+            self.tree.write(
+                &format!("{device}/ports/{}/cable/data_direct", port.number),
+                &function["sys".len()..],
+            );
+        }
         if nics.smi_ports > 0 {
             let plane = ["4: ACTIVE", "InfiniBand", "200 Gb/sec (1X XDR)"];
             self.tree.rdma(&card, &format!("smi{}", port.nic), &vec![plane; nics.smi_ports.into()]);

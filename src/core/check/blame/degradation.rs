@@ -63,7 +63,7 @@ pub fn describe_symptom(
             Some(format!("the link's error counters grew during the test; by {}", counters.link_errors))
         }
         FaultKind::Loss if counters.is_lossy() => Some(format!(
-            "transfers pass, and packets are lost and sent again; {} gaps in {} packets",
+            "transfers pass, and packets are lost and sent again; {} gaps in {} packets of all jobs on this port",
             counters.lost_packets, counters.packets
         )),
         FaultKind::Mtu => {

@@ -175,9 +175,11 @@ fn unchecked(rail: &RailView<'_>, port: PortRef, message: &str) -> PortFinding {
 fn code_for(fault: Fault) -> Code {
     match fault {
         Fault::Corrupt => Code::PayloadCorrupt,
-        Fault::NoAnswer | Fault::NoRoute | Fault::CompletionStatus(_) | Fault::Errno(_) => {
-            Code::RailUnreachable
-        }
+        Fault::NoAnswer
+        | Fault::NoRoute
+        | Fault::OtherAddressFamily
+        | Fault::CompletionStatus(_)
+        | Fault::Errno(_) => Code::RailUnreachable,
         Fault::NoPartition => Code::NoSharedPartition,
         Fault::LargePacketsLost => Code::PathMtu,
         Fault::FailsUnderLoad => Code::RailLossy,

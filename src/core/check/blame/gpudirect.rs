@@ -171,10 +171,16 @@ impl TestedGpu<'_> {
         let install_runtime = "put the GPU runtime on the loader's path, or set gpu.direct = \"none\"";
         Some(match access {
             GpuAccess::Ready { .. } | GpuAccess::NotAllocated { .. } => return None,
-            GpuAccess::RegistrationFailed(errors) | GpuAccess::LibraryTooOld(errors) => {
+            GpuAccess::RegistrationFailed(errors) => {
                 let symptom = format!("host memory passes, and GPU memory cannot be registered: {errors}");
                 self.failure_or_warning(Code::GpudirectUnavailable, &symptom)
             }
+            GpuAccess::LibraryTooOld(errors) => warning(Code::GpudirectUnavailable, Owner::Job, errors)
+                .with_remedy("give the job a newer release of that library, or it will copy through host memory"),
+            GpuAccess::NotInGpu(errors) => warning(Code::GpudirectUnavailable, Owner::Site, errors).with_remedy(
+                "have AMD's peer-memory client installed, or a kernel from 2025 on with CONFIG_PCI_P2PDMA and \
+                 CONFIG_DMABUF_MOVE_NOTIFY",
+            ),
             GpuAccess::NoSupport(why) => warning(Code::LibfabricNoGpuMemory, Owner::Job, why),
             GpuAccess::Skipped(why) => warning(Code::GpuSkipped, Owner::Job, why),
             GpuAccess::NoRuntime(why) if self.node_gpus().allocated.is_some() => {

@@ -150,6 +150,8 @@ fn the_jobs_settings_matter_only_if_they_rule_out_the_only_path() {
 fn a_gpu_that_was_not_tested_is_never_a_silent_pass() {
     for (access, expected) in [
         (GpuAccess::Skipped("full".into()), "n2/1 GpuSkipped Warn Job"),
+        (GpuAccess::LibraryTooOld("libibverbs".into()), "n2/1 GpudirectUnavailable Warn Job"),
+        (GpuAccess::NotInGpu("moved".into()), "n2/1 GpudirectUnavailable Warn Site"),
         (GpuAccess::NoRuntime("none".into()), "n2/1 NotChecked Warn Unknown"),
         (GpuAccess::Unfinished("crashed".into()), "n2/1 NotChecked Warn Unknown"),
         (GpuAccess::NotAllocated { visible: 1 }, "n2/- NotChecked Warn Unknown"),

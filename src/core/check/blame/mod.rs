@@ -13,6 +13,7 @@ mod test_support;
 // These hold the rules.
 mod cabling;
 mod corruption;
+mod data_direct;
 pub mod degradation;
 mod fabric_shape;
 mod failed_transfers;
@@ -32,6 +33,7 @@ mod slowness_tests;
 mod split_rail;
 #[cfg(test)]
 mod tests;
+mod unanswered;
 mod unusable_port;
 
 pub use self::assessment::Assessment;
@@ -50,6 +52,7 @@ const PORT_RULES: &[PortRule] = &[
     unusable_port::apply,
     failed_transfers::apply,
     split_rail::apply,
+    unanswered::apply,
     corruption::apply,
     flapping::apply,
     degradation::apply,
@@ -66,6 +69,7 @@ const STEP_RULES: &[StepRule] = &[
     // Each node has made some findings about itself before any traffic.
     |evidence, findings| findings.extend_from_slice(&evidence.local_findings),
     missing_gpu::apply,
+    data_direct::apply,
     cabling::apply,
     fabric_shape::apply,
 ];

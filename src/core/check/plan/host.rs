@@ -37,10 +37,18 @@ fn rings_or_retries(evidence: &Evidence) -> Vec<Link> {
             // In a step of several nodes, a port that reaches only itself has proved nothing.
             _ if ports.len() == 1 && evidence.nodes.len() > 1 => {}
             0 => links.extend(ring(&ports, 1)),
+            _ if fabric_is_still_retrying(evidence, &ports) => {}
             _ => links.extend(retries(evidence, &ports)),
         }
     }
     links
+}
+
+/// A rail on which Slingshot has neither delivered nor given up gets nothing more, since that would only add to the
+/// retries that outlast the step.
+fn fabric_is_still_retrying(evidence: &Evidence, ports: &[PortRef]) -> bool {
+    let never_failed = |&port: &PortRef| evidence.failures(port).next().is_none();
+    ports.iter().all(|port| evidence.port(*port).transport.retries_for().is_some() && never_failed(port))
 }
 
 fn is_first_retry(evidence: &Evidence) -> bool {

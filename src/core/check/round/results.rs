@@ -53,7 +53,7 @@ impl RoundResults {
         let had_other_traffic = |connection @ (end, _): ConnectionId| {
             let own = by_port.get(&end.port_ref)?;
             let port_bytes = worker_result(&self.verified, connection).ok()?.port_bytes?;
-            Some(shows_other_traffic(port_bytes, own.bytes, own.links))
+            shows_other_traffic(port_bytes, own.bytes, own.links)
         };
         for ((_, outcome), (_, ends)) in outcomes.iter_mut().zip(assign_connections(tests)) {
             if let Ok(PerfSample { load: Some(load), .. }) = outcome {

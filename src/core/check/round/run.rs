@@ -151,7 +151,7 @@ fn failed_in_host_memory(
     let mut failed = Vec::new();
     for (worker, outcomes) in transferred {
         for (connection, outcome) in connections[worker].iter().zip(outcomes.iter().flatten()) {
-            if connection.test.link.is_host() && matches!(outcome, Some(Err(TestError::Failed(_)))) {
+            if connection.test.link.is_host() && matches!(outcome, Some(Err(_))) {
                 failed.push(connection.test.link.port_refs());
             }
         }

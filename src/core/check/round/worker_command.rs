@@ -1,5 +1,6 @@
 //! What a probe or a warden tells a worker to do.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::transport::address::PortAddress;
 use crate::transport::addressing::TrafficSettings;
 use crate::transport::affinity::CpuAffinity;
 
-/// Each command after `Open`, and its answer, has one entry for each of the worker's connections.
+/// Each command of a round after `Open`, and its answer, has one entry for each of the worker's connections.
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "a command is made only to be sent")]
 pub enum WorkerCommand {
@@ -31,7 +32,12 @@ pub enum WorkerCommand {
     Connect(Vec<Peer>),
     Transfer(Vec<WaveRole>),
     Verify,
+    /// Asks these devices for their data direct functions. It is no part of a round.
+    FindDataDirect(BTreeSet<String>),
 }
+
+/// The folder under `/sys` of each device's data direct function, or why the devices could not be asked.
+pub type DataDirectPaths = Result<BTreeMap<String, String>, String>;
 
 /// The other end of a connection; `None` if its worker could not open it.
 pub type Peer = Option<(PortAddress, ConnectionInfo)>;

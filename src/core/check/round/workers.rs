@@ -136,11 +136,11 @@ impl<Action: From<WorkerAction>> Workers<Action> {
     }
 
     fn traffic_for(&self, port: &Port, sampling: Sampling) -> TrafficSettings {
-        let mut traffic = self.traffic.clone();
+        let mut traffic = self.traffic.for_port(port, self.timeout);
         if sampling == Sampling::None {
             traffic.queue_pairs = 1;
         }
-        if port.follows_nccl { traffic } else { traffic.without_nccl_gid_and_pkey() }
+        traffic
     }
 
     fn empty_offer(&self, (port, memory): WorkerId, lost: Option<String>) -> Offer {

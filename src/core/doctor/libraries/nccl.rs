@@ -5,10 +5,10 @@ use crate::doctor::diagnosis::{fail_if, warning};
 use crate::doctor::plugins::{self, NoAnswer, Plugin};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
-use crate::transport::addressing::{PKEY_FULL_MEMBER, parse_nccl_number};
+use crate::transport::addressing::PKEY_FULL_MEMBER;
+use crate::transport::variables::nccl_pkey_index;
 
 pub const STEMS: [&str; 2] = ["libnccl", "librccl"];
-pub const GID_VARIABLE: &str = "NCCL_IB_GID_INDEX";
 
 pub fn check(context: &mut Context<'_>) {
     let library_use = context.use_of(&STEMS, "NCCL_");
@@ -91,8 +91,9 @@ pub fn uses_verbs(context: &Context<'_>) -> bool {
 /// `NCCL_IB_PKEY` is an index into the P_Key table, and not a P_Key. Its default is 0.
 pub fn wrong_partition(context: &Context<'_>, pkeys: &[u16], usable_index: usize) -> Option<Finding> {
     let is_loaded = context.path_of(&STEMS).is_some();
-    let index = context.variable("NCCL_IB_PKEY").and_then(parse_nccl_number).or(is_loaded.then_some(0))?;
-    if pkeys.get(index as usize).is_some_and(|&pkey| pkey > PKEY_FULL_MEMBER) {
+    let index =
+        nccl_pkey_index(&|name| context.variable(name).map(String::from)).or(is_loaded.then_some(0))?;
+    if pkeys.get(index).is_some_and(|&pkey| pkey > PKEY_FULL_MEMBER) {
         return None;
     }
     let message = format!("NCCL takes slot {index} of the P_Key table, which has no full membership");

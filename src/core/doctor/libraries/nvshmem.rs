@@ -10,7 +10,6 @@ use crate::model::finding::{Code, Finding, Owner};
 use crate::wording::bytes;
 
 pub const STEMS: [&str; 2] = ["libnvshmem_host", "libnvshmem"];
-pub const GID_VARIABLE: &str = "NVSHMEM_IB_GID_INDEX";
 const SONAMES: [&str; 3] = ["libnvshmem_host.so.3", "libnvshmem_host.so.2", "libnvshmem_host.so"];
 /// From this release on, NVSHMEM rings the NIC's doorbell with no help from the GPU's driver or from GDRCopy.
 const FIRST_WITH_CPU_DOORBELL: &str = "3.4.5";

@@ -9,10 +9,10 @@ use crate::inspect::PortView;
 use crate::model::fabric::LinkState;
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
-use crate::transport::addressing::{PKEY_FULL_MEMBER, parse_nccl_number, same_partition};
+use crate::transport::addressing::{PKEY_FULL_MEMBER, same_partition};
+use crate::transport::variables::parse_nccl_number;
 
 pub const STEMS: [&str; 1] = ["libucp"];
-pub const GID_VARIABLE: &str = "UCX_IB_GID_INDEX";
 const FIRST_WITH_FAILOVER: (u32, u32) = (1, 22);
 const FAILOVER_VARIABLES: [&str; 2] = ["UCX_FAILOVER_MODE", "UCX_RECOVERY_RETRIES"];
 

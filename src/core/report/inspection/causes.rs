@@ -20,7 +20,9 @@ fn possible_causes(effect: Code) -> &'static [Code] {
             &[LinkRateLow, PcieDegraded, BondDegraded, AcsRedirect, IommuTranslating, PortErrors, QosMismatch]
         }
         RailLossy | RailUnstable => &[PortErrors, PortFlapping, QosMismatch, CongestionControlOff, RailLossy],
-        RailUnreachable | PortDown => &[PortFlapping, PcieErrors, PortErrors, RailUnreachable],
+        RailUnreachable | PortDown => {
+            &[AddressMissing, PortFlapping, PcieErrors, PortErrors, RailUnreachable]
+        }
         PortMissing | NoRdmaDevice => &[DriverMissing],
         NotChecked => &[DriverMissing, ProviderMissing],
         _ => &[],

@@ -61,7 +61,8 @@ fn gaps(report: &Report) -> String {
     let not_inspected: BTreeSet<_> = report
         .findings
         .iter()
-        .filter(|finding| finding.code == Code::NotInspected && finding.owner != Owner::Job)
+        .filter(|finding| matches!(finding.code, Code::NotInspected | Code::DataDirectSkipped))
+        .filter(|finding| finding.owner != Owner::Job)
         .map(|finding| format!("; {}", finding.message))
         .collect();
     unselected.into_iter().chain(not_inspected.into_iter().take(3)).collect()

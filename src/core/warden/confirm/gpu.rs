@@ -28,6 +28,7 @@ pub(super) fn conclude(retest: &Retest, case: &GpuCase) -> Conclusion {
             | GpuAccess::NoRuntime(why)
             | GpuAccess::NoSupport(why)
             | GpuAccess::LibraryTooOld(why)
+            | GpuAccess::NotInGpu(why)
             | GpuAccess::Unfinished(why),
         ) => Conclusion::Unconfirmed(why.clone()),
         Some(GpuAccess::NotAllocated { .. }) | None => {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use fabric_check_core::topology::routes::management_interface;
+
 use crate::sys::node::rooted::RootedPath;
+use crate::sys::node::routes::default_routes;
 use crate::sys::node::sysfs::pci_function;
 
 pub struct Interfaces {
@@ -10,20 +13,11 @@ pub struct Interfaces {
     under_default_route: BTreeSet<String>,
 }
 
-struct DefaultRoute<'a> {
-    interface: &'a str,
-    metric: u32,
-}
-
 impl Interfaces {
     pub fn read(root: &RootedPath) -> Self {
-        let table = |name| root.join("proc/net").join(name).text().unwrap_or_default();
-        // IPv6 counts only where IPv4 has no default route, since switches advertise IPv6 routes on rails too.
-        let routed = preferred_interface(&table("route"), ipv4_default_route)
-            .or_else(|| preferred_interface(&table("ipv6_route"), ipv6_default_route));
         let mut interfaces = Self { class: root.join("sys/class/net"), under_default_route: BTreeSet::new() };
-        if let Some(interface) = routed {
-            interfaces.under_default_route = interfaces.with_lower(&interface);
+        if let Some(interface) = management_interface(&default_routes(root)) {
+            interfaces.under_default_route = interfaces.with_lower(interface);
         }
         interfaces
     }
@@ -67,26 +61,4 @@ impl Interfaces {
             .map(|function| function.name().into())
             .collect()
     }
-}
-
-fn ipv4_default_route<'a>(columns: &[&'a str]) -> Option<DefaultRoute<'a>> {
-    // The zeros are the destination and the mask.
-    let &[interface, "00000000", _, _, _, _, metric, "00000000", ..] = columns else { return None };
-    Some(DefaultRoute { interface, metric: metric.parse().ok()? })
-}
-
-fn ipv6_default_route<'a>(columns: &[&'a str]) -> Option<DefaultRoute<'a>> {
-    // The zeros are the length of the destination's prefix.
-    let &[_, "00", _, _, _, metric, _, _, _, interface] = columns else { return None };
-    let metric = u32::from_str_radix(metric, 16).ok()?;
-    (interface != "lo").then_some(DefaultRoute { interface, metric })
-}
-
-/// The interface of the default route with the lowest metric. Rails often have default routes with higher metrics.
-fn preferred_interface(
-    table: &str,
-    parse: for<'a> fn(&[&'a str]) -> Option<DefaultRoute<'a>>,
-) -> Option<String> {
-    let routes = table.lines().filter_map(|line| parse(&line.split_whitespace().collect::<Vec<_>>()));
-    routes.min_by_key(|route| route.metric).map(|route| route.interface.into())
 }

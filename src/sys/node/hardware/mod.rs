@@ -1,5 +1,6 @@
 //! A node's ports and GPUs, as its `/sys` and `/proc` show them. Whatever cannot be read is unknown.
 
+mod data_direct;
 mod gpus;
 mod interfaces;
 pub(super) mod pci;
@@ -17,6 +18,7 @@ use fabric_check_core::model::layout::Layout;
 use fabric_check_core::topology::hardware::Hardware;
 use fabric_check_core::topology::{findings, lay_out};
 
+pub(super) use self::ports::may_manage_nvlink;
 pub(super) use self::tables::{gid_table, partition_table};
 use super::rooted::RootedPath;
 use crate::sys::os::clock::with_timeout;
@@ -41,6 +43,7 @@ pub fn describe(
             gpus::read(&root, file_timeout),
             numa_distances(&root),
         );
+        data_direct::add(&root, &config, &mut hardware);
         let mut findings =
             Vec::from_iter(topology_file::apply(&root, topo_file.as_deref(), &mut hardware, file_timeout));
         findings.extend(findings::missing_paired_gpus(&hardware, &config.rails));

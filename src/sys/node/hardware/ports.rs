@@ -6,7 +6,7 @@ use std::time::Duration;
 use fabric_check_core::model::fabric::{LinkLayer, PortId};
 use fabric_check_core::model::port::Port;
 use fabric_check_core::topology::hardware::Nic;
-use fabric_check_core::topology::pci::leading_number;
+use fabric_check_core::topology::pci::{PciFunction, leading_number};
 use memchr::memmem;
 
 use super::interfaces::Interfaces;
@@ -68,17 +68,9 @@ fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
         parent.is_some() || device.join("node_desc").text().is_some_and(|text| text.starts_with("Software"));
     let names = sysfs.interface_names(id);
     let function = folder.as_ref().map(pci::function);
-    let layer = match sysfs.port(id).join("link_layer").text().as_deref() {
-        Some("InfiniBand") => LinkLayer::InfiniBand,
-        Some("Ethernet") => LinkLayer::Ethernet,
-        _ if function.as_ref().is_some_and(|function| function.model >> 16 == AMAZON_VENDOR_ID) => {
-            LinkLayer::Efa
-        }
-        _ => LinkLayer::Unknown,
-    };
     Nic {
         product: device.join("hca_type").text(),
-        layer,
+        layer: link_layer(sysfs, id, function.as_ref()),
         software,
         physical_function: folder.as_ref().and_then(physical_function),
         default_route: names.iter().any(|name| interfaces.carries_default_route(name)),
@@ -91,6 +83,22 @@ fn rdma_port(sysfs: &Sysfs, interfaces: &Interfaces, id: &PortId) -> Nic {
     }
 }
 
+fn link_layer(sysfs: &Sysfs, id: &PortId, function: Option<&PciFunction>) -> LinkLayer {
+    match sysfs.port(id).join("link_layer").text().as_deref() {
+        Some("InfiniBand") => LinkLayer::InfiniBand,
+        Some("Ethernet") => LinkLayer::Ethernet,
+        _ if function.is_some_and(|function| function.model >> 16 == AMAZON_VENDOR_ID) => LinkLayer::Efa,
+        _ => LinkLayer::Unknown,
+    }
+}
+
+/// Asks nothing of the card's firmware.
+pub fn may_manage_nvlink(sysfs: &Sysfs, id: &PortId) -> bool {
+    let function = sysfs.function(&id.device).as_ref().map(pci::function);
+    Nic { layer: link_layer(sysfs, id, function.as_ref()), ..Nic::new(id.clone(), function) }
+        .may_manage_nvlink()
+}
+
 fn physical_function(function: &RootedPath) -> Option<String> {
     Some(function.join("physfn").resolved()?.name().into())
 }
@@ -100,8 +108,7 @@ fn query_firmware(sysfs: &Sysfs, mut nic: Nic, wants_address: bool) -> Nic {
     nic.state = sysfs.state(&nic.id);
     nic.rate = sysfs.port(&nic.id).join("rate").text();
     if wants_address && nic.layer == LinkLayer::Ethernet {
-        nic.has_address =
-            gid_table(&sysfs.port(&nic.id), &[]).iter().any(|gid| !gid.value.is_unicast_link_local());
+        nic.has_address = gid_table(&sysfs.port(&nic.id), &[]).iter().any(|gid| !gid.is_link_local());
     }
     if nic.may_manage_nvlink() {
         let function = sysfs.function(&nic.id.device);

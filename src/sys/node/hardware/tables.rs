@@ -2,7 +2,8 @@
 
 use std::net::Ipv6Addr;
 
-use fabric_check_core::transport::addressing::{Gid, PKEY_FULL_MEMBER};
+use fabric_check_core::transport::addressing::PKEY_FULL_MEMBER;
+use fabric_check_core::transport::gid::Gid;
 
 use crate::sys::node::rooted::RootedPath;
 

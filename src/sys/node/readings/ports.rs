@@ -22,7 +22,10 @@ pub fn read(root: &RootedPath, nic: &Nic, role: Role, pinned_gids: &[u32]) -> Po
     let mut facts = PortFacts { card: rdma_card(root, &sysfs, nic), ..PortFacts::default() };
     match nic.layer {
         LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned_gids),
-        LinkLayer::InfiniBand => facts.pkeys = partition_table(&port),
+        LinkLayer::InfiniBand => {
+            facts.pkeys = partition_table(&port);
+            facts.gids = gid_table(&port, &[]);
+        }
         _ => {}
     }
     // Reading the counters of a function that manages NVLink floods the kernel's log.

@@ -39,6 +39,13 @@ impl LibfabricConnection {
     }
 }
 
+fn still_retrying(retry_time: Duration) -> TestError {
+    let seconds = retry_time.as_secs();
+    TestError::Untested(format!(
+        "no answer yet, and `timeout` leaves less than the {seconds} s for which Slingshot retries"
+    ))
+}
+
 impl RdmaConnection for LibfabricConnection {
     fn connection_info(&self, seed: u64) -> ConnectionInfo {
         let engine = self.engine.lock();
@@ -122,7 +129,7 @@ impl RdmaConnection for LibfabricConnection {
                 return Err(TestError::Failed(no_reply_fault));
             }
             if now > deadline {
-                return Err(deadline_passed());
+                return Err(engine.caps.transport.retries_for().map_or_else(deadline_passed, still_retrying));
             }
             drop(engine);
             back_off(now - start, MAX_POLL_SLEEP);

@@ -64,7 +64,10 @@ impl MemoryRegion {
         let (range, flags) = match &dmabuf_range {
             None => (ptr::from_ref(&address_range).cast(), 0),
             Some(_) if domain.caps.api_version < FIRST_API_WITH_DMABUF => {
-                return Err(CallError { call: "FI_MR_DMABUF", errno: libc::ENOSYS });
+                return Err(CallError {
+                    call: "FI_MR_DMABUF, which needs libfabric 1.20",
+                    errno: libc::ENOSYS,
+                });
             }
             Some(dmabuf_range) => (ptr::from_ref(dmabuf_range).cast(), FI_MR_DMABUF),
         };

@@ -33,6 +33,7 @@ pub struct LibfabricPort {
     id: PortId,
     address: LibfabricAddress,
     give_up_after: Duration,
+    silence_limit: Duration,
     link_drops: PortCounter,
     has_gpu_buffers: bool,
 }
@@ -66,6 +67,7 @@ impl LibfabricPort {
             id: port.id.clone(),
             address,
             give_up_after,
+            silence_limit: settings.silence_limit(),
             link_drops,
             has_gpu_buffers,
         })
@@ -73,13 +75,11 @@ impl LibfabricPort {
 
     fn new_connection(&self, buffer: Buffer) -> Result<LibfabricConnection, MemoryError> {
         let index = self.engine.lock().add_connection(buffer)?;
-        // The timeout is twice that of verbs, since a first packet that is lost is sent again only after a second.
-        let reply_timeout = 2 * self.give_up_after;
         Ok(LibfabricConnection::new(
             self.engine.clone(),
             index,
             self.address.clone(),
-            reply_timeout,
+            self.silence_limit,
             self.progress_starter.clone(),
         ))
     }
@@ -113,8 +113,8 @@ impl OpenPort for LibfabricPort {
         PortEvents { link_drops, any_change: link_drops > 0 }
     }
 
-    fn try_register(&mut self, buffer: Buffer) -> Result<(), MemoryError> {
-        self.engine.lock().try_register(&buffer)
+    fn try_register(&mut self, buffer: Buffer, meanwhile: &mut dyn FnMut()) -> Result<(), MemoryError> {
+        self.engine.lock().try_register(&buffer, meanwhile)
     }
 
     fn create_connection(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {

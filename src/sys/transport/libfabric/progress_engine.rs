@@ -92,9 +92,10 @@ impl ProgressEngine {
         Ok(fi_addr)
     }
 
-    pub fn try_register(&mut self, buffer: &Buffer) -> Result<(), MemoryError> {
+    pub fn try_register(&mut self, buffer: &Buffer, meanwhile: &mut dyn FnMut()) -> Result<(), MemoryError> {
         // SAFETY: the region is closed at once.
-        unsafe { MemoryRegion::register(&lock(&self.domain), &self.endpoint, buffer) }.map(drop)
+        unsafe { MemoryRegion::register(&lock(&self.domain), &self.endpoint, buffer) }
+            .map(|_region| meanwhile())
     }
 
     /// Registers the buffer, and returns the index of its new connection.

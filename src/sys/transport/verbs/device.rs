@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use fabric_check_core::model::port_problem::PortProblem;
-use fabric_check_core::transport::addressing::Gid;
+use fabric_check_core::transport::gid::Gid;
 
 use super::bindings::*;
 use super::handle::{Handle, check_status};

@@ -3,7 +3,10 @@
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
+use fabric_check_core::model::gpu::GpuPath;
+
 use super::bindings::*;
+use super::data_direct::{self, ACCESS_DATA_DIRECT};
 use super::device::Device;
 use super::handle::Handle;
 use crate::sys::gpu::Dmabuf;
@@ -33,7 +36,10 @@ impl MemoryRegion {
         // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
         let handle = buffer.register_with(|dmabuf| unsafe {
             match dmabuf {
-                None => register_address(device, &buffer),
+                None => Ok(register_address(device, &buffer)?),
+                Some(dmabuf) if matches!(buffer, Buffer::Gpu(_, GpuPath::DataDirect)) => {
+                    register_for_data_direct(device, &buffer, dmabuf)
+                }
                 Some(dmabuf) => register_dmabuf(device, &buffer, dmabuf),
             }
         })?;
@@ -68,9 +74,10 @@ unsafe fn register_dmabuf(
     device: &Device,
     buffer: &Buffer,
     dmabuf: Dmabuf,
-) -> Result<Handle<ibv_mr>, CallError> {
+) -> Result<Handle<ibv_mr>, MemoryError> {
     let call = "ibv_reg_dmabuf_mr";
-    let dmabuf_api = device.dmabuf_api.as_ref().ok_or(CallError { call, errno: libc::ENOSYS })?;
+    let too_old = || MemoryError::LibraryTooOld(format!("this libibverbs is too old: it lacks {call}"));
+    let dmabuf_api = device.dmabuf_api.as_ref().ok_or_else(too_old)?;
     // SAFETY: the caller keeps the buffer and the device, and the two calls are counterparts. The kernel
     // takes its own reference to the dma-buf.
     unsafe {
@@ -82,6 +89,29 @@ unsafe fn register_dmabuf(
             dmabuf.fd.as_raw_fd(),
             ACCESS.cast_signed(),
         );
-        Handle::new(call, region, device.api.ibv_dereg_mr)
+        Ok(Handle::new(call, region, device.api.ibv_dereg_mr)?)
+    }
+}
+
+/// # Safety
+/// The buffer and the device outlive the registration.
+unsafe fn register_for_data_direct(
+    device: &Device,
+    buffer: &Buffer,
+    dmabuf: Dmabuf,
+) -> Result<Handle<ibv_mr>, MemoryError> {
+    let register = data_direct::registration_call().map_err(MemoryError::LibraryTooOld)?;
+    // SAFETY: as for any dma-buf. The call itself refuses a device of another vendor.
+    unsafe {
+        let region = register(
+            device.protection_domain.as_ptr(),
+            dmabuf.offset,
+            buffer.size(),
+            buffer.address(),
+            dmabuf.fd.as_raw_fd(),
+            ACCESS.cast_signed(),
+            ACCESS_DATA_DIRECT,
+        );
+        Ok(Handle::new("mlx5dv_reg_dmabuf_mr", region, device.api.ibv_dereg_mr)?)
     }
 }

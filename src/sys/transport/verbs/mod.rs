@@ -6,6 +6,7 @@
 mod async_events;
 mod completion_queue;
 mod connection;
+pub mod data_direct;
 mod device;
 mod handle;
 mod memory_region;

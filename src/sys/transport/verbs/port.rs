@@ -8,7 +8,8 @@ use fabric_check_core::model::fabric::{LinkState, Network, PortId};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::model::port_problem::PortProblem;
 use fabric_check_core::transport::address::PortAddress;
-use fabric_check_core::transport::addressing::{self, Gid, InfiniBandAddress, TrafficSettings, VerbsAddress};
+use fabric_check_core::transport::addressing::{self, InfiniBandAddress, TrafficSettings, VerbsAddress};
+use fabric_check_core::transport::gid::{Gid, choose_infiniband_gid};
 
 use super::async_events::take_port_events;
 use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
@@ -39,7 +40,7 @@ struct LinkLayerAddress {
 }
 
 fn roce_address(gids: &[Gid], settings: &TrafficSettings) -> Result<LinkLayerAddress, PortProblem> {
-    let gid = addressing::choose_gid(gids, settings)?;
+    let gid = settings.gid.choose(gids)?;
     let network = addressing::ip_network(gid.value, &interface_addresses(|_| true));
     Ok(LinkLayerAddress { gid, network, infiniband: None })
 }
@@ -51,7 +52,7 @@ fn infiniband_address(
     gids: &[Gid],
     settings: &TrafficSettings,
 ) -> Result<LinkLayerAddress, PortProblem> {
-    let gid = *gids.first().ok_or_else(|| PortProblem::Unsupported("the port has no GID".into()))?;
+    let gid = choose_infiniband_gid(gids, settings.flid_gid_index)?;
     let pkeys: Vec<_> =
         (0..attributes.pkey_tbl_len).map(|index| device.query_pkey(port, index)).collect::<Result<_, _>>()?;
     let infiniband = InfiniBandAddress {
@@ -59,8 +60,9 @@ fn infiniband_address(
         partitions: addressing::offer_partitions(&pkeys, settings)?,
         grh_required: u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
     };
-    let network =
-        Network::InfiniBand { prefix: addressing::subnet_prefix(gid.value), sm_lid: attributes.sm_lid };
+    // Only the first GID's prefix is the same throughout a subnet.
+    let prefix = addressing::subnet_prefix(gids.first().unwrap_or(&gid).value);
+    let network = Network::InfiniBand { prefix, sm_lid: attributes.sm_lid };
     Ok(LinkLayerAddress { gid, network, infiniband: Some(infiniband) })
 }
 
@@ -133,8 +135,8 @@ impl OpenPort for VerbsPort {
         take_port_events(&self.device, self.local.number)
     }
 
-    fn try_register(&mut self, buffer: Buffer) -> Result<(), MemoryError> {
-        MemoryRegion::register(&self.device, buffer).map(drop)
+    fn try_register(&mut self, buffer: Buffer, meanwhile: &mut dyn FnMut()) -> Result<(), MemoryError> {
+        MemoryRegion::register(&self.device, buffer).map(|_region| meanwhile())
     }
 
     fn create_connection(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {

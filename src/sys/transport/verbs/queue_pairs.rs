@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::messages::ConnectionInfo;
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::transport::addressing::{RETRY_COUNT, Route, TrafficSettings};
@@ -20,6 +21,8 @@ use crate::sys::transport::polling::{SPIN_TIME, back_off};
 use crate::sys::transport::traits::{Opcode, SEND_QUEUE_DEPTH, Transfer};
 
 const MAX_BATCH: usize = SEND_QUEUE_DEPTH as usize / 2;
+/// This keeps the retries from spinning if address resolution fails at once.
+const RESOLUTION_PAUSE: Duration = Duration::from_millis(20);
 const MAX_POLL_SLEEP: Duration = Duration::from_millis(10);
 
 /// The states through which a new queue pair goes, each with the attributes that it takes.
@@ -111,7 +114,8 @@ impl QueuePairs {
         self.handles.len()
     }
 
-    /// Takes each queue pair to ready-to-send. On RoCE this blocks while the kernel finds the peer's MAC address.
+    /// Takes each queue pair to ready-to-send. On RoCE this blocks while the kernel finds the peer's MAC address,
+    /// and that is tried again if it times out, as NCCL does.
     pub fn connect(
         &mut self,
         local: LocalPort,
@@ -137,13 +141,18 @@ impl QueuePairs {
             max_rd_atomic: 1,
             ..Default::default()
         };
+        let deadline = Instant::now()
+            + Budget::address_resolution_timeout(settings.give_up_after, settings.command_timeout);
         for (qp, &dest_qp_num) in self.handles.iter().zip(&peer.qp_nums) {
             for (call, qp_state, mask) in TRANSITIONS {
-                let mut attributes = ibv_qp_attr { qp_state, dest_qp_num, ..shared_attributes };
-                let mask = (mask | IBV_QP_STATE).cast_signed();
-                // SAFETY: the queue pair is live, and the attributes are initialised.
-                let status = unsafe { (self.device.api.ibv_modify_qp)(qp.as_ptr(), &mut attributes, mask) };
-                check_status(call, status)?;
+                retry_timeouts(deadline, || {
+                    let mut attributes = ibv_qp_attr { qp_state, dest_qp_num, ..shared_attributes };
+                    let mask = (mask | IBV_QP_STATE).cast_signed();
+                    // SAFETY: the queue pair is live, and the attributes are initialised.
+                    check_status(call, unsafe {
+                        (self.device.api.ibv_modify_qp)(qp.as_ptr(), &mut attributes, mask)
+                    })
+                })?;
             }
         }
         Ok(())
@@ -269,6 +278,17 @@ impl QueuePairs {
         let (qp_index, sequence) = unpack_wr_id(wr_id);
         self.tracker.complete(qp_index, sequence, status == IBV_WC_SUCCESS);
         Ok(Some((qp_index, status)))
+    }
+}
+
+fn retry_timeouts(deadline: Instant, call: impl Fn() -> Result<(), CallError>) -> Result<(), CallError> {
+    loop {
+        match call() {
+            Err(CallError { errno: libc::ETIMEDOUT, .. }) if Instant::now() < deadline => {
+                thread::sleep(RESOLUTION_PAUSE)
+            }
+            result => return result,
+        }
     }
 }
 

@@ -29,6 +29,8 @@ void gpu_apply_mask(struct gpu_list *list, const char *mask);
 bool gpu_make_context(struct gpu *gpu);
 void gpu_drop_context(struct gpu *gpu);
 int gpu_compute_mode(const struct gpu *gpu);
+/* Finds the GPU, among those with a context, whose device file is open as this descriptor. */
+const struct gpu *gpu_opened_as(int descriptor);
 
 /* behaviours.c */
 
@@ -55,6 +57,9 @@ bool gpu_store(uintptr_t pointer, const void *from, size_t size);
 bool gpu_load(void *to, uintptr_t pointer, size_t size);
 /* Makes the NIC's writes to the allocation that holds `pointer` visible to the runtime's copy calls. */
 void gpu_flush(uintptr_t pointer);
+/* The allocation goes on working, and no longer counts as being in the GPU. */
+void gpu_move_to_host(uintptr_t pointer);
+size_t gpu_bytes_in_vram(const struct gpu *gpu);
 
 /* dmabuf.c */
 

@@ -85,3 +85,12 @@ void gpu_drop_context(struct gpu *gpu)
 	flock(gpu->descriptor, LOCK_UN);
 	__atomic_store_n(&gpu->has_context, false, __ATOMIC_SEQ_CST);
 }
+
+const struct gpu *gpu_opened_as(int descriptor)
+{
+	for (int i = 0; i < MAX_GPUS; i++) {
+		if (__atomic_load_n(&gpus[i].has_context, __ATOMIC_SEQ_CST) && gpus[i].descriptor == descriptor)
+			return &gpus[i];
+	}
+	return NULL;
+}

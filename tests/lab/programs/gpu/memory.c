@@ -19,6 +19,7 @@ struct allocation {
 	struct gpu *gpu;
 	unsigned char *pages;
 	size_t size;
+	bool is_in_host;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -166,4 +167,24 @@ void gpu_flush(uintptr_t pointer)
 			corrupt_nic_writes(view(found, VISIBLE, start), view(found, STORED, start), found->size);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+void gpu_move_to_host(uintptr_t pointer)
+{
+	pthread_mutex_lock(&lock);
+	struct allocation *found = holder(pointer, 1);
+	if (found)
+		found->is_in_host = true;
+	pthread_mutex_unlock(&lock);
+}
+
+size_t gpu_bytes_in_vram(const struct gpu *gpu)
+{
+	size_t bytes = 0;
+
+	pthread_mutex_lock(&lock);
+	for (const struct allocation *entry = allocations; entry; entry = entry->next)
+		bytes += entry->gpu == gpu && !entry->is_in_host ? entry->size : 0;
+	pthread_mutex_unlock(&lock);
+	return bytes;
 }

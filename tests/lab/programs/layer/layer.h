@@ -27,6 +27,9 @@ extern struct real_verbs {
 /* connect.c */
 int layer_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 
+/* data_direct.c: gives what to hand out for a symbol of libmlx5, or NULL to leave it alone. */
+void *data_direct_call(const char *name);
+
 /* registration.c */
 struct ibv_mr *layer_reg_mr(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned flags);
 struct ibv_mr *layer_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int descriptor,

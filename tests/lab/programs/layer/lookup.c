@@ -8,8 +8,16 @@ struct real_verbs real;
 void *dlsym(void *handle, const char *name)
 {
 	void *(*real_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
-	void *found = real_dlsym(handle, name);
+	char lacks[128];
 
+	/* A lookup that really fails leaves an error for dlerror. */
+	snprintf(lacks, sizeof(lacks), BEHAVIOURS "lacks.%s", name);
+	if (access(lacks, F_OK) == 0)
+		return real_dlsym(handle, lacks);
+	void *of_mlx5 = data_direct_call(name);
+	if (of_mlx5)
+		return of_mlx5;
+	void *found = real_dlsym(handle, name);
 	if (!found)
 		return NULL;
 	void *disguised = disguise(name, found, real_dlsym, handle);

@@ -5,11 +5,15 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <string.h>
+#include <time.h>
 
 /* What the provider keeps in a context while it owns the context. */
 #define SCRIBBLE 0xa5
 /* One in this many operations is first turned away, as when a queue is full. */
 #define TURNED_AWAY 7
+#define MAX_PEERS 64
+/* With `gives-up`, a write fails once its peer has been out of reach for this many seconds. */
+#define PATIENCE 3
 
 struct operation {
 	void *context;
@@ -22,6 +26,19 @@ static struct fi_ops_tagged *tagged_ops;
 static struct fi_ops_cq *queue_ops;
 static bool is_enabled, is_broken;
 static struct fid_eq *events;
+static time_t out_of_reach_since[MAX_PEERS];
+static struct operation *given_up[MAX_PEERS];
+static int given_up_count;
+
+static void trace(const char *event)
+{
+	FILE *log = ON("endpoints") ? fopen(BEHAVIOURS "endpoints", "ae") : NULL;
+
+	if (log) {
+		fprintf(log, "%s\n", event);
+		fclose(log);
+	}
+}
 
 static bool is_scribbled(const unsigned char *context)
 {
@@ -66,6 +83,18 @@ static ssize_t started(struct operation *operation, ssize_t status)
 	return status;
 }
 
+/* The tcp provider turns a write away for as long as it cannot connect. */
+static ssize_t give_up_in_time(struct operation *operation, fi_addr_t to, ssize_t status)
+{
+	time_t *since = &out_of_reach_since[to % MAX_PEERS];
+
+	*since = status == -FI_EAGAIN ? *since ?: time(NULL) : 0;
+	if (!*since || time(NULL) - *since < PATIENCE || !ON("gives-up") || given_up_count == MAX_PEERS)
+		return started(operation, status);
+	given_up[given_up_count++] = operation;
+	return 0;
+}
+
 static ssize_t rma_write(struct fid_ep *endpoint, const void *buffer, size_t length, void *descriptor, fi_addr_t to,
 			 uint64_t address, uint64_t key, void *context)
 {
@@ -74,7 +103,9 @@ static ssize_t rma_write(struct fid_ep *endpoint, const void *buffer, size_t len
 	uint64_t offset = remote_offset(address, key, length);
 	struct operation *operation = begin(context, 0);
 
-	return operation ? started(operation, rma_ops->write(endpoint, from, length, NULL, to, offset, key, operation)) : -FI_EAGAIN;
+	if (!operation)
+		return -FI_EAGAIN;
+	return give_up_in_time(operation, to, rma_ops->write(endpoint, from, length, NULL, to, offset, key, operation));
 }
 
 static ssize_t rma_read(struct fid_ep *endpoint, void *buffer, size_t length, void *descriptor, fi_addr_t from,
@@ -116,6 +147,8 @@ static int bind_endpoint(struct fid *fid, struct fid *to, uint64_t flags)
 
 static int control_endpoint(struct fid *fid, int command, void *argument)
 {
+	if (command == FI_ENABLE && !is_enabled)
+		trace("enabled");
 	is_enabled |= command == FI_ENABLE;
 	return endpoint_ops->control(fid, command, argument);
 }
@@ -125,6 +158,12 @@ static int close_endpoint(struct fid *fid)
 	REQUIRE(!any_region_is_bound(), "an endpoint's regions are closed before it");
 	is_enabled = false;
 	events = NULL;
+	given_up_count = 0;
+	memset(out_of_reach_since, 0, sizeof(out_of_reach_since));
+	/* cxi waits for its NIC here, which gives a parent the time to kill a worker that has already answered. */
+	if (ON("endpoints"))
+		sleep(1);
+	trace("closed");
 	return endpoint_ops->close(fid);
 }
 
@@ -182,6 +221,8 @@ static ssize_t read_queue(struct fid_cq *queue, void *room, size_t count)
 {
 	if (is_broken)
 		break_down();
+	if (given_up_count)
+		return -FI_EAVAIL;
 	struct fi_cq_entry *entries = room;
 	ssize_t found = queue_ops->read(queue, room, count);
 
@@ -192,6 +233,11 @@ static ssize_t read_queue(struct fid_cq *queue, void *room, size_t count)
 
 static ssize_t read_error(struct fid_cq *queue, struct fi_cq_err_entry *entry, uint64_t flags)
 {
+	if (given_up_count) {
+		entry->op_context = end(given_up[--given_up_count], false);
+		entry->err = FI_EHOSTUNREACH;
+		return 1;
+	}
 	ssize_t found = queue_ops->readerr(queue, entry, flags);
 
 	if (found > 0 && entry->op_context)

@@ -56,6 +56,8 @@ static struct ibv_mr *add_device(struct ibv_pd *pd, uintptr_t pointer, size_t le
 	if ((iova - pointer) % GPU_PAGE != 0)
 		return refuse(EINVAL);
 
+	if (dmabuf && gpu_behaves(range.gpu, "dmabuf-in-host"))
+		gpu_move_to_host(pointer);
 	bool dead = gpu_behaves(range.gpu, "gpu-dead") || (dmabuf && gpu_behaves(range.gpu, "dmabuf-dead"));
 	struct registration wanted = { .pages = range.nic, .iova = iova, .device_pointer = pointer, .dead = dead };
 	struct ibv_mr *mr = add(pd, wanted, length, flags);

@@ -129,7 +129,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (from == IBV_QPS_RESET && to == IBV_QPS_INIT && mask == TO_INIT) {
 		error = initialise(qp, pair, attr) ? 0 : EINVAL;
 	} else if (from == IBV_QPS_INIT && to == IBV_QPS_RTR && mask == TO_RTR) {
-		error = address(pair, attr);
+		bool times_out = ((struct send_queue *)qp)->resolutions++ < port_number(&pair->port, "cable/resolution_timeouts", 0);
+
+		error = times_out ? ETIMEDOUT : address(pair, attr);
 	} else if (from == IBV_QPS_RTR && to == IBV_QPS_RTS && mask == TO_RTS) {
 		pair->attr.sq_psn = attr->sq_psn;
 		pair->attr.timeout = attr->timeout;

@@ -96,6 +96,8 @@ struct send_queue {
 	int64_t gives_up;
 	struct path out, back;
 	int64_t traced, counted;
+	/* How often the partner's address has been looked up. */
+	int resolutions;
 	/* The partner's /proc/PID/mem. */
 	int memory;
 	/* What the ports' counters do not show yet. */
