@@ -27,10 +27,9 @@ pub fn passes_over_the_rails(cluster: &impl Cluster, transport: &str) {
 }
 
 #[track_caller]
-pub fn blames_a_black_hole(cluster: &impl Cluster) {
+pub fn blames_a_black_hole(cluster: &impl Cluster, done: &str) {
     cluster.fault("black-hole", "n2", 1);
-    cluster.user(&format!("srun -N3 --fabric-check {REPORT} {APP}")).exits(69).says("done  n2 drained");
+    cluster.user(&format!("srun -N3 --fabric-check {REPORT} {APP}")).exits(69).says(done);
     assert_eq!((named(cluster), cluster.started()), (vec!["n2 1 rail-unreachable node".into()], 0));
-    cluster.assert_only_drained("n2|FC:rail1 dead rxe1: ");
     cluster.assert_nothing_left();
 }

@@ -81,5 +81,6 @@ fn libfabrics_verbs_provider_passes_and_then_blames_a_black_hole() {
         "ip neigh show to 10.78.0.0/16 | grep lladdr | while read -r to _ rail _ card _; do \
              ip neigh change $to dev $rail lladdr $card nud permanent; done",
     );
-    blames_a_black_hole(&lab);
+    blames_a_black_hole(&lab, "done  n2 drained");
+    lab.assert_only_drained("n2|FC:rail1 dead rxe1: ");
 }

@@ -17,12 +17,14 @@ fn efa() -> Native {
     cluster
 }
 
+/// Any user can flood a TCP port from outside the job, so this evidence never drains.
 #[test]
-fn tcp_passes_and_then_blames_a_black_hole() {
+fn tcp_passes_and_then_only_annotates_a_black_hole() {
     let cluster = three_nodes();
     limit_sockets(&cluster, "rxe");
     passes_over_the_rails(&cluster, "libfabric:tcp");
-    blames_a_black_hole(&cluster);
+    blames_a_black_hole(&cluster, "n2 annotated, not drained: the retest ran over sockets");
+    assert!(cluster.drained().is_empty() && cluster.annotated()[0].starts_with("n2|FC:rail1 dead rxe1: "));
 }
 
 #[test]

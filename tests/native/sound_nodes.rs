@@ -83,13 +83,15 @@ fn pairs_settle_nothing_once_a_pair_without_the_node_has_failed_too() {
 }
 
 #[test]
-fn a_small_partition_keeps_two_thirds_of_its_nodes() {
-    let cluster = three_nodes();
+fn a_small_partition_is_not_drained_away() {
+    let cluster = start(4, "PartitionName=small Nodes=n[1-2] State=UP", without_gpus());
     cluster.configure(KNOWN_RAILS);
     cluster.fault("port-down", "n1", 0);
     check_on(&cluster, "n1,n3").exits(69).says("n1 drained");
     cluster.fault("port-down", "n2", 1);
     check_on(&cluster, "n2,n3").exits(69).says("n2 annotated, not drained: the partition's cap");
+    cluster.fault("port-down", "n4", 1);
+    check_on(&cluster, "n3,n4").exits(69).says("n4 drained");
 }
 
 #[test]

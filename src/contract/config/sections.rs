@@ -109,7 +109,7 @@ impl Default for Drain {
             action: DrainAction::Drain,
             max_per_step: 2,
             max_per_cluster: 8,
-            max_share: 0.33,
+            max_share: 0.35,
             one_fabric: false,
             slow: false,
         }

@@ -137,8 +137,8 @@ pub(super) mod tests {
 
     #[test]
     fn the_cap_is_a_count_and_a_share_that_is_rounded_up() {
-        let by_default = [1, 3, 4, 6, 7, 12, 24, 1000].map(|size| most_drains(size, &Drain::default()));
-        assert_eq!(by_default, [1, 1, 2, 2, 3, 4, 8, 8]);
+        let by_default = [1, 2, 3, 5, 6, 12, 20, 1000].map(|size| most_drains(size, &Drain::default()));
+        assert_eq!(by_default, [1, 1, 2, 2, 3, 5, 7, 8]);
         let a_tenth = Drain { max_share: 0.1, max_per_cluster: 99, ..Drain::default() };
         assert_eq!([30, 31].map(|size| most_drains(size, &a_tenth)), [3, 4]);
         assert_eq!(most_drains(3, &Drain { max_share: 1.0, ..Drain::default() }), 3);
