@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 /// Returns the exit status, standard output and standard error.
@@ -174,4 +175,62 @@ fn selftest_without_slurm_fails_and_says_what_it_skipped() {
     let text = String::from_utf8(output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(69));
     assert!(text.contains("cannot run scontrol") && text.contains("skipped  it needs the entry"), "{text}");
+}
+
+#[test]
+fn a_time_that_overflows_is_a_bad_configuration() {
+    let (status, _, error) =
+        with_file("timeout = \"18446744073709551615s 1000000000ns\"", &["config", "check"]);
+    assert!(
+        status == 78 && error.contains("give a time with its unit") && !error.contains("panic"),
+        "{error}"
+    );
+}
+
+#[test]
+fn report_waits_for_neither_an_unused_pipe_nor_a_device() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    for (path, cause) in
+        [(pipe.to_str().unwrap(), "not the report"), ("/dev/zero", "neither a file nor a pipe")]
+    {
+        let (status, _, error) = run(&["report", path]);
+        assert!(status == 65 && error.contains(cause), "{error}");
+    }
+}
+
+/// Runs `inspect --prometheus` on an empty node after the shell's `setup`, and lists the folder of the metrics.
+fn files_after_inspect(setup: &str) -> (std::process::Output, Vec<std::ffi::OsString>) {
+    let [root, metrics] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let script = format!(r#"{setup}; exec "$0" inspect --root "$1" --prometheus "$2/fabric.prom""#);
+    let mut shell = Command::new("bash");
+    shell.args(["-ec", &script, env!("CARGO_BIN_EXE_fabric-check")]).args([root.path(), metrics.path()]);
+    let output = shell.output().unwrap();
+    (output, fs::read_dir(metrics.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect())
+}
+
+#[test]
+fn an_interrupted_write_leaves_no_draft() {
+    let signal_in = |call: &str, signal: i32| {
+        let source = format!(
+            "#include <signal.h>\n#include <sys/syscall.h>\nlong syscall(long, ...);\n\
+             int {call}(long a, long b, long c, long d, long e) {{ \
+             long result = syscall(SYS_{call}, a, b, c, d, e); raise({signal}); return result; }}"
+        );
+        let (output, files) = files_after_inspect(&format!(
+            r#"echo '{source}' | cc -shared -fPIC -x c -o "$1/signal.so" -; export LD_PRELOAD="$1/signal.so""#
+        ));
+        assert_eq!(output.status.signal(), Some(signal), "{output:?}");
+        files
+    };
+    assert_eq!(signal_in("fsync", libc::SIGKILL), [""; 0]);
+    assert_eq!(signal_in("linkat", libc::SIGTERM), ["fabric.prom"]);
+}
+
+#[test]
+fn a_limit_on_file_size_is_an_error_like_a_full_disk() {
+    let (output, files) = files_after_inspect("ulimit -f 0");
+    assert_eq!((output.status.code(), files.len()), (Some(73), 0), "{output:?}");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("File too large"));
 }

@@ -5,14 +5,17 @@
 //! step drains the node.
 
 mod child;
+mod ending;
 mod hint;
 mod hold;
 mod interrupt;
 mod message;
 mod node;
 mod options;
+mod restart;
 mod slurm;
 mod srun;
+mod step_file;
 
 use std::ffi::{c_char, c_int, c_uint};
 
@@ -48,11 +51,18 @@ macro_rules! hooks {
 }
 
 hooks! {
-    slurm_spank_init in Context::Srun | Context::Allocator | Context::Node => options::register;
+    slurm_spank_init in Context::Srun | Context::Allocator | Context::Node => init;
     slurm_spank_local_user_init in Context::Srun => srun::check_step;
     slurm_spank_init_post_opt in Context::Node => node::start_warden;
-    slurm_spank_task_init_privileged in Context::Node => hold::rename_task;
+    slurm_spank_task_init_privileged in Context::Node => node::before_task_as_root;
     slurm_spank_task_init in Context::Node => node::before_task;
     slurm_spank_task_post_fork in Context::Node => node::after_fork;
     slurm_spank_exit in Context::Node => node::end_warden;
+}
+
+fn init(spank: &Spank) {
+    options::register(spank);
+    if slurm::context() == Context::Srun {
+        restart::remember_start();
+    }
 }

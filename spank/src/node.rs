@@ -6,9 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, fs, io};
 
-use fabric_check_contract::handoff::{REFUSED, TaskOrder, WARDEN_FD};
+use fabric_check_contract::handoff::{FIRST_TO_BE_KILLED, REFUSED, TaskOrder, WARDEN_FD};
 use fabric_check_contract::nccl_files::or_from_files;
 use fabric_check_contract::request::{Depth, Request};
 use fabric_check_contract::site::Site;
@@ -36,7 +36,7 @@ fn warden() -> MutexGuard<'static, Option<Warden>> {
 /// Later hooks may run in a temporary clone of slurmstepd, so the socket is made in this one.
 /// With no warden the check still reports, and drains nothing.
 pub fn start_warden(spank: &Spank) {
-    if options::given().is_probe_step {
+    if options::given().needs_warden {
         *warden() = spawn_warden(spank).ok();
     }
 }
@@ -56,6 +56,15 @@ fn spawn_warden(spank: &Spank) -> io::Result<Warden> {
     command.env_clear().envs(env::var_os("SLURM_CONF").map(|path| ("SLURM_CONF", path))).current_dir("/");
     command.stdin(OwnedFd::from(warden_end)).stdout(Stdio::null()).stderr(Stdio::null());
     Ok(Warden { process: child::spawn(&mut command)?, socket: Some(probe_end) })
+}
+
+/// This runs in the task's own process, as root, just after slurmstepd has reset its `oom_score_adj`.
+pub fn before_task_as_root(spank: &Spank) {
+    hold::rename_task(spank);
+    if options::given().is_probe_step {
+        // If the job runs out of memory, the kernel must kill this step and none of the user's.
+        let _ = fs::write("/proc/self/oom_score_adj", FIRST_TO_BE_KILLED);
+    }
 }
 
 /// This runs in the task's own process, as the user, just before exec.

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 
-use fabric_check_contract::handoff::PROBE_OPTION;
+use fabric_check_contract::handoff::{LOOK_ONLY, PROBE_OPTION};
 use fabric_check_contract::request::Request;
 
 use crate::hint;
@@ -18,7 +18,6 @@ const PROBE: c_int = 2;
 const ORDER: c_int = 3;
 
 // These are the values of `has_arg`, as for getopt_long.
-const NO_VALUE: c_int = 0;
 const NEEDS_VALUE: c_int = 1;
 const MAY_HAVE_VALUE: c_int = 2;
 
@@ -36,8 +35,9 @@ pub fn variable_names() -> impl Iterator<Item = String> {
 pub struct Options {
     words: Option<String>,
     pub report: Option<String>,
-    /// Whether this step runs the probes, and not the user's application.
+    /// Whether this step is the check's own, and does not run the user's application.
     pub is_probe_step: bool,
+    pub needs_warden: bool,
     pub order: Option<String>,
 }
 
@@ -56,7 +56,7 @@ impl Options {
 }
 
 static GIVEN: Mutex<Options> =
-    Mutex::new(Options { words: None, report: None, is_probe_step: false, order: None });
+    Mutex::new(Options { words: None, report: None, is_probe_step: false, needs_warden: false, order: None });
 
 pub fn given() -> Options {
     GIVEN.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -91,7 +91,7 @@ pub fn register(spank: &Spank) {
         }
     } else {
         let name = CString::new(PROBE_OPTION).unwrap_or_default();
-        spank.register(option(PROBE, &name, NO_VALUE, c"", c"For fabric-check's own use."));
+        spank.register(option(PROBE, &name, MAY_HAVE_VALUE, c"KIND", c"For fabric-check's own use."));
     }
     if slurm::context() == Context::Node {
         spank.register(order_option());
@@ -125,7 +125,10 @@ unsafe extern "C" fn on_option(option: c_int, value: *const c_char, remote: c_in
             CHECK => given.words = Some(value),
             REPORT => given.report = Some(value),
             ORDER => given.order = Some(value),
-            _ => given.is_probe_step = true,
+            _ => {
+                given.is_probe_step = true;
+                given.needs_warden = value != LOOK_ONLY;
+            }
         }
         0
     })

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::{Config, Resolution};
-use fabric_check_contract::handoff::TaskOrder;
+use fabric_check_contract::handoff::{REFUSED, REQUEUED, TaskOrder};
 use fabric_check_contract::request::{Depth, Request};
 use fabric_check_contract::site::Site;
 use nix::sys::signal::{Signal, kill};
@@ -20,11 +20,14 @@ use crate::hold::HOLD;
 use crate::interrupt::{Interrupts, has_waiting_connection};
 use crate::message::tell_user;
 use crate::options::Options;
+use crate::restart::Restart;
 use crate::slurm::{Spank, StepCommand, credential_life, default_pmi, nodes_are_private, tree_width};
-use crate::{child, hint, options};
+use crate::{child, hint, options, step_file};
 
 /// How soon a signal or the deadline is noticed while the launcher runs.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A poll that takes this long shows that srun was suspended.
+const SUSPENSION: Duration = Duration::from_secs(1);
 
 /// The user's step, as the hook sees it.
 struct Step {
@@ -58,7 +61,9 @@ pub fn check_step(spank: &Spank) {
     {
         tell_user(&hint);
     }
-    let Some(order) = order_for(spank, &step, &given) else { return };
+    let order = order_for(spank, &step, &given);
+    step_file::keep_until_success(step.job, step.id);
+    let Some(order) = order else { return };
     let hold = if order != TaskOrder::Refuse && has_waiting_connection() { HOLD } else { "" };
     options::send_order(spank, &format!("{hold}{order}"));
 }
@@ -82,18 +87,21 @@ fn order_for(spank: &Spank, step: &Step, given: &Options) -> Option<TaskOrder> {
         }
     };
 
-    let budget = Budget::of_step(config.timeout, credential_life());
+    let start = Instant::now();
+    let life = credential_life();
+    let budget = Budget::of_step(config.timeout, life);
     let needs_several_nodes = config.steps.resolve(flag, step.known_nodes) == Resolution::Unchecked;
     let mut launcher = child::command(&site, "launch", step.job, step.id);
     launcher.arg(format!("--words={request}"));
     launcher.arg(format!("--timeout={}ms", budget.launcher_timeout().as_millis()));
+    launcher.arg(format!("--credential-life={}s", Budget::usable_life(life).as_secs()));
     launcher.args(needs_several_nodes.then_some("--between-nodes"));
     launcher.args(given.report.as_ref().map(|path| format!("--report={path}")));
     launcher.args(tree_width().map(|width| format!("--tree-width={width}")));
     launcher.args(nodes_are_private().then_some("--private-nodes"));
     launcher.args(application_arguments(spank, step));
 
-    let order = run_launcher(launcher, Instant::now() + budget.deadline());
+    let order = run_launcher(launcher, start + budget.deadline());
     if Interrupts::caught() {
         // A launcher that has refused the step has also said why.
         if !matches!(order, Ok(TaskOrder::Refuse)) {
@@ -101,7 +109,23 @@ fn order_for(spank: &Spank, step: &Step, given: &Options) -> Option<TaskOrder> {
         }
         return Some(TaskOrder::Refuse);
     }
+    // The check takes half the credential's life at most, so only a suspension leads here.
+    if start.elapsed() >= Budget::usable_life(life) {
+        restart_with_new_credential();
+        return Some(TaskOrder::Refuse);
+    }
     Some(order.unwrap_or_else(|error| inconclusive(request, &format!("{}: {error}", site.program.display()))))
+}
+
+fn restart_with_new_credential() {
+    let what = "the step's credential expired while the job was suspended";
+    let Some(restart) = Restart::of_this_srun() else {
+        return tell_user(&format!("{what}, job not started; run it again"));
+    };
+    tell_user(&format!("{what}, so the step is started again"));
+    if let Err(error) = restart.when_srun_exits() {
+        tell_user(&format!("cannot start srun again, job not started: {error}"));
+    }
 }
 
 fn read_settings(spank: &Spank) -> Result<(Site, Config), Box<dyn Error>> {
@@ -142,7 +166,7 @@ fn inconclusive(request: Request, problem: &str) -> TaskOrder {
     if request.strict { TaskOrder::Refuse } else { TaskOrder::Start }
 }
 
-fn run_launcher(mut command: Command, deadline: Instant) -> io::Result<TaskOrder> {
+fn run_launcher(mut command: Command, mut deadline: Instant) -> io::Result<TaskOrder> {
     let _interrupts = Interrupts::catch();
     let (mut our_end, launcher_end) = UnixStream::pair()?;
     our_end.set_read_timeout(Some(POLL_INTERVAL))?;
@@ -153,15 +177,29 @@ fn run_launcher(mut command: Command, deadline: Instant) -> io::Result<TaskOrder
 
     let mut output = Vec::new();
     let mut is_signalled = false;
+    let mut last_poll = Instant::now();
     // Reading ends without an error only when the launcher has closed its end.
-    while our_end.read_to_end(&mut output).is_err() && Instant::now() < deadline {
+    while our_end.read_to_end(&mut output).is_err() {
+        let now = Instant::now();
+        if now - last_poll > SUSPENSION {
+            deadline = deadline.max(now + Budget::TIME_AFTER_SUSPENSION);
+        }
+        last_poll = now;
+        if now >= deadline {
+            break;
+        }
         if Interrupts::caught() && !is_signalled {
             let _ = kill(Pid::from_raw(launcher.id().cast_signed()), Signal::SIGTERM);
             is_signalled = true;
         }
     }
     child::wait_or_kill(&mut launcher, deadline);
-    let order =
-        String::from_utf8_lossy(&output).split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
+    let output = String::from_utf8_lossy(&output);
+    if output.lines().any(|line| line == REQUEUED) {
+        // The job is ending and its credentials are revoked, so a launch would only print Slurm's errors.
+        // SAFETY: the call ends this process at once.
+        unsafe { libc::_exit(REFUSED.into()) };
+    }
+    let order = output.split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
     order.ok_or_else(|| io::Error::other("it gave no verdict"))
 }

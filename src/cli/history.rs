@@ -1,15 +1,19 @@
 //! `fabric-check history`: prints this node's journal of confirmed faults.
 
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use fabric_check_contract::budget::Budget;
+use fabric_check_core::warden::drain_reason::is_ours;
 use fabric_check_core::warden::journal::{Event, Journal, JournalEvent, PortSnapshot};
-use fabric_check_core::wording::{or_dash, printable};
+use fabric_check_core::wording::{natural_order, or_dash, printable};
 
 use super::output::{BAD_INPUT, table};
+use crate::sys::node::identity::node_name;
 use crate::sys::node::state::StateFolder;
 use crate::sys::os::log::tell_user;
 use crate::sys::output::{print, to_json};
+use crate::sys::slurm::scontrol::Scontrol;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,20 +45,30 @@ fn port_row(port: &PortSnapshot) -> [String; 4] {
 /// An event without evidence, such as a resume, has no details.
 fn details(event: &Event) -> String {
     let Some(evidence) = &event.entry.evidence else { return String::new() };
+    let mut ports: Vec<_> = event.ports.iter().collect();
+    ports.sort_by_key(|port| (natural_order(&port.device), port.port));
     let text = format!(
         "evidence: {}\nduring the check of job {} by uid {}:\n{}",
         printable(evidence),
         event.job,
         event.user,
-        table(["PORT", "STATE", "PACKETS IN", "LINK DROPS"], event.ports.iter().map(port_row).collect())
+        table(["PORT", "STATE", "PACKETS IN", "LINK DROPS"], ports.into_iter().map(port_row).collect())
     );
     text.lines().filter(|line| !line.is_empty()).flat_map(|line| ["    ", line, "\n"]).collect()
 }
 
-fn describe(journal: &Journal, all_details: bool) -> String {
-    if journal.events.is_empty() {
-        return "no fault has been confirmed on this node\n".into();
+/// Slurm's reason, if we have drained the node and the journal does not show it. A full disk and a reboot lead to that.
+fn unrecorded_drain(journal: &Journal) -> Option<String> {
+    let mut actions = journal.events.iter().map(|event| event.entry.action);
+    let latest = actions.rfind(|action| matches!(action, JournalEvent::Drained | JournalEvent::Resumed));
+    let deadline = Instant::now() + Budget::default().controller_call_timeout();
+    if latest == Some(JournalEvent::Drained) {
+        return None;
     }
+    Scontrol { path: "scontrol".into(), deadline }.reason_of(&node_name()).filter(|reason| is_ours(reason))
+}
+
+fn describe(journal: &Journal, all_details: bool) -> String {
     let latest_drain = journal.events.iter().rposition(|event| event.entry.action == JournalEvent::Drained);
     let mut text = String::new();
     for (index, event) in journal.events.iter().enumerate() {
@@ -74,6 +88,39 @@ pub fn main(arguments: &Arguments) -> ExitCode {
             return BAD_INPUT.into();
         }
     };
-    print(&if arguments.json { to_json(&journal) } else { describe(&journal, arguments.all) });
+    let unrecorded = unrecorded_drain(&journal);
+    if arguments.json {
+        print(&to_json(&journal));
+    } else if journal.events.is_empty() && unrecorded.is_none() {
+        print("no fault has been confirmed on this node\n");
+    } else {
+        print(&describe(&journal, arguments.all));
+    }
+    if let Some(reason) = unrecorded {
+        tell_user([format!("the journal has missed this drain, as it does on a full disk: {reason}")]);
+    }
     ExitCode::SUCCESS
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_check_core::warden::journal::JournalEntry;
+
+    use super::*;
+
+    #[test]
+    fn ports_are_listed_by_their_numbers() {
+        let port = |device: &str| PortSnapshot {
+            device: device.into(),
+            port: 1,
+            state: String::new(),
+            packets: None,
+            link_drops: None,
+        };
+        let entry = JournalEntry { evidence: Some("dead".into()), ..JournalEntry::comment_cleared() };
+        let ports = ["mlx5_10", "mlx5_2", "efa_3"].map(port).into();
+        let text = details(&Event { time: 0, job: 1, step: 0, user: 0, entry, ports });
+        let listed: Vec<_> = text.split_whitespace().filter(|word| word.ends_with(":1")).collect();
+        assert_eq!(listed, ["efa_3:1", "mlx5_2:1", "mlx5_10:1"]);
+    }
 }

@@ -23,8 +23,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use fabric_check_contract::suggest;
 
 use self::output::unless_output_is_lost;
-use crate::process::{launcher, probe, query_library, warden, worker};
-use crate::sys::os::log;
+use crate::process::{launcher, look, probe, query_library, warden, worker};
+use crate::sys::os::{files, log, memory};
 
 /// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app
 #[derive(Parser)]
@@ -81,6 +81,8 @@ enum Command {
     #[command(hide = true)]
     Probe(probe::Arguments),
     #[command(hide = true)]
+    Look,
+    #[command(hide = true)]
     Warden(warden::Arguments),
     #[command(hide = true)]
     Worker,
@@ -96,7 +98,17 @@ enum Command {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
+    files::survive_file_size_limit();
     let command = Cli::try_parse().unwrap_or_else(|error| with_nearest_command(error).exit()).command;
+    // These can share a job's memory limit. What they start inherits this, and none of them starts the application.
+    if matches!(
+        command,
+        Command::Launch(_) | Command::Warden(_) | Command::Run(_) | Command::Doctor(_) | Command::Inspect(_)
+    ) {
+        memory::be_killed_first();
+    } else if matches!(command, Command::Probe(_)) {
+        files::lift_file_size_limit();
+    }
     log::start_debug_log();
     unless_output_is_lost(match command {
         Command::Run(arguments) => run::main(&arguments),
@@ -114,6 +126,7 @@ pub fn main() -> ExitCode {
         Command::Generate(arguments) => generate::main(&arguments, &Cli::command()),
         Command::Launch(arguments) => return always_succeed(|| launcher::main(&arguments)),
         Command::Probe(arguments) => return always_succeed(|| probe::main(&arguments)),
+        Command::Look => return always_succeed(look::main),
         Command::Warden(arguments) => return always_succeed(|| warden::main(arguments)),
         Command::Worker => return always_succeed(worker::main),
         Command::QueryLibrary(arguments) => return always_succeed(|| query_library::main(&arguments)),

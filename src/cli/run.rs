@@ -15,6 +15,7 @@ use crate::process::probe::run_standalone;
 use crate::sys::exchange::Communicator;
 use crate::sys::node::identity::node_name;
 use crate::sys::os::log::tell_user;
+use crate::sys::os::memory::{Cgroups, ROOM_FOR_A_CHECK};
 use crate::sys::output::{print, save_report, to_json};
 
 #[derive(clap::Args)]
@@ -62,7 +63,8 @@ fn check(arguments: &Arguments, whole_node: bool) -> ExitCode {
         may_degrade: false,
         every_rail: whole_node,
     };
-    let mut communicator = Communicator::join(start + budget.deadline(), Arc::default());
+    let room = Cgroups::of_this_process().require_room(ROOM_FOR_A_CHECK).map_err(anyhow::Error::from);
+    let mut communicator = room.and_then(|()| Communicator::join(start + budget.deadline(), Arc::default()));
     let report = match &mut communicator {
         Ok(communicator) => run_standalone(start, settings, communicator),
         Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),

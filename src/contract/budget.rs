@@ -50,6 +50,14 @@ impl Budget {
     pub fn launcher_timeout(self) -> Duration {
         self.timeout.saturating_sub(Duration::from_millis(500))
     }
+
+    /// The age up to which the step's credential still lasts for a launch.
+    pub fn usable_life(credential_life: Duration) -> Duration {
+        credential_life.saturating_sub(Duration::from_secs(2))
+    }
+
+    /// A job that was suspended can resume after every deadline. The plugin then gives the launcher this long to end.
+    pub const TIME_AFTER_SUSPENSION: Duration = Duration::from_secs(10);
 }
 
 /// The launcher's shares.
@@ -57,6 +65,26 @@ impl Budget {
     /// Steps that start together share one check. A step stops waiting while it still has time for its own.
     pub fn shared_check_deadline(self) -> Duration {
         self.end / 3
+    }
+
+    /// A look at the nodes that gets no answer leaves most of the time for a check.
+    pub fn look_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 4
+    }
+
+    /// Slurm says why a probe has died only as its step ends, which normally takes a moment.
+    pub fn cause_of_death_deadline(self, now: Duration) -> Duration {
+        now + self.left(now).min(self.timeout / 5) / 2
+    }
+
+    /// Asking whether the job was suspended leaves time to end the probes' step.
+    pub fn suspension_query_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 2
+    }
+
+    /// For a launcher that has been suspended, and still has to end the probes' step.
+    pub fn after_suspension(self, now: Duration) -> Self {
+        self.ending_at(self.end.max(now + Self::TIME_AFTER_SUSPENSION / 2))
     }
 
     /// The launcher stops waiting for the probes early enough to end their step, which takes up to 3 s.
@@ -148,8 +176,10 @@ impl Budget {
     }
 }
 
-/// The waits for a process or a transfer to end. They depend on the kernel and the NIC, and not on `timeout`.
+/// The waits for a file, a process or a transfer. They depend on the kernel and the NIC, and not on `timeout`.
 impl Budget {
+    /// A file of settings or state may be on a network file system, which may first have to be mounted.
+    pub const FILE_SYSTEM_TIMEOUT: Duration = Duration::from_secs(5);
     /// After its deadline, the doctor still has to kill its last process and hand over what it has found.
     pub const DOCTOR_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
     /// A killed worker can be reaped only once the kernel has freed its queue pairs and its memory.
@@ -208,6 +238,7 @@ mod tests {
             assert!(launcher.deadline() < step.deadline() && probe.deadline() < launcher.deadline());
             assert!(probe.warden_reply_deadline() < probe.deadline());
             assert!(probe.upkeep_deadline(probe.deadline()) <= probe.warden_reply_deadline());
+            assert!(launcher.look_deadline(launcher.shared_check_deadline()) < launcher.probes_deadline());
             assert!(launcher.shared_check_deadline() < launcher.probes_deadline() / 2);
         }
     }

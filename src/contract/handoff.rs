@@ -11,6 +11,15 @@ pub const PREFIX: &str = "fabric-check:";
 /// The srun option that marks the probes' step, so that each of its nodes gets a warden.
 pub const PROBE_OPTION: &str = "fabric-check-probe";
 
+/// The value of [`PROBE_OPTION`] for a step that only looks at its nodes, and gets no wardens.
+pub const LOOK_ONLY: &str = "look";
+
+/// The launcher prints this line after its order once Slurm has requeued the job.
+pub const REQUEUED: &str = "requeued";
+
+/// The `oom_score_adj` of the check's processes. It counts as if each held all the memory that the job may have.
+pub const FIRST_TO_BE_KILLED: &str = "1000";
+
 /// The variable that tells a probe which descriptor leads to its warden.
 pub const WARDEN_FD: &str = "FABRIC_CHECK_WARDEN_FD";
 

@@ -9,10 +9,12 @@ pub mod config;
 pub mod fault_label;
 pub mod handoff;
 pub mod nccl_files;
+pub mod pass_folder;
 pub mod request;
 pub mod selection;
 pub mod site;
 pub mod suggest;
+pub mod timed;
 pub mod withdrawal;
 
 pub use crate::config::file::{ConfigError, DEFAULT_PATH, load, load_if};

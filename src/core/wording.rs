@@ -46,6 +46,12 @@ pub fn shortened(text: &str, max_chars: usize) -> String {
     text.chars().take(max_chars.saturating_sub(3)).chain("...".chars()).collect()
 }
 
+/// A key that sorts `mlx5_2` before `mlx5_10`.
+pub fn natural_order(name: &str) -> impl Ord + '_ {
+    let runs = name.as_bytes().chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect::<Vec<_>>()
+}
+
 /// Folds names into a host list as Slurm does: `n[1-3,7],login`.
 pub fn host_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     // A number keeps its padding, and sorts by its length first, so that 9 comes before 10.

@@ -2,6 +2,7 @@
 //! that performs the actions of a state machine in the core.
 
 pub mod launcher;
+pub mod look;
 pub mod probe;
 pub mod query_library;
 pub mod warden;

@@ -20,7 +20,6 @@ use fabric_check_core::step::probe::{
 
 use crate::sys::exchange::Communicator;
 use crate::sys::inspection::BackgroundInspection;
-use crate::sys::node;
 use crate::sys::node::identity::{first_task_of_node, leaf_switch, node_name};
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::time_left;
@@ -30,6 +29,7 @@ use crate::sys::os::stopwatch::Stopwatch;
 use crate::sys::output::print;
 use crate::sys::warden::link::WardenLink;
 use crate::sys::workers::pool::WorkerPool;
+use crate::sys::{look, node};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,9 +52,11 @@ pub fn main(arguments: &Arguments) {
     let mut warden = WardenLink::inherited();
     let mut communicator = None;
     let mut check = || {
+        look::watch_room(&node)?;
         let communicator =
             communicator.insert(Communicator::join(start + arguments.timeout, start_heartbeat(&node)?)?);
         let config = fabric_check_contract::load(arguments.config.as_deref())?.for_node(&node);
+        look::tell_links(&node, config.budget());
         let settings = ProbeSettings {
             node: node.clone(),
             budget: config.budget().ending_at(arguments.timeout),

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Instant, UNIX_EPOCH};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fabric_check_contract::config::Config;
@@ -60,8 +60,6 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments) {
     close_inherited_descriptors();
-    // A warden must not inherit slurmstepd's exemption from the out-of-memory killer.
-    let _ = fs::write("/proc/self/oom_score_adj", "0");
     log::start_syslog();
     let _span =
         tracing::info_span!("warden", job = arguments.job, step = arguments.step, node = %arguments.node)

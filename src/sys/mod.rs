@@ -3,6 +3,7 @@
 pub mod exchange;
 pub mod gpu;
 pub mod inspection;
+pub mod look;
 pub mod node;
 pub mod os;
 pub mod output;

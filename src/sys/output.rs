@@ -38,7 +38,7 @@ pub fn save_report(report: &Report, path: &Path) {
 }
 
 pub fn read_report(path: &Path) -> Result<Report> {
-    let read = || Report::parse(&std::fs::read(path)?);
+    let read = || Report::parse(&files::read_file_or_pipe(path)?);
     read().with_context(|| path.display().to_string())
 }
 

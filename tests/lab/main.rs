@@ -6,6 +6,7 @@ mod administration;
 #[allow(dead_code, unused_imports, reason = "the native cluster's tests use the rest")]
 mod cluster;
 mod gres;
+mod memory;
 mod pcie;
 mod soft_roce;
 mod support;

@@ -52,6 +52,7 @@ fn a_requeued_job_runs_elsewhere_a_bounded_number_of_times() {
     let runs: Vec<_> = output.stdout.split("run on ").skip(1).collect();
     let [first, second] = runs[..] else { panic!("{output:#?}") };
     assert!(first.starts_with("n[1-2]") && first.contains("FAILED, requeueing the job"), "{first}");
+    assert!(!first.contains("srun: error") && !first.contains("credential"), "{first}");
     assert!(
         second.starts_with("n[1,3]") && second.contains("not requeued: it has been restarted 1 time"),
         "{second}"

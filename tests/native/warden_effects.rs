@@ -93,5 +93,11 @@ fn a_full_disk_is_reported_and_changes_no_verdict() {
     let output = cluster.user("srun -N4 --fabric-check --fabric-check-report=/mnt/report true");
     output.exits(69).says("n2 drained").says("cannot write the report to /mnt/report: No space left");
     output.says("n2: cannot update /var/lib/fabric-check/journal.json: No space left");
-    cluster.as_root("n2", "fabric-check history").exits(0).prints("no fault has been confirmed");
+    cluster.as_root("n2", "fabric-check history").exits(0).prints("drained: FC:rail1 dead");
+    // A reboot empties /run.
+    let output = cluster.as_root("n2", "rm -r /run/fabric-check; fabric-check history");
+    assert_eq!(
+        output.exits(0).says("has missed this drain, as it does on a full disk: FC:rail1 dead").stdout,
+        ""
+    );
 }

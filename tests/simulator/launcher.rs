@@ -111,6 +111,13 @@ fn obey(order: &TaskOrder, node: &str) -> Task {
 impl Driver<'_> {
     fn perform(&mut self, action: LauncherAction) {
         let names = self.cluster.world.nodes.iter().map(|node| node.name.as_str());
+        let writes = matches!(
+            action,
+            LauncherAction::Store(StoreAction::Save { .. } | StoreAction::ForgetJob)
+                | LauncherAction::SaveReport(_)
+                | LauncherAction::TellUser(_)
+        );
+        assert!(!writes || self.order.is_some(), "a write that hangs or kills would lose the verdict");
         match action {
             LauncherAction::FindStep { reply, .. } => {
                 let mut job = Job::default();
@@ -128,6 +135,9 @@ impl Driver<'_> {
             LauncherAction::HasJobEnded { reply, .. } | LauncherAction::IsInterrupted(reply) => {
                 reply.send(false)
             }
+            LauncherAction::ReadSuspension { reply, .. } => reply.send(None),
+            LauncherAction::FindLackOfRoom(reply) => reply.send(None),
+            LauncherAction::StartLook { .. } => unreachable!("the simulated job has only one step"),
             LauncherAction::StartProbes(request, reply) => {
                 self.probes = Some(Probes::start(self.cluster, request));
                 reply.send(Ok(()));
@@ -148,7 +158,7 @@ impl Driver<'_> {
             LauncherAction::OrderTasks(order) => self.order = TaskOrder::parse(&order.to_string()),
             LauncherAction::SaveReport(report) => self.report = Some(*report),
             LauncherAction::IdentifyProgram { .. } => unreachable!("the simulated step has no command"),
-            LauncherAction::Store(StoreAction::ForgetJob | StoreAction::Close)
+            LauncherAction::Store(StoreAction::ForgetJob | StoreAction::Unlock)
             | LauncherAction::StopProbes
             | LauncherAction::WaitForProbes { .. }
             | LauncherAction::ShowProgress(_)

@@ -1,12 +1,13 @@
 //! Reading the configuration, with errors that say where and what to do.
 
 use std::fmt::Display;
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::fs::Metadata;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::top_level::{Config, RoleError};
 use crate::suggest::UnknownName;
+use crate::timed::read_regular_file;
 
 pub const DEFAULT_PATH: &str = "/etc/slurm/fabric-check.toml";
 
@@ -65,17 +66,6 @@ pub fn load_if<E: Display>(
         Err(error) => Err(Problem::Unreadable(error)),
     };
     loaded.map_err(|problem| ConfigError { path: path.into(), problem })
-}
-
-/// Opening a pipe or a device could block srun for ever, so anything but a regular file is refused.
-fn read_regular_file(path: &Path) -> io::Result<(Metadata, Vec<u8>)> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("not a regular file"));
-    }
-    let mut file = File::open(path)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok((file.metadata()?, bytes))
 }
 
 fn parse(bytes: &[u8]) -> Result<Config, Problem> {
@@ -330,5 +320,44 @@ mod tests {
         assert_eq!(facts("x1"), (false, Some(90.0), true));
         assert_eq!(facts("x2"), (true, Some(300.0), false));
         assert_eq!(facts("gpu065"), (true, Some(300.0), true));
+    }
+
+    #[test]
+    fn a_time_or_a_number_too_large_for_its_type_is_an_error_for_every_key() {
+        let extremes = [
+            "\"18446744073709551615s 1000000000ns\"",
+            "\"18446744073709551615.5s 500ms\"",
+            "\"584542046090y 19767615s 1000ms\"",
+            "\"1e308s\"",
+            "\"1e308 Tb/s\"",
+            "9223372036854775807",
+            "-9223372036854775808",
+            "1e308",
+            "nan",
+        ];
+        let mut section = "";
+        let mut keys = 0;
+        for line in SHIPPED.lines().map(|line| line.trim_start_matches(['#', ' '])) {
+            if line.starts_with('[') {
+                section = line;
+            }
+            let Some((key, value)) = line.split_once(" = ") else { continue };
+            let is_quantity = value.trim_start_matches('"').starts_with(|first: char| first.is_ascii_digit());
+            if is_quantity && parse(format!("{section}\n{line}").as_bytes()).is_ok() {
+                keys += 1;
+                for extreme in extremes {
+                    assert!(error(&format!("{section}\n{key} = {extreme}")).starts_with("line 2"));
+                }
+            }
+        }
+        assert!(keys >= 15, "{keys}");
+    }
+
+    #[test]
+    fn a_time_may_have_several_parts() {
+        for text in ["1m30s", "1 min 30 s", "1.5m", " 1m 29s 1000000000ns "] {
+            let config = parse(format!("timeout = \"{text}\"").as_bytes()).unwrap();
+            assert_eq!(config.timeout, Duration::from_secs(90), "{text}");
+        }
     }
 }

@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+/// Only padding makes a number longer than this.
+const MAX_DIGITS: usize = u64::MAX.ilog10() as usize + 1;
+
 /// A list such as `gpu[001-064,100],rack[1-2]n[1-8],login`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -45,6 +48,20 @@ impl HostList {
 }
 
 impl Part {
+    /// The places in `name` at which this part can end, if it begins at `start`.
+    fn ends(&self, name: &str, start: usize) -> Vec<usize> {
+        let rest = &name[start..];
+        match self {
+            Self::Text(text) => rest.starts_with(text).then_some(start + text.len()).into_iter().collect(),
+            Self::Numbers(ranges) => {
+                let longest = ranges.iter().map(|range| range.width).fold(MAX_DIGITS, usize::max);
+                let digit_count = rest.bytes().take(longest).take_while(u8::is_ascii_digit).count();
+                let fits = |&length: &usize| ranges.iter().any(|range| range.contains(&rest[..length]));
+                (1..=digit_count).filter(fits).map(|length| start + length).collect()
+            }
+        }
+    }
+
     fn count(&self) -> u64 {
         match self {
             Self::Text(_) => 1,
@@ -53,20 +70,19 @@ impl Part {
     }
 }
 
+/// One number may follow another at once, as in `n[1-2][0-9]`, so a part can end at several places in the name. Each
+/// place is kept once, however many ways lead to it.
 fn matches(pattern: &[Part], name: &str) -> bool {
-    match pattern.split_first() {
-        None => name.is_empty(),
-        Some((Part::Text(text), later_parts)) => {
-            name.strip_prefix(text).is_some_and(|rest| matches(later_parts, rest))
+    let mut ends = vec![0];
+    for part in pattern {
+        ends = ends.iter().flat_map(|&start| part.ends(name, start)).collect();
+        if ends.is_empty() {
+            return false;
         }
-        // Another number may follow at once, as in `n[1-2][0-9]`, so each split of the digits is tried.
-        Some((Part::Numbers(ranges), later_parts)) => {
-            let digit_count = name.bytes().take_while(u8::is_ascii_digit).count();
-            (1..=digit_count).map(|length| name.split_at(length)).any(|(digits, rest)| {
-                ranges.iter().any(|range| range.contains(digits)) && matches(later_parts, rest)
-            })
-        }
+        ends.sort_unstable();
+        ends.dedup();
     }
+    ends.contains(&name.len())
 }
 
 impl Range {
@@ -158,5 +174,12 @@ mod tests {
         for list in ["", ",", "n[", "n]", "n[]", "n[3-1]", "n[a-b]", "n[[1]]", "n*", "né"] {
             assert_eq!(parse(list), None, "{list}");
         }
+    }
+
+    #[test]
+    fn adjacent_ranges_are_matched_without_trying_every_split() {
+        let list = HostList::try_from(format!("n{}", "[0-99999]".repeat(100))).unwrap();
+        let name = format!("n{}", "1".repeat(300));
+        assert!(list.contains(&name) && !list.contains(&format!("{name}x")));
     }
 }

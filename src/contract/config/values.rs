@@ -46,13 +46,29 @@ pub fn millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
     let max = Duration::from_millis(MAX);
     String::deserialize(input)
         .ok()
-        .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok())
+        .and_then(|text| duration(&text.to_lowercase()))
         .filter(|duration| (min..=max).contains(duration))
         .ok_or_else(|| {
             let min = humantime::format_duration(min);
             let max = humantime::format_duration(max);
             D::Error::custom(format!("give a time with its unit, in quotes, from \"{min}\" to \"{max}\""))
         })
+}
+
+/// humantime panics if the parts of a time, as in `1m 30s`, add up to just over its largest value. So it gets one part
+/// at a time.
+fn duration(mut text: &str) -> Option<Duration> {
+    let mut total = Duration::ZERO;
+    loop {
+        let unit = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let next_number = text[unit..].find(|character: char| character.is_ascii_digit());
+        let (part, rest) = text.split_at(next_number.map_or(text.len(), |offset| unit + offset));
+        total = total.checked_add(humantime::parse_duration(part).ok()?)?;
+        if rest.is_empty() {
+            return Some(total);
+        }
+        text = rest;
+    }
 }
 
 pub fn absolute_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {

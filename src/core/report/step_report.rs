@@ -184,6 +184,10 @@ impl Report {
         }
     }
 
+    pub fn was_interrupted(&self) -> bool {
+        self.findings.iter().any(|finding| finding.code == Code::Interrupted)
+    }
+
     /// Folds each fault of the fabric into one finding. Drain outcomes and causes must be added before this,
     /// since they are matched by a finding's node.
     pub fn fold(&mut self) {
@@ -194,14 +198,19 @@ impl Report {
     pub fn findings_by_node(&self) -> Vec<(usize, &Finding)> {
         let index_by_name: BTreeMap<_, _> =
             self.nodes.iter().enumerate().map(|(index, node)| (&node.name, index)).collect();
+        let indices_in = |list: &str| -> Vec<usize> {
+            let Ok(hosts) = list.parse::<HostList>() else { return Vec::new() };
+            index_by_name.iter().filter(|(name, _)| hosts.contains(name)).map(|(_, &index)| index).collect()
+        };
+        let mut indices_by_list = BTreeMap::new();
         let mut by_node = Vec::new();
         for finding in &self.findings {
             if let Some(&index) = finding.node.as_ref().and_then(|name| index_by_name.get(name)) {
                 by_node.push((index, finding));
             }
-            if let Some(Ok(hosts)) = finding.nodes.clone().map(HostList::try_from) {
-                let listed = index_by_name.iter().filter(|(name, _)| hosts.contains(name));
-                by_node.extend(listed.map(|(_, &index)| (index, finding)));
+            if let Some(list) = &finding.nodes {
+                let listed = indices_by_list.entry(list).or_insert_with(|| indices_in(list));
+                by_node.extend(listed.iter().map(|&index| (index, finding)));
             }
         }
         by_node

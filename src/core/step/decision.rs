@@ -8,7 +8,7 @@ use fabric_check_contract::request::{OnFailure, Request};
 use fabric_check_contract::withdrawal::{NodeGroup, PortUse, Withdrawal, WithdrawalError, WithdrawnPort};
 
 use super::job::Job;
-use crate::model::finding::{Code, Severity};
+use crate::model::finding::Severity;
 use crate::model::layout::Role;
 use crate::model::transport::Transport;
 use crate::report::{Decision, NodeReport, RailReport, Report, Status, Verdict};
@@ -51,7 +51,7 @@ enum CannotDegrade {
 pub fn decide(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
     let Request { on_failure, strict, .. } = input.request;
     let has_failed = report.verdict == Verdict::Fail;
-    let is_interrupted = report.findings.iter().any(|finding| finding.code == Code::Interrupted);
+    let is_interrupted = report.was_interrupted();
     let is_incomplete = report.findings.iter().any(|finding| finding.code.is_unchecked());
     report.remark = None;
     if has_failed && on_failure == OnFailure::Requeue && !is_interrupted {
@@ -172,7 +172,7 @@ mod tests {
     use super::*;
     use crate::fixtures::{cluster, dead, report};
     use crate::model::drain::{DrainOutcome, FaultKey};
-    use crate::model::finding::Finding;
+    use crate::model::finding::{Code, Finding};
 
     fn decided(report: &Report, words: &str, site: &str, job: &str) -> (Report, TaskOrder) {
         let mut report = report.clone();

@@ -31,6 +31,12 @@ pub struct Job {
     pub restarts: u32,
     pub has_ended: bool,
     pub started_at: String,
+    /// When the job was last suspended or resumed.
+    pub suspended_at: String,
+    /// The highest exit status of the job's steps so far. scontrol shows it only with `--details`.
+    pub worst_exit: String,
+    /// Whether the job has a step beside the user's, other than its script and its extern step.
+    pub has_other_steps: bool,
     /// The host list of the job's `--nodelist`.
     pub required_nodes: Option<String>,
     record: Vec<String>,
@@ -70,6 +76,9 @@ impl Job {
             restarts: record.number("Restarts").unwrap_or(0),
             has_ended: record.value("JobState").is_some_and(|state| ENDED_STATES.contains(&state)),
             started_at: record.value("StartTime").unwrap_or_default().into(),
+            suspended_at: record.value("SuspendTime").unwrap_or_default().into(),
+            worst_exit: record.value("DerivedExitCode").unwrap_or_default().into(),
+            has_other_steps: false,
             required_nodes: record.value("ReqNodeList").map(String::from),
             record: record.lines().into(),
         })
@@ -78,7 +87,7 @@ impl Job {
     /// Parses `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
     pub fn step_component(&self, lines: &[String], step: u32) -> Option<StepComponent> {
         let components: Vec<_> =
-            records(lines, STEP).filter(|&record| self.is_own_step(record, step)).collect();
+            records(lines, STEP).filter(|&record| self.step_number(record) == Some(step)).collect();
         let node_lists: Vec<_> =
             components.iter().map(|record| record.value("NodeList")).collect::<Option<_>>()?;
         Some(StepComponent {
@@ -94,10 +103,17 @@ impl Job {
         })
     }
 
+    /// Notes whether `scontrol show step` lists an srun's step other than `step`.
+    pub fn note_other_steps(&mut self, lines: &[String], step: u32) {
+        let mut numbers = records(lines, STEP).filter_map(|record| self.step_number(record));
+        self.has_other_steps = numbers.any(|number| number != step);
+    }
+
     /// A step's id is `JOB.STEP`, with `ARRAY_TASK` for an array's job and `STEP+COMPONENT` for a heterogeneous step.
-    fn is_own_step(&self, record: Record<'_>, step: u32) -> bool {
-        let (job, rest) = record.value("StepId").and_then(|id| id.split_once('.')).unwrap_or_default();
-        (!job.contains('_') || job == self.name) && rest.split('+').next() == Some(&step.to_string())
+    /// Gives `None` for another job's step, and for one that has a name in place of a number.
+    fn step_number(&self, record: Record<'_>) -> Option<u32> {
+        let (job, rest) = record.value("StepId")?.split_once('.')?;
+        rest.split('+').next()?.parse().ok().filter(|_| !job.contains('_') || job == self.name)
     }
 }
 
@@ -188,5 +204,15 @@ mod tests {
             |state| Job::parse_all(&lines(&format!("JobId=5 JobName=a\n   JobState={state}")))[0].has_ended;
         assert!(["COMPLETING", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].into_iter().all(has_ended));
         assert!(!["RUNNING", "CONFIGURING", "SUSPENDED", "RESIZING", "SIGNALING"].into_iter().any(has_ended));
+    }
+
+    #[test]
+    fn the_script_and_the_extern_step_are_not_other_steps() {
+        let has_others = |ids: &[&str]| {
+            let mut job = Job::parse_all(&lines("JobId=5 JobName=a")).remove(0);
+            job.note_other_steps(&lines(&ids.iter().map(|id| step(id, "n1", "1")).collect::<String>()), 1);
+            job.has_other_steps
+        };
+        assert!(!has_others(&["5.batch", "5.extern", "5.1+0", "5.1+1"]) && has_others(&["5.0", "5.1"]));
     }
 }

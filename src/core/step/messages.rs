@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::look::NodeLinks;
 use super::pieces;
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::phases::PhaseTimes;
@@ -31,6 +32,10 @@ pub enum ProbeMessage {
     EndOfReport(usize),
     /// The pieces so far make up the node's inspection.
     EndOfInspection,
+    /// The pieces so far make up the readings of the node's links.
+    EndOfLinks,
+    /// The job's memory limit leaves too little for a check on this node.
+    NoRoom(String),
     /// What the node's warden did about one fault of the traffic test.
     DrainOutcome(FaultKey, DrainOutcome),
     /// The node's inspection has found something for its comment. The launcher lets only a few nodes call slurmctld.
@@ -61,6 +66,10 @@ impl ProbeMessage {
 
     pub fn of_inspection(inspection: &NodeInspection) -> Vec<Self> {
         Self::in_pieces(inspection, Self::EndOfInspection)
+    }
+
+    pub fn of_links(links: &NodeLinks) -> Vec<Self> {
+        Self::in_pieces(links, Self::EndOfLinks)
     }
 
     /// A probe's last message.

@@ -4,6 +4,7 @@ pub mod decision;
 pub mod gpu_request;
 pub mod job;
 pub mod launcher;
+pub mod look;
 pub mod messages;
 pub mod pieces;
 pub mod probe;

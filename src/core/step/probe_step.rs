@@ -1,7 +1,7 @@
 //! The options and environment of the srun that starts the probes, and what its error messages mean.
 
 use fabric_check_contract::config::FenceChoice;
-use fabric_check_contract::handoff::PROBE_OPTION;
+use fabric_check_contract::handoff::{LOOK_ONLY, PROBE_OPTION};
 
 use super::job::StepComponent;
 
@@ -32,12 +32,14 @@ pub fn inherits(variable: &str) -> bool {
     is_in(&INHERITED_PREFIXES) || !(is_in(&STEP_PREFIXES) || is_in(&OPTION_PREFIXES))
 }
 
+/// `mpi` is `None` for a step that only looks at its nodes, and so needs no exchange and no wardens.
+///
 /// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`. The user's srun sets that if it passes its limit on, and
 /// puts a `U` in front if the user asked for that with --propagate.
 pub fn options(
     job: u32,
     component: &StepComponent,
-    mpi: &str,
+    mpi: Option<&str>,
     propagated_memlock: Option<&str>,
 ) -> Vec<String> {
     let StepComponent { node_list, nodes, het_group, gpus } = component;
@@ -46,8 +48,8 @@ pub fn options(
         format!("--nodelist={node_list}"),
         format!("--nodes={nodes}"),
         format!("--ntasks={nodes}"),
-        format!("--mpi={mpi}"),
-        format!("--{PROBE_OPTION}"),
+        format!("--mpi={}", mpi.unwrap_or("none")),
+        if mpi.is_some() { format!("--{PROBE_OPTION}") } else { format!("--{PROBE_OPTION}={LOOK_ONLY}") },
     ];
     let fixed = [
         "--job-name=fabric-check",
@@ -86,6 +88,10 @@ pub fn fence(choice: FenceChoice, nodes: usize, tree_width: Option<usize>) -> &'
 
 pub fn says_mpi_type_is_unknown(line: &str) -> bool {
     line.to_lowercase().contains("invalid mpi type")
+}
+
+pub fn ran_out_of_memory(line: &str) -> bool {
+    line.ends_with(": Out Of Memory")
 }
 
 /// The node whose probe a line of srun's standard error reports as dead.
@@ -140,7 +146,9 @@ mod tests {
         let component =
             StepComponent { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
         let propagate = |limit| {
-            options(1, &component, "pmix", limit).into_iter().find(|option| option.starts_with("--propagate"))
+            options(1, &component, Some("pmix"), limit)
+                .into_iter()
+                .find(|option| option.starts_with("--propagate"))
         };
         assert_eq!(propagate(None).as_deref(), Some("--propagate=NONE"));
         assert_eq!(propagate(Some("U65536")).as_deref(), Some("--propagate=MEMLOCK"));

@@ -8,6 +8,7 @@ use fabric_check_contract::request::{OnFailure, Request};
 use serde::{Deserialize, Serialize};
 
 use super::job::{Job, StepComponent};
+use super::look::LinksByNode;
 use crate::doctor::application::{Application, OpaqueLaunch};
 use crate::doctor::software::Program;
 use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
@@ -41,7 +42,7 @@ const RELEVANT_PREFIXES: [&str; 18] = [
 
 /// Everything that two steps must have in common to share a check.
 pub fn key(
-    job: &Job,
+    jobs: &[Job],
     components: &[StepComponent],
     request: Request,
     config: &Config,
@@ -54,7 +55,10 @@ pub fn key(
     // The sort must be stable, since the first of two variables with one name counts.
     settings.sort_by(|(left, _), (right, _)| left.cmp(right));
     // A requeued job keeps its id, so its restarts and start time tell one run from the next.
-    let run = (env!("CARGO_PKG_VERSION"), job.id, job.restarts, &job.started_at);
+    // Slurm's worst exit status shows the first step that fails, on whichever host its srun ran.
+    let runs: Vec<_> =
+        jobs.iter().map(|job| (job.id, job.restarts, &job.started_at, &job.worst_exit)).collect();
+    let run = (env!("CARGO_PKG_VERSION"), runs);
     let work = (request.depth, request.on_failure == OnFailure::Degrade);
     format!("{run:?} {components:?} {work:?} {settings:?} {config:?}")
 }
@@ -89,22 +93,50 @@ pub struct StoredCheck<'a> {
     step: u32,
     at: SystemTime,
     report: Cow<'a, Report>,
+    /// What the probes read of their links before the test.
+    links: LinksByNode,
+}
+
+/// An earlier check that a step may use.
+pub enum Reusable {
+    /// The check ended while the step was waiting for it, so it is as fresh as the step's own would be.
+    Shared(Report),
+    /// The pass holds only if a look at the nodes agrees with these readings.
+    Earlier(Report, LinksByNode),
 }
 
 impl<'a> StoredCheck<'a> {
     pub fn of(report: &'a Report, key: &str, step: u32, at: SystemTime) -> Option<Self> {
         let is_conclusive = report.verdict != Verdict::Inconclusive;
-        is_conclusive.then(|| Self { key: key.into(), step, at, report: Cow::Borrowed(report) })
+        let report = Cow::Borrowed(report);
+        is_conclusive.then(|| Self { key: key.into(), step, at, report, links: LinksByNode::new() })
+    }
+
+    pub fn with_links(self, links: LinksByNode) -> Self {
+        Self { links, ..self }
     }
 
     /// Only the steps that were already waiting reuse a failure, since a repair may follow.
-    pub fn reuse(self, key: &str, now: SystemTime, waited: Duration, reuse_for: Duration) -> Option<Report> {
-        let limit = if self.report.verdict == Verdict::Fail { waited } else { reuse_for };
-        let age = now.duration_since(self.at).ok().filter(|&age| age < limit && self.key == key)?;
+    pub fn reuse(
+        self,
+        key: &str,
+        now: SystemTime,
+        waited: Duration,
+        reuse_for: Duration,
+    ) -> Option<Reusable> {
+        let age = now.duration_since(self.at).ok().filter(|_| self.key == key)?;
         let mut report = self.report.into_owned();
         report.reused = Some(Reused { step: self.step, age: age.as_secs() });
         report.actions.clear();
-        Some(report)
+        report.decision = None;
+        report.remark = None;
+        report.withdrawn_rails.clear();
+        if age < waited {
+            Some(Reusable::Shared(report))
+        } else {
+            (age < reuse_for && report.verdict != Verdict::Fail)
+                .then_some(Reusable::Earlier(report, self.links))
+        }
     }
 }
 
@@ -124,7 +156,7 @@ mod tests {
                 nodes: 2,
                 gpus: GpuRequest::Nothing,
             };
-            let job = &Job::parse_all(&[job.into()])[0];
+            let job = &Job::parse_all(&[job.into()]);
             let variables = [(name.into(), "1".into())];
             key(
                 job,
@@ -139,6 +171,7 @@ mod tests {
         for other in [
             key("JobId=2", "n[1-2]", "quick", "", "A"),
             key("JobId=1 Restarts=1", "n[1-2]", "quick", "", "A"),
+            key("JobId=1 DerivedExitCode=1:0", "n[1-2]", "quick", "", "A"),
             key("JobId=1", "n[2-3]", "quick", "", "A"),
             key("JobId=1", "n[1-2]", "full", "", "A"),
             key("JobId=1", "n[1-2]", "degrade", "", "A"),
@@ -155,15 +188,19 @@ mod tests {
         let age = |report: &Report, key, now| {
             let waited = Duration::from_secs(5);
             let reuse_for = Duration::from_secs(60);
-            Some(
-                StoredCheck::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)?.reused?.age,
-            )
+            match StoredCheck::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)? {
+                Reusable::Shared(report) => Some(("shared", report.reused?.age)),
+                Reusable::Earlier(report, _) => Some(("needs a look", report.reused?.age)),
+            }
         };
         let passed = report(cluster(3, 1), dead(&[]));
-        assert_eq!([159, 160, 99].map(|now| age(&passed, "k", now)), [Some(59), None, None]);
+        assert_eq!(
+            [104, 105, 159, 160, 99].map(|now| age(&passed, "k", now)),
+            [Some(("shared", 4)), Some(("needs a look", 5)), Some(("needs a look", 59)), None, None]
+        );
         assert_eq!(age(&passed, "other", 100), None);
         assert_eq!(age(&Report::unchecked(Code::NodeSilent, ""), "k", 100), None);
         let failed = report(cluster(3, 1), dead(&[(0, 0)]));
-        assert_eq!([104, 105].map(|now| age(&failed, "k", now)), [Some(4), None]);
+        assert_eq!([104, 105].map(|now| age(&failed, "k", now)), [Some(("shared", 4)), None]);
     }
 }

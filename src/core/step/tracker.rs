@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use super::look::LinksByNode;
 use super::messages::{HEARTBEAT_INTERVAL, ProbeMessage};
 use super::pieces;
-use super::probe_step::lost_node;
+use super::probe_step::{lost_node, ran_out_of_memory};
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::{self, Phase, PhaseReport, PhaseTimes, microseconds};
@@ -43,6 +44,14 @@ pub struct ProbeTracker {
     /// The first probe to die or give up. Slurm then ends the others, which are not to blame.
     first_loss: Option<Finding>,
     srun_errors: Vec<String>,
+    /// The nodes on which the job's memory limit has left no room for the check.
+    without_room: BTreeMap<String, String>,
+    links: LinksByNode,
+}
+
+pub fn no_room(why: &str) -> Finding {
+    Finding::unchecked(Code::CheckUnfinished, why)
+        .with_remedy("ask for more memory, or check before the job fills it")
 }
 
 impl ProbeTracker {
@@ -67,6 +76,10 @@ impl ProbeTracker {
                 let inspection = pieces::read(&mem::take(&mut probe.pieces));
                 self.inspections.insert(node, inspection.unwrap_or_default());
             }
+            ProbeMessage::EndOfLinks => {
+                self.links.extend(pieces::read(&mem::take(&mut probe.pieces)).map(|links| (node, links)));
+            }
+            ProbeMessage::NoRoom(why) => _ = self.without_room.insert(node, why),
             ProbeMessage::AsksToAnnotate => return Some(Notice::AsksToAnnotate(node)),
             ProbeMessage::Annotated(outcome) => {
                 self.inspections.entry(node).or_default().drain_outcome = Some(outcome)
@@ -89,6 +102,11 @@ impl ProbeTracker {
 
     /// Takes a line of the standard error of the probes' srun.
     pub fn read_error(&mut self, line: &str) {
+        // Slurm says this of a probe that has finished too, if the kernel killed one of its children.
+        if let Some(node) = lost_node(line).filter(|_| ran_out_of_memory(line)) {
+            let why = "the job reached its memory limit, so the kernel killed the check";
+            self.without_room.entry(node.into()).or_insert(why.into());
+        }
         let was_running = |node: &&str| self.probes.get(*node).is_none_or(|probe| probe.done.is_none());
         if let Some(node) = lost_node(line).filter(was_running) {
             let how = line.split_once(": task ").map(|(_, how)| format!(" (task {how})")).unwrap_or_default();
@@ -103,7 +121,23 @@ impl ProbeTracker {
 
     /// Once a probe is lost, no all-gather can finish.
     pub fn has_lost_a_probe(&self) -> bool {
-        self.first_loss.is_some()
+        self.first_loss.is_some() || !self.without_room.is_empty()
+    }
+
+    /// Whether Slurm has reported a probe as dead, and may still say that the job's memory limit was the cause.
+    pub fn awaits_cause_of_death(&self) -> bool {
+        self.without_room.is_empty()
+            && self.first_loss.as_ref().is_some_and(|loss| loss.code == Code::NodeSilent)
+    }
+
+    /// One finding for each node on which the check had too little memory.
+    pub fn lack_of_room(&self) -> Vec<Finding> {
+        let finding = |(node, why): (&String, &String)| no_room(why).on_node(node);
+        self.without_room.iter().map(finding).collect()
+    }
+
+    pub fn take_links(&mut self) -> LinksByNode {
+        mem::take(&mut self.links)
     }
 
     pub fn have_all_started(&self, nodes: usize) -> bool {
@@ -271,5 +305,13 @@ mod tests {
         assert!(!tracker.is_complete(2));
         let late = tracker.into_report(vec![Finding::unchecked(Code::NodeSilent, "")], &[]);
         assert_eq!((late.verdict, late.nodes), (Verdict::Fail, newer.nodes));
+    }
+
+    #[test]
+    fn a_kill_for_memory_is_told_even_if_the_probe_has_finished() {
+        let mut tracker = tracker_after(&[("n2", 1, ProbeMessage::Done(PhaseTimes::default()))]);
+        tracker.read_error("srun: error: n2: task 1: Out Of Memory");
+        let [Finding { node, message, code, .. }] = &tracker.lack_of_room()[..] else { panic!() };
+        assert!(node.as_deref() == Some("n2") && message.contains("memory limit") && code.is_unchecked());
     }
 }

@@ -140,6 +140,11 @@ impl PortCounter {
         }
     }
 
+    /// The value of each of the counter's files.
+    pub fn values_at_start(&self) -> Vec<u64> {
+        self.port_files.iter().chain(&self.interface_files).map(|file| file.at_start).collect()
+    }
+
     /// The growth since the last call.
     pub fn take_growth(&mut self) -> u64 {
         let new_growth = self.growth().unwrap_or(0).saturating_sub(self.growth_taken);

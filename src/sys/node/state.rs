@@ -2,12 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use fabric_check_contract::timed::read_regular_file;
 use fabric_check_core::inspect::baseline::Baseline;
 use fabric_check_core::model::history::{self, History};
 use fabric_check_core::model::versioned;
@@ -16,9 +17,11 @@ use nix::fcntl::{Flock, FlockArg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::sys::os::files::{publish, remove_drafts};
+use crate::sys::os::files::{open_lock, publish, remove_drafts};
 
 pub const FOLDER: &str = "/var/lib/fabric-check";
+/// This is in memory, so it can still be written when the disk is full.
+const SPARE_FOLDER: &str = "/run/fabric-check";
 pub const BASELINE: &str = "baseline.json";
 const HISTORY: &str = "history.json";
 const JOURNAL: &str = "journal.json";
@@ -30,20 +33,27 @@ const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct StateFolder {
     folder: PathBuf,
+    /// The journal here has the events that the real one could not take, until it can.
+    spare: PathBuf,
 }
 
 impl StateFolder {
     pub fn under(root: &Path) -> Self {
-        Self { folder: root.join(FOLDER.trim_start_matches('/')) }
+        let under_root = |folder: &str| root.join(folder.trim_start_matches('/'));
+        Self { folder: under_root(FOLDER), spare: under_root(SPARE_FOLDER) }
     }
 
     pub fn of_this_node() -> Self {
-        Self { folder: FOLDER.into() }
+        Self::under(Path::new("/"))
+    }
+
+    fn spare(&self) -> Self {
+        Self { folder: self.spare.clone(), spare: self.spare.clone() }
     }
 
     /// An unreadable history expects nothing, which can only make the check more lenient.
     pub fn history(&self) -> History {
-        let history = self.read(HISTORY, history::SCHEMA).and_then(|parsed| Ok(parsed?));
+        let history = self.read(HISTORY, history::SCHEMA).and_then(|parsed| parsed);
         history.inspect_err(|error| tracing::debug!("no history: {error}")).unwrap_or_default()
     }
 
@@ -57,22 +67,40 @@ impl StateFolder {
     }
 
     pub fn journal(&self) -> Result<Journal> {
+        Ok(with_new_events(self.own_journal()?, self.spare().own_journal().unwrap_or_default().events))
+    }
+
+    fn own_journal(&self) -> Result<Journal> {
         self.read(JOURNAL, journal::SCHEMA)
             .and_then(|parsed| parsed.context("it is damaged, and the next event will set it aside"))
             .with_context(|| format!("cannot read {}", self.folder.join(JOURNAL).display()))
     }
 
+    /// After an error, [`Self::journal`] still has the events until the node reboots.
     pub fn add_to_journal(&self, events: Vec<Event>) -> Result<()> {
         if events.is_empty() {
             return Ok(());
         }
-        self.write(JOURNAL, || {
-            let mut journal: Journal = self.read_to_change(JOURNAL, journal::SCHEMA)?;
-            for event in events {
-                journal.add(event);
-            }
-            Ok(Some(journal))
-        })
+        let spare = self.spare();
+        let waiting = spare.own_journal().unwrap_or_default().events;
+        let added = self.change_journal(|mut journal| {
+            journal = with_new_events(journal, waiting.clone());
+            events.iter().for_each(|event| journal.add(event.clone()));
+            journal
+        });
+        if added.is_err() {
+            let _ = spare.change_journal(|journal| with_new_events(journal, events));
+        } else if !waiting.is_empty() {
+            let _ = spare.change_journal(|mut journal| {
+                journal.events.retain(|event| !waiting.contains(event));
+                journal
+            });
+        }
+        added
+    }
+
+    fn change_journal(&self, change: impl FnOnce(Journal) -> Journal) -> Result<()> {
+        self.write(JOURNAL, || Ok(Some(change(self.read_to_change(JOURNAL, journal::SCHEMA)?))))
     }
 
     pub fn save_baseline(&self, baseline: &Baseline) -> Result<()> {
@@ -80,10 +108,14 @@ impl StateFolder {
     }
 
     /// The outer error means that the file is unreadable or has a later schema, and the inner one that it is damaged.
-    fn read<T: DeserializeOwned + Default>(&self, name: &str, schema: u32) -> Result<serde_json::Result<T>> {
-        match fs::read(self.folder.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Ok(T::default())),
-            bytes => Ok(versioned::parse(&bytes?, schema)?),
+    fn read<T: DeserializeOwned + Default>(&self, name: &str, schema: u32) -> Result<Result<T>> {
+        match read_regular_file(&self.folder.join(name)) {
+            Ok((_, bytes)) => Ok(versioned::parse(&bytes, schema)?.map_err(Into::into)),
+            Err(error) => match error.kind() {
+                ErrorKind::NotFound => Ok(Ok(T::default())),
+                ErrorKind::InvalidInput | ErrorKind::FileTooLarge => Ok(Err(error.into())),
+                _ => Err(error.into()),
+            },
         }
     }
 
@@ -117,8 +149,7 @@ impl StateFolder {
 
     /// The lock file is closed to users, since anyone who can open it can hold the lock.
     fn lock(&self) -> Result<Flock<File>> {
-        let mut file =
-            File::options().append(true).create(true).mode(0o600).open(self.folder.join("lock"))?;
+        let mut file = open_lock(&self.folder.join("lock"))?;
         let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
@@ -131,6 +162,15 @@ impl StateFolder {
     }
 }
 
+fn with_new_events(mut journal: Journal, events: Vec<Event>) -> Journal {
+    for event in events {
+        if !journal.events.contains(&event) {
+            journal.add(event);
+        }
+    }
+    journal
+}
+
 #[cfg(test)]
 mod tests {
     use fabric_check_core::model::fabric::PortId;
@@ -141,6 +181,14 @@ mod tests {
 
     fn port() -> Port {
         Port::new(PortId { device: "mlx5_0".into(), number: 1 }, None)
+    }
+
+    fn in_folder(folder: &Path) -> StateFolder {
+        StateFolder { folder: folder.into(), spare: folder.join("spare") }
+    }
+
+    fn event(time: u64) -> Event {
+        Event { time, job: 2, step: 3, user: 4, entry: JournalEntry::comment_cleared(), ports: Vec::new() }
     }
 
     fn remember(state: &StateFolder) -> Result<()> {
@@ -159,7 +207,7 @@ mod tests {
     fn a_damaged_history_is_kept_aside_and_a_newer_one_is_left_alone() {
         for (content, kept_as) in [("{", "history.damaged"), (r#"{"schema":2,"ports":[]}"#, HISTORY)] {
             let folder = tempfile::tempdir().unwrap();
-            let state = StateFolder { folder: folder.path().into() };
+            let state = in_folder(folder.path());
             let path = folder.path().join(HISTORY);
             fs::write(&path, content).unwrap();
             assert_eq!(state.history(), History::default());
@@ -172,17 +220,16 @@ mod tests {
     #[test]
     fn a_change_that_cannot_get_the_lock_is_an_error_and_not_lost_in_silence() {
         let folder = tempfile::tempdir().unwrap();
-        let state = StateFolder { folder: folder.path().into() };
+        let state = in_folder(folder.path());
         let _held = state.lock().unwrap();
         assert!(format!("{:#}", remember(&state).unwrap_err()).contains("another check holds its lock"));
     }
 
     #[test]
     fn a_damaged_journal_is_kept_aside_a_draft_is_removed_and_a_newer_one_is_left_alone() {
-        let entry = JournalEntry::comment_cleared();
-        let events = vec![Event { time: 1, job: 2, step: 3, user: 4, entry, ports: Vec::new() }];
+        let events = vec![event(1)];
         let folder = tempfile::tempdir().unwrap();
-        let state = StateFolder { folder: folder.path().into() };
+        let state = in_folder(folder.path());
         let path = |name| folder.path().join(name);
         // Version 0.1.0 ends a draft's name in hexadecimal digits, and tempfile in any letters and digits.
         let drafts = ["journal.json.00ff00ff00ff00ff", "journal.json.x7GqLm"];
@@ -197,5 +244,32 @@ mod tests {
         fs::write(path(JOURNAL), "{\"schema\": 2}").unwrap();
         assert!(format!("{:#}", state.add_to_journal(events).unwrap_err()).contains("has schema 2"));
         assert_eq!(fs::read_to_string(path(JOURNAL)).unwrap(), "{\"schema\": 2}");
+    }
+
+    #[test]
+    fn pipes_in_place_of_the_files_count_as_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = in_folder(folder.path());
+        for name in [HISTORY, JOURNAL, "lock"] {
+            nix::unistd::mkfifo(&folder.path().join(name), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        }
+        assert_eq!(state.history(), History::default());
+        assert!(format!("{:#}", state.journal().unwrap_err()).contains("not a regular file"));
+        remember(&state).and_then(|()| state.add_to_journal(vec![event(1)])).unwrap();
+        assert!(state.history() != History::default() && state.journal().unwrap().events == [event(1)]);
+    }
+
+    #[test]
+    fn an_event_that_the_journal_cannot_take_is_shown_and_moves_there_later() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = in_folder(folder.path());
+        state.add_to_journal(vec![event(1)]).unwrap();
+        let held = state.lock().unwrap();
+        assert!(state.add_to_journal(vec![event(2)]).is_err());
+        assert_eq!(state.journal().unwrap().events, [1, 2].map(event));
+        drop(held);
+        state.add_to_journal(vec![event(3)]).unwrap();
+        assert_eq!(state.own_journal().unwrap().events, [1, 2, 3].map(event));
+        assert_eq!(state.spare().own_journal().unwrap().events, []);
     }
 }

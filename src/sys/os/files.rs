@@ -2,13 +2,17 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fabric_check_contract::config::Config;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::unistd::linkat;
 
 /// Readers see the old content or the new, never a part. A link, a pipe or a device is written through.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
@@ -40,21 +44,88 @@ fn write_through(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 /// With no `mode`, the umask decides, as for any new file.
+///
+/// The content goes into a file without a name, so not even SIGKILL leaves a part of it behind. A file system that has
+/// no such files, as NFS has not, gets a named draft. Signals wait for as long as a draft has a name.
 fn swap_in(path: &Path, content: &[u8], mode: Option<u32>) -> io::Result<()> {
     // tempfile would expand a relative folder to its full path, which the user may have no right to search.
     let folder = Path::new("/proc/self/cwd").join(folder_of(path));
+    let fill = |mut file: &File| {
+        if let Some(mode) = mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        file.write_all(content)?;
+        file.sync_all()
+    };
+    let unnamed = File::options().write(true).custom_flags(libc::O_TMPFILE).open(&folder).ok();
+    unnamed.as_ref().map(fill).transpose()?;
+
+    let _signals = DeferredSignals::begin()?;
     // `tempfile_in` would make the file private, and would put the draft's random name in its errors.
-    let draft = tempfile::Builder::new()
-        .prefix(&draft_prefix(path))
-        .make_in(folder, |draft| File::create_new(draft))?;
-    let mut file = draft.as_file();
-    if let Some(mode) = mode {
-        file.set_permissions(Permissions::from_mode(mode))?;
+    let prefix = draft_prefix(path);
+    let mut drafts = tempfile::Builder::new();
+    drafts.prefix(&prefix);
+    let draft = match unnamed.and_then(|file| drafts.make_in(&folder, |draft| give_name(&file, draft)).ok()) {
+        Some(draft) => draft.into_temp_path(),
+        None => {
+            let draft = drafts.make_in(&folder, |draft| File::create_new(draft))?;
+            fill(draft.as_file())?;
+            draft.into_temp_path()
+        }
+    };
+    draft.persist(path).map_err(|failure| failure.error)
+}
+
+fn give_name(file: &File, name: &Path) -> io::Result<()> {
+    let open_file = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(linkat(AT_FDCWD, open_file.as_str(), AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW)?)
+}
+
+/// Holds back this thread's signals until it is dropped.
+struct DeferredSignals {
+    previous_mask: SigSet,
+}
+
+impl DeferredSignals {
+    fn begin() -> io::Result<Self> {
+        Ok(Self { previous_mask: SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
     }
-    file.write_all(content)?;
-    file.sync_all()?;
-    draft.persist(path)?;
-    Ok(())
+}
+
+impl Drop for DeferredSignals {
+    fn drop(&mut self) {
+        let _ = self.previous_mask.thread_set_mask();
+    }
+}
+
+/// Makes a write beyond `ulimit -f` fail, as one to a full disk does. By default, a signal kills the writer.
+pub fn survive_file_size_limit() {
+    // SAFETY: no handler is installed.
+    let _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
+}
+
+/// Slurm passes the user's `ulimit -f` on as a soft limit. It says nothing about the fabric, and would keep a library
+/// from sizing its shared memory.
+pub fn lift_file_size_limit() {
+    let _ =
+        getrlimit(Resource::RLIMIT_FSIZE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_FSIZE, hard, hard));
+}
+
+/// Reads a file that a person has named. That may be a pipe, such as `/dev/stdin`, which is empty if it has no writer.
+pub fn read_file_or_pipe(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() && !metadata.file_type().is_fifo() {
+        return Err(io::Error::other("it is neither a file nor a pipe"));
+    }
+    let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Opens a file to take a lock on. Unlike opening it only to write, this does not wait if a pipe is in its place.
+pub fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).mode(0o600).open(path)
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -87,6 +158,8 @@ struct OpenToOthers {
 
 pub fn require_owned_by_root(path: &Path, forbidden_mode_bits: u32) -> Result<()> {
     let metadata = fs::metadata(path).with_context(|| path.display().to_string())?;
+    // Reading a pipe or a device could take for ever.
+    ensure!(metadata.is_file(), "{} is not a regular file; put one in its place", path.display());
     check_root_only(&metadata, forbidden_mode_bits).map_err(|error| anyhow!("{} {error}", path.display()))
 }
 
@@ -158,10 +231,13 @@ mod tests {
     }
 
     #[test]
-    fn a_pipe_with_no_reader_is_an_error_and_not_a_hang() {
+    fn a_pipe_with_nobody_at_its_other_end_hangs_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("pipe");
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
         assert!(replace(&pipe, b"report").is_err());
+        assert!(require_owned_by_root(&pipe, 0).unwrap_err().to_string().contains("not a regular file"));
+        assert_eq!(read_file_or_pipe(&pipe).unwrap(), b"");
+        assert!(open_lock(&pipe).is_ok());
     }
 }

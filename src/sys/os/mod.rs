@@ -6,5 +6,6 @@ pub mod files;
 pub mod library;
 pub mod log;
 pub mod memlock;
+pub mod memory;
 pub mod process;
 pub mod stopwatch;

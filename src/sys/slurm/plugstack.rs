@@ -1,13 +1,13 @@
 //! Our entry in Slurm's plugstack.conf, and the plugin that it names.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, bail};
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
 use fabric_check_contract::site::Site;
+use fabric_check_contract::timed::read_regular_file;
 
 /// The limit ends the search when files include each other.
 const MAX_INCLUDE_DEPTH: usize = 4;
@@ -62,7 +62,8 @@ fn entries(file: &Path) -> Vec<Entry> {
 
 fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
     let mut found = Vec::new();
-    for line in fs::read_to_string(file).unwrap_or_default().lines() {
+    let bytes = read_regular_file(file).map(|(_, bytes)| bytes);
+    for line in String::from_utf8_lossy(&bytes.unwrap_or_default()).lines() {
         let without_comment = line.split('#').next().unwrap_or_default();
         match without_comment.split_whitespace().collect::<Vec<_>>()[..] {
             ["include", pattern] if depth > 0 => {
@@ -104,6 +105,8 @@ pub fn release_of(plugin: &[u8]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -1,4 +1,4 @@
-//! The srun that runs the probes.
+//! The srun that runs the probes, or a look at the nodes.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -20,9 +20,7 @@ pub struct ProbeStep {
 
 impl ProbeStep {
     /// `srun` comes from [`command::new`].
-    pub fn start(mut srun: Command, fence: &str) -> Result<Self> {
-        // PMIx 5.0.2 sizes its shared store by the first fence, and can abort on a larger one.
-        srun.env("PMIX_MCA_gds", "hash").env("SLURM_PMIX_FENCE", fence);
+    pub fn start(mut srun: Command) -> Result<Self> {
         // A group of its own keeps Ctrl-C from this srun, which would take it as a request for its status.
         srun.process_group(0).stdin(Stdio::piped());
         tracing::debug!("starting {srun:?}");

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_core::step::job::{Job, StepComponent};
+use fabric_check_core::step::record::{NODE, records};
 
 use super::command::{self, CommandError};
 
@@ -28,15 +29,16 @@ impl Scontrol {
         nodes_are_private: bool,
     ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
         // The two calls run side by side, since the user's step waits for both.
-        let (jobs, own_steps) = thread::scope(|scope| {
+        let (mut jobs, own_steps) = thread::scope(|scope| {
             let jobs =
                 thread::Builder::new().spawn_scoped(scope, || self.detailed_jobs(job, nodes_are_private))?;
             let own_steps = self.show_steps(job)?;
             anyhow::Ok((jobs.join().ok().context("`scontrol show job` could not be read")??, own_steps))
         })?;
         let mut step_components = Vec::new();
-        for component in &jobs {
+        for component in &mut jobs {
             let steps = if component.id == job { &own_steps } else { &self.show_steps(component.id)? };
+            component.note_other_steps(steps, step);
             step_components.extend(component.step_component(steps, step));
         }
         ensure!(!step_components.is_empty(), "`scontrol show step` gave no node list");
@@ -79,6 +81,19 @@ impl Scontrol {
     /// Returns false if the controller does not answer. Each component of a heterogeneous job ends on its own.
     pub fn job_has_ended(&self, id: u32) -> bool {
         self.show_job(id, &[]).is_ok_and(|jobs| jobs.iter().any(|job| job.id == id && job.has_ended))
+    }
+
+    /// Whether the job has been suspended or resumed since `before` was read. Returns false if the controller does not
+    /// answer.
+    pub fn was_suspended(&self, before: &Job) -> bool {
+        let differs = |job: &Job| job.id == before.id && job.suspended_at != before.suspended_at;
+        self.show_job(before.id, &[]).is_ok_and(|jobs| jobs.iter().any(differs))
+    }
+
+    /// The reason for which a node is drained or down.
+    pub fn reason_of(&self, node: &str) -> Option<String> {
+        let lines = self.run(&["show", "node", node]).ok()?;
+        records(&lines, NODE).next()?.text("Reason")
     }
 
     pub fn requeue(&self, job: &Job) -> Result<()> {

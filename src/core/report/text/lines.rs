@@ -1,5 +1,7 @@
 //! Which lines each verdict prints, and in which order.
 
+use std::collections::BTreeSet;
+
 use super::groups::{FindingGroup, group_findings, rail_list};
 use super::summary::{pass_line, reused_pass_line};
 use super::tables::table_lines;
@@ -12,7 +14,8 @@ const MAX_GROUPS: usize = 8;
 pub fn render(report: &Report) -> Vec<String> {
     let findings = &report.findings;
     let unchecked = group_findings(findings, |finding| finding.code.is_unchecked());
-    let warnings = group_findings(findings, |finding| needs_a_warning_line(finding, findings));
+    let explained = devices_with_a_why_line(findings);
+    let warnings = group_findings(findings, |finding| needs_a_warning_line(finding, &explained));
     let reuse =
         report.reused.map(|Reused { step, age }| format!("reusing the check of step {step}, {age} s ago"));
     if let Some(reuse) = reuse.as_ref().filter(|_| report.verdict != Verdict::Fail) {
@@ -22,7 +25,7 @@ pub fn render(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     match report.verdict {
         Verdict::Pass | Verdict::Warn => lines.push(pass_line(report)),
-        Verdict::Inconclusive if findings.iter().any(|finding| finding.code == Code::Interrupted) => {
+        Verdict::Inconclusive if report.was_interrupted() => {
             return vec![format!("interrupted{}", decision_clause(report))];
         }
         Verdict::Inconclusive => lines.push(inconclusive_line(report, &unchecked)),
@@ -34,12 +37,17 @@ pub fn render(report: &Report) -> Vec<String> {
         }
     }
     lines.extend(section(&warnings, FindingGroup::warning_lines));
-    lines.extend(section(&group_findings(findings, needs_a_note_line), FindingGroup::note_lines));
+    lines.extend(notes(findings));
     if let Some(fabric) = &report.fabric {
         lines.extend(table_lines(report, fabric));
     }
     lines.extend(reuse.iter().chain(&report.remark).map(|remark| format!("  {remark}")));
     lines
+}
+
+/// The lines for those findings that are only notes.
+pub fn notes(findings: &[Finding]) -> Vec<String> {
+    section(&group_findings(findings, needs_a_note_line), FindingGroup::note_lines)
 }
 
 /// The first line of [`render`].
@@ -76,19 +84,21 @@ fn inconclusive_line(report: &Report, unchecked: &[FindingGroup<'_>]) -> String 
     shown.with_code(format!("{start}{}{others}", shown.description()))
 }
 
-fn needs_a_warning_line(finding: &Finding, all: &[Finding]) -> bool {
-    finding.severity == Severity::Warn
-        && !finding.code.is_unchecked()
-        && !is_shown_in_a_why_line(finding, all)
+/// A finding's node and device.
+type Device<'a> = (&'a Option<String>, &'a Option<String>);
+
+/// A finding that something was not checked prints no `why`.
+fn devices_with_a_why_line(findings: &[Finding]) -> BTreeSet<Device<'_>> {
+    let explained = findings.iter().filter(|effect| effect.why.is_some() && !effect.code.is_unchecked());
+    explained.map(|effect| (&effect.node, &effect.device)).collect()
 }
 
 /// A warning needs no line of its own if a `why` line for the same node and device repeats it, and it has no
-/// `done` line to show. A finding that something was not checked prints no `why`.
-fn is_shown_in_a_why_line(warning: &Finding, all: &[Finding]) -> bool {
-    let mut explained = all.iter().filter(|effect| effect.why.is_some() && !effect.code.is_unchecked());
-    warning.is_cause
-        && warning.done.is_none()
-        && explained.any(|effect| effect.node == warning.node && effect.device == warning.device)
+/// `done` line to show.
+fn needs_a_warning_line(finding: &Finding, explained: &BTreeSet<Device<'_>>) -> bool {
+    let is_repeated =
+        finding.is_cause && finding.done.is_none() && explained.contains(&(&finding.node, &finding.device));
+    finding.severity == Severity::Warn && !finding.code.is_unchecked() && !is_repeated
 }
 
 /// What was not inspected gets no line, so that a pass stays one line.
@@ -276,5 +286,17 @@ mod tests {
             render(&report, Decision::Start),
             ["inconclusive, starting the job anyway: n2: a b  [node-silent]"]
         );
+    }
+
+    /// Comparing each of these findings with every other would take twenty billion steps.
+    #[test]
+    fn a_report_with_very_many_causes_is_rendered() {
+        let finding = |node| Finding {
+            why: Some("why".into()),
+            is_cause: true,
+            ..Finding::new(Code::PortErrors, Severity::Warn, Owner::Node, "what").on_node(&format!("n{node}"))
+        };
+        let report = Report::of_findings((0..200_000).map(finding).collect());
+        assert_eq!(render(&report, Decision::Start).len(), 1);
     }
 }

@@ -5,4 +5,4 @@ mod lines;
 mod summary;
 pub(super) mod tables;
 
-pub use self::lines::{headline, render};
+pub use self::lines::{headline, notes, render};

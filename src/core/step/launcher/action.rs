@@ -27,6 +27,14 @@ pub enum LauncherAction {
         deadline: Duration,
         reply: Reply<bool>,
     },
+    /// Slurm is asked, by the deadline, only if the launcher has not been suspended itself. `job` is as it was.
+    ReadSuspension {
+        job: Option<Job>,
+        deadline: Duration,
+        reply: Reply<Option<Suspension>>,
+    },
+    /// Replies with the reason if the job's memory limit leaves no room to run Slurm's commands on this host.
+    FindLackOfRoom(Reply<Option<String>>),
     Requeue {
         job: Job,
         deadline: Duration,
@@ -34,6 +42,12 @@ pub enum LauncherAction {
     },
 
     StartProbes(ProbeStepRequest, Reply<Result<()>>),
+    /// Starts a step that only looks at the nodes. The actions for the probes' step then apply to that one.
+    StartLook {
+        job: u32,
+        components: Vec<StepComponent>,
+        reply: Reply<Result<()>>,
+    },
     NextProbeEvent {
         deadline: Duration,
         reply: Reply<ProbeStepEvent>,
@@ -68,9 +82,10 @@ pub enum LauncherAction {
 
 /// The file in which a job's check is kept for its later steps.
 pub enum StoreAction {
-    /// Chooses the file that the other actions use.
+    /// Chooses the file that the other actions use, and forgets the job if one of its steps has failed.
     Open {
-        job: u32,
+        /// The ids of the job's components.
+        jobs: Vec<u32>,
         key: String,
         reply: Reply<Result<()>>,
     },
@@ -85,8 +100,15 @@ pub enum StoreAction {
     },
     /// Removes every check of the job.
     ForgetJob,
-    /// Releases the lock.
-    Close,
+    Unlock,
+}
+
+/// The job has been suspended since the launcher started.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Suspension {
+    Brief,
+    /// Slurm will no longer launch the user's step.
+    OutlastedCredential,
 }
 
 /// Slurm's name for the way that the probes find each other.

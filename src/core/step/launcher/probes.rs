@@ -7,11 +7,13 @@ use fabric_check_contract::config::{Config, ExchangeChoice};
 use fabric_check_contract::request::{Depth, OnFailure};
 
 use super::action::{LauncherAction, Pmi, ProbeStepEvent, ProbeStepRequest};
+use super::looking::look_at_nodes;
 use super::state::{Launcher, node_count};
 use crate::check::confirm_request::MAX_LOCAL_NODES;
 use crate::model::finding::{Code, Finding};
 use crate::report::Report;
 use crate::step::job::StepComponent;
+use crate::step::look::LinksByNode;
 use crate::step::messages::LauncherMessage;
 use crate::step::probe_step::{fence, says_mpi_type_is_unknown};
 use crate::step::tracker::{Notice, ProbeTracker};
@@ -24,11 +26,20 @@ struct Attempt {
     timed_out_at: Option<Duration>,
 }
 
+/// Gives the report, and what the probes read of their links before the test.
 pub(super) async fn run_probes(
     launcher: &Launcher,
     components: &[StepComponent],
     config: &Config,
-) -> Result<Report> {
+) -> Result<(Report, LinksByNode)> {
+    // slurmstepd's PMIx server counts against the job's memory before any probe can give up, and the kernel never
+    // kills slurmstepd. So beside a running step, a lighter step asks first.
+    if launcher.jobs.iter().any(|job| job.has_other_steps) {
+        let lack_of_room = look_at_nodes(launcher, components).await.lack_of_room();
+        if !lack_of_room.is_empty() {
+            return Ok((Report::of_findings(lack_of_room), LinksByNode::new()));
+        }
+    }
     let began = launcher.io.now();
     let preferred = if config.exchange == ExchangeChoice::Pmi2 { Pmi::Pmi2 } else { Pmi::Pmix };
     let mut attempt = run_step(launcher, components, config, preferred).await?;
@@ -38,9 +49,10 @@ pub(super) async fn run_probes(
     }
     let phases = attempt.tracker.phases(began, launcher.io.now());
     let unfinished = explain_if_unfinished(launcher, components, &attempt).await;
+    let links = attempt.tracker.take_links();
     let mut report = attempt.tracker.into_report(unfinished, &config.findings.silence);
     report.phases = phases;
-    Ok(report)
+    Ok((report, links))
 }
 
 async fn run_step(
@@ -49,9 +61,9 @@ async fn run_step(
     config: &Config,
     pmi: Pmi,
 ) -> Result<Attempt> {
-    let Launcher { io, settings, jobs } = launcher;
+    let Launcher { io, settings, .. } = launcher;
     let request = ProbeStepRequest {
-        job: jobs.first().map_or(settings.job, |job| job.id),
+        job: launcher.job_id(),
         components: components.into(),
         pmi,
         pmix_fence_algorithm: fence(config.fence, node_count(components), settings.tree_width),
@@ -60,8 +72,16 @@ async fn run_step(
         may_degrade: settings.request.on_failure == OnFailure::Degrade,
     };
     io.request(|reply| LauncherAction::StartProbes(request, reply)).await?;
-    let attempt = follow_step(launcher, components).await;
+    let mut attempt = follow_step(launcher, components).await;
     io.perform(LauncherAction::StopProbes).await;
+    let deadline = settings.budget.cause_of_death_deadline(io.now());
+    while attempt.tracker.awaits_cause_of_death() && io.now() < deadline {
+        match io.request(|reply| LauncherAction::NextProbeEvent { deadline, reply }).await {
+            ProbeStepEvent::Error(line) => attempt.tracker.read_error(&line),
+            ProbeStepEvent::Output(_) => {}
+            ProbeStepEvent::Ended | ProbeStepEvent::TimedOut | ProbeStepEvent::Interrupted => break,
+        }
+    }
     Ok(attempt)
 }
 
@@ -115,7 +135,10 @@ async fn explain_if_unfinished(
 ) -> Vec<Finding> {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.deadline();
-    if attempt.tracker.is_complete(node_count(components)) || launcher.is_interrupted().await {
+    let lack_of_room = attempt.tracker.lack_of_room();
+    if !lack_of_room.is_empty() {
+        lack_of_room
+    } else if attempt.tracker.is_complete(node_count(components)) || launcher.is_interrupted().await {
         Vec::new()
     } else if let Some(timed_out_at) = attempt.timed_out_at {
         let host_list =

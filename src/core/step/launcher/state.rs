@@ -34,6 +34,11 @@ impl Launcher {
         Self { io, settings, jobs: Vec::new() }
     }
 
+    /// The id of the job, or of the first component of a heterogeneous one.
+    pub fn job_id(&self) -> u32 {
+        self.jobs.first().map_or(self.settings.job, |job| job.id)
+    }
+
     pub async fn is_interrupted(&self) -> bool {
         self.io.request(LauncherAction::IsInterrupted).await
     }
