@@ -95,7 +95,8 @@ impl Budget {
 
 /// A probe's shares.
 impl Budget {
-    /// The time for a worker to answer one command. A stuck worker must leave the others time to report.
+    /// The time for a worker to answer one command. A stuck worker must leave the others time to report. A worker
+    /// that waits for a CPU can take up to twice this.
     pub fn probe_worker_timeout(self, now: Duration) -> Duration {
         self.left(now) / 3
     }
@@ -109,6 +110,26 @@ impl Budget {
     /// second for the verdict to reach the user.
     pub fn has_time_to_measure(self, now: Duration, longest_so_far: Duration) -> bool {
         self.left(now) >= Duration::from_secs(1) + longest_so_far * 3 / 2
+    }
+
+    /// How long a link must stay down to count as failed. The rest of the time is for testing it, or for confirming.
+    pub fn link_wait(self, configured: Duration) -> Duration {
+        configured.min(self.timeout / 3)
+    }
+
+    /// A wait for a link ends early enough for the check to start again.
+    pub fn link_wait_deadline(self) -> Duration {
+        self.end * 2 / 3
+    }
+
+    /// A link that drops during the measurements needs only to be seen up again.
+    pub fn measured_link_wait_deadline(self) -> Duration {
+        self.end * 5 / 6
+    }
+
+    /// A port reads ACTIVE a moment before it has its addresses again, and before its switch forwards for it.
+    pub fn link_settling_time(self) -> Duration {
+        Duration::from_secs(1).min(self.end / 10)
     }
 
     /// A probe gives up on its warden with 2 s left, for the remaining all-gathers and the verdict.

@@ -1,6 +1,6 @@
 //! The task of a step that only looks at its nodes. It runs as the job's user, and opens no port.
 
-use fabric_check_contract::budget::Budget;
+use fabric_check_contract::config::Config;
 
 use crate::sys::look;
 use crate::sys::node::identity::node_name;
@@ -9,5 +9,5 @@ pub fn main() {
     let node = node_name();
     // A pass can be reused without room for a new check.
     let _ = look::require_room(&node);
-    look::tell_links(&node, Budget::default());
+    look::tell_links(&node, &Config::default());
 }

@@ -56,7 +56,7 @@ pub fn main(arguments: &Arguments) {
         let communicator =
             communicator.insert(Communicator::join(start + arguments.timeout, start_heartbeat(&node)?)?);
         let config = fabric_check_contract::load(arguments.config.as_deref())?.for_node(&node);
-        look::tell_links(&node, config.budget());
+        look::tell_links(&node, &config);
         let settings = ProbeSettings {
             node: node.clone(),
             budget: config.budget().ending_at(arguments.timeout),

@@ -3,23 +3,27 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use fabric_check_contract::budget::Budget;
+use fabric_check_contract::config::Config;
 use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::step::look::{LinkReading, NodeLinks};
 use fabric_check_core::step::messages::ProbeMessage;
 use fabric_check_core::warden::journal::JournalEvent;
 
-use super::node::boot_id;
 use super::node::counters::{CounterKind, PortCounter};
 use super::node::state::StateFolder;
 use super::node::sysfs::Sysfs;
+use super::node::{boot_id, ports_with_readable_counters};
 use super::os::clock::all_with_timeout;
 use super::os::memory::{Cgroups, NoRoom, ROOM_FOR_A_CHECK};
 use super::output::print;
 
-pub fn tell_links(node: &str, budget: Budget) {
-    let reads = Sysfs::system().ports().into_iter().map(|port| move || read_link(port.id));
-    let ports = all_with_timeout(budget.card_read_timeout(), reads).into_iter().flatten().flatten().collect();
+pub fn tell_links(node: &str, config: &Config) {
+    let reads = ports_with_readable_counters(config).into_iter().map(|port| move || read_link(port));
+    let ports = all_with_timeout(config.budget().card_read_timeout(), reads)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect();
     let events = StateFolder::of_this_node().journal().unwrap_or_default().events;
     let last_drain = events.iter().rfind(|event| event.entry.action == JournalEvent::Drained);
     let links = NodeLinks { boot_id: boot_id(), last_drain: last_drain.map(|event| event.time), ports };

@@ -2,19 +2,11 @@
 //! should not be refused.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
-
-use fabric_check_contract::config::Config;
 
 use super::evidence::Evidence;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::port::Usage;
 use crate::model::port_ref::PortRef;
-
-/// How long a link must stay down to count as failed. The rest of `timeout` is for testing it, or for confirming.
-pub fn link_wait(config: &Config) -> Duration {
-    config.rails.link_wait.min(config.timeout / 3)
-}
 
 /// The links that are down and would refuse the job, and those that went down under a test. A port that may never
 /// have been cabled refuses nothing, and so costs no wait.

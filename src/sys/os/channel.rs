@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -58,6 +59,12 @@ impl Channel {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let length = u32::try_from(body.len()).map_err(io::Error::other)?;
         write_with_deadline(&self.socket, &[&length.to_le_bytes()[..], &body].concat(), deadline)
+    }
+
+    /// Whether a message has begun to arrive, or the other end has closed.
+    pub fn is_readable_by(&self, deadline: Instant) -> bool {
+        let timeout = PollTimeout::try_from(time_left(deadline)).unwrap_or(PollTimeout::MAX);
+        poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], timeout) != Ok(0)
     }
 
     pub fn receive<T: DeserializeOwned>(&self, deadline: Instant) -> io::Result<T> {

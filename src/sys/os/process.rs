@@ -131,6 +131,15 @@ pub fn inherited_socket(variable: &str) -> Option<UnixStream> {
 
 /// The total for the calling thread, or `None` on a kernel that does not count it.
 pub fn time_spent_waiting_for_cpu() -> Option<Duration> {
-    let counts = fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    cpu_wait_in("/proc/thread-self/schedstat")
+}
+
+/// The same total for the first thread of another process.
+pub fn time_waiting_for_cpu(pid: u32) -> Option<Duration> {
+    cpu_wait_in(&format!("/proc/{pid}/schedstat"))
+}
+
+fn cpu_wait_in(schedstat: &str) -> Option<Duration> {
+    let counts = fs::read_to_string(schedstat).ok()?;
     counts.split(' ').nth(1)?.parse().ok().map(Duration::from_nanos)
 }

@@ -95,8 +95,10 @@ impl WorkerPool {
         }
         let mut answers = Answers::new();
         for (&id, worker) in self.workers.iter_mut().filter(|(id, _)| commanded.contains(id)) {
-            let answer =
-                worker.as_mut().map_err(|lost| lost.clone()).and_then(|worker| worker.receive(deadline));
+            let answer = worker
+                .as_mut()
+                .map_err(|lost| lost.clone())
+                .and_then(|worker| worker.receive(deadline, batch.timeout));
             if let Err(lost) = &answer {
                 tracing::info!("worker {id:?}: {lost}");
                 *worker = Err(lost.clone());

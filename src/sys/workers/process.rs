@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fabric_check_core::check::round::messages::WorkerLost;
 use fabric_check_core::check::round::worker_command::WorkerCommand;
@@ -51,8 +51,21 @@ impl WorkerProcess {
         let _ = self.channel.send(command, deadline);
     }
 
-    /// A worker that gives no answer is killed.
-    pub fn receive<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, WorkerLost> {
+    /// A worker that gives no answer is killed. One that has had to wait for a CPU is slow and not stuck, so it gets
+    /// that time back, up to `most_extra`.
+    pub fn receive<T: DeserializeOwned>(
+        &mut self,
+        due: Instant,
+        most_extra: Duration,
+    ) -> Result<T, WorkerLost> {
+        let mut deadline = due;
+        while !self.channel.is_readable_by(deadline) {
+            deadline =
+                due + process::time_waiting_for_cpu(self.child.id()).unwrap_or_default().min(most_extra);
+            if deadline <= Instant::now() {
+                break;
+            }
+        }
         self.channel.receive(deadline).map_err(|error| match process::kill(&mut self.child) {
             Some(status) if error.kind() != io::ErrorKind::TimedOut => WorkerLost::Died(status.to_string()),
             _ => WorkerLost::Hung,

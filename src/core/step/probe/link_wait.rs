@@ -6,18 +6,15 @@ use anyhow::Result;
 
 use super::action::{Milestone, ProbeAction};
 use super::state::Probe;
-use crate::check::awaited_links::link_wait;
 use crate::check::round::run::{Exchange, Topic};
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::port_ref::PortRef;
 use crate::warden::request::{WardenReply, WardenRequest};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// A port reads ACTIVE a moment before it has its addresses again, and before its switch forwards for it.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 pub(super) async fn wait_and_go_on(probe: &mut Probe, links: &[PortRef]) -> Result<()> {
-    let returned = wait(probe, links, probe.settings.budget.deadline() * 5 / 6).await?;
+    let returned = wait(probe, links, probe.settings.budget.measured_link_wait_deadline()).await?;
     let evidence = &mut probe.check.evidence;
     for link in links {
         let drops = &mut evidence.counters_by_port.entry(*link).or_default().link_drops;
@@ -31,7 +28,7 @@ pub(super) async fn wait_and_go_on(probe: &mut Probe, links: &[PortRef]) -> Resu
 }
 
 pub(super) async fn wait_and_start_again(probe: &mut Probe, links: &[PortRef]) -> Result<()> {
-    let returned = wait(probe, links, probe.settings.budget.deadline() * 2 / 3).await?;
+    let returned = wait(probe, links, probe.settings.budget.link_wait_deadline()).await?;
     // A fresh start would forget a wrong byte, which refuses the job anyway.
     if returned.is_empty() || probe.check.evidence.has_corruption() {
         return Ok(());
@@ -66,7 +63,7 @@ async fn watch(probe: &mut Probe, links: Vec<PortRef>, latest: Duration) -> Vec<
         Some(WardenReply::DownFor(time)) => time,
         _ => Duration::ZERO,
     };
-    let wait = link_wait(&probe.settings.config).saturating_sub(down_for);
+    let wait = budget.link_wait(probe.settings.config.rails.link_wait).saturating_sub(down_for);
     let deadline = (probe.io.now() + wait).min(latest);
     loop {
         let mut returned = Vec::new();
@@ -80,7 +77,7 @@ async fn watch(probe: &mut Probe, links: Vec<PortRef>, latest: Duration) -> Vec<
         let left = deadline.saturating_sub(probe.io.now());
         if returned.len() == links.len() || left.is_zero() {
             if !returned.is_empty() {
-                probe.io.perform(ProbeAction::Sleep(SETTLING_TIME.min(budget.deadline() / 10))).await;
+                probe.io.perform(ProbeAction::Sleep(budget.link_settling_time())).await;
             }
             return returned;
         }

@@ -5,7 +5,6 @@ use anyhow::{Context, Result};
 use super::action::WardenAction;
 use super::links;
 use super::state::Warden;
-use crate::check::awaited_links::link_wait;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome, FaultKey};
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::link_drops::DROPS_TO_DRAIN;
@@ -43,7 +42,9 @@ pub(super) async fn check_port(
         return Ok(count_drop(warden, &port.id, fault).await);
     }
     let down_for = warden.links.record(&port.id).down_for(warden.io.now());
-    if symptom == PortSymptom::Down && down_for < link_wait(&warden.settings.config) {
+    if symptom == PortSymptom::Down
+        && down_for < warden.budget.link_wait(warden.settings.config.rails.link_wait)
+    {
         fault.blocker.get_or_insert(DrainBlocker::LinkMayComeBack);
     }
     Ok(warden.drainer.act_on(warden.controller, &fault))
