@@ -72,7 +72,7 @@ fn rails_that_are_all_active_and_silent_fail() {
     let cluster = dgx(3);
     on_every_node(&cluster, &DGX_RAILS, |port| port.black_hole());
     let finding = format!("fail rail-unreachable fabric: n[1-3] {}", DGX_RAILS.join(","));
-    Step::run(&cluster, "").is(&["69 fail", &finding, "annotated: n1"]);
+    Step::run(&cluster, "").is(&["69 fail", &finding, ALL_ANNOTATED]);
 }
 
 #[test]

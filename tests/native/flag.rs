@@ -80,7 +80,7 @@ fn a_broken_configuration_stops_no_job_and_drains_nothing() {
     cluster
         .user(&format!("srun -N3 {APP}"))
         .exits(0)
-        .says("n2: /etc/slurm/fabric-check.toml: line 5")
+        .says("n2: /etc/slurm/fabric-check.toml: line 6")
         .says("`allow_off`?");
     assert_eq!(cluster.started(), 3);
 
