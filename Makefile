@@ -18,6 +18,8 @@ PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc/slurm
 DATADIR ?= $(PREFIX)/share
 PLUGINDIR ?= $(PREFIX)/lib/slurm
+# systemd looks under only these two prefixes.
+UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
 SUITE ?= trixie
 # Debian 12 has Slurm 22.05, and sid has the newest release.
 OTHER_SUITES ?= bookworm sid
@@ -40,7 +42,7 @@ pmix = $$(pkg-config --variable=$(1) pmix)
 WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 	PMIX_INCLUDE_DIR="$${PMIX_INCLUDE_DIR:-$(call pmix,includedir)}"
 
-SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies enable-on-node link-entry \
+SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies enable-on-node enable-timer link-entry \
 	build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
 	lab demo soak check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
 	guest/gpus guest/address-rails programs/in-image/build) \
@@ -93,6 +95,9 @@ install: $(if $(and $(wildcard $(PROGRAM)),$(wildcard $(PLUGIN))),,build)
 	install -D -m 644 -t $(DESTDIR)$(DATADIR)/fabric-check slurm/fabric-check.toml docs/report.schema.json
 	$(call example,755,health-check)
 	$(call example,644,fabric_check.nhc)
+	install -D -m 644 -t $(DESTDIR)$(UNITDIR) packaging/systemd/fabric-check-recheck.timer
+	sed 's|@PROGRAM@|$(PREFIX)/bin/fabric-check|' packaging/systemd/fabric-check-recheck.service | \
+		install -m 644 /dev/stdin $(DESTDIR)$(UNITDIR)/fabric-check-recheck.service
 	install -d $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d $(DESTDIR)/var/lib/fabric-check
 	test -e $(DESTDIR)$(SYSCONFDIR)/fabric-check.toml || test -L $(DESTDIR)$(SYSCONFDIR)/fabric-check.toml || \
 		install -m 644 slurm/fabric-check.toml $(DESTDIR)$(SYSCONFDIR)/
@@ -102,10 +107,13 @@ install: $(if $(and $(wildcard $(PROGRAM)),$(wildcard $(PLUGIN))),,build)
 		slurm/plugstack.conf | install -m 644 /dev/stdin $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
 ifeq ($(DESTDIR),)
 	packaging/enable-on-node $(SYSCONFDIR)
+	packaging/enable-timer add $(UNITDIR)
 endif
 
 # Keeps the configuration, the history and the account.
 uninstall:
+	packaging/enable-timer remove $(UNITDIR) $(DESTDIR)
+	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/fabric-check-recheck.,service timer)
 	rm -f $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
 	rm -f $(DESTDIR)$(PLUGINDIR)/spank_fabric_check.so $(DESTDIR)$(PREFIX)/bin/fabric-check
 	rm -rf $(addprefix $(DESTDIR)$(DATADIR)/,fabric-check man/man1/fabric-check*.1 man/man5/fabric-check.toml.5 \

@@ -32,6 +32,7 @@ cp -a %{stage}/. %{buildroot}
 /usr/bin/fabric-check
 /usr/lib/fabric-check
 /usr/lib/slurm/spank_fabric_check.so
+/usr/lib/systemd/system/fabric-check-recheck.*
 /usr/share/bash-completion/completions/fabric-check
 /usr/share/fish/vendor_completions.d/fabric-check.fish
 /usr/share/zsh/site-functions/_fabric-check

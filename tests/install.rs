@@ -7,6 +7,8 @@ use std::process::Command;
 
 const ENTRY: &str = "opt/slurm/etc/plugstack.conf.d/fabric-check.conf";
 const CONFIG: &str = "opt/slurm/etc/fabric-check.toml";
+const UNITS: &str = "usr/local/lib/systemd/system";
+const TIMER: &str = "fabric-check-recheck.timer";
 
 /// Returns the files that the folder then holds.
 fn make(target: &str, stage: &Path) -> Vec<String> {
@@ -49,6 +51,8 @@ fn the_sites_configuration_outlives_a_reinstall_and_a_removal() {
             "opt/fc/lib/slurm/spank_fabric_check.so 644",
             &format!("{CONFIG} 644"),
             &format!("{ENTRY} 644"),
+            &format!("{UNITS}/fabric-check-recheck.service 644"),
+            &format!("{UNITS}/{TIMER} 644"),
         ]
     );
     assert_eq!(
@@ -73,6 +77,38 @@ fn the_sites_configuration_outlives_a_reinstall_and_a_removal() {
 }
 
 #[test]
+fn the_timer_is_enabled_once_and_stays_as_the_site_leaves_it() {
+    let stage = tempfile::tempdir().unwrap();
+    let root = stage.path();
+    let systemctl = |verb| {
+        let output = Command::new("systemctl").arg("--root").arg(root).args([verb, TIMER]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    };
+    let install = || {
+        make("install", root);
+        let enabled =
+            Command::new("packaging/enable-timer").args(["add", &format!("/{UNITS}")]).arg(root).output();
+        assert!(enabled.unwrap().status.success());
+        systemctl("is-enabled")
+    };
+    let reinstall = || {
+        make("uninstall", root);
+        assert!(!root.join("etc/systemd/system/timers.target.wants").join(TIMER).is_symlink());
+        install()
+    };
+    assert_eq!([install(), reinstall()], ["enabled"; 2]);
+    systemctl("disable");
+    assert_eq!([install(), reinstall()], ["disabled"; 2]);
+
+    let service = fs::read_to_string(root.join(UNITS).join("fabric-check-recheck.service")).unwrap();
+    assert!(service.contains("\nExecStart=/opt/fc/bin/fabric-check recheck --if-due\n"), "{service}");
+    let mut verify = Command::new("systemd-analyze");
+    verify.args(["verify", "--man=no", "--recursive-errors=no", "--root"]).arg(root);
+    let verified = verify.args([TIMER, "fabric-check-recheck.service"]).output().unwrap();
+    assert!(verified.status.success(), "{verified:?}");
+}
+
+#[test]
 fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
     let folder = tempfile::tempdir().unwrap();
     let built = env!("CARGO_BIN_EXE_fabric-check");
@@ -93,6 +129,9 @@ fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
     for file in [
         "/usr/bin/fabric-check",
         "/usr/lib/slurm/spank_fabric_check.so",
+        "/usr/lib/systemd/system/fabric-check-recheck.service",
+        "/usr/lib/systemd/system/fabric-check-recheck.timer",
+        "/usr/lib/fabric-check/enable-timer",
         "/usr/share/fabric-check/plugstack.conf",
         "/usr/share/fabric-check/fabric-check.toml",
         "/usr/share/man/man1/fabric-check.1.gz",

@@ -64,10 +64,10 @@ enum Command {
     ///
     /// Exits 0, or 65 if the journal cannot be read.
     History(history::Arguments),
-    /// Test drained nodes against healthy ones after a repair, and resume those that pass.
+    /// Test drained and annotated nodes. Resume those that pass, and clear their comments.
     ///
-    /// Exits 0 if all have passed or were not drained, 69 if one stays drained, 75 if one could not be
-    /// tested, 77 for any user but root.
+    /// Exits 0 if all have passed or had nothing to recheck, 69 if one stays drained or annotated, 75 if one
+    /// could not be tested, 77 for any user but root.
     Recheck(recheck::Arguments),
     /// Run the full check on a partition's idle nodes, and rank the suspects. Faulty nodes may be drained.
     ///
@@ -89,7 +89,7 @@ enum Command {
     #[command(hide = true)]
     QueryLibrary(query_library::Arguments),
     #[command(hide = true)]
-    Retest(run::Arguments),
+    Retest(retest::Arguments),
     #[command(hide = true)]
     NoteResume(retest::ResumeArguments),
     #[command(hide = true)]

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
+use fabric_check_contract::config::Config;
 use fabric_check_core::model::finding::Code;
 use fabric_check_core::report::Report;
 use fabric_check_core::report::text::render;
@@ -35,15 +36,15 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
-    check(arguments, false)
+    check(arguments, false, |_| {})
 }
 
 /// Tests every GPU and every rail, whatever Slurm has granted and whatever the environment selects.
-pub fn on_whole_node(arguments: &Arguments) -> ExitCode {
-    check(arguments, true)
+pub fn on_whole_node(arguments: &Arguments, adjust: impl FnOnce(&mut Config)) -> ExitCode {
+    check(arguments, true, adjust)
 }
 
-fn check(arguments: &Arguments, whole_node: bool) -> ExitCode {
+fn check(arguments: &Arguments, whole_node: bool, adjust: impl FnOnce(&mut Config)) -> ExitCode {
     let start = Instant::now();
     let node = node_name();
     let mut config = match fabric_check_contract::load(arguments.config.as_deref()) {
@@ -54,6 +55,7 @@ fn check(arguments: &Arguments, whole_node: bool) -> ExitCode {
         }
     };
     config.gpu.scheduled &= !whole_node;
+    adjust(&mut config);
     let budget = config.budget();
     let settings = ProbeSettings {
         node,

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fabric_check_contract::config::{Config, DrainAction, ExchangeChoice};
@@ -15,7 +16,7 @@ use nix::unistd::User;
 use super::output::{INCONCLUSIVE, table};
 use crate::sys::exchange::try_to_load_pmix;
 use crate::sys::node::identity::node_name;
-use crate::sys::node::state;
+use crate::sys::node::{schedule, state};
 use crate::sys::os::files::{require_owned_by_root, require_readable_by_all, trusted_config};
 use crate::sys::output::print;
 use crate::sys::slurm::admin::{self, ask};
@@ -32,6 +33,10 @@ pub struct Arguments {
 /// No group and no other user may write to a file that root runs.
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 
+const TIMER: &str = "fabric-check-recheck.timer";
+/// A cron job in place of the timer may run as seldom as once an hour.
+const MAX_TIMER_GAP: Duration = Duration::from_secs(65 * 60);
+
 /// One row of the table.
 struct Check {
     name: &'static str,
@@ -47,6 +52,9 @@ enum CheckStatus {
     Failed,
     #[strum(to_string = "skipped")]
     Skipped,
+    /// The site may have chosen this.
+    #[strum(to_string = "off")]
+    Off,
 }
 
 /// What a check needs, and could not have.
@@ -206,6 +214,22 @@ fn check_right_to_drain(node: &str, config: &Config) -> Result<String> {
     })
 }
 
+/// The last run shows a cron job too, which systemd does not know of.
+fn check_timer() -> Check {
+    let last_run = schedule::time_since_last_tick().filter(|&age| age < MAX_TIMER_GAP);
+    let last_run = last_run.map(|age| format!("`recheck --if-due` last ran {} min ago", age.as_secs() / 60));
+    let (status, detail) = match (ask("systemctl", &["is-active", "--quiet", TIMER]).is_ok(), last_run) {
+        (true, None) => (CheckStatus::Passed, format!("{TIMER} is active")),
+        (true, Some(last_run)) => (CheckStatus::Passed, format!("{TIMER} is active; {last_run}")),
+        (false, Some(last_run)) => (CheckStatus::Passed, format!("{last_run}, though {TIMER} is not active")),
+        (false, None) => (
+            CheckStatus::Off,
+            format!("no drain of this node will undo itself; `systemctl enable --now {TIMER}`"),
+        ),
+    };
+    Check { name: "timer", status, detail }
+}
+
 /// A host that only submits jobs, such as a login host, skips the checks that a compute node needs.
 fn run_checks(node: &str, is_compute_node: bool) -> Vec<Check> {
     let entry = find_entry();
@@ -228,6 +252,7 @@ fn run_checks(node: &str, is_compute_node: bool) -> Vec<Check> {
             Check::run("authentication", as_root, check_authentication),
             Check::run("history", as_root, |_| check_state_folder()),
             Check::run("draining", as_root, |config| check_right_to_drain(node, config)),
+            check_timer(),
         ]);
     }
     checks

@@ -1,21 +1,24 @@
 //! `fabric-check survey`: a full check of a partition's idle nodes, batch by batch.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use fabric_check_contract::pass_folder;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::{self, ExitCode};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_core::admin::availability::{SlurmState, within_reservation};
-use fabric_check_core::admin::survey::{Suspect, batches, rank};
+use fabric_check_core::admin::survey::{MAX_REPEATS, Suspect, batches, batches_to_repeat, rank};
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::{Report, Status, Verdict};
 use fabric_check_core::wording::{count, host_list};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::Serialize;
 
 use super::output::{INCONCLUSIVE, exit_code, table};
+use crate::sys::os::interrupt;
 use crate::sys::os::log::tell_user;
-use crate::sys::output::{print, read_report, to_json};
+use crate::sys::output::{print, read_report, save_report, to_json};
 use crate::sys::slurm::admin;
 
 #[derive(clap::Args)]
@@ -51,8 +54,13 @@ struct SurveyResult {
 
 impl SurveyResult {
     /// `unchecked` has each node that gave no result, with the cause.
-    fn new(reports: Vec<Report>, unchecked: &[(String, String)], left_out: Vec<String>) -> Self {
-        let suspects = rank(&reports, unchecked);
+    fn new(
+        reports: Vec<Report>,
+        repeats: &[Report],
+        unchecked: &[(String, String)],
+        left_out: Vec<String>,
+    ) -> Self {
+        let suspects = rank(&reports, repeats, unchecked);
         let nodes = || reports.iter().flat_map(|report| &report.nodes);
         let passed = || nodes().flat_map(|node| node.passed_ports());
         Self {
@@ -101,21 +109,66 @@ fn partition_nodes(arguments: &Arguments) -> Result<PartitionNodes> {
     Ok(nodes)
 }
 
-fn check_batch(arguments: &Arguments, nodes: &[String], report_path: &Path) -> Result<Report> {
+/// `name` is that of the report's file, if reports are kept.
+fn check_batch(arguments: &Arguments, nodes: &[String], name: &str) -> Result<Report> {
     ensure!(nodes.len() > 1, "no other node of its batch was still idle");
-    let mut srun = admin::exclusive_options(&arguments.partition, nodes);
-    srun.extend(["--job-name=fabric-survey", "--fabric-check=full,warn"].map(String::from));
-    srun.push(format!("--fabric-check-report={}", report_path.display()));
+    let kept = arguments.reports.as_ref().map(|folder| folder.join(name));
+    // An earlier survey's report must not pass for this batch's.
+    let _ = kept.as_ref().map(fs::remove_file);
+    // This file has no name, so nothing is left of it however the survey ends.
+    let file = memfd_create("report", MFdFlags::MFD_CLOEXEC).context("cannot make a file for the report")?;
+    let path = PathBuf::from(format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()));
+
+    let mut srun = admin::exclusive_options(&arguments.partition, nodes, nodes.len());
+    srun.extend(
+        [admin::WITHOUT_QUEUEING, "--job-name=fabric-survey", "--fabric-check=full,warn"].map(String::from),
+    );
+    srun.push(format!("--fabric-check-report={}", path.display()));
     srun.extend_from_slice(&arguments.srun_options);
     srun.push("true".into());
-    // An earlier survey's report must not pass for this batch's.
-    let _ = fs::remove_file(report_path);
     let output = admin::srun(&srun)?;
-    let report = read_report(report_path).ok().filter(|report| !report.nodes.is_empty());
-    report.with_context(|| output.first_error().to_owned())
+    let report = read_report(&path).ok();
+    if let Some((report, kept)) = report.as_ref().zip(kept) {
+        save_report(report, &kept);
+    }
+    report.filter(|report| !report.nodes.is_empty()).with_context(|| output.first_error().to_owned())
 }
 
-fn survey_into(arguments: &Arguments, folder: &Path) -> Result<SurveyResult> {
+/// Asking for a node that a job has taken since the survey began could preempt that job.
+fn split_taken_from_idle(arguments: &Arguments, batch: &[String]) -> (Vec<String>, Vec<String>) {
+    let busy = partition_nodes(arguments).unwrap_or_default().busy;
+    batch.iter().cloned().partition(|node| busy.contains(node))
+}
+
+/// Measures the nodes that look slow again. One that cannot be measured again is not called slow.
+fn repeat_slow_nodes(arguments: &Arguments, reports: &[Report]) -> Result<Vec<Report>> {
+    let mut repeats = Vec::new();
+    for number in 0..MAX_REPEATS {
+        for batch in batches_to_repeat(reports, &repeats, arguments.batch.into(), number) {
+            let title = as_host_list(&batch);
+            tell_user([format!("{title}: measuring again, since some of them look slow")]);
+            // The survey's own job takes a moment to leave its nodes.
+            admin::nodes_once(&[&format!("--partition={}", arguments.partition)], |all| {
+                !all.iter().any(|node| node.state == SlurmState::Completing && batch.contains(&node.name))
+            })?;
+            let (_, nodes) = split_taken_from_idle(arguments, &batch);
+            match check_batch(arguments, &nodes, &format!("repeat-{}.json", repeats.len() + 1)) {
+                Ok(report) => repeats.push(report),
+                Err(error) => {
+                    interrupt::check()?;
+                    tell_user([format!("{title}: not measured again: {error:#}")]);
+                }
+            }
+        }
+    }
+    Ok(repeats)
+}
+
+fn survey(arguments: &Arguments) -> Result<SurveyResult> {
+    interrupt::catch()?;
+    if let Some(folder) = &arguments.reports {
+        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    }
     let PartitionNodes { idle, busy: mut left_out } = partition_nodes(arguments)?;
     ensure!(
         idle.len() > 1,
@@ -127,13 +180,11 @@ fn survey_into(arguments: &Arguments, folder: &Path) -> Result<SurveyResult> {
     let mut reports = Vec::new();
     let mut unchecked = Vec::new();
     for (number, batch) in (1..).zip(&batches) {
-        // Asking for a node that a job has taken since the survey began could preempt that job.
-        let busy = partition_nodes(arguments).unwrap_or_default().busy;
-        let (taken, nodes): (Vec<_>, Vec<_>) = batch.iter().cloned().partition(|node| busy.contains(node));
+        let (taken, nodes) = split_taken_from_idle(arguments, batch);
         left_out.extend(taken);
         let title = format!("batch {number} of {}, {}", batches.len(), as_host_list(batch));
         tell_user([format!("{title}: checking")]);
-        match check_batch(arguments, &nodes, &folder.join(format!("batch-{number}.json"))) {
+        match check_batch(arguments, &nodes, &format!("batch-{number}.json")) {
             Ok(report) => {
                 tell_user([format!("{title}: {} ({:.0} s)", report.verdict, report.seconds)]);
                 if report.nodes.iter().any(|node| node.unselected_rails() > 0) {
@@ -142,6 +193,7 @@ fn survey_into(arguments: &Arguments, folder: &Path) -> Result<SurveyResult> {
                 reports.push(report);
             }
             Err(error) => {
+                interrupt::check()?;
                 tell_user([format!("{title}: not checked: {error:#}")]);
                 unchecked.extend(nodes.into_iter().map(|node| (node, format!("{error:#}"))));
             }
@@ -151,21 +203,8 @@ fn survey_into(arguments: &Arguments, folder: &Path) -> Result<SurveyResult> {
         !reports.is_empty() || !unchecked.is_empty(),
         "every node became busy before its batch was checked"
     );
-    Ok(SurveyResult::new(reports, &unchecked, left_out))
-}
-
-fn survey(arguments: &Arguments) -> Result<SurveyResult> {
-    if let Some(folder) = &arguments.reports {
-        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        return survey_into(arguments, &std::path::absolute(folder)?);
-    }
-    // By default tempfile leaves a folder's mode to the umask.
-    let folder = tempfile::Builder::new()
-        .prefix("fabric-survey-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
-        .context("cannot make a temporary folder; set TMPDIR, or give --reports")?;
-    survey_into(arguments, folder.path())
+    let repeats = repeat_slow_nodes(arguments, &reports)?;
+    Ok(SurveyResult::new(reports, &repeats, &unchecked, left_out))
 }
 
 fn suspect_row(rank: usize, suspect: &Suspect) -> [String; 4] {
@@ -192,7 +231,15 @@ fn describe(result: &SurveyResult) -> String {
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
-    let result = match survey(arguments) {
+    // The plugin keeps each job's pass for its later steps, and a survey's jobs have none.
+    let passes = pass_folder::of_user(&env::temp_dir(), nix::unistd::getuid().as_raw());
+    let had_passes = passes.exists();
+    let result = survey(arguments);
+    if !had_passes {
+        let _ = fs::remove_dir_all(passes);
+    }
+    interrupt::end_if_one_has_come();
+    let result = match result {
         Ok(result) => result,
         Err(error) => {
             tell_user([format!("{error:#}")]);

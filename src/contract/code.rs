@@ -101,6 +101,7 @@ pub enum Code {
     Interrupted,
     AddressMissing,
     DataDirectSkipped,
+    SpeedUnknown,
 }
 
 #[derive(

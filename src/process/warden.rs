@@ -178,8 +178,10 @@ impl Driver {
             WardenAction::Workers(action) => self.workers.perform(action),
             WardenAction::WatchUser { rdma_devices, gpu_files } => {
                 let devices: Vec<_> = rdma_devices.iter().map(String::as_str).collect();
-                self.watch =
-                    Some(Watch::start(self.user, [self.sysfs.device_files(&devices), gpu_files].concat()));
+                let mut files = [self.sysfs.device_files(&devices), gpu_files].concat();
+                // In a step of root's, such as `recheck` starts, the holders would be the system's daemons.
+                files.retain(|_| self.user != 0);
+                self.watch = Some(Watch::start(self.user, files));
             }
             // Without a watch, the warden assumes the worst.
             WardenAction::EndWatch(reply) => {

@@ -28,16 +28,6 @@ fn a_drain_is_logged_and_drawn_and_a_dry_run_resumes_nothing() {
 }
 
 #[test]
-fn recheck_asks_before_it_runs_the_sites_prolog() {
-    let cluster = start(3, "Prolog=/bin/true", Site::named("lab"));
-    cluster
-        .root("n1", "scontrol update NodeName=n2 State=DRAIN Reason='FC:rail1 dead rxe1: no answer (job 7)'");
-    cluster.as_root("n1", "fabric-check recheck n2").exits(75).says("give --despite-prolog");
-    cluster.as_root("n1", "fabric-check recheck n2 --despite-prolog").exits(0).prints("and is resumed");
-    cluster.assert_nodes_untouched();
-}
-
-#[test]
 fn a_step_with_two_versions_of_the_program_is_inconclusive() {
     let cluster = three_nodes();
     let ours = env!("CARGO_PKG_VERSION");
@@ -67,6 +57,23 @@ fn a_survey_ranks_the_faulty_node_first() {
 }
 
 #[test]
+fn an_interrupted_survey_leaves_no_file_and_no_job() {
+    let cluster = start(3, "", without_gpus());
+    for (signal, status) in [("INT", 130), ("TERM", 143), ("HUP", 129)] {
+        let interrupter = cluster.when_paused("n1", &format!("kill -{signal} $(</tmp/layer/pid)"));
+        let output = cluster.user(&format!(
+            "export TMPDIR=$(mktemp -d); {LAYER} sh -c 'echo $$ >/tmp/layer/pid; exec fabric-check survey lab'; \
+             echo $?; find $TMPDIR -mindepth 1; \
+             squeue --noheader --states=pending,running"
+        ));
+        interrupter.finish().exits(0);
+        assert_eq!(output.stdout, format!("{status}\n"), "{output:?}");
+        cluster.assert_nothing_left();
+    }
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
 fn a_survey_and_a_recheck_keep_to_their_side_of_a_reservation() {
     let cluster = three_nodes();
     cluster.root(
@@ -93,6 +100,11 @@ fn a_survey_and_a_recheck_keep_to_their_side_of_a_reservation() {
 fn selftest_names_what_is_wrong_with_a_node() {
     let cluster = three_nodes();
     cluster.user("fabric-check selftest").exits(75).prints("skipped  it needs root");
+    cluster.as_root("n2", "fabric-check selftest").exits(0).prints("no drain of this node will undo itself");
+    cluster
+        .as_root("n2", "fabric-check recheck --if-due; fabric-check selftest")
+        .exits(0)
+        .prints("`recheck --if-due` last ran 0 min ago");
     cluster
         .as_root("n2", "unshare --uts sh -c 'hostname login.example; fabric-check selftest'")
         .exits(0)

@@ -76,3 +76,29 @@ fn a_quick_check_enforces_the_sites_limit_on_latency() {
     cluster.user("fabric-check run").exits(69).says("with a latency of").says("the site's limit is 1.00");
     cluster.assert_nodes_untouched();
 }
+
+#[test]
+fn a_node_whose_cpus_are_busy_is_not_called_slow() {
+    let cluster = start(3, "", without_gpus());
+    // The stand-in's rate does not depend on the CPUs, and that of sockets does.
+    cluster.configure("transport = \"libfabric:tcp\"");
+    // The tasks of n2 inherit one CPU from its slurmd, and share it with loops that never sleep.
+    let hog = cluster.start_as_root(
+        "n2",
+        "cpu=$(awk -F'[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/self/status); \
+         taskset -apc $cpu $(</run/slurmd.pid); \
+         for _ in 1 2 3 4; do \
+             setsid --wait taskset -c $cpu bash -c 'until [ -e /tmp/layer/quiet ] || ((SECONDS > 200)); do :; done' & \
+         done; : >/tmp/layer/busy; wait",
+    );
+    cluster.root("n2", "until [ -e /tmp/layer/busy ]; do ((SECONDS < 120)); sleep 0.1; done");
+    let output = cluster.user(&format!("srun -N3 --fabric-check=full {REPORT} true"));
+    cluster.turn_on("n2", "quiet");
+    hog.finish().exits(0);
+    let report = cluster.report();
+    output.exits(0);
+    assert_eq!(report["verdict"], "pass", "{output:?}");
+    let shares = rails(&report, &["/host/busy_share"]);
+    assert!(shares[2..4].iter().all(|share| share.parse::<f32>().unwrap() > 0.5), "{shares:?}");
+    cluster.assert_nodes_untouched();
+}

@@ -33,6 +33,7 @@ mod launching;
 mod libfabric;
 mod logging;
 mod ports;
+mod recheck;
 mod reuse;
 mod run;
 mod sites;

@@ -298,6 +298,15 @@ impl Code {
                 owners: &[Node, Fabric, Unknown],
                 remedy: "have the link's rate and error counters, and the card's PCIe width, checked",
             },
+            Self::SpeedUnknown => &FindingEntry {
+                section: Section::Traffic,
+                summary: "The rail works, but the node was too busy for its speed to be measured.",
+                detail: "The figures are low, and other traffic on the port or a wait for a CPU explains them. This \
+                         is a warning only if they miss `speed.min_bandwidth` or `speed.max_latency`.",
+                severities: &[Warn, Info],
+                owners: &[Unknown],
+                remedy: "check again while the nodes are idle, since its own speed is not known",
+            },
             Self::BandwidthBelowFloor => &FindingEntry {
                 section: Section::Traffic,
                 summary: "The rail's bandwidth is below the site's `speed.min_bandwidth`.",

@@ -164,7 +164,7 @@ mod tests {
         assert_eq!(
             error("[drain]\nmax_per_stp = 1\n"),
             "line 2 (max_per_stp = 1): unknown key `max_per_stp`; did you mean `max_per_step`? \
-             (valid: action, max_per_step, max_per_cluster, one_fabric, slow)"
+             (valid: action, max_per_step, max_per_cluster, max_share, one_fabric, slow)"
         );
         assert!(error("[trafic]\n").contains("did you mean `traffic`?"));
     }

@@ -1,5 +1,7 @@
-//! The rules behind the administrator's commands `recheck` and `survey`.
+//! The rules behind the administrator's commands `recheck` and `survey`, and behind the timer that runs `recheck`.
 
 pub mod availability;
 pub mod recheck;
 pub mod survey;
+pub mod timer;
+pub mod witnesses;

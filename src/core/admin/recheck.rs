@@ -1,18 +1,19 @@
-//! Decides whether the check of a drained node shows that the node is repaired.
+//! Decides whether the test of a drained or annotated node shows that the node is repaired.
 
 use fabric_check_contract::fault_label::FaultLabel;
 
 use crate::model::fabric::PortId;
-use crate::model::finding::{Code, FaultKind, Finding, Severity};
+use crate::model::finding::{Code, FaultKind, Finding, Owner, Severity};
 use crate::model::layout::Role;
 use crate::report::{NodeReport, OtherPort, RailReport, Report, Status};
-use crate::warden::drain_reason::DrainReason;
-use crate::wording::figure;
+use crate::warden::drain_policy::SlurmNodeNotes;
+use crate::warden::drain_reason::{DrainReason, ReasonLabel};
+use crate::wording::{figure, printable};
 
 /// A rail that was slow must reach this share of the faster witness's rate.
 const MIN_SPEED_SHARE: f32 = 0.8;
 
-/// Why a node stays drained after its recheck.
+/// Why a node stays drained or annotated after its recheck.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum NotRepaired {
     /// The text is the finding's message.
@@ -32,13 +33,85 @@ pub enum NotRepaired {
     PortNotTested(String),
     #[error("the GPU {0} was not tested")]
     GpuNotTested(String),
+    #[error("the GPU {0} still fails")]
+    GpuFails(String),
     #[error("{port} sends at {} Gb/s, and another node in the test at {}", figure(*gbps), figure(*witness_gbps))]
     StillSlow { port: PortId, gbps: f32, witness_gbps: f32 },
     #[error("the speed of {0} could not be compared with that of two other nodes")]
     SpeedNotCompared(PortId),
 }
 
+/// What fabric-check has written about a node in Slurm.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    pub reason: DrainReason,
+    /// The note is the node's drain reason, and not its comment.
+    pub is_drain: bool,
+}
+
+impl Note {
+    /// The drain reason comes before the comment. A text that someone has added to is no longer ours.
+    pub fn of(notes: &SlurmNodeNotes) -> Option<Self> {
+        let drain =
+            notes.our_reason().and_then(DrainReason::parse).map(|reason| Self { reason, is_drain: true });
+        drain.or_else(|| Self::of_comment(notes))
+    }
+
+    pub fn of_comment(notes: &SlurmNodeNotes) -> Option<Self> {
+        Some(Self { reason: DrainReason::parse(notes.comment())?, is_drain: false })
+    }
+
+    /// Whether an inspection of the node settles the note, with no traffic and no witness.
+    pub fn is_about_a_setting(&self) -> bool {
+        use FaultLabel::{Acs, Bond, Driver, Firmware, Gdrcopy, Iommu, LowRate, Pcie, Qos};
+        let labels = [LowRate, Bond, Pcie, Acs, Iommu, Firmware, Qos, Driver, Gdrcopy];
+        !self.is_drain && labels.into_iter().any(|label| self.reason.has_label(label))
+    }
+
+    /// `findings` are those of the node's inspection.
+    pub fn verify_setting(&self, findings: &[Finding]) -> Result<(), NotRepaired> {
+        let remains =
+            findings.iter().find(|finding| finding.code.is_unchecked() || self.is_repeated_by(finding));
+        remains.map_or(Ok(()), |finding| Err(NotRepaired::Finding(finding.message_with_port())))
+    }
+
+    /// A comment may be about a mere warning, and then stays for as long as that does.
+    pub fn verify_repair(&self, report: &Report, name: &str) -> Result<(), NotRepaired> {
+        self.reason.verify_repair(report, name)?;
+        match findings_of(report, name).find(|finding| !self.is_drain && self.is_repeated_by(finding)) {
+            Some(finding) => Err(NotRepaired::Finding(finding.message_with_port())),
+            None => Ok(()),
+        }
+    }
+
+    fn is_repeated_by(&self, finding: &Finding) -> bool {
+        let ReasonLabel::Known(label) = self.reason.label else { return finding.severity > Severity::Info };
+        finding.severity > Severity::Info && label.entry().codes.contains(&finding.code)
+    }
+}
+
+/// Whether the test has blamed the node itself for a fault that could drain it. Only wardens may then do so.
+pub fn is_worth_confirming(report: &Report, name: &str) -> bool {
+    findings_of(report, name).any(|finding| {
+        finding.owner == Owner::Node && (finding.severity == Severity::Fail || finding.code == Code::RailSlow)
+    })
+}
+
+fn findings_of<'a>(report: &'a Report, name: &str) -> impl Iterator<Item = &'a Finding> {
+    let position = report.nodes.iter().position(|node| node.name == name);
+    let by_node = report.findings_by_node().into_iter();
+    by_node.filter(move |&(node, _)| Some(node) == position).map(|(_, finding)| finding)
+}
+
 impl DrainReason {
+    /// A device's name may have spaces, and so may another version's label, so only the end of the words is compared.
+    pub fn names_port(&self, port: &PortId) -> bool {
+        let Some(words) = &self.port else { return false };
+        let label = if let ReasonLabel::Unknown(label) = &self.label { label } else { "" };
+        // A reason has no double quotes.
+        format!("{label} {words}").ends_with(&format!(" {}", printable(&port.to_string()).replace('"', "'")))
+    }
+
     /// Only a full check measures every rail alone.
     pub fn needs_full_check(&self) -> bool {
         self.has_label(FaultLabel::Slow)
@@ -78,8 +151,13 @@ impl DrainReason {
                     .into_iter()
                     .chain(&rail.other_gpus)
                     .find(|gpu| gpu.pci.as_ref() == Some(address));
-                let gpu = gpu.filter(|gpu| gpu.result.status == Status::Pass);
-                gpu.ok_or_else(|| NotRepaired::GpuNotTested(address.clone()))?.result.gbps_alone()
+                match gpu.map(|gpu| &gpu.result) {
+                    Some(result) if result.status == Status::Pass => result.gbps_alone(),
+                    Some(result) if result.status == Status::Fail => {
+                        return Err(NotRepaired::GpuFails(address.clone()));
+                    }
+                    _ => return Err(NotRepaired::GpuNotTested(address.clone())),
+                }
             }
             None => rail.host.gbps_alone(),
         };
@@ -89,11 +167,9 @@ impl DrainReason {
 
 /// Gives the first finding, about this node or about the whole check, that keeps the node drained.
 fn blocking_finding<'a>(reason: &DrainReason, report: &'a Report, name: &str) -> Option<&'a Finding> {
-    let position = report.nodes.iter().position(|node| node.name == name);
-    let by_node = report.findings_by_node().into_iter();
-    let own = by_node.filter(|&(node, _)| Some(node) == position).map(|(_, finding)| finding);
-    let general = report.findings.iter().filter(|finding| finding.hosts().is_none() || position.is_none());
-    own.chain(general).find(|finding| {
+    let is_absent = report.nodes.iter().all(|node| node.name != name);
+    let general = report.findings.iter().filter(|finding| finding.hosts().is_none() || is_absent);
+    findings_of(report, name).chain(general).find(|finding| {
         finding.severity == Severity::Fail
             || finding.code.is_unchecked()
             || matches!(finding.code, Code::PortMissing | Code::RailUnstable)
@@ -105,16 +181,17 @@ fn blocking_finding<'a>(reason: &DrainReason, report: &'a Report, name: &str) ->
 
 /// Finds the port that the reason names among the node's rails that have passed.
 fn passed_rail<'a>(reason: &DrainReason, node: &'a NodeReport) -> Result<&'a RailReport, NotRepaired> {
-    // Another version's label may start with one that this version knows, so only the last word is the port.
-    let port = reason.port.as_deref().and_then(|words| words.rsplit(' ').next());
-    let port = port.ok_or(NotRepaired::NoPortInReason)?;
+    let words = reason.port.as_ref().ok_or(NotRepaired::NoPortInReason)?;
+    let ids = node.rails.iter().map(RailReport::id).chain(node.other_ports.iter().map(OtherPort::id));
+    let port = ids.filter(|id| reason.names_port(id)).max_by_key(|id| id.device.len());
+    let port = port.ok_or_else(|| NotRepaired::PortNotTested(words.clone()))?;
     let is_not_a_rail = |other: &OtherPort| matches!(other.role, Role::Storage | Role::Management);
-    if node.other_ports.iter().any(|other| other.id().to_string() == port && is_not_a_rail(other)) {
-        return Err(NotRepaired::NotARail(port.into()));
+    if node.other_ports.iter().any(|other| other.id() == port && is_not_a_rail(other)) {
+        return Err(NotRepaired::NotARail(port.to_string()));
     }
     node.passed_ports()
-        .find(|rail| rail.id().to_string() == port)
-        .ok_or_else(|| NotRepaired::PortNotTested(port.into()))
+        .find(|rail| rail.id() == port)
+        .ok_or_else(|| NotRepaired::PortNotTested(port.to_string()))
 }
 
 fn verify_speed(
@@ -144,7 +221,6 @@ mod tests {
     use super::*;
     use crate::fixtures::{PASS, cluster, dead, examine_fully, examine_with, report, report_of, with_gpus};
     use crate::model::error_counters::ErrorCounters;
-    use crate::model::finding::Owner;
 
     const DEAD: &str = "FC:rail1 dead rxe1: no answer (job 7)";
     const GPU: &str = "FC:rail1 GPUDirect rxe1: GPU 0000:81:00.0: fails (job 7)";
@@ -199,11 +275,56 @@ mod tests {
         let passed = report(cluster(3, 2), dead(&[]));
         for label in ["hot", "bad cable", "dead cable"] {
             let on_port = |port| refusal(&format!("FC:rail1 {label} {port}: evidence (job 7)"), &passed);
-            assert_eq!(["rxe1", "rxe5"].map(on_port), ["", "rxe5 was not tested"]);
+            assert_eq!(on_port("rxe1"), "");
+            assert!(on_port("rxe5").ends_with("rxe5 was not tested"));
         }
         for reason in ["FC:node hot: evidence (job 7)", "FC:node IOMMU: evidence (job 7)"] {
             assert_eq!(refusal(reason, &passed), "its drain reason names no port to test");
         }
+    }
+
+    #[test]
+    fn a_device_whose_name_has_a_space_is_found_and_not_taken_for_another() {
+        let mut nodes = cluster(3, 2);
+        nodes[1].ports[0].id.device = "nic".into();
+        nodes[1].ports[1].id.device = "my nic".into();
+        let mut passed = report(nodes, dead(&[]));
+        let reasons = ["dead", "bad cable"].map(|label| format!("FC:rail1 {label} my nic: evidence (job 7)"));
+        assert_eq!(reasons.each_ref().map(|reason| refusal(reason, &passed)), ["", ""]);
+        passed.nodes[1].rails[1].host.status = Status::Skipped;
+        assert_eq!(reasons.map(|reason| refusal(&reason, &passed)), ["my nic was not tested"; 2]);
+    }
+
+    fn comment(text: &str) -> Note {
+        Note::of(&SlurmNodeNotes::new(false, None, Some(text.into()))).unwrap()
+    }
+
+    #[test]
+    fn a_comment_stays_while_its_own_warning_does() {
+        let warning = |code| Finding::new(code, Severity::Warn, Owner::Node, "again").on_node("n2");
+        let after = |code| {
+            let mut report = report(cluster(3, 2), dead(&[]));
+            report.add([warning(code)]);
+            comment("FC:rail1 MTU rxe1: small (job 7)").verify_repair(&report, "n2").is_ok()
+        };
+        assert_eq!([Code::MtuMismatch, Code::FirmwareOld].map(after), [false, true]);
+
+        let setting = comment("FC:node IOMMU: translates (job 7)");
+        assert!(setting.is_about_a_setting() && !comment(DEAD).is_about_a_setting());
+        let after = |code| setting.verify_setting(&[warning(code)]).is_ok();
+        assert_eq!(
+            [Code::IommuTranslating, Code::NotChecked, Code::FirmwareOld].map(after),
+            [false, false, true]
+        );
+    }
+
+    #[test]
+    fn wardens_are_called_only_for_the_nodes_own_fault() {
+        let is_called = |ports| is_worth_confirming(&report(cluster(3, 2), dead(ports)), "n2");
+        assert_eq!(
+            [&[(1, 1)][..], &[(0, 1)], &[(0, 1), (1, 1), (2, 1)]].map(is_called),
+            [true, false, false]
+        );
     }
 
     #[test]

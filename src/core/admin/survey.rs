@@ -1,16 +1,20 @@
 //! Ranking the nodes of a survey, which may have been checked in many steps.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::check::speed::gbps_if_idle;
 use crate::model::finding::{Code, Finding, Owner, Severity};
-use crate::report::{Report, Verdict};
+use crate::report::{NodeReport, RailReport, Report, Verdict};
 use crate::wording::figure;
 
 /// A port is slow if it reaches less than this share of the survey's median.
 const SLOW_SHARE: f32 = 0.8;
+
+/// How often the nodes that look slow are measured again. Other work can only lower a figure, so the best counts.
+pub const MAX_REPEATS: usize = 2;
 
 /// With fewer nodes than this, a check cannot show which node is at fault.
 const MIN_BATCH_SIZE: usize = 3;
@@ -74,9 +78,33 @@ pub fn batches(nodes: &[String], size: usize) -> Vec<&[String]> {
     (0..count).map(|batch| &nodes[start_of(batch)..start_of(batch + 1)]).collect()
 }
 
-/// Lists the suspects, the worst first. `unchecked` has each node that gave no result, with the reason.
-pub fn rank(reports: &[Report], unchecked: &[(String, String)]) -> Vec<Suspect> {
-    let mut symptoms = slow_ports(reports);
+/// The groups of nodes to measure again, in the repeat that has this number. Each has two nodes that do not look slow,
+/// and other ones in each repeat, since a port also reads low if its partner is slow.
+pub fn batches_to_repeat(
+    reports: &[Report],
+    repeats: &[Report],
+    size: usize,
+    number: usize,
+) -> Vec<Vec<String>> {
+    let slow: BTreeSet<_> = low_figures(reports, repeats).iter().map(|low| &low.node.name).collect();
+    let is_sound =
+        |node: &&NodeReport| !slow.contains(&node.name) && node.rails.iter().all(RailReport::passes);
+    let sound = reports.iter().flat_map(|report| &report.nodes).filter(is_sound);
+    let partners = sound.map(|node| &node.name).cycle().skip(2 * number).take(2);
+    let slow: Vec<_> = slow.iter().copied().collect();
+    let mut batches = Vec::new();
+    for some in slow.chunks(size.saturating_sub(2).max(1)) {
+        let nodes: BTreeSet<_> = some.iter().copied().chain(partners.clone()).collect();
+        batches.push(nodes.into_iter().cloned().collect());
+    }
+    batches
+}
+
+/// Lists the suspects, the worst first. `repeats` are the reports of [`batches_to_repeat`], of which only the speeds
+/// count. `unchecked` has each node that gave no result, with the reason.
+pub fn rank(reports: &[Report], repeats: &[Report], unchecked: &[(String, String)]) -> Vec<Suspect> {
+    let low = low_figures(reports, repeats);
+    let mut symptoms: Vec<_> = low.iter().filter(|low| low.is_repeated).map(LowFigure::symptom).collect();
     symptoms.extend(reports.iter().flat_map(symptoms_in_findings));
     for (node, reason) in unchecked {
         symptoms.push(Symptom { node, suspicion: Suspicion::Unchecked, reason: reason.clone() });
@@ -113,31 +141,60 @@ fn symptoms_in_findings(report: &Report) -> Vec<Symptom<'_>> {
     symptoms
 }
 
+/// A port whose best figure is far below the survey's median.
+struct LowFigure<'a> {
+    node: &'a NodeReport,
+    port: &'a RailReport,
+    gbps: f32,
+    median: f32,
+    /// Two measurements were lower than other work on the node explains.
+    is_repeated: bool,
+}
+
+impl<'a> LowFigure<'a> {
+    fn symptom(&self) -> Symptom<'a> {
+        let Self { node, port, gbps, median, .. } = *self;
+        let reason =
+            format!("{}: {} Gb/s, and the survey's median is {}", port.id(), figure(gbps), figure(median));
+        Symptom { node: &node.name, suspicion: Suspicion::Slow, reason }
+    }
+}
+
+/// Each port that was measured alone, with its Gb/s.
+fn figures(reports: &[Report]) -> impl Iterator<Item = (&NodeReport, &RailReport, f32)> {
+    let nodes = reports.iter().flat_map(|report| &report.nodes);
+    nodes.flat_map(|node| {
+        node.passed_ports().filter_map(move |port| Some((node, port, port.host.gbps_alone()?)))
+    })
+}
+
 /// Compares ports across batches. Each batch's own check cannot notice that all of its nodes are slow.
-fn slow_ports(reports: &[Report]) -> Vec<Symptom<'_>> {
+fn low_figures<'a>(reports: &'a [Report], repeats: &[Report]) -> Vec<LowFigure<'a>> {
     // Ports are comparable if they have the same rail and name, on nodes with equally many rails.
-    let mut comparable: BTreeMap<_, Vec<(f32, &str)>> = BTreeMap::new();
-    for node in reports.iter().flat_map(|report| &report.nodes) {
-        for port in node.passed_ports() {
-            if let Some(gbps) = port.host.gbps_alone() {
-                comparable
-                    .entry((node.rails.len(), port.rail, &port.device))
-                    .or_default()
-                    .push((gbps, &node.name));
+    let mut comparable: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (node, port, gbps) in figures(reports) {
+        comparable.entry((node.rails.len(), port.rail, &port.device)).or_default().push((node, port, gbps));
+    }
+    let mut tries: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (node, port, gbps) in figures(reports).chain(figures(repeats)) {
+        tries.entry((&node.name, port.id())).or_default().push((gbps, port.host.busy_share.unwrap_or(0.0)));
+    }
+    let mut low = Vec::new();
+    for mut ports in comparable.into_values() {
+        ports.sort_by(|(.., one), (.., other)| one.total_cmp(other));
+        let (.., median) = ports[ports.len() / 2];
+        let is_low = |gbps| gbps < SLOW_SHARE * median;
+        for (node, port, _) in ports {
+            let tries = &tries[&(&node.name, port.id())];
+            let gbps = tries.iter().map(|&(gbps, _)| gbps).fold(0.0, f32::max);
+            let unexplained =
+                tries.iter().filter(|&&(gbps, busy_share)| is_low(gbps_if_idle(gbps, busy_share)));
+            if is_low(gbps) {
+                low.push(LowFigure { node, port, gbps, median, is_repeated: unexplained.count() > 1 });
             }
         }
     }
-    let mut symptoms = Vec::new();
-    for ((_, _, device), mut speeds) in comparable {
-        speeds.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-        let (median, _) = speeds[speeds.len() / 2];
-        for (gbps, node) in speeds.into_iter().take_while(|&(gbps, _)| gbps < SLOW_SHARE * median) {
-            let reason =
-                format!("{device}: {} Gb/s, and the survey's median is {}", figure(gbps), figure(median));
-            symptoms.push(Symptom { node, suspicion: Suspicion::Slow, reason });
-        }
-    }
-    symptoms
+    low
 }
 
 #[cfg(test)]
@@ -153,16 +210,34 @@ mod tests {
         assert_eq!([sizes(65, 64), sizes(7, 3), sizes(2, 64)], [vec![32, 33], vec![3, 4], vec![2]]);
     }
 
+    /// `count` nodes, of which the first is the one after `before`.
+    fn measured(before: usize, count: usize, gbps: f32) -> Report {
+        report_of(&examine_fully(cluster(before + count, 1).split_off(before), |_| at(gbps)))
+    }
+
     #[test]
     fn faults_come_first_and_a_batch_that_is_slow_throughout_is_noticed() {
-        let measured = |first: usize, count, gbps| {
-            let nodes = cluster(first + count, 1).split_off(first);
-            report_of(&examine_fully(nodes, |_| at(gbps)))
-        };
         let reports = [measured(3, 2, 100.0), measured(5, 4, 400.0), report(cluster(3, 1), dead(&[(1, 0)]))];
-        let ranked = rank(&reports, &[("n99".into(), "it is down".into())]);
+        let ranked = rank(&reports, &[measured(3, 2, 100.0)], &[("n99".into(), "it is down".into())]);
         let ranked: Vec<_> =
             ranked.iter().map(|suspect| format!("{} {:?}", suspect.node, suspect.suspicion)).collect();
         assert_eq!(ranked, ["n2 Faulty", "n99 Unchecked", "n4 Slow", "n5 Slow"]);
+    }
+
+    #[test]
+    fn a_low_figure_counts_only_if_it_repeats_and_other_work_does_not_explain_it() {
+        let reports = [measured(0, 2, 100.0), measured(2, 4, 400.0)];
+        let mut busy = measured(0, 2, 100.0);
+        busy.nodes.iter_mut().for_each(|node| node.rails[0].host.busy_share = Some(0.75));
+        let repeats = [vec![], vec![measured(0, 2, 390.0)], vec![busy], vec![measured(0, 2, 110.0)]];
+        assert_eq!(repeats.map(|repeats| rank(&reports, &repeats, &[]).len()), [0, 0, 0, 2]);
+    }
+
+    #[test]
+    fn slow_nodes_are_measured_again_with_changing_partners_until_they_are_fast() {
+        let reports = [measured(0, 2, 100.0), measured(2, 4, 400.0)];
+        assert_eq!(batches_to_repeat(&reports, &[], 64, 0), [["n1", "n2", "n3", "n4"]]);
+        assert_eq!(batches_to_repeat(&reports, &[], 3, 1), [["n1", "n5", "n6"], ["n2", "n5", "n6"]]);
+        assert!(batches_to_repeat(&reports, &[measured(0, 2, 390.0)], 64, 1).is_empty());
     }
 }

@@ -2,7 +2,7 @@
 //! same hardware, and what its ports and PCIe paths can carry.
 //!
 //! Only a rail that was measured alone can be called slow. Samples that were taken with every rail
-//! running only pick the rails to measure.
+//! running only pick the rails to measure. A figure that other work on the nodes explains says nothing of the rail.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,13 +10,16 @@ use super::evidence::{Evidence, SpeedSeries};
 use super::test_result::TestResult;
 use crate::model::link::Link;
 use crate::model::node::SpeedLimits;
-use crate::model::outcome::PerfSample;
+use crate::model::outcome::{BackgroundLoad, PerfSample};
 use crate::model::port::Slot;
 use crate::model::port_ref::{PairKind, PortMemory, PortRef};
+use crate::model::transport::Transport;
 
 /// A median is sought only among this many links in the middle of a class, which keeps its cost the
 /// same for any number of nodes. Enough are left when any one port's links are taken out.
 const MEDIAN_WINDOW: usize = 33;
+/// The wait for a CPU that a worker reports if its kernel does not count that time.
+const UNCOUNTED_WAIT: f32 = 1.0;
 
 /// Each rail in host memory, and then with each of its ports' nearest GPUs.
 pub(super) fn all_series(evidence: &Evidence) -> impl Iterator<Item = SpeedSeries> {
@@ -64,6 +67,20 @@ fn had_other_traffic(sample: PerfSample) -> bool {
     sample.load.is_some_and(|load| load.other_traffic == Some(true))
 }
 
+/// The share of a sample that other work may have taken. Other traffic may have taken all of it.
+pub fn busy_share(sample: PerfSample) -> f32 {
+    if had_other_traffic(sample) { 1.0 } else { sample.load.map_or(0.0, cpu_wait_share) }
+}
+
+fn cpu_wait_share(load: BackgroundLoad) -> f32 {
+    if load.cpu_wait_share == UNCOUNTED_WAIT { 0.0 } else { load.cpu_wait_share.min(1.0) }
+}
+
+/// The most that a link could have done if it had not lost `busy_share` of its time.
+pub fn gbps_if_idle(gbps: f32, busy_share: f32) -> f32 {
+    if busy_share < 1.0 { gbps / (1.0 - busy_share) } else { f32::INFINITY }
+}
+
 #[derive(PartialEq, Eq, Hash)]
 struct EndHardware<'a> {
     nic_model: u32,
@@ -78,6 +95,7 @@ type LinkClass<'a> = [EndHardware<'a>; 2];
 pub struct SpeedTable<'a> {
     evidence: &'a Evidence,
     best: BTreeMap<Link<PortMemory>, PerfSample>,
+    tries: BTreeMap<Link<PortMemory>, Vec<PerfSample>>,
     /// Each class has its slowest link first.
     by_class: HashMap<LinkClass<'a>, Vec<Link<PortMemory>>>,
     by_end: HashMap<PortMemory, BTreeSet<Link<PortMemory>>>,
@@ -86,19 +104,20 @@ pub struct SpeedTable<'a> {
 impl<'a> SpeedTable<'a> {
     pub fn new(evidence: &'a Evidence, tests: impl IntoIterator<Item = TestResult<PortMemory>>) -> Self {
         let mut best_by_link: BTreeMap<_, PerfSample> = BTreeMap::new();
+        let mut tries: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for TestResult { link, outcome } in tests {
             let Ok(sample) = outcome else { continue };
+            tries.entry(link).or_default().push(sample);
             let best = best_by_link.entry(link).or_insert(sample);
-            best.gbps = best.gbps.max(sample.gbps);
-            best.latency = best.latency.into_iter().chain(sample.latency).reduce(f32::min);
-            if had_other_traffic(*best) {
-                best.load = sample.load;
+            if sample.gbps > best.gbps {
+                (best.gbps, best.load) = (sample.gbps, sample.load);
             }
+            best.latency = best.latency.into_iter().chain(sample.latency).reduce(f32::min);
         }
         let mut links: Vec<_> = best_by_link.keys().copied().collect();
         links.sort_by(|one, other| best_by_link[one].gbps.total_cmp(&best_by_link[other].gbps));
         let mut table =
-            Self { evidence, best: best_by_link, by_class: HashMap::new(), by_end: HashMap::new() };
+            Self { evidence, best: best_by_link, tries, by_class: HashMap::new(), by_end: HashMap::new() };
         for link in links {
             table.by_class.entry(table.class(link)).or_default().push(link);
             for end in [link.from, link.to] {
@@ -134,9 +153,35 @@ impl<'a> SpeedTable<'a> {
         self.best.get(&link).copied().unwrap_or_default()
     }
 
-    /// Whether other traffic shared one of the link's ports in every try.
+    /// Whether other traffic shared one of the link's ports in any try.
     pub fn had_other_traffic(&self, link: Link<PortMemory>) -> bool {
-        had_other_traffic(self.best_sample(link))
+        self.tries.get(&link).into_iter().flatten().any(|&sample| had_other_traffic(sample))
+    }
+
+    pub fn try_count(&self, link: Link<PortMemory>) -> usize {
+        self.tries.get(&link).map_or(0, Vec::len)
+    }
+
+    /// How many tries of the link fall short by more than other work on its nodes explains.
+    pub fn unexplained_shortfalls(&self, link: Link<PortMemory>) -> usize {
+        let receiver_wait = self.receiver_wait_share(link);
+        let if_idle = |&sample: &PerfSample| {
+            let share = busy_share(sample).max(receiver_wait);
+            let latency = sample.latency.map(|latency| latency * (1.0 - share));
+            PerfSample { gbps: gbps_if_idle(sample.gbps, share), latency, ..sample }
+        };
+        let tries = self.tries.get(&link).into_iter().flatten().map(if_idle);
+        tries.filter(|&sample| self.shortfall_of(sample, link, self.limits(link)).is_some()).count()
+    }
+
+    /// libfabric needs the receiver's CPU too. Only senders time their waits, so the receiver's own sends stand in.
+    fn receiver_wait_share(&self, link: Link<PortMemory>) -> f32 {
+        if self.evidence.port(link.to.port_ref).transport == Transport::Verbs {
+            return 0.0;
+        }
+        let sends = self.links_of(link.to).filter(|other| other.from == link.to);
+        let loads = sends.flat_map(|send| &self.tries[&send]).filter_map(|sample| sample.load);
+        loads.map(cpu_wait_share).fold(0.0, f32::max)
     }
 
     /// The median Gb/s of the link's class. A slow port slows all of its own links, so each end's links
@@ -182,7 +227,16 @@ impl<'a> SpeedTable<'a> {
     }
 
     pub(super) fn shortfall_within(&self, link: Link<PortMemory>, limits: SpeedLimits) -> Option<Shortfall> {
-        let PerfSample { gbps, latency, .. } = *self.best.get(&link)?;
+        self.shortfall_of(*self.best.get(&link)?, link, limits)
+    }
+
+    fn shortfall_of(
+        &self,
+        sample: PerfSample,
+        link: Link<PortMemory>,
+        limits: SpeedLimits,
+    ) -> Option<Shortfall> {
+        let PerfSample { gbps, latency, .. } = sample;
         let is_far_below = |&expected: &f32| gbps < limits.fraction * expected;
         let floor = limits.min_gbps.filter(|&floor| gbps < floor).map(Shortfall::Floor);
         floor

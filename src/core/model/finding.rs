@@ -125,7 +125,9 @@ impl Finding {
 
     pub fn fault_kind(&self) -> FaultKind {
         match self.code {
-            Code::RailSlow | Code::BandwidthBelowFloor | Code::LatencyAboveLimit => FaultKind::Speed,
+            Code::RailSlow | Code::BandwidthBelowFloor | Code::LatencyAboveLimit | Code::SpeedUnknown => {
+                FaultKind::Speed
+            }
             Code::PortErrors => FaultKind::Errors,
             Code::RailLossy if self.severity != Severity::Fail => FaultKind::Loss,
             Code::MtuMismatch => FaultKind::Mtu,

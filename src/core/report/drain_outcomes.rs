@@ -3,10 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::nodes::{Measurement, Status};
 use super::step_report::{Action, ActionKind, Report};
 use crate::model::drain::{DrainOutcome, FaultKey};
-use crate::model::finding::{Code, Finding, NodeOutcome, Owner, Severity};
+use crate::model::finding::{Code, FaultKind, Finding, NodeOutcome, Owner, Severity};
 use crate::wording::printable;
+
+/// A port that the wardens had no time for stays slow if it has less than this share of a cleared port's rate.
+const SIMILAR_SPEED_SHARE: f32 = 0.5;
 
 impl Report {
     /// Records the outcomes of all wardens. Each outcome comes with the name of its node.
@@ -14,7 +18,59 @@ impl Report {
         for (node, key, outcome) in outcomes {
             self.apply_drain_outcome(node, key, outcome);
         }
+        self.withdraw_slowness_that_did_not_repeat();
         blame_the_job_for_similar_failures(&mut self.findings);
+    }
+
+    /// The wardens measure only a sample of many slow ports. If none of the sample is slow again, the check was
+    /// disturbed, and its similar figures mean no more.
+    fn withdraw_slowness_that_did_not_repeat(&mut self) {
+        let is_slowness = |finding: &Finding| {
+            finding.fault_kind() == FaultKind::Speed && finding.code != Code::SpeedUnknown
+        };
+        let is_cleared = |finding: &Finding| finding.node_outcome == Some(NodeOutcome::NotReproduced);
+        let (slow, mut kept): (Vec<_>, Vec<_>) = self.findings.iter().cloned().partition(is_slowness);
+        if !slow.iter().any(is_cleared) {
+            return;
+        }
+        let slow: Vec<_> = slow
+            .into_iter()
+            .map(|finding| (self.measurement_of(&finding).and_then(|measured| measured.gbps), finding))
+            .collect();
+        let sample = || slow.iter().filter(|(_, finding)| finding.node_outcome.is_some());
+        let similar_gbps = sample()
+            .filter_map(|(gbps, _)| Some(SIMILAR_SPEED_SHARE * (*gbps)?))
+            .reduce(f32::min)
+            .filter(|_| sample().all(|(_, finding)| is_cleared(finding)));
+        let (withdrawn, still_slow): (Vec<_>, Vec<_>) = slow.into_iter().partition(|(gbps, finding)| {
+            is_cleared(finding) || similar_gbps.is_some_and(|similar| *gbps >= Some(similar))
+        });
+        kept.extend(still_slow.into_iter().map(|(_, finding)| finding));
+
+        for (_, finding) in withdrawn.iter().filter(|(_, finding)| finding.severity == Severity::Fail) {
+            let fails_too = |other: &Finding| {
+                other.severity == Severity::Fail
+                    && (&other.node, other.rail, &other.gpu) == (&finding.node, finding.rail, &finding.gpu)
+            };
+            if !kept.iter().any(fails_too)
+                && let Some(measured) = self.measurement_of(finding)
+            {
+                measured.status = Status::Pass;
+            }
+        }
+        let Report { verdict, findings, .. } = Report::of_findings(kept);
+        (self.verdict, self.findings) = (verdict, findings);
+    }
+
+    /// The result of the port, or of the GPU on it, that a finding is about.
+    fn measurement_of(&mut self, finding: &Finding) -> Option<&mut Measurement> {
+        let node = self.nodes.iter_mut().find(|node| finding.node.as_ref() == Some(&node.name))?;
+        let rail = node.rails.iter_mut().find(|rail| Some(rail.rail) == finding.rail)?;
+        if finding.gpu.is_none() {
+            return Some(&mut rail.host);
+        }
+        let mut gpus = [&mut rail.gpu].into_iter().chain(&mut rail.other_gpus);
+        gpus.find(|gpu| gpu.pci == finding.gpu).map(|gpu| &mut gpu.result)
     }
 
     /// Records one outcome in the most serious finding about that fault.
@@ -119,5 +175,51 @@ fn blame_the_job_for_similar_failures(findings: &mut [Finding]) {
             finding.owner = Owner::Job;
             finding.remedy.clone_from(remedy);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, cluster, examine_fully, report_of};
+    use crate::report::Verdict;
+
+    /// The first nodes of twelve send at these rates, and the wardens give `outcomes` for the first of them.
+    fn after_retest(gbps: &[f32], floor: Option<f32>, outcomes: &[DrainOutcome]) -> Report {
+        let mut nodes = cluster(12, 1);
+        nodes.iter_mut().for_each(|node| node.speed_limits.min_gbps = floor);
+        let evidence =
+            examine_fully(nodes, |test| at(*gbps.get(test.link.from.port_ref.node).unwrap_or(&100.0)));
+        let mut report = report_of(&evidence);
+        assert_ne!(report.verdict, Verdict::Pass);
+        let key = FaultKey { kind: FaultKind::Speed, ..FaultKey::rail(0) };
+        let outcomes: Vec<_> = (1..)
+            .zip(outcomes)
+            .map(|(node, outcome)| (format!("n{node}"), key.clone(), outcome.clone()))
+            .collect();
+        report.apply_drain_outcomes(&outcomes);
+        report
+    }
+
+    fn named(report: &Report) -> Vec<&str> {
+        report.findings.iter().filter_map(Finding::hosts).collect()
+    }
+
+    #[test]
+    fn slowness_that_the_retest_does_not_repeat_leaves_a_pass() {
+        for floor in [None, Some(90.0)] {
+            let report = after_retest(&[40.0], floor, &[DrainOutcome::NotReproduced]);
+            assert_eq!((report.verdict, report.findings.len()), (Verdict::Pass, 0));
+            assert!(report.nodes[0].rails[0].passes());
+        }
+    }
+
+    #[test]
+    fn a_sample_that_is_cleared_as_a_whole_clears_only_similar_figures() {
+        let rates = [40.0, 40.0, 30.0, 5.0];
+        let cleared = DrainOutcome::NotReproduced;
+        assert_eq!(named(&after_retest(&rates, None, &[cleared.clone(), cleared.clone()])), ["n4"]);
+        let confirmed = DrainOutcome::Annotated("slow".into());
+        assert_eq!(named(&after_retest(&rates, None, &[cleared, confirmed])), ["n2", "n3", "n4"]);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::evidence::{Evidence, SpeedSeries};
 use crate::check::gpu_evidence::GpuPathStatus;
-use crate::check::speed::SpeedTable;
+use crate::check::speed::{SpeedTable, busy_share};
 use crate::model::error_counters::ErrorCounters;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::{Finding, Severity};
@@ -86,6 +86,11 @@ pub struct Measurement {
     /// Whether the other rails were busy while this one was measured. A healthy rail may then read well below
     /// its speed. It is null if nothing was measured.
     pub concurrent: Option<bool>,
+    /// The share of the measurement that other work may have taken: the sender's wait for a CPU, or 1 if a port
+    /// carried other traffic. It is null unless the rail was measured alone.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub busy_share: Option<f32>,
     /// Half the round trip of a one-byte write, in microseconds, or null if it was not measured.
     pub latency_us: Option<f32>,
     /// Why the test was skipped, in words, or null if it was not.
@@ -302,6 +307,7 @@ impl<'a> RailReportBuilder<'a> {
             status: Status::Pass,
             gbps: best.map(|sample| sample.speed.gbps),
             concurrent: best.map(|sample| sample.is_concurrent),
+            busy_share: best.filter(|sample| !sample.is_concurrent).map(|sample| busy_share(sample.speed)),
             latency_us: best.and_then(|sample| sample.speed.latency),
             reason: None,
         }

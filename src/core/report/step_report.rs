@@ -241,8 +241,8 @@ mod tests {
         assert_eq!(
             json["nodes"][1]["rails"][0],
             json!({"rail": 0, "device": "rxe0", "port": 1, "role": "rail", "transport": "verbs", "firmware": null,
-                   "host": {"status": "pass", "gbps": 100.0, "concurrent": true, "latency_us": 2.0, "reason": null},
-                   "gpu": {"status": "skipped", "gbps": null, "concurrent": null, "latency_us": null,
+                   "host": {"status": "pass", "gbps": 100.0, "concurrent": true, "busy_share": null, "latency_us": 2.0, "reason": null},
+                   "gpu": {"status": "skipped", "gbps": null, "concurrent": null, "busy_share": null, "latency_us": null,
                            "reason": "the step has no GPUs", "pci": null, "firmware": null, "path": null, "paths": {}},
                    "other_gpus": [], "strain": null})
         );

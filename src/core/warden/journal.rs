@@ -81,6 +81,24 @@ impl Journal {
             self.events.remove(expendable.unwrap_or(0));
         }
     }
+
+    pub fn latest(&self, action: JournalEvent) -> Option<&Event> {
+        self.events.iter().rfind(|event| event.entry.action == action)
+    }
+
+    /// Whether the node is still drained, as far as it knows. A person may have resumed it with scontrol.
+    pub fn shows_a_drain(&self) -> bool {
+        self.is_later(JournalEvent::Drained, JournalEvent::Resumed)
+    }
+
+    pub fn shows_a_comment(&self) -> bool {
+        self.is_later(JournalEvent::Annotated, JournalEvent::Cleared)
+    }
+
+    fn is_later(&self, action: JournalEvent, other: JournalEvent) -> bool {
+        let position = |action| self.events.iter().rposition(|event| event.entry.action == action);
+        position(action) > position(other)
+    }
 }
 
 impl JournalEvent {
@@ -104,14 +122,29 @@ impl JournalEntry {
         Self { action, reason, evidence: Some(printable(&fault.evidence)), blocker: blocker.map(printable) }
     }
 
+    fn without_evidence(action: JournalEvent, reason: &str) -> Self {
+        Self { action, reason: printable(reason), evidence: None, blocker: None }
+    }
+
     pub fn comment_cleared() -> Self {
-        let reason = "its comment is removed, since the rail has passed".into();
-        Self { action: JournalEvent::Cleared, reason, evidence: None, blocker: None }
+        Self::without_evidence(JournalEvent::Cleared, "its comment is removed, since the rail has passed")
+    }
+
+    pub fn comment_found_gone() -> Self {
+        Self::without_evidence(JournalEvent::Cleared, "its comment was removed from elsewhere")
     }
 
     pub fn resumed(witnesses: &str) -> Self {
-        let reason = printable(&format!("it has passed a recheck with {witnesses}"));
-        Self { action: JournalEvent::Resumed, reason, evidence: None, blocker: None }
+        Self::without_evidence(JournalEvent::Resumed, &format!("it has passed a recheck with {witnesses}"))
+    }
+
+    pub fn found_resumed() -> Self {
+        Self::without_evidence(JournalEvent::Resumed, "it was resumed from elsewhere")
+    }
+
+    /// A remark that changes nothing in Slurm.
+    pub fn remark(text: &str) -> Self {
+        Self::without_evidence(JournalEvent::Noted, text)
     }
 
     /// The entry as syslog and `fabric-check history` show it.

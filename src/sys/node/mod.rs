@@ -8,6 +8,7 @@ mod netlink;
 pub mod readings;
 pub mod rooted;
 mod routes;
+pub mod schedule;
 pub mod state;
 pub mod sysfs;
 

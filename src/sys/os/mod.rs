@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod clock;
 pub mod files;
+pub mod interrupt;
 pub mod library;
 pub mod log;
 pub mod memlock;

@@ -1,7 +1,11 @@
 //! What an administrator's commands ask of Slurm. Its programs are found on the PATH.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Stdio;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -13,13 +17,18 @@ use nix::sys::signal::Signal;
 use super::command::{self, CommandError, CommandOutput};
 use super::controller::{ALL_LOCAL_NODES, SlurmController};
 use super::scontrol::Scontrol;
-use crate::sys::os::process;
+use crate::sys::os::interrupt;
 
 /// A busy controller can take many seconds to answer, and salloc waits up to 30 s for its nodes.
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// The time limit covers the longest check and Slurm's own delays. Slurm frees the nodes after it, whatever becomes of
 /// this process.
-const ALLOCATION_TIME_LIMIT: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 120_000);
+pub(super) const ALLOCATION_TIME_LIMIT: Duration = Duration::from_millis(MAX_TIMEOUT_MILLIS + 120_000);
+/// The seconds between looks at nodes whose job is ending, or that have just been resumed.
+const SETTLING_PAUSES: [u64; 5] = [1, 1, 2, 4, 8];
+const MAX_SKIPPED_IDS: u64 = 2048;
+/// Idle nodes may be granted only by the next pass of the backfill scheduler.
+pub const WITHOUT_QUEUEING: &str = "--immediate=30";
 
 fn scontrol() -> Scontrol {
     Scontrol { path: "scontrol".into(), deadline: Instant::now() + ALLOCATION_TIME_LIMIT }
@@ -29,20 +38,29 @@ pub fn ask(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutpu
     Ok(run(program, arguments)?)
 }
 
+/// Runs a command whose exit status does not matter.
+pub fn run_to_its_end(program: &Path, arguments: &[String]) -> Result<CommandOutput> {
+    command::run(
+        command::new(program).args(arguments),
+        Instant::now() + ALLOCATION_TIME_LIMIT,
+        Signal::SIGKILL,
+    )
+}
+
 fn run(program: impl AsRef<Path>, arguments: &[&str]) -> Result<CommandOutput, CommandError> {
     command::ask(program.as_ref(), arguments, Instant::now() + COMMAND_TIMEOUT)
 }
 
-/// The options with which srun or salloc allocates these nodes exclusively.
-pub fn exclusive_options(partition: &str, nodes: &[String]) -> Vec<String> {
-    vec![
+/// The options with which srun or salloc allocates `count` whole nodes, among which are the `required` ones.
+pub fn exclusive_options(partition: &str, required: &[String], count: usize) -> Vec<String> {
+    let mut options = vec![
         format!("--partition={partition}"),
-        format!("--nodelist={}", nodes.join(",")),
-        format!("--nodes={}", nodes.len()),
+        format!("--nodes={count}"),
         format!("--time={}", ALLOCATION_TIME_LIMIT.as_secs() / 60),
         "--exclusive".into(),
-        "--immediate=30".into(),
-    ]
+    ];
+    options.extend((!required.is_empty()).then(|| format!("--nodelist={}", required.join(","))));
+    options
 }
 
 pub fn controller() -> SlurmController {
@@ -88,6 +106,18 @@ pub fn nodes(selection: &[&str]) -> Result<Vec<SinfoNode>> {
     Ok(lines.iter().filter_map(node).collect())
 }
 
+/// Gives [`nodes`] as soon as they are `ready`, or else as they are after a short wait.
+pub fn nodes_once(selection: &[&str], ready: impl Fn(&[SinfoNode]) -> bool) -> Result<Vec<SinfoNode>> {
+    for pause in SETTLING_PAUSES {
+        let nodes = nodes(selection)?;
+        if ready(&nodes) {
+            return Ok(nodes);
+        }
+        interrupt::sleep(Duration::from_secs(pause))?;
+    }
+    nodes(selection)
+}
+
 pub fn host_names(list: &str) -> Result<Vec<String>> {
     scontrol().host_names(list)
 }
@@ -122,38 +152,30 @@ fn reserved_in(shown: &[String]) -> Option<&str> {
     list.filter(|list| is_set(list))
 }
 
-/// Whole nodes, which no job can get until this is dropped.
-pub struct Allocation {
-    job: String,
-}
-
-impl Allocation {
-    pub fn of(partition: &str, nodes: &[String], reservation: Option<&str>) -> Result<Self> {
-        let mut salloc = command::new("salloc");
-        salloc.args(["--no-shell", "--job-name=fabric-check"]).args(exclusive_options(partition, nodes));
-        salloc.args(reservation.map(|name| format!("--reservation={name}")));
-        let deadline = Instant::now() + COMMAND_TIMEOUT;
-        let lines = process::capture(&mut salloc, deadline).context("cannot run salloc")?.lines;
-        match lines.iter().find_map(|line| line.split_once("Granted job allocation ")) {
-            Some((_, job)) => Ok(Self { job: job.trim().into() }),
-            None => bail!("{}", lines.last().map_or("salloc gave no answer", String::as_str)),
-        }
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        let _ = ask("scancel", &[&self.job]);
-    }
-}
-
-/// A step that fails is no error here, since a check that finds a fault exits with a failure.
+/// A step that fails is no error here, since a check that finds a fault exits with a failure. An interrupt ends the
+/// step, and is an error.
 pub fn srun(arguments: &[String]) -> Result<CommandOutput> {
-    command::run(
-        command::new("srun").args(arguments),
-        Instant::now() + ALLOCATION_TIME_LIMIT,
-        Signal::SIGTERM,
-    )
+    interrupt::check()?;
+    let mut srun = command::new("srun");
+    // In a process group of its own, srun does not take Ctrl-C for a request to show its tasks.
+    srun.args(arguments).stdin(Stdio::piped()).process_group(0);
+    let (mut srun, lines) = command::start(&mut srun, Signal::SIGTERM)?;
+    let output =
+        command::collect(&mut srun, &lines, Instant::now() + ALLOCATION_TIME_LIMIT, interrupt::has_come);
+    // srun signals its tasks through the controller, which knows no launch without an allocation. Such tasks end with
+    // their input.
+    drop(srun.stdin.take());
+    command::stop(&mut srun, Signal::SIGTERM, COMMAND_TIMEOUT);
+    interrupt::check().map(|()| output)
+}
+
+/// srun derives the job id of a launch without an allocation from its own process id. Nodes that have booted alike would
+/// pick the same, and two such steps on one witness hang. So each host first uses up a number of ids of its own.
+pub fn vary_next_process_id() {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    for _ in 0..BuildHasherDefault::<DefaultHasher>::default().hash_one(host) % MAX_SKIPPED_IDS {
+        let _ = thread::Builder::new().spawn(|| {}).map(thread::JoinHandle::join);
+    }
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Running Slurm's commands, each by a deadline.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{Receiver, channel};
-use std::time::Instant;
+use std::sync::OnceLock;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fabric_check_contract::budget::Budget;
@@ -14,6 +15,11 @@ use nix::unistd::Pid;
 
 use crate::sys::os::clock::time_left;
 use crate::sys::os::process;
+
+/// How often a wait for a command looks whether it should stop.
+pub const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+static SLURM_FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
 /// Why one of Slurm's commands gave no answer. The commands exit with 1 for every error, so [`ask`] tells the causes
 /// apart by their text.
@@ -38,11 +44,21 @@ pub enum Line {
     Error(String),
 }
 
+/// Has every later command looked for in `folder` too, after the PATH.
+pub fn also_search(folder: PathBuf) {
+    let _ = SLURM_FOLDER.set(folder);
+}
+
 /// The command gets no input, and none of the variables that Slurm's commands would take for options.
 pub fn new(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| !inherits(&name.to_string_lossy())) {
         command.env_remove(name);
+    }
+    if let Some(folder) = SLURM_FOLDER.get() {
+        let mut path = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
+        path.extend([":".as_ref(), folder.as_os_str()]);
+        command.env("PATH", path);
     }
     command.stdin(Stdio::null());
     command
@@ -81,24 +97,42 @@ impl CommandOutput {
 /// The child gets `stop_signal` at the deadline. srun must get SIGTERM, since killing it would strand its step.
 pub fn run(command: &mut Command, deadline: Instant, stop_signal: Signal) -> Result<CommandOutput> {
     let (mut child, lines) = start(command, stop_signal)?;
-    let mut output = Vec::new();
-    let mut errors = Vec::new();
-    while let Ok(line) = lines.recv_timeout(time_left(deadline))
-        && Instant::now() <= deadline
-    {
+    let result = collect(&mut child, &lines, deadline, || false);
+    stop(&mut child, stop_signal, Budget::COMMAND_EXIT_TIMEOUT);
+    Ok(result)
+}
+
+/// Gathers the child's output until it ends, until the deadline, or until `should_stop`.
+pub fn collect(
+    child: &mut Child,
+    lines: &Receiver<Line>,
+    deadline: Instant,
+    should_stop: fn() -> bool,
+) -> CommandOutput {
+    let mut result = CommandOutput::default();
+    loop {
+        let line = lines.recv_timeout(time_left(deadline).min(STOP_POLL_INTERVAL));
+        // The output may then be cut short, whatever the status.
+        if Instant::now() > deadline || should_stop() {
+            return result;
+        }
         match line {
-            Line::Output(line) => output.push(line),
-            Line::Error(line) => errors.push(line),
+            Ok(Line::Output(line)) => result.output.push(line),
+            Ok(Line::Error(line)) => result.errors.push(line),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                return CommandOutput { status: process::wait_until(child, deadline), ..result };
+            }
         }
     }
-    // Past the deadline the output may be cut short, whatever the status.
-    let is_complete = Instant::now() <= deadline;
-    let status = process::wait_until(&mut child, deadline);
-    if status.is_none() {
-        let _ = kill(Pid::from_raw(child.id().cast_signed()), stop_signal);
-        process::wait_until(&mut child, Instant::now() + Budget::COMMAND_EXIT_TIMEOUT);
+}
+
+/// Signals a child that is still running, and gives it `patience` to end.
+pub fn stop(child: &mut Child, signal: Signal, patience: Duration) {
+    if matches!(child.try_wait(), Ok(None)) {
+        let _ = kill(Pid::from_raw(child.id().cast_signed()), signal);
+        process::wait_until(child, Instant::now() + patience);
     }
-    Ok(CommandOutput { output, errors, status: status.filter(|_| is_complete) })
 }
 
 /// Runs a command that must succeed by the deadline.

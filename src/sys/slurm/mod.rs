@@ -1,9 +1,11 @@
 //! Slurm's commands and files.
 
 pub mod admin;
+pub mod allocation;
 pub mod command;
 pub mod confinement;
 pub mod controller;
 pub mod plugstack;
 pub mod probe_step;
 pub mod scontrol;
+pub mod slurmd;

@@ -1,7 +1,8 @@
 //! Decides which port, or which pair of ports, is slow on a rail that was measured alone.
 //!
 //! A port is slow if it falls short with every partner, two at least, as the sender or as the receiver. A
-//! slow link with no such end is the fabric's fault, unless there was no third node to compare with.
+//! slow link with no such end is the fabric's fault, unless there was no third node to compare with. A link is
+//! slow only if two tries fall short by more than other traffic or a wait for a CPU explains.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,16 +18,21 @@ use crate::model::outcome::{Fault, TestError};
 use crate::model::port_ref::PortMemory;
 use crate::wording::figure;
 
+/// One slow figure is a reason to measure again, and no more.
+const MIN_SLOW_TRIES: usize = 2;
+
 pub fn find(evidence: &Evidence) -> Vec<PortFinding> {
     let mut findings = Vec::new();
     let mut found_in_host_memory = BTreeSet::new();
     for (&series, rounds) in &evidence.speed_results {
         let measured = MeasuredRail::new(evidence, series.rail, SpeedTable::alone(evidence, series));
         let mut by_end = measured.failed_measurements(rounds.iter().flatten());
-        // One slow figure is a reason to measure again, and no more.
+        // A rail that had no second round is among the `unmeasured_rails`.
         if rounds.len() > 1 {
             for (end, slow) in measured.slow_ends() {
-                if !by_end.get(&end).is_some_and(PortFinding::is_failure) {
+                let is_outranked =
+                    |earlier: &PortFinding| earlier.is_failure() || slow.finding.code == Code::SpeedUnknown;
+                if !by_end.get(&end).is_some_and(is_outranked) {
                     by_end.insert(end, slow);
                 }
             }
@@ -73,12 +79,17 @@ struct MeasuredRail<'a> {
     rail: usize,
     table: SpeedTable<'a>,
     shortfalls: BTreeMap<Link<PortMemory>, Shortfall>,
+    /// These links fall short too, but their own speed is not known.
+    doubtful: BTreeMap<Link<PortMemory>, Shortfall>,
 }
 
 impl<'a> MeasuredRail<'a> {
     fn new(evidence: &'a Evidence, rail: usize, table: SpeedTable<'a>) -> Self {
-        let shortfalls = table.links().filter_map(|link| Some((link, table.shortfall(link)?))).collect();
-        Self { evidence, rail, table, shortfalls }
+        let (shortfalls, doubtful) = table
+            .links()
+            .filter_map(|link| Some((link, table.shortfall(link)?)))
+            .partition(|&(link, _)| table.unexplained_shortfalls(link) >= MIN_SLOW_TRIES);
+        Self { evidence, rail, table, shortfalls, doubtful }
     }
 
     /// The most severe finding of each end whose measurement gave no figure.
@@ -143,8 +154,24 @@ impl<'a> MeasuredRail<'a> {
                 found.finding.owner = Owner::Fabric;
             }
         }
-        slow_pairs.extend(slow_ports);
-        slow_pairs
+        let mut by_end = self.ends_of_unknown_speed();
+        by_end.extend(slow_pairs.into_iter().chain(slow_ports));
+        by_end
+    }
+
+    /// The ports that have shown their speed with no partner, as the sender or as the receiver.
+    fn ends_of_unknown_speed(&self) -> BTreeMap<PortMemory, PortFinding> {
+        let mut by_end = BTreeMap::new();
+        for &link in self.doubtful.keys() {
+            for end in [link.from, link.to] {
+                if self.known_links(end, link).next().is_none() {
+                    by_end
+                        .entry(end)
+                        .or_insert_with(|| PortFinding::new(self.rail, end, self.unknown_speed(end, link)));
+                }
+            }
+        }
+        by_end
     }
 
     /// The measured links on which `end` has the part, sender or receiver, that it has on `link`.
@@ -156,19 +183,24 @@ impl<'a> MeasuredRail<'a> {
         self.table.links_of(end).filter(move |other| (other.from == end) == (link.from == end))
     }
 
+    /// Those of [`Self::links_in_same_direction`] whose speed is known.
+    fn known_links(&self, end: PortMemory, link: Link<PortMemory>) -> impl Iterator<Item = Link<PortMemory>> {
+        self.links_in_same_direction(end, link).filter(|other| !self.doubtful.contains_key(other))
+    }
+
     fn has_second_partner(&self, end: PortMemory, link: Link<PortMemory>) -> bool {
-        self.links_in_same_direction(end, link).count() > 1
+        self.known_links(end, link).count() > 1
     }
 
     fn is_always_slow(&self, end: PortMemory, link: Link<PortMemory>) -> bool {
         self.has_second_partner(end, link)
-            && self.links_in_same_direction(end, link).all(|other| self.shortfalls.contains_key(&other))
+            && self.known_links(end, link).all(|other| self.shortfalls.contains_key(&other))
     }
 
     /// The finding quotes the port's fastest link, which shows that even its best is slow.
     fn blame_port(&self, end: PortMemory, link: Link<PortMemory>) -> PortFinding {
         let gbps = |link| self.table.best_sample(link).gbps;
-        let links = self.links_in_same_direction(end, link);
+        let links = self.known_links(end, link);
         let fastest = links.max_by(|&one, &other| gbps(one).total_cmp(&gbps(other))).unwrap_or(link);
         let action = if link.from == end { "sends" } else { "receives" };
         self.blame(end, fastest, action, Owner::Node)
@@ -184,9 +216,6 @@ impl<'a> MeasuredRail<'a> {
     }
 
     fn blame(&self, end: PortMemory, link: Link<PortMemory>, action: &str, owner: Owner) -> PortFinding {
-        if self.table.had_other_traffic(link) {
-            return PortFinding::new(self.rail, end, self.shared_with_other_traffic(link, action));
-        }
         // The wardens get the partner of the quoted link first.
         let other_links = self.links_in_same_direction(end, link).filter(|&other| other != link);
         let partners = [link]
@@ -200,12 +229,23 @@ impl<'a> MeasuredRail<'a> {
             .confirmed_by(ConfirmMethod::Speed { sends: link.from == end, partners })
     }
 
-    /// Such a figure says nothing of the rail, so not even the site's floor makes it a failure.
-    fn shared_with_other_traffic(&self, link: Link<PortMemory>, action: &str) -> Finding {
-        let gbps = figure(self.table.best_sample(link).gbps);
-        let message = format!("while other traffic shares the link, it {action} at {gbps} Gb/s");
-        Finding::new(Code::RailSlow, Severity::Warn, Owner::Unknown, message)
-            .with_remedy("check again while the nodes are idle, since its own speed is not known")
+    /// Such a figure says nothing of the rail. It is worth a warning only where the site's limit goes unchecked.
+    fn unknown_speed(&self, end: PortMemory, link: Link<PortMemory>) -> Finding {
+        let sample = self.table.best_sample(link);
+        let circumstance = if self.table.had_other_traffic(link) {
+            "while other traffic shares the link"
+        } else if self.table.unexplained_shortfalls(link) < self.table.try_count(link) {
+            "while the CPUs are busy"
+        } else {
+            "in its only measurement"
+        };
+        let action = if link.from == end { "sends" } else { "receives" };
+        let message = format!("{circumstance}, it {action} at {} Gb/s", figure(sample.gbps));
+        let severity = match self.doubtful[&link] {
+            Shortfall::Floor(_) | Shortfall::Latency(_) => Severity::Warn,
+            Shortfall::Peers(_) | Shortfall::Capacity(_) => Severity::Info,
+        };
+        Finding::new(Code::SpeedUnknown, severity, Owner::Unknown, message)
     }
 
     fn falls_short(&self, link: Link<PortMemory>, action: &str, owner: Owner) -> Finding {

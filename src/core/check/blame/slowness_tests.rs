@@ -12,8 +12,10 @@ use crate::fixtures::{
 use crate::model::gpu::GpuNicPair;
 use crate::model::layout::Distance;
 use crate::model::node::Node;
-use crate::model::outcome::{PerfSample, TestOutcome};
+use crate::model::outcome::{BackgroundLoad, PerfSample, TestOutcome};
 use crate::model::port_ref::{MemoryKind, PathChoice, PortMemory, PortRef};
+use crate::model::transport::Transport;
+use crate::report::Verdict;
 
 const SUSPECT: PortRef = PortRef { node: 1, port: 1 };
 
@@ -210,4 +212,68 @@ fn what_there_was_no_time_to_measure_is_not_passed() {
     let mut evidence = opened(with_limits(Some(200.0), None));
     evidence.out_of_time = true;
     assert_eq!(summary(&run(evidence, |_| PASS)), ["-/- NotChecked Warn Unknown"]);
+}
+
+fn loaded(gbps: f32, cpu_wait_share: f32, other_traffic: bool) -> TestOutcome {
+    let load = BackgroundLoad { bytes: 0, cpu_wait_share, other_traffic: Some(other_traffic) };
+    Ok(PerfSample { gbps, latency: Some(2.0), load: Some(load) })
+}
+
+/// The suspect's sends give `outcome`, and every other link runs at 100 Gb/s.
+fn suspect_sends(outcome: TestOutcome) -> impl Fn(LinkTest) -> TestOutcome {
+    move |test| if test.link.from.port_ref == SUSPECT { outcome.clone() } else { PASS }
+}
+
+#[test]
+fn a_figure_that_other_work_explains_is_no_warning() {
+    for outcome in [loaded(30.0, 0.7, false), loaded(1.0, 0.0, true), loaded(1.0, 1.02, false)] {
+        let evidence = examine_fully(cluster(4, 2), suspect_sends(outcome.clone()));
+        assert_eq!(summary(&evidence), ["n2/1 SpeedUnknown Info Unknown"]);
+        assert_eq!(report_of(&evidence).verdict, Verdict::Pass);
+
+        let under_a_floor = examine_fully(with_limits(Some(90.0), None), suspect_sends(outcome));
+        assert_eq!(summary(&under_a_floor), ["n2/1 SpeedUnknown Warn Unknown"]);
+    }
+    let nodes = each_port(cluster(4, 1), |port| port.capacity = Some(100.0));
+    assert_eq!(report_of(&examine_fully(nodes, |_| loaded(30.0, 0.7, false))).verdict, Verdict::Pass);
+}
+
+#[test]
+fn a_port_that_is_slower_than_its_load_explains_is_still_found() {
+    // A share of exactly 1 comes from a kernel that does not count the wait.
+    for outcome in [loaded(20.0, 0.5, false), loaded(20.0, 1.0, false)] {
+        assert_eq!(
+            summary(&examine_fully(cluster(4, 2), suspect_sends(outcome))),
+            ["n2/1 RailSlow Warn Node!"]
+        );
+    }
+}
+
+#[test]
+fn it_takes_two_slow_figures_that_nothing_explains() {
+    let verdict = |quiet_tries| {
+        let mut tries = 0;
+        let fabric = |test: LinkTest| {
+            let counts = test.sampling == Sampling::Alone
+                && (test.link.from.port_ref.node, test.link.to.port_ref.node) == (0, 1);
+            tries += usize::from(counts);
+            if counts { loaded(10.0, 0.0, tries > quiet_tries) } else { PASS }
+        };
+        report_of(&examine_fully(cluster(3, 1), fabric)).verdict
+    };
+    assert_eq!([1, 2].map(verdict), [Verdict::Pass, Verdict::Warn]);
+}
+
+#[test]
+fn a_busy_receiver_explains_a_figure_only_over_libfabric() {
+    let verdict = |transport: &str| {
+        let nodes = each_port(cluster(4, 2), |port| port.transport = Transport::from(transport));
+        let fabric = |test: LinkTest| match test.link.port_refs() {
+            link if link.from == SUSPECT => loaded(30.0, 0.7, false),
+            link if link.to == SUSPECT => loaded(30.0, 0.0, false),
+            _ => PASS,
+        };
+        report_of(&examine_fully(nodes, fabric)).verdict
+    };
+    assert_eq!(["libfabric:tcp", "verbs"].map(verdict), [Verdict::Pass, Verdict::Warn]);
 }

@@ -15,7 +15,7 @@ use crate::model::port_ref::PortMemory;
 use crate::model::transport::Transport;
 use crate::wording::figure;
 
-/// Slowness is confirmed if one of the suspect's links is slow when it is measured alone.
+/// Slowness is confirmed if the link that the job's check found slow is slow again, and other work does not explain it.
 pub(super) fn conclude(retest: &Retest, case: &SpeedCase) -> Conclusion {
     let suspect_links = case.suspect_links();
     match suspect_links.iter().find_map(|&link| retest.outcome(link).err()) {
@@ -26,11 +26,20 @@ pub(super) fn conclude(retest: &Retest, case: &SpeedCase) -> Conclusion {
     let evidence = Evidence::new(retest.nodes.clone());
     let results = || case.links().map(|link| TestResult { link, outcome: retest.outcome(link) });
     let measured = SpeedTable::new(&evidence, results());
-    let first_slow = suspect_links.iter().find_map(|&link| Some((link, measured.shortfall(link)?)));
-    let Some((link, shortfall)) = first_slow else { return Conclusion::NotReproduced };
-    if measured.had_other_traffic(link) {
-        return Conclusion::Unconfirmed("other traffic was on the port".into());
+    if suspect_links.first().is_none_or(|&quoted| measured.shortfall(quoted).is_none()) {
+        return Conclusion::NotReproduced;
     }
+    let mut unexplained = suspect_links.iter().filter(|&&link| measured.unexplained_shortfalls(link) > 0);
+    let Some((link, shortfall)) = unexplained.find_map(|&link| Some((link, measured.shortfall(link)?)))
+    else {
+        let had_other_traffic = suspect_links.iter().any(|&link| measured.had_other_traffic(link));
+        let why = if had_other_traffic {
+            "other traffic was on the port".into()
+        } else {
+            DrainBlocker::BusyCpus.to_string()
+        };
+        return Conclusion::Unconfirmed(why);
+    };
     let best_case = results().map(|mut result| {
         if suspect_links.contains(&result.link) {
             result.outcome = result.outcome.map(without_cpu_wait);
@@ -147,7 +156,10 @@ mod tests {
             (Some(SlowInGpuMemory), Setup { suspect: gpu(0, 0), ..slow_port() }),
             (Some(SlowWithOneWitness), Setup { gbps: [40.0, 100.0, 100.0], ..slow_port() }),
             (Some(OtherTrafficPossible), under(BackgroundLoad { other_traffic: None, ..QUIET })),
-            (Some(BusyCpus), under(BackgroundLoad { cpu_wait_share: 0.5, ..QUIET })),
+            (
+                Some(BusyCpus),
+                Setup { gbps: [20.0, 40.0, 100.0], ..under(BackgroundLoad { cpu_wait_share: 0.5, ..QUIET }) },
+            ),
             (Some(BusyCpus), under(BackgroundLoad { cpu_wait_share: 1.0, ..QUIET })),
         ] {
             match conclusion_of(setup) {
@@ -155,6 +167,19 @@ mod tests {
                 other => panic!("{expected:?}: {other:?}"),
             }
         }
+    }
+
+    #[test]
+    fn a_busy_port_is_not_annotated_and_neither_is_one_whose_slow_link_has_recovered() {
+        let load = BackgroundLoad { cpu_wait_share: 0.5, ..QUIET };
+        assert_eq!(
+            conclusion_of(Setup { load, drain_slow: false, ..slow_port() }),
+            Conclusion::Unconfirmed(BusyCpus.to_string())
+        );
+        assert_eq!(
+            conclusion_of(Setup { gbps: [100.0, 40.0, 100.0], ..slow_port() }),
+            Conclusion::NotReproduced
+        );
     }
 
     #[test]

@@ -38,6 +38,11 @@ int64_t thread_time(void)
 	return real - lag;
 }
 
+bool clock_lags(void)
+{
+	return lag > 0;
+}
+
 void hold_clock(int64_t until)
 {
 	held_until = until;

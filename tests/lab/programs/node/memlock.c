@@ -1,6 +1,7 @@
 /* In a container not even root may lift the memlock limit. With `no-memlock-limit`, fabric-check takes the hard limit
  * for unlimited, as it is on a real node. Nothing that a stand-in registers is really pinned. */
 #include "../behaviour.h"
+#include "clock.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -58,6 +59,12 @@ int open64(const char *path, int flags, ...)
 		int file = memfd_create("limits", MFD_CLOEXEC);
 
 		return pwrite(file, unlimited, strlen(unlimited), 0) > 0 ? file : -1;
+	}
+	/* A clock that is held hides the thread's waits for a CPU from its rate, so they must not explain that rate. */
+	if (strcmp(path, "/proc/thread-self/schedstat") == 0 && clock_lags()) {
+		int file = memfd_create("schedstat", MFD_CLOEXEC);
+
+		return pwrite(file, "0 0 0\n", 6, 0) > 0 ? file : -1;
 	}
 	va_start(rest, flags);
 	mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;

@@ -1,0 +1,87 @@
+//! What a recheck needs to know of the site's Slurm, and of a node's partition.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use fabric_check_core::admin::availability::{SinfoNode, SlurmState, within_reservation};
+use fabric_check_core::admin::recheck::Note;
+use fabric_check_core::admin::witnesses::{Candidate, WITNESS_COUNT};
+use fabric_check_core::warden::drainer::Controller;
+
+use super::arguments::Arguments;
+use crate::sys::slurm::{admin, plugstack};
+
+pub struct Site<'a> {
+    pub arguments: &'a Arguments,
+    pub config: Option<PathBuf>,
+    has_prolog: bool,
+    /// A job that waits in the queue could preempt another.
+    pub preempts: bool,
+}
+
+/// A node, and the nodes that it could be tested against.
+pub struct Partition {
+    pub name: String,
+    pub node: Candidate,
+    pub candidates: Vec<Candidate>,
+}
+
+impl<'a> Site<'a> {
+    pub fn read(arguments: &'a Arguments) -> Result<Self> {
+        let settings = admin::settings()?;
+        Ok(Self {
+            arguments,
+            config: arguments.config.clone().or_else(|| plugstack::find(&settings).ok()?.site().ok()?.config),
+            has_prolog: settings.keys().any(|key| key == "Prolog" || key.starts_with("Prolog[")),
+            preempts: settings.get("PreemptType").is_some_and(|kind| kind != "preempt/none"),
+        })
+    }
+
+    /// Whether a task may be launched on a node in this state without an allocation. Slurm then runs the Prolog with a
+    /// job id that slurmctld does not know. It drains the node if that fails, and it could harm the node's jobs.
+    pub fn may_launch_on(&self, state: &SlurmState) -> bool {
+        !self.has_prolog || (self.arguments.despite_prolog && !state.is_busy())
+    }
+
+    pub fn partition_of(&self, node: &str) -> Result<Partition> {
+        let mut all = admin::nodes_once(&["--all"], |all| is_worth_no_wait(all, node))?;
+        if let Some(name) = &self.arguments.reservation {
+            let mut members = admin::nodes_of_reservation(name)?;
+            members.push(node.into());
+            all = within_reservation(all, &members);
+        }
+        let named = self.arguments.with.as_deref().map(admin::host_names).transpose()?.unwrap_or_default();
+        let partition_of =
+            |name: &str| all.iter().find(|line| line.name == name).map(|line| line.partition.clone());
+        let own = partition_of(node).context("it is in no partition")?;
+        let name = named.first().and_then(|witness| partition_of(witness)).unwrap_or(own);
+        all.retain(|line| line.partition == name || line.name == node);
+
+        let listed = admin::controller().list_nodes()?.into_iter();
+        let notes: BTreeMap<_, _> = listed.map(|node| (node.name, node.notes)).collect();
+        let names: Vec<_> = all.iter().map(|line| line.name.as_str()).collect();
+        let leaves = admin::controller().leaf_switches(&names)?;
+        let candidate = |(SinfoNode { name, state, .. }, leaf)| {
+            let note = notes.get(&name).and_then(Note::of);
+            let has_our_note = note.is_some_and(|note| note.is_drain || state != SlurmState::Drained);
+            Candidate { name, state, has_our_note, leaf }
+        };
+        let candidates: Vec<_> = all.into_iter().zip(leaves).map(candidate).collect();
+        let node = candidates
+            .iter()
+            .find(|candidate| candidate.name == node)
+            .context("it is in no partition")?
+            .clone();
+        Ok(Partition { name, node, candidates })
+    }
+}
+
+/// The nodes of a job that has just ended, or that were just resumed, are better witnesses a moment later.
+fn is_worth_no_wait(all: &[SinfoNode], node: &str) -> bool {
+    let Some(own) = all.iter().find(|line| line.name == node) else { return true };
+    let others = || all.iter().filter(|line| line.partition == own.partition && line.name != node);
+    let has_witnesses = others().filter(|line| line.state.is_available()).count() >= WITNESS_COUNT;
+    !own.state.is_about_to_be_idle()
+        && (has_witnesses || !others().any(|line| line.state.is_about_to_be_idle()))
+}
