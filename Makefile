@@ -177,7 +177,7 @@ bare-test:
 	tests/bare-root $(BARE_SUITE) $(BARE_TARGETS)
 
 simulate fuzz:
-	$(WITH_PMIX) SEEDS=$(SEEDS) $(CARGO) test --locked --release --test simulator -- --ignored --nocapture $@_at_length
+	$(WITH_PMIX) SEEDS=$(SEEDS) $(CARGO) test --locked --release --test simulator -- --ignored --nocapture --test-threads=1 $@_
 
 bench:
 	$(WITH_PMIX) $(CARGO) run --locked --features lab --example bench -- $(TARGET)/bench.json

@@ -16,7 +16,7 @@ use fabric_check_core::step::launcher::{
 use fabric_check_core::wording::host_list;
 
 use crate::attacks::attack;
-use crate::cluster::{Cluster, JOB};
+use crate::cluster::Cluster;
 use crate::probes::Probes;
 use crate::world::{Sabotage, World};
 
@@ -57,7 +57,7 @@ pub fn run(world: &World) -> Run {
     let cluster = Cluster::new(world, 0);
     attack(&cluster);
     let settings = LauncherSettings {
-        job: JOB,
+        job: world.job,
         step: 0,
         request: world.request,
         budget: Budget::new(world.config.budget().launcher_timeout()),
@@ -93,7 +93,7 @@ pub fn run(world: &World) -> Run {
         rounds_of_proof,
         has_tampered: cluster.has_tampered.get(),
         callers: cluster.slurm.callers.take(),
-        reasons: cluster.slurm.reasons.take(),
+        reasons: cluster.slurm.reasons.borrow().clone(),
     }
 }
 
@@ -121,7 +121,7 @@ impl Driver<'_> {
         match action {
             LauncherAction::FindStep { reply, .. } => {
                 let mut job = Job::default();
-                job.id = JOB;
+                job.id = self.cluster.world.job;
                 let nodes = names.len() as u32;
                 let component = StepComponent {
                     het_group: None,

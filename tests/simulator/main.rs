@@ -11,17 +11,22 @@ mod fabric;
 #[path = "../fixtures/mod.rs"]
 mod fixtures;
 mod fuzz;
+mod incidents;
 mod launcher;
 mod node;
+mod over_time;
 mod probes;
 mod properties;
 mod quotas;
 mod slurm;
+mod timer;
 mod warden;
 mod workers;
 mod world;
 
 use std::collections::BTreeMap;
+use std::iter::{Skip, StepBy};
+use std::ops::Range;
 use std::thread;
 
 use self::properties::{Property, Totals};
@@ -48,6 +53,21 @@ fn the_properties_hold() {
         "runs with a tampered confirmation",
     ] {
         assert!(totals.counts[exercised] > 100, "{totals}");
+    }
+}
+
+fn run_over_time(seeds: impl Iterator<Item = u64>) -> Totals {
+    seeds.map(over_time::run).fold(Totals::default(), Totals::merge)
+}
+
+#[test]
+fn the_properties_hold_over_time() {
+    let totals = run_over_time(0..100);
+    assert_eq!(totals.violations, BTreeMap::new());
+    for exercised in
+        ["drains of faulty nodes", "switch faults, with a topology", "nodes that the timer resumed"]
+    {
+        assert!(totals.counts[exercised] > 20, "{totals}");
     }
 }
 
@@ -92,20 +112,32 @@ fn each_property_fails_when_a_rule_is_broken() {
     }
 }
 
+/// Shares the chosen seeds among the machine's cores.
+fn on_every_core(run: impl Fn(StepBy<Skip<Range<u64>>>) -> Totals + Sync) -> Totals {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        let share = |thread| chosen_seeds().skip(thread).step_by(threads);
+        let running: Vec<_> = (0..threads).map(share).map(|seeds| scope.spawn(|| run(seeds))).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).fold(Totals::default(), Totals::merge)
+    })
+}
+
 #[test]
 #[ignore = "make simulate"]
-fn simulate_at_length() {
-    let seeds = chosen_seeds();
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let mut totals = thread::scope(|scope| {
-        let share = |thread| seeds.clone().skip(thread).step_by(threads);
-        let start = |seeds| scope.spawn(move || run_all(seeds, |seed| World::new(seed, 4096)));
-        let running: Vec<_> = (0..threads).map(share).map(start).collect();
-        running.into_iter().map(|thread| thread.join().unwrap()).fold(Totals::default(), Totals::merge)
-    });
-    if seeds.end - seeds.start >= 1000 {
+fn simulate_single_steps() {
+    let mut totals = on_every_core(|seeds| run_all(seeds, |seed| World::new(seed, 4096)));
+    if chosen_seeds().count() >= 1000 {
         totals = totals.merge(run_all(0..1, |seed| World::with_dead_neighbours(seed, (4096, 32))));
     }
+    println!("{totals}");
+    assert_eq!(totals.violations, BTreeMap::new());
+}
+
+#[test]
+#[ignore = "make simulate"]
+fn simulate_over_time() {
+    // Each cluster runs some forty steps.
+    let totals = on_every_core(|seeds| run_over_time(seeds.step_by(20)));
     println!("{totals}");
     assert_eq!(totals.violations, BTreeMap::new());
 }

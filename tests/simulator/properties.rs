@@ -28,6 +28,7 @@ pub enum Property {
     AHealthyJobPasses,
     ABlinkRefusesNoJob,
     TheControllerIsSpared,
+    RepairedNodesReturn,
 }
 
 #[derive(Default)]
@@ -126,6 +127,12 @@ impl Totals {
         self.count(what, number);
     }
 
+    pub fn require(&mut self, seed: u64, properties: impl IntoIterator<Item = (Property, bool)>) {
+        for (property, _) in properties.into_iter().filter(|(_, holds)| !holds) {
+            self.violations.entry(property).or_default().push(seed);
+        }
+    }
+
     pub fn examine(&mut self, seed: u64, world: &World, run: &Run) {
         let drains = world.stored.slurm.drains.borrow();
         let sound_drains =
@@ -173,9 +180,7 @@ impl Totals {
                     && (!(must_drain || must_pass) || callers.iter().all(has_a_fault)),
             ),
         ];
-        for (property, _) in properties.into_iter().filter(|(_, holds)| !holds) {
-            self.violations.entry(property).or_default().push(seed);
-        }
+        self.require(seed, properties);
         if std::env::var_os("EXPLAIN").is_some() {
             explain(world, run);
         }
@@ -202,7 +207,7 @@ impl Totals {
     }
 }
 
-fn explain(world: &World, run: &Run) {
+pub fn explain(world: &World, run: &Run) {
     let World {
         leaves,
         slurm_has_topology,

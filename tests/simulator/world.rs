@@ -268,7 +268,7 @@ impl World {
         };
     }
 
-    fn any_port(&self, rng: &mut Rng) -> NodeRail {
+    pub fn any_port(&self, rng: &mut Rng) -> NodeRail {
         (rng.usize(..self.nodes.len()), rng.usize(..self.rails))
     }
 

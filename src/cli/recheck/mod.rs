@@ -50,8 +50,7 @@ fn recheck_nodes(arguments: &Arguments) -> Result<ExitCode> {
     let mut outcomes: Vec<Outcome> = Vec::new();
     for node in &nodes {
         interrupt::check()?;
-        let outcome =
-            Recheck { site: &site, node, is_this_host: false, attempt: 0, patience: PATIENCE }.run();
+        let outcome = Recheck { site: &site, node, is_timer: false, attempt: 0, patience: PATIENCE }.run();
         tell(node, &outcome);
         outcomes.push(outcome);
     }

@@ -70,8 +70,8 @@ fn stays(note: &Note) -> &'static str {
 pub struct Recheck<'a> {
     pub site: &'a Site<'a>,
     pub node: &'a str,
-    /// The command runs on the node itself, which then needs no launch to inspect it or to write its journal.
-    pub is_this_host: bool,
+    /// The node's own timer runs the command, which then needs no launch to inspect it or to write its journal.
+    pub is_timer: bool,
     /// The number of earlier tries, which had other witnesses.
     pub attempt: u32,
     /// How long to wait in Slurm's queue.
@@ -105,7 +105,7 @@ impl Recheck<'_> {
     fn inspect(&self, note: &Note) -> Result<Outcome> {
         let command: Vec<_> =
             ["inspect".into(), "--json".into()].into_iter().chain(self.config_option()).collect();
-        let (output, state) = if self.is_this_host {
+        let (output, state) = if self.is_timer {
             (admin::run_to_its_end(&env::current_exe()?, &command)?, SlurmState::Idle)
         } else {
             let partition = self.site.partition_of(self.node)?;
@@ -117,7 +117,7 @@ impl Recheck<'_> {
             let output = if self.site.may_launch_on(&state) {
                 launch(&[self.node.into()], None, &command)?
             } else {
-                self.queue(&partition, note, 0)?.launch(&command)?
+                self.queue(&partition, note, 0, None)?.launch(&command)?
             };
             (output, state)
         };
@@ -144,7 +144,12 @@ impl Recheck<'_> {
             };
             return Ok(Outcome::Failed(format!("is not resumed: the reason is someone else's: {text}")));
         }
-        let team = self.assemble(&partition, note)?;
+        // A person who runs a recheck knows of the repair, and chooses the witnesses if that matters.
+        let unreached = match self.is_timer {
+            true => witnesses::unreached(note, &partition.node, &partition.candidates),
+            false => Vec::new(),
+        };
+        let team = self.assemble(&partition, note, &unreached)?;
         let mut command = vec!["retest".into(), "--json".into()];
         command.extend(note.reason.needs_full_check().then(|| "--full".into()));
         command.extend(team.restraints().into_iter().chain(self.config_option()));
@@ -152,7 +157,10 @@ impl Recheck<'_> {
         let report = Report::parse(json_in(&output).as_bytes()).ok();
         let report = report.with_context(|| format!("the check did not run: {}", output.first_error()))?;
 
-        match note.verify_repair(&report, self.node) {
+        match note
+            .verify_repair(&report, self.node)
+            .and_then(|()| note.verify_reach(&report, self.node, &unreached))
+        {
             Ok(()) => {
                 let witnesses = team.witnesses();
                 drop(team);
@@ -165,14 +173,20 @@ impl Recheck<'_> {
         }
     }
 
-    fn assemble(&self, partition: &Partition, note: &Note) -> Result<Team> {
+    fn assemble(&self, partition: &Partition, note: &Note, unreached: &[&Candidate]) -> Result<Team> {
         // Jobs would spoil a measurement, and suffer from it.
         let may_be_busy = !note.reason.needs_full_check()
             && self.site.may_launch_on(&SlurmState::Allocated)
             && self.site.arguments.with.is_none();
         let witnesses = match &self.site.arguments.with {
             Some(list) => self.named_witnesses(partition, list)?,
-            None => witnesses::choose(&partition.node, &partition.candidates, self.attempt, may_be_busy),
+            None => witnesses::choose(
+                &partition.node,
+                &partition.candidates,
+                unreached,
+                self.attempt,
+                may_be_busy,
+            ),
         };
         let may_node_be_busy = may_be_busy && note.reason.gpu.is_none();
         let needed = if note.reason.needs_full_check() && self.site.arguments.with.is_none() {
@@ -180,8 +194,12 @@ impl Recheck<'_> {
         } else {
             1
         };
-        if witnesses.len() < needed || (partition.node.state.is_busy() && !may_node_be_busy) {
-            return self.queue(partition, note, WITNESS_COUNT);
+        let awaited = unreached.first().filter(|_| !witnesses.iter().any(|other| unreached.contains(other)));
+        if witnesses.len() < needed
+            || awaited.is_some()
+            || (partition.node.state.is_busy() && !may_node_be_busy)
+        {
+            return self.queue(partition, note, WITNESS_COUNT, awaited.copied());
         }
         Team::now(
             self.site,
@@ -201,11 +219,17 @@ impl Recheck<'_> {
         admin::host_names(list)?.iter().filter(|name| *name != self.node).map(find_idle).collect()
     }
 
-    fn queue(&self, partition: &Partition, note: &Note, witnesses: usize) -> Result<Team> {
+    fn queue(
+        &self,
+        partition: &Partition,
+        note: &Note,
+        witnesses: usize,
+        awaited: Option<&Candidate>,
+    ) -> Result<Team> {
         // A controller that does not answer is no reason to lose the place in the queue.
         let is_wanted =
             || self.present_note().map_or(true, |now| now.is_some_and(|now| now.is_drain == note.is_drain));
-        Team::queued(self.site, partition, witnesses, self.patience, &is_wanted)
+        Team::queued(self.site, partition, witnesses, awaited, self.patience, &is_wanted)
     }
 
     fn present_note(&self) -> Result<Option<Note>> {
@@ -227,7 +251,7 @@ impl Recheck<'_> {
             Ok(team)
         } else if is_own_fault {
             drop(team);
-            self.queue(partition, note, WITNESS_COUNT)
+            self.queue(partition, note, WITNESS_COUNT, None)
         } else {
             return Ok(Outcome::Failed(format!("{}: {why}", stays(note))));
         };
@@ -293,7 +317,7 @@ impl Recheck<'_> {
 
     /// If nothing may be launched on the node, its own timer finds out later.
     fn record(&self, change: ResumeArguments, state: &SlurmState) {
-        let result = if self.is_this_host {
+        let result = if self.is_timer {
             retest::record(change.journal_entries())
         } else if self.site.may_launch_on(state) {
             let flag = change.comment_cleared.then(|| "--comment-cleared".into());

@@ -88,11 +88,13 @@ impl Team {
         Self { members, job, reservation: None }.ready_to_launch(site, partition)
     }
 
-    /// Waits in the queue like any job, for the node unless it is drained, and for witnesses of Slurm's choice.
+    /// Waits in the queue like any job, for the node unless it is drained, and for witnesses. One of those is
+    /// `awaited`, and Slurm chooses the rest.
     pub fn queued(
         site: &Site<'_>,
         partition: &Partition,
         witnesses: usize,
+        awaited: Option<&Candidate>,
         patience: Duration,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Self> {
@@ -109,14 +111,15 @@ impl Team {
             !site.preempts,
             "its test needs idle nodes, and a job that waits for some could preempt others"
         );
-        let required = names([node].into_iter().filter(is_in_service));
-        let nodes = required.len() + witnesses.min(others);
+        let own = Some(node).filter(is_in_service);
+        let required = names(own.into_iter().chain(awaited));
+        let nodes = usize::from(own.is_some()) + witnesses.min(others);
         tell_user([format!("{}: waiting in the queue for {}", node.name, count(nodes, "idle node"))]);
         let options = salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
         let job = Allocation::queued(&options, patience, is_wanted)?;
 
         let idle = |name: &String| Candidate { name: name.clone(), state: SlurmState::Idle, ..node.clone() };
-        let own = required.first().map_or_else(|| node.clone(), idle);
+        let own = own.map_or_else(|| node.clone(), |node| idle(&node.name));
         let members =
             [own].into_iter().chain(job.nodes.iter().filter(|name| **name != node.name).map(idle)).collect();
         Self { members, job: Some(job), reservation: None }.ready_to_launch(site, partition)

@@ -107,8 +107,7 @@ fn try_this_node(
         }
         Task::Test { attempt } => {
             let site = &Site::read(arguments)?;
-            let outcome =
-                Recheck { site, node, is_this_host: true, attempt, patience: PATIENCE }.settle(&note);
+            let outcome = Recheck { site, node, is_timer: true, attempt, patience: PATIENCE }.settle(&note);
             let result = match outcome {
                 // A node that is resumed may have a comment about something else.
                 Outcome::Passed(_) if Note::of(&admin::controller().notes(node)?).is_some() => {

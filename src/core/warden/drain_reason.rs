@@ -8,6 +8,7 @@
 //! Scripts match on this format, and a drained node keeps its reason across an upgrade, so it cannot change.
 //! The rail and the label come first because `sinfo -R` shows only 20 characters.
 
+use fabric_check_contract::config::HostList;
 use std::fmt;
 
 use fabric_check_contract::fault_label::FaultLabel;
@@ -19,6 +20,8 @@ use crate::wording::printable;
 
 const PREFIX: &str = "FC:";
 const MAX_BYTES: usize = 255;
+/// In a reason's evidence, the host list of the witnesses follows this.
+pub const CONFIRMED_WITH: &str = "confirmed with ";
 
 /// Slurm appends these to the reason of a node that is turned off or rebooted.
 const SLURM_SUFFIXES: [&str; 5] =
@@ -106,6 +109,12 @@ impl DrainReason {
 
     pub fn has_label(&self, label: FaultLabel) -> bool {
         self.label == ReasonLabel::Known(label)
+    }
+
+    /// The nodes that the fault was confirmed with.
+    pub fn witnesses(&self) -> Option<HostList> {
+        let (_, rest) = self.evidence.split_once(CONFIRMED_WITH)?;
+        rest.split([';', ' ']).next()?.to_owned().try_into().ok()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Confirms a port's fault in transfers between host memory.
 
+use crate::warden::drain_reason::CONFIRMED_WITH;
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::case::HostCase;
@@ -40,7 +41,7 @@ pub(super) fn conclude(retest: &Retest, case: &HostCase) -> Conclusion {
         _ if blocker == Some(DrainBlocker::ArpFlux) => {
             (FaultLabel::SharedSubnet, format!("tried with {names}"))
         }
-        _ => (fault.label(), format!("confirmed with {names}")),
+        _ => (fault.label(), format!("{CONFIRMED_WITH}{names}")),
     };
     Conclusion::Confirmed { label, evidence: format!("{}; {tested}", fault.describe()), blocker }
 }

@@ -1,5 +1,6 @@
 //! Writes and removes the `suspect` comments of [undecided pairs](crate::warden::undecided_pair).
 
+use crate::warden::drain_reason::CONFIRMED_WITH;
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::{Controller, Drainer};
@@ -47,7 +48,7 @@ impl Drainer {
             && undecided_pair::explains_every_failure(&self.node, fault, &notes)
         {
             let evidence = format!(
-                "RDMA fails in three jobs; confirmed with {}",
+                "RDMA fails in three jobs; {CONFIRMED_WITH}{}",
                 host_list(partners.iter().map(String::as_str))
             );
             let settled = ConfirmedFault { label: pair.label, evidence, blocker: None, ..fault.clone() };
