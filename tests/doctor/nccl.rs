@@ -16,6 +16,17 @@ fn no_plugin_is_normal_on_infiniband_and_a_loss_on_efa() {
 }
 
 #[test]
+fn a_program_that_could_choose_another_library_is_refused_only_if_it_cannot_load() {
+    let sandbox = Sandbox::with_efa();
+    sandbox.library("lib/libnccl.so.2", "", "").library("lib/libmpich.so.12", "", "");
+    sandbox.application("libnccl.so.2 libmpich.so.12");
+    sandbox.doctor("NCCL_NET=OFI ./app").assert_verdict("0 warn: plugin-missing");
+    sandbox.library("lib/libneeded.so", "", "").library("lib/libmpich.so.12", "", "-l:libneeded.so");
+    sandbox.remove("lib/libneeded.so");
+    sandbox.doctor("./app").assert_contains("fail: ");
+}
+
+#[test]
 fn a_plugin_is_sought_by_its_short_name_and_by_its_owners_path_and_must_load() {
     let sandbox = Sandbox::with_infiniband();
     sandbox

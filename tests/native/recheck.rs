@@ -340,3 +340,20 @@ fn witnesses_come_from_the_nodes_own_leaf_and_a_name_may_have_a_space() {
     drain(&cluster, "n3", "FC:rail1 dead my nic: no answer (job 7)");
     cluster.as_root("n1", "fabric-check recheck n3").exits(0).prints("n3 passes with n[1-2], and is resumed");
 }
+
+#[test]
+fn with_no_topology_a_node_behind_a_dead_uplink_is_resumed_only_after_the_repair() {
+    let cluster = nodes(4, "");
+    cluster.configure(KNOWN_RAILS);
+    ["n3", "n4"].iter().for_each(|node| cluster.fault("dead-uplink", node, 1));
+    cluster.user("srun -N3 -w n[1-2,4] --fabric-check true").exits(69).says("n4 drained");
+    settle(&cluster);
+
+    // Its neighbour n3 would let it pass.
+    tick(&cluster, "n4").exits(69).prints("n4 is not resumed: it has not reached n[1-2] again");
+    ["n3", "n4"].iter().for_each(|node| cluster.port(node, "rxe1").repair());
+    settle(&cluster);
+    cluster.root("n4", REBOOT);
+    tick(&cluster, "n4").exits(0).prints("n4 passes with n[1,3], and is resumed");
+    cluster.assert_nodes_untouched();
+}

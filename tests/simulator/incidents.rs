@@ -86,14 +86,10 @@ pub fn choose(cluster: &World, jobs: usize, rng: &mut Rng) -> Vec<Incident> {
             PortFault::Gone,
             gpu,
         ];
-        // A third drop would make the cable a loose one.
-        let blinks = incidents
-            .iter()
-            .filter(|earlier| matches!(earlier.trouble, Trouble::CableBlinks(at) if at == node));
         let trouble = match rng.u8(..10) {
             0..3 => Trouble::Port(node, pick(rng, &of_port)),
             3 => Trouble::LooseCable(node),
-            4..6 if blinks.count() < 2 => Trouble::CableBlinks(node),
+            4..6 => Trouble::CableBlinks(node),
             6 => Trouble::SwitchBlinks(leaf),
             _ => Trouble::Switch(
                 leaf,

@@ -1,7 +1,7 @@
 //! One cluster with default settings over some days: jobs of all sizes, faults, repairs, and each node's timer.
 //! Every drain of a sound node is counted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabric_check_core::warden::drain_reason::DrainReason;
@@ -11,12 +11,14 @@ use crate::incidents::{self, Incident};
 use crate::launcher::{self, Run};
 use crate::properties::{Property, Totals, explain, most_sound_drains_for_a_switch_fault};
 use crate::timer::Timers;
+use crate::world::PortFault::{Blinks, KeepsBlinking};
 use crate::world::{User, World, any_leaves, any_nodes, one_in, pick, rail_of};
 
 const JOBS: usize = 30;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 const TIMER_INTERVAL: Duration = Duration::from_secs(300);
 /// The timer of an annotated node backs off to a day.
-const TIME_TO_RECOVER: Duration = Duration::from_secs(2 * 24 * 3600);
+const TIME_TO_RECOVER: Duration = DAY.saturating_mul(2);
 
 pub struct Site {
     /// The whole cluster, as it is when healthy.
@@ -28,6 +30,8 @@ pub struct Site {
     /// Sound nodes' drains, by the switch's incident that caused them. `None` is for those that no switch explains.
     sound_drains: BTreeMap<Option<usize>, Vec<usize>>,
     drains_by_node: Vec<usize>,
+    /// When a node's own cable dropped its link, and which node that was.
+    cable_drops: Vec<(Duration, usize)>,
     totals: Totals,
 }
 
@@ -49,6 +53,7 @@ impl Site {
             job: 0,
             sound_drains: BTreeMap::new(),
             drains_by_node,
+            cable_drops: Vec::new(),
             totals: Totals::default(),
         }
     }
@@ -59,6 +64,13 @@ impl Site {
 
     fn present_incidents(&self) -> impl Iterator<Item = &Incident> {
         self.incidents.iter().filter(|incident| incident.jobs.contains(&self.job))
+    }
+
+    /// A cable that drops in three jobs within a day is faulty, however the drops came about.
+    fn is_faulty(&self, node: usize) -> bool {
+        let drops =
+            self.cable_drops.iter().filter(|&&(date, at)| at == node && self.cluster.date - date <= DAY);
+        drops.count() >= 3 || self.present_incidents().any(|incident| incident.is_fault_of(node))
     }
 
     /// A step on these nodes, with the faults of the moment.
@@ -93,10 +105,14 @@ impl Site {
             explain(step, &run);
         }
         self.totals.count("steps over time", 1);
+        let blinking =
+            step.port_faults.iter().filter(|(_, fault)| matches!(fault, Blinks(_) | KeepsBlinking(_)));
+        let names: BTreeSet<_> = blinking.map(|(&(member, _), _)| &step.nodes[member].name).collect();
+        self.cable_drops.extend(names.iter().map(|name| (step.date, self.cluster.node_named(name).unwrap())));
         for (name, reason) in self.cluster.stored.slurm.drains.take() {
             let node = self.cluster.node_named(&name).unwrap();
             self.drains_by_node[node] += 1;
-            if self.present_incidents().any(|incident| incident.is_fault_of(node)) {
+            if self.is_faulty(node) {
                 self.totals.count("drains of faulty nodes", 1);
                 continue;
             }

@@ -13,8 +13,8 @@ use crate::launcher::{Run, Task};
 use crate::world::{NodeRail, Outage, PortFault, User, World, rail_of};
 
 /// A check may need a ring, a rematch, the ring again with two retries, and three rounds for GPUs. It starts again
-/// once if a link comes back.
-const MOST_ROUNDS: usize = 2 * 8;
+/// when a link comes back, at most twice.
+const MOST_ROUNDS: usize = 3 * 8;
 /// The suspects of two confirmations, and eight nodes with a local fault, may each make seven calls, at any size.
 const MOST_CALLS: usize = 24 * 7;
 

@@ -16,6 +16,11 @@ impl Code {
         self.entry().section == Section::NotChecked
     }
 
+    /// Whether the finding says that the check as a whole did not finish.
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::NodeSilent | Self::CheckUnfinished)
+    }
+
     /// A site may hide warnings and notes, but never a failure, nor that something was not checked.
     pub fn can_be_silenced(self) -> bool {
         !self.is_unchecked() && self.entry().severities.iter().any(|&severity| severity != Fail)
@@ -27,9 +32,10 @@ impl Code {
                 section: Section::Traffic,
                 summary: "The port's link is ACTIVE, but RDMA transfers get no answer.",
                 detail: "The finding also covers transfers that end with an error, and a RoCE port whose \
-                         partner does not answer ARP or neighbour discovery.",
+                         partner does not answer ARP or neighbour discovery. The site owns it if the node's ports \
+                         share a subnet and answer ARP for each other.",
                 severities: &[Fail],
-                owners: &[Node, Fabric, Unknown],
+                owners: &[Node, Fabric, Site, Unknown],
                 remedy: "have the cable, the switch port and the NIC checked; resubmit on other nodes",
             },
             Self::PayloadCorrupt => &FindingEntry {
@@ -73,7 +79,7 @@ impl Code {
                 section: Section::Traffic,
                 summary: "Two ports cannot reach each other, although each reaches other nodes.",
                 detail: "The transfer failed twice in the same direction, so the fault is on the path \
-                         between them.",
+                         between them. If the rail is split, one finding gives the nodes on each side.",
                 severities: &[Fail],
                 owners: &[Fabric],
                 remedy: "have the switches and uplinks between these nodes checked",
@@ -89,9 +95,10 @@ impl Code {
             Self::PortDown => &FindingEntry {
                 section: Section::Traffic,
                 summary: "The link of a port that should work is down.",
-                detail: "The finding only warns if the link is down on every node and nothing shows that it \
-                         ever worked, since it may never have been cabled. `fabric-check inspect` fails only \
-                         for a port that the configuration expects.",
+                detail: "The check waits for the link for `rails.link_wait` before it fails. It only warns, and \
+                         does not wait, if the link is down on every node and nothing shows that it ever \
+                         worked, since it may never have been cabled. `fabric-check inspect` fails only for a \
+                         port that the configuration expects.",
                 severities: &[Fail, Warn],
                 owners: &[Node, Fabric, Unknown],
                 remedy: "have the cable, the transceiver and the switch port checked; resubmit on other \
@@ -122,7 +129,8 @@ impl Code {
                 summary: "The link goes down and comes back.",
                 detail: "The finding fails if the link dropped twice during the check, or dropped once and the \
                          port did not pass afterwards. It warns after one drop and a pass, or if the counters \
-                         show three drops in the 12 hours before the check.",
+                         show three drops in the 12 hours before the check. A link that drops in three checks \
+                         within a day drains its node.",
                 severities: &[Fail, Warn],
                 owners: &[Node, Fabric],
                 remedy: "have the cable, the transceiver and the switch port checked; resubmit on other \

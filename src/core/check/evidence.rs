@@ -1,5 +1,6 @@
 //! Everything that the probes have learnt in a check. Every node holds an identical copy.
 
+use super::awaited_links::LinkWaits;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::gpu_evidence::GpuEvidence;
@@ -46,10 +47,9 @@ pub struct Evidence {
     pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,
     /// Ports whose link was down at the end of their last round.
     pub left_down: BTreeSet<PortRef>,
-    /// A check waits for links only once.
-    pub has_waited: bool,
+    pub link_waits: LinkWaits,
     /// These ports dropped during the latest measurement, whose results were therefore not recorded.
-    pub dropped_in_measurement: BTreeSet<PortRef>,
+    pub dropped_in_measurement: Vec<PortRef>,
     /// The nodes have agreed to skip the remaining measurements.
     pub out_of_time: bool,
 }

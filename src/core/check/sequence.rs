@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use super::awaited_links::awaited_links;
+use super::awaited_links::{LinkWaits, awaited_links};
 use super::blame::{Assessment, assess};
 use super::confirm_request::ConfirmRequest;
 use super::evidence::Evidence;
@@ -50,16 +50,20 @@ impl Check {
     }
 
     /// Makes this fresh check the sequel of `earlier`, in which the links of `returned` have come back. It keeps
-    /// count of the drops so far, and waits no second time.
+    /// count of the drops and of the waits so far.
     pub fn after_waiting(&mut self, earlier: &Evidence, returned: &[PortRef]) {
-        self.evidence.has_waited = true;
-        self.evidence.has_wardens = earlier.has_wardens;
+        let evidence = &mut self.evidence;
+        let find = |evidence: &Evidence, old: PortRef| {
+            evidence.ports_of(old.node).find(|&port| evidence.port(port).id == earlier.port(old).id)
+        };
+        let links = earlier.link_waits.links.iter().filter_map(|&old| find(evidence, old)).collect();
+        evidence.link_waits = LinkWaits { count: earlier.link_waits.count, links };
+        evidence.has_wardens = earlier.has_wardens;
         let flapped = earlier.counters_by_port.keys().filter(|&&port| earlier.has_flapped(port));
         for &old in flapped.chain(returned) {
-            let is_same = |&port: &PortRef| self.evidence.port(port).id == earlier.port(old).id;
-            if let Some(port) = self.evidence.ports_of(old.node).find(is_same) {
+            if let Some(port) = find(evidence, old) {
                 let drops = earlier.error_counters(old).link_drops.max(1);
-                self.evidence.counters_by_port.entry(port).or_default().link_drops = drops;
+                evidence.counters_by_port.entry(port).or_default().link_drops = drops;
             }
         }
     }
@@ -76,9 +80,9 @@ impl Check {
                 None => self.end_proof(),
             },
             stage @ Stage::Measuring { .. } if !self.evidence.dropped_in_measurement.is_empty() => {
-                self.evidence.has_waited = true;
                 let links = mem::take(&mut self.evidence.dropped_in_measurement);
-                (stage, Task::AwaitMeasuredLinks(links.into_iter().collect()))
+                self.evidence.link_waits.add(&links);
+                (stage, Task::AwaitMeasuredLinks(links))
             }
             Stage::Measuring { has_run } => match next_measurement(&self.evidence) {
                 Some(round) => (Stage::Measuring { has_run: true }, Task::Run(round)),
@@ -103,12 +107,10 @@ impl Check {
     }
 
     fn end_proof(&mut self) -> (Stage, Task) {
-        if !self.evidence.has_waited {
-            let links = awaited_links(&self.evidence, &self.assessment.findings);
-            if !links.is_empty() {
-                self.evidence.has_waited = true;
-                return (Stage::ProofPublished, Task::AwaitLinks(links));
-            }
+        let links = awaited_links(&self.evidence, &self.assessment.findings);
+        if self.evidence.link_waits.allow(&links) {
+            self.evidence.link_waits.add(&links);
+            return (Stage::ProofPublished, Task::AwaitLinks(links));
         }
         let measures = is_worth_measuring(&self.evidence, &self.assessment.findings);
         let next = if measures { Stage::Measuring { has_run: false } } else { Stage::Done };

@@ -44,6 +44,7 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     }
     let mut context = Context::new(input, software);
     loading::check(&mut context);
+    let loader_findings = context.diagnosis.findings.len();
     devices::check(&mut context);
     gid_search::check(&mut context);
     if !input.application.hides_files() {
@@ -53,11 +54,14 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
         limits::check(&mut context);
     }
 
+    let may_refuse = match action {
+        DoctorAction::Warn => 0,
+        _ if libraries::has_a_choice(&context) => loader_findings,
+        _ => usize::MAX,
+    };
     let mut diagnosis = context.diagnosis;
-    if action == DoctorAction::Warn {
-        for finding in &mut diagnosis.findings {
-            finding.severity = finding.severity.min(Severity::Warn);
-        }
+    for finding in diagnosis.findings.iter_mut().skip(may_refuse) {
+        finding.severity = finding.severity.min(Severity::Warn);
     }
     diagnosis.findings.retain(|finding| !finding.is_silenced(&config.findings.silence));
     diagnosis

@@ -121,8 +121,13 @@ fn plan_withdrawal(
     input: &DecisionInput<'_>,
 ) -> Result<(BTreeSet<usize>, Withdrawal), CannotDegrade> {
     let failures = report.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    let failed_rails: BTreeSet<_> =
+    let mut failed_rails: BTreeSet<_> =
         failures.map(|finding| finding.rail).collect::<Option<_>>().ok_or(CannotDegrade::NotConfined)?;
+    if report.findings.iter().any(|finding| finding.code.is_unfinished()) {
+        // A transfer may have failed on these, with no time left to find out why.
+        let in_doubt = report.findings.iter().filter(|finding| finding.code.is_unchecked());
+        failed_rails.extend(in_doubt.filter_map(|finding| finding.rail));
+    }
     let all_ports = || report.nodes.iter().flat_map(|node| &node.rails);
     if let Some(port) = all_ports().find(|port| port.transport.is_connectionless()) {
         return Err(CannotDegrade::NoVariable(port.transport.clone()));
@@ -217,6 +222,15 @@ mod tests {
         assert!(order == TaskOrder::Refuse && report.remark.unwrap().contains("steps.min_rails is 2"));
         let (report, _) = decided(&failed, "", "", "");
         assert_eq!(report.remark.unwrap(), "--fabric-check=degrade would run it on 1 rail");
+    }
+
+    #[test]
+    fn a_check_that_was_cut_short_also_withdraws_the_rails_that_it_left_in_doubt() {
+        let mut failed = report(cluster(3, 3), dead(&[(1, 0)]));
+        failed.add([Finding { rail: Some(2), ..Finding::unchecked(Code::NotChecked, "") }]);
+        assert_eq!(decided(&failed, "degrade", "", "").0.withdrawn_rails, [0]);
+        failed.add([Finding::unchecked(Code::NodeSilent, "")]);
+        assert_eq!(decided(&failed, "degrade", "", "").0.withdrawn_rails, [0, 2]);
     }
 
     #[test]

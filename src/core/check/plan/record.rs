@@ -34,9 +34,10 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
             dropped.insert(port);
         }
     }
-    if round.is_measurement() && !evidence.has_waited {
+    if round.is_measurement() {
         dropped.extend(offered_without_link(offers));
-        if !dropped.is_empty() {
+        let dropped = Vec::from_iter(dropped);
+        if evidence.link_waits.allow(&dropped) {
             // With nothing recorded, the same round is planned again after the wait.
             evidence.dropped_in_measurement = dropped;
             return;

@@ -38,6 +38,15 @@ pub fn is_communication_library(path: &str) -> bool {
     name.starts_with("libibverbs") || prefixes.any(|prefix| name.starts_with(prefix))
 }
 
+/// Whether the program itself links more than one of the [`LIBRARIES`]. It may then choose among them at run time.
+pub fn has_a_choice(context: &Context<'_>) -> bool {
+    let needs = || context.program.iter().flat_map(|program| &program.needs).map(|name| file_name(name));
+    let is_linked = |library: &&KnownLibrary| {
+        needs().any(|name| library.file_prefixes.iter().any(|prefix| name.starts_with(prefix)))
+    };
+    LIBRARIES.iter().filter(is_linked).count() > 1
+}
+
 /// Whether the file is a communication library or a GPU runtime.
 pub fn is_fabric_or_gpu_library(path: &str) -> bool {
     is_communication_library(path)

@@ -85,7 +85,7 @@ async fn check_step(launcher: &mut Launcher, config: &Config) -> Result<Option<O
 /// A suspension stops the probes, which then look like nodes that do not answer. This puts the real cause in the report.
 async fn account_for_suspension(launcher: &Launcher, report: &mut Report) -> Option<Suspension> {
     let Launcher { io, settings, jobs } = launcher;
-    let is_unfinished = |finding: &Finding| matches!(finding.code, Code::NodeSilent | Code::CheckUnfinished);
+    let is_unfinished = |finding: &Finding| finding.code.is_unfinished();
     let job = jobs.first().filter(|_| report.findings.iter().any(is_unfinished)).cloned();
     let deadline = settings.budget.suspension_query_deadline(io.now());
     let suspension = io.request(|reply| LauncherAction::ReadSuspension { job, deadline, reply }).await?;
