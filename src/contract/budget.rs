@@ -106,9 +106,9 @@ impl Budget {
         now + self.left(now) / 2
     }
 
-    /// A measurement starts only if it could take half as long again as the longest so far, and still leave a
+    /// A round has time if it could take half as long again as the longest so far, and still leave a
     /// second for the verdict to reach the user.
-    pub fn has_time_to_measure(self, now: Duration, longest_so_far: Duration) -> bool {
+    pub fn has_time_for_round(self, now: Duration, longest_so_far: Duration) -> bool {
         self.left(now) >= Duration::from_secs(1) + longest_so_far * 3 / 2
     }
 
@@ -284,8 +284,8 @@ mod tests {
     #[test]
     fn optional_work_is_left_out_when_time_is_short() {
         let probe = Budget::default().ending_at(seconds(26.0));
-        assert!(probe.has_time_to_measure(seconds(22.0), seconds(2.0)));
-        assert!(!probe.has_time_to_measure(seconds(22.1), seconds(2.0)));
+        assert!(probe.has_time_for_round(seconds(22.0), seconds(2.0)));
+        assert!(!probe.has_time_for_round(seconds(22.1), seconds(2.0)));
         assert_eq!(probe.gpu_history_deadline(seconds(16.0)), Some(seconds(23.5)));
         assert_eq!(probe.gpu_history_deadline(seconds(17.0)), None);
         assert!(probe.gpu_history_worker_timeout() < seconds(7.5));

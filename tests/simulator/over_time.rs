@@ -204,6 +204,7 @@ pub fn run(seed: u64) -> Totals {
         site.sound_drains.iter().all(|(incident, nodes)| incident.is_some() && nodes.len() <= most);
     let has_recovered = site.has_recovered();
     let mut totals = site.totals;
+    totals.count_sound_drains(&site.cluster, 0);
     totals.require(
         seed,
         [(Property::NoHealthyNodeIsDrained, is_bounded), (Property::RepairedNodesReturn, has_recovered)],

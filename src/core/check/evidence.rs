@@ -50,8 +50,10 @@ pub struct Evidence {
     pub link_waits: LinkWaits,
     /// These ports dropped during the latest measurement, whose results were therefore not recorded.
     pub dropped_in_measurement: Vec<PortRef>,
-    /// The nodes have agreed to skip the remaining measurements.
+    /// The nodes have agreed to skip the remaining rounds.
     pub out_of_time: bool,
+    /// One of those rounds could have proven a port or found a fault.
+    pub is_proof_unfinished: bool,
 }
 
 /// What lies between two ports. A witness that sorts lower is fairer, since less of the fabric can

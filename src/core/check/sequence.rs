@@ -108,7 +108,7 @@ impl Check {
 
     fn end_proof(&mut self) -> (Stage, Task) {
         let links = awaited_links(&self.evidence, &self.assessment.findings);
-        if self.evidence.link_waits.allow(&links) {
+        if self.evidence.link_waits.allow(&links) && !self.evidence.out_of_time {
             self.evidence.link_waits.add(&links);
             return (Stage::ProofPublished, Task::AwaitLinks(links));
         }

@@ -41,7 +41,7 @@ use self::port_finding::PortFinding;
 use self::rail_view::{RailView, StepCache};
 use super::confirm_request::limit_local_requests;
 use super::evidence::Evidence;
-use crate::model::finding::Finding;
+use crate::model::finding::{Code, Finding};
 
 /// A rule about the ports of one rail. It is given what the rules before it have found on that rail, and
 /// may add to those findings, change them or replace them.
@@ -96,6 +96,12 @@ pub fn assess(evidence: &Evidence, max_drains: usize) -> Assessment {
     let is_under_cap = slowness::blamed_nodes(&slow_ports) <= max_drains;
     assessment.add_port_findings(evidence, slow_ports, is_under_cap);
     assessment.findings.extend(slowness::unmeasured_rails(evidence));
+    assessment.findings.extend(evidence.is_proof_unfinished.then(|| {
+        Finding::unchecked(
+            Code::CheckUnfinished,
+            "after the wait for a link, no time was left to repeat every test",
+        )
+    }));
 
     assessment.findings.retain(|finding| !finding.is_silenced(&evidence.silenced_codes));
     limit_local_requests(&mut assessment.confirm_requests);

@@ -20,6 +20,9 @@ use crate::model::port_ref::PortMemory;
 
 /// The next round that can prove a port or find a fault, or `None` when nothing is left to learn.
 pub fn next_proof(evidence: &Evidence) -> Option<Round> {
+    if evidence.is_proof_unfinished {
+        return None;
+    }
     // Rails are corrected after the first ring. But nodes with different hardware may have no rail in
     // common, and so no ring, until they have been matched.
     let mut round = rematch_round(evidence, 1)

@@ -77,7 +77,11 @@ async fn watch(probe: &mut Probe, links: Vec<PortRef>, latest: Duration) -> Vec<
         let left = deadline.saturating_sub(probe.io.now());
         if returned.len() == links.len() || left.is_zero() {
             if !returned.is_empty() {
-                probe.io.perform(ProbeAction::Sleep(budget.link_settling_time())).await;
+                let lateness = probe.io.now().saturating_sub(latest);
+                probe
+                    .io
+                    .perform(ProbeAction::Sleep(budget.link_settling_time().saturating_sub(lateness)))
+                    .await;
             }
             return returned;
         }

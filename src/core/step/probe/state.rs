@@ -55,6 +55,7 @@ pub(super) struct Probe {
     pub has_asked_warden: bool,
     has_finished_inspection: bool,
     first_offers: Option<FirstOffers>,
+    longest_proof: Duration,
     longest_measurement: Duration,
 }
 
@@ -108,6 +109,7 @@ impl Probe {
             has_asked_warden: false,
             has_finished_inspection: false,
             first_offers: Some(first_offers),
+            longest_proof: Duration::ZERO,
             longest_measurement: Duration::ZERO,
         })
     }
@@ -116,19 +118,21 @@ impl Probe {
         let round = Rc::new(round);
         self.show_progress(round.describe(&self.check.evidence)).await;
         self.io.perform(ProbeAction::Log(Milestone::Round(round.clone()))).await;
-        let start = self.io.now();
         let Some(offers) = self.exchange_offers(&round).await? else {
             self.check.evidence.out_of_time = true;
+            self.check.evidence.is_proof_unfinished |= !round.is_measurement();
             return Ok(());
         };
+        // Until the offers had come, this node may have been waiting for another that was busy with its warden.
+        let start = self.io.now();
         let results = run_round(&self.workers, &mut self.exchange, &round.tests, &offers).await?;
         if tracing::enabled!(tracing::Level::DEBUG) {
             self.log_own_links(&round, &results);
         }
         record_results(&mut self.check.evidence, &round, &offers, &results);
-        if round.is_measurement() {
-            self.longest_measurement = self.longest_measurement.max(self.io.now() - start);
-        }
+        let longest =
+            if round.is_measurement() { &mut self.longest_measurement } else { &mut self.longest_proof };
+        *longest = (self.io.now() - start).max(*longest);
         Ok(())
     }
 
@@ -145,7 +149,8 @@ impl Probe {
         }
     }
 
-    /// Gives `None` for a measurement that some node has no time for. The nodes' clocks differ, so they vote.
+    /// Gives `None` for a measurement that some node has no time for, and after a wait for a link, for any such round.
+    /// The nodes' clocks differ, so they vote.
     async fn exchange_offers(&mut self, round: &Round) -> Result<Option<Vec<Offers>>> {
         let me = self.exchange.position();
         if let Some(first_offers) = self.first_offers.take().filter(|_| round.purpose == Purpose::Rails) {
@@ -153,9 +158,11 @@ impl Probe {
         }
         let needed = me.map(|node| connections_needed(&round.tests, node)).unwrap_or_default();
         let offers = self.workers.open(&needed, round.sampling()).await;
-        let has_time = self.settings.budget.has_time_to_measure(self.io.now(), self.longest_measurement);
+        let longest = if round.is_measurement() { self.longest_measurement } else { self.longest_proof };
+        let has_time = self.settings.budget.has_time_for_round(self.io.now(), longest);
         let all = self.exchange.all_gather(Topic::Offers, (offers, has_time)).await?;
-        let goes_ahead = !round.is_measurement() || all.iter().all(|&(_, has_time)| has_time);
+        let may_be_skipped = round.is_measurement() || self.check.evidence.link_waits.count > 0;
+        let goes_ahead = !may_be_skipped || all.iter().all(|&(_, has_time)| has_time);
         Ok(goes_ahead.then(|| all.into_iter().map(|(offers, _)| offers).collect()))
     }
 
