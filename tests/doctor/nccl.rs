@@ -23,7 +23,7 @@ fn a_program_that_could_choose_another_library_is_refused_only_if_it_cannot_load
     sandbox.doctor("NCCL_NET=OFI ./app").assert_verdict("0 warn: plugin-missing");
     sandbox.library("lib/libneeded.so", "", "").library("lib/libmpich.so.12", "", "-l:libneeded.so");
     sandbox.remove("lib/libneeded.so");
-    sandbox.doctor("./app").assert_verdict("69 fail: library-missing");
+    sandbox.doctor("./app").assert_verdict("69 fail: library-missing: plugin-missing");
 }
 
 #[test]
