@@ -1,12 +1,12 @@
 //! `fabric-check survey`: a full check of a partition's idle nodes, batch by batch.
 
-use fabric_check_contract::pass_folder;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{self, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use fabric_check_contract::pass_folder;
 use fabric_check_core::admin::availability::{SlurmState, within_reservation};
 use fabric_check_core::admin::survey::{MAX_REPEATS, Suspect, batches, batches_to_repeat, rank};
 use fabric_check_core::model::finding::Finding;

@@ -89,7 +89,7 @@ fn recheck(site: &mut Site, node: usize, note: &Note, attempt: u32) -> bool {
     let report = test_without_wardens(site.step_on(&members, false));
     if note
         .verify_repair(&report, &name)
-        .and_then(|()| note.verify_reach(&report, &name, &unreached))
+        .and_then(|()| witnesses::verify_reach(note, &report, &name, &unreached))
         .is_err()
     {
         if !note.is_drain && is_worth_confirming(&report, &name) {

@@ -6,12 +6,12 @@ mod site;
 mod team;
 mod timer;
 
-use fabric_check_core::warden::drainer::Controller;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use fabric_check_core::admin::recheck::Note;
+use fabric_check_core::warden::drainer::Controller;
 
 pub use self::arguments::Arguments;
 use self::node::{Outcome, Recheck, exit_code, tell};

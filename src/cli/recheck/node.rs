@@ -159,7 +159,7 @@ impl Recheck<'_> {
 
         match note
             .verify_repair(&report, self.node)
-            .and_then(|()| note.verify_reach(&report, self.node, &unreached))
+            .and_then(|()| witnesses::verify_reach(note, &report, self.node, &unreached))
         {
             Ok(()) => {
                 let witnesses = team.witnesses();

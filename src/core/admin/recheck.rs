@@ -2,14 +2,13 @@
 
 use fabric_check_contract::fault_label::FaultLabel;
 
-use super::witnesses::Candidate;
 use crate::model::fabric::PortId;
 use crate::model::finding::{Code, FaultKind, Finding, Owner, Severity};
 use crate::model::layout::Role;
 use crate::report::{NodeReport, OtherPort, RailReport, Report, Status};
 use crate::warden::drain_policy::SlurmNodeNotes;
 use crate::warden::drain_reason::{DrainReason, ReasonLabel};
-use crate::wording::{figure, host_list, printable};
+use crate::wording::{figure, printable};
 
 /// A rail that was slow must reach this share of the faster witness's rate.
 const MIN_SPEED_SHARE: f32 = 0.8;
@@ -85,23 +84,6 @@ impl Note {
             Some(finding) => Err(NotRepaired::Finding(finding.message_with_port())),
             None => Ok(()),
         }
-    }
-
-    /// The rail must also work on one of `unreached`, if there are any. See [`super::witnesses::unreached`].
-    pub fn verify_reach(
-        &self,
-        report: &Report,
-        name: &str,
-        unreached: &[&Candidate],
-    ) -> Result<(), NotRepaired> {
-        let node_named = |name: &str| report.nodes.iter().find(|node| node.name == name);
-        let own = node_named(name).and_then(|node| passed_rail(&self.reason, node).ok());
-        let mut theirs =
-            unreached.iter().filter_map(|other| node_named(&other.name)).flat_map(NodeReport::passed_ports);
-        if unreached.is_empty() || theirs.any(|port| own.is_some_and(|own| own.rail == port.rail)) {
-            return Ok(());
-        }
-        Err(NotRepaired::StillUnreached(host_list(unreached.iter().map(|other| other.name.as_str()))))
     }
 
     fn is_repeated_by(&self, finding: &Finding) -> bool {
@@ -200,7 +182,10 @@ fn blocking_finding<'a>(reason: &DrainReason, report: &'a Report, name: &str) ->
 }
 
 /// Finds the port that the reason names among the node's rails that have passed.
-fn passed_rail<'a>(reason: &DrainReason, node: &'a NodeReport) -> Result<&'a RailReport, NotRepaired> {
+pub(super) fn passed_rail<'a>(
+    reason: &DrainReason,
+    node: &'a NodeReport,
+) -> Result<&'a RailReport, NotRepaired> {
     let words = reason.port.as_ref().ok_or(NotRepaired::NoPortInReason)?;
     let ids = node.rails.iter().map(RailReport::id).chain(node.other_ports.iter().map(OtherPort::id));
     let port = ids.filter(|id| reason.names_port(id)).max_by_key(|id| id.device.len());

@@ -3,7 +3,9 @@
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::availability::SlurmState;
-use super::recheck::Note;
+use super::recheck::{NotRepaired, Note, passed_rail};
+use crate::report::{NodeReport, Report};
+use crate::wording::host_list;
 
 /// Two witnesses show which end of a failing link is at fault.
 pub const WITNESS_COUNT: usize = 2;
@@ -43,6 +45,23 @@ pub fn unreached<'a>(note: &Note, node: &Candidate, partition: &'a [Candidate]) 
     let Some(names) = note.reason.witnesses().filter(|_| may_be_an_uplink) else { return Vec::new() };
     let can_serve = |other: &Candidate| other.is_without_jobs() || other.state.is_busy();
     partition.iter().filter(|other| names.contains(&other.name) && can_serve(other)).collect()
+}
+
+/// The rail that the note names must have passed on one of `unreached` too, if there are any.
+pub fn verify_reach(
+    note: &Note,
+    report: &Report,
+    name: &str,
+    unreached: &[&Candidate],
+) -> Result<(), NotRepaired> {
+    let names = || unreached.iter().map(|other| other.name.as_str());
+    let node_named = |name: &str| report.nodes.iter().find(|node| node.name == name);
+    let own = node_named(name).and_then(|node| passed_rail(&note.reason, node).ok());
+    let mut theirs = names().filter_map(node_named).flat_map(NodeReport::passed_ports);
+    if unreached.is_empty() || theirs.any(|port| own.is_some_and(|own| own.rail == port.rail)) {
+        return Ok(());
+    }
+    Err(NotRepaired::StillUnreached(host_list(names())))
 }
 
 /// Picks up to two witnesses for `node` from its partition, which is in sinfo's order. `attempt` counts the

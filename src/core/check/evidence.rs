@@ -1,9 +1,9 @@
 //! Everything that the probes have learnt in a check. Every node holds an identical copy.
 
-use super::awaited_links::LinkWaits;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::gpu_evidence::GpuEvidence;
+use super::link_waits::LinkWaits;
 use super::rails::{Rail, match_rails};
 use super::round::messages::{Offers, Opened};
 use super::test_result::{ResultStore, TestResult};

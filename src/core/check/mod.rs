@@ -8,6 +8,7 @@ pub mod confirm_request;
 pub mod evidence;
 pub mod gpu_evidence;
 pub mod introduction;
+pub mod link_waits;
 pub mod parts;
 pub mod plan;
 pub mod rails;

@@ -3,10 +3,11 @@
 
 use std::mem;
 
-use super::awaited_links::{LinkWaits, awaited_links};
+use super::awaited_links::awaited_links;
 use super::blame::{Assessment, assess};
 use super::confirm_request::ConfirmRequest;
 use super::evidence::Evidence;
+use super::link_waits::LinkWaits;
 use super::plan::round::Round;
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
 use crate::model::port_ref::PortRef;

@@ -8,9 +8,9 @@
 //! Scripts match on this format, and a drained node keeps its reason across an upgrade, so it cannot change.
 //! The rail and the label come first because `sinfo -R` shows only 20 characters.
 
-use fabric_check_contract::config::HostList;
 use std::fmt;
 
+use fabric_check_contract::config::HostList;
 use fabric_check_contract::fault_label::FaultLabel;
 use strum::VariantArray;
 

@@ -1,6 +1,5 @@
 //! Confirms a port's fault in transfers between host memory.
 
-use crate::warden::drain_reason::CONFIRMED_WITH;
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::case::HostCase;
@@ -13,6 +12,7 @@ use crate::model::layout::Role;
 use crate::model::link::Link;
 use crate::model::outcome::{Fault, TestError, fault_of};
 use crate::model::port_ref::PortRef;
+use crate::warden::drain_reason::CONFIRMED_WITH;
 use crate::warden::drainer::PairFailure;
 use crate::wording::host_list;
 

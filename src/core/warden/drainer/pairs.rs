@@ -1,13 +1,13 @@
 //! Writes and removes the `suspect` comments of [undecided pairs](crate::warden::undecided_pair).
 
-use crate::warden::drain_reason::CONFIRMED_WITH;
 use fabric_check_contract::fault_label::FaultLabel;
 
-use super::{Controller, Drainer};
+use super::controller::Controller;
+use super::own_node::Drainer;
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::warden::cluster_notes::{ClusterNotes, is_on_rail_of};
 use crate::warden::drain_policy::SlurmNodeNotes;
-use crate::warden::drain_reason::DrainReason;
+use crate::warden::drain_reason::{CONFIRMED_WITH, DrainReason};
 use crate::warden::undecided_pair;
 use crate::wording::host_list;
 

@@ -1,12 +1,11 @@
-//! What a warden knows of its own links, and of the links of the other wardens in its last retest.
+//! Reading a warden's links, and finding a witness to one that is down.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::action::PortStatus;
+use super::known_links::Comparison;
 use super::state::Warden;
 use crate::model::drain::DrainBlocker;
 use crate::model::fabric::{LinkState, PortId};
@@ -14,59 +13,13 @@ use crate::model::layout::Role;
 use crate::model::port::Port;
 use crate::warden::confirm::link_record::LinkRecord;
 use crate::warden::confirm::link_witness::{self, LinkStatus, LinkWitness};
-use crate::warden::confirm::members::{self, Placement};
-use crate::warden::confirm::{Closing, ConfirmPlan};
-
-pub(super) struct Links {
-    records: RefCell<BTreeMap<PortId, LinkRecord>>,
-    pub comparison: Option<Comparison>,
-}
-
-/// The links of a retest's members.
-pub(super) struct Comparison {
-    /// This node's links, read before the retest began. So each witness was read while they were like this.
-    pub own: Vec<LinkStatus>,
-    began: Duration,
-    me: usize,
-    names: Vec<String>,
-    closings: Vec<Closing>,
-    /// The controller is asked once, and only if a link's fault is confirmed.
-    placements: Option<Vec<Placement>>,
-}
-
-impl Comparison {
-    pub fn new(
-        plan: &ConfirmPlan,
-        me: usize,
-        (began, own): (Duration, Vec<LinkStatus>),
-        closings: Vec<Closing>,
-    ) -> Self {
-        let names = plan.members.iter().map(|member| member.name.clone()).collect();
-        Self { own, began, me, names, closings, placements: None }
-    }
-}
-
-impl Links {
-    pub fn starting_as(states: &BTreeMap<PortId, LinkState>) -> Self {
-        let mut records = BTreeMap::<_, LinkRecord>::new();
-        for (port, &state) in states {
-            records.entry(port.clone()).or_default().add_reading(state, None, Duration::ZERO);
-        }
-        Self { records: records.into(), comparison: None }
-    }
-
-    pub fn record(&self, port: &PortId) -> LinkRecord {
-        self.records.borrow().get(port).copied().unwrap_or_default()
-    }
-}
+use crate::warden::confirm::members;
 
 /// `port` must be one of the warden's own list.
 pub(super) async fn read(warden: &Warden<'_>, port: &PortId) -> (PortStatus, LinkRecord) {
     let status = warden.read_port(port).await;
-    let mut records = warden.links.records.borrow_mut();
-    let record = records.entry(port.clone()).or_default();
-    record.add_reading(status.state, status.link_drops, warden.io.now());
-    (status, *record)
+    let record = warden.links.add_reading(port, &status, warden.io.now());
+    (status, record)
 }
 
 pub(super) async fn down_for(warden: &Warden<'_>, named: &[PortId]) -> Duration {

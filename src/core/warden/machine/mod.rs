@@ -6,6 +6,7 @@
 
 mod action;
 mod exchange;
+mod known_links;
 mod links;
 mod local_faults;
 mod quota;

@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::action::WardenAction;
 use super::exchange::WardenExchange;
-use super::links::{self, Comparison};
+use super::known_links::Comparison;
+use super::links;
 use super::state::{Warden, gpu_setups};
 use crate::check::round::link_test::{Sampling, connections_needed};
 use crate::check::round::results::RoundResults;

@@ -8,7 +8,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Config;
 
 use super::action::{PortStatus, ReceiveError, StopReason, WardenAction};
-use super::links::Links;
+use super::known_links::Links;
 use crate::check::round::workers::{GpuSetup, WorkerSetup, Workers};
 use crate::inspect::InspectData;
 use crate::machine::Io;
