@@ -87,7 +87,7 @@ fn a_broken_configuration_stops_no_job_and_drains_nothing() {
     cluster.configure("[drain\n");
     cluster.batch("", &format!("srun {APP}; echo status $?")).prints("status 0");
     assert_eq!(cluster.started(), 3);
-    cluster.user(&format!("srun -N3 {APP}")).exits(0).says("line 3");
+    cluster.user(&format!("srun -N3 {APP}")).exits(0).says("line 4 ([drain)");
     assert_eq!(cluster.started(), 3);
     cluster.user("srun -N3 --fabric-check true").exits(0).says("inconclusive, starting the job anyway");
     cluster.assert_nodes_untouched();
