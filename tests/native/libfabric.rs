@@ -80,6 +80,15 @@ fn a_short_silence_on_slingshot_is_inconclusive_and_every_endpoint_is_closed_aft
 }
 
 #[test]
+fn a_silence_that_outlasts_slingshots_retries_fails() {
+    let cluster = slingshot();
+    cluster.configure("drain.action = 'report'");
+    cluster.port("n2", "cxi1").mute();
+    cluster.user(&format!("srun -N3 --fabric-check {REPORT} true")).exits(69);
+    assert_eq!(named(&cluster), ["n2 1 rail-unreachable node"]);
+}
+
+#[test]
 fn efas_modes_are_honoured_in_gpu_memory_with_rma_and_with_messages() {
     let cluster = efa();
     let passes = format!("{PASS}, GPU memory via libfabric, ");

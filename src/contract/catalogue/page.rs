@@ -68,7 +68,7 @@ fn owner_row(owner: Owner) -> [String; 3] {
         Owner::Node => [
             "The fault follows one node: its link is down, or its port fails with two nodes that reach each other.",
             "A failure drains the node, within the site's limits. A warning only annotates it, \
-             except that a slow port drains it if the site sets `drain.slow`.",
+             except that a link's third drop in a day drains it, and so does a slow port if the site sets `drain.slow`.",
         ],
         Owner::Job => [
             "The job's limits, variables or libraries are at fault. A failure that does not recur outside the job \
@@ -86,7 +86,8 @@ fn owner_row(owner: Owner) -> [String; 3] {
         ],
         Owner::Unknown => [
             "The check cannot tell, as when two nodes fail with each other and there is no third.",
-            "The node is not drained. It is annotated if a retest outside the job shows the fault too.",
+            "The node is annotated if a retest outside the job shows the fault too. It is drained only once \
+             other jobs or a recheck have shown that the fault follows it.",
         ],
     };
     [format!("`{owner}`"), fault.into(), effect.into()]
