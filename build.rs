@@ -1,11 +1,11 @@
-//! Generates the types of libibverbs and PMIx. Their functions are looked up at run time.
+//! Generates the types of libibverbs, libibumad and PMIx. Their functions are looked up at run time.
 
 use std::env;
 use std::path::Path;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    Ok(verbs().and_then(|()| pmix())?)
+    Ok(verbs().and_then(|()| umad()).and_then(|()| pmix())?)
 }
 
 fn write(builder: bindgen::Builder, file: &str, package: &str) -> Result<(), String> {
@@ -28,6 +28,14 @@ fn verbs() -> Result<(), String> {
         .allowlist_var("IBV_.*")
         .derive_default(true);
     write(builder, "verbs.rs", "libibverbs-dev")
+}
+
+fn umad() -> Result<(), String> {
+    let builder = bindgen::Builder::default()
+        .header_contents("wrapper.h", "#include <infiniband/umad.h>\n#include <infiniband/umad_sa.h>")
+        .allowlist_item("umad_.*|UMAD_.*|ib_user_mad")
+        .derive_default(true);
+    write(builder, "umad.rs", "libibumad-dev")
 }
 
 fn pmix_folder(variable: &str, in_pkg_config: &str) -> Result<String, String> {

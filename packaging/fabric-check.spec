@@ -10,7 +10,7 @@ License: Apache-2.0 OR MIT
 Packager: @MAINTAINER@
 Requires: slurm >= @SLURM@, slurm < @NEXT_SLURM@
 Requires(post): /usr/sbin/useradd, coreutils, grep
-Recommends: libibverbs, munge-libs, pmix
+Recommends: libibverbs, libibumad, munge-libs, pmix
 
 %description
 A SPANK plugin for Slurm @SLURM@ that moves verified data over every rail, in host

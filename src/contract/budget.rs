@@ -173,6 +173,11 @@ impl Budget {
         self.end.min(now + self.timeout / 3)
     }
 
+    /// The time for an InfiniBand subnet manager to answer, with the query's retries. A dead port waits it out.
+    pub fn subnet_manager_timeout(self) -> Duration {
+        self.timeout / 20
+    }
+
     /// The time for one call to slurmctld. If the controller is down, there is still time to say so.
     pub fn controller_call_timeout(self) -> Duration {
         self.timeout / 4

@@ -36,6 +36,7 @@ use crate::sys::slurm::controller::SlurmController;
 use crate::sys::slurm::scontrol::Scontrol;
 use crate::sys::warden::disturbance::Watch;
 use crate::sys::warden::seal::Seal;
+use crate::sys::warden::subnet_manager;
 use crate::sys::workers::gpus;
 use crate::sys::workers::pool::WorkerPool;
 
@@ -186,6 +187,9 @@ impl Driver {
             // Without a watch, the warden assumes the worst.
             WardenAction::EndWatch(reply) => {
                 reply.send(self.watch.take().map_or(Some(Disturbance::PortHeld), Watch::finish))
+            }
+            WardenAction::QueryPaths(queries, reply) => {
+                reply.send(subnet_manager::have_paths(queries, self.config.budget().subnet_manager_timeout()))
             }
             WardenAction::BeginSession(reply) => reply.send(self.begin_session()),
             WardenAction::Seal(message, reply) => {

@@ -5,8 +5,7 @@ use crate::support::*;
 
 fn drains_only_a_faulty_node(shape: &Shape) {
     let mut site = Site::named(shape.name);
-    // With one rail and InfiniBand's default subnet prefix, only Slurm can show that the nodes share a fabric.
-    if site.nodes_per_leaf.is_some() || shape.name == "cpu-cluster" {
+    if site.nodes_per_leaf.is_some() {
         site.nodes_per_leaf = Some(3);
     }
     let cluster = shape.start(3, site);
@@ -26,3 +25,23 @@ fn drains_only_a_faulty_node(shape: &Shape) {
 }
 
 for_each_site!(drains_only_a_faulty_node);
+
+/// Such a node looks like one with a dead port, except to the witnesses' subnet manager.
+#[test]
+fn a_node_whose_only_rail_is_on_another_infiniband_fabric_is_not_drained() {
+    let cluster = Native::start(3, "", Site::named("cpu-cluster"));
+    cluster.configure("");
+    cluster.port("n2", "mlx5_0").move_to_another_fabric();
+    cluster.user("srun -N3 --fabric-check true").exits(69).says("may be on a separate fabric");
+    assert_eq!(cluster.drained(), [""; 0]);
+}
+
+#[test]
+fn without_libibumad_a_node_with_one_infiniband_rail_is_only_annotated() {
+    let cluster = Native::start(3, "", Site::named("cpu-cluster"));
+    cluster.configure("");
+    cluster.everywhere("rm /usr/lib/x86_64-linux-gnu/libibumad.so.3*");
+    cluster.port("n2", "mlx5_0").black_hole();
+    cluster.user("srun -N3 --fabric-check true").exits(69).says("may be on a separate fabric");
+    assert_eq!(cluster.drained(), [""; 0]);
+}

@@ -1,16 +1,18 @@
 //! What becomes of a transfer, in place of NICs and switches.
 
+use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::model::error_counters::ErrorCounters;
-use fabric_check_core::model::fabric::LinkState;
+use fabric_check_core::model::fabric::{LinkState, Network};
 use fabric_check_core::model::gpu::{GpuAccess, GpuPath};
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
 use fabric_check_core::model::port::Port;
 use fabric_check_core::model::port_ref::{MemoryKind, PathChoice};
 use fabric_check_core::transport::address::PortAddress;
-use fabric_check_core::transport::addressing::VerbsAddress;
+use fabric_check_core::transport::addressing::{InfiniBandAddress, VerbsAddress};
+use fabric_check_core::warden::confirm::path_query::PathQuery;
 
 use crate::fixtures::{UP, at};
 use crate::world::{NodeRail, Outage, PortFault, Sabotage, User, World, rail_of};
@@ -41,6 +43,11 @@ impl End {
         }
     }
 
+    fn gid(self) -> Ipv6Addr {
+        let (node, rail) = self.port;
+        Ipv6Addr::from((node as u128) << 8 | rail as u128)
+    }
+
     pub fn of_handles(handles: &ConnectionInfo) -> Self {
         Self { port: (handles.remote_addr as usize, handles.rkey as usize), is_gpu: handles.seed == 1 }
     }
@@ -58,12 +65,14 @@ pub fn offer(node: usize, port: &Port, memory: MemoryKind, connections: usize) -
     if !port.is_usable() {
         return Offer::without_connections(opened);
     }
-    let address = PortAddress::Verbs(VerbsAddress { gid: 1.into(), mtu: 5, infiniband: None });
-    Offer {
-        opened,
-        address: Some(address),
-        connections: vec![End::new(node, port, memory).handles(); connections],
-    }
+    let end = End::new(node, port, memory);
+    let infiniband = matches!(port.network, Some(Network::InfiniBand { .. })).then_some(InfiniBandAddress {
+        lid: 1,
+        partitions: Vec::new(),
+        grh_required: false,
+    });
+    let address = PortAddress::Verbs(VerbsAddress { gid: end.gid(), mtu: 5, infiniband });
+    Offer { opened, address: Some(address), connections: vec![end.handles(); connections] }
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +115,15 @@ impl Fabric<'_> {
             latency: Some(2.0),
             load: is_alone.then_some(load),
         })
+    }
+
+    /// A subnet manager knows every port of its rail that has a link, however little that port passes. `None` is silence.
+    pub fn has_path_record(self, node: usize, query: &PathQuery, now: Duration) -> Option<bool> {
+        let from = End { port: (node, rail_of(&query.port.device)), is_gpu: false };
+        let gid = u128::from(query.destination) as usize;
+        let to = (gid >> 8, gid & 0xff);
+        let is_known = to.1 == from.port.1 && self.world.link_state(to, now) == LinkState::Active;
+        self.fault_at(from, true, now).is_none().then_some(is_known)
     }
 
     fn fault_at(self, end: End, sends: bool, now: Duration) -> Option<Fault> {

@@ -70,7 +70,7 @@ fn is_provable(world: &World) -> bool {
     };
     let has_other_rail = world.port_faults.len() == 1 && world.rails > 1;
     let may_be_two_fabrics =
-        |network: Network| network.is_default_subnet() || matches!(network, Network::Ip { bits: 31, .. });
+        |network: Network| matches!(network, Network::Flat | Network::Ip { bits: 31, .. });
     world.outages.is_empty()
         && world.port_faults.iter().all(|(&at, &fault)| is_identifiable(world, at, fault))
         // Such a port works as a receiver, so it is named as one of a pair.

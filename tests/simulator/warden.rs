@@ -14,6 +14,7 @@ use fabric_check_core::warden::machine::{
 use fabric_check_core::warden::request::{WardenReply, WardenRequest};
 
 use crate::cluster::Cluster;
+use crate::fabric::Fabric;
 use crate::node;
 use crate::slurm::Connection;
 use crate::workers::Workers;
@@ -152,6 +153,15 @@ impl<'a> Warden<'a> {
                 let is_jammed = matches!(world.user, User::Jams((node, _)) if node == self.node);
                 let is_seen = is_jammed && world.sabotage != Some(Sabotage::NoWatchOnTheUser);
                 reply.send(is_seen.then_some(Disturbance::PortHeld));
+            }
+            WardenAction::QueryPaths(queries, reply) => {
+                let fabric = Fabric { world, as_the_job: false };
+                let answers: Vec<_> =
+                    queries.iter().map(|query| fabric.has_path_record(self.node, query, now)).collect();
+                if answers.contains(&None) {
+                    self.clock.set(now + world.config.budget().subnet_manager_timeout());
+                }
+                reply.send(answers.into_iter().map(Option::unwrap_or_default).collect());
             }
             WardenAction::BeginSession(reply) => {
                 self.work.sessions += 1;

@@ -1,6 +1,7 @@
-//! What only wardens need: sealed messages, and a watch on the job's user.
+//! What only wardens need: sealed messages, a watch on the job's user, and queries to the subnet manager.
 
 pub mod disturbance;
 pub mod link;
 pub mod munge;
 pub mod seal;
+pub mod subnet_manager;

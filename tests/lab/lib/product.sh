@@ -47,7 +47,7 @@ stage_native() {
         stage_product "$folder/stage" "$@"
         make_stand_ins verbs TREE="$tree" VERBS="$verbs"
     } >&2
-    install -D -m 644 -t "$folder/stage/$libraries" "$verbs"
+    install -D -m 644 -t "$folder/stage/$libraries" "$verbs" "$CACHE/stand-ins/lab-umad/libibumad.so.3"
     ln -s "$(readlink "$tree/$libraries/libibverbs.so.1")" "$folder/stage/$libraries/libibverbs-debian.so.1"
     install -D "$LAB/guest/restart-slurm" "$folder/stage/usr/local/sbin/lab-restart-slurm"
     ln -sfn "$tree" "$folder/tree"

@@ -16,7 +16,8 @@ CUDA = $(OUT)/lab-cuda/libcuda.so.1
 LAYER = $(OUT)/lab-verbs-layer.so
 GATE = $(OUT)/lab-gate.so
 NODE = $(OUT)/lab-node.so
-LIBRARIES = $(CORE) $(HSA) $(HIP) $(CUDA) $(LAYER) $(GATE) $(NODE)
+UMAD = $(OUT)/lab-umad/libibumad.so.3
+LIBRARIES = $(CORE) $(HSA) $(HIP) $(CUDA) $(LAYER) $(GATE) $(NODE) $(UMAD)
 
 .PHONY: all verbs
 all: $(LIBRARIES) $(OUT)/lab-verbs-rules
@@ -34,6 +35,7 @@ $(CUDA): gpu/cuda.c $(CORE)
 $(LAYER): $(wildcard layer/*.c) $(CORE)
 $(GATE): gate.c
 $(NODE): $(wildcard node/*.c)
+$(UMAD): umad.c verbs/ports.c
 
 # libfabric, UCX and Open MPI link with many more functions than the stand-in has, each under a version. So the stand-in
 # declares the versions of Debian's library in TREE, needs that library, and keeps its own functions under another

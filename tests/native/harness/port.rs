@@ -169,6 +169,12 @@ impl<'a> Port<'a> {
         }
     }
 
+    /// The port is sound, on an InfiniBand fabric that has a subnet manager of its own.
+    pub fn move_to_another_fabric(&self) {
+        self.plug_into("elsewhere");
+        self.set("cable/subnet", "elsewhere");
+    }
+
     /// The port receives, and all that it sends is lost.
     pub fn mute(&self) {
         if self.link == Link::Slingshot {

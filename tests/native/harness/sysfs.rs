@@ -230,6 +230,7 @@ impl NodeFiles<'_> {
         write("link_layer", &"InfiniBand");
         write("lid", &format!("{:#x}", 32 * port.node + port.index));
         write("sm_lid", &"0x1");
+        write("cable/subnet", &port.network().unwrap_or_default());
         write("cable/grh_required", &u8::from(nics.virtual_function));
         let prefix = if nics.routed { format!("fec0:0:0:{:x}", leaf + 1) } else { "fe80:0:0:0".into() };
         write("gids/0", &format!("{prefix}:{guid}"));

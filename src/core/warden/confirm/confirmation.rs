@@ -19,6 +19,7 @@ use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome, FaultKey};
 use crate::model::fabric::PortId;
 use crate::model::gpu::{GpuNicPair, NodeGpus};
 use crate::model::layout::Role;
+use crate::model::link::Link;
 use crate::model::node::{Node, SpeedLimits};
 use crate::model::outcome::TestError;
 use crate::model::port_problem::PortProblem;
@@ -43,6 +44,8 @@ pub struct Closing {
     pub job: u32,
     pub disturbance: Option<Disturbance>,
     pub links: Vec<LinkStatus>,
+    /// The links from this node's ports for which their subnet managers have given a path record.
+    pub path_records: Vec<Link>,
 }
 
 /// A finished retest, ready to be acted on.
@@ -75,6 +78,7 @@ impl Confirmation {
             disturbances: closings.iter().map(|closing| closing.disturbance).collect(),
             dropped: ports_where(|link| link.drops > 0),
             flooded: ports_where(|link| link.packets > FLOOD_PACKETS),
+            path_records: closings.iter().flat_map(|closing| closing.path_records.clone()).collect(),
             outcomes: results.outcomes(&plan.tests()),
             error_counters: results.error_counters(),
             policy: policy.clone(),
@@ -206,7 +210,6 @@ mod tests {
     use super::*;
     use crate::fixtures::{PASS, cluster};
     use crate::model::finding::FaultKind;
-    use crate::model::link::Link;
     use crate::model::outcome::TestOutcome;
     use crate::model::transport::Transport;
 

@@ -243,6 +243,22 @@ mod tests {
     }
 
     #[test]
+    fn a_path_record_between_the_suspect_and_a_witness_shows_one_fabric() {
+        let blocker_with = |from, to| {
+            blocker_of(&case(), |retest| {
+                for node in &mut retest.nodes {
+                    node.ports[0].network = Some(Network::InfiniBand { prefix: 0xfe80 << 48, sm_lid: 1 });
+                }
+                retest.path_records.insert(Link { from, to });
+            })
+        };
+        assert_eq!(blocker_with(port(1, 0), port(0, 0)), None);
+        assert_eq!(blocker_with(port(0, 0), port(1, 0)), None);
+        assert_eq!(blocker_with(port(1, 0), port(2, 0)), Some(WitnessOnOtherFabric));
+        assert_eq!(blocker_with(port(1, 0), port(0, 1)), Some(WitnessOnOtherFabric));
+    }
+
+    #[test]
     fn routed_ports_need_the_same_slot_and_a_sign_of_one_fabric() {
         let routed = |retest: &mut Retest| retest.nodes = route_each_port(retest.nodes.clone());
         let with_other_rail =

@@ -32,6 +32,7 @@ pub mod link_witness;
 pub mod local;
 pub mod members;
 pub mod memlock;
+pub mod path_query;
 mod plan;
 mod retest;
 mod speed;

@@ -26,6 +26,8 @@ pub(super) struct Retest {
     pub dropped: BTreeSet<PortRef>,
     /// The ports that received far more packets during the retest than a failed transfer sends.
     pub flooded: BTreeSet<PortRef>,
+    /// An InfiniBand subnet manager has both ends of each of these links on its fabric.
+    pub path_records: BTreeSet<Link>,
     pub outcomes: Vec<(Link<PortMemory>, TestOutcome)>,
     pub error_counters: BTreeMap<PortRef, ErrorCounters>,
     pub policy: Drain,

@@ -41,11 +41,7 @@ pub(super) fn doubt(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) ->
         Some(DrainBlocker::WitnessOnOtherSubnet)
     } else if !are_on_one_rail(retest, suspect, witnesses, is_routed) {
         Some(DrainBlocker::WitnessOnOtherRail)
-    } else if may_be_two_fabrics
-        && retest.nodes[suspect.node].leaf.is_none()
-        && !retest.policy.one_fabric
-        && !has_other_working_rail(retest, suspect, witnesses)
-    {
+    } else if may_be_two_fabrics && !are_on_one_fabric(retest, suspect, witnesses) {
         Some(DrainBlocker::WitnessOnOtherFabric)
     } else if all().any(|port| subnets::has_arp_flux(&retest.nodes, port)) {
         Some(DrainBlocker::ArpFlux)
@@ -54,6 +50,18 @@ pub(super) fn doubt(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) ->
     } else {
         retest.disturbance_at(all())
     }
+}
+
+/// Where Slurm knows the switches, the rule about leaf switches answers this.
+fn are_on_one_fabric(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) -> bool {
+    let has_path_record = |&witness: &PortRef| {
+        let link = Link { from: witness, to: suspect };
+        [link, link.reversed()].iter().any(|link| retest.path_records.contains(link))
+    };
+    retest.nodes[suspect.node].leaf.is_some()
+        || retest.policy.one_fabric
+        || has_other_working_rail(retest, suspect, witnesses)
+        || witnesses.iter().any(has_path_record)
 }
 
 /// Whether another rail of the suspect's node has passed with one of the witnesses' nodes.

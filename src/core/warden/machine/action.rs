@@ -15,6 +15,7 @@ use crate::model::history::History;
 use crate::model::port::Port;
 use crate::topology::node_facts::NodeFacts;
 use crate::warden::confirm::Disturbance;
+use crate::warden::confirm::path_query::PathQuery;
 use crate::warden::journal::Event;
 use crate::warden::request::WardenReply;
 use crate::warden::session::Nonce;
@@ -51,6 +52,8 @@ pub enum WardenAction {
         gpu_files: Vec<String>,
     },
     EndWatch(Reply<Option<Disturbance>>),
+    /// Asks the ports' InfiniBand subnet managers, side by side, and replies with whether each has given a path record.
+    QueryPaths(Vec<PathQuery>, Reply<Vec<bool>>),
 
     /// Makes MUNGE or the key file ready for sealing, and replies with a fresh random nonce.
     BeginSession(Reply<Result<Nonce>>),

@@ -16,10 +16,11 @@ use crate::check::round::workers::{GpuSetup, Workers};
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::gpu::GpuNicPair;
 use crate::model::layout::Role;
+use crate::model::link::Link;
 use crate::model::node::{Node, SpeedLimits};
 use crate::model::port_ref::MemoryKind;
 use crate::topology::node_facts::NodeFacts;
-use crate::warden::confirm::{Closing, ConfirmPlan, Confirmation, Disturbance, WardenHello};
+use crate::warden::confirm::{Closing, ConfirmPlan, Confirmation, Disturbance, WardenHello, path_query};
 
 /// Runs the plan's tests, and acts on the faults that are this node's. A witness only takes part in the tests.
 pub(super) async fn confirm(warden: &mut Warden<'_>, plan: &ConfirmPlan) -> Vec<(FaultKey, DrainOutcome)> {
@@ -58,8 +59,13 @@ async fn retest(
         let (tested, disturbance) = send_traffic(warden, &mut exchange, plan, me, &facts, node).await?;
         (Some(tested), disturbance)
     };
+    let path_records = match &tested {
+        Some(tested) => query_paths(warden, plan, me, tested).await,
+        None => Vec::new(),
+    };
     let links = links::read_all(warden, &ports, &links_before).await;
-    let closings = exchange.finish(Closing { job: warden.settings.job, disturbance, links }).await?;
+    let closings =
+        exchange.finish(Closing { job: warden.settings.job, disturbance, links, path_records }).await?;
 
     let policy = &warden.settings.config.drain;
     let confirmation =
@@ -68,6 +74,17 @@ async fn retest(
 }
 
 type Tested = (Vec<WardenHello>, RoundResults);
+
+async fn query_paths(
+    warden: &Warden<'_>,
+    plan: &ConfirmPlan,
+    me: usize,
+    (hellos, results): &Tested,
+) -> Vec<Link> {
+    let (links, queries): (Vec<_>, _) = path_query::needed(plan, me, hellos, results).into_iter().unzip();
+    let answers = warden.io.request(|reply| WardenAction::QueryPaths(queries, reply)).await;
+    links.into_iter().zip(answers).filter_map(|(link, has_record)| has_record.then_some(link)).collect()
+}
 
 async fn send_traffic(
     warden: &Warden<'_>,
