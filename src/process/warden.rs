@@ -15,6 +15,7 @@ use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::fabric::{LinkLayer, PortId};
 use fabric_check_core::model::transport::Transport;
 use fabric_check_core::warden::confirm::Disturbance;
+use fabric_check_core::warden::journal::{Event, JournalEvent};
 use fabric_check_core::warden::machine::{
     PortStatus, ReceiveError, StopReason, WardenAction, WardenSettings, warden_machine,
 };
@@ -26,7 +27,7 @@ use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::readings::access_controls;
 use crate::sys::node::state::StateFolder;
 use crate::sys::node::sysfs::Sysfs;
-use crate::sys::node::{self, hardware};
+use crate::sys::node::{self, drain_marker, hardware};
 use crate::sys::os::channel::Channel;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::files::trusted_config;
@@ -86,6 +87,7 @@ fn serve(
     let controller = SlurmController {
         scontrol: Scontrol { path, deadline: start + budget.deadline() },
         call_timeout: budget.controller_call_timeout(),
+        before_drain: drain_marker::create,
     };
     let sysfs = Sysfs::system();
     let mut driver = Driver {
@@ -118,6 +120,7 @@ fn serve(
 
 struct PortCounters {
     packets: PortCounter,
+    ip_packets: PortCounter,
     link_drops: PortCounter,
 }
 
@@ -132,7 +135,8 @@ fn start_counters(sysfs: &Sysfs, config: &Config) -> BTreeMap<PortId, PortCounte
             if is_rdma { CounterKind::PacketsReceived } else { CounterKind::AnyReceived },
         );
         let link_drops = PortCounter::start(sysfs, &port, CounterKind::LinkDrops);
-        (port, PortCounters { packets, link_drops })
+        let ip_packets = PortCounter::start(sysfs, &port, CounterKind::AnyReceived);
+        (port, PortCounters { packets, ip_packets, link_drops })
     };
     node::ports_with_readable_counters(config).into_iter().map(start).collect()
 }
@@ -201,7 +205,7 @@ impl Driver {
             WardenAction::ReadHistory(reply) => reply.send(self.state.history()),
             WardenAction::UpdateHistory(change, reply) => reply.send(self.state.update_history(change)),
             WardenAction::ReadDate(reply) => reply.send(UNIX_EPOCH.elapsed().unwrap_or_default()),
-            WardenAction::AddToJournal(events, reply) => reply.send(self.state.add_to_journal(events)),
+            WardenAction::AddToJournal(events, reply) => reply.send(self.add_to_journal(events)),
             WardenAction::SaveBaseline(baseline, reply) => reply.send(self.state.save_baseline(&baseline)),
         }
     }
@@ -214,11 +218,21 @@ impl Driver {
         })
     }
 
+    fn add_to_journal(&self, events: Vec<Event>) -> Result<()> {
+        let has_drain = events.iter().any(|event| event.entry.action == JournalEvent::Drained);
+        self.state.add_to_journal(events)?;
+        if has_drain {
+            drain_marker::remove();
+        }
+        Ok(())
+    }
+
     fn read_port(&self, port: &PortId) -> PortStatus {
         let counters = self.counters.get(port);
         PortStatus {
             state: self.sysfs.state(port),
             packets: counters.and_then(|counters| counters.packets.growth()),
+            ip_packets: counters.and_then(|counters| counters.ip_packets.growth()),
             link_drops: counters.and_then(|counters| counters.link_drops.growth()),
             lacks_device_file: self.sysfs.lacks_device_file(port),
         }

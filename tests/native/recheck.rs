@@ -72,6 +72,12 @@ fn await_jobs(cluster: &Native, options: &str) {
     );
 }
 
+/// A recheck moves its reservation's end only while it waits for the nodes.
+fn await_renewed_reservation(cluster: &Native) {
+    let is_renewed = "scontrol show reservation | grep Duration= | grep -qv Duration=00:24:00";
+    cluster.root("n1", &format!("until {is_renewed}; do ((SECONDS < 120)); sleep 0.1; done"));
+}
+
 fn jobs(cluster: &Native) -> String {
     cluster.root("n1", "squeue --noheader --states=pending,running,suspended --format='%i %T'")
 }
@@ -300,6 +306,10 @@ fn a_sites_prolog_sees_only_real_jobs() {
         settle(&cluster);
     };
     drain(&cluster, "n2", DEAD);
+    cluster
+        .as_root("n1", "fabric-check recheck n2 --dry-run")
+        .exits(75)
+        .prints("--dry-run may not resume it");
     cluster.fault("black-hole", "n2", 1);
     cluster.as_root("n1", "fabric-check recheck n2").exits(69).prints("n2 is not resumed: rxe1: ");
     assert_as_before();
@@ -316,6 +326,126 @@ fn a_sites_prolog_sees_only_real_jobs() {
     settle(&cluster);
     cluster.as_root("n1", "fabric-check recheck --all --despite-prolog").exits(0);
     cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn under_a_prolog_a_node_stays_drained_if_its_recheck_is_killed() {
+    let cluster = nodes(3, "Prolog=/bin/true");
+    drain(&cluster, "n2", DEAD);
+    interrupt(&cluster, "KILL").prints("137");
+    cluster.assert_only_drained(&format!("n2|{DEAD}"));
+}
+
+#[test]
+fn a_plugins_job_prolog_sees_only_real_jobs() {
+    let cluster = nodes(3, "");
+    cluster.everywhere(
+        "echo required /usr/local/lib/lab-job-prolog.so >>/etc/slurm/plugstack.conf; lab-restart-slurm",
+    );
+    cluster.wait_for_slurm();
+    drain(&cluster, "n2", DEAD);
+    cluster.as_root("n1", "fabric-check recheck n2").exits(0).prints("and is resumed");
+    cluster.assert_nodes_untouched();
+    assert_eq!(cluster.root("n2", "cat /tmp/layer/prologs"), "1");
+}
+
+#[test]
+fn a_recheck_waits_for_a_slow_epilog_before_it_undrains_a_node() {
+    let cluster = nodes(3, "Prolog=/bin/true\nEpilog=/tmp/layer/epilog");
+    cluster.everywhere(
+        "printf '#!/bin/sh\\n[ $SLURM_JOB_UID != 0 ] || until [ -e /cluster/go ]; do /bin/sleep 0.1; done\\n' >/tmp/layer/epilog
+        chmod +x /tmp/layer/epilog",
+    );
+    drain(&cluster, "n2", DEAD);
+    let job = occupy(&cluster, "n[1,3]");
+    let waiting = cluster.start_as_root("n2", TICK);
+    await_jobs(&cluster, "--name=fabric-check --states=pending");
+    cluster.root("n1", &format!("scancel {job}"));
+    await_jobs(&cluster, "--name=fabric-check --states=completing");
+    await_renewed_reservation(&cluster);
+    cluster.assert_only_drained("n2|");
+    cluster.root("n1", ": >/cluster/go");
+    waiting.finish().exits(0).prints("n2 passes with n[1,3], and is resumed");
+}
+
+#[test]
+fn where_its_job_would_preempt_others_a_recheck_waits_in_a_reservation() {
+    let cluster = nodes(
+        4,
+        "Prolog=/bin/true\nPreemptType=preempt/partition_prio\nPreemptMode=CANCEL\n\
+         PartitionName=lab Nodes=ALL Default=YES PriorityTier=9\nPartitionName=low Nodes=ALL",
+    );
+    drain(&cluster, "n2", DEAD);
+    let (long, short) = (occupy(&cluster, "n1 -p low"), occupy(&cluster, "n[3-4] -p low --time=60"));
+    let waiting = cluster.start_as_root("n2", TICK);
+    await_renewed_reservation(&cluster);
+    assert_eq!(jobs(&cluster).matches("RUNNING").count(), 2);
+    cluster.root("n1", &format!("scancel {short}"));
+    waiting.finish().exits(0).prints("n2 passes with n[3-4], and is resumed");
+    assert_eq!(jobs(&cluster), format!("{long} RUNNING"));
+    assert_eq!(cluster.root("n1", "scontrol show reservation"), "No reservations in the system");
+}
+
+#[test]
+fn a_failed_node_whose_comment_is_replaced_during_the_wait_has_not_passed() {
+    let cluster = nodes(3, "");
+    annotate(&cluster, "n2", SUSPECT);
+    cluster.fault("black-hole", "n2", 1);
+    occupy(&cluster, "n[1-3]");
+    let waiting = cluster.start_as_root("n1", "fabric-check recheck n2");
+    await_jobs(&cluster, "--name=fabric-check --states=pending");
+    annotate(&cluster, "n2", "RMA 123");
+    waiting.finish().exits(69).prints("n2 fails, but someone has changed its comment");
+}
+
+#[test]
+fn the_timer_finds_a_drain_whose_warden_was_killed_before_it_wrote_the_journal() {
+    let cluster = nodes(3, "");
+    cluster.learn_rails();
+    assert_tick_is_free(&cluster, "n2");
+    cluster.root(
+        "n2",
+        r#"mv /usr/bin/scontrol /usr/bin/real
+        printf '#!/bin/sh\n/usr/bin/real "$@" || exit\ncase "$*" in *State=DRAIN*) kill -KILL $PPID; esac\n' >/usr/bin/scontrol
+        chmod +x /usr/bin/scontrol"#,
+    );
+    cluster.fault("port-down", "n2", 1);
+    cluster.user(CHECK).exits(69);
+    cluster.assert_only_drained("n2|FC:rail1 link down");
+    cluster.bring_up("n2", 1);
+    settle(&cluster);
+    assert_tick_is_free(&cluster, "n2");
+
+    cluster.root("n2", "touch --no-create --date='11 minutes ago' /run/fabric-check/draining");
+    tick(&cluster, "n2").exits(0).prints("and is resumed");
+    cluster.as_root("n2", "fabric-check history").prints("drained: FC:rail1 link down");
+    assert_tick_is_free(&cluster, "n2");
+}
+
+#[test]
+fn a_link_that_kept_dropping_must_be_steady_for_a_day_unless_slurm_knows_its_switch() {
+    let flapping = "FC:rail1 flapping rxe1: link down in 3 checks within a day (job 7)";
+    let with_leaf = start(3, "", Site { nodes_per_leaf: Some(3), ..without_gpus() });
+    drain(&with_leaf, "n2", flapping);
+    tick(&with_leaf, "n2").exits(0).prints("and is resumed");
+    drop(with_leaf);
+
+    let cluster = nodes(3, "");
+    let a_day_passes = || {
+        let path = "/run/fabric-check/recheck.json";
+        let mut schedule: serde_json::Value =
+            serde_json::from_str(&cluster.root("n2", &format!("cat {path}"))).unwrap();
+        schedule["steady_link"][1] = (schedule["steady_link"][1].as_u64().unwrap() - 24 * 3600).into();
+        cluster.root("n2", &format!("echo '{schedule}' >{path}"));
+    };
+    drain(&cluster, "n2", flapping);
+    tick(&cluster, "n2").exits(69).prints("steady for a day");
+    a_day_passes();
+    cluster.fault("port-down", "n2", 1);
+    cluster.bring_up("n2", 1);
+    tick(&cluster, "n2").exits(69).prints("steady for a day");
+    a_day_passes();
+    tick(&cluster, "n2").exits(0).prints("and is resumed");
 }
 
 #[test]

@@ -108,3 +108,37 @@ fn arp_flux_is_the_sites_and_blames_no_node() {
     check_on(&cluster, "n1,n2,n3").exits(69);
     cluster.assert_only_drained("n2|FC:rail1 dead");
 }
+
+#[test]
+fn a_flood_of_rdma_or_ip_packets_only_annotates() {
+    let cluster = four_nodes();
+    cluster.fault("black-hole", "n2", 1);
+    let interface = "/sys/class/net/$(</sys/class/infiniband/rxe1/parent)";
+    cluster.root("n2", &format!("cd {interface}; rm -r statistics; mkdir statistics"));
+    for counter in [
+        "/sys/class/infiniband/rxe1/ports/1/counters/port_rcv_packets",
+        &format!("{interface}/statistics/rx_packets"),
+    ] {
+        let grow = format!("echo $((count += 1000000)) >{counter}.new; mv {counter}.new {counter}");
+        cluster.root("n2", &format!("{grow}; : >/tmp/layer/flood"));
+        let flood = cluster
+            .start_as_root("n2", &format!("while [ -e /tmp/layer/flood ]; do {grow}; sleep 0.02; done"));
+        check_on(&cluster, "n1,n2,n3").exits(69).says("n2 annotated, not drained: the port received a flood");
+        cluster.root("n2", "rm /tmp/layer/flood");
+        flood.finish().exits(0);
+    }
+    check_on(&cluster, "n1,n2,n3").exits(69).says("n2 drained");
+}
+
+#[test]
+fn one_node_jobs_stop_draining_for_gpudirect_that_is_broken_everywhere() {
+    let cluster = start(5, "", Site::named("lab"));
+    cluster.configure("[gpu]\ndirect = \"expected\"\n[drain]\nmax_share = 1");
+    let check_gpus = |nodes: &str| cluster.user(&format!("srun -w {nodes} --gres=gpu:2 --fabric-check true"));
+    ["n1", "n2", "n3"].into_iter().for_each(|node| cluster.fault_all("no-gpudirect", node));
+    check_gpus("n1").exits(69).says("n1 drained");
+    check_gpus("n2").exits(69).says("n2 drained");
+    check_gpus("n3").exits(69).says("n3 annotated, not drained: the cause may be a driver");
+    // Two nodes on which it works show that the drivers are sound.
+    check_gpus("n[3-5]").exits(69).says("n3 drained");
+}

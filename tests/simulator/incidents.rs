@@ -17,6 +17,8 @@ pub enum Trouble {
     /// The outage is that of this leaf, which is a number in [`World::leaves`].
     Switch(usize, fn(usize) -> Outage),
     SwitchBlinks(usize),
+    /// This leaf drops its links in about half of all jobs.
+    SwitchKeepsBlinking(usize),
 }
 
 #[derive(Debug)]
@@ -29,7 +31,15 @@ pub struct Incident {
 
 impl Incident {
     pub fn is_a_switchs(&self) -> bool {
-        matches!(self.trouble, Trouble::Switch(..) | Trouble::SwitchBlinks(_))
+        matches!(
+            self.trouble,
+            Trouble::Switch(..) | Trouble::SwitchBlinks(_) | Trouble::SwitchKeepsBlinking(_)
+        )
+    }
+
+    pub fn keeps_dropping(&self, node: usize, leaf: usize) -> bool {
+        matches!(self.trouble, Trouble::LooseCable(at) if at == node)
+            || matches!(self.trouble, Trouble::SwitchKeepsBlinking(at) if at == leaf)
     }
 
     pub fn is_fault_of(&self, node: usize) -> bool {
@@ -46,13 +56,13 @@ impl Incident {
         let blink = Blink::new(rng, members.len());
         let (node, fault) = match self.trouble {
             Trouble::Port(node, fault) => (node, fault),
-            Trouble::LooseCable(_) if rng.bool() => return,
+            Trouble::LooseCable(_) | Trouble::SwitchKeepsBlinking(_) if rng.bool() => return,
             Trouble::LooseCable(node) => (node, PortFault::KeepsBlinking(blink)),
             Trouble::CableBlinks(node) => (node, PortFault::Blinks(blink)),
             Trouble::Switch(leaf, outage) => {
                 return step.outages.extend(self.rails.clone().map(|rail| (rail, outage(leaf))));
             }
-            Trouble::SwitchBlinks(leaf) => {
+            Trouble::SwitchBlinks(leaf) | Trouble::SwitchKeepsBlinking(leaf) => {
                 return step
                     .outages
                     .extend(self.rails.clone().map(|rail| (rail, Outage::SwitchBlinks(leaf, blink))));
@@ -86,11 +96,12 @@ pub fn choose(cluster: &World, jobs: usize, rng: &mut Rng) -> Vec<Incident> {
             PortFault::Gone,
             gpu,
         ];
-        let trouble = match rng.u8(..10) {
+        let trouble = match rng.u8(..11) {
             0..3 => Trouble::Port(node, pick(rng, &of_port)),
             3 => Trouble::LooseCable(node),
             4..6 => Trouble::CableBlinks(node),
             6 => Trouble::SwitchBlinks(leaf),
+            7 => Trouble::SwitchKeepsBlinking(leaf),
             _ => Trouble::Switch(
                 leaf,
                 pick(rng, &[Outage::SwitchOff, Outage::SwitchDropsAll, Outage::DeadUplink]),

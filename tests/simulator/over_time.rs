@@ -73,6 +73,13 @@ impl Site {
         drops.count() >= 3 || self.present_incidents().any(|incident| incident.is_fault_of(node))
     }
 
+    /// A count that grows with each job for as long as the node's link keeps dropping, whether or not it is in that job.
+    pub fn link_drops(&self, node: usize) -> u64 {
+        let drops =
+            self.incidents.iter().filter(|incident| incident.keeps_dropping(node, self.cluster.leaves[node]));
+        drops.flat_map(|incident| incident.jobs.clone()).filter(|&job| job <= self.job).count() as u64
+    }
+
     /// A step on these nodes, with the faults of the moment.
     pub fn step_on(&mut self, members: &[usize], is_users_job: bool) -> World {
         let cluster = &self.cluster;

@@ -50,7 +50,7 @@ fn down_links(alone: &World) -> Vec<PortId> {
     ports.filter(|port| port.state.is_inactive()).map(|port| port.id).collect()
 }
 
-fn try_node(site: &mut Site, node: usize, schedule: &Schedule, records: Records<'_>) -> TryResult {
+fn try_node(site: &mut Site, node: usize, schedule: &mut Schedule, records: Records<'_>) -> TryResult {
     let stored = site.cluster.stored.clone();
     let name = site.cluster.nodes[node].name.clone();
     let Some(note) = Note::of(&stored.slurm.notes(&name)) else {
@@ -59,13 +59,16 @@ fn try_node(site: &mut Site, node: usize, schedule: &Schedule, records: Records<
         }
         return TryResult::NothingToDo;
     };
-    match schedule.task(&note, records, site.cluster.date.as_secs()) {
+    let drops =
+        (note.is_drain_for_drops() && !site.cluster.slurm_has_topology).then(|| site.link_drops(node));
+    match schedule.task(&note, records, drops, site.cluster.date.as_secs()) {
         Task::AwaitPerson => TryResult::NothingToDo,
         Task::CallPerson(reason) => {
             stored.slurm.reasons.borrow_mut().insert(name, reason.to_string());
             TryResult::NothingToDo
         }
         Task::AwaitLink => TryResult::AwaitsLink,
+        Task::AwaitSteadyLink => TryResult::Remains(Concern::Drain),
         Task::Test { attempt } if !recheck(site, node, &note, attempt) => TryResult::Remains(note.concern()),
         Task::Test { .. } if Note::of(&stored.slurm.notes(&name)).is_some() => {
             TryResult::Remains(Concern::Comment)

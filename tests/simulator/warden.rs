@@ -131,6 +131,7 @@ impl<'a> Warden<'a> {
                 reply.send(PortStatus {
                     state: world.link_state(port, now),
                     packets: Some(1),
+                    ip_packets: None,
                     link_drops,
                     lacks_device_file: false,
                 });

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use fabric_check_contract::config::HostList;
 use fabric_check_core::admin::recheck::Note;
 use fabric_check_core::warden::drainer::Controller;
 
@@ -36,7 +37,10 @@ fn nodes_with_our_notes() -> Result<Vec<String>> {
 fn recheck_nodes(arguments: &Arguments) -> Result<ExitCode> {
     let site = Site::read(arguments)?;
     let nodes = match &arguments.nodes {
-        Some(list) => admin::host_names(list).unwrap_or_default(),
+        Some(list) => match admin::host_names(list) {
+            Err(error) if HostList::try_from(list.clone()).is_ok() => return Err(error),
+            names => names.unwrap_or_default(),
+        },
         None => nodes_with_our_notes()?,
     };
     match &arguments.nodes {

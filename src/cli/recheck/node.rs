@@ -23,7 +23,9 @@ use crate::sys::os::interrupt;
 use crate::sys::os::log::{syslog, tell_user};
 use crate::sys::output::print;
 use crate::sys::slurm::admin;
+use crate::sys::slurm::allocation::Wait;
 use crate::sys::slurm::command::CommandOutput;
+use crate::sys::slurm::reservation::Reservation;
 
 /// Each text continues a sentence that starts with the node's name.
 pub enum Outcome {
@@ -105,33 +107,32 @@ impl Recheck<'_> {
     fn inspect(&self, note: &Note) -> Result<Outcome> {
         let command: Vec<_> =
             ["inspect".into(), "--json".into()].into_iter().chain(self.config_option()).collect();
-        let (output, state) = if self.is_timer {
-            (admin::run_to_its_end(&env::current_exe()?, &command)?, SlurmState::Idle)
+        let output = if self.is_timer {
+            admin::run_to_its_end(&env::current_exe()?, &command)?
         } else {
-            let partition = self.site.partition_of(self.node)?;
+            let partition = self.site.partition_of(self.node, note)?;
             let state = partition.node.state.clone();
             ensure!(
                 state.is_available() || state.is_busy(),
                 "it is {state}; try again when it is in service"
             );
-            let output = if self.site.may_launch_on(&state) {
+            if self.site.may_launch_on(&state) {
                 launch(&[self.node.into()], None, &command)?
             } else {
                 self.queue(&partition, note, 0, None)?.launch(&command)?
-            };
-            (output, state)
+            }
         };
         let inspection = serde_json::from_str::<Inspection>(&json_in(&output)).ok();
         let inspection =
             inspection.with_context(|| format!("the inspection did not run: {}", output.first_error()))?;
         match note.verify_setting(&inspection.findings) {
-            Ok(()) => self.remove(note, None, &state, "its inspection"),
+            Ok(()) => self.remove(note, None, "its inspection"),
             Err(why) => Ok(Outcome::Failed(format!("{}: {why}", stays(note)))),
         }
     }
 
     fn test(&self, note: &Note) -> Result<Outcome> {
-        let partition = self.site.partition_of(self.node)?;
+        let partition = self.site.partition_of(self.node, note)?;
         let state = &partition.node.state;
         if note.is_drain {
             ensure!(
@@ -164,7 +165,7 @@ impl Recheck<'_> {
             Ok(()) => {
                 let witnesses = team.witnesses();
                 drop(team);
-                self.remove(note, Some(&report), state, &witnesses)
+                self.remove(note, Some(&report), &witnesses)
             }
             Err(why) if note.is_drain || self.site.arguments.dry_run => {
                 Ok(Outcome::Failed(format!("{}: {why}", stays(note))))
@@ -226,10 +227,14 @@ impl Recheck<'_> {
         witnesses: usize,
         awaited: Option<&Candidate>,
     ) -> Result<Team> {
+        let is_unchanged =
+            || self.present_note().map(|now| now.is_some_and(|now| now.is_drain == note.is_drain));
         // A controller that does not answer is no reason to lose the place in the queue.
-        let is_wanted =
-            || self.present_note().map_or(true, |now| now.is_some_and(|now| now.is_drain == note.is_drain));
-        Team::queued(self.site, partition, witnesses, awaited, self.patience, &is_wanted)
+        let wait = Wait { patience: self.patience, is_wanted: &|| is_unchanged().unwrap_or(true) };
+        let team = Team::queued(self.site, partition, witnesses, awaited, wait)?;
+        // Someone may have resumed the node since the last look, or have taken it for repair.
+        ensure!(is_unchanged()?, "its reason or its comment changed during the wait");
+        Ok(team)
     }
 
     fn present_note(&self) -> Result<Option<Note>> {
@@ -255,25 +260,23 @@ impl Recheck<'_> {
         } else {
             return Ok(Outcome::Failed(format!("{}: {why}", stays(note))));
         };
-        if let Err(error) = team.and_then(|team| team.run_checked_step(note.reason.needs_full_check())) {
+        let checked = team.and_then(|team| team.run_checked_step(note.reason.needs_full_check()));
+        if let Err(error) = &checked {
             interrupt::check()?;
             tell_user([format!("{}: its fault could not be confirmed: {error:#}", self.node)]);
         }
         Ok(match self.present_note()? {
             Some(now) if now.is_drain => Outcome::Failed(format!("is drained: {why}")),
             Some(now) => Outcome::Failed(format!("{}: {why}", stays(&now))),
+            None if checked.is_err() => {
+                Outcome::Failed(format!("fails, but someone has changed its comment: {why}"))
+            }
             None => Outcome::Passed("passes a checked step, and its comment is cleared".into()),
         })
     }
 
     /// Resumes the node if it is drained, and clears its comment if the same test has disproved that.
-    fn remove(
-        &self,
-        note: &Note,
-        report: Option<&Report>,
-        state: &SlurmState,
-        witnesses: &str,
-    ) -> Result<Outcome> {
+    fn remove(&self, note: &Note, report: Option<&Report>, witnesses: &str) -> Result<Outcome> {
         let passes =
             if report.is_some() { format!("passes with {witnesses}") } else { format!("passes {witnesses}") };
         if self.site.arguments.dry_run {
@@ -292,21 +295,21 @@ impl Recheck<'_> {
             notes.our_reason().is_none() && (comment.is_some() || !notes.has_our_comment())
         };
         ensure!(is_unchanged, "it passes, but its drain reason or its comment changed during the test");
-
-        // The journal is written while the node is still drained, so that this task runs beside no job.
-        self.record(
-            ResumeArguments {
-                witnesses: resumes.then(|| witnesses.into()),
-                comment_cleared: comment.is_some(),
-            },
-            state,
+        ensure!(
+            resumes || !note.is_drain || !Reservation::includes(self.node)?,
+            "it passes, but another recheck is using it; try again"
         );
+
         if comment.is_some() {
             admin::controller().set_comment(self.node, "")?;
         }
         if resumes {
             admin::controller().resume(self.node)?;
         }
+        self.record(ResumeArguments {
+            witnesses: resumes.then(|| witnesses.into()),
+            comment_cleared: comment.is_some(),
+        });
         let done = if note.is_drain { "resumed" } else { "comment cleared" };
         syslog(&format!("{}: {done}, since it {passes}; it had {}", self.node, note.reason));
         Ok(Outcome::Passed(format!(
@@ -315,11 +318,12 @@ impl Recheck<'_> {
         )))
     }
 
-    /// If nothing may be launched on the node, its own timer finds out later.
-    fn record(&self, change: ResumeArguments, state: &SlurmState) {
+    /// The node is in service, and may have a job by now. If nothing may be launched beside that, the node's own timer
+    /// finds out later.
+    fn record(&self, change: ResumeArguments) {
         let result = if self.is_timer {
             retest::record(change.journal_entries())
-        } else if self.site.may_launch_on(state) {
+        } else if self.site.may_launch_on(&SlurmState::Allocated) {
             let flag = change.comment_cleared.then(|| "--comment-cleared".into());
             let command: Vec<_> =
                 ["note-resume".into()].into_iter().chain(change.witnesses).chain(flag).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use fabric_check_core::admin::availability::{SinfoNode, SlurmState, within_reservation};
+use fabric_check_core::admin::availability::{SinfoNode, SlurmState, best_partition, within_reservation};
 use fabric_check_core::admin::recheck::Note;
 use fabric_check_core::admin::witnesses::{Candidate, WITNESS_COUNT};
 use fabric_check_core::warden::drainer::Controller;
@@ -16,6 +16,8 @@ pub struct Site<'a> {
     pub arguments: &'a Arguments,
     pub config: Option<PathBuf>,
     has_prolog: bool,
+    /// Slurm grants the network to each step, as it does on Slingshot.
+    network_needs_job: bool,
     /// A job that waits in the queue could preempt another.
     pub preempts: bool,
 }
@@ -33,7 +35,9 @@ impl<'a> Site<'a> {
         Ok(Self {
             arguments,
             config: arguments.config.clone().or_else(|| plugstack::find(&settings).ok()?.site().ok()?.config),
-            has_prolog: settings.keys().any(|key| key == "Prolog" || key.starts_with("Prolog[")),
+            has_prolog: settings.keys().any(|key| key == "Prolog" || key.starts_with("Prolog["))
+                || plugstack::has_job_prolog(&settings),
+            network_needs_job: settings.get("SwitchType").is_some_and(|kind| kind.ends_with("hpe_slingshot")),
             preempts: settings.get("PreemptType").is_some_and(|kind| kind != "preempt/none"),
         })
     }
@@ -41,10 +45,10 @@ impl<'a> Site<'a> {
     /// Whether a task may be launched on a node in this state without an allocation. Slurm then runs the Prolog with a
     /// job id that slurmctld does not know. It drains the node if that fails, and it could harm the node's jobs.
     pub fn may_launch_on(&self, state: &SlurmState) -> bool {
-        !self.has_prolog || (self.arguments.despite_prolog && !state.is_busy())
+        !self.network_needs_job && (!self.has_prolog || (self.arguments.despite_prolog && !state.is_busy()))
     }
 
-    pub fn partition_of(&self, node: &str) -> Result<Partition> {
+    pub fn partition_of(&self, node: &str, note: &Note) -> Result<Partition> {
         let mut all = admin::nodes_once(&["--all"], |all| is_worth_no_wait(all, node))?;
         if let Some(name) = &self.arguments.reservation {
             let mut members = admin::nodes_of_reservation(name)?;
@@ -52,10 +56,10 @@ impl<'a> Site<'a> {
             all = within_reservation(all, &members);
         }
         let named = self.arguments.with.as_deref().map(admin::host_names).transpose()?.unwrap_or_default();
-        let partition_of =
-            |name: &str| all.iter().find(|line| line.name == name).map(|line| line.partition.clone());
+        let open = admin::partitions_for(WITNESS_COUNT + 1)?;
+        let partition_of = |name: &str| best_partition(&all, name, &open, note.reason.witnesses().as_ref());
         let own = partition_of(node).context("it is in no partition")?;
-        let name = named.first().and_then(|witness| partition_of(witness)).unwrap_or(own);
+        let name = named.first().and_then(|witness| partition_of(witness)).unwrap_or(own).to_owned();
         all.retain(|line| line.partition == name || line.name == node);
 
         let listed = admin::controller().list_nodes()?.into_iter();

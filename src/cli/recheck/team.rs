@@ -1,18 +1,18 @@
 //! Getting hold of a node and its witnesses, and launching on them.
 
 use std::env;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_core::admin::availability::SlurmState;
-use fabric_check_core::admin::witnesses::Candidate;
+use fabric_check_core::admin::witnesses::{Candidate, soonest_free};
 use fabric_check_core::wording::{count, host_list};
 
 use super::site::{Partition, Site};
 use crate::sys::os::log::tell_user;
 use crate::sys::slurm::admin;
-use crate::sys::slurm::allocation::{Allocation, Reservation};
+use crate::sys::slurm::allocation::{Allocation, Wait};
 use crate::sys::slurm::command::CommandOutput;
+use crate::sys::slurm::reservation::Reservation;
 
 /// A node under test and its witnesses. Dropping this gives back those that are held.
 pub struct Team {
@@ -63,7 +63,21 @@ fn one_task_each(nodes: &[String]) -> [String; 3] {
     ]
 }
 
+fn ensure_may_undrain(site: &Site<'_>, node: &Candidate) -> Result<()> {
+    ensure!(
+        !site.arguments.dry_run || node.state != SlurmState::Drained || site.may_launch_on(&node.state),
+        "this site can test {} only in a real job, for which --dry-run may not resume it; leave that option out, or \
+         see --despite-prolog",
+        node.name
+    );
+    Ok(())
+}
+
 impl Team {
+    fn of(members: Vec<Candidate>) -> Self {
+        Self { members, job: None, reservation: None }
+    }
+
     /// Allocates the members that are idle. If Slurm does not lend them, they count as busy, if `may_be_busy` allows.
     pub fn now(
         site: &Site<'_>,
@@ -71,77 +85,93 @@ impl Team {
         witnesses: &[&Candidate],
         may_be_busy: bool,
     ) -> Result<Self> {
-        let mut members: Vec<_> =
-            [&partition.node].into_iter().chain(witnesses.iter().copied()).cloned().collect();
-        let idle = names(members.iter().filter(|member| member.state.is_available()));
-        let options = salloc_options(partition, &idle, idle.len(), site.arguments.reservation.as_ref());
-        let job = match (!idle.is_empty()).then(|| Allocation::at_once(&options)).transpose() {
+        let mut team =
+            Self::of([&partition.node].into_iter().chain(witnesses.iter().copied()).cloned().collect());
+        match team.allocate(site, partition, Wait::BRIEF) {
             Err(_) if may_be_busy => {
-                for member in members.iter_mut().filter(|member| member.state.is_available()) {
+                team.reservation = None;
+                for member in team.members.iter_mut().filter(|member| member.state.is_available()) {
                     member.state = SlurmState::Allocated;
                 }
-                None
             }
-            result => result
-                .with_context(|| format!("cannot allocate {}", host_list(idle.iter().map(String::as_str))))?,
-        };
-        Self { members, job, reservation: None }.ready_to_launch(site, partition)
+            result => result?,
+        }
+        Ok(team)
     }
 
-    /// Waits in the queue like any job, for the node unless it is drained, and for witnesses. One of those is
-    /// `awaited`, and Slurm chooses the rest.
+    /// Waits for the node unless it is drained, and for witnesses, one of which is `awaited`.
     pub fn queued(
         site: &Site<'_>,
         partition: &Partition,
         witnesses: usize,
         awaited: Option<&Candidate>,
-        patience: Duration,
-        is_wanted: &dyn Fn() -> bool,
+        wait: Wait<'_>,
     ) -> Result<Self> {
         let node = &partition.node;
         let is_in_service = |other: &&Candidate| other.state.is_available() || other.state.is_busy();
-        let can_serve = |other: &&Candidate| is_in_service(other) || other.state == SlurmState::PoweredDown;
+        let can_serve = |other: &&Candidate| {
+            is_in_service(other) || (other.state == SlurmState::PoweredDown && !site.preempts)
+        };
         let others =
             partition.candidates.iter().filter(can_serve).filter(|other| other.name != node.name).count();
         ensure!(
             others >= witnesses.min(1),
             "no other node of its partition is up; give --with or --reservation"
         );
-        ensure!(
-            !site.preempts,
-            "its test needs idle nodes, and a job that waits for some could preempt others"
-        );
+        ensure_may_undrain(site, node)?;
         let own = Some(node).filter(is_in_service);
-        let required = names(own.into_iter().chain(awaited));
         let nodes = usize::from(own.is_some()) + witnesses.min(others);
         tell_user([format!("{}: waiting in the queue for {}", node.name, count(nodes, "idle node"))]);
-        let options = salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
-        let job = Allocation::queued(&options, patience, is_wanted)?;
 
+        let (chosen, job) = if site.preempts {
+            // A job in the queue could preempt others, so a reservation does the waiting.
+            let jobs = admin::jobs_by_end_time()?;
+            (names(soonest_free(node, &partition.candidates, awaited, &jobs, witnesses)), None)
+        } else {
+            let required = names(own.into_iter().chain(awaited));
+            let options = salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
+            let job = Allocation::queued(&options, wait)?;
+            (job.nodes.clone(), Some(job))
+        };
         let idle = |name: &String| Candidate { name: name.clone(), state: SlurmState::Idle, ..node.clone() };
         let own = own.map_or_else(|| node.clone(), |node| idle(&node.name));
         let members =
-            [own].into_iter().chain(job.nodes.iter().filter(|name| **name != node.name).map(idle)).collect();
-        Self { members, job: Some(job), reservation: None }.ready_to_launch(site, partition)
+            [own].into_iter().chain(chosen.iter().filter(|name| **name != node.name).map(idle)).collect();
+        let mut team = Self { job, ..Self::of(members) };
+        team.allocate(site, partition, wait)?;
+        Ok(team)
     }
 
-    /// Where only a real job may run, the drained members are in service for one, in a reservation of root's.
-    fn ready_to_launch(mut self, site: &Site<'_>, partition: &Partition) -> Result<Self> {
-        if self.job_of_all().is_some() || self.members.iter().all(|member| site.may_launch_on(&member.state))
-        {
-            return Ok(self);
+    /// Gives the team one job, on the members that are idle and on those where only a real job may run.
+    fn allocate(&mut self, site: &Site<'_>, partition: &Partition, wait: Wait<'_>) -> Result<()> {
+        let needs_job =
+            |member: &&Candidate| member.state.is_available() || !site.may_launch_on(&member.state);
+        let members: Vec<_> = self.members.iter().filter(needs_job).collect();
+        let nodes = names(members.iter().copied());
+        if nodes.len() == self.job.as_ref().map_or(0, |job| job.nodes.len()) {
+            return Ok(());
         }
-        let all = names(&self.members);
-        let reservation = Reservation::of(&all, site.arguments.reservation.is_some());
+        let allocate = |reservation| {
+            Allocation::at_once(&salloc_options(partition, &nodes, nodes.len(), reservation))
+                .with_context(|| format!("cannot allocate {}", host_list(nodes.iter().map(String::as_str))))
+        };
+        let drained: Vec<_> =
+            members.into_iter().filter(|member| member.state == SlurmState::Drained).collect();
+        if drained.is_empty() && !site.preempts {
+            self.job = Some(allocate(site.arguments.reservation.as_ref())?);
+            return Ok(());
+        }
+
+        // No other job can start in a reservation, so none gets a drained node and none is there to be preempted.
+        drained.iter().try_for_each(|member| ensure_may_undrain(site, member))?;
+        let reservation = Reservation::of(&nodes, site.arguments.reservation.is_some());
         let reservation =
             self.reservation.insert(reservation.context("cannot reserve the nodes for the test")?);
         self.job = None;
-        for member in self.members.iter().filter(|member| member.state == SlurmState::Drained) {
-            reservation.undrain(&member.name)?;
-        }
-        let options = salloc_options(partition, &all, all.len(), Some(&reservation.name));
-        self.job = Some(Allocation::at_once(&options).context("cannot allocate the nodes for the test")?);
-        Ok(self)
+        reservation.await_idle_nodes(wait)?;
+        drained.iter().try_for_each(|member| reservation.undrain(&member.name))?;
+        self.job = Some(allocate(Some(&reservation.name.clone()))?);
+        reservation.drain_again()
     }
 
     fn job_of_all(&self) -> Option<&str> {
@@ -173,7 +203,9 @@ impl Team {
 
     /// Whether the team is an ordinary job, with enough witnesses for the wardens to drain a node.
     pub fn can_confirm(&self) -> bool {
-        self.members.len() > 2 && self.reservation.is_none() && self.job_of_all().is_some()
+        self.members.len() > 2
+            && self.members.iter().all(|member| member.state.is_available())
+            && self.job_of_all().is_some()
     }
 
     /// Runs an ordinary checked step, whose wardens drain, annotate and clear by their usual rules.
@@ -183,6 +215,8 @@ impl Team {
         arguments.push(format!("--jobid={job}"));
         arguments.push(format!("--fabric-check={},warn", if full { "full" } else { "quick" }));
         arguments.extend(["--chdir=/", "--propagate=NONE", "true"].map(String::from));
-        admin::srun(&arguments).map(drop)
+        let output = admin::srun(&arguments)?;
+        ensure!(output.status.is_some_and(|status| status.success()), "{}", output.first_error());
+        Ok(())
     }
 }

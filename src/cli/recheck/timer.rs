@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fabric_check_core::admin::recheck::Note;
 use fabric_check_core::admin::timer::{AWAITS_PERSON, Concern, Records, Schedule, Task, TryResult};
 use fabric_check_core::model::history::History;
@@ -16,6 +16,8 @@ use super::arguments::Arguments;
 use super::node::{Outcome, Recheck, exit_code, tell};
 use super::site::Site;
 use crate::cli::retest;
+use crate::sys::node::counters::{CounterKind, PortCounter};
+use crate::sys::node::drain_marker;
 use crate::sys::node::identity::node_name;
 use crate::sys::node::schedule::{ScheduleFile, state_folder_has_room, state_folder_is_in_memory};
 use crate::sys::node::state::StateFolder;
@@ -23,7 +25,7 @@ use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::{unix_time, with_timeout};
 use crate::sys::os::interrupt;
 use crate::sys::os::log::{syslog, tell_user};
-use crate::sys::slurm::allocation::Reservation;
+use crate::sys::slurm::reservation::Reservation;
 use crate::sys::slurm::{admin, command, slurmd};
 
 /// How long the timer waits in Slurm's queue. The service's `TimeoutStartSec` is longer.
@@ -33,6 +35,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
     let Some(file) = ScheduleFile::lock()? else { return Ok(ExitCode::SUCCESS) };
+    if drain_marker::is_left_behind() && find_slurms_commands() {
+        journal_lost_drain()?;
+    }
     let read_files = || {
         let state = StateFolder::of_this_node();
         (state.journal().ok(), state.history(), state_folder_has_room())
@@ -65,15 +70,11 @@ pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
         are_unreliable,
         down_links,
     };
-    if !schedule.is_due(records, unix_time()) {
+    if !schedule.is_due(records, unix_time()) || !find_slurms_commands() {
         return Ok(ExitCode::SUCCESS);
     }
-    // A login host has no slurmd, and a node cannot be tested until its own has started.
-    let Some(folder) = slurmd::folder_of_commands() else { return Ok(ExitCode::SUCCESS) };
-    // The PATH of cron and of systemd seldom has a Slurm that was built from source.
-    command::also_search(folder);
 
-    let tried = try_this_node(arguments, &schedule, records);
+    let tried = try_this_node(arguments, &mut schedule, records);
     interrupt::check()?;
     schedule.record(
         tried.as_ref().map_or(TryResult::Remains(Concern::Unknown), |tried| tried.0),
@@ -84,26 +85,69 @@ pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
     Ok(exit_code(tried?.1.as_slice()))
 }
 
+/// Gives false on a login host, and on a node that cannot be tested yet since its slurmd has not started.
+fn find_slurms_commands() -> bool {
+    // The PATH of cron and of systemd seldom has a Slurm that was built from source.
+    slurmd::folder_of_commands().map(command::also_search).is_some()
+}
+
+/// A warden was killed between its call to drain the node and its entry in the journal.
+fn journal_lost_drain() -> Result<()> {
+    let Some(node) = admin::node_on(&node_name())? else { return Ok(()) };
+    let notes = admin::controller().notes(&node)?;
+    let journal = with_timeout(READ_TIMEOUT, || StateFolder::of_this_node().journal().ok()).flatten();
+    if let Some(note) = Note::of(&notes).filter(|note| note.is_drain)
+        && !journal.is_some_and(|journal| journal.shows_a_drain())
+    {
+        record(vec![JournalEntry::found_drained(note.reason.to_string())]);
+    }
+    drain_marker::remove();
+    Ok(())
+}
+
+/// How often the link that the reason names has dropped since the boot, unless Slurm knows the node's leaf switch.
+fn drops_if_no_leaf(node: &str, reason: &DrainReason) -> Result<Option<u64>> {
+    if admin::controller().leaf_switches(&[node])?.iter().any(Option::is_some) {
+        return Ok(None);
+    }
+    let reason = reason.clone();
+    let read = move || {
+        let sysfs = Sysfs::system();
+        let named = sysfs.ports().into_iter().filter(|port| reason.names_port(&port.id));
+        named
+            .flat_map(|port| PortCounter::start(&sysfs, &port.id, CounterKind::LinkDrops).values_at_start())
+            .sum()
+    };
+    with_timeout(READ_TIMEOUT, read).map(Some).context("the link's counters cannot be read")
+}
+
 fn try_this_node(
     arguments: &Arguments,
-    schedule: &Schedule,
+    schedule: &mut Schedule,
     records: Records<'_>,
 ) -> Result<(TryResult, Option<Outcome>)> {
     let Some(node) = &admin::node_on(&node_name())? else { return Ok((TryResult::NothingToDo, None)) };
     let notes = admin::controller().notes(node)?;
     let note = Note::of(&notes);
     // Another recheck may have undrained the node for its test, or have drained it again since.
-    if notes.reason.is_none() && (Reservation::exists()? || admin::controller().notes(node)? != notes) {
+    if notes.reason.is_none() && (Reservation::includes(node)? || admin::controller().notes(node)? != notes) {
         return Ok((TryResult::Remains(Concern::Unknown), None));
     }
     catch_up_with_slurm(&notes, records);
     let Some(note) = note else { return Ok((TryResult::NothingToDo, None)) };
 
-    let (result, outcome) = match schedule.task(&note, records, unix_time()) {
+    let drops = if note.is_drain_for_drops() { drops_if_no_leaf(node, &note.reason)? } else { None };
+    let (result, outcome) = match schedule.task(&note, records, drops, unix_time()) {
         Task::AwaitPerson => return Ok((TryResult::NothingToDo, None)),
         Task::CallPerson(reason) => (TryResult::NothingToDo, call_person(node, &reason)?),
         Task::AwaitLink => {
             (TryResult::AwaitsLink, Outcome::Failed("is not resumed: its link is still down".into()))
+        }
+        Task::AwaitSteadyLink => {
+            let text = format!(
+                "is not resumed until its link has been steady for a day, or until `fabric-check recheck {node}`"
+            );
+            (TryResult::Remains(Concern::Drain), Outcome::Failed(text))
         }
         Task::Test { attempt } => {
             let site = &Site::read(arguments)?;

@@ -4,6 +4,7 @@
 //! read the node's notes in Slurm, and call [`Schedule::task`]. It ends with [`Schedule::record`].
 //! All times are Unix times, in seconds.
 
+use fabric_check_contract::fault_label::FaultLabel;
 use serde::{Deserialize, Serialize};
 
 use super::recheck::Note;
@@ -51,6 +52,8 @@ pub struct Schedule {
     down_links: Vec<PortId>,
     /// When the timer has resumed the node, in case the journal could not be written.
     resumes: Vec<u64>,
+    /// The count of drops of the link that the node is drained for, and since when it has had that value.
+    steady_link: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +87,8 @@ pub enum Task {
     Test { attempt: u32 },
     /// The node is drained, and the link that its reason names is still down.
     AwaitLink,
+    /// The link has dropped within a day, and nothing shows that its switch is sound.
+    AwaitSteadyLink,
     /// Give the node this reason, which says that it waits for a person.
     CallPerson(DrainReason),
     /// Its reason says so already.
@@ -103,6 +108,10 @@ pub enum TryResult {
 }
 
 impl Note {
+    pub fn is_drain_for_drops(&self) -> bool {
+        self.is_drain && self.reason.has_label(FaultLabel::Flapping)
+    }
+
     pub fn concern(&self) -> Concern {
         if self.is_drain { Concern::Drain } else { Concern::Comment }
     }
@@ -162,7 +171,15 @@ impl Schedule {
         FIRST_DELAY.saturating_mul(2u64.saturating_pow(doublings)).min(longest)
     }
 
-    pub fn task(&self, note: &Note, records: Records<'_>, now: u64) -> Task {
+    /// `drops` is the link's count of drops if the note [is a drain for them](Note::is_drain_for_drops), and Slurm does
+    /// not know the node's leaf switch.
+    ///
+    /// That switch may be dropping all its links, and the node would pass a test between two drops. Its reason is
+    /// what stops the drains of the switch's other nodes, so it stays until the link has been steady for a day.
+    pub fn task(&mut self, note: &Note, records: Records<'_>, drops: Option<u64>, now: u64) -> Task {
+        let is_same_drain = records.latest_drain() == self.seen_drain;
+        let unchanged = self.steady_link.filter(|&(earlier, _)| Some(earlier) == drops && is_same_drain);
+        self.steady_link = unchanged.or(drops.map(|drops| (drops, now)));
         let reason = &note.reason;
         if note.is_drain && reason.evidence.starts_with(AWAITS_PERSON) {
             Task::AwaitPerson
@@ -173,6 +190,8 @@ impl Schedule {
             })
         } else if note.is_drain && records.down_links.iter().any(|port| reason.names_port(port)) {
             Task::AwaitLink
+        } else if self.steady_link.is_some_and(|(_, since)| now.abs_diff(since) < DAY) {
+            Task::AwaitSteadyLink
         } else {
             Task::Test { attempt: self.earlier_tries(note.concern(), records, now) }
         }
@@ -238,6 +257,7 @@ mod tests {
         down_links: Vec<PortId>,
         note: Option<Note>,
         is_faulty: bool,
+        drops: Option<u64>,
         now: u64,
     }
 
@@ -282,11 +302,12 @@ mod tests {
                 let task = self
                     .note
                     .as_ref()
-                    .map(|note| (self.schedule.task(note, records, self.now), note.concern()));
+                    .map(|note| (self.schedule.task(note, records, self.drops, self.now), note.concern()));
                 tests += usize::from(matches!(task, Some((Task::Test { .. }, _))));
                 let result = match task {
                     None | Some((Task::AwaitPerson, _)) => TryResult::NothingToDo,
                     Some((Task::AwaitLink, _)) => TryResult::AwaitsLink,
+                    Some((Task::AwaitSteadyLink, concern)) => TryResult::Remains(concern),
                     Some((Task::CallPerson(reason), _)) => {
                         self.note = Some(Note { reason, is_drain: true });
                         TryResult::NothingToDo
@@ -321,6 +342,19 @@ mod tests {
             assert_eq!((node.run(WEEK), &node.note), ((1, 1), &None));
             node.schedule = Schedule::at_boot(true);
             assert_eq!(node.run(WEEK), (0, 0));
+        }
+    }
+
+    #[test]
+    fn a_link_whose_drops_are_counted_must_be_steady_for_a_day_after_each_drain() {
+        let mut node = Node::default();
+        for _ in 0..2 {
+            node.mark(JournalEvent::Drained);
+            for drops in [5, 6, 5] {
+                node.drops = Some(drops);
+                assert_eq!(node.run(20 * HOUR).1, 0);
+            }
+            assert_eq!((node.run(7 * HOUR).1, &node.note), (1, &None));
         }
     }
 

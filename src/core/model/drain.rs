@@ -15,6 +15,8 @@ pub struct ConfirmedFault {
     pub port: Option<PortId>,
     /// The node's other rails that may have the same fault, as they would if one switch served them all.
     pub other_ports_in_doubt: Vec<PortId>,
+    /// The site's drivers could cause the fault, and no other node in the retest has shown that they work.
+    pub may_be_site_wide: bool,
     pub evidence: String,
     /// With no blocker, the node is drained if the site's policy and the caps allow it.
     pub blocker: Option<DrainBlocker>,
@@ -52,7 +54,8 @@ pub enum DrainBlocker {
     /// manager causes.
     #[strum(to_string = "the fault may be in the fabric and not in this node")]
     MayBeFabric,
-    /// The job's check did not blame this node alone for a GPU's fault or for a missing rail.
+    /// The job's check did not blame this node alone for a GPU's fault or for a missing rail, or other nodes have
+    /// the GPU's fault already (`cluster_notes.rs`).
     #[strum(to_string = "the cause may be a driver or setting that many nodes share")]
     MayBeSiteWide,
     /// `cluster_notes.rs` has the rule.

@@ -35,15 +35,18 @@ pub struct ClusterNotes {
 /// The ways in which one switch can fail many ports alike.
 #[derive(Clone, Copy, PartialEq)]
 enum SwitchSymptom {
-    NoLink,
+    /// A switch that was off can come back and still pass nothing, so a lost link and a dead port count together.
     NoTraffic,
     Slowness,
 }
 
 fn switch_symptom(label: FaultLabel) -> Option<SwitchSymptom> {
     match label {
-        FaultLabel::LinkDown | FaultLabel::Flapping | FaultLabel::Inactive => Some(SwitchSymptom::NoLink),
-        FaultLabel::Dead | FaultLabel::Corrupts => Some(SwitchSymptom::NoTraffic),
+        FaultLabel::LinkDown
+        | FaultLabel::Flapping
+        | FaultLabel::Inactive
+        | FaultLabel::Dead
+        | FaultLabel::Corrupts => Some(SwitchSymptom::NoTraffic),
         FaultLabel::Slow => Some(SwitchSymptom::Slowness),
         _ => None,
     }
@@ -89,6 +92,12 @@ impl ClusterNotes {
         drained as f64 / (members().count() + 1) as f64 >= max_share
     }
 
+    /// The other nodes that have this fault anywhere, if it is one that the site's drivers could cause.
+    pub fn count_site_wide(&self, fault: &ConfirmedFault) -> usize {
+        let is_alike = |node: &&ListedNode| node.faults().any(|note| note.has_label(fault.label));
+        if fault.may_be_site_wide { self.others.iter().filter(is_alike).count() } else { 0 }
+    }
+
     /// The other nodes that have this fault on this rail, if it is one that a switch could cause.
     pub fn nodes_with(&self, fault: &ConfirmedFault) -> Vec<&ListedNode> {
         let Some(symptom) = switch_symptom(fault.label) else { return Vec::new() };
@@ -124,6 +133,7 @@ pub(super) mod tests {
             label,
             port: Some(PortId { device: "rxe1".into(), number: 1 }),
             other_ports_in_doubt: Vec::new(),
+            may_be_site_wide: false,
             evidence: "silent".into(),
             blocker: None,
         }
@@ -173,11 +183,29 @@ pub(super) mod tests {
         ];
         let notes = cluster(8, &reasons, &comments);
         let names = |fault| notes.nodes_with(&fault).iter().map(|node| node.name.clone()).collect::<Vec<_>>();
-        assert_eq!(names(fault_on_rail_1(FaultLabel::LinkDown)), ["n2", "n4"]);
+        assert_eq!(names(fault_on_rail_1(FaultLabel::LinkDown)), ["n2", "n3", "n4"]);
+        assert_eq!(names(fault_on_rail_1(FaultLabel::Slow)), [""; 0]);
         assert_eq!(names(fault_on_rail_1(FaultLabel::NicGone)), [""; 0]);
 
         let other_ports_in_doubt = vec![PortId { device: "rxe0".into(), number: 1 }];
         let on_both_rails = ConfirmedFault { other_ports_in_doubt, ..fault_on_rail_1(FaultLabel::LinkDown) };
-        assert_eq!(names(on_both_rails), ["n2", "n4", "n5"]);
+        assert_eq!(names(on_both_rails), ["n2", "n3", "n4", "n5"]);
+    }
+
+    #[test]
+    fn a_gpu_fault_with_no_witness_is_shared_with_any_gpu_of_any_node() {
+        let note = |rail| {
+            let fault =
+                ConfirmedFault { key: FaultKey::rail(rail), ..fault_on_rail_1(FaultLabel::GpuDirect) };
+            DrainReason::new(&fault, 1).to_string()
+        };
+        let notes = cluster(8, &[&note(0), "FC:rail1 dead rxe1: x (job 1)"], &["", "", &note(5)]);
+        let count = |may_be_site_wide| {
+            notes.count_site_wide(&ConfirmedFault {
+                may_be_site_wide,
+                ..fault_on_rail_1(FaultLabel::GpuDirect)
+            })
+        };
+        assert_eq!([count(true), count(false)], [2, 0]);
     }
 }

@@ -176,6 +176,7 @@ mod tests {
     fn link_down() -> ConfirmedFault {
         ConfirmedFault {
             other_ports_in_doubt: Vec::new(),
+            may_be_site_wide: false,
             key: FaultKey::rail(31),
             label: FaultLabel::LinkDown,
             port: Some(PortId { device: "rxe1".into(), number: 1 }),

@@ -138,6 +138,11 @@ impl JournalEntry {
         Self::without_evidence(JournalEvent::Resumed, &format!("it has passed a recheck with {witnesses}"))
     }
 
+    /// For a drain whose warden did not live to record it.
+    pub fn found_drained(reason: String) -> Self {
+        Self::without_evidence(JournalEvent::Drained, &reason)
+    }
+
     pub fn found_resumed() -> Self {
         Self::without_evidence(JournalEvent::Resumed, "it was resumed from elsewhere")
     }

@@ -1,6 +1,7 @@
 //! Reads this node's hardware, counters, stored files and environment.
 
 pub mod counters;
+pub mod drain_marker;
 pub mod hardware;
 pub mod holders;
 pub mod identity;

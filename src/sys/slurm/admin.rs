@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
+use fabric_check_contract::config::{HostList, MAX_TIMEOUT_MILLIS};
 use fabric_check_core::admin::availability::SinfoNode;
 use fabric_check_core::step::record::{NODE, Record, records};
 use nix::sys::signal::Signal;
@@ -64,7 +64,7 @@ pub fn exclusive_options(partition: &str, required: &[String], count: usize) -> 
 }
 
 pub fn controller() -> SlurmController {
-    SlurmController { scontrol: scontrol(), call_timeout: COMMAND_TIMEOUT }
+    SlurmController { scontrol: scontrol(), call_timeout: COMMAND_TIMEOUT, before_drain: || {} }
 }
 
 /// The settings of slurm.conf that have a value.
@@ -116,6 +116,30 @@ pub fn nodes_once(selection: &[&str], ready: impl Fn(&[SinfoNode]) -> bool) -> R
         interrupt::sleep(Duration::from_secs(pause))?;
     }
     nodes(selection)
+}
+
+/// The partitions in which a job of `size` nodes can start.
+pub fn partitions_for(size: usize) -> Result<Vec<String>> {
+    let lines = ask("sinfo", &["--noheader", "--all", "--local", "--format=%R %a %s"])?.output;
+    Ok(lines.iter().filter_map(|line| partition_if_open(line, size)).collect())
+}
+
+/// The sizes of a partition's jobs read as `1-infinite`, `2-1K` or `1`.
+fn partition_if_open(line: &str, size: usize) -> Option<String> {
+    let [name, "up", sizes] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+    let (least, most) = sizes.split_once('-').unwrap_or((sizes, sizes));
+    let number = |text: &str| text.parse().unwrap_or(usize::MAX);
+    (number(least)..=number(most)).contains(&size).then(|| name.into())
+}
+
+/// The nodes of each running job, from the job whose time limit ends first.
+pub fn jobs_by_end_time() -> Result<Vec<HostList>> {
+    let lines = ask(
+        "squeue",
+        &["--noheader", "--all", "--local", "--states=running,suspended", "--sort=e", "--format=%N"],
+    )?
+    .output;
+    Ok(lines.into_iter().filter_map(|line| HostList::try_from(line).ok()).collect())
 }
 
 pub fn host_names(list: &str) -> Result<Vec<String>> {
@@ -191,6 +215,15 @@ mod tests {
         let shown = "Configuration data as of 2026-01-01T00:00:00\nProlog                  = (null)\n\
                      Prolog[0]               = /etc/a = b\nSrunProlog              = \n";
         assert_eq!(settings_in(&lines(shown)), [("Prolog[0]".into(), "/etc/a = b".into())].into());
+    }
+
+    #[test]
+    fn a_partition_is_open_to_a_job_if_it_is_up_and_allows_its_size() {
+        let shown = lines("a up 1-infinite\nb down 1-infinite\nc up 1\nd up 2-1K\ne up 16-64\nf up 3");
+        assert_eq!(
+            shown.iter().filter_map(|line| partition_if_open(line, 3)).collect::<Vec<_>>(),
+            ["a", "d", "f"]
+        );
     }
 
     #[test]

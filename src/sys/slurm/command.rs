@@ -1,6 +1,7 @@
 //! Running Slurm's commands, each by a deadline.
 
 use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::OnceLock;
@@ -137,8 +138,9 @@ pub fn stop(child: &mut Child, signal: Signal, patience: Duration) {
 
 /// Runs a command that must succeed by the deadline.
 pub fn ask(program: &Path, arguments: &[&str], deadline: Instant) -> Result<CommandOutput, CommandError> {
-    let result =
-        run(new(program).args(arguments), deadline, Signal::SIGKILL).map_err(CommandError::NotStarted)?;
+    // In a process group of its own, a command that cleans up after Ctrl-C survives a second one.
+    let result = run(new(program).args(arguments).process_group(0), deadline, Signal::SIGKILL)
+        .map_err(CommandError::NotStarted)?;
     let name = program.file_name().unwrap_or_default().display();
     let command = format!("{name} {}", arguments[..arguments.len().min(2)].join(" "));
     match result.status {

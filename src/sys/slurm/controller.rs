@@ -22,6 +22,8 @@ pub struct SlurmController {
     pub scontrol: Scontrol,
     /// Each call has its own timeout, so that a controller that is down leaves time to say so.
     pub call_timeout: Duration,
+    /// This is called just before a node is drained.
+    pub before_drain: fn(),
 }
 
 struct LeafSwitch<'a> {
@@ -123,6 +125,7 @@ impl Controller for SlurmController {
     }
 
     fn drain(&self, node: &str, reason: &str) -> Result<()> {
+        (self.before_drain)();
         self.update(node, &["State=DRAIN", &format!("Reason={reason}")])
     }
 
@@ -144,7 +147,7 @@ mod tests {
 
     fn ask<T>(script: &str, question: impl FnOnce(SlurmController) -> T) -> T {
         with_script(script, |scontrol| {
-            question(SlurmController { scontrol, call_timeout: Duration::from_secs(60) })
+            question(SlurmController { scontrol, call_timeout: Duration::from_secs(60), before_drain: || {} })
         })
     }
 

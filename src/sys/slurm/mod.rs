@@ -7,5 +7,6 @@ pub mod confinement;
 pub mod controller;
 pub mod plugstack;
 pub mod probe_step;
+pub mod reservation;
 pub mod scontrol;
 pub mod slurmd;

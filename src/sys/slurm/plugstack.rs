@@ -1,4 +1,4 @@
-//! Our entry in Slurm's plugstack.conf, and the plugin that it names.
+//! The entries in Slurm's plugstack.conf, ours above all, and the plugins that they name.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail};
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
+use elf::symbol::Symbol;
 use fabric_check_contract::site::Site;
 use fabric_check_contract::timed::read_regular_file;
 
@@ -55,9 +56,26 @@ fn plugstack_file(settings: &BTreeMap<String, String>) -> PathBuf {
     path_setting("PlugStackConfig").unwrap_or(slurm_conf.with_file_name("plugstack.conf"))
 }
 
+/// Whether any plugin of the site has a hook that slurmd runs with the Prolog, and whose failure drains the node too.
+pub fn has_job_prolog(settings: &BTreeMap<String, String>) -> bool {
+    let folders = settings.get("PluginDir").map_or("", String::as_str);
+    let has_hook = |plugin: &[u8]| {
+        let file = ElfBytes::<AnyEndian>::minimal_parse(plugin).ok();
+        file.is_some_and(|file| symbol(&file, "slurm_spank_job_prolog").is_some())
+    };
+    entries_within(&plugstack_file(settings), MAX_INCLUDE_DEPTH).iter().any(|entry| {
+        let plugin = folders
+            .split(':')
+            .find_map(|folder| read_regular_file(&Path::new(folder).join(&entry.plugin)).ok());
+        plugin.is_some_and(|(_, bytes)| has_hook(&bytes))
+    })
+}
+
 /// Our entries in `file` and in the files that it includes.
 fn entries(file: &Path) -> Vec<Entry> {
-    entries_within(file, MAX_INCLUDE_DEPTH)
+    let mut entries = entries_within(file, MAX_INCLUDE_DEPTH);
+    entries.retain(|entry| entry.plugin.to_string_lossy().contains("fabric_check"));
+    entries
 }
 
 fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
@@ -72,9 +90,7 @@ fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
                     found.extend(entries_within(&included, depth - 1));
                 }
             }
-            [keyword @ ("optional" | "required"), plugin, ref arguments @ ..]
-                if plugin.contains("fabric_check") =>
-            {
+            [keyword @ ("optional" | "required"), plugin, ref arguments @ ..] => {
                 found.push(Entry {
                     file: file.into(),
                     is_optional: keyword == "optional",
@@ -88,14 +104,16 @@ fn entries_within(file: &Path, depth: usize) -> Vec<Entry> {
     found
 }
 
+fn symbol(file: &ElfBytes<'_, AnyEndian>, wanted: &str) -> Option<Symbol> {
+    let (symbols, names) = file.dynamic_symbol_table().ok()??;
+    symbols.iter().find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == wanted))
+}
+
 /// The Slurm release that a plugin was built for, such as `24.11`. Only Slurm can load a plugin, so the number is
 /// read from the ELF file.
 pub fn release_of(plugin: &[u8]) -> Option<String> {
     let file = ElfBytes::<AnyEndian>::minimal_parse(plugin).ok()?;
-    let (symbols, names) = file.dynamic_symbol_table().ok()??;
-    let symbol = symbols
-        .iter()
-        .find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
+    let symbol = symbol(&file, "plugin_version")?;
     let section = file.section_headers()?.get(symbol.st_shndx.into()).ok()?;
     let offset = usize::try_from(symbol.st_value.checked_sub(section.sh_addr)?).ok()?;
     let (data, _compression) = file.section_data(&section).ok()?;

@@ -90,9 +90,10 @@ impl Scontrol {
         self.show_job(before.id, &[]).is_ok_and(|jobs| jobs.iter().any(differs))
     }
 
-    /// The reason for which a node is drained or down.
-    pub fn reason_of(&self, node: &str) -> Option<String> {
-        let lines = self.run(&["show", "node", node]).ok()?;
+    /// The reason for which a node is drained or down. Slurm may know it by another name than its host's.
+    pub fn reason_of(&self, host: &str) -> Option<String> {
+        let aliases = self.run(&["show", "aliases", host]).unwrap_or_default().join(" ");
+        let lines = self.run(&["show", "node", aliases.split_whitespace().next().unwrap_or(host)]).ok()?;
         records(&lines, NODE).next()?.text("Reason")
     }
 

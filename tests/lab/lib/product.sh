@@ -38,16 +38,17 @@ make_stand_ins() { MAKEFLAGS='' make --silent --jobs=2 -C "$LAB/programs" SYSROO
 
 # stage_native [PROGRAM]: prints a folder with the layers of a native node's root, `stage` over `tree`.
 stage_native() {
-    local folder=$CACHE/native/$SUITE tree verbs libraries=usr/lib/x86_64-linux-gnu
+    local folder=$CACHE/native/$SUITE tree verbs prolog libraries=usr/lib/x86_64-linux-gnu
     umask 022
     SYSROOT=$(cached_sysroot) IMAGE=$(cached_root)
     tree=$(cached_tree)
-    verbs=$IMAGE/stand-in/libibverbs.so.1
+    verbs=$IMAGE/stand-in/libibverbs.so.1 prolog=$IMAGE/stand-in/lab-job-prolog.so
     {
         stage_product "$folder/stage" "$@"
-        make_stand_ins verbs TREE="$tree" VERBS="$verbs"
+        make_stand_ins verbs TREE="$tree" VERBS="$verbs" "$prolog"
     } >&2
     install -D -m 644 -t "$folder/stage/$libraries" "$verbs" "$CACHE/stand-ins/lab-umad/libibumad.so.3"
+    install -m 644 -t "$folder/stage/usr/local/lib" "$prolog"
     ln -s "$(readlink "$tree/$libraries/libibverbs.so.1")" "$folder/stage/$libraries/libibverbs-debian.so.1"
     install -D "$LAB/guest/restart-slurm" "$folder/stage/usr/local/sbin/lab-restart-slurm"
     ln -sfn "$tree" "$folder/tree"

@@ -1,5 +1,5 @@
 # The stand-ins. `lab` builds them here, against the oldest suite's C library.
-# usage: make SYSROOT=FOLDER OUT=FOLDER [all | verbs TREE=FOLDER VERBS=FILE]
+# usage: make SYSROOT=FOLDER OUT=FOLDER [all | verbs TREE=FOLDER VERBS=FILE | FOLDER/lab-job-prolog.so]
 
 LIBC = $(SYSROOT)/usr/lib/x86_64-linux-gnu
 # verbs.h is this machine's, as it is for the product.
@@ -36,6 +36,10 @@ $(LAYER): $(wildcard layer/*.c) $(CORE)
 $(GATE): gate.c
 $(NODE): $(wildcard node/*.c)
 $(UMAD): umad.c verbs/ports.c
+
+# Slurm loads only a plugin that was built with the headers of its release, which are in ../include.
+%/lab-job-prolog.so: job-prolog.c Makefile
+	$(LINK) -I$(@D)/../include
 
 # libfabric, UCX and Open MPI link with many more functions than the stand-in has, each under a version. So the stand-in
 # declares the versions of Debian's library in TREE, needs that library, and keeps its own functions under another

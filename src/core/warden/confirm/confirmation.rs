@@ -130,7 +130,10 @@ impl Confirmation {
         };
         let port = Some(case.suspect().port_ref.of(&self.retest.nodes).id.clone());
         let other_ports_in_doubt = other_ports_in_doubt(&self.retest, case);
-        let fault = ConfirmedFault { key, label, port, other_ports_in_doubt, evidence, blocker };
+        let may_be_site_wide =
+            matches!(case, ConfirmCase::Gpu(case) if !gpu::works_on_same_hardware(&self.retest, case));
+        let fault =
+            ConfirmedFault { key, label, port, other_ports_in_doubt, may_be_site_wide, evidence, blocker };
         match case {
             ConfirmCase::Host(case) if label == FaultLabel::Suspect => {
                 match host::pair_failure(&self.retest, case) {

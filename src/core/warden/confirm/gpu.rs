@@ -53,7 +53,12 @@ fn conclude_from_transfers(retest: &Retest, case: &GpuCase, has_both_paths: bool
         (Some(fault), _) if fault == Fault::Corrupt || every_path_fails => Conclusion::Confirmed {
             label: FaultLabel::GpuDirect,
             evidence: format!("host memory passes, GPU memory fails: {}", fault.describe()),
-            blocker: blocker(retest, case, fails_consistently(&paths)),
+            blocker: blocker(retest, case, fails_consistently(&paths)).or_else(|| {
+                let faults: Vec<_> = outcomes.iter().filter_map(fault_of).collect();
+                [case.suspect.port_ref, case.partner]
+                    .into_iter()
+                    .find_map(|port| retest.upset_at(port, &faults))
+            }),
         },
         (_, Some(why)) => Conclusion::Unconfirmed(why.clone()),
         (Some(_), None) => Conclusion::Unconfirmed(
@@ -87,13 +92,15 @@ fn blocker(retest: &Retest, case: &GpuCase, is_consistent: bool) -> Option<Drain
     }
 }
 
-/// The configuration or the node's history expects GPUDirect, or it has just worked between two nodes with
-/// the same hardware.
+/// The configuration or the node's history expects GPUDirect, or it has just worked elsewhere.
 fn is_gpudirect_expected(retest: &Retest, case: &GpuCase) -> bool {
+    works_on_same_hardware(retest, case) || case.suspect.pair(&retest.nodes).is_some_and(|pair| pair.expected)
+}
+
+pub(super) fn works_on_same_hardware(retest: &Retest, case: &GpuCase) -> bool {
     let hardware = case.suspect.pair_kind(&retest.nodes);
-    let works_on_same_hardware = case.witness_link().is_some_and(|link| retest.outcome(link).is_ok())
-        && case.witnesses.iter().all(|witness| witness.pair_kind(&retest.nodes) == hardware);
-    works_on_same_hardware || case.suspect.pair(&retest.nodes).is_some_and(|pair| pair.expected)
+    case.witness_link().is_some_and(|link| retest.outcome(link).is_ok())
+        && case.witnesses.iter().all(|witness| witness.pair_kind(&retest.nodes) == hardware)
 }
 
 fn fails_on_witnesses(retest: &Retest, case: &GpuCase) -> bool {
@@ -187,6 +194,14 @@ mod tests {
             assert!(!drains([untested(), untested()], access));
         }
         assert_eq!(conclusion_of(&case(), [PASS, PASS], |_| {}), Conclusion::NotReproduced);
+    }
+
+    #[test]
+    fn a_drop_or_a_flood_at_either_end_only_annotates() {
+        for port in [case().suspect.port_ref, case().partner] {
+            assert_eq!(blocker_of(&case(), |retest| retest.dropped = [port].into()), Some(LinkJustCameBack));
+            assert_eq!(blocker_of(&case(), |retest| retest.flooded = [port].into()), Some(PortFlooded));
+        }
     }
 
     #[test]

@@ -68,18 +68,14 @@ fn blocker(retest: &Retest, case: &HostCase, faults: &[Fault]) -> Option<DrainBl
         .or((!case.may_drain).then_some(DrainBlocker::MayBeFabric))
 }
 
-/// What the port itself shows against a drain. No flood of packets changes a byte.
+/// What the port itself shows against a drain.
 fn port_blocker(retest: &Retest, port: PortRef, faults: &[Fault]) -> Option<DrainBlocker> {
     if reaches_another_node(retest, port) {
         Some(DrainBlocker::ReachesAnotherNode)
     } else if !faults.iter().all(|fault| fault.points_at_node()) {
         Some(DrainBlocker::MayBeFabric)
-    } else if faults.iter().all(|&fault| fault == Fault::Corrupt) {
-        None
-    } else if retest.dropped.contains(&port) {
-        Some(DrainBlocker::LinkJustCameBack)
     } else {
-        retest.flooded.contains(&port).then_some(DrainBlocker::PortFlooded)
+        retest.upset_at(port, faults)
     }
 }
 

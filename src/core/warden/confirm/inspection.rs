@@ -34,6 +34,7 @@ pub fn fault_to_annotate(findings: &[Finding], rail: u8) -> Option<ConfirmedFaul
         label,
         port: finding.port_id(),
         other_ports_in_doubt: Vec::new(),
+        may_be_site_wide: false,
         evidence: finding.message.clone(),
         blocker: Some(DrainBlocker::InspectionOnly),
     })

@@ -85,6 +85,7 @@ impl PortSymptom {
             label,
             port: Some(port.id.clone()),
             other_ports_in_doubt: Vec::new(),
+            may_be_site_wide: false,
             evidence: format!("{evidence}{pci_address}"),
             blocker,
         }
@@ -107,6 +108,7 @@ pub fn confirm_too_few_rails(node: &Node, rail: u8, may_drain: bool) -> Result<C
         label: FaultLabel::NicGone,
         port: None,
         other_ports_in_doubt: Vec::new(),
+        may_be_site_wide: false,
         evidence: format!("{} of the {} ports of rails.at_least", node.rail_count(), node.min_rails),
         blocker,
     })

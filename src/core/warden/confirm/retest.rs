@@ -11,7 +11,7 @@ use crate::model::error_counters::ErrorCounters;
 use crate::model::gpu::GpuAccess;
 use crate::model::link::Link;
 use crate::model::node::Node;
-use crate::model::outcome::{TestError, TestOutcome};
+use crate::model::outcome::{Fault, TestError, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
 
 /// Everything that the rules may rely on. All of it comes from wardens, slurmctld or the site.
@@ -64,6 +64,17 @@ impl Retest {
         match self.outcomes.iter().find(|(tested, _)| *tested == link) {
             Some((_, outcome)) => outcome.clone(),
             None => Err(TestError::Untested("not tested".into())),
+        }
+    }
+
+    /// Gives the blocker if a drop of the port's link, or a flood, explains these faults. Neither changes a byte.
+    pub fn upset_at(&self, port: PortRef, faults: &[Fault]) -> Option<DrainBlocker> {
+        if faults.iter().all(|&fault| fault == Fault::Corrupt) {
+            None
+        } else if self.dropped.contains(&port) {
+            Some(DrainBlocker::LinkJustCameBack)
+        } else {
+            self.flooded.contains(&port).then_some(DrainBlocker::PortFlooded)
         }
     }
 

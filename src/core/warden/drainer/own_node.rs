@@ -189,7 +189,9 @@ impl Drainer {
             alike.retain(|_| leaves.next().flatten() == own_leaf);
         }
         let shared = is_too_common(alike.len(), &self.policy).then_some(DrainBlocker::SharedWithOtherNodes);
-        let blocker = shared.or_else(|| cluster.exceeded_cap(self.job, &self.policy));
+        let site_wide = is_too_common(cluster.count_site_wide(fault), &self.policy)
+            .then_some(DrainBlocker::MayBeSiteWide);
+        let blocker = shared.or(site_wide).or_else(|| cluster.exceeded_cap(self.job, &self.policy));
         Ok(Precedent { alike: alike.into_iter().map(String::from).collect(), blocker })
     }
 

@@ -80,6 +80,8 @@ impl From<WorkerAction> for WardenAction {
 pub struct PortStatus {
     pub state: LinkState,
     pub packets: Option<u64>,
+    /// The RDMA counters miss these, and a flood of them can silence the port too.
+    pub ip_packets: Option<u64>,
     pub link_drops: Option<u64>,
     pub lacks_device_file: bool,
 }

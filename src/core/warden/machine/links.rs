@@ -43,7 +43,7 @@ pub(super) async fn read_all(warden: &Warden<'_>, ports: &[Port], earlier: &[Lin
             is_rail: port.role == Role::Rail,
             is_up: status.state == LinkState::Active,
             drops: record.drops(),
-            packets: status.packets.unwrap_or(0).saturating_sub(packets_before),
+            packets: status.packets.max(status.ip_packets).unwrap_or(0).saturating_sub(packets_before),
         });
     }
     links
