@@ -377,11 +377,13 @@ fn where_its_job_would_preempt_others_a_recheck_waits_in_a_reservation() {
     );
     drain(&cluster, "n2", DEAD);
     let (long, short) = (occupy(&cluster, "n1 -p low"), occupy(&cluster, "n[3-4] -p low --time=60"));
+    annotate(&cluster, "n1", SUSPECT);
+    cluster.as_root("n1", "fabric-check recheck n1").exits(75).prints("too few are free soon");
     let waiting = cluster.start_as_root("n2", TICK);
     await_renewed_reservation(&cluster);
     assert_eq!(jobs(&cluster).matches("RUNNING").count(), 2);
     cluster.root("n1", &format!("scancel {short}"));
-    waiting.finish().exits(0).prints("n2 passes with n[3-4], and is resumed");
+    waiting.finish().exits(0).prints("n2 passes with n3, and is resumed");
     assert_eq!(jobs(&cluster), format!("{long} RUNNING"));
     assert_eq!(cluster.root("n1", "scontrol show reservation"), "No reservations in the system");
 }
@@ -416,7 +418,10 @@ fn the_timer_finds_a_drain_whose_warden_was_killed_before_it_wrote_the_journal()
     settle(&cluster);
     assert_tick_is_free(&cluster, "n2");
 
-    cluster.root("n2", "touch --no-create --date='11 minutes ago' /run/fabric-check/draining");
+    cluster.root(
+        "n2",
+        &format!("{REBOOT}; touch --no-create --date='11 minutes ago' /var/lib/fabric-check/draining"),
+    );
     tick(&cluster, "n2").exits(0).prints("and is resumed");
     cluster.as_root("n2", "fabric-check history").prints("drained: FC:rail1 link down");
     assert_tick_is_free(&cluster, "n2");
@@ -443,6 +448,10 @@ fn a_link_that_kept_dropping_must_be_steady_for_a_day_unless_slurm_knows_its_swi
     a_day_passes();
     cluster.fault("port-down", "n2", 1);
     cluster.bring_up("n2", 1);
+    tick(&cluster, "n2").exits(69).prints("steady for a day");
+    cluster.port("n2", "rxe1").set("counters/link_downed", 255);
+    cluster.as_root("n2", &format!("{REBOOT}; {TICK}")).exits(75).says("count of drops is stuck at 255");
+    cluster.port("n2", "rxe1").set("counters/link_downed", 0);
     tick(&cluster, "n2").exits(69).prints("steady for a day");
     a_day_passes();
     tick(&cluster, "n2").exits(0).prints("and is resumed");

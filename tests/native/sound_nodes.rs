@@ -131,6 +131,13 @@ fn a_flood_of_rdma_or_ip_packets_only_annotates() {
 }
 
 #[test]
+fn a_retests_own_traffic_at_400_gbps_is_no_flood() {
+    let cluster = start(3, "", Site::named("dgx-h100"));
+    cluster.fault("gpu-dead", "n2", 0);
+    cluster.user("srun -N3 --gres=gpu:8 --fabric-check true").exits(69).says("n2 drained");
+}
+
+#[test]
 fn one_node_jobs_stop_draining_for_gpudirect_that_is_broken_everywhere() {
     let cluster = start(5, "", Site::named("lab"));
     cluster.configure("[gpu]\ndirect = \"expected\"\n[drain]\nmax_share = 1");

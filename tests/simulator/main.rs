@@ -72,6 +72,13 @@ fn the_properties_hold_over_time() {
 }
 
 #[test]
+fn a_switch_that_keeps_blinking_drains_at_most_two_nodes() {
+    let totals = (0..12).map(over_time::run_with_a_blinking_switch).fold(Totals::default(), Totals::merge);
+    assert_eq!(totals.violations, BTreeMap::new());
+    assert!(totals.counts["drains of sound nodes, with no topology"] > 0, "{totals}");
+}
+
+#[test]
 fn the_properties_hold_at_the_largest_sizes() {
     let sizes = [(4096, 1), (4096, 2), (96, 32)];
     let totals = run_all(0..3, |seed| World::with_dead_neighbours(seed, sizes[seed as usize]));

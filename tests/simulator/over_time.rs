@@ -7,7 +7,7 @@ use std::time::Duration;
 use fabric_check_core::warden::drain_reason::DrainReason;
 use fastrand::Rng;
 
-use crate::incidents::{self, Incident};
+use crate::incidents::{self, Incident, Trouble};
 use crate::launcher::{self, Run};
 use crate::properties::{Property, Totals, explain, most_sound_drains_for_a_switch_fault};
 use crate::timer::Timers;
@@ -15,6 +15,8 @@ use crate::world::PortFault::{Blinks, KeepsBlinking};
 use crate::world::{User, World, any_leaves, any_nodes, one_in, pick, rail_of};
 
 const JOBS: usize = 30;
+/// It takes this many for a switch's drops to add up on several of its nodes.
+const JOBS_OF_A_LONG_RUN: usize = 150;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const TIMER_INTERVAL: Duration = Duration::from_secs(300);
 /// The timer of an annotated node backs off to a day.
@@ -25,6 +27,7 @@ pub struct Site {
     pub cluster: World,
     incidents: Vec<Incident>,
     rng: Rng,
+    jobs: usize,
     /// The number of the latest job. Once all have run, nothing is broken.
     job: usize,
     /// Sound nodes' drains, by the switch's incident that caused them. `None` is for those that no switch explains.
@@ -44,12 +47,14 @@ impl Site {
         cluster.leaves = any_leaves(&mut rng, size);
         cluster.slurm_has_topology = rng.bool();
         cluster.date = Duration::from_secs(1_800_000_000);
-        let incidents = incidents::choose(&cluster, JOBS, &mut rng);
+        let jobs = if one_in(&mut rng, 10) { JOBS_OF_A_LONG_RUN } else { JOBS };
+        let incidents = incidents::choose(&cluster, jobs, &mut rng);
         let drains_by_node = vec![0; size];
         Self {
             cluster,
             incidents,
             rng,
+            jobs,
             job: 0,
             sound_drains: BTreeMap::new(),
             drains_by_node,
@@ -192,18 +197,31 @@ impl Site {
 }
 
 pub fn run(seed: u64) -> Totals {
-    let mut site = Site::new(seed);
+    run_site(Site::new(seed))
+}
+
+/// One leaf switch of a cluster with no topology drops its links again and again.
+pub fn run_with_a_blinking_switch(seed: u64) -> Totals {
+    let mut site = Site { jobs: JOBS_OF_A_LONG_RUN, ..Site::new(seed) };
+    site.cluster.slurm_has_topology = false;
+    let trouble = Trouble::SwitchKeepsBlinking(site.cluster.leaves[0]);
+    site.incidents = vec![Incident { jobs: 0..site.jobs, rails: 0..1, trouble }];
+    run_site(site)
+}
+
+fn run_site(mut site: Site) -> Totals {
+    let seed = site.cluster.seed;
     let mut timers = Timers::new(site.cluster.nodes.len());
     if std::env::var_os("EXPLAIN").is_some() {
         println!("leaves {:?}\n{:#?}", site.cluster.leaves, site.incidents);
     }
-    for job in 0..JOBS {
+    for job in 0..site.jobs {
         site.job = job;
         site.run_a_users_job();
         let gap = incidents::time_to_next_job(&mut site.rng);
         site.let_time_pass(&mut timers, gap);
     }
-    site.job = JOBS;
+    site.job = site.jobs;
     site.let_time_pass(&mut timers, TIME_TO_RECOVER);
 
     let most = most_sound_drains_for_a_switch_fault(&site.cluster);

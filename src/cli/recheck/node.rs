@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fabric_check_contract::handoff::REFUSED;
 use fabric_check_core::admin::availability::SlurmState;
 use fabric_check_core::admin::recheck::{NotRepaired, Note, is_worth_confirming};
+use fabric_check_core::admin::waiting::Demand;
 use fabric_check_core::admin::witnesses::{self, Candidate, WITNESS_COUNT};
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::Report;
@@ -231,7 +232,9 @@ impl Recheck<'_> {
             || self.present_note().map(|now| now.is_some_and(|now| now.is_drain == note.is_drain));
         // A controller that does not answer is no reason to lose the place in the queue.
         let wait = Wait { patience: self.patience, is_wanted: &|| is_unchanged().unwrap_or(true) };
-        let team = Team::queued(self.site, partition, witnesses, awaited, wait)?;
+        let one_suffices = note.is_drain && !note.reason.needs_full_check();
+        let demand = Demand { count: witnesses, one_suffices, awaited, attempt: self.attempt };
+        let team = Team::queued(self.site, partition, demand, wait)?;
         // Someone may have resumed the node since the last look, or have taken it for repair.
         ensure!(is_unchanged()?, "its reason or its comment changed during the wait");
         Ok(team)
@@ -318,8 +321,8 @@ impl Recheck<'_> {
         )))
     }
 
-    /// The node is in service, and may have a job by now. If nothing may be launched beside that, the node's own timer
-    /// finds out later.
+    /// The node is in service, and may have a job by now. Where nothing may be launched beside that, only the
+    /// node's own timer can write its journal.
     fn record(&self, change: ResumeArguments) {
         let result = if self.is_timer {
             retest::record(change.journal_entries())

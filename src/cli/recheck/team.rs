@@ -4,7 +4,8 @@ use std::env;
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_core::admin::availability::SlurmState;
-use fabric_check_core::admin::witnesses::{Candidate, soonest_free};
+use fabric_check_core::admin::waiting::{Commitments, Demand};
+use fabric_check_core::admin::witnesses::Candidate;
 use fabric_check_core::wording::{count, host_list};
 
 use super::site::{Partition, Site};
@@ -12,7 +13,7 @@ use crate::sys::os::log::tell_user;
 use crate::sys::slurm::admin;
 use crate::sys::slurm::allocation::{Allocation, Wait};
 use crate::sys::slurm::command::CommandOutput;
-use crate::sys::slurm::reservation::Reservation;
+use crate::sys::slurm::reservation::{self, Reservation};
 
 /// A node under test and its witnesses. Dropping this gives back those that are held.
 pub struct Team {
@@ -73,6 +74,23 @@ fn ensure_may_undrain(site: &Site<'_>, node: &Candidate) -> Result<()> {
     Ok(())
 }
 
+/// A job in the queue could preempt others, so a reservation does the waiting.
+fn witnesses_to_reserve(site: &Site<'_>, partition: &Partition, demand: Demand<'_>) -> Result<Vec<String>> {
+    let others = reservation::active()?
+        .into_iter()
+        .filter(|(name, _)| Some(name) != site.arguments.reservation.as_ref());
+    let commitments =
+        Commitments { jobs: admin::running_jobs()?, reserved: others.map(|(_, nodes)| nodes).collect() };
+    let chosen = commitments.witnesses(&partition.node, &partition.candidates, demand).context(
+        "its test needs idle nodes, too few are free soon, and a job that waits for them could preempt others",
+    )?;
+    tell_user([format!(
+        "{}: waiting in a reservation for the jobs on its nodes to end",
+        partition.node.name
+    )]);
+    Ok(names(chosen))
+}
+
 impl Team {
     fn of(members: Vec<Candidate>) -> Self {
         Self { members, job: None, reservation: None }
@@ -99,36 +117,31 @@ impl Team {
         Ok(team)
     }
 
-    /// Waits for the node unless it is drained, and for witnesses, one of which is `awaited`.
+    /// Waits for the node unless it is drained, and for witnesses.
     pub fn queued(
         site: &Site<'_>,
         partition: &Partition,
-        witnesses: usize,
-        awaited: Option<&Candidate>,
+        demand: Demand<'_>,
         wait: Wait<'_>,
     ) -> Result<Self> {
         let node = &partition.node;
         let is_in_service = |other: &&Candidate| other.state.is_available() || other.state.is_busy();
-        let can_serve = |other: &&Candidate| {
-            is_in_service(other) || (other.state == SlurmState::PoweredDown && !site.preempts)
-        };
+        let can_serve = |other: &&Candidate| is_in_service(other) || other.state == SlurmState::PoweredDown;
         let others =
             partition.candidates.iter().filter(can_serve).filter(|other| other.name != node.name).count();
         ensure!(
-            others >= witnesses.min(1),
+            others >= demand.count.min(1),
             "no other node of its partition is up; give --with or --reservation"
         );
         ensure_may_undrain(site, node)?;
         let own = Some(node).filter(is_in_service);
-        let nodes = usize::from(own.is_some()) + witnesses.min(others);
-        tell_user([format!("{}: waiting in the queue for {}", node.name, count(nodes, "idle node"))]);
 
         let (chosen, job) = if site.preempts {
-            // A job in the queue could preempt others, so a reservation does the waiting.
-            let jobs = admin::jobs_by_end_time()?;
-            (names(soonest_free(node, &partition.candidates, awaited, &jobs, witnesses)), None)
+            (witnesses_to_reserve(site, partition, demand)?, None)
         } else {
-            let required = names(own.into_iter().chain(awaited));
+            let nodes = usize::from(own.is_some()) + demand.count.min(others);
+            tell_user([format!("{}: waiting in the queue for {}", node.name, count(nodes, "idle node"))]);
+            let required = names(own.into_iter().chain(demand.awaited));
             let options = salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
             let job = Allocation::queued(&options, wait)?;
             (job.nodes.clone(), Some(job))
@@ -164,7 +177,7 @@ impl Team {
 
         // No other job can start in a reservation, so none gets a drained node and none is there to be preempted.
         drained.iter().try_for_each(|member| ensure_may_undrain(site, member))?;
-        let reservation = Reservation::of(&nodes, site.arguments.reservation.is_some());
+        let reservation = Reservation::of(&partition.node.name, &nodes, site.arguments.reservation.is_some());
         let reservation =
             self.reservation.insert(reservation.context("cannot reserve the nodes for the test")?);
         self.job = None;

@@ -3,14 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fabric_check_core::admin::recheck::Note;
 use fabric_check_core::admin::timer::{AWAITS_PERSON, Concern, Records, Schedule, Task, TryResult};
 use fabric_check_core::model::history::History;
+use fabric_check_core::step::look::SATURATED;
 use fabric_check_core::warden::drain_policy::SlurmNodeNotes;
 use fabric_check_core::warden::drain_reason::DrainReason;
 use fabric_check_core::warden::drainer::Controller;
-use fabric_check_core::warden::journal::JournalEntry;
+use fabric_check_core::warden::journal::{JournalEntry, JournalEvent};
 
 use super::arguments::Arguments;
 use super::node::{Outcome, Recheck, exit_code, tell};
@@ -35,8 +36,10 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
     let Some(file) = ScheduleFile::lock()? else { return Ok(ExitCode::SUCCESS) };
-    if drain_marker::is_left_behind() && find_slurms_commands() {
-        journal_lost_drain()?;
+    if let Some(time) = drain_marker::left_behind()
+        && find_slurms_commands()
+    {
+        journal_lost_drain(time)?;
     }
     let read_files = || {
         let state = StateFolder::of_this_node();
@@ -91,14 +94,13 @@ fn find_slurms_commands() -> bool {
     slurmd::folder_of_commands().map(command::also_search).is_some()
 }
 
-/// A warden was killed between its call to drain the node and its entry in the journal.
-fn journal_lost_drain() -> Result<()> {
+/// A warden was killed between its call to drain the node, at `time`, and its entry in the journal.
+fn journal_lost_drain(time: u64) -> Result<()> {
     let Some(node) = admin::node_on(&node_name())? else { return Ok(()) };
     let notes = admin::controller().notes(&node)?;
     let journal = with_timeout(READ_TIMEOUT, || StateFolder::of_this_node().journal().ok()).flatten();
-    if let Some(note) = Note::of(&notes).filter(|note| note.is_drain)
-        && !journal.is_some_and(|journal| journal.shows_a_drain())
-    {
+    let latest = journal.and_then(|journal| Some(journal.latest(JournalEvent::Drained)?.time));
+    if let Some(note) = Note::of(&notes).filter(|note| note.is_drain && latest < Some(time)) {
         record(vec![JournalEntry::found_drained(note.reason.to_string())]);
     }
     drain_marker::remove();
@@ -116,9 +118,15 @@ fn drops_if_no_leaf(node: &str, reason: &DrainReason) -> Result<Option<u64>> {
         let named = sysfs.ports().into_iter().filter(|port| reason.names_port(&port.id));
         named
             .flat_map(|port| PortCounter::start(&sysfs, &port.id, CounterKind::LinkDrops).values_at_start())
-            .sum()
+            .collect::<Vec<_>>()
     };
-    with_timeout(READ_TIMEOUT, read).map(Some).context("the link's counters cannot be read")
+    let counts = with_timeout(READ_TIMEOUT, read).context("the link's counters cannot be read")?;
+    ensure!(
+        !counts.contains(&SATURATED),
+        "{node} is not resumed: its link's count of drops is stuck at {SATURATED}; run `fabric-check recheck {node}` \
+         after the repair"
+    );
+    Ok(Some(counts.iter().sum()))
 }
 
 fn try_this_node(

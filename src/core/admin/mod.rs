@@ -4,4 +4,5 @@ pub mod availability;
 pub mod recheck;
 pub mod survey;
 pub mod timer;
+pub mod waiting;
 pub mod witnesses;

@@ -1,6 +1,5 @@
 //! Which nodes a recheck tests its node against.
 
-use fabric_check_contract::config::HostList;
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::availability::SlurmState;
@@ -11,7 +10,7 @@ use crate::wording::host_list;
 /// Two witnesses show which end of a failing link is at fault.
 pub const WITNESS_COUNT: usize = 2;
 /// Successive tries take turns among this many of the best candidates.
-const POOL_SIZE: usize = 6;
+pub(super) const POOL_SIZE: usize = 6;
 
 /// A node of the partition, as Slurm shows it.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,26 +83,6 @@ pub fn choose<'a>(
     first.into_iter().chain(others).take(WITNESS_COUNT).collect()
 }
 
-/// Picks `count` nodes in service to wait for: `awaited`, and then those under the node's own leaf switch whose jobs
-/// end first. `jobs` has each running job's nodes, in the order of their end times.
-pub fn soonest_free<'a>(
-    node: &Candidate,
-    partition: &'a [Candidate],
-    awaited: Option<&Candidate>,
-    jobs: &[HostList],
-    count: usize,
-) -> Vec<&'a Candidate> {
-    let is_in_service = |other: &&Candidate| other.state.is_available() || other.state.is_busy();
-    let mut others: Vec<_> =
-        partition.iter().filter(is_in_service).filter(|other| other.name != node.name).collect();
-    others.sort_by_cached_key(|&other| {
-        let last_job = jobs.iter().rposition(|job| job.contains(&other.name));
-        (Some(other) != awaited, other.leaf != node.leaf, last_job)
-    });
-    others.truncate(count);
-    others
-}
-
 /// Nodes without jobs come first. Among them, the order is: under the node's own leaf switch, without a note of
 /// ours, not drained, not planned for a job, and nearest, which tends to mean the same rack. Nodes that run jobs
 /// serve only if `may_use_busy` is set, and the others cannot settle the matter.
@@ -171,26 +150,6 @@ mod tests {
             .map(|node| &node.name[..])
             .collect();
         names.join(" ")
-    }
-
-    #[test]
-    fn the_nodes_to_wait_for_are_those_whose_last_jobs_end_first() {
-        let states = ["drained", "mixed", "allocated", "allocated", "down", "idle"];
-        let candidate = |(number, state): (u32, &str)| Candidate {
-            name: format!("n{number}"),
-            state: state.into(),
-            has_our_note: false,
-            leaf: None,
-        };
-        let all: Vec<_> = (1..).zip(states).map(candidate).collect();
-        let jobs = ["n2", "n4", "n[2-3]"].map(|list| HostList::try_from(list.to_owned()).unwrap());
-        let names = |awaited| {
-            soonest_free(&all[0], &all, awaited, &jobs, 2)
-                .iter()
-                .map(|node| node.name.clone())
-                .collect::<Vec<_>>()
-        };
-        assert_eq!([names(None), names(Some(&all[2]))], [["n6", "n4"], ["n3", "n6"]]);
     }
 
     #[test]

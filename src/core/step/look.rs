@@ -8,7 +8,7 @@ use crate::model::fabric::{LinkState, PortId};
 use crate::report::Report;
 
 /// InfiniBand's count of link drops has eight bits, and stays at its largest value.
-const SATURATED: u64 = 255;
+pub const SATURATED: u64 = 255;
 
 /// Each node's readings, by the node's name.
 pub type LinksByNode = BTreeMap<String, NodeLinks>;

@@ -1,32 +1,34 @@
 //! An empty file that exists from just before a warden drains its node until the journal has that drain.
 //!
 //! A warden is killed when its step ends. The timer goes by the journal, and without this file would never learn of a
-//! drain that the journal has missed.
+//! drain that the journal has missed. Where the file cannot be written, the timer does not trust the journal anyway.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
-use std::time::Duration;
+use std::fs::{self, File};
+use std::time::{Duration, UNIX_EPOCH};
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
 
-use super::schedule::FOLDER;
+use crate::sys::os::clock::with_timeout;
 
-const MARKER: &str = "/run/fabric-check/draining";
+const MARKER: &str = "/var/lib/fabric-check/draining";
+
+/// A file system that is stuck must not hold up the drain.
+fn briefly<T: Send + 'static>(work: fn() -> Option<T>) -> Option<T> {
+    with_timeout(Budget::default().file_read_timeout(), work).flatten()
+}
 
 pub fn create() {
-    if let Err(error) =
-        DirBuilder::new().recursive(true).mode(0o755).create(FOLDER).and_then(|()| File::create(MARKER))
-    {
-        tracing::warn!("cannot write {MARKER}: {error}");
-    }
+    briefly(|| File::create(MARKER).ok());
 }
 
 pub fn remove() {
-    let _ = fs::remove_file(MARKER);
+    briefly(|| fs::remove_file(MARKER).ok());
 }
 
-/// Whether the file is older than any warden can be.
-pub fn is_left_behind() -> bool {
-    let age = fs::metadata(MARKER).ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-    age > Some(Duration::from_millis(MAX_TIMEOUT_MILLIS))
+/// The Unix time at which the file was written, if that is longer ago than any warden lives.
+pub fn left_behind() -> Option<u64> {
+    let written = briefly(|| fs::metadata(MARKER).ok()?.modified().ok())?;
+    let is_stale = written.elapsed().ok()? > Duration::from_millis(MAX_TIMEOUT_MILLIS);
+    is_stale.then_some(written.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }

@@ -15,7 +15,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use super::state;
 use crate::sys::os::files::publish;
 
-pub(super) const FOLDER: &str = "/run/fabric-check";
+const FOLDER: &str = "/run/fabric-check";
 const SCHEDULE: &str = "/run/fabric-check/recheck.json";
 const LOCK: &str = "/run/fabric-check/recheck.lock";
 /// A full journal is about this large, and each event writes it anew.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use fabric_check_contract::config::{HostList, MAX_TIMEOUT_MILLIS};
 use fabric_check_core::admin::availability::SinfoNode;
+use fabric_check_core::admin::waiting::{RunningJob, SOON_MINUTES};
 use fabric_check_core::step::record::{NODE, Record, records};
 use nix::sys::signal::Signal;
 
@@ -132,14 +133,18 @@ fn partition_if_open(line: &str, size: usize) -> Option<String> {
     (number(least)..=number(most)).contains(&size).then(|| name.into())
 }
 
-/// The nodes of each running job, from the job whose time limit ends first.
-pub fn jobs_by_end_time() -> Result<Vec<HostList>> {
-    let lines = ask(
-        "squeue",
-        &["--noheader", "--all", "--local", "--states=running,suspended", "--sort=e", "--format=%N"],
-    )?
-    .output;
-    Ok(lines.into_iter().filter_map(|line| HostList::try_from(line).ok()).collect())
+/// The job whose time limit ends first comes first.
+pub fn running_jobs() -> Result<Vec<RunningJob>> {
+    let options =
+        ["--noheader", "--all", "--local", "--states=running,suspended", "--sort=e", "--format=%L %N"];
+    Ok(ask("squeue", &options)?.output.iter().filter_map(|line| running_job(line)).collect())
+}
+
+/// Time that is left reads as `MINUTES:SECONDS` only if it is under an hour.
+fn running_job(line: &str) -> Option<RunningJob> {
+    let (left, nodes) = line.split_once(' ')?;
+    let ends_soon = matches!(left.split(':').collect::<Vec<_>>()[..], [minutes, _] if minutes.parse().is_ok_and(|minutes: u32| minutes < SOON_MINUTES));
+    Some(RunningJob { nodes: HostList::try_from(nodes.to_owned()).ok()?, ends_soon })
 }
 
 pub fn host_names(list: &str) -> Result<Vec<String>> {
@@ -224,6 +229,13 @@ mod tests {
             shown.iter().filter_map(|line| partition_if_open(line, 3)).collect::<Vec<_>>(),
             ["a", "d", "f"]
         );
+    }
+
+    #[test]
+    fn a_job_ends_soon_only_with_a_few_minutes_left() {
+        let ends_soon = |left: &str| running_job(&format!("{left} n[1-2]")).unwrap().ends_soon;
+        assert!(["0:07", "14:59"].into_iter().all(ends_soon));
+        assert!(!["15:00", "1:00:00", "2-00:00:00", "UNLIMITED", "INVALID"].into_iter().any(ends_soon));
     }
 
     #[test]

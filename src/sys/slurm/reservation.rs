@@ -20,6 +20,15 @@ const MINUTES: u64 = 2 * ALLOCATION_TIME_LIMIT.as_secs() / 60;
 /// Nodes with jobs are looked at after this time, and then after twice as long each time, up to the second.
 const LOOK_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
+/// The name and the nodes of each reservation that has begun, whoever has made it.
+pub fn active() -> Result<Vec<(String, HostList)>> {
+    let parse = |line: &String| {
+        let nodes = HostList::try_from(field(line, "Nodes")?.to_owned()).ok()?;
+        (field(line, "State")? == "ACTIVE").then_some((field(line, "ReservationName")?.to_owned(), nodes))
+    };
+    Ok(ask("scontrol", &["--oneliner", "show", "reservation"])?.output.iter().filter_map(parse).collect())
+}
+
 /// Only root can use it. So a drained node can be in service here for the moment in which it is given a real job.
 pub struct Reservation {
     pub name: String,
@@ -30,8 +39,8 @@ pub struct Reservation {
 
 impl Reservation {
     /// The nodes' jobs run on. Slurm refuses nodes that are in another reservation, unless this one `may_overlap`.
-    pub fn of(nodes: &[String], may_overlap: bool) -> Result<Self> {
-        let name = format!("{PREFIX}{}", nodes.first().context("there is no node to reserve")?);
+    pub fn of(tested: &str, nodes: &[String], may_overlap: bool) -> Result<Self> {
+        let name = format!("{PREFIX}{tested}");
         let nodes = nodes.join(",");
         let settings = [
             format!("ReservationName={name}"),
@@ -49,12 +58,7 @@ impl Reservation {
 
     /// Whether some recheck has reserved the node, and so may have undrained it for a moment.
     pub fn includes(node: &str) -> Result<bool> {
-        let has_node = |line: &String| {
-            let nodes = field(line, "Nodes").and_then(|list| HostList::try_from(list.to_owned()).ok());
-            field(line, "ReservationName").is_some_and(|name| name.starts_with(PREFIX))
-                && nodes.is_some_and(|nodes| nodes.contains(node))
-        };
-        Ok(ask("scontrol", &["--oneliner", "show", "reservation"])?.output.iter().any(has_node))
+        Ok(active()?.iter().any(|(name, nodes)| name.starts_with(PREFIX) && nodes.contains(node)))
     }
 
     /// Waits until the nodes' jobs and epilogs have ended. A job on them then starts at once, and preempts nothing.
@@ -84,14 +88,14 @@ impl Reservation {
 
     /// A draining node still runs the steps of its job. So this need not wait for the test, which could crash the node.
     pub fn drain_again(&mut self) -> Result<()> {
-        while let Some((node, reason)) = self.undrained.last() {
+        let drain = |(node, reason): &(String, DrainReason)| {
             // Someone else may have drained the node meanwhile.
-            if admin::controller().notes(node)?.reason.is_none() {
-                admin::controller().drain(node, &reason.to_string())?;
-            }
-            self.undrained.pop();
-        }
-        Ok(())
+            let is_out = admin::controller().notes(node)?.reason.is_some();
+            if is_out { Ok(()) } else { admin::controller().drain(node, &reason.to_string()) }
+        };
+        let mut result = Ok(());
+        self.undrained.retain(|entry| drain(entry).map_err(|error| result = Err(error)).is_err());
+        result
     }
 }
 

@@ -1,9 +1,7 @@
 //! Turns the wardens' messages from a retest into one warden's actions on its own node.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
-use fabric_check_contract::config::Drain;
+use fabric_check_contract::config::Config;
 use fabric_check_contract::fault_label::FaultLabel;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +10,7 @@ use super::link_witness::LinkStatus;
 use super::plan::{ConfirmPlan, Member};
 use super::retest::{Conclusion, Disturbance, Retest};
 use super::witnesses::has_other_working_rail;
-use super::{gpu, host, members, memlock, speed};
+use super::{flood, gpu, host, members, memlock, speed};
 use crate::check::round::messages::{Offers, Opened, ports_offered};
 use crate::check::round::results::RoundResults;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome, FaultKey};
@@ -21,13 +19,10 @@ use crate::model::gpu::{GpuNicPair, NodeGpus};
 use crate::model::layout::Role;
 use crate::model::link::Link;
 use crate::model::node::{Node, SpeedLimits};
-use crate::model::outcome::TestError;
+use crate::model::outcome::{PerfSample, TestError};
 use crate::model::port_problem::PortProblem;
 use crate::model::port_ref::{PortMemory, PortRef};
 use crate::warden::drainer::{Controller, Drainer};
-
-/// A failed transfer sends a port a few dozen packets, and a flood sends millions.
-const FLOOD_PACKETS: u64 = 100_000;
 
 /// A warden's first message to the other wardens of a retest that has traffic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,28 +57,23 @@ impl Confirmation {
         hellos: &[WardenHello],
         results: &RoundResults,
         closings: &[Closing],
-        policy: &Drain,
+        config: &Config,
     ) -> Self {
-        let ports_where = |test: fn(&LinkStatus) -> bool| {
-            let mut found = BTreeSet::new();
-            for (node, (member, closing)) in plan.members.iter().zip(closings).enumerate() {
-                let position = |link: &LinkStatus| member.ports.iter().position(|id| *id == link.id);
-                let ports = closing.links.iter().filter(|link| test(link)).filter_map(position);
-                found.extend(ports.map(|port| PortRef { node, port }));
-            }
-            found
-        };
         let mut retest = Retest {
             nodes: plan.members.iter().zip(hellos).map(|(member, hello)| node_of(member, hello)).collect(),
             disturbances: closings.iter().map(|closing| closing.disturbance).collect(),
-            dropped: ports_where(|link| link.drops > 0),
-            flooded: ports_where(|link| link.packets > FLOOD_PACKETS),
             path_records: closings.iter().flat_map(|closing| closing.path_records.clone()).collect(),
             outcomes: results.outcomes(&plan.tests()),
             error_counters: results.error_counters(),
-            policy: policy.clone(),
+            policy: config.drain.clone(),
             ..Retest::default()
         };
+        for (node, (member, closing)) in plan.members.iter().zip(closings).enumerate() {
+            for link in &closing.links {
+                let Some(port) = member.ports.iter().position(|id| *id == link.id) else { continue };
+                note_link(&mut retest, PortRef { node, port }, link, config);
+            }
+        }
         for (node, hello) in hellos.iter().enumerate() {
             for (&worker, offer) in hello.offers.iter() {
                 if let Opened::Gpu(access) = &offer.opened {
@@ -156,6 +146,19 @@ impl Confirmation {
             }
         }
         Ok(())
+    }
+}
+
+fn note_link(retest: &mut Retest, port_ref: PortRef, link: &LinkStatus, config: &Config) {
+    let samples = retest.outcomes.iter().filter(|(tested, _)| tested.port_refs().touches(port_ref));
+    let sample_time =
+        |sample: &PerfSample| if sample.load.is_some() { config.speed.sample } else { config.traffic.sample };
+    let sampled = samples.filter_map(|(_, outcome)| outcome.as_ref().ok()).map(sample_time).sum();
+    if flood::is_flooded(port_ref.of(&retest.nodes), link, sampled) {
+        retest.flooded.insert(port_ref);
+    }
+    if link.drops > 0 {
+        retest.dropped.insert(port_ref);
     }
 }
 

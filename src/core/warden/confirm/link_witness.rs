@@ -19,6 +19,8 @@ pub struct LinkStatus {
     pub drops: u64,
     /// The packets that the port has received during the retest, or 0 if it has no counter.
     pub packets: u64,
+    /// The same for its network interface, whose packets the RDMA counters miss.
+    pub ip_packets: u64,
 }
 
 impl LinkStatus {
@@ -78,6 +80,7 @@ mod tests {
             is_up: matches!(state, 'U' | 'B'),
             drops: u64::from(state != 'U'),
             packets: 0,
+            ip_packets: 0,
         };
         states.chars().enumerate().map(link).collect()
     }

@@ -24,6 +24,7 @@
 mod case;
 mod choice;
 mod confirmation;
+mod flood;
 mod gpu;
 mod host;
 pub mod inspection;

@@ -24,7 +24,7 @@ pub(super) struct Retest {
     pub disturbances: Vec<Option<Disturbance>>,
     /// The ports whose links have dropped since their wardens started.
     pub dropped: BTreeSet<PortRef>,
-    /// The ports that received far more packets during the retest than a failed transfer sends.
+    /// The ports that received far more packets during the retest than it has sent them.
     pub flooded: BTreeSet<PortRef>,
     /// An InfiniBand subnet manager has both ends of each of these links on its fabric.
     pub path_records: BTreeSet<Link>,

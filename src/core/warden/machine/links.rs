@@ -36,14 +36,18 @@ pub(super) async fn read_all(warden: &Warden<'_>, ports: &[Port], earlier: &[Lin
     let mut links = Vec::new();
     for port in ports.iter().filter(|port| port.role == Role::Rail || !port.virtual_function) {
         let (status, record) = read(warden, &port.id).await;
-        let packets_before = earlier.iter().find(|link| link.id == port.id).map_or(0, |link| link.packets);
+        let before = earlier.iter().find(|link| link.id == port.id);
         links.push(LinkStatus {
             id: port.id.clone(),
             pci: port.pci.clone(),
             is_rail: port.role == Role::Rail,
             is_up: status.state == LinkState::Active,
             drops: record.drops(),
-            packets: status.packets.max(status.ip_packets).unwrap_or(0).saturating_sub(packets_before),
+            packets: status.packets.unwrap_or(0).saturating_sub(before.map_or(0, |link| link.packets)),
+            ip_packets: status
+                .ip_packets
+                .unwrap_or(0)
+                .saturating_sub(before.map_or(0, |link| link.ip_packets)),
         });
     }
     links

@@ -67,9 +67,9 @@ async fn retest(
     let closings =
         exchange.finish(Closing { job: warden.settings.job, disturbance, links, path_records }).await?;
 
-    let policy = &warden.settings.config.drain;
+    let config = &warden.settings.config;
     let confirmation =
-        tested.map(|(hellos, results)| Confirmation::new(plan, &hellos, &results, &closings, policy));
+        tested.map(|(hellos, results)| Confirmation::new(plan, &hellos, &results, &closings, config));
     Ok((Comparison::new(plan, me, (began, links_before), closings), confirmation))
 }
 
