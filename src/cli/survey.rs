@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::pass_folder;
-use fabric_check_core::admin::availability::{SlurmState, within_reservation};
+use fabric_check_core::admin::availability::{SinfoNode, SlurmState, within_reservation};
 use fabric_check_core::admin::survey::{MAX_REPEATS, Suspect, batches, batches_to_repeat, rank};
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::{Report, Status, Verdict};
@@ -96,7 +96,9 @@ fn reservation_in(srun_options: &[String]) -> Option<&str> {
 
 fn partition_nodes(arguments: &Arguments) -> Result<PartitionNodes> {
     let partition = &arguments.partition;
-    let mut all = admin::nodes(&[&format!("--partition={partition}")])?;
+    // A job that has just ended takes a moment to leave its nodes.
+    let has_settled = |all: &[SinfoNode]| all.iter().all(|node| node.state != SlurmState::Completing);
+    let mut all = admin::nodes_once(&[&format!("--partition={partition}")], has_settled)?;
     ensure!(!all.is_empty(), "there is no partition `{partition}`, or it has no nodes; sinfo lists them");
     if let Some(name) = reservation_in(&arguments.srun_options) {
         all = within_reservation(all, &admin::nodes_of_reservation(name)?);

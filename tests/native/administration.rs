@@ -57,6 +57,18 @@ fn a_survey_ranks_the_faulty_node_first() {
 }
 
 #[test]
+fn a_survey_waits_for_the_nodes_of_a_job_that_has_just_ended() {
+    let cluster = start(3, "Epilog=/tmp/layer/epilog", without_gpus());
+    cluster.everywhere(
+        "printf '#!/bin/sh\\nuntil [ -e /cluster/seen ]; do /bin/sleep 0.1; done\\n' >/tmp/layer/epilog
+        printf '#!/bin/sh\\n/usr/bin/sinfo \"$@\" && : >/cluster/seen\\n' >/tmp/layer/sinfo
+        chmod +x /tmp/layer/epilog /tmp/layer/sinfo",
+    );
+    cluster.user("srun -N3 true").exits(0);
+    cluster.as_root("n1", "PATH=/tmp/layer:$PATH fabric-check survey lab").exits(0).says("n[1-3]");
+}
+
+#[test]
 fn an_interrupted_survey_leaves_no_file_and_no_job() {
     let cluster = start(3, "", without_gpus());
     for (signal, status) in [("INT", 130), ("TERM", 143), ("HUP", 129)] {
