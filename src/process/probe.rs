@@ -57,6 +57,7 @@ pub fn main(arguments: &Arguments) {
             communicator.insert(Communicator::join(start + arguments.timeout, start_heartbeat(&node)?)?);
         let config = fabric_check_contract::load(arguments.config.as_deref())?.for_node(&node);
         look::tell_links(&node, &config);
+        stopwatch.add(Phase::Discover, start.elapsed());
         let settings = ProbeSettings {
             node: node.clone(),
             budget: config.budget().ending_at(arguments.timeout),
