@@ -33,7 +33,7 @@ const ROWS: [Row; 24] = [
     ("A step without the flag", "s", "step.plugin", Some(("no plugin", "step.bare")), Reported),
     ("Its time in the plugin's hooks", "ms", "hooks", None, Size(0.0, 1.0)),
     ("The hooks' reading of the settings, not emulated", "ms", "settings", None, Reported),
-    ("Processes that the hooks start", "", "most:hooks.processes", None, Size(0.0, 0.0)),
+    ("Processes and threads that the hooks start", "", "most:hooks.processes", None, Size(0.0, 0.0)),
     ("All-gathers in a pass", "", "most:gathers", None, Size(0.0, 4.0)),
     ("A node's part of them, 8 rails and 8 GPUs", "B", "most:bytes", None, Size(0.0, 2048.0)),
     ("Planning and verdict, 4,096 nodes x 8 rails", "ms", "deciding.4096", None, Size(0.0, 100.0)),
