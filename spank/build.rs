@@ -8,10 +8,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Slurm unloads plugins, and Rust's runtime may have left thread-exit handlers in this one.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     bindgen::Builder::default()
-        .header_contents("wrapper.h", "#include <slurm/slurm.h>\n#include <slurm/spank.h>")
+        .header_contents(
+            "wrapper.h",
+            "#include <slurm/slurm.h>\n#include <slurm/slurmdb.h>\n#include <slurm/spank.h>",
+        )
         .clang_args(env::var("SLURM_INCLUDE_DIR").iter().map(|folder| format!("-I{folder}")))
         .allowlist_function("spank_.*|slurm_spank_log")
-        .allowlist_type("slurm_conf_t")
+        .allowlist_type("slurm_conf_t|slurmdb_cluster_rec_t")
         .allowlist_var("SLURM_VERSION_NUMBER")
         .prepend_enum_name(false)
         .generate_comments(false)

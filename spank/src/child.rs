@@ -1,9 +1,11 @@
 //! Starting a child from inside srun or slurmstepd, which are threaded and block signals.
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{env, io, thread};
 
 use fabric_check_contract::site::Site;
 use nix::sys::prctl;
@@ -14,13 +16,19 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 const TIME_TO_DIE: Duration = Duration::from_millis(200);
 
 /// `subcommand` is one of the program's hidden commands.
-pub fn command(site: &Site, subcommand: &str, job: u32, step: u32) -> Command {
+pub fn command(site: &Site, subcommand: &str, job: u32) -> Command {
     let mut command = Command::new(&site.program);
-    command.args([subcommand, &format!("--job={job}"), &format!("--step={step}")]);
-    if let Some(config) = &site.config {
-        command.arg("--config").arg(config);
-    }
+    command.args([subcommand, &format!("--job={job}")]).args(config_arguments(site));
     command
+}
+
+pub fn config_arguments(site: &Site) -> impl Iterator<Item = OsString> {
+    site.config.iter().flat_map(|path| ["--config".into(), path.into()])
+}
+
+/// slurmstepd is PREFIX/sbin/slurmstepd, and the commands of its release are in PREFIX/bin.
+pub fn command_of_slurmstepd(name: &str) -> io::Result<PathBuf> {
+    Ok(env::current_exe()?.ancestors().nth(2).ok_or(io::ErrorKind::NotFound)?.join("bin").join(name))
 }
 
 /// The child starts with no signal blocked, and gets SIGTERM if its parent dies.

@@ -25,8 +25,12 @@ fn is_held() -> bool {
 /// Until its exec a task has slurmstepd's name, and `proctrack/linuxproc` signals no process of that name.
 pub fn rename_task(_: &Spank) {
     if is_held() {
-        let _ = prctl::set_name(TASK_NAME);
+        make_signallable();
     }
+}
+
+pub fn make_signallable() {
+    let _ = prctl::set_name(TASK_NAME);
 }
 
 /// slurmstepd passes on a waiting signal as soon as it has forked its tasks, so it must wait here until the

@@ -1,19 +1,24 @@
-//! The Slurm plugin behind `srun --fabric-check`.
+//! The Slurm plugin behind `--fabric-check` of srun, sbatch and salloc.
 //!
 //! The plugin only decides whether to check, starts `fabric-check`, and enforces the verdict. Every hook
 //! reports success, whatever happens: an error in srun strands the user's step, and one in a batch
 //! step drains the node.
 
 mod child;
+mod degrade;
 mod ending;
 mod hint;
 mod hold;
 mod interrupt;
+mod launcher;
 mod message;
 mod node;
 mod options;
 mod restart;
+mod salloc;
+mod script;
 mod slurm;
+mod slurm_conf;
 mod srun;
 mod step_file;
 
@@ -53,7 +58,7 @@ macro_rules! hooks {
 hooks! {
     slurm_spank_init in Context::Srun | Context::Allocator | Context::Node => init;
     slurm_spank_local_user_init in Context::Srun => srun::check_step;
-    slurm_spank_init_post_opt in Context::Node => node::start_warden;
+    slurm_spank_init_post_opt in Context::Allocator | Context::Node => after_options;
     slurm_spank_task_init_privileged in Context::Node => node::before_task_as_root;
     slurm_spank_task_init in Context::Node => node::before_task;
     slurm_spank_task_post_fork in Context::Node => node::after_fork;
@@ -65,4 +70,8 @@ fn init(spank: &Spank) {
     if slurm::context() == Context::Srun {
         restart::remember_start();
     }
+}
+
+fn after_options(spank: &Spank) {
+    if slurm::context() == Context::Node { node::before_step(spank) } else { salloc::wrap_command(spank) }
 }

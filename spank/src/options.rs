@@ -4,8 +4,8 @@ use std::env;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 
-use fabric_check_contract::handoff::{LOOK_ONLY, PROBE_OPTION};
-use fabric_check_contract::request::Request;
+use fabric_check_contract::handoff::{LOOK_ONLY, NOTE_PREFIX, PROBE_OPTION};
+use fabric_check_contract::request::{Flags, Request};
 
 use crate::hint;
 use crate::message::tell_user;
@@ -38,6 +38,8 @@ pub struct Options {
     /// Whether this step is the check's own, and does not run the user's application.
     pub is_probe_step: bool,
     pub needs_warden: bool,
+    /// What this step asks root to note on the job.
+    pub note: Option<String>,
     pub order: Option<String>,
 }
 
@@ -46,17 +48,22 @@ impl Options {
         self.words.is_some()
     }
 
-    /// Asking for a report asks for the check.
-    pub fn request(&self) -> Option<Request> {
-        self.words
-            .as_ref()
-            .and_then(|words| words.parse().ok())
-            .or(self.report.as_ref().map(|_| Request::default()))
+    pub fn flags(&self) -> Flags {
+        Flags {
+            words: self.words.as_ref().and_then(|words| words.parse().ok()),
+            wants_report: self.report.is_some(),
+        }
     }
 }
 
-static GIVEN: Mutex<Options> =
-    Mutex::new(Options { words: None, report: None, is_probe_step: false, needs_warden: false, order: None });
+static GIVEN: Mutex<Options> = Mutex::new(Options {
+    words: None,
+    report: None,
+    is_probe_step: false,
+    needs_warden: false,
+    note: None,
+    order: None,
+});
 
 pub fn given() -> Options {
     GIVEN.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -79,7 +86,7 @@ fn order_option() -> sys::spank_option {
 
 pub fn register(spank: &Spank) {
     let usage =
-        c"Prove the RDMA rails before the step starts. Words: quick, full or off; on failure, abort, \
+        c"Prove the RDMA rails before the job or the step starts. Words: quick, full or off; on failure, abort, \
                   warn, degrade or requeue; strict also refuses an inconclusive check.";
     spank.register(option(CHECK, c"fabric-check", MAY_HAVE_VALUE, c"WORD,...", usage));
     let usage = c"Write the fabric check's JSON report here. %j is the job and %s the step.";
@@ -127,7 +134,8 @@ unsafe extern "C" fn on_option(option: c_int, value: *const c_char, remote: c_in
             ORDER => given.order = Some(value),
             _ => {
                 given.is_probe_step = true;
-                given.needs_warden = value != LOOK_ONLY;
+                given.note = value.strip_prefix(NOTE_PREFIX).map(String::from);
+                given.needs_warden = value != LOOK_ONLY && given.note.is_none();
             }
         }
         0

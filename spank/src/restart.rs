@@ -19,6 +19,7 @@ use nix::unistd::{dup2_stderr, dup2_stdin};
 
 use crate::ending::at_exit;
 use crate::message::tell_user;
+use crate::slurm::name_and_value;
 
 /// What srun changes for itself, and a second srun would take for the user's choice.
 struct AtStart {
@@ -35,24 +36,32 @@ pub fn remember_start() {
     *AT_START.lock().unwrap_or_else(PoisonError::into_inner) = Some(at_start);
 }
 
+/// Whether srun was started outside any job, and so has made one that ends with it. By now it has set the job's variables
+/// for itself, so this reads those with which it was started.
+pub fn has_made_its_job() -> bool {
+    let has = |file, start: &[u8]| {
+        fs::read(file).is_ok_and(|list| strings(&list).any(|text| text.starts_with(start)))
+    };
+    !has("/proc/self/environ", b"SLURM_JOB_ID=") && !has("/proc/self/cmdline", b"--jobid")
+}
+
 /// srun's command and variables as the user gave them, before srun changed any.
 pub struct Restart(Command);
 
 impl Restart {
     /// Gives `None` if srun may have made the job itself, since the job then ends with it.
     pub fn of_this_srun() -> Option<Self> {
-        let (words, variables) = (fs::read("/proc/self/cmdline").ok()?, fs::read("/proc/self/environ").ok()?);
-        let is_job_id = |variable: &[u8]| variable.starts_with(b"SLURM_JOB_ID=");
-        if !strings(&variables).any(is_job_id) && !strings(&words).any(|word| word.starts_with(b"--jobid")) {
+        if has_made_its_job() {
             return None;
         }
+        let (words, variables) = (fs::read("/proc/self/cmdline").ok()?, fs::read("/proc/self/environ").ok()?);
         let mut words = strings(&words).map(OsStr::from_bytes);
         let mut command = Command::new(env::current_exe().ok()?);
-        command.arg0(words.next()?).args(words).env_clear();
-        for variable in strings(&variables) {
-            let mut halves = variable.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-            command.envs(halves.next().zip(halves.next()));
-        }
+        command
+            .arg0(words.next()?)
+            .args(words)
+            .env_clear()
+            .envs(strings(&variables).filter_map(name_and_value));
         Some(Self(command))
     }
 
@@ -75,7 +84,7 @@ impl Restart {
             }
             let _ = SigSet::empty().thread_set_mask();
             let Self(mut command) = self;
-            tell_user(&format!("cannot start srun again, job not started: {}", command.exec()));
+            tell_user(&format!("cannot start srun again, step not started: {}", command.exec()));
         });
         Ok(())
     }

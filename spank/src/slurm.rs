@@ -1,8 +1,10 @@
 //! Safe access to what Slurm offers a plugin.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+
+use fabric_check_contract::script_lists::Change;
 
 #[allow(warnings, missing_docs, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
 pub mod sys {
@@ -11,9 +13,8 @@ pub mod sys {
 
 /// Steps from here up are a job's batch script, its extern step and salloc's shell.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-/// `PRIVATE_DATA_NODES`, whose macro bindgen cannot evaluate.
-const PRIVATE_NODES: u16 = 1 << 1;
-const DEFAULT_CREDENTIAL_SECONDS: u64 = 120;
+const BATCH_STEP: u32 = 0xffff_fffb;
+const INTERACTIVE_STEP: u32 = 0xffff_fffa;
 
 /// Every call from Slurm goes through this, so that a panic reads as success and does not abort the caller.
 pub fn catch_panic(callback: impl FnOnce() -> c_int) -> c_int {
@@ -48,52 +49,24 @@ pub unsafe fn copy_string(text: *const c_char) -> Option<String> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
 }
 
-/// Reads the slurm.conf that this process already has, so the controller is not asked.
-fn slurm_conf_field<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
+/// Splits an entry of an environment.
+pub fn name_and_value(entry: &[u8]) -> Option<(OsString, OsString)> {
+    let mut halves = entry.splitn(2, |&byte| byte == b'=').map(|half| OsStr::from_bytes(half).to_owned());
+    halves.next().zip(halves.next())
+}
+
+/// Finds a variable or a function of the Slurm program that has loaded the plugin. Gives null if there is none.
+pub fn symbol(name: &CStr) -> *mut c_void {
     // SAFETY: the name ends in NUL.
-    let configuration =
-        unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"slurm_conf".as_ptr()) }.cast::<sys::slurm_conf_t>();
-    // SAFETY: the type is from the header of the only release that will load this plugin.
-    unsafe { configuration.as_ref() }.map(field)
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
 }
 
-fn slurm_conf_text(field: fn(&sys::slurm_conf_t) -> *mut c_char) -> Option<String> {
-    // SAFETY: each text of `slurm_conf` is null, or ends in NUL.
-    unsafe { copy_string(slurm_conf_field(field)?) }
-}
-
-/// The value of `TreeWidth`.
-pub fn tree_width() -> Option<u16> {
-    slurm_conf_field(|configuration| configuration.tree_width)
-}
-
-/// Whether `PrivateData` includes `nodes`.
-pub fn nodes_are_private() -> bool {
-    slurm_conf_field(|configuration| configuration.private_data)
-        .is_some_and(|flags| flags & PRIVATE_NODES != 0)
-}
-
-pub fn cluster_name() -> String {
-    slurm_conf_text(|configuration| configuration.cluster_name).unwrap_or_default()
-}
-
-/// The value of `MpiDefault`.
-pub fn default_pmi() -> Option<String> {
-    slurm_conf_text(|configuration| configuration.mpi_default)
-}
-
-/// The value of `cred_expire` in `AuthInfo`.
-pub fn credential_life() -> Duration {
-    credential_life_in(&slurm_conf_text(|configuration| configuration.authinfo).unwrap_or_default())
-}
-
-fn credential_life_in(auth_info: &str) -> Duration {
-    // Slurm reads the value with atoi, which stops at whatever follows the digits.
-    let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
-    let seconds = value
-        .and_then(|value| value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok());
-    // Slurm ignores anything under five seconds.
-    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_SECONDS))
+/// The step that runs a job's own command, on the first of its nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ScriptStep {
+    Batch,
+    /// salloc's shell, under `LaunchParameters=use_interactive_step`.
+    Interactive,
 }
 
 /// The handle and the arguments that Slurm passes to a hook.
@@ -145,6 +118,19 @@ impl Spank {
         ))
     }
 
+    pub fn script_step(&self) -> Option<(u32, ScriptStep)> {
+        let step = match self.number(sys::S_JOB_STEPID)? {
+            BATCH_STEP => ScriptStep::Batch,
+            INTERACTIVE_STEP => ScriptStep::Interactive,
+            _ => return None,
+        };
+        Some((self.number(sys::S_JOB_ID)?, step))
+    }
+
+    pub fn is_first_node(&self) -> bool {
+        self.number(sys::S_JOB_NODEID) == Some(0)
+    }
+
     pub fn nodes(&self) -> Option<u32> {
         self.number(sys::S_JOB_NNODES)
     }
@@ -190,6 +176,44 @@ impl Spank {
         }
     }
 
+    /// All variables of the task's environment.
+    pub fn variables(&self) -> Vec<(OsString, OsString)> {
+        let mut list: *const *const c_char = std::ptr::null();
+        // SAFETY: the item takes this one pointer.
+        if unsafe { sys::spank_get_item(self.handle, sys::S_JOB_ENV, &raw mut list) } != 0 || list.is_null() {
+            return Vec::new();
+        }
+        // SAFETY: the list has strings, and ends with null.
+        let entries = (0..).map_while(|index| unsafe { Some(CStr::from_ptr((*list.add(index)).as_ref()?)) });
+        entries.filter_map(|entry| name_and_value(entry.to_bytes())).collect()
+    }
+
+    /// Puts words in front of the task's command. Returns false if Slurm cannot do that, as before release 23.11.
+    pub fn prepend_to_command(&self, words: &[OsString]) -> bool {
+        type Prepend = unsafe extern "C" fn(sys::spank_t, c_int, *const *const c_char) -> c_int;
+        // SAFETY: the function has this type in every release that has it, and null becomes `None`.
+        let prepend = unsafe {
+            std::mem::transmute::<*mut c_void, Option<Prepend>>(symbol(c"spank_prepend_task_argv"))
+        };
+        let words: Option<Vec<_>> = words.iter().map(|word| CString::new(word.as_bytes()).ok()).collect();
+        let Some((prepend, words)) = prepend.zip(words) else { return false };
+        let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).collect();
+        // SAFETY: there are that many strings, and Slurm copies them.
+        pointers
+            .len()
+            .try_into()
+            .is_ok_and(|count| unsafe { prepend(self.handle, count, pointers.as_ptr()) } == 0)
+    }
+
+    pub fn change_variables(&self, changes: impl IntoIterator<Item = Change>) {
+        for (name, value) in changes {
+            match value {
+                Some(value) => self.set_variable(&name, &value),
+                None => self.unset_variable(&name),
+            }
+        }
+    }
+
     pub fn unset_variable(&self, name: &str) {
         if let Ok(name) = CString::new(name) {
             // SAFETY: the name ends in NUL.
@@ -216,15 +240,5 @@ mod tests {
             catch_panic(|| if fail { panic!("a bug") } else { -1 })
         }
         assert_eq!([hook(true), hook(false)], [0, -1]);
-    }
-
-    #[test]
-    fn the_credentials_life_is_read_as_slurm_reads_it() {
-        let settings =
-            ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
-        assert_eq!(
-            settings.map(|auth_info| credential_life_in(auth_info).as_secs()),
-            [120, 30, 20, 120, 120]
-        );
     }
 }

@@ -1,33 +1,23 @@
 //! The hook in srun, which runs after the step is created and before its tasks are launched.
 
-use std::env;
-use std::error::Error;
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Instant;
+use std::{env, io};
 
 use fabric_check_contract::budget::Budget;
-use fabric_check_contract::config::{Config, Resolution};
-use fabric_check_contract::handoff::{REFUSED, REQUEUED, TaskOrder};
-use fabric_check_contract::request::{Depth, Request};
-use fabric_check_contract::site::Site;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use fabric_check_contract::config::Allocation;
+use fabric_check_contract::handoff::{Subject, TaskOrder};
+use fabric_check_contract::request::OnFailure;
+use fabric_check_contract::script_lists;
 
 use crate::hold::HOLD;
 use crate::interrupt::{Interrupts, has_waiting_connection};
+use crate::launcher::{Check, Plan, plan};
 use crate::message::tell_user;
-use crate::options::Options;
-use crate::restart::Restart;
-use crate::slurm::{Spank, StepCommand, credential_life, default_pmi, nodes_are_private, tree_width};
-use crate::{child, hint, options, step_file};
-
-/// How soon a signal or the deadline is noticed while the launcher runs.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A poll that takes this long shows that srun was suspended.
-const SUSPENSION: Duration = Duration::from_secs(1);
+use crate::restart::{Restart, has_made_its_job};
+use crate::slurm::{Spank, StepCommand};
+use crate::slurm_conf::{credential_life, default_pmi, other_cluster};
+use crate::{hint, options, step_file};
 
 /// The user's step, as the hook sees it.
 struct Step {
@@ -46,9 +36,10 @@ impl Step {
         Some(Self { job, id, known_nodes: spank.nodes()?, is_heterogeneous })
     }
 
-    /// A heterogeneous step is taken to have several nodes, until the launcher has counted them.
-    fn assumed_nodes(&self) -> u32 {
-        if self.is_heterogeneous { self.known_nodes.max(2) } else { self.known_nodes }
+    /// Reads a variable that Slurm has set for this step's job. Those of another job or component say nothing.
+    fn job_variable(&self, name: &str) -> Option<String> {
+        let is_own_job = env::var("SLURM_JOB_ID").is_ok_and(|job| job == self.job.to_string());
+        env::var(name).ok().filter(|_| is_own_job && !self.is_heterogeneous && !has_made_its_job())
     }
 }
 
@@ -61,7 +52,7 @@ pub fn check_step(spank: &Spank) {
     {
         tell_user(&hint);
     }
-    let order = order_for(spank, &step, &given);
+    let order = order_for(spank, &step);
     step_file::keep_until_success(step.job, step.id);
     let Some(order) = order else { return };
     let hold = if order != TaskOrder::Refuse && has_waiting_connection() { HOLD } else { "" };
@@ -69,80 +60,51 @@ pub fn check_step(spank: &Spank) {
 }
 
 /// Runs the check, or gives `None` if the step is not to be checked.
-fn order_for(spank: &Spank, step: &Step, given: &Options) -> Option<TaskOrder> {
-    let flag = given.request();
-    if step.assumed_nodes() == 1 && flag.is_none() {
-        return None;
-    }
-    let (site, config) = match read_settings(spank) {
-        Ok(settings) => settings,
-        Err(error) => return order_without_settings(flag, &error.to_string()),
-    };
-    let request = match config.steps.resolve(flag, step.assumed_nodes()) {
-        Resolution::Unchecked => return None,
-        Resolution::Checked(request) => request,
-        Resolution::Enforced(request) => {
-            tell_user("this site does not allow `off`, so the step is checked");
-            request
-        }
-    };
-
-    let start = Instant::now();
+fn order_for(spank: &Spank, step: &Step) -> Option<TaskOrder> {
+    let [partition, account] =
+        ["SLURM_JOB_PARTITION", "SLURM_JOB_ACCOUNT"].map(|name| step.job_variable(name));
+    let nodes = (!step.is_heterogeneous).then_some(step.known_nodes);
+    let allocation = Allocation { nodes, partition: partition.as_deref(), account: account.as_deref() };
+    let subject = if has_made_its_job() { Subject::Job } else { Subject::Step };
     let life = credential_life();
-    let budget = Budget::of_step(config.timeout, life);
-    let needs_several_nodes = config.steps.resolve(flag, step.known_nodes) == Resolution::Unchecked;
-    let mut launcher = child::command(&site, "launch", step.job, step.id);
-    launcher.arg(format!("--words={request}"));
-    launcher.arg(format!("--timeout={}ms", budget.launcher_timeout().as_millis()));
-    launcher.arg(format!("--credential-life={}s", Budget::usable_life(life).as_secs()));
-    launcher.args(needs_several_nodes.then_some("--between-nodes"));
-    launcher.args(given.report.as_ref().map(|path| format!("--report={path}")));
-    launcher.args(tree_width().map(|width| format!("--tree-width={width}")));
-    launcher.args(nodes_are_private().then_some("--private-nodes"));
-    launcher.args(application_arguments(spank, step));
-
-    let order = run_launcher(launcher, start + budget.deadline());
-    if Interrupts::caught() {
-        // A launcher that has refused the step has also said why.
-        if !matches!(order, Ok(TaskOrder::Refuse)) {
-            tell_user("interrupted, job not started");
-        }
-        return Some(TaskOrder::Refuse);
-    }
+    let check = match plan(spank, allocation, subject, Some(life)) {
+        Plan::Unchecked => return None,
+        Plan::Decided(order) => return Some(order),
+        Plan::Run(check) => check,
+    };
+    let start = Instant::now();
+    let order = check.run(launcher(spank, step, &check));
     // The check takes half the credential's life at most, so only a suspension leads here.
-    if start.elapsed() >= Budget::usable_life(life) {
-        restart_with_new_credential();
+    if start.elapsed() >= Budget::usable_life(life) && !Interrupts::caught() {
+        restart_with_new_credential(subject);
         return Some(TaskOrder::Refuse);
     }
-    Some(order.unwrap_or_else(|error| inconclusive(request, &format!("{}: {error}", site.program.display()))))
+    Some(order.unwrap_or_else(|error| check.without_launcher(&error)))
 }
 
-fn restart_with_new_credential() {
+fn launcher(spank: &Spank, step: &Step, check: &Check) -> io::Result<Command> {
+    let mut launcher = check.launcher(step.job, &env::current_exe()?);
+    launcher.arg(format!("--step={}", step.id)).args(application_arguments(spank, step));
+    launcher.args(other_cluster().map(|name| format!("--cluster={name}")));
+    if check.request.on_failure == OnFailure::Degrade {
+        for (name, value) in script_lists::undo(&|name| env::var(name).ok()) {
+            match value {
+                Some(value) => launcher.env(name, value),
+                None => launcher.env_remove(name),
+            };
+        }
+    }
+    Ok(launcher)
+}
+
+fn restart_with_new_credential(subject: Subject) {
     let what = "the step's credential expired while the job was suspended";
     let Some(restart) = Restart::of_this_srun() else {
-        return tell_user(&format!("{what}, job not started; run it again"));
+        return tell_user(&format!("{what}, {subject} not started; run it again"));
     };
     tell_user(&format!("{what}, so the step is started again"));
     if let Err(error) = restart.when_srun_exits() {
-        tell_user(&format!("cannot start srun again, job not started: {error}"));
-    }
-}
-
-fn read_settings(spank: &Spank) -> Result<(Site, Config), Box<dyn Error>> {
-    let site = Site::from_arguments(&spank.arguments)?;
-    let config = fabric_check_contract::load(site.config.as_deref())?;
-    Ok((site, config))
-}
-
-/// A mistake in the site's settings stops only a job that has asked for `strict`.
-fn order_without_settings(flag: Option<Request>, problem: &str) -> Option<TaskOrder> {
-    match flag {
-        Some(Request { depth: Depth::Off, .. }) => None,
-        Some(request) => Some(inconclusive(request, problem)),
-        None => {
-            tell_user(&format!("the site's settings are ignored: {problem}"));
-            None
-        }
+        tell_user(&format!("cannot start srun again, step not started: {error}"));
     }
 }
 
@@ -158,48 +120,4 @@ fn application_arguments(spank: &Spank, step: &Step) -> Vec<String> {
     arguments.extend(spank.tasks().map(|tasks| format!("--tasks={tasks}")));
     arguments.push(format!("--nodes={}", step.known_nodes));
     arguments
-}
-
-fn inconclusive(request: Request, problem: &str) -> TaskOrder {
-    let consequence = if request.strict { "job not started" } else { "starting the job anyway" };
-    tell_user(&format!("inconclusive, {consequence}: {problem}"));
-    if request.strict { TaskOrder::Refuse } else { TaskOrder::Start }
-}
-
-fn run_launcher(mut command: Command, mut deadline: Instant) -> io::Result<TaskOrder> {
-    let _interrupts = Interrupts::catch();
-    let (mut our_end, launcher_end) = UnixStream::pair()?;
-    our_end.set_read_timeout(Some(POLL_INTERVAL))?;
-    command.arg("--srun").arg(env::current_exe()?).stdin(Stdio::null()).stdout(OwnedFd::from(launcher_end));
-    let mut launcher = child::spawn(&mut command)?;
-    // The command holds a copy of the launcher's end, which would keep the socket open.
-    drop(command);
-
-    let mut output = Vec::new();
-    let mut is_signalled = false;
-    let mut last_poll = Instant::now();
-    // Reading ends without an error only when the launcher has closed its end.
-    while our_end.read_to_end(&mut output).is_err() {
-        let now = Instant::now();
-        if now - last_poll > SUSPENSION {
-            deadline = deadline.max(now + Budget::TIME_AFTER_SUSPENSION);
-        }
-        last_poll = now;
-        if now >= deadline {
-            break;
-        }
-        if Interrupts::caught() && !is_signalled {
-            let _ = kill(Pid::from_raw(launcher.id().cast_signed()), Signal::SIGTERM);
-            is_signalled = true;
-        }
-    }
-    child::wait_or_kill(&mut launcher, deadline);
-    let output = String::from_utf8_lossy(&output);
-    if output.lines().any(|line| line == REQUEUED) {
-        // The job is ending and its credentials are revoked, so a launch would only print Slurm's errors.
-        // SAFETY: the call ends this process at once.
-        unsafe { libc::_exit(REFUSED.into()) };
-    }
-    let order = output.split_once('\n').and_then(|(line, _)| TaskOrder::parse(line));
-    order.ok_or_else(|| io::Error::other("it gave no verdict"))
 }

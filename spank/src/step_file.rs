@@ -3,8 +3,8 @@
 //! [`pass_folder`] describes the file.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
-use std::{env, io};
 
 use fabric_check_contract::pass_folder::{self, STEP_EXTENSION};
 use fabric_check_contract::timed::on_file_system;
@@ -21,7 +21,7 @@ struct StepFile {
 
 /// Only a job that has had a check on this host has a folder, so the steps of other jobs write nothing.
 pub fn keep_until_success(job: u32, step: u32) {
-    let user_folder = pass_folder::of_user(&env::temp_dir(), getuid().as_raw());
+    let user_folder = pass_folder::of_user(&pass_folder::parent(), getuid().as_raw());
     let path = pass_folder::of_job(&user_folder, job).join(format!("{step}.{STEP_EXTENSION}"));
     let file = StepFile { user_folder, path };
     let lock = file.clone().create();

@@ -20,10 +20,11 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
+use fabric_check_contract::handoff::{CHECK_THEN_RUN, REFUSED};
 use fabric_check_contract::suggest;
 
-use self::output::unless_output_is_lost;
-use crate::process::{launcher, look, probe, query_library, warden, worker};
+use self::output::{exit_code, unless_output_is_lost};
+use crate::process::{launcher, look, note_job, probe, query_library, warden, worker, wrappers};
 use crate::sys::os::{files, log, memory};
 
 /// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app
@@ -83,6 +84,17 @@ enum Command {
     #[command(hide = true)]
     Look,
     #[command(hide = true)]
+    Examine(look::Arguments),
+    /// The task of the step that shows a refusal in sacct.
+    #[command(hide = true)]
+    ExitRefused,
+    #[command(hide = true)]
+    NoteJob(note_job::Arguments),
+    #[command(hide = true, name = CHECK_THEN_RUN)]
+    CheckThenRun(wrappers::CheckArguments),
+    #[command(hide = true)]
+    WithdrawThenRun(wrappers::WithdrawArguments),
+    #[command(hide = true)]
     Warden(warden::Arguments),
     #[command(hide = true)]
     Worker,
@@ -98,15 +110,19 @@ enum Command {
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    files::survive_file_size_limit();
-    let command = Cli::try_parse().unwrap_or_else(|error| with_nearest_command(error).exit()).command;
+    let command = Cli::try_parse().map(|cli| cli.command);
+    // The application would inherit this from a wrapper.
+    if !matches!(command, Ok(Command::CheckThenRun(_) | Command::WithdrawThenRun(_))) {
+        files::survive_file_size_limit();
+    }
+    let command = command.unwrap_or_else(|error| with_nearest_command(error).exit());
     // These can share a job's memory limit. What they start inherits this, and none of them starts the application.
     if matches!(
         command,
         Command::Launch(_) | Command::Warden(_) | Command::Run(_) | Command::Doctor(_) | Command::Inspect(_)
     ) {
         memory::be_killed_first();
-    } else if matches!(command, Command::Probe(_)) {
+    } else if matches!(command, Command::Probe(_) | Command::Examine(_)) {
         files::lift_file_size_limit();
     }
     log::start_debug_log();
@@ -125,7 +141,12 @@ pub fn main() -> ExitCode {
         Command::NoteResume(arguments) => retest::note_resume(&arguments),
         Command::Generate(arguments) => generate::main(&arguments, &Cli::command()),
         Command::Launch(arguments) => return always_succeed(|| launcher::main(&arguments)),
-        Command::Probe(arguments) => return always_succeed(|| probe::main(&arguments)),
+        Command::Probe(arguments) => return exit_code(probe::main(&arguments)),
+        Command::Examine(arguments) => return exit_code(look::examine(&arguments)),
+        Command::ExitRefused => return REFUSED.into(),
+        Command::NoteJob(arguments) => return always_succeed(|| note_job::main(&arguments)),
+        Command::CheckThenRun(arguments) => return wrappers::check_then_run(&arguments),
+        Command::WithdrawThenRun(arguments) => return wrappers::withdraw_then_run(&arguments),
         Command::Look => return always_succeed(look::main),
         Command::Warden(arguments) => return always_succeed(|| warden::main(arguments)),
         Command::Worker => return always_succeed(worker::main),
@@ -133,7 +154,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// These processes report through their own messages. A probe's exit status would count against the user's job.
+/// These processes report through their own messages.
 fn always_succeed(process: impl FnOnce()) -> ExitCode {
     process();
     ExitCode::SUCCESS

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use fabric_check_contract::handoff::REFUSED;
+pub use fabric_check_contract::handoff::INCONCLUSIVE;
 use fabric_check_core::report::Verdict;
 use fabric_check_core::wording::printable;
 use tabwriter::TabWriter;
@@ -15,16 +15,11 @@ use crate::sys::output::lost_output;
 pub const BAD_USAGE: u8 = 2;
 pub const BAD_INPUT: u8 = 65;
 pub const CANNOT_WRITE: u8 = 73;
-pub const INCONCLUSIVE: u8 = 75;
 pub const NOT_PERMITTED: u8 = 77;
 pub const BAD_CONFIGURATION: u8 = 78;
 
 pub fn exit_code(verdict: Verdict) -> ExitCode {
-    match verdict {
-        Verdict::Pass | Verdict::Warn => ExitCode::SUCCESS,
-        Verdict::Inconclusive => INCONCLUSIVE.into(),
-        Verdict::Fail => REFUSED.into(),
-    }
+    verdict.exit_status().into()
 }
 
 /// A command whose output is cut short has not succeeded.

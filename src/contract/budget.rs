@@ -46,6 +46,13 @@ impl Budget {
         Self::new(timeout.min(credential_life / 2))
     }
 
+    /// How long a check may take if it first has to wait for Slurm's `Prolog`. A job's script has no credential that
+    /// could expire.
+    pub fn with_prolog(self, credential_life: Option<Duration>) -> Self {
+        const LONGEST_PROLOG: Duration = Duration::from_secs(300);
+        Self::new(credential_life.map_or(self.timeout + LONGEST_PROLOG, |life| life / 2))
+    }
+
     /// The plugin keeps half a second, in which the launcher starts and hands its decision over.
     pub fn launcher_timeout(self) -> Duration {
         self.timeout.saturating_sub(Duration::from_millis(500))
@@ -70,6 +77,27 @@ impl Budget {
     /// A look at the nodes that gets no answer leaves most of the time for a check.
     pub fn look_deadline(self, now: Duration) -> Duration {
         now + self.left(now) / 4
+    }
+
+    /// A look at the nodes that also runs the doctor leaves half the time for a check.
+    pub fn examination_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 2
+    }
+
+    /// The wait for Slurm's `Prolog` leaves a third of the timeout, which is enough for a sound fabric. `limit` is the
+    /// latest that the launcher may end.
+    pub fn prolog_deadline(self, limit: Duration) -> Duration {
+        limit.saturating_sub(self.timeout / 3)
+    }
+
+    /// The time that Slurm's `Prolog` took does not count against the check.
+    pub fn after_prolog(self, now: Duration, limit: Duration) -> Self {
+        self.ending_at(limit.min(now + self.timeout))
+    }
+
+    /// Noting a refusal on the job changes no verdict, so it holds the user up only briefly.
+    pub fn note_deadline(self, now: Duration) -> Duration {
+        self.end.min(now + self.scaled(Self::NOTE_TIMEOUT + Duration::from_secs(1)))
     }
 
     /// Slurm says why a probe has died only as its step ends, which normally takes a moment.
@@ -212,6 +240,8 @@ impl Budget {
     pub const WORKER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
     /// A Slurm command that is signalled at its deadline gets this long to exit. srun cancels its step in that time.
     pub const COMMAND_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+    /// The time in which root notes a refusal on a job. slurmstepd waits for it, and must stay within `MessageTimeout`.
+    pub const NOTE_TIMEOUT: Duration = Duration::from_secs(4);
     /// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep a probe alive.
     pub const PMIX_FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -284,6 +314,16 @@ mod tests {
         assert_eq!(warden.controller_call_timeout(), seconds(7.5));
         assert_eq!(warden.warden_message_deadline(now), seconds(12.0));
         assert_eq!(warden.warden_message_deadline(seconds(25.0)), seconds(30.0));
+    }
+
+    #[test]
+    fn the_clock_starts_after_the_prolog_within_half_the_credentials_life() {
+        let check = Budget::default();
+        let limit = check.with_prolog(Some(seconds(120.0))).deadline();
+        assert_eq!([limit, check.prolog_deadline(limit)], [60.0, 50.0].map(seconds));
+        let ends = [1.0, 25.0, 45.0].map(|now| check.after_prolog(seconds(now), limit).deadline());
+        assert_eq!(ends, [31.0, 55.0, 60.0].map(seconds));
+        assert_eq!(check.with_prolog(None).deadline(), seconds(330.0));
     }
 
     #[test]

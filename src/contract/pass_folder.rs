@@ -5,10 +5,18 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 /// The extension of a step's file.
 pub const STEP_EXTENSION: &str = "step";
+
+/// Tells a job's steps where its own check is kept, since a script or a task prolog may change `TMPDIR`. Slurm keeps
+/// a name that starts so under `--export=NONE`.
+pub const PARENT_VARIABLE: &str = "SLURM_FABRIC_CHECK_TMPDIR";
+
+pub fn parent() -> PathBuf {
+    env::var_os(PARENT_VARIABLE).map_or_else(env::temp_dir, PathBuf::from)
+}
 
 pub fn of_user(parent: &Path, uid: u32) -> PathBuf {
     parent.join(format!("fabric-check-passes-{uid}"))

@@ -32,8 +32,23 @@ const STRICT: &str = "strict";
 pub struct Request {
     pub depth: Depth,
     pub on_failure: OnFailure,
-    /// Whether an inconclusive check refuses the step too.
+    /// Whether an inconclusive check refuses too.
     pub strict: bool,
+}
+
+/// What a user has given to srun, sbatch or salloc.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flags {
+    pub words: Option<Request>,
+    /// Asking for a report asks for a check, with the site's words.
+    pub wants_report: bool,
+}
+
+impl Flags {
+    /// The words that hold if the site's cannot be read.
+    pub fn request(self) -> Option<Request> {
+        self.words.or(self.wants_report.then(Request::default)).filter(|request| request.depth != Depth::Off)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -217,18 +217,19 @@ impl Withdrawal {
         })
     }
 
-    /// The names and values of the variables to set for a task on `node`.
+    /// The names and values of the variables to set for a task on `node`. salloc's command runs on no node of the job,
+    /// and gets the device names of the first group.
     pub fn variables(
         &self,
-        node: &str,
+        node: Option<&str>,
         variable: Variables<'_>,
     ) -> Result<Vec<(&'static str, String)>, WithdrawalError> {
         self.check(variable)?;
         let group = self
             .groups
             .iter()
-            .find(|group| group.host_list().is_some_and(|hosts| hosts.contains(node)))
-            .ok_or_else(|| WithdrawalError::UnknownNode { node: node.into() })?;
+            .find(|group| node.is_none_or(|node| group.host_list().is_some_and(|hosts| hosts.contains(node))))
+            .ok_or_else(|| WithdrawalError::UnknownNode { node: node.unwrap_or("the job").into() })?;
         let setting =
             |selection: &Selection| (selection.library.variable(), narrowed_list(selection, &group.ports));
         Ok(self.affected_selections(variable).iter().map(setting).collect())
@@ -265,7 +266,7 @@ mod tests {
     /// The new value of the variable `name`, in a job whose only variable is `setting`.
     fn narrowed(name: &str, setting: &str) -> String {
         let variable = |wanted: &str| Some(setting.strip_prefix(wanted)?.strip_prefix('=')?.to_owned());
-        match Withdrawal::parse(EXAMPLE).unwrap().variables("n2", &variable) {
+        match Withdrawal::parse(EXAMPLE).unwrap().variables(Some("n2"), &variable) {
             Ok(variables) => BTreeMap::from_iter(variables).remove(name).unwrap_or("as it was".into()),
             Err(error) => error.to_string(),
         }
@@ -280,8 +281,9 @@ mod tests {
     #[test]
     fn a_node_whose_port_is_gone_is_narrowed_like_the_others() {
         let withdrawal = Withdrawal::parse("1 n1=a:1+,b:1- n2=a:1+,0000:5d:00.0:1- n3=a:1+").unwrap();
-        let nccl =
-            |node| BTreeMap::from_iter(withdrawal.variables(node, &|_| None).unwrap())["NCCL_IB_HCA"].clone();
+        let nccl = |node| {
+            BTreeMap::from_iter(withdrawal.variables(Some(node), &|_| None).unwrap())["NCCL_IB_HCA"].clone()
+        };
         assert_eq!(["n1", "n2", "n3"].map(nccl), ["=a:1"; 3]);
         assert_eq!(Withdrawal::parse("1 n1=0000:5d:00.0:1+"), None);
     }

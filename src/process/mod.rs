@@ -3,7 +3,9 @@
 
 pub mod launcher;
 pub mod look;
+pub mod note_job;
 pub mod probe;
 pub mod query_library;
 pub mod warden;
 pub mod worker;
+pub mod wrappers;

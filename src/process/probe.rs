@@ -1,10 +1,9 @@
 //! The probe process: a task of the probes' step, or of `fabric-check run`. It runs as the job's user.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, thread};
 
 use anyhow::Result;
@@ -12,7 +11,7 @@ use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::phases::{self, Phase};
-use fabric_check_core::report::Report;
+use fabric_check_core::report::{Report, Verdict};
 use fabric_check_core::step::messages::{HEARTBEAT_INTERVAL, LauncherMessage, ProbeMessage};
 use fabric_check_core::step::probe::{
     Input, LocalNode, Milestone, ProbeAction, ProbeMachine, ProbeSettings, probe_machine, standalone_machine,
@@ -32,20 +31,17 @@ use crate::sys::workers::pool::WorkerPool;
 use crate::sys::{look, node};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Arguments {
-    #[arg(long, value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    task: super::look::Arguments,
     #[arg(long)]
     full: bool,
     #[arg(long)]
     degrade: bool,
-    #[arg(long)]
-    config: Option<PathBuf>,
-    #[arg(long, value_parser = |text: &str| serde_json::from_str::<Application>(text))]
-    application: Option<Application>,
 }
 
-pub fn main(arguments: &Arguments) {
+pub fn main(Arguments { task: arguments, full, degrade }: &Arguments) -> Verdict {
     let start = Instant::now();
     let node = node_name();
     let mut stopwatch = Stopwatch::new(start, &[Phase::Inspect, Phase::Confirm]);
@@ -62,8 +58,8 @@ pub fn main(arguments: &Arguments) {
             node: node.clone(),
             budget: config.budget().ending_at(arguments.timeout),
             config,
-            full: arguments.full,
-            may_degrade: arguments.degrade,
+            full: *full,
+            may_degrade: *degrade,
             every_rail: false,
         };
         let mut driver = Driver::new(start, &settings, communicator, &mut warden);
@@ -73,7 +69,8 @@ pub fn main(arguments: &Arguments) {
     };
     let result = check();
     // The last message goes out before the communicator is dropped, which can wait for PMIx.
-    print(&ProbeMessage::of_end(result, stopwatch.read()).line(&node));
+    print(&ProbeMessage::of_end(&result, stopwatch.read()).line(&node));
+    result.unwrap_or(Verdict::Inconclusive)
 }
 
 /// The probe of `fabric-check run`. The settings' budget counts from `start`.

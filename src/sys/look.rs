@@ -27,7 +27,11 @@ pub fn tell_links(node: &str, config: &Config) {
     let events = StateFolder::of_this_node().journal().unwrap_or_default().events;
     let last_drain = events.iter().rfind(|event| event.entry.action == JournalEvent::Drained);
     let links = NodeLinks { boot_id: boot_id(), last_drain: last_drain.map(|event| event.time), ports };
-    print(&ProbeMessage::of_links(&links).iter().map(|message| message.line(node)).collect::<String>());
+    tell(node, &ProbeMessage::of_links(&links));
+}
+
+pub fn tell(node: &str, messages: &[ProbeMessage]) {
+    print(&messages.iter().map(|message| message.line(node)).collect::<String>());
 }
 
 /// The counters are read after the state, so a link that drops between the two reads still shows.

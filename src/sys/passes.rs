@@ -28,16 +28,19 @@ struct Place {
     file: PathBuf,
 }
 
+fn file_name(key: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
 impl PassFile {
     /// `jobs` are the components of one job. Its passes are forgotten if a step of any of them has failed.
     pub fn under(parent: &Path, jobs: Vec<u32>, key: &str) -> io::Result<Self> {
         let user = nix::unistd::getuid().as_raw();
         let user_folder = pass_folder::of_user(parent, user);
         let job_folder = pass_folder::of_job(&user_folder, *jobs.first().ok_or(io::ErrorKind::NotFound)?);
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        let place =
-            Place { file: job_folder.join(format!("{:016x}", hasher.finish())), user_folder, job_folder };
+        let place = Place { file: job_folder.join(file_name(key)), user_folder, job_folder };
         on_file_system(move || {
             let create = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder);
             create(&place.user_folder)?;
@@ -73,6 +76,10 @@ impl PassFile {
 
     pub fn load(&self) -> Option<Vec<u8>> {
         read_regular_file(&self.place.file).ok().map(|(_, bytes)| bytes)
+    }
+
+    pub fn load_other(&self, key: &str) -> Option<Vec<u8>> {
+        read_regular_file(&self.place.job_folder.join(file_name(key))).ok().map(|(_, bytes)| bytes)
     }
 
     /// Also removes what is older than `useful_for`, since nothing runs when a job ends.

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use fabric_check_contract::budget::Budget;
-use fabric_check_contract::handoff::TaskOrder;
+use fabric_check_contract::handoff::{LaterChange, Origin, Subject, TaskOrder};
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::machine::Next;
 use fabric_check_core::report::Report;
-use fabric_check_core::step::gpu_request::GpuRequest;
 use fabric_check_core::step::job::{Job, StepComponent};
 use fabric_check_core::step::launcher::{
     LauncherAction, LauncherSettings, ProbeStepEvent, StoreAction, launcher_machine,
@@ -58,10 +57,13 @@ pub fn run(world: &World) -> Run {
     attack(&cluster);
     let settings = LauncherSettings {
         job: world.job,
-        step: 0,
+        step: Some(0),
+        subject: Subject::Job,
+        origin: Origin::Flag,
         request: world.request,
         budget: Budget::new(world.config.budget().launcher_timeout()),
-        skip_if_single_node: false,
+        prolog: None,
+        later_change: LaterChange::Nothing,
         tree_width: None,
         application: Application::default(),
         variables: Vec::new(),
@@ -101,7 +103,7 @@ fn obey(order: &TaskOrder, node: &str) -> Task {
     match order {
         TaskOrder::Start => Task::Started,
         TaskOrder::Refuse => Task::Exited,
-        TaskOrder::Degrade(withdrawal) => match withdrawal.variables(node, &|_| None) {
+        TaskOrder::Degrade(withdrawal, _) => match withdrawal.variables(Some(node), &|_| None) {
             Ok(mut variables) => variables.pop().map_or(Task::Started, |(_, devices)| Task::KeptTo(devices)),
             Err(_) => Task::Exited,
         },
@@ -123,12 +125,8 @@ impl Driver<'_> {
                 let mut job = Job::default();
                 job.id = self.cluster.world.job;
                 let nodes = names.len() as u32;
-                let component = StepComponent {
-                    het_group: None,
-                    node_list: host_list(names),
-                    nodes,
-                    gpus: GpuRequest::Nothing,
-                };
+                let component =
+                    StepComponent { node_list: host_list(names), nodes, ..StepComponent::default() };
                 reply.send(Ok((vec![job], vec![component])));
             }
             LauncherAction::ExpandHostList { reply, .. } => reply.send(names.map(String::from).collect()),
@@ -138,6 +136,9 @@ impl Driver<'_> {
             LauncherAction::ReadSuspension { reply, .. } => reply.send(None),
             LauncherAction::FindLackOfRoom(reply) => reply.send(None),
             LauncherAction::StartLook { .. } => unreachable!("the simulated job has only one step"),
+            LauncherAction::StartNote(_, _, reply) => {
+                reply.send(Err(anyhow::anyhow!("the simulator keeps no jobs")))
+            }
             LauncherAction::StartProbes(request, reply) => {
                 self.probes = Some(Probes::start(self.cluster, request));
                 reply.send(Ok(()));
@@ -150,7 +151,9 @@ impl Driver<'_> {
             LauncherAction::ReadJobVariables(reply) => reply.send(Vec::new()),
             LauncherAction::ReadDate(reply) => reply.send(SystemTime::UNIX_EPOCH),
             LauncherAction::Store(StoreAction::TryLock(reply)) => reply.send(true),
-            LauncherAction::Store(StoreAction::Load(reply)) => reply.send(None),
+            LauncherAction::Store(StoreAction::Load(reply) | StoreAction::LoadOther(_, reply)) => {
+                reply.send(None)
+            }
             LauncherAction::Store(StoreAction::Open { reply, .. } | StoreAction::Save { reply, .. })
             | LauncherAction::Requeue { reply, .. } => reply.send(Ok(())),
             LauncherAction::Sleep(time) => self.now += time,
@@ -162,7 +165,8 @@ impl Driver<'_> {
             | LauncherAction::StopProbes
             | LauncherAction::WaitForProbes { .. }
             | LauncherAction::ShowProgress(_)
-            | LauncherAction::TellUser(_) => {}
+            | LauncherAction::TellUser(_)
+            | LauncherAction::TellIfHidden(_) => {}
         }
     }
 

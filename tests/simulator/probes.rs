@@ -41,7 +41,7 @@ enum State {
 }
 
 struct Probe<'a> {
-    machine: ProbeMachine<Result<()>>,
+    machine: ProbeMachine<Result<fabric_check_core::report::Verdict>>,
     state: State,
     now: Duration,
     workers: Workers<'a>,
@@ -197,7 +197,7 @@ impl<'a> Probes<'a> {
             Next::Perform(action) => action,
             Next::Done(result) => {
                 probe.state = State::Done;
-                return self.write(node, probe.now, &ProbeMessage::of_end(result, PhaseTimes::new()));
+                return self.write(node, probe.now, &ProbeMessage::of_end(&result, PhaseTimes::new()));
             }
         };
         match action {

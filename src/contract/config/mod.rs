@@ -19,6 +19,6 @@ pub use self::rails::{PortPattern, Rails, pci_address};
 pub use self::sections::{
     Doctor, DoctorAction, Drain, DrainAction, Findings, Gpu, GpuDirect, Speed, Traffic, Warden,
 };
-pub use self::steps::{Resolution, Steps};
+pub use self::steps::{Allocation, Steps};
 pub use self::top_level::{Config, ExchangeChoice, FenceChoice, MAX_TIMEOUT_MILLIS};
 pub use self::transport::TransportChoice;

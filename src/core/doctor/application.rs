@@ -1,5 +1,6 @@
 //! What a step will run, and whether the application will see the same files and variables as the check.
 
+use fabric_check_contract::handoff::LaterChange;
 use serde::{Deserialize, Serialize};
 
 use crate::model::environment::Environment;
@@ -39,8 +40,10 @@ struct LongOption {
     variables: &'static [&'static str],
 }
 
+const CONTAINER: LongOption =
+    LongOption { name: "--container", abbreviation: "--conta", variables: &["SLURM_CONTAINER"] };
 const OPTIONS_THAT_HIDE_FILES: [LongOption; 3] = [
-    LongOption { name: "--container", abbreviation: "--conta", variables: &["SLURM_CONTAINER"] },
+    CONTAINER,
     LongOption { name: "--multi-prog", abbreviation: "--mu", variables: &[] },
     LongOption { name: "--bcast", abbreviation: "--bc", variables: &["SLURM_BCAST"] },
 ];
@@ -83,16 +86,15 @@ impl SrunOptions<'_> {
         self.value("--chd").or(of_short_option)
     }
 
+    fn value_of<'a>(&'a self, option: &LongOption, job: &'a Environment) -> Option<&'a str> {
+        self.value(option.abbreviation).or_else(|| option.variables.iter().find_map(|name| job.get(name)))
+    }
+
     fn opaque_launch(&self, job: &Environment) -> Option<OpaqueLaunch> {
-        let value_of = |option: &LongOption| {
-            self.value(option.abbreviation).or_else(|| option.variables.iter().find_map(|name| job.get(name)))
-        };
-        let plugin_options = options_of_other_plugins(job);
-        let is_for_container =
-            |option: &&str| ["container", "image", "uenv"].iter().any(|part| option.contains(part));
+        let value_of = |option: &LongOption| self.value_of(option, job);
         if self.arguments.iter().any(|argument| argument == ":") || job.get("SLURM_HET_SIZE").is_some() {
             Some(OpaqueLaunch::HidesFiles("a heterogeneous step".into()))
-        } else if plugin_options.iter().any(is_for_container) {
+        } else if has_container_plugin(job) {
             Some(OpaqueLaunch::HidesFiles("a container".into()))
         } else if let Some(option) = OPTIONS_THAT_HIDE_FILES.iter().find(|option| value_of(option).is_some())
         {
@@ -101,7 +103,7 @@ impl SrunOptions<'_> {
             Some(OpaqueLaunch::ChangesEnvironment(EXPORT.name.into()))
         } else if value_of(&TASK_PROLOG).is_some() {
             Some(OpaqueLaunch::ChangesEnvironment(TASK_PROLOG.name.into()))
-        } else if !plugin_options.is_empty() {
+        } else if !options_of_other_plugins(job).is_empty() {
             Some(OpaqueLaunch::ChangesEnvironment("another plugin".into()))
         } else {
             None
@@ -114,6 +116,26 @@ fn options_of_other_plugins(job: &Environment) -> Vec<&str> {
     let options =
         job.names().filter_map(|name| name.split_once("_SLURM_SPANK_OPTION_")).map(|(_, option)| option);
     options.filter(|option| !option.starts_with("fabric_check_")).collect()
+}
+
+/// pyxis also takes its options from variables of its own.
+fn has_container_plugin(job: &Environment) -> bool {
+    let is_for_container =
+        |option: &&str| ["container", "image", "uenv"].iter().any(|part| option.contains(part));
+    options_of_other_plugins(job).iter().any(is_for_container)
+        || ["PYXIS_CONTAINER_IMAGE", "PYXIS_CONTAINER_NAME"].iter().any(|name| job.get(name).is_some())
+}
+
+/// What may set a task's variables after this plugin has, going by the user's own options and variables.
+pub fn later_change(srun_options: &[String], job: &Environment) -> LaterChange {
+    let options = SrunOptions { arguments: srun_options };
+    if has_container_plugin(job) || options.value_of(&CONTAINER, job).is_some() {
+        LaterChange::Container
+    } else if options.value_of(&TASK_PROLOG, job).is_some() || !options_of_other_plugins(job).is_empty() {
+        LaterChange::Prolog
+    } else {
+        LaterChange::Nothing
+    }
 }
 
 /// What the plugin has seen of the srun command.
@@ -147,6 +169,12 @@ impl Application {
             binds_gpus: !shares_gpus && binding.is_some_and(|binding| !binding.contains("none")),
             in_step: true,
         }
+    }
+
+    /// A job's script chooses its programs and its variables only as it runs.
+    pub fn of_job() -> Self {
+        let opaque_launch = Some(OpaqueLaunch::HidesFiles("a job's script".into()));
+        Self { opaque_launch, in_step: true, ..Self::default() }
     }
 
     /// Describes the command of `fabric-check doctor`, which may itself be a task of a step.
@@ -214,6 +242,7 @@ mod tests {
             ("", "SLURM_SPANK__SLURM_SPANK_OPTION_tmp_size=1", "Some(ChangesEnvironment"),
             ("--export=NONE", "_SLURM_SPANK_OPTION_pyxis_container_image=x", "Some(Hides"),
             ("--container-image=x", "", "Some(Hides"),
+            ("", "PYXIS_CONTAINER_IMAGE=x", "Some(Hides"),
             ("--multi-prog", "", "Some(Hides"),
             ("-N1 a : -N2", "", "Some(Hides"),
         ] {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::anyhow;
 use fabric_check_contract::config::HostList;
+use fabric_check_contract::handoff::{INCONCLUSIVE, REFUSED, Subject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,12 @@ pub struct Report {
     schema: u32,
     /// The result of the whole check, which follows from the findings.
     pub verdict: Verdict,
-    /// What became of the job. It is null for `fabric-check run`, which has no job to start.
+    /// `job` if the decision is about the whole job, or `step` if the job goes on whatever becomes of the step. It is
+    /// null for `fabric-check run`.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
+    /// What became of the job or the step. It is null for `fabric-check run`, which has no job to start.
     pub decision: Option<Decision>,
     /// Why the job was not degraded or requeued, or a hint that it could be. It is null if there is nothing to add.
     pub remark: Option<String>,
@@ -41,7 +47,8 @@ pub struct Report {
     pub reused: Option<Reused>,
     /// Slurm's ID of the job. It is null for `fabric-check run`.
     pub job: Option<u32>,
-    /// Slurm's ID of the user's step within the job. It is null for `fabric-check run`.
+    /// Slurm's ID of the user's step within the job. It is null for the check of a whole allocation, and for
+    /// `fabric-check run`.
     pub step: Option<u32>,
     /// How long the check took, in seconds.
     pub seconds: f64,
@@ -77,6 +84,19 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn of_all(findings: &[Finding]) -> Self {
+        findings.iter().map(Self::of).max().unwrap_or(Self::Pass)
+    }
+
+    /// The exit status of a command or a step that has come to this verdict.
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Pass | Self::Warn => 0,
+            Self::Inconclusive => INCONCLUSIVE,
+            Self::Fail => REFUSED,
+        }
+    }
+
     fn of(finding: &Finding) -> Self {
         if finding.code.is_unchecked() {
             return Self::Inconclusive;
@@ -89,7 +109,7 @@ impl Verdict {
     }
 }
 
-/// What became of the job after its check.
+/// What became of the job or the step after its check.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
@@ -106,9 +126,13 @@ pub enum Decision {
 /// An earlier check of the same job, which a step used in place of a check of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reused {
-    /// Slurm's ID of the step that was checked.
+    /// Slurm's ID of the step that was checked. It is 0 if `whole_job` is true.
     pub step: u32,
-    /// How many seconds ago that step was checked.
+    /// Whether the earlier check was of the whole allocation. The report then lists all the job's nodes.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "std::ops::Not::not")]
+    pub whole_job: bool,
+    /// How many seconds ago that check ran.
     pub age: u64,
 }
 
@@ -142,6 +166,7 @@ impl Report {
         let mut report = Self {
             schema: SCHEMA,
             verdict: Verdict::Pass,
+            subject: None,
             decision: None,
             remark: None,
             withdrawn_rails: Vec::new(),
@@ -182,6 +207,11 @@ impl Report {
             self.verdict = self.verdict.max(Verdict::of(&finding));
             self.findings.push(finding);
         }
+    }
+
+    /// Whether the results are those of a whole allocation.
+    pub fn is_of_whole_job(&self) -> bool {
+        self.reused.map_or(self.job.is_some() && self.step.is_none(), |reused| reused.whole_job)
     }
 
     pub fn was_interrupted(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabric_check_contract::config::{HostList, Steps};
-use fabric_check_contract::handoff::TaskOrder;
+use fabric_check_contract::handoff::{LaterChange, TaskOrder};
 use fabric_check_contract::request::{OnFailure, Request};
 use fabric_check_contract::withdrawal::{NodeGroup, PortUse, Withdrawal, WithdrawalError, WithdrawnPort};
 
@@ -19,6 +19,7 @@ pub struct DecisionInput<'a> {
     pub site: &'a Steps,
     /// The components of the job, in order. This is empty if Slurm did not answer.
     pub jobs: &'a [Job],
+    pub later_change: LaterChange,
     /// Looks up one of the job's environment variables.
     pub variable: &'a dyn Fn(&str) -> Option<String>,
 }
@@ -91,7 +92,7 @@ fn degrade(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
         Ok((failed_rails, withdrawal)) => {
             report.decision = Some(Decision::Degrade);
             report.withdrawn_rails = failed_rails.into_iter().collect();
-            TaskOrder::Degrade(withdrawal)
+            TaskOrder::Degrade(withdrawal, input.later_change)
         }
         Err(reason) => refuse(report, Some(format!("cannot degrade: {reason}"))),
     }
@@ -185,6 +186,7 @@ mod tests {
             request: words.parse().unwrap(),
             site: &toml::from_str(site).unwrap(),
             jobs: &Job::parse_all(&[format!("JobId=1 {job}")]),
+            later_change: LaterChange::Nothing,
             variable: &|_| None,
         };
         let order = decide(&mut report, &input);
@@ -213,9 +215,10 @@ mod tests {
         let failed = report(nodes, dead(&[(1, 0), (3, 2)]));
         let (report, order) = decided(&failed, "degrade", "", "");
         assert_eq!((report.decision, report.withdrawn_rails), (Some(Decision::Degrade), vec![0, 2]));
-        let TaskOrder::Degrade(withdrawal) = order else { panic!("{order:?}") };
-        let nccl =
-            |node| BTreeMap::from_iter(withdrawal.variables(node, &|_| None).unwrap())["NCCL_IB_HCA"].clone();
+        let TaskOrder::Degrade(withdrawal, _) = order else { panic!("{order:?}") };
+        let nccl = |node| {
+            BTreeMap::from_iter(withdrawal.variables(Some(node), &|_| None).unwrap())["NCCL_IB_HCA"].clone()
+        };
         assert_eq!(["n1", "n3"].map(nccl), ["=rxe1:1", "=other:1"]);
 
         let (report, order) = decided(&failed, "degrade", "min_rails = 2", "");

@@ -2,7 +2,8 @@
 
 use fabric_check_contract::config::HostList;
 
-use super::gpu_request::GpuRequest;
+use super::gres_request::GresRequest;
+use super::job_note::has_note;
 use super::record::{JOB, Record, STEP, field, records};
 
 /// A job that has ended for any reason shows as `COMPLETING` until its nodes are free.
@@ -26,14 +27,20 @@ pub struct Job {
     pub name: String,
     /// The id of a heterogeneous job's first component, and this component's number.
     pub heterogeneous: Option<(u32, u32)>,
+    pub partition: Option<String>,
+    pub account: Option<String>,
     pub is_batch: bool,
     pub may_requeue: bool,
     pub restarts: u32,
     pub has_ended: bool,
+    /// Slurm's `Prolog` is still running on some node.
+    pub awaits_prolog: bool,
+    /// An earlier refusal has left its note on the job.
+    pub has_note: bool,
     pub started_at: String,
     /// When the job was last suspended or resumed.
     pub suspended_at: String,
-    /// The highest exit status of the job's steps so far. scontrol shows it only with `--details`.
+    /// The highest exit status of the job's steps so far. It comes from squeue.
     pub worst_exit: String,
     /// Whether the job has a step beside the user's, other than its script and its extern step.
     pub has_other_steps: bool,
@@ -42,19 +49,28 @@ pub struct Job {
     record: Vec<String>,
 }
 
-/// The nodes that a step has in one component of its job.
-#[derive(Clone, Debug, PartialEq)]
+/// The nodes that a step has in one component of its job. For the check of a whole job, they are all its nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct StepComponent {
     pub het_group: Option<u32>,
     pub node_list: String,
     pub nodes: u32,
-    pub gpus: GpuRequest,
+    pub gres: GresRequest,
+    /// The step's `--network`.
+    pub network: Option<String>,
 }
 
-/// Counts the host list, since `Nodes=` shows 1,024 as `1K`. That field serves only if the list cannot be parsed.
-fn count_nodes(step: Record<'_>) -> Option<u32> {
-    let list = step.value("NodeList")?.parse::<HostList>();
-    list.map_or(step.number("Nodes"), |list| list.count().try_into().ok())
+/// Counts the host list, since `count_key` shows 1,024 as `1K`. That field serves only if the list cannot be parsed.
+fn count_nodes(record: Record<'_>, count_key: &str) -> Option<u32> {
+    let list = record.value("NodeList")?.parse::<HostList>();
+    list.map_or(record.number(count_key), |list| list.count().try_into().ok())
+}
+
+/// `Network=` follows the step's name, which is free text, and ends the line before `TRES=`.
+fn network(step: Record<'_>) -> Option<String> {
+    let pair = step.lines().windows(2).find(|pair| pair[1].starts_with("   TRES="))?;
+    let (_, value) = pair[0].rsplit_once(" Network=")?;
+    (value != "(null)").then(|| value.into())
 }
 
 impl Job {
@@ -71,13 +87,17 @@ impl Job {
             id,
             name: array_task.map_or(id.to_string(), |(array, task)| format!("{array}_{task}")),
             heterogeneous: in_heading("HetJobId").zip(in_heading("HetJobOffset")),
+            partition: record.value("Partition").map(String::from),
+            account: Some(record.value("Account").unwrap_or_default().into()),
             is_batch: record.number("BatchFlag") > Some(0),
             may_requeue: record.number("Requeue") > Some(0),
             restarts: record.number("Restarts").unwrap_or(0),
             has_ended: record.value("JobState").is_some_and(|state| ENDED_STATES.contains(&state)),
+            awaits_prolog: record.value("Reason") == Some("Prolog"),
+            has_note: record.text("AdminComment").is_some_and(|comment| has_note(&comment)),
             started_at: record.value("StartTime").unwrap_or_default().into(),
             suspended_at: record.value("SuspendTime").unwrap_or_default().into(),
-            worst_exit: record.value("DerivedExitCode").unwrap_or_default().into(),
+            worst_exit: String::new(),
             has_other_steps: false,
             required_nodes: record.value("ReqNodeList").map(String::from),
             record: record.lines().into(),
@@ -95,11 +115,23 @@ impl Job {
             node_list: node_lists.join(","),
             nodes: components
                 .iter()
-                .copied()
-                .map(count_nodes)
+                .map(|&record| count_nodes(record, "Nodes"))
                 .sum::<Option<u32>>()
                 .filter(|&nodes| nodes > 0)?,
-            gpus: GpuRequest::of(Record(&self.record), &components),
+            gres: GresRequest::of_step(Record(&self.record), &components),
+            network: components.iter().copied().find_map(network),
+        })
+    }
+
+    /// All the nodes of this component. Slurm gives the job's own `--network` to every step.
+    pub fn whole_component(&self, holds_gpus: bool) -> Option<StepComponent> {
+        let record = Record(&self.record);
+        Some(StepComponent {
+            het_group: self.heterogeneous.map(|(_, group)| group),
+            node_list: record.value("NodeList")?.into(),
+            nodes: count_nodes(record, "NumNodes").filter(|&nodes| nodes > 0)?,
+            gres: GresRequest::of_job(record, holds_gpus),
+            network: None,
         })
     }
 
@@ -191,11 +223,22 @@ mod tests {
             let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
             let component = job.step_component(&lines(&steps), 0).unwrap();
             assert_eq!(
-                (&*component.node_list, component.nodes, component.gpus),
-                ("n[1-2]", 2, GpuRequest::Nothing),
+                (&*component.node_list, component.nodes, component.gres),
+                ("n[1-2]", 2, GresRequest::Unnamed),
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn the_network_is_read_after_the_steps_name() {
+        let network = |rest: &str| {
+            component(&step("5.0", "n1", "1").replace("app\n", &format!("{rest}\n   TRES=cpu=1\n")), 0)
+                .unwrap()
+                .network
+        };
+        assert_eq!(network("a Network=b Network=no_vni,def_tles=0").as_deref(), Some("no_vni,def_tles=0"));
+        assert_eq!(network("a Network=b\nc Network=(null)"), None);
     }
 
     #[test]

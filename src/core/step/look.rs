@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::fabric::{LinkState, PortId};
-use crate::report::Report;
+use crate::report::{NodeReport, Report};
 
 /// InfiniBand's count of link drops has eight bits, and stays at its largest value.
 pub const SATURATED: u64 = 255;
@@ -35,8 +35,8 @@ pub struct LinkReading {
 /// Why a pass may no longer hold.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Doubt {
-    #[error("{0} has not reported its ports")]
-    NoAnswer(String),
+    #[error("a node has not reported its ports")]
+    NoAnswer,
     #[error("{0} has been drained or rebooted")]
     NodeChanged(String),
     #[error("{0} {1} is not active")]
@@ -54,13 +54,19 @@ impl NodeLinks {
 }
 
 /// Confirms that each port that passed in `report` has been up ever since the readings in `before`, which the probes
-/// took ahead of their test.
-pub fn confirm(report: &Report, before: &LinksByNode, now: &LinksByNode) -> Result<(), Doubt> {
-    for node in &report.nodes {
+/// took ahead of their test. The step has so many `nodes`, which may be only some of the report's.
+pub fn confirm(report: &Report, before: &LinksByNode, now: &LinksByNode, nodes: usize) -> Result<(), Doubt> {
+    let readings = |node: &NodeReport| before.get(&node.name).zip(now.get(&node.name));
+    let answers: Vec<_> = report.nodes.iter().filter_map(|node| Some((node, readings(node)?))).collect();
+    if answers.len() < nodes {
+        return Err(Doubt::NoAnswer);
+    }
+    let drained_by_this_check: Vec<_> = report.drained_nodes().collect();
+    for (node, (before, now)) in answers {
         let name = || node.name.clone();
-        let (before, now) =
-            before.get(&node.name).zip(now.get(&node.name)).ok_or_else(|| Doubt::NoAnswer(name()))?;
-        if before.boot_id != now.boot_id || before.last_drain != now.last_drain {
+        let is_newly_drained =
+            before.last_drain != now.last_drain && !drained_by_this_check.contains(&&*node.name);
+        if before.boot_id != now.boot_id || is_newly_drained {
             return Err(Doubt::NodeChanged(name()));
         }
         for port in node.passed_ports().map(|port| port.id()) {
@@ -105,7 +111,7 @@ mod tests {
     fn after(change: impl FnOnce(&mut NodeLinks)) -> Result<(), Doubt> {
         let mut now = links(&[7]);
         change(now.get_mut("n2").unwrap());
-        confirm(&report(cluster(3, 2), dead(&[])), &links(&[7]), &now)
+        confirm(&report(cluster(3, 2), dead(&[])), &links(&[7]), &now, 3)
     }
 
     #[test]
@@ -133,13 +139,14 @@ mod tests {
     #[test]
     fn what_cannot_be_confirmed_does_not_hold() {
         let passed = report(cluster(3, 2), dead(&[]));
-        let unchanged = |drops: &[u64]| confirm(&passed, &links(drops), &links(drops));
+        let unchanged = |drops: &[u64]| confirm(&passed, &links(drops), &links(drops), 3);
         for drops in [&[][..], &[SATURATED]] {
             assert_eq!(unchanged(drops), Err(Doubt::DropsNotCounted("n1".into(), port("rxe0"))));
         }
         assert_eq!(unchanged(&[SATURATED, 300]), Ok(()));
         let mut without_n3 = links(&[0]);
         without_n3.remove("n3");
-        assert_eq!(confirm(&passed, &links(&[0]), &without_n3), Err(Doubt::NoAnswer("n3".into())));
+        assert_eq!(confirm(&passed, &links(&[0]), &without_n3, 3), Err(Doubt::NoAnswer));
+        assert_eq!(confirm(&passed, &links(&[0]), &without_n3, 2), Ok(()));
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::job_reuse::NodeNeeds;
 use super::look::NodeLinks;
 use super::pieces;
 use crate::model::drain::{DrainOutcome, FaultKey};
@@ -34,6 +35,8 @@ pub enum ProbeMessage {
     EndOfInspection,
     /// The pieces so far make up the readings of the node's links.
     EndOfLinks,
+    /// The pieces so far say what the step's own check would test on this node.
+    EndOfNeeds,
     /// The job's memory limit leaves too little for a check on this node.
     NoRoom(String),
     /// What the node's warden did about one fault of the traffic test.
@@ -46,8 +49,15 @@ pub enum ProbeMessage {
     /// What the check is doing, for the user's terminal.
     Progress(String),
     GaveUp(String),
+    /// The probe has given up because it could not connect to PMIx. PMI-2 may still work.
+    LacksPmix(String),
     Done(PhaseTimes),
 }
+
+/// Marks an error that keeps a probe from connecting to PMIx.
+#[derive(Debug, thiserror::Error)]
+#[error("PMIx cannot be used")]
+pub struct PmixUnusable;
 
 impl ProbeMessage {
     pub fn line(&self, node: &str) -> String {
@@ -72,10 +82,15 @@ impl ProbeMessage {
         Self::in_pieces(links, Self::EndOfLinks)
     }
 
+    pub fn of_needs(needs: &NodeNeeds) -> Vec<Self> {
+        Self::in_pieces(needs, Self::EndOfNeeds)
+    }
+
     /// A probe's last message.
-    pub fn of_end(result: anyhow::Result<()>, times: PhaseTimes) -> Self {
+    pub fn of_end<T>(result: &anyhow::Result<T>, times: PhaseTimes) -> Self {
         match result {
-            Ok(()) => Self::Done(times),
+            Ok(_) => Self::Done(times),
+            Err(error) if error.is::<PmixUnusable>() => Self::LacksPmix(format!("{error:#}")),
             Err(error) => Self::GaveUp(format!("{error:#}")),
         }
     }

@@ -1,8 +1,10 @@
-//! One checked step: the launcher's and the probe's state machines, the messages between them, and the decision.
+//! One checked job or step: the launcher's and the probe's state machines, the messages between them, and the decision.
 
 pub mod decision;
-pub mod gpu_request;
+pub mod gres_request;
 pub mod job;
+pub mod job_note;
+pub mod job_reuse;
 pub mod launcher;
 pub mod look;
 pub mod messages;

@@ -1,9 +1,10 @@
 //! The options and environment of the srun that starts the probes, and what its error messages mean.
 
 use fabric_check_contract::config::FenceChoice;
-use fabric_check_contract::handoff::{LOOK_ONLY, PROBE_OPTION};
+use fabric_check_contract::handoff::{INCONCLUSIVE, LOOK_ONLY, NOTE_PREFIX, PROBE_OPTION, REFUSED};
 
 use super::job::StepComponent;
+use super::job_note::JobNote;
 
 /// With fewer nodes, the ring's hops add up to a few milliseconds.
 const MIN_NODES_FOR_TREE: usize = 64;
@@ -23,8 +24,9 @@ const INHERITED_PREFIXES: [&str; 8] = [
 /// These variables describe the user's step, and srun would take them as options for the probes' step.
 const STEP_PREFIXES: [&str; 6] = ["SLURM", "_SLURM", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"];
 
-/// These variables are the user's default options for Slurm's commands.
-const OPTION_PREFIXES: [&str; 6] = ["SRUN_", "SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_"];
+/// These variables are the user's default options for Slurm's commands. pyxis's would start the probes in a container.
+const OPTION_PREFIXES: [&str; 7] =
+    ["SRUN_", "SALLOC_", "SCANCEL_", "SCONTROL_", "SINFO_", "SQUEUE_", "PYXIS_"];
 
 /// Whether a Slurm command that we run gets this variable of the user's environment.
 pub fn inherits(variable: &str) -> bool {
@@ -32,35 +34,93 @@ pub fn inherits(variable: &str) -> bool {
     is_in(&INHERITED_PREFIXES) || !(is_in(&STEP_PREFIXES) || is_in(&OPTION_PREFIXES))
 }
 
-/// `mpi` is `None` for a step that only looks at its nodes, and so needs no exchange and no wardens.
+/// Slurm's name for the way that the probes find each other.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Pmi {
+    Pmix,
+    Pmi2,
+}
+
+/// What one of the check's own steps is for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Probes(Pmi),
+    /// The step only looks at its nodes, and so needs no exchange and no wardens.
+    Look,
+    Note(&'a JobNote),
+}
+
+/// The options that the check does without, because the site has refused a step that had them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Concessions {
+    /// A `cli_filter` may forbid `--mem=0`.
+    default_memory: bool,
+    /// Only `select/cons_tres` takes a request for GPUs by the socket. Elsewhere a job asks for its GRES by the node,
+    /// and a step inherits them whole.
+    inherited_gres: bool,
+}
+
+impl Concessions {
+    /// What else to do without, going by the errors of a step that did not start.
+    pub fn after(self, errors: &[String]) -> Option<Self> {
+        let mentions = |text| errors.iter().any(|line| line.contains("error") && line.contains(text));
+        let next = Self {
+            default_memory: self.default_memory || mentions("cli_filter"),
+            inherited_gres: self.inherited_gres || mentions("GRES option unsupported"),
+        };
+        (next != self).then_some(next)
+    }
+}
+
+/// Where one of the check's own steps runs.
+#[derive(Clone)]
+pub struct Placement {
+    /// The id of the job, or of the first component of a heterogeneous one.
+    pub job: u32,
+    pub components: Vec<StepComponent>,
+    pub concessions: Concessions,
+}
+
+/// The step has what the user's step has, and nothing that would change where it runs or where its output goes.
 ///
 /// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`. The user's srun sets that if it passes its limit on, and
 /// puts a `U` in front if the user asked for that with --propagate.
 pub fn options(
-    job: u32,
+    &Placement { job, concessions, .. }: &Placement,
     component: &StepComponent,
-    mpi: Option<&str>,
+    purpose: Purpose<'_>,
     propagated_memlock: Option<&str>,
 ) -> Vec<String> {
-    let StepComponent { node_list, nodes, het_group, gpus } = component;
+    let StepComponent { node_list, nodes, het_group, gres, network } = component;
+    let (name, mpi, kind) = match purpose {
+        Purpose::Probes(pmi) => ("fabric-check".into(), pmi.to_string(), String::new()),
+        Purpose::Look => ("fabric-check-look".into(), "none".into(), format!("={LOOK_ONLY}")),
+        Purpose::Note(note) => {
+            let json = serde_json::to_string(note).unwrap_or_default();
+            (note.to_string(), "none".into(), format!("={NOTE_PREFIX}{json}"))
+        }
+    };
     let mut options = vec![
         format!("--jobid={job}"),
         format!("--nodelist={node_list}"),
         format!("--nodes={nodes}"),
         format!("--ntasks={nodes}"),
-        format!("--mpi={}", mpi.unwrap_or("none")),
-        if mpi.is_some() { format!("--{PROBE_OPTION}") } else { format!("--{PROBE_OPTION}={LOOK_ONLY}") },
+        format!("--job-name={name}"),
+        format!("--mpi={mpi}"),
+        format!("--{PROBE_OPTION}{kind}"),
     ];
     let fixed = [
-        "--job-name=fabric-check",
         "--ntasks-per-node=1",
         "--overlap",
-        // --overlap does not cover memory that the job asked for by the CPU.
-        "--mem=0",
+        // The user's step may hold all the job's ports of `MpiParams`, and the probes use none.
+        "--resv-ports=0",
         "--cpu-bind=none",
         "--chdir=/",
         "--export=ALL",
         "--input=all",
+        "--output=all",
+        "--error=all",
         "--prolog=none",
         "--epilog=none",
         // A probe that has finished must not start the clock on one that is draining its node.
@@ -68,8 +128,13 @@ pub fn options(
         "--kill-on-bad-exit=0",
     ];
     options.extend(fixed.map(String::from));
+    // --overlap does not cover memory that the job asked for by the CPU, so without --mem=0 the step could wait for ever.
+    options.push(if concessions.default_memory { "--immediate=5" } else { "--mem=0" }.into());
     options.extend(het_group.map(|group| format!("--het-group={group}")));
-    options.extend(gpus.srun_option());
+    options.extend(network.as_ref().map(|network| format!("--network={network}")));
+    if !concessions.inherited_gres {
+        options.extend(gres.srun_options());
+    }
     match propagated_memlock {
         None => options.push("--propagate=NONE".into()),
         Some(limit) if limit.starts_with('U') => options.push("--propagate=MEMLOCK".into()),
@@ -86,8 +151,17 @@ pub fn fence(choice: FenceChoice, nodes: usize, tree_width: Option<usize>) -> &'
     if wants_tree && tree_width.is_some_and(|width| nodes >= width) { "tree" } else { "ring" }
 }
 
-pub fn says_mpi_type_is_unknown(line: &str) -> bool {
-    line.to_lowercase().contains("invalid mpi type")
+/// Whether srun or slurmstepd says that it has no PMIx plugin, or cannot start it. `_errhandler` only reports a death.
+pub fn blames_pmix(line: &str) -> bool {
+    let line = line.to_lowercase();
+    let is_about_pmix =
+        ["invalid mpi type", "mpi/pmix", "pmix library", "mpi plugin"].iter().any(|text| line.contains(text));
+    is_about_pmix && line.contains("error") && !line.contains("_errhandler")
+}
+
+/// Whether a node did not answer the launch of a step in time, as when its `Prolog` is slow.
+pub fn launch_timed_out(line: &str) -> bool {
+    line.contains("error") && line.to_lowercase().contains("timed out")
 }
 
 pub fn ran_out_of_memory(line: &str) -> bool {
@@ -105,14 +179,15 @@ pub fn lost_node(line: &str) -> Option<&str> {
     // srun: error: n2: task 1: Killed
     // srun starts the line with its file's name, which differs where a site has put a wrapper in its place.
     let (_, rest) = line.split_once(": error: ").filter(|(program, _)| program.contains("srun"))?;
-    let (node, _) = rest.split_once(": task ")?;
-    Some(node)
+    let (node, how) = rest.split_once(": task ")?;
+    // A probe's exit status is its verdict.
+    let has_exited_with = |status| how.ends_with(&format!("Exited with exit code {status}"));
+    (![REFUSED, INCONCLUSIVE].into_iter().any(has_exited_with)).then_some(node)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::step::gpu_request::GpuRequest;
 
     #[test]
     fn the_users_step_does_not_shape_the_probes_step() {
@@ -123,6 +198,7 @@ mod tests {
             "_SLURM_SPANK_OPTION_x",
             "SRUN_OUTPUT",
             "PMIX_RANK",
+            "PYXIS_CONTAINER_IMAGE",
         ] {
             assert!(!inherits(name), "{name}");
         }
@@ -143,10 +219,9 @@ mod tests {
 
     #[test]
     fn the_memlock_limit_travels_as_it_does_for_the_user() {
-        let component =
-            StepComponent { het_group: None, node_list: "n1".into(), nodes: 1, gpus: GpuRequest::Nothing };
+        let placement = Placement { job: 1, components: Vec::new(), concessions: Concessions::default() };
         let propagate = |limit| {
-            options(1, &component, Some("pmix"), limit)
+            options(&placement, &StepComponent::default(), Purpose::Look, limit)
                 .into_iter()
                 .find(|option| option.starts_with("--propagate"))
         };
@@ -172,6 +247,8 @@ mod tests {
     fn a_lost_probe_is_read_from_the_error_of_srun_or_slurmstepd() {
         assert_eq!(lost_node("srun: error: n2: task 1: Killed"), Some("n2"));
         assert_eq!(lost_node("srun.real: error: n2: task 1: Out Of Memory"), Some("n2"));
+        assert_eq!(lost_node("srun: error: n2: task 1: Exited with exit code 1"), Some("n2"));
+        assert_eq!(lost_node("srun: error: n2: task 1: Exited with exit code 69"), None);
         assert_eq!(lost_node("slurmstepd: error: _setup: task 1 has no node"), None);
         let stepd = "slurmstepd-n3: error:  mpi/pmix_v4: _errhandler: n3 [2]: pmixp_client_v2.c:211: Error handler invoked";
         assert_eq!(lost_node(stepd), Some("n3"));

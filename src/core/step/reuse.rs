@@ -8,11 +8,13 @@ use fabric_check_contract::request::{OnFailure, Request};
 use serde::{Deserialize, Serialize};
 
 use super::job::{Job, StepComponent};
+use super::job_reuse::Circumstances;
 use super::look::LinksByNode;
 use crate::doctor::application::{Application, OpaqueLaunch};
 use crate::doctor::software::Program;
 use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
 use crate::model::environment::GPU_MASK_VARIABLES;
+use crate::model::finding::{Code, Owner};
 use crate::report::{Report, Reused, Verdict};
 
 /// A step is checked afresh if this variable is set, whatever its value.
@@ -54,13 +56,17 @@ pub fn key(
     let mut settings: Vec<_> = variables.filter(|(name, _)| is_relevant(name)).collect();
     // The sort must be stable, since the first of two variables with one name counts.
     settings.sort_by(|(left, _), (right, _)| left.cmp(right));
-    // A requeued job keeps its id, so its restarts and start time tell one run from the next.
     // Slurm's worst exit status shows the first step that fails, on whichever host its srun ran.
-    let runs: Vec<_> =
-        jobs.iter().map(|job| (job.id, job.restarts, &job.started_at, &job.worst_exit)).collect();
-    let run = (env!("CARGO_PKG_VERSION"), runs);
+    let worst_exits: Vec<_> = jobs.iter().map(|job| &job.worst_exit).collect();
     let work = (request.depth, request.on_failure == OnFailure::Degrade);
-    format!("{run:?} {components:?} {work:?} {settings:?} {config:?}")
+    format!("{} {worst_exits:?} {components:?} {work:?} {settings:?}", job_key(jobs, config))
+}
+
+/// Names the check of the whole job. A requeued job keeps its id, so its restarts and its start time tell one run from
+/// the next.
+pub fn job_key(jobs: &[Job], config: &Config) -> String {
+    let runs: Vec<_> = jobs.iter().map(|job| (job.id, job.restarts, &job.started_at)).collect();
+    format!("{} {runs:?} {config:?}", env!("CARGO_PKG_VERSION"))
 }
 
 /// What the doctor's findings depend on, beyond the key. Scripts and the system's own tools give `None`, and
@@ -90,30 +96,37 @@ pub fn software_key(
 #[derive(Serialize, Deserialize)]
 pub struct StoredCheck<'a> {
     key: String,
-    step: u32,
+    /// This is `None` if the check was of the whole job.
+    step: Option<u32>,
     at: SystemTime,
     report: Cow<'a, Report>,
     /// What the probes read of their links before the test.
-    links: LinksByNode,
+    pub links: LinksByNode,
+    /// Only the check of a whole job has these.
+    pub circumstances: Option<Circumstances>,
 }
 
 /// An earlier check that a step may use.
 pub enum Reusable {
     /// The check ended while the step was waiting for it, so it is as fresh as the step's own would be.
     Shared(Report),
-    /// The pass holds only if a look at the nodes agrees with these readings.
+    /// The check holds only if a look at the nodes agrees with these readings.
     Earlier(Report, LinksByNode),
 }
 
 impl<'a> StoredCheck<'a> {
-    pub fn of(report: &'a Report, key: &str, step: u32, at: SystemTime) -> Option<Self> {
-        let is_conclusive = report.verdict != Verdict::Inconclusive;
-        let report = Cow::Borrowed(report);
-        is_conclusive.then(|| Self { key: key.into(), step, at, report, links: LinksByNode::new() })
-    }
-
-    pub fn with_links(self, links: LinksByNode) -> Self {
-        Self { links, ..self }
+    /// A report that repeats the job's check is stored as old as that is, since it proves nothing newer.
+    pub fn of(report: &'a Report, key: &str, now: SystemTime) -> Option<Self> {
+        let step = report.step.filter(|_| report.reused.is_none());
+        let at = now - Duration::from_secs(report.reused.map_or(0, |reused| reused.age));
+        (report.verdict != Verdict::Inconclusive).then(|| Self {
+            key: key.into(),
+            step,
+            at,
+            report: Cow::Borrowed(report),
+            links: LinksByNode::new(),
+            circumstances: None,
+        })
     }
 
     /// Only the steps that were already waiting reuse a failure, since a repair may follow.
@@ -124,19 +137,41 @@ impl<'a> StoredCheck<'a> {
         waited: Duration,
         reuse_for: Duration,
     ) -> Option<Reusable> {
-        let age = now.duration_since(self.at).ok().filter(|_| self.key == key)?;
-        let mut report = self.report.into_owned();
-        report.reused = Some(Reused { step: self.step, age: age.as_secs() });
-        report.actions.clear();
-        report.decision = None;
-        report.remark = None;
-        report.withdrawn_rails.clear();
+        let (report, links, age) = self.open(key, now)?;
         if age < waited {
             Some(Reusable::Shared(report))
         } else {
-            (age < reuse_for && report.verdict != Verdict::Fail)
-                .then_some(Reusable::Earlier(report, self.links))
+            (age < reuse_for && report.verdict != Verdict::Fail).then_some(Reusable::Earlier(report, links))
         }
+    }
+
+    /// Gives the check of a whole job, if it serves a step on so many `nodes`.
+    pub fn reuse_of_job(
+        self,
+        key: &str,
+        now: SystemTime,
+        reuse_for: Duration,
+        (step, nodes): (&Circumstances, usize),
+    ) -> Option<(Report, LinksByNode)> {
+        let serves = self.circumstances.as_ref()?.serve(self.report.verdict, step, nodes);
+        let (report, links, age) = self.open(key, now)?;
+        (serves && age < reuse_for).then_some((report, links))
+    }
+
+    /// Gives the report as a later step would have it, the readings, and their age.
+    fn open(self, key: &str, now: SystemTime) -> Option<(Report, LinksByNode, Duration)> {
+        let age = now.duration_since(self.at).ok().filter(|_| self.key == key)?;
+        let mut report = self.report.into_owned();
+        report.reused =
+            Some(Reused { step: self.step.unwrap_or(0), whole_job: self.step.is_none(), age: age.as_secs() });
+        report.actions.clear();
+        report.phases.clear();
+        report.decision = None;
+        report.remark = None;
+        report.withdrawn_rails.clear();
+        // The earlier check may have been of another script, so what the doctor could not inspect is said afresh.
+        report.findings.retain(|finding| finding.code != Code::NotInspected || finding.owner != Owner::Job);
+        Some((report, self.links, age))
     }
 }
 
@@ -144,19 +179,14 @@ impl<'a> StoredCheck<'a> {
 mod tests {
     use super::*;
     use crate::fixtures::{cluster, dead, report};
-    use crate::model::finding::Code;
-    use crate::step::gpu_request::GpuRequest;
 
     #[test]
     fn the_key_changes_with_the_run_the_nodes_and_the_settings_only() {
         let key = |job: &str, nodes: &str, words: &str, config: &str, name: &str| {
-            let component = StepComponent {
-                het_group: None,
-                node_list: nodes.into(),
-                nodes: 2,
-                gpus: GpuRequest::Nothing,
-            };
-            let job = &Job::parse_all(&[job.into()]);
+            let component = StepComponent { node_list: nodes.into(), nodes: 2, ..StepComponent::default() };
+            let (job, worst_exit) = job.split_once(" exit ").unwrap_or((job, "0:0"));
+            let job = &mut Job::parse_all(&[job.into()]);
+            job[0].worst_exit = worst_exit.into();
             let variables = [(name.into(), "1".into())];
             key(
                 job,
@@ -171,7 +201,7 @@ mod tests {
         for other in [
             key("JobId=2", "n[1-2]", "quick", "", "A"),
             key("JobId=1 Restarts=1", "n[1-2]", "quick", "", "A"),
-            key("JobId=1 DerivedExitCode=1:0", "n[1-2]", "quick", "", "A"),
+            key("JobId=1 exit 1:0", "n[1-2]", "quick", "", "A"),
             key("JobId=1", "n[2-3]", "quick", "", "A"),
             key("JobId=1", "n[1-2]", "full", "", "A"),
             key("JobId=1", "n[1-2]", "degrade", "", "A"),
@@ -188,7 +218,7 @@ mod tests {
         let age = |report: &Report, key, now| {
             let waited = Duration::from_secs(5);
             let reuse_for = Duration::from_secs(60);
-            match StoredCheck::of(report, "k", 0, at(100))?.reuse(key, at(now), waited, reuse_for)? {
+            match StoredCheck::of(report, "k", at(100))?.reuse(key, at(now), waited, reuse_for)? {
                 Reusable::Shared(report) => Some(("shared", report.reused?.age)),
                 Reusable::Earlier(report, _) => Some(("needs a look", report.reused?.age)),
             }

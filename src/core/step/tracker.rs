@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
+use super::job_reuse::NodeNeeds;
 use super::look::LinksByNode;
 use super::messages::{HEARTBEAT_INTERVAL, ProbeMessage};
 use super::pieces;
-use super::probe_step::{lost_node, ran_out_of_memory};
+use super::probe_step::{blames_pmix, launch_timed_out, lost_node, ran_out_of_memory};
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::{self, Phase, PhaseReport, PhaseTimes, microseconds};
@@ -46,7 +47,9 @@ pub struct ProbeTracker {
     srun_errors: Vec<String>,
     /// The nodes on which the job's memory limit has left no room for the check.
     without_room: BTreeMap<String, String>,
+    a_probe_lacks_pmix: bool,
     links: LinksByNode,
+    needs: BTreeMap<String, NodeNeeds>,
 }
 
 pub fn no_room(why: &str) -> Finding {
@@ -61,6 +64,7 @@ impl ProbeTracker {
         let new = || ProbeState { first_line_at: now, ..ProbeState::default() };
         let probe = self.probes.entry(node.clone()).or_insert_with(new);
         probe.last_line_at = now;
+        self.a_probe_lacks_pmix |= matches!(message, ProbeMessage::LacksPmix(_));
         match message {
             ProbeMessage::Heartbeat(number) => probe.heartbeat = probe.heartbeat.max(number),
             ProbeMessage::Piece(piece) => probe.pieces.push_str(&piece),
@@ -79,6 +83,9 @@ impl ProbeTracker {
             ProbeMessage::EndOfLinks => {
                 self.links.extend(pieces::read(&mem::take(&mut probe.pieces)).map(|links| (node, links)));
             }
+            ProbeMessage::EndOfNeeds => {
+                self.needs.extend(pieces::read(&mem::take(&mut probe.pieces)).map(|needs| (node, needs)));
+            }
             ProbeMessage::NoRoom(why) => _ = self.without_room.insert(node, why),
             ProbeMessage::AsksToAnnotate => return Some(Notice::AsksToAnnotate(node)),
             ProbeMessage::Annotated(outcome) => {
@@ -91,7 +98,7 @@ impl ProbeTracker {
                 );
             }
             ProbeMessage::Progress(text) => return Some(Notice::Progress(text)),
-            ProbeMessage::GaveUp(why) => {
+            ProbeMessage::GaveUp(why) | ProbeMessage::LacksPmix(why) => {
                 self.first_loss
                     .get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on_node(&node));
             }
@@ -138,6 +145,28 @@ impl ProbeTracker {
 
     pub fn take_links(&mut self) -> LinksByNode {
         mem::take(&mut self.links)
+    }
+
+    pub fn needs(&self) -> &BTreeMap<String, NodeNeeds> {
+        &self.needs
+    }
+
+    pub fn inspections(&self) -> &BTreeMap<String, NodeInspection> {
+        &self.inspections
+    }
+
+    pub fn has_heard_from(&self, node: &str) -> bool {
+        self.probes.contains_key(node)
+    }
+
+    /// Whether PMIx has kept the probes of a step on so many nodes from starting or from finding each other.
+    pub fn lacks_pmix(&self, nodes: usize) -> bool {
+        self.a_probe_lacks_pmix
+            || (!self.have_all_started(nodes) && self.srun_errors.iter().any(|line| blames_pmix(line)))
+    }
+
+    pub fn has_launch_timed_out(&self) -> bool {
+        self.srun_errors.iter().any(|line| launch_timed_out(line))
     }
 
     pub fn have_all_started(&self, nodes: usize) -> bool {

@@ -10,6 +10,7 @@ use std::{mem, ptr, slice, thread};
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::budget::Budget;
+use fabric_check_core::step::messages::PmixUnusable;
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
 use super::backend::Backend;
@@ -53,12 +54,14 @@ impl Pmix {
         let (rank_sender, connected) = channel();
         let (requests, request_receiver) = channel();
         let (result_sender, results) = channel();
-        thread::Builder::new().name("pmix".into()).spawn(move || match Client::connect() {
-            Err(error) => drop(rank_sender.send(Err(error))),
-            Ok(client) => {
-                let _ = rank_sender.send(Ok(client.me.rank as usize));
-                for GatherRequest { key, own } in request_receiver {
-                    let _ = result_sender.send(client.all_gather(&key, own, deadline));
+        thread::Builder::new().name("pmix".into()).spawn(move || {
+            match Client::connect().context(PmixUnusable) {
+                Err(error) => drop(rank_sender.send(Err(error))),
+                Ok(client) => {
+                    let _ = rank_sender.send(Ok(client.me.rank as usize));
+                    for GatherRequest { key, own } in request_receiver {
+                        let _ = result_sender.send(client.all_gather(&key, own, deadline));
+                    }
                 }
             }
         })?;

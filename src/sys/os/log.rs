@@ -76,11 +76,12 @@ fn send_to_syslog(priority: libc::c_int, message: &str) {
 pub fn tell_user(lines: impl IntoIterator<Item = impl AsRef<str>>) {
     // `srun --pty` has already made the terminal raw.
     let is_raw = tcgetattr(io::stderr()).is_ok_and(|mode| !mode.output_flags.contains(OutputFlags::OPOST));
-    let end = if is_raw { "\r\n" } else { "\n" };
-    let text: String =
-        lines.into_iter().map(|line| format!("{PREFIX} {}{end}", printable(line.as_ref()))).collect();
     // A closed standard error must not change the verdict.
-    let _ = io::stderr().write_all(text.as_bytes());
+    let _ = io::stderr().write_all(user_text(lines, if is_raw { "\r\n" } else { "\n" }).as_bytes());
+}
+
+pub fn user_text(lines: impl IntoIterator<Item = impl AsRef<str>>, line_end: &str) -> String {
+    lines.into_iter().map(|line| format!("{PREFIX} {}{line_end}", printable(line.as_ref()))).collect()
 }
 
 /// A line on the user's terminal that is redrawn in place. Nothing is written if standard error is a file.

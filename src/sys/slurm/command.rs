@@ -21,6 +21,7 @@ use crate::sys::os::process;
 pub const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 static SLURM_FOLDER: OnceLock<PathBuf> = OnceLock::new();
+static CLUSTER: OnceLock<String> = OnceLock::new();
 
 /// Why one of Slurm's commands gave no answer. The commands exit with 1 for every error, so [`ask`] tells the causes
 /// apart by their text.
@@ -50,6 +51,11 @@ pub fn also_search(folder: PathBuf) {
     let _ = SLURM_FOLDER.set(folder);
 }
 
+/// Has every later command act on this cluster, as with `-M`.
+pub fn use_cluster(name: &str) {
+    let _ = CLUSTER.set(name.into());
+}
+
 /// The command gets no input, and none of the variables that Slurm's commands would take for options.
 pub fn new(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -61,7 +67,7 @@ pub fn new(program: impl AsRef<OsStr>) -> Command {
         path.extend([":".as_ref(), folder.as_os_str()]);
         command.env("PATH", path);
     }
-    command.stdin(Stdio::null());
+    command.envs(CLUSTER.get().map(|name| ("SLURM_CLUSTERS", name))).stdin(Stdio::null());
     command
 }
 

@@ -5,6 +5,7 @@ pub mod allocation;
 pub mod command;
 pub mod confinement;
 pub mod controller;
+pub mod job_note;
 pub mod plugstack;
 pub mod probe_step;
 pub mod reservation;

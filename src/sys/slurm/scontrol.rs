@@ -15,34 +15,77 @@ pub struct Scontrol {
     pub deadline: Instant,
 }
 
+/// The nodes that are to be checked.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Step(u32),
+    /// `holds_gpus` says that the job's script has GPUs.
+    WholeJob {
+        holds_gpus: bool,
+    },
+}
+
 impl Scontrol {
-    fn run(&self, arguments: &[&str]) -> Result<Vec<String>, CommandError> {
+    pub(super) fn run(&self, arguments: &[&str]) -> Result<Vec<String>, CommandError> {
         Ok(command::ask(&self.path, arguments, self.deadline)?.output)
     }
 
-    /// The components of a job in order, and the step's nodes in each component that it uses. `nodes_are_private`
-    /// says that slurm.conf has `PrivateData=nodes`.
-    pub fn step(
+    pub(super) fn squeue(&self, job: u32, format: &str) -> Result<Vec<String>, CommandError> {
+        let arguments = ["--noheader", "--all", &format!("--jobs={job}"), &format!("--Format={format}")];
+        Ok(command::ask(&self.path.with_file_name("squeue"), &arguments, self.deadline)?.output)
+    }
+
+    /// The components of a job in order, and the wanted nodes in each component that has any.
+    ///
+    /// `--details` makes scontrol fetch the whole node table, and Slurm 22.05 crashes if that is refused. So it is used
+    /// only to count GRES other than GPUs, and only if `may_count_gres`.
+    pub fn find(
         &self,
         job: u32,
-        step: u32,
-        nodes_are_private: bool,
+        wanted: Wanted,
+        may_count_gres: bool,
     ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
-        // The two calls run side by side, since the user's step waits for both.
-        let (mut jobs, own_steps) = thread::scope(|scope| {
-            let jobs =
-                thread::Builder::new().spawn_scoped(scope, || self.detailed_jobs(job, nodes_are_private))?;
-            let own_steps = self.show_steps(job)?;
-            anyhow::Ok((jobs.join().ok().context("`scontrol show job` could not be read")??, own_steps))
-        })?;
-        let mut step_components = Vec::new();
-        for component in &mut jobs {
-            let steps = if component.id == job { &own_steps } else { &self.show_steps(component.id)? };
-            component.note_other_steps(steps, step);
-            step_components.extend(component.step_component(steps, step));
+        let found = self.find_with(job, wanted, &[])?;
+        let (_, components) = &found;
+        let lacks_a_count = components.iter().any(|component| component.gres.lacks_a_count());
+        if may_count_gres && (lacks_a_count || matches!(wanted, Wanted::WholeJob { .. })) {
+            return Ok(self.find_with(job, wanted, &["--details"]).unwrap_or(found));
         }
-        ensure!(!step_components.is_empty(), "`scontrol show step` gave no node list");
-        Ok((jobs, step_components))
+        Ok(found)
+    }
+
+    fn find_with(
+        &self,
+        job: u32,
+        wanted: Wanted,
+        options: &[&str],
+    ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
+        // The calls run side by side, since the user waits for all of them.
+        let (mut jobs, exits, own_steps) = thread::scope(|scope| {
+            let jobs = thread::Builder::new().spawn_scoped(scope, || self.jobs(job, options))?;
+            let exits =
+                thread::Builder::new().spawn_scoped(scope, || self.squeue(job, "JobID: ,DerivedEC:"))?;
+            let own_steps = if let Wanted::Step(_) = wanted { self.show_steps(job)? } else { Vec::new() };
+            let jobs = jobs.join().ok().context("`scontrol show job` could not be read")??;
+            anyhow::Ok((jobs, exits.join().ok().and_then(Result::ok).unwrap_or_default(), own_steps))
+        })?;
+        let mut components = Vec::new();
+        for part in &mut jobs {
+            let id = format!("{} ", part.id);
+            part.worst_exit =
+                exits.iter().find_map(|line| line.strip_prefix(&id)).unwrap_or_default().trim().into();
+            components.extend(match wanted {
+                // Only the first component has the script.
+                Wanted::WholeJob { holds_gpus } => part.whole_component(holds_gpus && part.id == job),
+                Wanted::Step(step) => {
+                    let steps = if part.id == job { &own_steps } else { &self.show_steps(part.id)? };
+                    part.note_other_steps(steps, step);
+                    part.step_component(steps, step)
+                }
+            });
+        }
+        ensure!(!components.is_empty(), "`scontrol show` gave no node list");
+        Ok((jobs, components))
     }
 
     fn show_steps(&self, job: u32) -> Result<Vec<String>, CommandError> {
@@ -52,14 +95,6 @@ impl Scontrol {
             Err(CommandError::NotFound { .. }) => Ok(Vec::new()),
             steps => steps,
         }
-    }
-
-    /// `--details` counts each node's GPUs. It needs the node table, and Slurm 22.05 crashes if that is refused.
-    fn detailed_jobs(&self, id: u32, nodes_are_private: bool) -> Result<Vec<Job>> {
-        if !nodes_are_private && let Ok(jobs) = self.jobs(id, &["--details"]) {
-            return Ok(jobs);
-        }
-        self.jobs(id, &[])
     }
 
     fn show_job(&self, id: u32, options: &[&str]) -> Result<Vec<Job>> {
@@ -126,34 +161,28 @@ pub(super) mod tests {
     }
 
     /// Job 5 has two components, and a step in the second.
-    fn slurm(on_details: &str) -> String {
-        format!(
-            r#"echo 'scontrol: error: Ignoring obsolete FastSchedule=1 option' >&2
-            case "$*" in
-            *--details) {on_details} ;;
-            'show job 5') echo 'JobId=5 HetJobId=5 HetJobOffset=0 JobName=a'; echo '   JobState=RUNNING'
-                echo 'JobId=6 HetJobId=5 HetJobOffset=1 JobName=a'; echo '   JobState=CANCELLED' ;;
-            'show step 6 --all') echo 'StepId=6.0 UserId=1'; echo '   State=RUNNING NodeList=n[1-2]' ;;
-            *) echo "Job step $3.TBD not found"; exit 1 ;;
-            esac"#
-        )
-    }
+    const SLURM: &str = r#"echo 'scontrol: error: Ignoring obsolete FastSchedule=1 option' >&2
+        case "$*" in
+        *DerivedEC*) echo '5 0:0'; echo '6 1:0' ;;
+        'show job 5') echo 'JobId=5 HetJobId=5 HetJobOffset=0 JobName=a'; echo '   JobState=RUNNING NodeList=n3'
+            echo 'JobId=6 HetJobId=5 HetJobOffset=1 JobName=a'; echo '   JobState=CANCELLED NodeList=n[1-2]' ;;
+        'show step 6 --all') echo 'StepId=6.0 UserId=1'; echo '   State=RUNNING NodeList=n[1-2]' ;;
+        *) echo "Job step $3.TBD not found"; exit 1 ;;
+        esac"#;
 
     #[test]
-    fn a_step_is_found_without_the_details_and_despite_warnings() {
-        // If it were asked, the second script would show a job with no step.
-        for (on_details, is_private) in [("exit 1", false), ("echo JobId=5 JobName=a", true)] {
-            let (jobs, components) =
-                with_script(&slurm(on_details), |scontrol| scontrol.step(5, 0, is_private)).unwrap();
-            assert_eq!(
-                (jobs.len(), components.len(), components[0].het_group, components[0].nodes),
-                (2, 1, Some(1), 2)
-            );
-        }
+    fn a_step_or_a_whole_job_is_found_without_the_details_and_despite_warnings() {
+        let find = |wanted| {
+            let (jobs, components) = with_script(SLURM, |scontrol| scontrol.find(5, wanted, true)).unwrap();
+            assert_eq!(jobs.iter().map(|job| &job.worst_exit).collect::<Vec<_>>(), ["0:0", "1:0"]);
+            components.iter().map(|component| (component.het_group, component.nodes)).collect::<Vec<_>>()
+        };
+        assert_eq!(find(Wanted::Step(0)), [(Some(1), 2)]);
+        assert_eq!(find(Wanted::WholeJob { holds_gpus: false }), [(Some(0), 1), (Some(1), 2)]);
     }
 
     #[test]
     fn a_job_has_not_ended_with_another_of_its_parts() {
-        assert!(!with_script(&slurm("exit 1"), |scontrol| scontrol.job_has_ended(5)));
+        assert!(!with_script(SLURM, |scontrol| scontrol.job_has_ended(5)));
     }
 }

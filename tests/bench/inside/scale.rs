@@ -151,7 +151,7 @@ fn launch_memory() {
         }
         let report = tracker.into_report(Vec::new(), &[]);
         assert_eq!(render(&report).len(), 1);
-        assert!(!compress(&StoredCheck::of(&report, "", 0, SystemTime::now())).is_empty());
+        assert!(!compress(&StoredCheck::of(&report, "", SystemTime::now())).is_empty());
         report
     });
     assert_eq!((report.verdict, report.nodes.len()), (Verdict::Pass, LARGEST.nodes));

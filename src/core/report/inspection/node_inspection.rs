@@ -8,6 +8,7 @@ use crate::inspect::facts::{Card, PfcSetup};
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::model::fabric::PortId;
 use crate::model::finding::{Code, Finding};
+use crate::report::step_report::Verdict;
 use crate::topology::capacity::nominal_rate;
 use crate::warden::confirm::inspection::fault_to_annotate;
 
@@ -80,6 +81,16 @@ impl NodeInspection {
         });
         diagnosis.remarks.clear();
         Self { findings, components, diagnosis, is_complete: node.readings.is_complete, drain_outcome: None }
+    }
+
+    /// For a step that reuses its job's check, and so needs only the doctor.
+    pub fn of_software(mut diagnosis: Diagnosis) -> Self {
+        diagnosis.remarks.clear();
+        Self { diagnosis, is_complete: true, ..Self::default() }
+    }
+
+    pub fn verdict_of_doctor(&self) -> Verdict {
+        Verdict::of_all(&self.diagnosis.findings)
     }
 
     /// The first warning that the node's warden could write in its Slurm comment.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use fabric_check_contract::handoff::Subject;
+
 use super::groups::{FindingGroup, group_findings, rail_list};
 use super::summary::{pass_line, reused_pass_line};
 use super::tables::table_lines;
@@ -16,8 +18,7 @@ pub fn render(report: &Report) -> Vec<String> {
     let unchecked = group_findings(findings, |finding| finding.code.is_unchecked());
     let explained = devices_with_a_why_line(findings);
     let warnings = group_findings(findings, |finding| needs_a_warning_line(finding, &explained));
-    let reuse =
-        report.reused.map(|Reused { step, age }| format!("reusing the check of step {step}, {age} s ago"));
+    let reuse = report.reused.map(reuse_clause);
     if let Some(reuse) = reuse.as_ref().filter(|_| report.verdict != Verdict::Fail) {
         return vec![reused_pass_line(report, reuse, warnings.len())];
     }
@@ -55,17 +56,36 @@ pub fn headline(report: &Report) -> String {
     render(report).into_iter().next().unwrap_or_default()
 }
 
+/// The lines for a step that reuses its job's check. The user has seen that, so only the doctor's `new` findings follow.
+pub fn render_new(report: &Report, new: &[Finding]) -> Vec<String> {
+    let reuse = report.reused.map(reuse_clause).unwrap_or_default();
+    let failures = group_findings(new, |finding| finding.severity == Severity::Fail);
+    let warnings = group_findings(new, |finding| needs_a_warning_line(finding, &BTreeSet::new()));
+    let mut lines = vec![match report.verdict {
+        Verdict::Fail if failures.is_empty() => format!("FAILED{}: {reuse}", decision_clause(report)),
+        _ => headline(report),
+    }];
+    lines.extend(section(&failures, FindingGroup::failure_lines));
+    lines.extend(section(&warnings, FindingGroup::warning_lines));
+    lines.extend(report.remark.iter().map(|remark| format!("  {remark}")));
+    lines
+}
+
+fn reuse_clause(Reused { step, whole_job, age }: Reused) -> String {
+    let checked = if whole_job { "the job".into() } else { format!("step {step}") };
+    format!("reusing the check of {checked}, {age} s ago")
+}
+
 fn decision_clause(report: &Report) -> String {
+    let subject = report.subject.unwrap_or(Subject::Job);
     match report.decision {
-        Some(Decision::Start) => ", starting the job anyway".into(),
+        Some(Decision::Start) => format!(", starting the {subject} anyway"),
         Some(Decision::Degrade) => {
-            format!(
-                ", starting the job without {}",
-                rail_list(report.withdrawn_rails.iter().copied().collect())
-            )
+            let rails = rail_list(report.withdrawn_rails.iter().copied().collect());
+            format!(", starting the {subject} without {rails}")
         }
         Some(Decision::Requeue) => ", requeueing the job".into(),
-        Some(Decision::Refuse) => ", job not started".into(),
+        Some(Decision::Refuse) => format!(", {subject} not started"),
         None => String::new(),
     }
 }

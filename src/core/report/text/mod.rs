@@ -5,4 +5,4 @@ mod lines;
 mod summary;
 pub(super) mod tables;
 
-pub use self::lines::{headline, notes, render};
+pub use self::lines::{headline, notes, render, render_new};

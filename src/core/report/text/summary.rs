@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::finding::{Code, Owner};
-use crate::model::gpu::GpuPath;
+use crate::model::gpu::{GpuPath, NoGpuReason};
 use crate::model::layout::Role;
 use crate::report::nodes::{GpuReport, Measurement, NodeReport, RailReport, Status};
 use crate::report::step_report::Report;
@@ -74,6 +74,7 @@ struct PassedPorts<'a> {
     ports: Vec<&'a RailReport>,
     /// The GPUs that passed through those ports.
     gpus: Vec<&'a GpuReport>,
+    is_of_whole_job: bool,
 }
 
 impl<'a> PassedPorts<'a> {
@@ -85,7 +86,7 @@ impl<'a> PassedPorts<'a> {
         }
         let gpus =
             ports.iter().map(|port| &port.gpu).filter(|gpu| gpu.result.status == Status::Pass).collect();
-        Self { ports, gpus }
+        Self { ports, gpus, is_of_whole_job: report.is_of_whole_job() }
     }
 
     fn measurements(&self) -> Vec<&'a Measurement> {
@@ -99,6 +100,9 @@ impl<'a> PassedPorts<'a> {
     fn memory(&self) -> String {
         if self.gpus.is_empty() {
             return match self.no_gpu_reason() {
+                Some(reason) if self.is_of_whole_job && reason == NoGpuReason::NoneAllocated.describe() => {
+                    "host memory only (the job has no GPUs)".into()
+                }
                 Some(reason) => format!("host memory only ({reason})"),
                 None => "host memory only".into(),
             };

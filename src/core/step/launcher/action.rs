@@ -9,10 +9,12 @@ use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::report::Report;
 use crate::step::job::{Job, StepComponent};
+use crate::step::job_note::JobNote;
 use crate::step::messages::LauncherMessage;
+use crate::step::probe_step::{Placement, Pmi};
 
 pub enum LauncherAction {
-    /// Asks Slurm for the job's components, and for the nodes that the user's step has in each.
+    /// Asks Slurm for the job's components, and for the nodes that are to be checked in each.
     FindStep {
         deadline: Duration,
         reply: Reply<Result<(Vec<Job>, Vec<StepComponent>)>>,
@@ -44,10 +46,13 @@ pub enum LauncherAction {
     StartProbes(ProbeStepRequest, Reply<Result<()>>),
     /// Starts a step that only looks at the nodes. The actions for the probes' step then apply to that one.
     StartLook {
-        job: u32,
-        components: Vec<StepComponent>,
+        placement: Placement,
+        /// If there is a time, the nodes also run the doctor within it, and say what they would test.
+        time_for_doctor: Option<Duration>,
         reply: Reply<Result<()>>,
     },
+    /// Starts the step that has root write the note on the job.
+    StartNote(Placement, JobNote, Reply<Result<()>>),
     NextProbeEvent {
         deadline: Duration,
         reply: Reply<ProbeStepEvent>,
@@ -75,6 +80,8 @@ pub enum LauncherAction {
 
     ShowProgress(String),
     TellUser(Vec<String>),
+    /// Repeats lines in the job's own output, if a program such as mpirun has started srun and hidden its output.
+    TellIfHidden(Vec<String>),
     OrderTasks(TaskOrder),
     /// Writes the report to the file that the user named, if there is one.
     SaveReport(Box<Report>),
@@ -92,6 +99,8 @@ pub enum StoreAction {
     /// Replies `false` while another step holds the lock, and is running this very check.
     TryLock(Reply<bool>),
     Load(Reply<Option<Vec<u8>>>),
+    /// Loads the same job's check for another key.
+    LoadOther(String, Reply<Option<Vec<u8>>>),
     /// Also removes the user's files that are older than `keep_for`.
     Save {
         bytes: Vec<u8>,
@@ -111,18 +120,8 @@ pub enum Suspension {
     OutlastedCredential,
 }
 
-/// Slurm's name for the way that the probes find each other.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Pmi {
-    Pmix,
-    Pmi2,
-}
-
 pub struct ProbeStepRequest {
-    /// The id of the job, or of the first component of a heterogeneous one.
-    pub job: u32,
-    pub components: Vec<StepComponent>,
+    pub placement: Placement,
     pub pmi: Pmi,
     /// The value for `SLURM_PMIX_FENCE`.
     pub pmix_fence_algorithm: &'static str,

@@ -6,16 +6,14 @@ use anyhow::Result;
 use fabric_check_contract::config::{Config, ExchangeChoice};
 use fabric_check_contract::request::{Depth, OnFailure};
 
-use super::action::{LauncherAction, Pmi, ProbeStepEvent, ProbeStepRequest};
-use super::looking::look_at_nodes;
-use super::state::{Launcher, node_count};
+use super::action::{LauncherAction, ProbeStepEvent, ProbeStepRequest};
+use super::state::Launcher;
 use crate::check::confirm_request::MAX_LOCAL_NODES;
 use crate::model::finding::{Code, Finding};
 use crate::report::Report;
-use crate::step::job::StepComponent;
 use crate::step::look::LinksByNode;
 use crate::step::messages::LauncherMessage;
-use crate::step::probe_step::{fence, says_mpi_type_is_unknown};
+use crate::step::probe_step::{Pmi, fence};
 use crate::step::tracker::{Notice, ProbeTracker};
 use crate::wording::printable;
 
@@ -27,52 +25,43 @@ struct Attempt {
 }
 
 /// Gives the report, and what the probes read of their links before the test.
-pub(super) async fn run_probes(
-    launcher: &Launcher,
-    components: &[StepComponent],
-    config: &Config,
-) -> Result<(Report, LinksByNode)> {
-    // slurmstepd's PMIx server counts against the job's memory before any probe can give up, and the kernel never
-    // kills slurmstepd. So beside a running step, a lighter step asks first.
-    if launcher.jobs.iter().any(|job| job.has_other_steps) {
-        let lack_of_room = look_at_nodes(launcher, components).await.lack_of_room();
-        if !lack_of_room.is_empty() {
-            return Ok((Report::of_findings(lack_of_room), LinksByNode::new()));
-        }
-    }
+pub(super) async fn run_probes(launcher: &Launcher, config: &Config) -> Result<(Report, LinksByNode)> {
     let began = launcher.io.now();
-    let preferred = if config.exchange == ExchangeChoice::Pmi2 { Pmi::Pmi2 } else { Pmi::Pmix };
-    let mut attempt = run_step(launcher, components, config, preferred).await?;
-    let lacks_pmix = attempt.tracker.errors_before_start().iter().any(|line| says_mpi_type_is_unknown(line));
-    if lacks_pmix && config.exchange == ExchangeChoice::Auto {
-        attempt = run_step(launcher, components, config, Pmi::Pmi2).await?;
-    }
+    let mut pmi = if config.exchange == ExchangeChoice::Pmi2 { Pmi::Pmi2 } else { Pmi::Pmix };
+    let mut attempt = loop {
+        let attempt = run_step(launcher, config, pmi).await?;
+        let may_fall_back = pmi == Pmi::Pmix && config.exchange == ExchangeChoice::Auto;
+        if attempt.timed_out_at.is_some() {
+            break attempt;
+        } else if may_fall_back && attempt.tracker.lacks_pmix(launcher.node_count()) {
+            pmi = Pmi::Pmi2;
+        } else if !launcher.concede(&attempt.tracker) {
+            break attempt;
+        }
+        // A probe of the first step may still have a port open.
+        let deadline = launcher.settings.budget.cause_of_death_deadline(launcher.io.now());
+        launcher.io.perform(LauncherAction::WaitForProbes { deadline }).await;
+    };
     let phases = attempt.tracker.phases(began, launcher.io.now());
-    let unfinished = explain_if_unfinished(launcher, components, &attempt).await;
+    let unfinished = explain_if_unfinished(launcher, &attempt).await;
     let links = attempt.tracker.take_links();
     let mut report = attempt.tracker.into_report(unfinished, &config.findings.silence);
     report.phases = phases;
     Ok((report, links))
 }
 
-async fn run_step(
-    launcher: &Launcher,
-    components: &[StepComponent],
-    config: &Config,
-    pmi: Pmi,
-) -> Result<Attempt> {
+async fn run_step(launcher: &Launcher, config: &Config, pmi: Pmi) -> Result<Attempt> {
     let Launcher { io, settings, .. } = launcher;
     let request = ProbeStepRequest {
-        job: launcher.job_id(),
-        components: components.into(),
+        placement: launcher.placement(),
         pmi,
-        pmix_fence_algorithm: fence(config.fence, node_count(components), settings.tree_width),
+        pmix_fence_algorithm: fence(config.fence, launcher.node_count(), settings.tree_width),
         timeout: settings.budget.deadline().saturating_sub(io.now()),
         full: settings.request.depth == Depth::Full,
         may_degrade: settings.request.on_failure == OnFailure::Degrade,
     };
     io.request(|reply| LauncherAction::StartProbes(request, reply)).await?;
-    let mut attempt = follow_step(launcher, components).await;
+    let mut attempt = follow_step(launcher).await;
     io.perform(LauncherAction::StopProbes).await;
     let deadline = settings.budget.cause_of_death_deadline(io.now());
     while attempt.tracker.awaits_cause_of_death() && io.now() < deadline {
@@ -85,7 +74,7 @@ async fn run_step(
     Ok(attempt)
 }
 
-async fn follow_step(launcher: &Launcher, components: &[StepComponent]) -> Attempt {
+async fn follow_step(launcher: &Launcher) -> Attempt {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.probes_deadline();
     let mut tracker = ProbeTracker::default();
@@ -95,12 +84,12 @@ async fn follow_step(launcher: &Launcher, components: &[StepComponent]) -> Attem
         if io.now() >= deadline {
             return Attempt { tracker, timed_out_at: Some(io.now()) };
         }
-        if !has_begun && tracker.have_all_started(node_count(components)) {
+        if !has_begun && tracker.have_all_started(launcher.node_count()) {
             has_begun = true;
             io.perform(LauncherAction::TellProbes(LauncherMessage::Begin(deadline - io.now()))).await;
             // srun passes its input to only one component of a heterogeneous step.
             // The others begin when the input ends.
-            if components.len() > 1 {
+            if launcher.components.len() > 1 {
                 io.perform(LauncherAction::CloseProbeInput).await;
             }
         }
@@ -128,23 +117,16 @@ async fn follow_step(launcher: &Launcher, components: &[StepComponent]) -> Attem
     Attempt { tracker, timed_out_at: None }
 }
 
-async fn explain_if_unfinished(
-    launcher: &Launcher,
-    components: &[StepComponent],
-    attempt: &Attempt,
-) -> Vec<Finding> {
+async fn explain_if_unfinished(launcher: &Launcher, attempt: &Attempt) -> Vec<Finding> {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.deadline();
     let lack_of_room = attempt.tracker.lack_of_room();
     if !lack_of_room.is_empty() {
         lack_of_room
-    } else if attempt.tracker.is_complete(node_count(components)) || launcher.is_interrupted().await {
+    } else if attempt.tracker.is_complete(launcher.node_count()) || launcher.is_interrupted().await {
         Vec::new()
     } else if let Some(timed_out_at) = attempt.timed_out_at {
-        let host_list =
-            components.iter().map(|component| component.node_list.as_str()).collect::<Vec<_>>().join(",");
-        let nodes = io.request(|reply| LauncherAction::ExpandHostList { host_list, deadline, reply }).await;
-        attempt.tracker.explain_delay(&nodes, timed_out_at)
+        attempt.tracker.explain_delay(&launcher.node_names(deadline).await, timed_out_at)
     } else if io.request(|reply| LauncherAction::HasJobEnded { deadline, reply }).await {
         vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
     } else {

@@ -1,4 +1,4 @@
-//! Reusing the check of an earlier step of the same job, and keeping this step's check for later ones.
+//! Reusing the check of the whole job or of an earlier step, and keeping a check for later steps.
 
 use std::time::Duration;
 
@@ -6,26 +6,36 @@ use anyhow::Result;
 use fabric_check_contract::config::{Config, DoctorAction, Steps};
 
 use super::action::{LauncherAction, StoreAction};
-use super::looking::look_at_nodes;
+use super::looking::{examine_nodes, look_at_nodes};
 use super::state::Launcher;
 use crate::doctor::not_inspected;
 use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::model::finding::{Code, Finding, Owner, Severity};
+use crate::report::inspection::add_inspections;
 use crate::report::{Report, Verdict};
-use crate::step::job::StepComponent;
-use crate::step::look::{self, LinksByNode};
+use crate::step::job_reuse::{self, Circumstances};
+use crate::step::look::{self, Doubt, LinksByNode};
 use crate::step::pieces::{compress, expand};
 use crate::step::reuse::{self, Reusable, StoredCheck};
 
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The stored check that would serve this step.
+/// The stored check that would serve this step, or the place for the check of the whole job.
 pub(super) struct CacheEntry {
     key: String,
+    circumstances: Circumstances,
     /// `None` if the doctor is off, or the step's command is not known.
     program: Option<Program>,
     opened: Result<()>,
+}
+
+/// The check of the whole job, as it serves a step.
+pub(super) struct JobCheck {
+    pub report: Report,
+    pub links: LinksByNode,
+    /// What the doctor has found in the step's own program. The report has these too.
+    pub new_findings: Vec<Finding>,
 }
 
 async fn store<T>(launcher: &Launcher, action: impl FnOnce(Reply<T>) -> StoreAction) -> T {
@@ -33,8 +43,8 @@ async fn store<T>(launcher: &Launcher, action: impl FnOnce(Reply<T>) -> StoreAct
 }
 
 impl CacheEntry {
-    pub async fn open(launcher: &Launcher, components: &[StepComponent], config: &Config) -> Self {
-        let Launcher { io, settings, jobs } = launcher;
+    pub async fn open(launcher: &Launcher, config: &Config) -> Self {
+        let Launcher { io, settings, jobs, components, .. } = launcher;
         let mut program = None;
         let mut software = None;
         if let Some(command) =
@@ -50,33 +60,31 @@ impl CacheEntry {
             program = Some(found);
         }
         let variables = io.request(LauncherAction::ReadJobVariables).await;
-        let key = format!(
-            "{} {software:?}",
-            reuse::key(jobs, components, settings.request, config, variables.into_iter())
-        );
+        let environment = variables.iter().cloned().collect();
+        let circumstances = Circumstances::new(jobs, settings.request, config, &environment);
+        let key = match settings.step {
+            Some(_) => format!(
+                "{} {software:?}",
+                reuse::key(jobs, components, settings.request, config, variables.into_iter())
+            ),
+            None => reuse::job_key(jobs, config),
+        };
         let jobs = jobs.iter().map(|job| job.id).collect();
         let opened = store(launcher, |reply| StoreAction::Open { jobs, key: key.clone(), reply }).await;
-        Self { key, program, opened }
+        Self { key, circumstances, program, opened }
     }
 
-    /// If this gives `None`, the step runs a check, and matching steps wait for that until [`Self::keep`].
-    pub async fn reuse(
-        &self,
-        launcher: &Launcher,
-        components: &[StepComponent],
-        config: &Config,
-    ) -> Option<Report> {
+    pub fn may_reuse(&self, Launcher { settings, .. }: &Launcher) -> bool {
+        let wants_fresh = settings.variables.iter().any(|(name, _)| name == reuse::FRESH_VARIABLE);
+        self.opened.is_ok() && settings.step.is_some() && !wants_fresh
+    }
+
+    /// If this gives `None`, matching steps wait for this one until [`Self::keep`].
+    pub async fn reuse(&self, launcher: &Launcher, config: &Config) -> Option<Report> {
         let Launcher { io, settings, .. } = launcher;
-        if self.opened.is_err() || settings.variables.iter().any(|(name, _)| name == reuse::FRESH_VARIABLE) {
-            return None;
-        }
         let mut report = match self.lock_and_load(launcher, config).await? {
             Reusable::Shared(report) => report,
-            Reusable::Earlier(report, before)
-                if still_holds(launcher, components, &report, &before).await =>
-            {
-                report
-            }
+            Reusable::Earlier(report, before) if still_holds(launcher, &report, &before).await => report,
             // Another step may have had the same doubt, and have run the check already.
             Reusable::Earlier(..) => match self.lock_and_load(launcher, config).await? {
                 Reusable::Shared(report) => report,
@@ -87,13 +95,41 @@ impl CacheEntry {
             },
         };
         io.perform(LauncherAction::Store(StoreAction::Unlock)).await;
-        report.phases.clear();
-        // The earlier step may have run another script, so what the doctor could not inspect is said afresh.
-        report.findings.retain(|finding| finding.code != Code::NotInspected || finding.owner != Owner::Job);
         let note =
             self.program.as_ref().and_then(|program| not_inspected(&settings.application, Some(program)));
         report.add(note.filter(|note| !note.is_silenced(&config.findings.silence)));
         Some(report)
+    }
+
+    /// Gives the check of the whole job, if it has tested all that this step needs and still holds.
+    pub async fn reuse_job_check(&self, launcher: &Launcher, config: &Config) -> Option<JobCheck> {
+        let Launcher { io, jobs, .. } = launcher;
+        let key = reuse::job_key(jobs, config);
+        let stored: StoredCheck<'_> =
+            expand(&store(launcher, |reply| StoreAction::LoadOther(key.clone(), reply)).await?)?;
+        let date = io.request(LauncherAction::ReadDate).await;
+        let nodes = launcher.node_count();
+        let (mut report, links) =
+            stored.reuse_of_job(&key, date, config.steps.reuse_for, (&self.circumstances, nodes))?;
+        let mut heard = examine_nodes(launcher).await;
+        if let Err(doubt) = look::confirm(&report, &links, &heard.take_links(), nodes) {
+            tracing::debug!("the job's check is not reused: {doubt}");
+            if doubt != Doubt::NoAnswer {
+                io.perform(LauncherAction::Store(StoreAction::ForgetJob)).await;
+            }
+            return None;
+        }
+        if !job_reuse::covers(&report, heard.needs(), nodes) {
+            tracing::debug!("the job's check is not reused: it has not tested all that the step needs");
+            return None;
+        }
+        let mut examined = Report::of_findings(Vec::new());
+        examined.nodes.clone_from(&report.nodes);
+        add_inspections(&mut examined, heard.inspections(), &config.findings.silence);
+        let mut new_findings = examined.findings;
+        new_findings.retain(|finding| !report.findings.contains(finding));
+        report.add(new_findings.clone());
+        Some(JobCheck { report, links, new_findings })
     }
 
     /// Steps that start together share one check: the first takes the lock, and the others wait for its result.
@@ -112,7 +148,7 @@ impl CacheEntry {
         stored.reuse(&self.key, date, waited, config.steps.reuse_for)
     }
 
-    /// Stores the step's own check, and gives a note if that fails.
+    /// Stores a check, and gives a note if that fails.
     pub async fn keep(
         self,
         launcher: &Launcher,
@@ -121,23 +157,26 @@ impl CacheEntry {
         site: &Steps,
     ) -> Option<Finding> {
         let Launcher { io, settings, .. } = launcher;
+        let has_failed = report.verdict == Verdict::Fail;
         // After a failure, no earlier pass of the job says anything about its nodes.
-        if self.opened.is_ok() && report.verdict == Verdict::Fail {
+        if self.opened.is_ok() && has_failed && report.reused.is_none() {
             io.perform(LauncherAction::Store(StoreAction::ForgetJob)).await;
         }
         let date = io.request(LauncherAction::ReadDate).await;
-        let check = StoredCheck::of(report, &self.key, settings.step, date);
+        let check = StoredCheck::of(report, &self.key, date);
         let saved = match check.filter(|_| !report.was_interrupted()) {
             None => Ok(()),
             Some(_) if self.opened.is_err() => self.opened,
-            Some(check) => {
-                let bytes = compress(&check.with_links(links));
+            Some(mut check) => {
+                check.links = links;
+                check.circumstances = settings.step.is_none().then_some(self.circumstances);
+                let bytes = compress(&check);
                 let keep_for = site.reuse_for + settings.budget.deadline();
                 store(launcher, |reply| StoreAction::Save { bytes, keep_for, reply }).await
             }
         };
         io.perform(LauncherAction::Store(StoreAction::Unlock)).await;
-        let error = saved.err().filter(|_| report.verdict != Verdict::Fail)?;
+        let error = saved.err().filter(|_| !has_failed)?;
         let message = format!("this pass cannot be kept for later steps: {error}");
         let note = Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Job, message);
         Some(note.with_remedy("set TMPDIR to a folder that you can write"))
@@ -145,15 +184,10 @@ impl CacheEntry {
 }
 
 /// The lock is released first, so that steps which start together look side by side.
-async fn still_holds(
-    launcher: &Launcher,
-    components: &[StepComponent],
-    pass: &Report,
-    before: &LinksByNode,
-) -> bool {
+async fn still_holds(launcher: &Launcher, pass: &Report, before: &LinksByNode) -> bool {
     launcher.io.perform(LauncherAction::Store(StoreAction::Unlock)).await;
-    let now = look_at_nodes(launcher, components).await.take_links();
-    look::confirm(pass, before, &now)
+    let now = look_at_nodes(launcher).await.take_links();
+    look::confirm(pass, before, &now, launcher.node_count())
         .inspect_err(|doubt| tracing::debug!("the pass is not reused: {doubt}"))
         .is_ok()
 }

@@ -22,8 +22,8 @@ use crate::check::round::run::{Exchange, Topic};
 use crate::check::sequence::Task;
 use crate::machine::{Io, Machine};
 use crate::model::finding::{Code, Finding};
-use crate::report::Report;
 use crate::report::inspection::{self, NodeInspection};
+use crate::report::{Report, Verdict};
 
 pub type ProbeMachine<Output> = Machine<'static, ProbeAction, Output>;
 
@@ -36,8 +36,9 @@ enum Mode {
     Standalone,
 }
 
-/// The probe of `srun --fabric-check`. An error says why it gave up.
-pub fn probe_machine(mut settings: ProbeSettings) -> ProbeMachine<Result<()>> {
+/// The probe of `srun --fabric-check`. It ends with the verdict as far as this node knows it. An error says why
+/// it gave up.
+pub fn probe_machine(mut settings: ProbeSettings) -> ProbeMachine<Result<Verdict>> {
     Machine::new(|io| async move {
         wait_for_launcher(&io, &mut settings).await?;
         let mut probe = Probe::introduce(io, settings).await?;
@@ -47,7 +48,7 @@ pub fn probe_machine(mut settings: ProbeSettings) -> ProbeMachine<Result<()>> {
         probe.check.evidence.has_wardens = true;
         run_check(&mut probe, Mode::UnderLauncher { me }, &mut BTreeMap::new()).await?;
         upkeep::keep_node_up_to_date(&mut probe, me).await;
-        Ok(())
+        Ok(Verdict::of_all(&probe.check.assessment.findings).max(probe.inspection.verdict_of_doctor()))
     })
 }
 

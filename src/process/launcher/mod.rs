@@ -1,7 +1,10 @@
-//! The launcher process, which the plugin starts beside the user's srun. Its standard output is the tasks' order.
+//! The launcher process, which the plugin starts beside the user's srun, or ahead of a job's script. Its standard
+//! output is the tasks' order.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+mod arguments;
+mod own_steps;
+
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,21 +15,21 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Config;
-use fabric_check_contract::handoff::REQUEUED;
-use fabric_check_contract::request::Request;
-use fabric_check_core::doctor::application::{Application, SrunCommand};
-use fabric_check_core::model::environment::GPU_MASK_VARIABLES;
+use fabric_check_contract::handoff::{REQUEUED, Subject};
+use fabric_check_contract::pass_folder;
+use fabric_check_core::doctor::application::Application;
 use fabric_check_core::report::Report;
 use fabric_check_core::step::job::{Job, StepComponent};
 use fabric_check_core::step::launcher::{
-    LauncherAction, LauncherSettings, ProbeStepEvent, ProbeStepRequest, StoreAction, Suspension,
-    launcher_machine,
+    LauncherAction, ProbeStepEvent, StoreAction, Suspension, launcher_machine,
 };
-use fabric_check_core::step::probe_step;
 use signal_hook::consts::TERM_SIGNALS;
 
+pub use self::arguments::Arguments;
+use self::own_steps::OwnSteps;
 use crate::sys::node::identity::node_name;
-use crate::sys::node::{job_variables, variables};
+use crate::sys::node::job_variables;
+use crate::sys::os::ancestors::tell_ancestor_if_unheard;
 use crate::sys::os::clock::with_timeout;
 use crate::sys::os::log::{Progress, tell_user};
 use crate::sys::os::memory::{Cgroups, RESERVE};
@@ -35,92 +38,26 @@ use crate::sys::output::{print, save_report};
 use crate::sys::passes::PassFile;
 use crate::sys::slurm::command::{self, Line};
 use crate::sys::slurm::probe_step::ProbeStep;
-use crate::sys::slurm::scontrol::Scontrol;
+use crate::sys::slurm::scontrol::{Scontrol, Wanted};
 use crate::sys::software::SoftwareStack;
 
 /// How often a wait for the probes looks for a signal.
 const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(50);
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[arg(long)]
-    job: u32,
-    #[arg(long)]
-    step: u32,
-    /// The words of `--fabric-check`.
-    #[arg(long)]
-    words: Request,
-    /// The launcher's whole time, which includes ending the probes' step.
-    #[arg(long, value_parser = humantime::parse_duration)]
-    timeout: Duration,
-    /// Slurm launches the user's step only within this time.
-    #[arg(long, value_parser = humantime::parse_duration)]
-    credential_life: Option<Duration>,
-    #[arg(long)]
-    srun: PathBuf,
-    #[arg(long)]
-    config: Option<PathBuf>,
-    #[arg(long)]
-    report: Option<String>,
-    /// Do nothing if all the step's components together have one node.
-    #[arg(long)]
-    between_nodes: bool,
-    /// One of the options of the user's srun.
-    #[arg(long = "srun-option")]
-    srun_options: Vec<String>,
-    #[arg(long)]
-    command: Option<String>,
-    /// Slurm's `TreeWidth`.
-    #[arg(long)]
-    tree_width: Option<usize>,
-    /// Slurm has `PrivateData=nodes`.
-    #[arg(long)]
-    private_nodes: bool,
-    /// Slurm's `MpiDefault`.
-    #[arg(long)]
-    default_pmi: Option<String>,
-    #[arg(long)]
-    tasks: Option<u32>,
-    #[arg(long)]
-    nodes: Option<u32>,
-}
-
-impl Arguments {
-    fn application(&self) -> Application {
-        let folder = env::current_dir().unwrap_or("/tmp".into());
-        let srun = SrunCommand {
-            options: &self.srun_options,
-            command: self.command.as_deref(),
-            folder: &folder.to_string_lossy(),
-            default_pmi: self.default_pmi.as_deref(),
-            tasks: self.tasks,
-            nodes: self.nodes,
-        };
-        Application::of_step(&srun, &variables().collect())
-    }
-}
 
 pub fn main(arguments: &Arguments) {
     close_inherited_descriptors();
     let start = Instant::now();
     let &Arguments { job, step, .. } = arguments;
     let _span = tracing::info_span!("launcher", job, step, node = %node_name()).entered();
-    let application = arguments.application();
+    if let Some(cluster) = &arguments.cluster {
+        command::use_cluster(cluster);
+    }
+    let settings = arguments.settings();
     let config = fabric_check_contract::load(arguments.config.as_deref());
-    let settings = LauncherSettings {
-        job,
-        step,
-        request: arguments.words,
-        budget: Budget::new(arguments.timeout),
-        skip_if_single_node: arguments.between_nodes,
-        tree_width: arguments.tree_width,
-        application: application.clone(),
-        variables: variables().collect(),
-    };
     let mut driver = Driver {
         start,
         arguments,
-        application,
+        application: settings.application.clone(),
         config: config.as_ref().cloned().unwrap_or_default(),
         interrupted: flag_of(&[TERM_SIGNALS, &[libc::SIGHUP]].concat()),
         resumed: flag_of(&[libc::SIGCONT]),
@@ -170,9 +107,14 @@ impl Driver<'_> {
                 reply.send(lack.map(|no_room| format!("on {}, where srun runs, {no_room}", node_name())));
             }
             LauncherAction::Requeue { job, deadline, reply } => reply.send(self.requeue(&job, deadline)),
-            LauncherAction::StartProbes(request, reply) => reply.send(self.start_probes(&request)),
-            LauncherAction::StartLook { job, components, reply } => {
-                reply.send(self.start_look(job, &components))
+            LauncherAction::StartProbes(request, reply) => {
+                reply.send(self.start(|steps| steps.probes(&request)))
+            }
+            LauncherAction::StartLook { placement, time_for_doctor, reply } => {
+                reply.send(self.start(|steps| steps.look(&placement, time_for_doctor)));
+            }
+            LauncherAction::StartNote(placement, note, reply) => {
+                reply.send(self.start(|steps| steps.note(&placement, &note)))
             }
             LauncherAction::NextProbeEvent { deadline, reply } => {
                 reply.send(self.next_event(self.start + deadline))
@@ -199,6 +141,7 @@ impl Driver<'_> {
             LauncherAction::IsInterrupted(reply) => reply.send(self.interrupted.load(Ordering::Relaxed)),
             LauncherAction::ShowProgress(text) => self.progress.show(&text),
             LauncherAction::TellUser(lines) => tell_user(lines),
+            LauncherAction::TellIfHidden(lines) => self.tell_if_hidden(&lines),
             LauncherAction::OrderTasks(order) => print(&format!("{order}\n")),
             LauncherAction::SaveReport(report) => self.save_report(Arc::from(report)),
         }
@@ -209,8 +152,20 @@ impl Driver<'_> {
     }
 
     fn find_step(&self, deadline: Duration) -> Result<(Vec<Job>, Vec<StepComponent>)> {
-        let Arguments { job, step, private_nodes, .. } = *self.arguments;
-        self.scontrol(deadline).step(job, step, private_nodes)
+        let Arguments { job, step, may_count_gres, .. } = *self.arguments;
+        let holds_gpus = env::var("SLURM_GPUS_ON_NODE").is_ok_and(|count| count != "0");
+        let wanted = step.map_or(Wanted::WholeJob { holds_gpus }, Wanted::Step);
+        self.scontrol(deadline).find(job, wanted, may_count_gres)
+    }
+
+    /// Whoever gives the flag to srun itself, and hides srun's output, has chosen that.
+    fn tell_if_hidden(&self, lines: &[String]) {
+        let Arguments { subject, srun_options, .. } = self.arguments;
+        if *subject == Subject::Step
+            && !srun_options.iter().any(|option| option.starts_with("--fabric-check"))
+        {
+            tell_ancestor_if_unheard(lines);
+        }
     }
 
     fn suspension(&self, job: Option<&Job>, deadline: Duration) -> Option<Suspension> {
@@ -232,50 +187,10 @@ impl Driver<'_> {
         result
     }
 
-    fn start_probes(&mut self, request: &ProbeStepRequest) -> Result<()> {
-        let mut task: Vec<OsString> = vec![
-            "probe".into(),
-            format!("--timeout={}ms", request.timeout.as_millis()).into(),
-            format!("--application={}", serde_json::to_string(&self.application)?).into(),
-        ];
-        task.extend(self.arguments.config.iter().flat_map(|path| ["--config".into(), path.into()]));
-        task.extend(request.full.then(|| "--full".into()));
-        task.extend(request.may_degrade.then(|| "--degrade".into()));
-        let mut srun =
-            self.srun_command(request.job, &request.components, Some(request.pmi.into()), &task)?;
-        // PMIx 5.0.2 sizes its shared store by the first fence, and can abort on a larger one.
-        srun.env("PMIX_MCA_gds", "hash").env("SLURM_PMIX_FENCE", request.pmix_fence_algorithm);
+    fn start(&mut self, srun: impl FnOnce(OwnSteps<'_>) -> Result<Command>) -> Result<()> {
+        let srun = srun(OwnSteps { arguments: self.arguments, application: &self.application })?;
         self.probes = Some(ProbeStep::start(srun)?);
         Ok(())
-    }
-
-    fn start_look(&mut self, job: u32, components: &[StepComponent]) -> Result<()> {
-        self.probes = Some(ProbeStep::start(self.srun_command(job, components, None, &["look".into()])?)?);
-        Ok(())
-    }
-
-    /// `task` is the arguments with which each node runs this program.
-    fn srun_command(
-        &self,
-        job: u32,
-        components: &[StepComponent],
-        mpi: Option<&str>,
-        task: &[OsString],
-    ) -> Result<Command> {
-        let mut srun = command::new(&self.arguments.srun);
-        let memlock = env::var("SLURM_RLIMIT_MEMLOCK").ok();
-        for (index, component) in components.iter().enumerate() {
-            srun.args((index > 0).then_some(":"));
-            srun.args(probe_step::options(job, component, mpi, memlock.as_deref()));
-            srun.arg(env::current_exe()?).args(task);
-        }
-        // Slurm sets its own masks for the probes. The user's would hide GPUs that the job holds.
-        if components.iter().any(|component| component.gpus.has_gpus()) {
-            for mask in GPU_MASK_VARIABLES {
-                srun.env_remove(mask);
-            }
-        }
-        Ok(srun)
     }
 
     fn with_probes(&mut self, act: impl FnOnce(&mut ProbeStep)) {
@@ -304,11 +219,15 @@ impl Driver<'_> {
         let file = &mut self.pass_file;
         match action {
             StoreAction::Open { jobs, key, reply } => {
-                let opened = PassFile::under(&env::temp_dir(), jobs, &key).map(|opened| *file = Some(opened));
+                let opened =
+                    PassFile::under(&pass_folder::parent(), jobs, &key).map(|opened| *file = Some(opened));
                 reply.send(opened.map_err(Into::into));
             }
             StoreAction::TryLock(reply) => reply.send(file.as_mut().is_none_or(PassFile::try_lock)),
             StoreAction::Load(reply) => reply.send(file.as_ref().and_then(PassFile::load)),
+            StoreAction::LoadOther(key, reply) => {
+                reply.send(file.as_ref().and_then(|file| file.load_other(&key)))
+            }
             StoreAction::Save { bytes, keep_for, reply } => {
                 reply.send(
                     file.as_ref()
@@ -324,7 +243,8 @@ impl Driver<'_> {
     /// The application waits for the launcher, so a file system that is stuck gets only a share of the time.
     fn save_report(&self, report: Arc<Report>) {
         let Arguments { job, step, report: Some(pattern), timeout, .. } = self.arguments else { return };
-        let path = pattern.replace("%j", &job.to_string()).replace("%s", &step.to_string());
+        let step = step.map_or("batch".into(), |step| step.to_string());
+        let path = pattern.replace("%j", &job.to_string()).replace("%s", &step);
         let late = format!("cannot write the report to {path} in time; name a file elsewhere");
         let save = move || save_report(&report, Path::new(&path));
         if with_timeout(Budget::new(*timeout).discovery_timeout(), save).is_none() {

@@ -1,0 +1,99 @@
+//! The settings of slurm.conf, as the Slurm program that has loaded the plugin holds them.
+
+use std::ffi::c_char;
+use std::time::Duration;
+
+use crate::slurm::{copy_string, symbol, sys};
+
+/// These are `PRIVATE_DATA_NODES` and `PROLOG_FLAG_ALLOC`, whose macros bindgen cannot evaluate.
+const PRIVATE_NODES: u16 = 1 << 1;
+const PROLOG_AT_ALLOCATION: u16 = 1;
+const DEFAULT_CREDENTIAL_SECONDS: u64 = 120;
+
+/// Reads the slurm.conf that this process already has, so the controller is not asked.
+fn slurm_conf_field<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
+    let configuration = symbol(c"slurm_conf").cast::<sys::slurm_conf_t>();
+    // SAFETY: the type is from the header of the only release that will load this plugin.
+    unsafe { configuration.as_ref() }.map(field)
+}
+
+fn slurm_conf_text(field: fn(&sys::slurm_conf_t) -> *mut c_char) -> Option<String> {
+    // SAFETY: each text of `slurm_conf` is null, or ends in NUL.
+    unsafe { copy_string(slurm_conf_field(field)?) }
+}
+
+/// The value of `TreeWidth`.
+pub fn tree_width() -> Option<u16> {
+    slurm_conf_field(|configuration| configuration.tree_width)
+}
+
+/// Whether the site has GRES other than GPUs, and `PrivateData` lets a user see how many a job holds on each node.
+pub fn may_count_gres() -> bool {
+    let types = slurm_conf_text(|configuration| configuration.gres_plugins).unwrap_or_default();
+    types.split(',').any(|name| !["", "gpu", "mps", "shard"].contains(&name))
+        && slurm_conf_field(|configuration| configuration.private_data & PRIVATE_NODES) == Some(0)
+}
+
+/// The field is one path before Slurm 24.05, and a list of them since.
+pub fn has_prolog() -> bool {
+    slurm_conf_field(|configuration| configuration.prolog.is_null()) == Some(false)
+}
+
+pub fn runs_prolog_at_first_launch() -> bool {
+    slurm_conf_field(|configuration| configuration.prolog_flags & PROLOG_AT_ALLOCATION) == Some(0)
+}
+
+pub fn has_task_prolog() -> bool {
+    slurm_conf_text(|configuration| configuration.task_prolog).is_some()
+}
+
+pub fn uses_interactive_step() -> bool {
+    slurm_conf_text(|configuration| configuration.launch_params)
+        .is_some_and(|list| list.contains("use_interactive_step"))
+}
+
+/// The cluster of srun's job, if `-M` or a federation has put that on another than slurm.conf's.
+pub fn other_cluster() -> Option<String> {
+    let variable = symbol(c"working_cluster_rec").cast::<*const sys::slurmdb_cluster_rec_t>();
+    // SAFETY: the variable is null or points at such a record, whose name is null or ends in NUL.
+    let name = unsafe { copy_string(variable.as_ref()?.as_ref()?.name) };
+    name.filter(|name| *name != cluster_name())
+}
+
+pub fn cluster_name() -> String {
+    slurm_conf_text(|configuration| configuration.cluster_name).unwrap_or_default()
+}
+
+/// The value of `MpiDefault`.
+pub fn default_pmi() -> Option<String> {
+    slurm_conf_text(|configuration| configuration.mpi_default)
+}
+
+/// The value of `cred_expire` in `AuthInfo`.
+pub fn credential_life() -> Duration {
+    credential_life_in(&slurm_conf_text(|configuration| configuration.authinfo).unwrap_or_default())
+}
+
+fn credential_life_in(auth_info: &str) -> Duration {
+    // Slurm reads the value with atoi, which stops at whatever follows the digits.
+    let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
+    let seconds = value
+        .and_then(|value| value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok());
+    // Slurm ignores anything under five seconds.
+    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_SECONDS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_credentials_life_is_read_as_slurm_reads_it() {
+        let settings =
+            ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
+        assert_eq!(
+            settings.map(|auth_info| credential_life_in(auth_info).as_secs()),
+            [120, 30, 20, 120, 120]
+        );
+    }
+}
