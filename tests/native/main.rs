@@ -4,6 +4,7 @@
 #[path = "../cluster/mod.rs"]
 mod cluster;
 mod harness;
+mod jobs;
 mod support;
 #[path = "../inspect/tree.rs"]
 #[allow(dead_code, reason = "the tests of `inspect` use the rest")]
@@ -13,6 +14,7 @@ mod verdicts;
 mod addresses;
 mod administration;
 mod application;
+mod batch;
 mod blame;
 mod blinking_links;
 mod dead_fabric;
@@ -32,10 +34,13 @@ mod large;
 mod launching;
 mod libfabric;
 mod logging;
+mod own_steps;
 mod ports;
 mod recheck;
 mod reuse;
 mod run;
+mod salloc;
+mod site_default;
 mod sites;
 mod slurm_sites;
 mod sound_nodes;

@@ -1,0 +1,189 @@
+//! The check's own steps have what the user's step has, whatever the site has set in Slurm.
+
+use crate::harness::suite;
+use crate::jobs::BatchJob;
+use crate::support::*;
+
+const STRICT: &str = "srun -N3 --fabric-check=strict";
+
+/// Gives the variables with which the probe on n2 was started for `step`.
+fn variables_of_probe(cluster: &Native, step: &str) -> String {
+    // The launcher names its own file to the other nodes, so n1 keeps the real program.
+    let logging = r#"#!/bin/sh\n[ $1 != probe ] || env >/tmp/layer/variables; exec /usr/bin/real "$@"\n"#;
+    let replace = format!("mv fabric-check real; printf '{logging}' >fabric-check; chmod 755 fabric-check");
+    cluster.root("n2", &format!("cd /usr/bin; [ -e real ] || {{ {replace}; }}"));
+    cluster.user(step).exits(0).says(PASS);
+    cluster.root("n2", "cat /tmp/layer/variables; rm /tmp/layer/variables") + "\n"
+}
+
+fn install_script(cluster: &Native, path: &str, script: &str) {
+    cluster.everywhere(&format!("cat >{path} <<'END'\n{script}\nEND\nchmod 755 {path}"));
+}
+
+/// n3's `Prolog` takes longer than the whole `timeout`.
+fn with_slow_prolog(seconds: u32, slurm_lines: &str) -> Native {
+    let cluster = three_nodes();
+    install_script(
+        &cluster,
+        "/etc/slurm/prolog",
+        &format!("#!/bin/sh\n[ $SLURMD_NODENAME != n3 ] || /bin/sleep {seconds}"),
+    );
+    cluster.configure_slurm(&format!("Prolog=/etc/slurm/prolog\n{slurm_lines}"));
+    cluster.configure("timeout = \"20s\"");
+    cluster
+}
+
+#[test]
+fn the_clock_of_a_step_starts_after_a_slow_prolog() {
+    let cluster = with_slow_prolog(22, "");
+    cluster.user(&format!("{STRICT} true")).exits(0).says(PASS);
+}
+
+#[test]
+fn the_clock_of_a_batch_job_starts_after_a_slow_prolog() {
+    for flags in ["", "PrologFlags=Alloc,NoHold"] {
+        let cluster = with_slow_prolog(22, flags);
+        BatchJob::run(&cluster, "-N3 --fabric-check=strict", "true").completed().shows(PASS);
+    }
+}
+
+#[test]
+fn a_prolog_that_outlasts_the_credential_is_named_and_the_step_still_runs() {
+    let cluster = with_slow_prolog(24, "AuthInfo=cred_expire=40");
+    let output = cluster.user(&format!("srun -N3 --fabric-check {APP}"));
+    output.exits(0).says("no step had started on n3").says("Prolog").says("PrologFlags=Alloc");
+    assert_eq!(cluster.started(), 3);
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn the_check_takes_none_of_the_ports_that_slurm_reserves_for_mpi() {
+    let cluster = start(3, "MpiParams=ports=12000-12001", Site::named("lab"));
+    let output = cluster.user(&format!("{STRICT} --resv-ports=2 printenv SLURM_STEP_RESV_PORTS"));
+    assert_eq!(output.exits(0).says(PASS).sorted_lines(), ["12000-12001"; 3]);
+}
+
+#[test]
+fn since_24_11_a_job_that_manages_its_own_steps_and_ports_is_checked() {
+    let lines = "MpiParams=ports=12000-12999\nSlurmctldParameters=enable_stepmgr\nPrologFlags=Alloc,Contain";
+    let cluster = start(3, lines, Site::named("lab"));
+    cluster.user(&format!("{STRICT} true")).exits(0).says(PASS);
+    BatchJob::run(&cluster, "-N3 --fabric-check=strict", "srun true").completed().shows_times(PASS, 2);
+    cluster.fault("black-hole", "n2", 1);
+    BatchJob::run(&cluster, "-N3 --fabric-check", "true").was_refused().shows("n2 drained");
+}
+
+#[test]
+fn the_probes_hold_the_nics_that_the_step_holds_as_gres() {
+    let cluster = three_nodes();
+    cluster.everywhere("echo 'Name=nic File=/dev/infiniband/uverbs[0-1]' >>/etc/slurm/gres.conf");
+    cluster.configure_slurm("GresTypes=gpu,nic\nNodeName=n[1-3] CPUs=4 RealMemory=1200 Gres=gpu:2,nic:2");
+    for (step, nics) in [
+        (format!("{STRICT} --gres=gpu:2,nic:2 true"), "0,1"),
+        (format!("{STRICT} --gres=nic:1 true"), "0"),
+        (format!("salloc --quiet -N3 --gres=gpu:2,nic:2 {STRICT} true"), "0,1"),
+        ("salloc --quiet -N3 --gres=gpu:2,nic:2 --fabric-check=strict true".into(), "0,1"),
+        ("salloc --quiet -N3 --exclusive --gres=gpu:1,nic:1 --fabric-check=strict true".into(), "0,1"),
+    ] {
+        let variables = variables_of_probe(&cluster, &step);
+        assert!(variables.contains(&format!("SLURM_STEP_NICS={nics}\n")), "{step}: {variables}");
+        assert_eq!(variables.contains("SLURM_STEP_GPUS=0,1\n"), step.contains("gpu:"), "{step}: {variables}");
+    }
+}
+
+#[test]
+fn without_cons_tres_the_probes_inherit_the_jobs_gpus() {
+    let cluster = start(3, "SelectType=select/linear\nSelectTypeParameters=CR_Memory", Site::named("lab"));
+    cluster.user(&format!("{STRICT} --gres=gpu:2 true")).exits(0).says("GPU memory");
+    BatchJob::run(&cluster, "-N3 --gres=gpu:2 --fabric-check=strict", "true").completed().shows("GPU memory");
+}
+
+#[test]
+fn the_probes_get_the_steps_network_and_no_container() {
+    let cluster = three_nodes();
+    let step =
+        format!("PYXIS_CONTAINER_IMAGE=ubuntu salloc --quiet -N3 {STRICT} --network=no_vni,def_tles=0 true");
+    let variables = variables_of_probe(&cluster, &step);
+    assert!(
+        variables.contains("SLURM_NETWORK=no_vni,def_tles=0\n") && !variables.contains("PYXIS"),
+        "{variables}"
+    );
+}
+
+/// `rule` is Lua that may return `slurm.ERROR` for srun's `options`.
+pub fn with_cli_filter(cluster: &Native, rule: &str) {
+    let filter = format!(
+        "function slurm_cli_setup_defaults(options, early) return slurm.SUCCESS end
+         function slurm_cli_post_submit(offset, job, step) return slurm.SUCCESS end
+         function slurm_cli_pre_submit(options, offset) {rule} return slurm.SUCCESS end"
+    );
+    install_script(cluster, "/etc/slurm/cli_filter.lua", &filter);
+    cluster.configure_slurm("CliFilterPlugins=lua,user_defaults");
+}
+
+#[test]
+fn a_cli_filter_may_forbid_all_memory_and_a_user_may_have_a_default_output() {
+    let cluster = three_nodes();
+    let rule =
+        "if tostring(options['mem']):find('^0') then slurm.log_error('no --mem=0'); return slurm.ERROR end";
+    with_cli_filter(&cluster, rule);
+    cluster.user("srun --mem=0 true").says("no --mem=0");
+    cluster
+        .user("mkdir .slurm; printf 'output=/tmp/layer/%%s.out\\nerror=/dev/null\\n' >.slurm/defaults")
+        .exits(0);
+    cluster.user(&format!("{STRICT} hostname; cat /tmp/layer/0.out >&2")).says(PASS).says("n3");
+    BatchJob::run(&cluster, "-N3 --fabric-check=strict", "srun true").completed().shows_times(PASS, 2);
+}
+
+#[test]
+fn a_cli_filter_that_refuses_the_check_is_quoted() {
+    let cluster = three_nodes();
+    with_cli_filter(
+        &cluster,
+        "if options['overlap'] == 'set' then slurm.log_error('no overlap'); return slurm.ERROR end",
+    );
+    cluster.user(&format!("srun -N3 --fabric-check {APP}")).exits(0).says("inconclusive").says("no overlap");
+    assert_eq!(cluster.started(), 3);
+}
+
+/// Slurm lets a plugin put a command in front of a task's from 23.11.
+#[test]
+fn a_task_prolog_cannot_give_a_withdrawn_rail_back_unnoticed() {
+    let cluster = three_nodes();
+    install_script(&cluster, "/etc/slurm/task-prolog", "#!/bin/sh\necho export NCCL_IB_HCA=rxe");
+    cluster.configure_slurm("TaskProlog=/etc/slurm/task-prolog");
+    cluster.configure("[drain]\naction = \"report\"");
+    cluster.fault("black-hole", "n2", 1);
+    let show = "--fabric-check=degrade printenv NCCL_IB_HCA";
+    let steps =
+        [format!("srun -N3 {show} 2>&1"), format!("PYXIS_CONTAINER_IMAGE=ubuntu srun -N3 {show} 2>&1")];
+    let script = BatchJob::run(&cluster, "-N3 --fabric-check=degrade", "printenv NCCL_IB_HCA").output;
+    for output in steps.iter().map(|step| cluster.user(step).stdout).chain([script]) {
+        let warns = output.contains("warning: a task prolog or a container that sets NCCL_IB_HCA");
+        let (has_rail, lacks_rail) = (output.contains("\nrxe"), output.contains("\n=rxe0:1"));
+        let is_old = suite() == "bookworm";
+        assert_eq!((warns, has_rail, lacks_rail), (is_old, is_old, !is_old), "{output}");
+    }
+}
+
+#[test]
+fn a_probe_that_cannot_load_libpmix_is_started_again_with_pmi2() {
+    let cluster = three_nodes();
+    cluster.everywhere("mkdir /tmp/layer/lib");
+    cluster.root("n2", "cd /tmp/layer/lib; touch libpmix.so libpmix.so.2");
+    let variables = variables_of_probe(&cluster, &format!("LD_LIBRARY_PATH=/tmp/layer/lib {STRICT} true"));
+    assert!(variables.contains("\nPMI_RANK=1\n"), "{variables}");
+}
+
+#[test]
+fn no_check_fetches_the_node_table() {
+    let cluster = three_nodes();
+    let fetches = || cluster.root("n1", "sdiag | grep -E 'REQUEST_NODE_INFO ' || true");
+    let before = fetches();
+    let steps =
+        "srun -n6 --gpus-per-task=1 true; srun -n6 --gpus-per-task=1 true; srun --fabric-check=full true";
+    let command =
+        format!("salloc --quiet -N3 -n6 --gpus-per-task=1 --fabric-check=strict bash -ec '{steps}'");
+    cluster.user(&command).exits(0).says("reusing");
+    assert_eq!(fetches(), before);
+}
