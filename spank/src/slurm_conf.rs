@@ -3,12 +3,13 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
+use fabric_check_contract::budget::Budget;
+
 use crate::slurm::{copy_string, symbol, sys};
 
 /// These are `PRIVATE_DATA_NODES` and `PROLOG_FLAG_ALLOC`, whose macros bindgen cannot evaluate.
 const PRIVATE_NODES: u16 = 1 << 1;
 const PROLOG_AT_ALLOCATION: u16 = 1;
-const DEFAULT_CREDENTIAL_SECONDS: u64 = 120;
 
 /// Reads the slurm.conf that this process already has, so the controller is not asked.
 fn slurm_conf_field<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
@@ -71,29 +72,5 @@ pub fn default_pmi() -> Option<String> {
 
 /// The value of `cred_expire` in `AuthInfo`.
 pub fn credential_life() -> Duration {
-    credential_life_in(&slurm_conf_text(|configuration| configuration.authinfo).unwrap_or_default())
-}
-
-fn credential_life_in(auth_info: &str) -> Duration {
-    // Slurm reads the value with atoi, which stops at whatever follows the digits.
-    let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
-    let seconds = value
-        .and_then(|value| value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok());
-    // Slurm ignores anything under five seconds.
-    Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_CREDENTIAL_SECONDS))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_credentials_life_is_read_as_slurm_reads_it() {
-        let settings =
-            ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
-        assert_eq!(
-            settings.map(|auth_info| credential_life_in(auth_info).as_secs()),
-            [120, 30, 20, 120, 120]
-        );
-    }
+    Budget::credential_life_in(&slurm_conf_text(|configuration| configuration.authinfo).unwrap_or_default())
 }

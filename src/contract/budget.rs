@@ -41,6 +41,18 @@ impl Budget {
 
 /// The plugin's shares.
 impl Budget {
+    /// The life of a step's credential, by the value of Slurm's `AuthInfo`.
+    pub fn credential_life_in(auth_info: &str) -> Duration {
+        const DEFAULT_SECONDS: u64 = 120;
+        // Slurm reads the value with atoi, which stops at whatever follows the digits.
+        let value = auth_info.split_once("cred_expire=").map(|(_, value)| value.trim_start());
+        let seconds = value.and_then(|value| {
+            value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
+        });
+        // Slurm ignores anything under five seconds.
+        Duration::from_secs(seconds.filter(|&seconds| seconds >= 5).unwrap_or(DEFAULT_SECONDS))
+    }
+
     /// The step's credential is already ageing, so the check leaves half its life for launching the tasks.
     pub fn of_step(timeout: Duration, credential_life: Duration) -> Self {
         Self::new(timeout.min(credential_life / 2))
@@ -324,6 +336,14 @@ mod tests {
         let ends = [1.0, 25.0, 45.0].map(|now| check.after_prolog(seconds(now), limit).deadline());
         assert_eq!(ends, [31.0, 55.0, 60.0].map(seconds));
         assert_eq!(check.with_prolog(None).deadline(), seconds(330.0));
+    }
+
+    #[test]
+    fn the_credentials_life_is_read_as_slurm_reads_it() {
+        let settings =
+            ["", "cred_expire=30,ttl=9", "socket=/a,cred_expire=20s", "cred_expire=4", "cred_expire=x"];
+        let lives = settings.map(|auth_info| Budget::credential_life_in(auth_info).as_secs());
+        assert_eq!(lives, [120, 30, 20, 120, 120]);
     }
 
     #[test]

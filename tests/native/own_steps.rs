@@ -111,7 +111,7 @@ fn the_probes_get_the_steps_network_and_no_container() {
 }
 
 /// `rule` is Lua that may return `slurm.ERROR` for srun's `options`.
-pub fn with_cli_filter(cluster: &Native, rule: &str) {
+fn with_cli_filter(cluster: &Native, rule: &str) {
     let filter = format!(
         "function slurm_cli_setup_defaults(options, early) return slurm.SUCCESS end
          function slurm_cli_post_submit(offset, job, step) return slurm.SUCCESS end
@@ -128,6 +128,7 @@ fn a_cli_filter_may_forbid_all_memory_and_a_user_may_have_a_default_output() {
         "if tostring(options['mem']):find('^0') then slurm.log_error('no --mem=0'); return slurm.ERROR end";
     with_cli_filter(&cluster, rule);
     cluster.user("srun --mem=0 true").says("no --mem=0");
+    cluster.as_root("n2", "fabric-check selftest").exits(0).prints("it allows the check's step");
     cluster
         .user("mkdir .slurm; printf 'output=/tmp/layer/%%s.out\\nerror=/dev/null\\n' >.slurm/defaults")
         .exits(0);
@@ -136,7 +137,7 @@ fn a_cli_filter_may_forbid_all_memory_and_a_user_may_have_a_default_output() {
 }
 
 #[test]
-fn a_cli_filter_that_refuses_the_check_is_quoted() {
+fn a_cli_filter_that_refuses_the_check_is_quoted_there_and_by_selftest() {
     let cluster = three_nodes();
     with_cli_filter(
         &cluster,
@@ -144,6 +145,27 @@ fn a_cli_filter_that_refuses_the_check_is_quoted() {
     );
     cluster.user(&format!("srun -N3 --fabric-check {APP}")).exits(0).says("inconclusive").says("no overlap");
     assert_eq!(cluster.started(), 3);
+    cluster
+        .as_root("n2", "fabric-check selftest")
+        .exits(69)
+        .prints("it refuses every check")
+        .prints("no overlap");
+}
+
+#[test]
+fn selftest_names_each_setting_that_makes_some_checks_inconclusive() {
+    let cluster = three_nodes();
+    cluster.as_root("n2", "fabric-check selftest").exits(0).prints("none is known to hinder a check");
+    cluster.configure_slurm(
+        "Prolog=/bin/true\nAuthInfo=cred_expire=20\nMaxStepCount=1\nSrunPortRange=60001-60008",
+    );
+    cluster.root("n2", "sed -i '1i optional /absent/spank_pyxis.so' /etc/slurm/plugstack.conf");
+    let output = cluster.as_root("n2", "fabric-check selftest");
+    for name in
+        ["PrologFlags=Alloc", "cred_expire", "MaxStepCount=1", "SrunPortRange", "pyxis is loaded first"]
+    {
+        output.exits(0).prints(name);
+    }
 }
 
 /// Slurm lets a plugin put a command in front of a task's from 23.11.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use fabric_check_core::admin::availability::{SinfoNode, SlurmState, best_partition, within_reservation};
 use fabric_check_core::admin::recheck::Note;
+use fabric_check_core::admin::slurm_settings::has_prolog;
 use fabric_check_core::admin::witnesses::{Candidate, WITNESS_COUNT};
 use fabric_check_core::warden::drainer::Controller;
 
@@ -35,8 +36,7 @@ impl<'a> Site<'a> {
         Ok(Self {
             arguments,
             config: arguments.config.clone().or_else(|| plugstack::find(&settings).ok()?.site().ok()?.config),
-            has_prolog: settings.keys().any(|key| key == "Prolog" || key.starts_with("Prolog["))
-                || plugstack::has_job_prolog(&settings),
+            has_prolog: has_prolog(&settings) || plugstack::has_job_prolog(&settings),
             network_needs_job: settings.get("SwitchType").is_some_and(|kind| kind.ends_with("hpe_slingshot")),
             preempts: settings.get("PreemptType").is_some_and(|kind| kind != "preempt/none"),
         })

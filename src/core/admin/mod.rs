@@ -1,7 +1,8 @@
-//! The rules behind the administrator's commands `recheck` and `survey`, and behind the timer that runs `recheck`.
+//! The rules behind the administrator's commands `recheck`, `survey` and `selftest`, and behind the timer that runs `recheck`.
 
 pub mod availability;
 pub mod recheck;
+pub mod slurm_settings;
 pub mod survey;
 pub mod timer;
 pub mod waiting;

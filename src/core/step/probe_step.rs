@@ -66,7 +66,7 @@ impl Concessions {
     pub fn after(self, errors: &[String]) -> Option<Self> {
         let mentions = |text| errors.iter().any(|line| line.contains("error") && line.contains(text));
         let next = Self {
-            default_memory: self.default_memory || mentions("cli_filter"),
+            default_memory: self.default_memory || errors.iter().any(|line| is_from_cli_filter(line)),
             inherited_gres: self.inherited_gres || mentions("GRES option unsupported"),
         };
         (next != self).then_some(next)
@@ -157,6 +157,10 @@ pub fn blames_pmix(line: &str) -> bool {
     let is_about_pmix =
         ["invalid mpi type", "mpi/pmix", "pmix library", "mpi plugin"].iter().any(|text| line.contains(text));
     is_about_pmix && line.contains("error") && !line.contains("_errhandler")
+}
+
+pub fn is_from_cli_filter(line: &str) -> bool {
+    line.contains("error") && line.contains("cli_filter")
 }
 
 /// Whether a node did not answer the launch of a step in time, as when its `Prolog` is slow.

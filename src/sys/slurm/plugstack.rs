@@ -71,6 +71,13 @@ pub fn has_job_prolog(settings: &BTreeMap<String, String>) -> bool {
     })
 }
 
+/// Whether a plugin with `name` in its path comes before ours, so that its hooks run first.
+pub fn loads_earlier(settings: &BTreeMap<String, String>, name: &str) -> bool {
+    let entries = entries_within(&plugstack_file(settings), MAX_INCLUDE_DEPTH);
+    let paths = entries.iter().map(|entry| entry.plugin.to_string_lossy());
+    paths.take_while(|path| !path.contains("fabric_check")).any(|path| path.contains(name))
+}
+
 /// Our entries in `file` and in the files that it includes.
 fn entries(file: &Path) -> Vec<Entry> {
     let mut entries = entries_within(file, MAX_INCLUDE_DEPTH);

@@ -1,5 +1,7 @@
 //! `fabric-check selftest`: checks that this node is set up. It sends no traffic, and starts no job.
 
+mod site;
+
 use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -7,14 +9,14 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use fabric_check_contract::config::{Config, DrainAction, ExchangeChoice};
+use anyhow::{Context, Result, ensure};
+use fabric_check_contract::config::{Config, DrainAction};
 use fabric_check_contract::handoff::REFUSED;
+use fabric_check_core::admin::slurm_settings::Settings;
 use fabric_check_core::warden::drainer::Controller;
 use nix::unistd::User;
 
 use super::output::{INCONCLUSIVE, table};
-use crate::sys::exchange::try_to_load_pmix;
 use crate::sys::node::identity::node_name;
 use crate::sys::node::{schedule, state};
 use crate::sys::os::files::{require_owned_by_root, require_readable_by_all, trusted_config};
@@ -52,6 +54,9 @@ enum CheckStatus {
     Failed,
     #[strum(to_string = "skipped")]
     Skipped,
+    /// Some checks will be inconclusive.
+    #[strum(to_string = "warning")]
+    Warning,
     /// The site may have chosen this.
     #[strum(to_string = "off")]
     Off,
@@ -97,8 +102,8 @@ fn slurm_release() -> Result<String> {
     Ok(version.split('.').take(2).collect::<Vec<_>>().join("."))
 }
 
-fn find_entry() -> Result<Entry> {
-    let entry = plugstack::find(&admin::settings()?)?;
+fn find_entry(settings: &Settings) -> Result<Entry> {
+    let entry = plugstack::find(settings)?;
     entry.site()?;
     ensure!(
         entry.is_optional,
@@ -147,17 +152,6 @@ fn check_program(entry: &Entry) -> Result<String> {
 fn load_config(path: Option<&Path>) -> Result<Config> {
     require_readable_by_all(path.unwrap_or(Path::new(fabric_check_contract::DEFAULT_PATH)))?;
     trusted_config(path)
-}
-
-fn check_exchange(config: &Config) -> Result<String> {
-    let mpi_plugins = ask("srun", &["--mpi=list"])?;
-    let has_pmix = mpi_plugins.output.iter().chain(&mpi_plugins.errors).any(|line| line.contains("pmix"));
-    match config.exchange {
-        ExchangeChoice::Pmi2 => Ok("PMI-2, as configured".into()),
-        _ if has_pmix => try_to_load_pmix().map(|()| "PMIx".into()),
-        ExchangeChoice::Pmix => bail!("Slurm has no PMIx plugin; set exchange = \"auto\""),
-        ExchangeChoice::Auto => Ok("PMI-2, since Slurm has no PMIx plugin".into()),
-    }
 }
 
 fn check_authentication(config: &Config) -> Result<String> {
@@ -230,9 +224,24 @@ fn check_timer() -> Check {
     Check { name: "timer", status, detail }
 }
 
+fn check_slurm_settings(settings: &Settings, config: &Config) -> Vec<Check> {
+    let row = |status, detail| Check { name: "Slurm's settings", status, detail };
+    let hindrances = site::hindrances(settings, config);
+    if hindrances.is_empty() {
+        return vec![row(CheckStatus::Passed, "none is known to hinder a check".into())];
+    }
+    hindrances.into_iter().map(|message| row(CheckStatus::Warning, message)).collect()
+}
+
 /// A host that only submits jobs, such as a login host, skips the checks that a compute node needs.
 fn run_checks(node: &str, is_compute_node: bool) -> Vec<Check> {
-    let entry = find_entry();
+    let (settings, entry) = match admin::settings() {
+        Ok(settings) => {
+            let entry = find_entry(&settings);
+            (Some(settings), entry)
+        }
+        Err(error) => (None, Err(error)),
+    };
     let config_path = entry.as_ref().ok().and_then(|entry| entry.site().ok()?.config);
     let config = load_config(config_path.as_deref()).map(|config| config.for_node(node));
     let with_entry = entry.as_ref().map_err(|_| Missing::Entry);
@@ -245,9 +254,15 @@ fn run_checks(node: &str, is_compute_node: bool) -> Vec<Check> {
         Check::run("program", with_entry, check_program),
         Check::new("configuration", config.as_ref().map(|_| "valid, and only root can change it".into())),
     ];
+    if let (Some(settings), Ok(config)) = (&settings, &config) {
+        checks.extend(check_slurm_settings(settings, config));
+        if settings.contains_key("CliFilterPlugins") {
+            checks.push(Check::run("cli_filter", with_entry, |_| site::check_cli_filter(node)));
+        }
+    }
     if is_compute_node {
         checks.extend([
-            Check::run("exchange", with_config, check_exchange),
+            Check::run("exchange", with_config, site::check_exchange),
             Check::run("account", with_config, check_account),
             Check::run("authentication", as_root, check_authentication),
             Check::run("history", as_root, |_| check_state_folder()),
