@@ -166,8 +166,9 @@ lab-test:
 	$(WITH_PMIX) tests/lab/lab with --suite $(SUITE) --gpus hip -- $(CARGO_TEST) --test lab -- --test-threads=1
 
 # A test's name says what it needs of Slurm. Debian builds sid's Slurm without its PMIx plugin.
-NATIVE_TEST_ON_SUITE = NATIVE_SUITE=$$suite $(NATIVE_TEST) $$(case $$suite in \
-	bookworm) echo --skip since_24_11 --skip since_26_05 ;; trixie) echo --skip since_26_05 ;; sid) echo --skip over_pmix ;; esac)
+SKIPPED_ON_SUITE = case $$suite in \
+	bookworm) echo since_24_11 since_26_05 ;; trixie) echo only_22_05 since_26_05 ;; sid) echo only_22_05 over_pmix ;; esac
+NATIVE_TEST_ON_SUITE = NATIVE_SUITE=$$suite $(NATIVE_TEST) $$(printf -- '--skip %s ' $$($(SKIPPED_ON_SUITE)))
 
 long-test:
 	for suite in $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=$(CLUSTERS) || exit; done

@@ -106,7 +106,7 @@ impl Check {
             Some(format!("--subject={}", self.subject)),
             Some(time("timeout", self.budget().launcher_timeout())),
             self.budget_with_prolog().map(|budget| time("prolog-limit", budget.launcher_timeout())),
-            slurm_conf::runs_prolog_at_first_launch().then(|| "--prolog-at-first-launch".into()),
+            slurm_conf::controller_awaits_prolog().then(|| "--controller-awaits-prolog".into()),
             self.credential_life.map(|life| time("credential-life", Budget::usable_life(life))),
             options::given().report.map(|path| format!("--report={path}")),
             slurm_conf::tree_width().map(|width| format!("--tree-width={width}")),

@@ -7,9 +7,10 @@ use fabric_check_contract::budget::Budget;
 
 use crate::slurm::{copy_string, symbol, sys};
 
-/// These are `PRIVATE_DATA_NODES` and `PROLOG_FLAG_ALLOC`, whose macros bindgen cannot evaluate.
+/// These are `PRIVATE_DATA_NODES`, `PROLOG_FLAG_ALLOC` and `PROLOG_FLAG_NOHOLD`, whose macros bindgen cannot evaluate.
 const PRIVATE_NODES: u16 = 1 << 1;
 const PROLOG_AT_ALLOCATION: u16 = 1;
+const PROLOG_HOLDS_NOTHING: u16 = 1 << 1;
 
 /// Reads the slurm.conf that this process already has, so the controller is not asked.
 fn slurm_conf_field<T>(field: fn(&sys::slurm_conf_t) -> T) -> Option<T> {
@@ -40,8 +41,10 @@ pub fn has_prolog() -> bool {
     slurm_conf_field(|configuration| configuration.prolog.is_null()) == Some(false)
 }
 
-pub fn runs_prolog_at_first_launch() -> bool {
-    slurm_conf_field(|configuration| configuration.prolog_flags & PROLOG_AT_ALLOCATION) == Some(0)
+/// Whether the controller knows when the `Prolog` has ended on all nodes, and makes no step until then.
+pub fn controller_awaits_prolog() -> bool {
+    let flags = slurm_conf_field(|configuration| configuration.prolog_flags).unwrap_or_default();
+    flags & (PROLOG_AT_ALLOCATION | PROLOG_HOLDS_NOTHING) == PROLOG_AT_ALLOCATION
 }
 
 pub fn has_task_prolog() -> bool {

@@ -117,7 +117,7 @@ fn degrade_gives_the_script_and_each_of_its_tasks_the_list_of_its_own_node() {
     swap_names(&cluster, "n3");
     cluster.configure(KNOWN_RAILS);
     cluster.fault("port-down", "n2", 1);
-    let script = "echo script $NCCL_IB_HCA; srun bash -c 'echo task $HOSTNAME $NCCL_IB_HCA'";
+    let script = "echo script $NCCL_IB_HCA; srun bash -c 'echo task $SLURMD_NODENAME $NCCL_IB_HCA'";
     let ended = BatchJob::run(&cluster, "-N3 --export=ALL,NCCL_IB_HCA=rxe --fabric-check=degrade", script);
     ended.completed().shows("FAILED, starting the job without rail 1");
     for line in ["script =rxe0:1\n", "task n1 =rxe0:1\n", "task n2 =rxe0:1\n", "task n3 =rxe1:1\n"] {

@@ -6,10 +6,11 @@ use crate::support::*;
 
 const STRICT: &str = "srun -N3 --fabric-check=strict";
 
-/// Gives the variables with which the probe on n2 was started for `step`.
-fn variables_of_probe(cluster: &Native, step: &str) -> String {
+/// Gives the variables with which the probe on n2 was started for `step`, and Slurm's record of the probes' step.
+fn describe_probe(cluster: &Native, step: &str) -> String {
     // The launcher names its own file to the other nodes, so n1 keeps the real program.
-    let logging = r#"#!/bin/sh\n[ $1 != probe ] || env >/tmp/layer/variables; exec /usr/bin/real "$@"\n"#;
+    let logging = r#"#!/bin/sh\n[ $1 != probe ] || { env; scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID; } >/tmp/layer/variables
+        exec /usr/bin/real "$@"\n"#;
     let replace = format!("mv fabric-check real; printf '{logging}' >fabric-check; chmod 755 fabric-check");
     cluster.root("n2", &format!("cd /usr/bin; [ -e real ] || {{ {replace}; }}"));
     cluster.user(step).exits(0).says(PASS);
@@ -41,9 +42,12 @@ fn the_clock_of_a_step_starts_after_a_slow_prolog() {
 
 #[test]
 fn the_clock_of_a_batch_job_starts_after_a_slow_prolog() {
-    for flags in ["", "PrologFlags=Alloc,NoHold"] {
-        let cluster = with_slow_prolog(22, flags);
-        BatchJob::run(&cluster, "-N3 --fabric-check=strict", "true").completed().shows(PASS);
+    let clusters =
+        ["", "PrologFlags=Alloc", "PrologFlags=Alloc,NoHold"].map(|flags| with_slow_prolog(22, flags));
+    for job in
+        clusters.each_ref().map(|cluster| BatchJob::submit(cluster, "-N3 --fabric-check=strict", "true"))
+    {
+        job.finish().completed().shows(PASS);
     }
 }
 
@@ -51,7 +55,7 @@ fn the_clock_of_a_batch_job_starts_after_a_slow_prolog() {
 fn a_prolog_that_outlasts_the_credential_is_named_and_the_step_still_runs() {
     let cluster = with_slow_prolog(24, "AuthInfo=cred_expire=40");
     let output = cluster.user(&format!("srun -N3 --fabric-check {APP}"));
-    output.exits(0).says("no step had started on n3").says("Prolog").says("PrologFlags=Alloc");
+    output.exits(0).says("no step had started on n3").says("Prolog may still be running");
     assert_eq!(cluster.started(), 3);
     cluster.assert_nodes_untouched();
 }
@@ -79,21 +83,22 @@ fn the_probes_hold_the_nics_that_the_step_holds_as_gres() {
     cluster.everywhere("echo 'Name=nic File=/dev/infiniband/uverbs[0-1]' >>/etc/slurm/gres.conf");
     cluster.configure_slurm("GresTypes=gpu,nic\nNodeName=n[1-3] CPUs=4 RealMemory=1200 Gres=gpu:2,nic:2");
     for (step, nics) in [
-        (format!("{STRICT} --gres=gpu:2,nic:2 true"), "0,1"),
-        (format!("{STRICT} --gres=nic:1 true"), "0"),
-        (format!("salloc --quiet -N3 --gres=gpu:2,nic:2 {STRICT} true"), "0,1"),
-        ("salloc --quiet -N3 --gres=gpu:2,nic:2 --fabric-check=strict true".into(), "0,1"),
-        ("salloc --quiet -N3 --exclusive --gres=gpu:1,nic:1 --fabric-check=strict true".into(), "0,1"),
+        (format!("{STRICT} --gres=gpu:2,nic:2 true"), 2),
+        (format!("{STRICT} --gres=nic:1 true"), 1),
+        (format!("salloc --quiet -N3 --gres=gpu:2,nic:2 {STRICT} true"), 2),
+        ("salloc --quiet -N3 --gres=gpu:2,nic:2 --fabric-check=strict true".into(), 2),
+        ("salloc --quiet -N3 --exclusive --gres=gpu:1,nic:1 --fabric-check=strict true".into(), 2),
     ] {
-        let variables = variables_of_probe(&cluster, &step);
-        assert!(variables.contains(&format!("SLURM_STEP_NICS={nics}\n")), "{step}: {variables}");
-        assert_eq!(variables.contains("SLURM_STEP_GPUS=0,1\n"), step.contains("gpu:"), "{step}: {variables}");
+        let probe = describe_probe(&cluster, &step);
+        assert!(probe.contains(&format!("nic:{nics}\n")), "{step}: {probe}");
+        assert_eq!(probe.contains("SLURM_STEP_GPUS=0,1\n"), step.contains("gpu:"), "{step}: {probe}");
     }
 }
 
 #[test]
-fn without_cons_tres_the_probes_inherit_the_jobs_gpus() {
-    let cluster = start(3, "SelectType=select/linear\nSelectTypeParameters=CR_Memory", Site::named("lab"));
+#[ignore = "later releases lack select/cons_res"]
+fn only_22_05_without_cons_tres_the_probes_inherit_the_jobs_gpus() {
+    let cluster = start(3, "SelectType=select/cons_res", Site::named("lab"));
     cluster.user(&format!("{STRICT} --gres=gpu:2 true")).exits(0).says("GPU memory");
     BatchJob::run(&cluster, "-N3 --gres=gpu:2 --fabric-check=strict", "true").completed().shows("GPU memory");
 }
@@ -103,11 +108,8 @@ fn the_probes_get_the_steps_network_and_no_container() {
     let cluster = three_nodes();
     let step =
         format!("PYXIS_CONTAINER_IMAGE=ubuntu salloc --quiet -N3 {STRICT} --network=no_vni,def_tles=0 true");
-    let variables = variables_of_probe(&cluster, &step);
-    assert!(
-        variables.contains("SLURM_NETWORK=no_vni,def_tles=0\n") && !variables.contains("PYXIS"),
-        "{variables}"
-    );
+    let probe = describe_probe(&cluster, &step);
+    assert!(probe.contains("SLURM_NETWORK=no_vni,def_tles=0\n") && !probe.contains("PYXIS"), "{probe}");
 }
 
 /// `rule` is Lua that may return `slurm.ERROR` for srun's `options`.
@@ -130,7 +132,7 @@ fn a_cli_filter_may_forbid_all_memory_and_a_user_may_have_a_default_output() {
     cluster.user("srun --mem=0 true").says("no --mem=0");
     cluster.as_root("n2", "fabric-check selftest").exits(0).prints("it allows the check's step");
     cluster
-        .user("mkdir .slurm; printf 'output=/tmp/layer/%%s.out\\nerror=/dev/null\\n' >.slurm/defaults")
+        .user("mkdir .slurm; printf 'srun:*:output=/tmp/layer/%%s.out\\nsrun:*:error=/dev/null\\n' >.slurm/defaults")
         .exits(0);
     cluster.user(&format!("{STRICT} hostname; cat /tmp/layer/0.out >&2")).says(PASS).says("n3");
     BatchJob::run(&cluster, "-N3 --fabric-check=strict", "srun true").completed().shows_times(PASS, 2);
@@ -189,12 +191,12 @@ fn a_task_prolog_cannot_give_a_withdrawn_rail_back_unnoticed() {
 }
 
 #[test]
-fn a_probe_that_cannot_load_libpmix_is_started_again_with_pmi2() {
+fn a_probe_that_cannot_run_over_pmix_is_started_again_with_pmi2() {
     let cluster = three_nodes();
-    cluster.everywhere("mkdir /tmp/layer/lib");
-    cluster.root("n2", "cd /tmp/layer/lib; touch libpmix.so libpmix.so.2");
-    let variables = variables_of_probe(&cluster, &format!("LD_LIBRARY_PATH=/tmp/layer/lib {STRICT} true"));
-    assert!(variables.contains("\nPMI_RANK=1\n"), "{variables}");
+    // slurmstepd is root, and still loads it.
+    cluster.root("n2", "chmod 600 /usr/lib/*/libpmix.so.2");
+    let probe = describe_probe(&cluster, &format!("{STRICT} true"));
+    assert!(probe.contains("\nPMI_RANK=1\n"), "{probe}");
 }
 
 #[test]
@@ -208,4 +210,25 @@ fn no_check_fetches_the_node_table() {
         format!("salloc --quiet -N3 -n6 --gpus-per-task=1 --fabric-check=strict bash -ec '{steps}'");
     cluster.user(&command).exits(0).says("reusing");
     assert_eq!(fetches(), before);
+}
+
+#[test]
+#[ignore]
+fn scratch() {
+    let cluster = three_nodes();
+    for part in std::fs::read_to_string("/tmp/scratch").unwrap().split("\n@").skip(1) {
+        let (kind, body) = part.split_once('\n').unwrap();
+        match kind {
+            "slurm" => cluster.configure_slurm(body),
+            "all" => println!("{:?}", cluster.everywhere(body)),
+            "user" => {
+                let o = cluster.user(body);
+                println!("{}{}rc={}", o.stdout, o.stderr, o.status)
+            }
+            node => {
+                let o = cluster.as_root(node, body);
+                println!("{}{}rc={}", o.stdout, o.stderr, o.status)
+            }
+        }
+    }
 }

@@ -24,10 +24,11 @@ pub fn has_prolog(settings: &Settings) -> bool {
 pub fn hindrances(settings: &Settings, timeout: Duration) -> Vec<String> {
     let value = |key| settings.get(key).map_or("", String::as_str);
     let half_life = Budget::credential_life_in(value("AuthInfo")) / 2;
-    let prolog = (has_prolog(settings) && !value("PrologFlags").contains("Alloc")).then(|| {
+    let is_awaited = value("PrologFlags").contains("Alloc") && !value("PrologFlags").contains("NoHold");
+    let prolog = (has_prolog(settings) && !is_awaited).then(|| {
         let longest = Budget::of_step(timeout, 2 * half_life).prolog_deadline(half_life).as_secs();
         format!(
-            "a Prolog that takes over {longest} s makes a step's check inconclusive; set PrologFlags=Alloc"
+            "a Prolog that takes over {longest} s makes a step's check inconclusive; set PrologFlags=Alloc without NoHold"
         )
     });
     let credential = (half_life < timeout).then(|| {
@@ -74,7 +75,7 @@ mod tests {
     fn each_setting_is_named_with_its_effect() {
         for (line, expected) in [
             ("Prolog=/a", "over 50 s"),
-            ("Prolog[0]=/a", "set PrologFlags=Alloc"),
+            ("Prolog[0]=/a PrologFlags=Alloc,NoHold", "set PrologFlags=Alloc"),
             ("AuthInfo=cred_expire=20", "after 10 s; set it to 60 or more"),
             ("MaxStepCount=1", "MaxStepCount=1 counts"),
             ("SrunPortRange=60001-60006", "has 6 ports"),

@@ -32,9 +32,9 @@ pub struct Arguments {
     /// Slurm has a `Prolog`, and the launcher may take this long if it has to wait for that.
     #[arg(long, value_parser = humantime::parse_duration)]
     prolog_limit: Option<Duration>,
-    /// Slurm's `PrologFlags` lack `Alloc`.
+    /// Slurm's `PrologFlags` have `Alloc`, and lack `NoHold`.
     #[arg(long)]
-    prolog_at_first_launch: bool,
+    controller_awaits_prolog: bool,
     /// Slurm launches the user's step only within this time.
     #[arg(long, value_parser = humantime::parse_duration)]
     pub credential_life: Option<Duration>,
@@ -69,7 +69,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn settings(&self) -> LauncherSettings {
-        let runs_at_first_launch = self.prolog_at_first_launch;
+        let may_delay_a_launch = !self.controller_awaits_prolog;
         LauncherSettings {
             job: self.job,
             step: self.step,
@@ -77,7 +77,7 @@ impl Arguments {
             request: self.words,
             origin: self.origin,
             budget: Budget::new(self.timeout),
-            prolog: self.prolog_limit.map(|limit| Prolog { limit, runs_at_first_launch }),
+            prolog: self.prolog_limit.map(|limit| Prolog { limit, may_delay_a_launch }),
             tree_width: self.tree_width,
             application: if self.step.is_some() { self.application() } else { Application::of_job() },
             later_change: later_change(&self.srun_options, &variables().collect()),

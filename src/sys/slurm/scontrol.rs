@@ -10,6 +10,8 @@ use fabric_check_core::step::record::{NODE, records};
 
 use super::command::{self, CommandError};
 
+const WORST_EXITS: &str = "JobID: ,DerivedEC:";
+
 pub struct Scontrol {
     pub path: PathBuf,
     pub deadline: Instant,
@@ -61,14 +63,17 @@ impl Scontrol {
         options: &[&str],
     ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
         // The calls run side by side, since the user waits for all of them.
-        let (mut jobs, exits, own_steps) = thread::scope(|scope| {
+        let (mut jobs, mut exits, own_steps) = thread::scope(|scope| {
             let jobs = thread::Builder::new().spawn_scoped(scope, || self.jobs(job, options))?;
-            let exits =
-                thread::Builder::new().spawn_scoped(scope, || self.squeue(job, "JobID: ,DerivedEC:"))?;
+            let exits = thread::Builder::new().spawn_scoped(scope, || self.squeue(job, WORST_EXITS))?;
             let own_steps = if let Wanted::Step(_) = wanted { self.show_steps(job)? } else { Vec::new() };
             let jobs = jobs.join().ok().context("`scontrol show job` could not be read")??;
             anyhow::Ok((jobs, exits.join().ok().and_then(Result::ok).unwrap_or_default(), own_steps))
         })?;
+        // squeue too shows all components only when it is asked for the first.
+        if let Some(first) = jobs.first().filter(|first| first.id != job) {
+            exits = self.squeue(first.id, WORST_EXITS).unwrap_or_default();
+        }
         let mut components = Vec::new();
         for part in &mut jobs {
             let id = format!("{} ", part.id);

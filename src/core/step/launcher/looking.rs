@@ -21,7 +21,7 @@ pub(super) async fn examine_nodes(launcher: &Launcher) -> ProbeTracker {
 /// Makes sure that the probes can start on every node at once. Gives the findings that say why they cannot.
 pub(super) async fn prepare_nodes(launcher: &mut Launcher) -> Vec<Finding> {
     let is_running = launcher.jobs.iter().any(|job| job.awaits_prolog);
-    let Some(prolog) = launcher.settings.prolog.filter(|prolog| prolog.runs_at_first_launch || is_running)
+    let Some(prolog) = launcher.settings.prolog.filter(|prolog| prolog.may_delay_a_launch || is_running)
     else {
         // slurmstepd's PMIx server counts against the job's memory before any probe can give up, and the kernel never
         // kills slurmstepd. So beside a running step, a lighter step asks first.
@@ -43,7 +43,8 @@ pub(super) async fn prepare_nodes(launcher: &mut Launcher) -> Vec<Finding> {
         "no step had started on {late} after {:.0} s; Slurm's Prolog may still be running there",
         now.as_secs_f32()
     );
-    let remedy = "ask the administrators to set PrologFlags=Alloc, or to make the Prolog faster";
+    let remedy =
+        "ask the administrators to set PrologFlags=Alloc without NoHold, or to make the Prolog faster";
     vec![Finding::unchecked(Code::CheckUnfinished, message).with_remedy(remedy)]
 }
 

@@ -36,8 +36,8 @@ pub struct LauncherSettings {
 pub struct Prolog {
     /// The latest that the launcher may end, if it has had to wait for the `Prolog`.
     pub limit: Duration,
-    /// Without `PrologFlags=Alloc`, a node runs it when the job first launches a step there.
-    pub runs_at_first_launch: bool,
+    /// Without `PrologFlags=Alloc`, or with `NoHold`, the job's first launch on a node waits for it.
+    pub may_delay_a_launch: bool,
 }
 
 pub(super) struct Launcher {
