@@ -139,7 +139,8 @@ quick-test:
 
 lint:
 	$(CARGO) fmt --all --check
-	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --test lab --test native --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --test lab --test native --features lab -- -D warnings
 	$(WITH_PMIX) $(CARGO_TEST) --test structure
 	packaging/licences >/dev/null
 	shellcheck --external-sources --check-sourced $(SCRIPTS)

@@ -110,7 +110,8 @@ impl Check {
             self.credential_life.map(|life| time("credential-life", Budget::usable_life(life))),
             options::given().report.map(|path| format!("--report={path}")),
             slurm_conf::tree_width().map(|width| format!("--tree-width={width}")),
-            slurm_conf::may_count_gres().then(|| "--may-count-gres".into()),
+            slurm_conf::has_gpus().then(|| "--has-gpus".into()),
+            slurm_conf::may_count_other_gres().then(|| "--may-count-others".into()),
         ];
         arguments.into_iter().flatten().map(OsString::from).chain(["--srun".into(), srun.into()]).collect()
     }

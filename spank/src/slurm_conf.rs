@@ -29,10 +29,18 @@ pub fn tree_width() -> Option<u16> {
     slurm_conf_field(|configuration| configuration.tree_width)
 }
 
+fn has_gres_type(is_wanted: fn(&str) -> bool) -> bool {
+    slurm_conf_text(|configuration| configuration.gres_plugins)
+        .is_some_and(|types| types.split(',').any(is_wanted))
+}
+
+pub fn has_gpus() -> bool {
+    has_gres_type(|name| name == "gpu")
+}
+
 /// Whether the site has GRES other than GPUs, and `PrivateData` lets a user see how many a job holds on each node.
-pub fn may_count_gres() -> bool {
-    let types = slurm_conf_text(|configuration| configuration.gres_plugins).unwrap_or_default();
-    types.split(',').any(|name| !["", "gpu", "mps", "shard"].contains(&name))
+pub fn may_count_other_gres() -> bool {
+    has_gres_type(|name| !["", "gpu", "mps", "shard"].contains(&name))
         && slurm_conf_field(|configuration| configuration.private_data & PRIVATE_NODES) == Some(0)
 }
 

@@ -73,12 +73,12 @@ fn a_black_hole_refuses_the_step_and_drains_that_node_alone() {
     assert_eq!(cluster.root("n2", "cat /sys/class/infiniband/rxe1/ports/1/state"), "4: ACTIVE");
 
     let steps = format!(
-        "srun {APP}; echo first $?; srun --fabric-check=off printenv SLURMD_NODENAME; echo second $?"
+        "srun --fabric-check {REPORT} {APP}; echo first $?; srun printenv SLURMD_NODENAME; echo second $?"
     );
-    let output = cluster.batch(&format!("--fabric-check {REPORT}"), &steps);
+    let output = cluster.batch("", &steps);
     assert_eq!(output.sorted_lines(), ["first 69", "n1", "n2", "n3", "second 0"], "{output:#?}");
     output
-        .says("fabric-check: FAILED, job not started\n")
+        .says("fabric-check: FAILED, step not started\n")
         .says("n2 rail 1 (rxe1): the port is ACTIVE")
         .says("done  n2 drained");
     assert_eq!(cluster.started(), 0);

@@ -25,7 +25,7 @@ fn a_check_with_no_room_costs_the_job_no_step() {
         let output = check_beside_a_full_step(&lab, free);
         output.exits(0).prints("survived");
         output.says(
-            "inconclusive, starting the job anyway: n2: the job's memory limit of 256 MiB leaves no room",
+            "inconclusive, starting the step anyway: n2: the job's memory limit of 256 MiB leaves no room",
         );
     }
     check_beside_a_full_step(&lab, 128).exits(0).prints("survived").says("3 nodes x 2 rails ok");
@@ -50,6 +50,6 @@ fn when_the_job_outgrows_its_limit_during_a_check_the_kernel_kills_the_check() {
     let output = lab.user(&format!("salloc --quiet -N3 --mem=256M bash -c '{steps}'"));
     stopper.finish().exits(0);
     output.exits(0).prints("survived");
-    output.says("inconclusive, starting the job anyway: n2: the job reached its memory limit");
+    output.says("inconclusive, starting the step anyway: n2: the job reached its memory limit");
     lab.assert_nodes_untouched();
 }

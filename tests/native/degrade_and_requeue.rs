@@ -15,7 +15,7 @@ fn degrade_withdraws_the_rail_on_every_node_within_the_users_selection() {
     let show = "bash -c 'echo $HOSTNAME $NCCL_IB_HCA $UCX_NET_DEVICES $NVSHMEM_HCA_LIST'";
     let output = cluster
         .user(&format!("NCCL_IB_HCA=rxe UCX_NET_DEVICES=mgmt,rxe0:1,rxe1:1 {degrade} {REPORT} {show}"));
-    output.exits(0).says("FAILED, starting the job without rail 1").says("n2 drained");
+    output.exits(0).says("FAILED, starting the step without rail 1").says("n2 drained");
     let expected =
         ["n1 =rxe0:1 rxe0:1,mgmt rxe0:1", "n2 =rxe0:1 rxe0:1,mgmt rxe0:1", "n3 =rxe1:1 rxe1:1,mgmt rxe1:1"];
     assert_eq!(output.sorted_lines(), expected);
@@ -25,12 +25,14 @@ fn degrade_withdraws_the_rail_on_every_node_within_the_users_selection() {
 
     // This selection leaves only n3 without a rail, and only the tasks can see it.
     let output = cluster.user(&format!("{degrade} --export=ALL,NCCL_IB_HCA==rxe0 {APP}"));
-    output.exits(69).says("cannot degrade, job not started: n3 would keep 0 of the rails within NCCL_IB_HCA");
+    output
+        .exits(69)
+        .says("cannot degrade, step not started: n3 would keep 0 of the rails within NCCL_IB_HCA");
     cluster.configure("[rails]\nexpect = [\"rxe0\", \"rxe1\"]\n[steps]\nmin_rails = 2");
     cluster
         .user(&format!("{degrade} {APP}"))
         .exits(69)
-        .says("FAILED, job not started")
+        .says("FAILED, step not started")
         .says("steps.min_rails is 2");
     assert_eq!(cluster.started(), 0);
 }

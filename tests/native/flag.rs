@@ -23,7 +23,7 @@ fn the_flag_on_salloc_reaches_its_steps_and_a_step_may_opt_out() {
     let steps = "srun -N1 -w n2 hostname; srun --fabric-check=off hostname";
     let output = cluster.user(&format!("salloc --quiet -N3 --fabric-check bash -c '{steps}'"));
     assert_eq!(output.exits(0).sorted_lines(), ["n1", "n2", "n2", "n3"]);
-    assert_eq!(output.says("1 node x 2 rails ok by loopback").stderr.matches("fabric-check:").count(), 1);
+    assert_eq!(output.says("reusing the check of the job").stderr.matches("fabric-check:").count(), 2);
 }
 
 #[test]

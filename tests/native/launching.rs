@@ -78,12 +78,13 @@ fn the_sites_default_leaves_one_node_alone_whatever_the_command() {
 #[test]
 fn a_jobs_steps_share_one_pass_until_the_nodes_or_the_settings_differ() {
     let cluster = three_nodes();
+    let strict = "srun --fabric-check=strict";
     let steps = format!(
-        "for step in 1 2 3; do srun -n3 --exact true & done; wait
-         srun {REPORT} true
-         echo other nodes >&2; srun -N1 -n1 -w n1 true; NCCL_IB_TC=4 srun -N1 -n1 -w n1 true"
+        "for step in 1 2 3; do {strict} -n3 --exact true & done; wait
+         {strict} {REPORT} true
+         echo other nodes >&2; {strict} -N1 -n1 -w n1 true; NCCL_IB_TC=4 {strict} -N1 -n1 -w n1 true"
     );
-    let output = cluster.batch("--ntasks-per-node=3 --fabric-check=strict", &steps);
+    let output = cluster.batch("--ntasks-per-node=3", &steps);
     assert!(!output.stderr.contains("Step created"), "they did not run side by side: {output:#?}");
     let (same, others) = output.stderr.split_once("other nodes").unwrap();
     assert_eq!((same.matches(PASS).count(), same.matches(REUSED).count()), (4, 3), "{output:#?}");

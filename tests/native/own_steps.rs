@@ -96,6 +96,16 @@ fn the_probes_hold_the_nics_that_the_step_holds_as_gres() {
 }
 
 #[test]
+fn a_job_of_whole_nodes_has_its_gpus_tested_if_it_has_any() {
+    let without = start(3, "GresTypes=gpu", without_gpus());
+    for (cluster, memory) in [(three_nodes(), "GPU memory"), (without, "host memory only")] {
+        cluster.user(&format!("{STRICT} --exclusive true")).exits(0).says(PASS).says(memory);
+        let output = cluster.user("salloc --quiet -N3 --exclusive --fabric-check=strict srun true");
+        assert_eq!(output.exits(0).says("reusing").stderr.matches(memory).count(), 2, "{output:#?}");
+    }
+}
+
+#[test]
 #[ignore = "later releases lack select/cons_res"]
 fn only_22_05_without_cons_tres_the_probes_inherit_the_jobs_gpus() {
     let cluster = start(3, "SelectType=select/cons_res", Site::named("lab"));
@@ -210,25 +220,4 @@ fn no_check_fetches_the_node_table() {
         format!("salloc --quiet -N3 -n6 --gpus-per-task=1 --fabric-check=strict bash -ec '{steps}'");
     cluster.user(&command).exits(0).says("reusing");
     assert_eq!(fetches(), before);
-}
-
-#[test]
-#[ignore]
-fn scratch() {
-    let cluster = three_nodes();
-    for part in std::fs::read_to_string("/tmp/scratch").unwrap().split("\n@").skip(1) {
-        let (kind, body) = part.split_once('\n').unwrap();
-        match kind {
-            "slurm" => cluster.configure_slurm(body),
-            "all" => println!("{:?}", cluster.everywhere(body)),
-            "user" => {
-                let o = cluster.user(body);
-                println!("{}{}rc={}", o.stdout, o.stderr, o.status)
-            }
-            node => {
-                let o = cluster.as_root(node, body);
-                println!("{}{}rc={}", o.stdout, o.stderr, o.status)
-            }
-        }
-    }
 }

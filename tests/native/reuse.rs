@@ -69,7 +69,7 @@ fn a_pass_that_cannot_be_confirmed_on_every_node_is_not_reused() {
     let cluster = three_nodes();
     let job = Job::after_a_pass(&cluster);
     cluster.root("n3", "mv /usr/bin/fabric-check /usr/bin/aside");
-    job.is_checked_afresh().exits(69).says("inconclusive, job not started: n3");
+    job.is_checked_afresh().exits(69).says("inconclusive, step not started: n3");
     cluster.root("n3", "mv /usr/bin/aside /usr/bin/fabric-check");
     cluster.root(
         "n3",

@@ -19,7 +19,7 @@ fn a_job_that_resumes_after_the_deadline_is_told_so_and_starts() {
     let suspension = suspend(&cluster, "sleep 24");
     let output = cluster.batch("", &format!("{LAYER} srun --fabric-check {APP}; echo status $?"));
     suspension.finish().exits(0);
-    output.prints("status 0").says(&format!("inconclusive, starting the job anyway: {SUSPENDED}"));
+    output.prints("status 0").says(&format!("inconclusive, starting the step anyway: {SUSPENDED}"));
     assert_eq!((output.stderr.matches("fabric-check:").count(), cluster.started()), (1, 3), "{output:#?}");
     cluster.assert_nodes_untouched();
     cluster.assert_nothing_left();

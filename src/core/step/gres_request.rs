@@ -12,7 +12,7 @@ const GPU_SHARES: [&str; 2] = ["mps", "shard"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum GresRequest {
-    /// The user's step names none, so the probes get the same by naming none.
+    /// Neither the step nor its job has any.
     #[default]
     Unnamed,
     /// The user's step has `--gres=none`.
@@ -59,31 +59,52 @@ fn count_devices(gres: &str) -> BTreeMap<&str, u64> {
 }
 
 /// The devices that the job holds on every one of its nodes. Only `scontrol show job --details` shows them.
-fn devices_on_each_node(job: Record<'_>) -> BTreeMap<&str, u64> {
+fn devices_on_each_node(job: Record<'_>) -> Option<BTreeMap<&str, u64>> {
     let on_nodes =
         job.lines().iter().filter_map(|line| line.strip_prefix("     Nodes=")?.split_once(" GRES="));
     let in_both = |one: BTreeMap<_, u64>, other: BTreeMap<_, u64>| {
         one.into_iter().filter_map(|(name, count)| Some((name, count.min(*other.get(name)?)))).collect()
     };
-    on_nodes.map(|(_, gres)| count_devices(gres)).reduce(in_both).unwrap_or_default()
+    on_nodes.map(|(_, gres)| count_devices(gres)).reduce(in_both)
+}
+
+/// Slurm 26.05 has the field `Exclusive`. Earlier releases show `--exclusive` under `OverSubscribe`.
+fn holds_whole_nodes(job: Record<'_>) -> bool {
+    match job.value("Exclusive") {
+        Some(value) => ["NODE", "TOPO"].contains(&value),
+        None => job.value("OverSubscribe").is_some_and(|value| ["NO", "TOPO"].contains(&value)),
+    }
+}
+
+/// A job of whole nodes holds devices that it has not asked for. Without the job's details, the GPUs are a guess, and
+/// Slurm refuses the step at once if the guess is wrong.
+fn unasked_devices(job: Record<'_>, site_has_gpus: bool) -> impl Iterator<Item = Entry<'_>> {
+    let names = match devices_on_each_node(job) {
+        Some(held) => held.into_keys().collect(),
+        None => Vec::from_iter((site_has_gpus && holds_whole_nodes(job)).then_some(GPU)),
+    };
+    let has_share = entries(job).any(|entry| GPU_SHARES.contains(&entry.name));
+    let names =
+        names.into_iter().filter(move |name| !GPU_SHARES.contains(name) && (*name != GPU || !has_share));
+    names.map(|name| Entry { name, on_each_node: None })
 }
 
 impl GresRequest {
-    pub fn of_step(job: Record<'_>, step: &[Record<'_>]) -> Self {
-        match Self::of_entries(step.iter().copied().flat_map(entries), &devices_on_each_node(job)) {
+    /// `site_has_gpus` says that Slurm's `GresTypes` has them.
+    pub fn of_step(job: Record<'_>, step: &[Record<'_>], site_has_gpus: bool) -> Self {
+        let held = devices_on_each_node(job).unwrap_or_default();
+        match Self::of_entries(step.iter().copied().flat_map(entries), &held) {
             // A step repeats its job's request unless it is told otherwise.
             Self::Unnamed if entries(job).next().is_some() => Self::Declined,
+            // Unless the site constrains devices, such a step can use all that its job holds.
+            Self::Unnamed => Self::of_job(job, site_has_gpus),
             request => request,
         }
     }
 
-    /// A job of whole nodes holds devices that it has not asked for. `holds_gpus` says that its script has GPUs.
-    pub fn of_job(job: Record<'_>, holds_gpus: bool) -> Self {
-        let held = devices_on_each_node(job);
-        let has_share = entries(job).any(|entry| GPU_SHARES.contains(&entry.name));
-        let unasked = held.keys().copied().chain(holds_gpus.then_some(GPU));
-        let unasked = unasked.filter(|name| !GPU_SHARES.contains(name) && (*name != GPU || !has_share));
-        Self::of_entries(entries(job).chain(unasked.map(|name| Entry { name, on_each_node: None })), &held)
+    pub fn of_job(job: Record<'_>, site_has_gpus: bool) -> Self {
+        let held = devices_on_each_node(job).unwrap_or_default();
+        Self::of_entries(entries(job).chain(unasked_devices(job, site_has_gpus)), &held)
     }
 
     fn of_entries<'a>(entries: impl Iterator<Item = Entry<'a>>, held: &BTreeMap<&str, u64>) -> Self {
@@ -138,7 +159,7 @@ mod tests {
                            Nodes=n3 CPU_IDs=0 Mem=256 GRES=gpu:1(IDX:0),nic:a:1(IDX:0),nic:b:2(IDX:1,2)\n";
 
     fn of_step(job: &str, step: &str) -> GresRequest {
-        GresRequest::of_step(Record(&lines(job)), &[Record(&lines(step))])
+        GresRequest::of_step(Record(&lines(job)), &[Record(&lines(step))], true)
     }
 
     fn options(job: &str, step: &str) -> String {
@@ -165,11 +186,20 @@ mod tests {
 
     #[test]
     fn a_job_of_whole_nodes_is_checked_with_all_that_it_holds() {
-        let options =
-            |job, has_gpus| GresRequest::of_job(Record(&lines(job)), has_gpus).srun_options().join(" ");
-        assert_eq!([options(PLAIN, false), options(PLAIN, true)], ["", ALL_GPUS]);
-        assert_eq!(options(DETAILS, true), format!("--gres=nic:3 {ALL_GPUS}"));
-        assert_eq!(options("   TresPerNode=gres/shard:2", true), "--gres=shard:2");
+        let of_job = |job: &str, site_has_gpus| {
+            GresRequest::of_job(Record(&lines(job)), site_has_gpus).srun_options().join(" ")
+        };
+        for whole in ["   OverSubscribe=NO Contiguous=0\n", "   OverSubscribe=NO Exclusive=NODE\n"] {
+            assert_eq!(
+                [of_job(whole, false), of_job(whole, true), options(whole, PLAIN)],
+                ["", ALL_GPUS, ALL_GPUS]
+            );
+            assert_eq!(of_job(&format!("{whole}   TresPerNode=gres/shard:2"), true), "--gres=shard:2");
+        }
+        for shared in ["   OverSubscribe=OK Contiguous=0", "   OverSubscribe=NO Exclusive=NO"] {
+            assert_eq!(of_job(shared, true), "");
+        }
+        assert_eq!(of_job(DETAILS, true), format!("--gres=nic:3 {ALL_GPUS}"));
     }
 
     #[test]

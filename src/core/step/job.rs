@@ -105,7 +105,7 @@ impl Job {
     }
 
     /// Parses `scontrol show step` for this job. A heterogeneous step of a plain job has several records.
-    pub fn step_component(&self, lines: &[String], step: u32) -> Option<StepComponent> {
+    pub fn step_component(&self, lines: &[String], step: u32, site_has_gpus: bool) -> Option<StepComponent> {
         let components: Vec<_> =
             records(lines, STEP).filter(|&record| self.step_number(record) == Some(step)).collect();
         let node_lists: Vec<_> =
@@ -118,19 +118,19 @@ impl Job {
                 .map(|&record| count_nodes(record, "Nodes"))
                 .sum::<Option<u32>>()
                 .filter(|&nodes| nodes > 0)?,
-            gres: GresRequest::of_step(Record(&self.record), &components),
+            gres: GresRequest::of_step(Record(&self.record), &components, site_has_gpus),
             network: components.iter().copied().find_map(network),
         })
     }
 
     /// All the nodes of this component. Slurm gives the job's own `--network` to every step.
-    pub fn whole_component(&self, holds_gpus: bool) -> Option<StepComponent> {
+    pub fn whole_component(&self, site_has_gpus: bool) -> Option<StepComponent> {
         let record = Record(&self.record);
         Some(StepComponent {
             het_group: self.heterogeneous.map(|(_, group)| group),
             node_list: record.value("NodeList")?.into(),
             nodes: count_nodes(record, "NumNodes").filter(|&nodes| nodes > 0)?,
-            gres: GresRequest::of_job(record, holds_gpus),
+            gres: GresRequest::of_job(record, site_has_gpus),
             network: None,
         })
     }
@@ -159,7 +159,7 @@ mod tests {
     }
 
     fn component(steps: &str, step: u32) -> Option<StepComponent> {
-        Job::parse_all(&lines("JobId=5 JobName=app"))[0].step_component(&lines(steps), step)
+        Job::parse_all(&lines("JobId=5 JobName=app"))[0].step_component(&lines(steps), step, true)
     }
 
     #[test]
@@ -172,8 +172,8 @@ mod tests {
         assert_eq!((own.id, &*own.name, own.may_requeue, own.restarts), (7, "7_2", false, 3));
         assert_eq!(own.required_nodes, None);
         let steps = lines(&(step("7_1.0", "n1", "1") + &step("7_2.0", "n[2-3]", "2")));
-        assert_eq!(own.step_component(&steps, 0).unwrap().node_list, "n[2-3]");
-        assert_eq!(own.step_component(&steps, 1), None);
+        assert_eq!(own.step_component(&steps, 0, true).unwrap().node_list, "n[2-3]");
+        assert_eq!(own.step_component(&steps, 1, true), None);
     }
 
     #[test]
@@ -221,7 +221,7 @@ mod tests {
                 "{text}"
             );
             let steps = step("5.0", "n[1-2]", "2").replace("app", &format!("{text}\nStepId=5.0 NodeList=n9"));
-            let component = job.step_component(&lines(&steps), 0).unwrap();
+            let component = job.step_component(&lines(&steps), 0, true).unwrap();
             assert_eq!(
                 (&*component.node_list, component.nodes, component.gres),
                 ("n[1-2]", 2, GresRequest::Unnamed),

@@ -56,8 +56,8 @@ pub enum Purpose<'a> {
 pub struct Concessions {
     /// A `cli_filter` may forbid `--mem=0`.
     default_memory: bool,
-    /// Only `select/cons_tres` takes a request for GPUs by the socket. Elsewhere a job asks for its GRES by the node,
-    /// and a step inherits them whole.
+    /// Only `select/cons_tres` takes a request for GPUs by the socket, and a job of whole nodes may have no GPUs. A step
+    /// that names no GRES inherits its job's request.
     inherited_gres: bool,
 }
 
@@ -67,7 +67,9 @@ impl Concessions {
         let mentions = |text| errors.iter().any(|line| line.contains("error") && line.contains(text));
         let next = Self {
             default_memory: self.default_memory || errors.iter().any(|line| is_from_cli_filter(line)),
-            inherited_gres: self.inherited_gres || mentions("GRES option unsupported"),
+            inherited_gres: self.inherited_gres
+                || mentions("GRES option unsupported")
+                || mentions("Invalid generic resource"),
         };
         (next != self).then_some(next)
     }

@@ -11,6 +11,7 @@ use fabric_check_core::doctor::application::{Application, SrunCommand, later_cha
 use fabric_check_core::step::launcher::{LauncherSettings, Prolog};
 
 use crate::sys::node::variables;
+use crate::sys::slurm::scontrol::SiteGres;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,9 +56,8 @@ pub struct Arguments {
     /// Slurm's `TreeWidth`.
     #[arg(long)]
     tree_width: Option<usize>,
-    /// The site has GRES other than GPUs, and lets users see how many a job holds on each node.
-    #[arg(long)]
-    pub may_count_gres: bool,
+    #[command(flatten)]
+    pub gres: SiteGres,
     /// Slurm's `MpiDefault`.
     #[arg(long)]
     default_pmi: Option<String>,

@@ -9,8 +9,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::RecvTimeoutError;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
-use std::{env, thread};
 
 use anyhow::{Context, Result};
 use fabric_check_contract::budget::Budget;
@@ -19,7 +19,7 @@ use fabric_check_contract::handoff::{REQUEUED, Subject};
 use fabric_check_contract::pass_folder;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::report::Report;
-use fabric_check_core::step::job::{Job, StepComponent};
+use fabric_check_core::step::job::Job;
 use fabric_check_core::step::launcher::{
     LauncherAction, ProbeStepEvent, StoreAction, Suspension, launcher_machine,
 };
@@ -38,7 +38,7 @@ use crate::sys::output::{print, save_report};
 use crate::sys::passes::PassFile;
 use crate::sys::slurm::command::{self, Line};
 use crate::sys::slurm::probe_step::ProbeStep;
-use crate::sys::slurm::scontrol::{Scontrol, Wanted};
+use crate::sys::slurm::scontrol::Scontrol;
 use crate::sys::software::SoftwareStack;
 
 /// How often a wait for the probes looks for a signal.
@@ -92,7 +92,10 @@ struct Driver<'a> {
 impl Driver<'_> {
     fn perform(&mut self, action: LauncherAction) {
         match action {
-            LauncherAction::FindStep { deadline, reply } => reply.send(self.find_step(deadline)),
+            LauncherAction::FindStep { deadline, reply } => {
+                let Arguments { job, step, gres, .. } = *self.arguments;
+                reply.send(self.scontrol(deadline).find(job, step, gres));
+            }
             LauncherAction::ExpandHostList { host_list, deadline, reply } => {
                 reply.send(self.scontrol(deadline).host_names(&host_list).unwrap_or_default());
             }
@@ -149,13 +152,6 @@ impl Driver<'_> {
 
     fn scontrol(&self, deadline: Duration) -> Scontrol {
         Scontrol { path: self.arguments.srun.with_file_name("scontrol"), deadline: self.start + deadline }
-    }
-
-    fn find_step(&self, deadline: Duration) -> Result<(Vec<Job>, Vec<StepComponent>)> {
-        let Arguments { job, step, may_count_gres, .. } = *self.arguments;
-        let holds_gpus = env::var("SLURM_GPUS_ON_NODE").is_ok_and(|count| count != "0");
-        let wanted = step.map_or(Wanted::WholeJob { holds_gpus }, Wanted::Step);
-        self.scontrol(deadline).find(job, wanted, may_count_gres)
     }
 
     /// Whoever gives the flag to srun itself, and hides srun's output, has chosen that.

@@ -17,14 +17,15 @@ pub struct Scontrol {
     pub deadline: Instant,
 }
 
-/// The nodes that are to be checked.
-#[derive(Clone, Copy)]
-pub enum Wanted {
-    Step(u32),
-    /// `holds_gpus` says that the job's script has GPUs.
-    WholeJob {
-        holds_gpus: bool,
-    },
+/// What slurm.conf says about GRES.
+#[derive(Clone, Copy, clap::Args)]
+pub struct SiteGres {
+    /// `GresTypes` has GPUs.
+    #[arg(long)]
+    has_gpus: bool,
+    /// `GresTypes` has others, and users may see how many a job holds on each node.
+    #[arg(long)]
+    may_count_others: bool,
 }
 
 impl Scontrol {
@@ -37,21 +38,22 @@ impl Scontrol {
         Ok(command::ask(&self.path.with_file_name("squeue"), &arguments, self.deadline)?.output)
     }
 
-    /// The components of a job in order, and the wanted nodes in each component that has any.
+    /// The components of a job in order, and the nodes of `step` in each component that has any. Without a step, these
+    /// are all the job's nodes.
     ///
     /// `--details` makes scontrol fetch the whole node table, and Slurm 22.05 crashes if that is refused. So it is used
-    /// only to count GRES other than GPUs, and only if `may_count_gres`.
+    /// only to count GRES other than GPUs.
     pub fn find(
         &self,
         job: u32,
-        wanted: Wanted,
-        may_count_gres: bool,
+        step: Option<u32>,
+        gres: SiteGres,
     ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
-        let found = self.find_with(job, wanted, &[])?;
+        let found = self.find_with(job, step, gres, &[])?;
         let (_, components) = &found;
         let lacks_a_count = components.iter().any(|component| component.gres.lacks_a_count());
-        if may_count_gres && (lacks_a_count || matches!(wanted, Wanted::WholeJob { .. })) {
-            return Ok(self.find_with(job, wanted, &["--details"]).unwrap_or(found));
+        if gres.may_count_others && (lacks_a_count || step.is_none()) {
+            return Ok(self.find_with(job, step, gres, &["--details"]).unwrap_or(found));
         }
         Ok(found)
     }
@@ -59,14 +61,15 @@ impl Scontrol {
     fn find_with(
         &self,
         job: u32,
-        wanted: Wanted,
+        step: Option<u32>,
+        gres: SiteGres,
         options: &[&str],
     ) -> Result<(Vec<Job>, Vec<StepComponent>)> {
         // The calls run side by side, since the user waits for all of them.
         let (mut jobs, mut exits, own_steps) = thread::scope(|scope| {
             let jobs = thread::Builder::new().spawn_scoped(scope, || self.jobs(job, options))?;
             let exits = thread::Builder::new().spawn_scoped(scope, || self.squeue(job, WORST_EXITS))?;
-            let own_steps = if let Wanted::Step(_) = wanted { self.show_steps(job)? } else { Vec::new() };
+            let own_steps = if step.is_some() { self.show_steps(job)? } else { Vec::new() };
             let jobs = jobs.join().ok().context("`scontrol show job` could not be read")??;
             anyhow::Ok((jobs, exits.join().ok().and_then(Result::ok).unwrap_or_default(), own_steps))
         })?;
@@ -79,13 +82,12 @@ impl Scontrol {
             let id = format!("{} ", part.id);
             part.worst_exit =
                 exits.iter().find_map(|line| line.strip_prefix(&id)).unwrap_or_default().trim().into();
-            components.extend(match wanted {
-                // Only the first component has the script.
-                Wanted::WholeJob { holds_gpus } => part.whole_component(holds_gpus && part.id == job),
-                Wanted::Step(step) => {
+            components.extend(match step {
+                None => part.whole_component(gres.has_gpus),
+                Some(step) => {
                     let steps = if part.id == job { &own_steps } else { &self.show_steps(part.id)? };
                     part.note_other_steps(steps, step);
-                    part.step_component(steps, step)
+                    part.step_component(steps, step, gres.has_gpus)
                 }
             });
         }
@@ -177,13 +179,14 @@ pub(super) mod tests {
 
     #[test]
     fn a_step_or_a_whole_job_is_found_without_the_details_and_despite_warnings() {
-        let find = |wanted| {
-            let (jobs, components) = with_script(SLURM, |scontrol| scontrol.find(5, wanted, true)).unwrap();
+        let find = |step| {
+            let gres = SiteGres { has_gpus: true, may_count_others: true };
+            let (jobs, components) = with_script(SLURM, |scontrol| scontrol.find(5, step, gres)).unwrap();
             assert_eq!(jobs.iter().map(|job| &job.worst_exit).collect::<Vec<_>>(), ["0:0", "1:0"]);
             components.iter().map(|component| (component.het_group, component.nodes)).collect::<Vec<_>>()
         };
-        assert_eq!(find(Wanted::Step(0)), [(Some(1), 2)]);
-        assert_eq!(find(Wanted::WholeJob { holds_gpus: false }), [(Some(0), 1), (Some(1), 2)]);
+        assert_eq!(find(Some(0)), [(Some(1), 2)]);
+        assert_eq!(find(None), [(Some(0), 1), (Some(1), 2)]);
     }
 
     #[test]
