@@ -10,7 +10,9 @@ use fabric_check_contract::pass_folder;
 use fabric_check_core::admin::availability::{SinfoNode, SlurmState, within_reservation};
 use fabric_check_core::admin::survey::{MAX_REPEATS, Suspect, batches, batches_to_repeat, rank};
 use fabric_check_core::model::finding::Finding;
+use fabric_check_core::model::slurm_topology::SlurmTopology;
 use fabric_check_core::report::{Report, Status, Verdict};
+use fabric_check_core::warden::drainer::Controller;
 use fabric_check_core::wording::{count, host_list};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::Serialize;
@@ -113,7 +115,7 @@ fn partition_nodes(arguments: &Arguments) -> Result<PartitionNodes> {
 
 /// `name` is that of the report's file, if reports are kept.
 fn check_batch(arguments: &Arguments, nodes: &[String], name: &str) -> Result<Report> {
-    ensure!(nodes.len() > 1, "no other node of its batch was still idle");
+    ensure!(nodes.len() > 1, "no other node of its batch or its block was idle");
     let kept = arguments.reports.as_ref().map(|folder| folder.join(name));
     // An earlier survey's report must not pass for this batch's.
     let _ = kept.as_ref().map(fs::remove_file);
@@ -143,10 +145,14 @@ fn split_taken_from_idle(arguments: &Arguments, batch: &[String]) -> (Vec<String
 }
 
 /// Measures the nodes that look slow again. One that cannot be measured again is not called slow.
-fn repeat_slow_nodes(arguments: &Arguments, reports: &[Report]) -> Result<Vec<Report>> {
+fn repeat_slow_nodes(
+    arguments: &Arguments,
+    reports: &[Report],
+    blocks: &SlurmTopology,
+) -> Result<Vec<Report>> {
     let mut repeats = Vec::new();
     for number in 0..MAX_REPEATS {
-        for batch in batches_to_repeat(reports, &repeats, arguments.batch.into(), number) {
+        for batch in batches_to_repeat(reports, &repeats, blocks, arguments.batch.into(), number) {
             let title = as_host_list(&batch);
             tell_user([format!("{title}: measuring again, since some of them look slow")]);
             // The survey's own job takes a moment to leave its nodes.
@@ -178,7 +184,9 @@ fn survey(arguments: &Arguments) -> Result<SurveyResult> {
         arguments.partition,
         idle.len()
     );
-    let batches = batches(&idle, arguments.batch.into());
+    let controller = admin::controller();
+    let blocks = controller.blocks_of_partition(&controller.topology()?, &arguments.partition)?;
+    let batches = batches(&idle, &blocks, arguments.batch.into());
     let mut reports = Vec::new();
     let mut unchecked = Vec::new();
     for (number, batch) in (1..).zip(&batches) {
@@ -205,7 +213,7 @@ fn survey(arguments: &Arguments) -> Result<SurveyResult> {
         !reports.is_empty() || !unchecked.is_empty(),
         "every node became busy before its batch was checked"
     );
-    let repeats = repeat_slow_nodes(arguments, &reports)?;
+    let repeats = repeat_slow_nodes(arguments, &reports, &blocks)?;
     Ok(SurveyResult::new(reports, &repeats, &unchecked, left_out))
 }
 

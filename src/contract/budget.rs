@@ -152,6 +152,11 @@ impl Budget {
         self.left(now) >= Duration::from_secs(1) + longest_so_far * 3 / 2
     }
 
+    /// Slurm's topology only sharpens the blame, so a controller that is down leaves most of the time for the rest.
+    pub fn topology_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 10
+    }
+
     /// How long a link must stay down to count as failed. The rest of the time is for testing it, or for confirming.
     pub fn link_wait(self, configured: Duration) -> Duration {
         configured.min(self.timeout / 3)

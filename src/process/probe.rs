@@ -19,13 +19,14 @@ use fabric_check_core::step::probe::{
 
 use crate::sys::exchange::Communicator;
 use crate::sys::inspection::BackgroundInspection;
-use crate::sys::node::identity::{first_task_of_node, leaf_switch, node_name};
+use crate::sys::node::identity::{first_task_of_node, location, node_name};
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::log::Progress;
 use crate::sys::os::process::input_lines;
 use crate::sys::os::stopwatch::Stopwatch;
 use crate::sys::output::print;
+use crate::sys::slurm::topology;
 use crate::sys::warden::link::WardenLink;
 use crate::sys::workers::pool::WorkerPool;
 use crate::sys::{look, node};
@@ -167,6 +168,9 @@ impl<'a> Driver<'a> {
             ProbeAction::Sleep(time) => thread::sleep(time),
             ProbeAction::ReadLinkState(port, reply) => reply.send(Sysfs::system().state(&port)),
             ProbeAction::ReadNode(reply) => reply.send(self.read_node()),
+            ProbeAction::ReadTopology { deadline, reply } => {
+                reply.send(topology::read_as_user(&self.config, self.start + deadline));
+            }
             ProbeAction::PrepareWorkers(setup) => {
                 let user = nix::unistd::getuid().as_raw();
                 let context = format!("probe job={} step={} node={}", self.job, self.step, self.node);
@@ -223,7 +227,7 @@ impl<'a> Driver<'a> {
             job: self.job_environment.clone(),
             facts,
             findings: findings.unwrap_or_default(),
-            leaf: leaf_switch(),
+            location: location(),
             boot_id: node::boot_id(),
         }
     }

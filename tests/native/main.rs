@@ -46,6 +46,7 @@ mod slurm_sites;
 mod sound_nodes;
 mod speed;
 mod suspension;
+mod topology;
 mod transfers;
 mod trust;
 mod unused_ports;

@@ -13,6 +13,7 @@ use fabric_check_core::check::round::link_test::{Sampling, assign_connections};
 use fabric_check_core::check::round::messages::{Offers, WorkerResults};
 use fabric_check_core::check::round::run::Topic;
 use fabric_check_core::model::fabric::LinkState;
+use fabric_check_core::model::location::Location;
 use fabric_check_core::model::node::Node;
 use fabric_check_core::model::outcome::TestError;
 use fabric_check_core::model::port_ref::{MemoryKind, PortMemory, PortRef, WorkerId};
@@ -47,7 +48,7 @@ impl<'a> Bystanders<'a> {
         let job = node::job_environment(world);
         let describe = |index: usize| Node {
             name: world.nodes[index].name.clone(),
-            leaf: world.leaf_name(world.leaves[index]),
+            location: world.location_in_variables(index),
             ..node::facts(world, index, now).describe_for_check(&world.config, &job, job.gpu_allocation(true))
         };
         let nodes = (0..world.nodes.len()).map(describe).collect();
@@ -103,6 +104,7 @@ impl<'a> Bystanders<'a> {
                 )
                 .unwrap()
             }
+            Topic::Locations => pack(&None::<Vec<Location>>).unwrap(),
             Topic::Wardens => pack(&None::<Contribution>).unwrap(),
             Topic::Inspections => unreachable!("the launcher collects the inspections"),
         }

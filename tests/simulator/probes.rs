@@ -213,11 +213,16 @@ impl<'a> Probes<'a> {
             ProbeAction::ReadNode(reply) => reply.send(LocalNode {
                 job: node::job_environment(world),
                 facts: Some(node::facts(world, node, probe.now)),
-                leaf: world.leaf_name(world.leaves[node]),
+                location: world.location_in_variables(node),
                 ..LocalNode::default()
             }),
             ProbeAction::ReadLinkState(port, reply) => {
                 reply.send(world.link_state((node, rail_of(&port.device)), probe.now))
+            }
+            ProbeAction::ReadTopology { deadline, reply } => {
+                probe.now =
+                    if world.controller_is_up { probe.now + Duration::from_millis(50) } else { deadline };
+                reply.send(world.controller_is_up.then(|| world.topology()));
             }
             ProbeAction::Sleep(time) => probe.now += time,
             ProbeAction::PrepareWorkers(_) | ProbeAction::StartInspection { .. } => {}

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use fabric_check_core::model::slurm_topology::SlurmTopology;
 use fabric_check_core::warden::cluster_notes::ListedNode;
 use fabric_check_core::warden::drain_policy::SlurmNodeNotes;
 use fabric_check_core::warden::drainer::Controller;
@@ -52,14 +53,8 @@ impl Connection<'_> {
 }
 
 impl Controller for Connection<'_> {
-    fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
-        let world = self.world;
-        let leaf = |name| {
-            world
-                .node_named(name)
-                .map_or_else(|| world.outside.get(name).copied(), |node| Some(world.leaves[node]))
-        };
-        self.call(|_| nodes.iter().map(|name| world.leaf_name(leaf(name)?)).collect())
+    fn topology(&self) -> Result<SlurmTopology> {
+        self.call(|_| self.world.topology())
     }
 
     fn job_components(&self, job: u32) -> Result<Vec<u32>> {

@@ -128,7 +128,7 @@ fn candidate(site: &Site, node: usize) -> Candidate {
     Candidate {
         state: if site.is_drained(node) { SlurmState::Drained } else { SlurmState::Idle },
         has_our_note: Note::of(&cluster.stored.slurm.notes(&name)).is_some(),
-        leaf: cluster.leaf_name(cluster.leaves[node]),
+        location: cluster.location(cluster.leaves[node]),
         name,
     }
 }

@@ -7,7 +7,10 @@ use std::time::Duration;
 use fabric_check_contract::config::{Config, DrainAction};
 use fabric_check_contract::request::{Depth, OnFailure, Request};
 use fabric_check_core::model::fabric::{LinkState, Network};
+use fabric_check_core::model::location::{Location, UnitKind};
 use fabric_check_core::model::node::Node;
+use fabric_check_core::model::slurm_topology::SlurmTopology;
+use fabric_check_core::wording::host_list;
 use fastrand::Rng;
 
 use crate::cluster::{JOB, Stored};
@@ -311,9 +314,30 @@ impl World {
     }
 
     /// The leaf as Slurm names it, if it does.
-    pub fn leaf_name(&self, leaf: usize) -> Option<String> {
+    pub fn location(&self, leaf: usize) -> Location {
         let is_shown = self.slurm_has_topology && self.sabotage != Some(Sabotage::NoLeafRule);
-        is_shown.then(|| format!("leaf{leaf}"))
+        if is_shown {
+            Location::within(UnitKind::Switch, &format!("leaf{leaf}"))
+        } else {
+            Location::default()
+        }
+    }
+
+    /// A step of an odd size runs where the default topology is flat, so its probes must ask the controller.
+    pub fn location_in_variables(&self, node: usize) -> Location {
+        let is_default = self.nodes.len().is_multiple_of(2) || !self.controller_is_up;
+        if is_default { self.location(self.leaves[node]) } else { Location::default() }
+    }
+
+    pub fn topology(&self) -> SlurmTopology {
+        let mut members: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
+        for (name, &leaf) in self.nodes.iter().map(|node| &node.name).zip(&self.leaves).chain(&self.outside) {
+            members.entry(leaf).or_default().push(name);
+        }
+        let unit = |(leaf, names): (usize, Vec<&str>)| {
+            Some((self.location(leaf).units().first()?.clone(), host_list(names).parse().unwrap()))
+        };
+        SlurmTopology { names: Vec::new(), units: members.into_iter().filter_map(unit).collect() }
     }
 
     fn blink(&self, (node, rail): NodeRail) -> Option<Blink> {

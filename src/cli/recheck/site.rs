@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use fabric_check_core::admin::availability::{SinfoNode, SlurmState, best_partition, within_reservation};
 use fabric_check_core::admin::recheck::Note;
 use fabric_check_core::admin::slurm_settings::has_prolog;
-use fabric_check_core::admin::witnesses::{Candidate, WITNESS_COUNT};
+use fabric_check_core::admin::witnesses::{Candidate, Division, WITNESS_COUNT, divide};
+use fabric_check_core::model::slurm_topology::SlurmTopology;
 use fabric_check_core::warden::drainer::Controller;
 
 use super::arguments::Arguments;
@@ -28,6 +29,10 @@ pub struct Partition {
     pub name: String,
     pub node: Candidate,
     pub candidates: Vec<Candidate>,
+    /// The nodes of other blocks, which are no candidates.
+    pub outsiders: Vec<Candidate>,
+    /// A job that waits in the queue may take outsiders too.
+    pub may_span: bool,
 }
 
 impl<'a> Site<'a> {
@@ -64,20 +69,25 @@ impl<'a> Site<'a> {
 
         let listed = admin::controller().list_nodes()?.into_iter();
         let notes: BTreeMap<_, _> = listed.map(|node| (node.name, node.notes)).collect();
-        let names: Vec<_> = all.iter().map(|line| line.name.as_str()).collect();
-        let leaves = admin::controller().leaf_switches(&names)?;
-        let candidate = |(SinfoNode { name, state, .. }, leaf)| {
+        let topology = admin::controller().topology()?;
+        let candidate = |SinfoNode { name, state, .. }| {
             let note = notes.get(&name).and_then(Note::of);
             let has_our_note = note.is_some_and(|note| note.is_drain || state != SlurmState::Drained);
-            Candidate { name, state, has_our_note, leaf }
+            Candidate { location: topology.locate(&name), name, state, has_our_note }
         };
-        let candidates: Vec<_> = all.into_iter().zip(leaves).map(candidate).collect();
+        let candidates: Vec<_> = all.into_iter().map(candidate).collect();
         let node = candidates
             .iter()
             .find(|candidate| candidate.name == node)
             .context("it is in no partition")?
             .clone();
-        Ok(Partition { name, node, candidates })
+        // A person who names the witnesses may take them from any block.
+        let blocks = match named.is_empty() {
+            true => admin::controller().blocks_of_partition(&topology, &name)?,
+            false => SlurmTopology::default(),
+        };
+        let Division { candidates, outsiders, may_span } = divide(&node, candidates, &blocks);
+        Ok(Partition { name, node, candidates, outsiders, may_span })
     }
 }
 

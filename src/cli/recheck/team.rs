@@ -127,8 +127,9 @@ impl Team {
         let node = &partition.node;
         let is_in_service = |other: &&Candidate| other.state.is_available() || other.state.is_busy();
         let can_serve = |other: &&Candidate| is_in_service(other) || other.state == SlurmState::PoweredDown;
-        let others =
-            partition.candidates.iter().filter(can_serve).filter(|other| other.name != node.name).count();
+        let pool =
+            partition.candidates.iter().chain(partition.outsiders.iter().filter(|_| partition.may_span));
+        let others = pool.filter(can_serve).filter(|other| other.name != node.name).count();
         ensure!(
             others >= demand.count.min(1),
             "no other node of its partition is up; give --with or --reservation"
@@ -142,7 +143,12 @@ impl Team {
             let nodes = usize::from(own.is_some()) + demand.count.min(others);
             tell_user([format!("{}: waiting in the queue for {}", node.name, count(nodes, "idle node"))]);
             let required = names(own.into_iter().chain(demand.awaited));
-            let options = salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
+            let mut options =
+                salloc_options(partition, &required, nodes, site.arguments.reservation.as_ref());
+            if !partition.may_span && !partition.outsiders.is_empty() {
+                let outsiders = host_list(partition.outsiders.iter().map(|other| other.name.as_str()));
+                options.push(format!("--exclude={outsiders}"));
+            }
             let job = Allocation::queued(&options, wait)?;
             (job.nodes.clone(), Some(job))
         };

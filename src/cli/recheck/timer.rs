@@ -109,7 +109,7 @@ fn journal_lost_drain(time: u64) -> Result<()> {
 
 /// How often the link that the reason names has dropped since the boot, unless Slurm knows the node's leaf switch.
 fn drops_if_no_leaf(node: &str, reason: &DrainReason) -> Result<Option<u64>> {
-    if admin::controller().leaf_switches(&[node])?.iter().any(Option::is_some) {
+    if admin::controller().topology()?.locate(node).has_switch() {
         return Ok(None);
     }
     let reason = reason.clone();

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::check::speed::gbps_if_idle;
 use crate::model::finding::{Code, Finding, Owner, Severity};
+use crate::model::slurm_topology::SlurmTopology;
 use crate::report::{NodeReport, RailReport, Report, Verdict};
 use crate::wording::figure;
 
@@ -71,31 +72,41 @@ struct Symptom<'a> {
     reason: String,
 }
 
-/// Splits the nodes into even batches of about `size`.
-pub fn batches(nodes: &[String], size: usize) -> Vec<&[String]> {
-    let count = nodes.len().div_ceil(size).min(nodes.len() / MIN_BATCH_SIZE).max(1);
-    let start_of = |batch: usize| batch * nodes.len() / count;
-    (0..count).map(|batch| &nodes[start_of(batch)..start_of(batch + 1)]).collect()
+/// Splits the nodes into even batches of about `size`, each within one of `blocks`. Slurm refuses a job that spans two
+/// and would fit in one. Nodes that are alone in their blocks have no other chance, and are tried together.
+pub fn batches(nodes: &[String], blocks: &SlurmTopology, size: usize) -> Vec<Vec<String>> {
+    let (mut groups, alone): (Vec<_>, Vec<_>) =
+        blocks.group(nodes.iter().cloned(), |node| node).into_iter().partition(|group| group.len() > 1);
+    groups.extend((!alone.is_empty()).then(|| alone.concat()));
+    groups.iter().flat_map(|group| even_batches(group, size)).collect()
 }
 
-/// The groups of nodes to measure again, in the repeat that has this number. Each has two nodes that do not look slow,
-/// and other ones in each repeat, since a port also reads low if its partner is slow.
+fn even_batches(nodes: &[String], size: usize) -> Vec<Vec<String>> {
+    let count = nodes.len().div_ceil(size).min(nodes.len() / MIN_BATCH_SIZE).max(1);
+    let start_of = |batch: usize| batch * nodes.len() / count;
+    (0..count).map(|batch| nodes[start_of(batch)..start_of(batch + 1)].to_vec()).collect()
+}
+
+/// The groups of nodes to measure again, in the repeat that has this number. Each has two nodes of its block that do
+/// not look slow, and other ones in each repeat, since a port also reads low if its partner is slow.
 pub fn batches_to_repeat(
     reports: &[Report],
     repeats: &[Report],
+    blocks: &SlurmTopology,
     size: usize,
     number: usize,
 ) -> Vec<Vec<String>> {
     let slow: BTreeSet<_> = low_figures(reports, repeats).iter().map(|low| &low.node.name).collect();
     let is_sound =
-        |node: &&NodeReport| !slow.contains(&node.name) && node.rails.iter().all(RailReport::passes);
-    let sound = reports.iter().flat_map(|report| &report.nodes).filter(is_sound);
-    let partners = sound.map(|node| &node.name).cycle().skip(2 * number).take(2);
-    let slow: Vec<_> = slow.iter().copied().collect();
+        |node: &&&NodeReport| !slow.contains(&node.name) && node.rails.iter().all(RailReport::passes);
     let mut batches = Vec::new();
-    for some in slow.chunks(size.saturating_sub(2).max(1)) {
-        let nodes: BTreeSet<_> = some.iter().copied().chain(partners.clone()).collect();
-        batches.push(nodes.into_iter().cloned().collect());
+    for block in blocks.group(reports.iter().flat_map(|report| &report.nodes), |node| &node.name) {
+        let partners = block.iter().filter(is_sound).map(|node| &node.name).cycle().skip(2 * number).take(2);
+        let slow: Vec<_> = block.iter().map(|node| &node.name).filter(|name| slow.contains(name)).collect();
+        for some in slow.chunks(size.saturating_sub(2).max(1)) {
+            let nodes: BTreeSet<_> = some.iter().copied().chain(partners.clone()).collect();
+            batches.push(nodes.into_iter().cloned().collect());
+        }
     }
     batches
 }
@@ -205,7 +216,10 @@ mod tests {
     #[test]
     fn no_batch_is_too_small_to_name_a_node() {
         let sizes = |nodes, size| {
-            batches(&vec![String::new(); nodes], size).iter().map(|batch| batch.len()).collect::<Vec<_>>()
+            batches(&vec![String::new(); nodes], &SlurmTopology::default(), size)
+                .iter()
+                .map(|batch| batch.len())
+                .collect::<Vec<_>>()
         };
         assert_eq!([sizes(65, 64), sizes(7, 3), sizes(2, 64)], [vec![32, 33], vec![3, 4], vec![2]]);
     }
@@ -236,8 +250,24 @@ mod tests {
     #[test]
     fn slow_nodes_are_measured_again_with_changing_partners_until_they_are_fast() {
         let reports = [measured(0, 2, 100.0), measured(2, 4, 400.0)];
-        assert_eq!(batches_to_repeat(&reports, &[], 64, 0), [["n1", "n2", "n3", "n4"]]);
-        assert_eq!(batches_to_repeat(&reports, &[], 3, 1), [["n1", "n5", "n6"], ["n2", "n5", "n6"]]);
-        assert!(batches_to_repeat(&reports, &[measured(0, 2, 390.0)], 64, 1).is_empty());
+        let none = SlurmTopology::default();
+        assert_eq!(batches_to_repeat(&reports, &[], &none, 64, 0), [["n1", "n2", "n3", "n4"]]);
+        assert_eq!(batches_to_repeat(&reports, &[], &none, 3, 1), [["n1", "n5", "n6"], ["n2", "n5", "n6"]]);
+        assert!(batches_to_repeat(&reports, &[measured(0, 2, 390.0)], &none, 64, 1).is_empty());
+    }
+
+    #[test]
+    fn no_batch_spans_two_blocks_unless_its_nodes_are_alone_in_theirs() {
+        let blocks = SlurmTopology::of_blocks(&["n[1,3,5]", "n[2,4,6]", "n7", "n8"]);
+        let nodes: Vec<_> = (1..=8).map(|number| format!("n{number}")).collect();
+        assert_eq!(
+            batches(&nodes, &blocks, 64),
+            [&["n1", "n3", "n5"][..], &["n2", "n4", "n6"], &["n7", "n8"]]
+        );
+        let reports = [measured(0, 2, 100.0), measured(2, 4, 400.0)];
+        assert_eq!(
+            batches_to_repeat(&reports, &[], &blocks, 64, 0),
+            [["n1", "n3", "n5"], ["n2", "n4", "n6"]]
+        );
     }
 }

@@ -55,7 +55,7 @@ impl Commitments {
         let mut others: Vec<_> = partition.iter().filter(can_serve).collect();
         others.sort_by_cached_key(|other| {
             let last_job = self.jobs.iter().rposition(|job| job.nodes.contains(&other.name));
-            (other.has_our_note, other.leaf != node.leaf, last_job)
+            (other.has_our_note, other.location != node.location, last_job)
         });
         let count = demand.count.min(others.len().max(1));
         let soon = others.iter().copied().filter(|other| self.is_free_soon(other)).collect();
@@ -88,7 +88,7 @@ mod tests {
             name: format!("n{number}"),
             state: state.into(),
             has_our_note: false,
-            leaf: None,
+            location: Default::default(),
         };
         (1..).zip(["idle", "mixed", "allocated", "allocated", "down", "allocated"]).map(candidate).collect()
     }

@@ -1,9 +1,13 @@
 //! Which nodes a recheck tests its node against.
 
+use std::cmp::Reverse;
+
 use fabric_check_contract::fault_label::FaultLabel;
 
 use super::availability::SlurmState;
 use super::recheck::{NotRepaired, Note, passed_rail};
+use crate::model::location::Location;
+use crate::model::slurm_topology::SlurmTopology;
 use crate::report::{NodeReport, Report};
 use crate::wording::host_list;
 
@@ -19,8 +23,7 @@ pub struct Candidate {
     pub state: SlurmState,
     /// fabric-check has drained the node, or else has annotated it. A node that someone else has drained has none.
     pub has_our_note: bool,
-    /// The node's leaf switch, if Slurm's topology shows one.
-    pub leaf: Option<String>,
+    pub location: Location,
 }
 
 impl Candidate {
@@ -29,22 +32,53 @@ impl Candidate {
         self.state.is_available() || (self.state == SlurmState::Drained && self.has_our_note)
     }
 
+    fn can_serve(&self) -> bool {
+        self.is_without_jobs() || self.state.is_busy()
+    }
+
     fn is_free_and_sound(&self) -> bool {
         self.state.is_available() && !self.has_our_note
     }
 }
 
+/// A partition's nodes, as its blocks divide them for a recheck.
+pub struct Division {
+    /// The node itself, and those from which its witnesses are chosen.
+    pub candidates: Vec<Candidate>,
+    pub outsiders: Vec<Candidate>,
+    /// A job that waits in the queue may take outsiders too.
+    pub may_span: bool,
+}
+
+/// Slurm refuses a job that spans two of `blocks` and would fit in one, so all witnesses come from one block. That is
+/// the node's own. Only if no other node of it can serve is it the block that has the most.
+pub fn divide(node: &Candidate, partition: Vec<Candidate>, blocks: &SlurmTopology) -> Division {
+    let mut groups = blocks.group(partition, |other| &other.name);
+    let is_own = |group: &[Candidate]| group.iter().any(|other| other.name == node.name);
+    // A node in service is allocated with its witnesses, and no small block has room for all of them.
+    let may_span = node.state != SlurmState::Drained
+        && groups.iter().any(|group| is_own(group) && group.len() <= WITNESS_COUNT);
+    groups.sort_by_cached_key(|group| {
+        let serving = group.iter().filter(|other| other.name != node.name && other.can_serve()).count();
+        Reverse((serving > 0, is_own(group), serving))
+    });
+    let mut groups = groups.into_iter();
+    let mut candidates = groups.next().unwrap_or_default();
+    let (own, outsiders): (Vec<_>, _) = groups.flatten().partition(|other| other.name == node.name);
+    candidates.extend(own);
+    Division { candidates, outsiders, may_span }
+}
+
 /// The nodes that a drained node could not reach, as far as they can serve now. It must reach one of them again.
 ///
-/// With no topology, the node may be a sound one behind a dead uplink. It would pass with its neighbours, be resumed,
+/// Unless Slurm knows its leaf switch, the node may be a sound one behind a dead uplink. It would pass with its neighbours, be resumed,
 /// and be drained again by the next job.
 pub fn unreached<'a>(note: &Note, node: &Candidate, partition: &'a [Candidate]) -> Vec<&'a Candidate> {
     let may_be_an_uplink = note.is_drain
-        && node.leaf.is_none()
+        && !node.location.has_switch()
         && [FaultLabel::Dead, FaultLabel::Corrupts].into_iter().any(|label| note.reason.has_label(label));
     let Some(names) = note.reason.witnesses().filter(|_| may_be_an_uplink) else { return Vec::new() };
-    let can_serve = |other: &Candidate| other.is_without_jobs() || other.state.is_busy();
-    partition.iter().filter(|other| names.contains(&other.name) && can_serve(other)).collect()
+    partition.iter().filter(|other| names.contains(&other.name) && other.can_serve()).collect()
 }
 
 /// The rail that the note names must have passed on one of `unreached` too, if there are any.
@@ -83,8 +117,8 @@ pub fn choose<'a>(
     first.into_iter().chain(others).take(WITNESS_COUNT).collect()
 }
 
-/// Nodes without jobs come first. Among them, the order is: under the node's own leaf switch, without a note of
-/// ours, not drained, not planned for a job, and nearest, which tends to mean the same rack. Nodes that run jobs
+/// Nodes without jobs come first. Among them, the order is: in the node's own leaf switch and block, without a note
+/// of ours, not drained, not planned for a job, and nearest, which tends to mean the same rack. Nodes that run jobs
 /// serve only if `may_use_busy` is set, and the others cannot settle the matter.
 fn best<'a>(
     node: &Candidate,
@@ -107,7 +141,7 @@ fn best<'a>(
         let is_planned = other.state == SlurmState::Planned;
         (
             other.state.is_busy(),
-            other.leaf != node.leaf,
+            other.location != node.location,
             other.has_our_note,
             is_drained,
             is_planned,
@@ -123,6 +157,7 @@ fn best<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::leaf;
     use crate::warden::drain_reason::DrainReason;
 
     /// Each word is a state, then `+` for a note of ours, then `@` and the leaf. The first is the node to test.
@@ -130,19 +165,23 @@ mod tests {
         chosen_for("link down rxe1: no link", states, attempt, may_use_busy)
     }
 
-    fn chosen_for(fault: &str, states: &str, attempt: u32, may_use_busy: bool) -> String {
+    fn partition(states: &str) -> Vec<Candidate> {
         let candidate = |(number, word): (u32, &str)| {
-            let (state, leaf) =
-                word.split_once('@').map_or((word, None), |(state, leaf)| (state, Some(leaf.into())));
+            let (state, location) =
+                word.split_once('@').map_or((word, Location::default()), |(state, name)| (state, leaf(name)));
             let has_our_note = state.ends_with('+');
             Candidate {
                 name: format!("n{number}"),
                 state: state.trim_end_matches('+').into(),
                 has_our_note,
-                leaf,
+                location,
             }
         };
-        let all: Vec<_> = (1..).zip(states.split(' ')).map(candidate).collect();
+        (1..).zip(states.split(' ')).map(candidate).collect()
+    }
+
+    fn chosen_for(fault: &str, states: &str, attempt: u32, may_use_busy: bool) -> String {
+        let all = partition(states);
         let reason = DrainReason::parse(&format!("FC:rail1 {fault} (job 7)")).unwrap();
         let unreached = unreached(&Note { reason, is_drain: true }, &all[0], &all);
         let names: Vec<_> = choose(&all[0], &all, &unreached, attempt, may_use_busy)
@@ -195,5 +234,24 @@ mod tests {
         let tries = |states| [0, 1, 2].map(|attempt| chosen(states, attempt, true));
         assert_eq!(tries("drained+ idle idle idle"), ["n2 n3", "n4 n2", "n3 n4"]);
         assert_eq!(tries("drained+ drained+ drained+ mixed mixed"), ["n2 n3", "n4 n5", "n2 n3"]);
+    }
+
+    #[test]
+    fn all_witnesses_come_from_one_block_which_is_the_nodes_own_if_that_has_any() {
+        let divided = |states, blocks: &[&str]| {
+            let all = partition(states);
+            let division = divide(&all[0], all.clone(), &SlurmTopology::of_blocks(blocks));
+            assert_eq!(division.candidates.len() + division.outsiders.len(), all.len());
+            (host_list(division.candidates.iter().map(|node| node.name.as_str())), division.may_span)
+        };
+        let blocks = ["n[1-3]", "n[4-5]", "n[6-7]"];
+        assert_eq!(divided("idle down mixed idle idle idle idle", &blocks), ("n[1-3]".into(), false));
+        assert_eq!(divided("drained+ down down idle down idle idle", &blocks), ("n[1,6-7]".into(), false));
+        assert_eq!(divided("drained+ down idle idle", &[]), ("n[1-4]".into(), false));
+        let small = ["n[1-2]", "n[3-4]"];
+        assert_eq!(
+            ["idle+ idle idle idle", "drained+ idle idle idle"].map(|states| divided(states, &small).1),
+            [true, false]
+        );
     }
 }

@@ -61,7 +61,7 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FabricDistance {
     pub other_subnet: bool,
-    pub other_leaf: bool,
+    pub other_location: bool,
 }
 
 /// The measurements of one rail in one kind of memory.
@@ -164,7 +164,7 @@ impl Evidence {
     pub fn distance(&self, one: PortRef, other: PortRef) -> FabricDistance {
         FabricDistance {
             other_subnet: self.port(one).network != self.port(other).network,
-            other_leaf: self.nodes[one.node].leaf != self.nodes[other.node].leaf,
+            other_location: self.nodes[one.node].location != self.nodes[other.node].location,
         }
     }
 

@@ -10,6 +10,7 @@ use super::evidence::Evidence;
 use super::link_waits::LinkWaits;
 use super::plan::round::Round;
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
+use crate::model::location::Location;
 use crate::model::port_ref::PortRef;
 
 /// One check, from the first all-gather to the last finding. It depends on the evidence alone, and every node
@@ -20,11 +21,14 @@ pub struct Check {
     pub assessment: Assessment,
     max_drains: usize,
     stage: Stage,
+    has_asked_for_locations: bool,
 }
 
 pub enum Task {
     /// Run these tests, and record their results in the evidence.
     Run(Round),
+    /// Ask Slurm where the nodes are, and tell [`Check::set_locations`]. A check without a fault never needs that.
+    Locate,
     /// Wait for these links. If any comes back, the check starts again with [`Check::after_waiting`].
     AwaitLinks(Vec<PortRef>),
     /// Wait for these links, which were proven before they dropped. The measurements then go on.
@@ -47,7 +51,13 @@ enum Stage {
 impl Check {
     /// `max_drains` is the job's cap on drained nodes.
     pub fn new(evidence: Evidence, max_drains: usize) -> Self {
-        Self { evidence, assessment: Assessment::default(), max_drains, stage: Stage::Starting }
+        Self {
+            evidence,
+            assessment: Assessment::default(),
+            max_drains,
+            stage: Stage::Starting,
+            has_asked_for_locations: false,
+        }
     }
 
     /// Makes this fresh check the sequel of `earlier`, in which the links of `returned` have come back. It keeps
@@ -76,6 +86,10 @@ impl Check {
                 None => self.publish_proof(),
             },
             Stage::ProofRoundRan => self.publish_proof(),
+            Stage::ProofPublished if self.needs_locations() => {
+                self.has_asked_for_locations = true;
+                (Stage::ProofPublished, Task::Locate)
+            }
             Stage::ProofPublished => match next_proof(&self.evidence) {
                 Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
                 None => self.end_proof(),
@@ -95,6 +109,27 @@ impl Check {
         };
         self.stage = stage;
         Some(task)
+    }
+
+    fn needs_locations(&self) -> bool {
+        let evidence = &self.evidence;
+        let has_failed_transfer = || {
+            let mut ports = (0..evidence.nodes.len()).flat_map(|node| evidence.ports_of(node));
+            !evidence.has_only_passes() && ports.any(|port| evidence.failures(port).next().is_some())
+        };
+        !self.has_asked_for_locations
+            && evidence.nodes.len() > 1
+            && (!self.assessment.confirm_requests.is_empty() || has_failed_transfer())
+    }
+
+    /// There is a location for each node. New ones can move the blame, so the findings are published again.
+    pub fn set_locations(&mut self, locations: Vec<Location>) {
+        for (node, location) in self.evidence.nodes.iter_mut().zip(locations) {
+            if node.location != location {
+                node.location = location;
+                self.stage = Stage::ProofRoundRan;
+            }
+        }
     }
 
     /// Brings the assessment up to date with the evidence, and returns the one before.
@@ -144,6 +179,7 @@ mod tests {
                     if round.is_measurement() { "measure" } else { "prove" }.to_owned()
                 }
                 Task::AwaitLinks(_) | Task::AwaitMeasuredLinks(_) => "wait".to_owned(),
+                Task::Locate => "locate".to_owned(),
                 Task::Publish => "publish".to_owned(),
                 Task::Confirm(requests) => format!("confirm {}", requests.len()),
             });
@@ -159,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_failure_is_published_after_each_round_and_is_not_measured() {
-        assert_eq!(tasks(dead(&[(1, 0)])), "prove, publish, prove, publish, confirm 1");
+        assert_eq!(tasks(dead(&[(1, 0)])), "prove, publish, locate, prove, publish, confirm 1");
     }
 
     #[test]

@@ -7,14 +7,14 @@ use super::fabric::PortId;
 use super::finding::FaultKind;
 use super::gpu::NodeGpus;
 use super::layout::Role;
+use super::location::Location;
 use super::port::Port;
 
 /// The description of itself that a node sends to the step's other nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
-    /// The node's leaf switch, if Slurm's topology shows one.
-    pub leaf: Option<String>,
+    pub location: Location,
     pub ports: Vec<Port>,
     /// These ports are not tested, since the job does not use them.
     pub untested_ports: Vec<(PortId, Role)>,

@@ -73,7 +73,7 @@ impl NodeFacts {
             .collect()
     }
 
-    /// `config` is this node's. The caller fills in the node's name and its leaf switch.
+    /// `config` is this node's. The caller fills in the node's name and its location.
     pub fn describe_for_check(&self, config: &Config, job: &Environment, allocation: GpuAllocation) -> Node {
         let all_ports = self.inventory(config);
         let has_gpus = allocation != GpuAllocation::None && !self.layout.gpus.is_empty();

@@ -1,7 +1,9 @@
-//! This node's name and leaf switch, and this task's position on the node.
+//! This node's name and location, and this task's position on the node.
 
 use std::env;
 use std::path::Path;
+
+use fabric_check_core::model::location::{Location, UnitKind};
 
 use super::rooted::RootedPath;
 
@@ -25,20 +27,24 @@ pub fn node_name() -> String {
         .unwrap_or_else(|| short_host_name(&nix::unistd::gethostname().unwrap_or_default().to_string_lossy()))
 }
 
-pub fn leaf_switch() -> Option<String> {
-    let address = env::var("SLURM_TOPOLOGY_ADDR").ok()?;
-    let pattern = env::var("SLURM_TOPOLOGY_ADDR_PATTERN").ok()?;
-    leaf_in(&address, &pattern, &node_name()).map(String::from)
+/// What Slurm's variables say. It stands only until, or unless, the controller is asked.
+pub fn location() -> Location {
+    let variable = |name| env::var(name).unwrap_or_default();
+    location_in(&variable("SLURM_TOPOLOGY_ADDR"), &variable("SLURM_TOPOLOGY_ADDR_PATTERN"), &node_name())
+        .unwrap_or_default()
 }
 
 /// Slurm joins the switches' names with dots, and does not escape a dot within a name. If a name has one, the leaf's
 /// name cannot be cut out, so the whole path identifies the leaf.
-fn leaf_in<'a>(address: &'a str, pattern: &str, node: &str) -> Option<&'a str> {
-    let path = address.strip_suffix(node)?.strip_suffix('.').filter(|_| pattern.ends_with("switch.node"))?;
+fn location_in(address: &str, pattern: &str, node: &str) -> Option<Location> {
+    let path = address.strip_suffix(node)?.strip_suffix('.')?;
+    if pattern == "block.node" {
+        return Some(Location::within(UnitKind::Block, path));
+    }
     let names_have_dots = path.split('.').count() != pattern.matches("switch").count();
     // The last name is empty for a node under no leaf.
-    let leaf = path.rsplit('.').next().filter(|leaf| !leaf.is_empty())?;
-    Some(if names_have_dots { path } else { leaf })
+    let leaf = path.rsplit('.').next().filter(|leaf| !leaf.is_empty() && pattern.ends_with("switch.node"))?;
+    Some(Location::within(UnitKind::Switch, if names_have_dots { path } else { leaf }))
 }
 
 pub fn first_task_of_node() -> bool {
@@ -52,12 +58,21 @@ mod tests {
 
     #[test]
     fn leaves_are_told_apart_though_names_have_dots() {
-        let two_levels = |address, node| leaf_in(address, "switch.switch.node", node);
-        assert_eq!(two_levels("core.leaf1.n1", "n1"), Some("leaf1"));
-        assert_eq!(two_levels("core.leaf1.n1.site", "n1.site"), Some("leaf1"));
-        assert_eq!(two_levels("core.ib.leaf1.ib.n1", "n1"), Some("core.ib.leaf1.ib"));
+        let two_levels = |address, node| location_in(address, "switch.switch.node", node);
+        let under = |name| Some(Location::within(UnitKind::Switch, name));
+        assert_eq!(two_levels("core.leaf1.n1", "n1"), under("leaf1"));
+        assert_eq!(two_levels("core.leaf1.n1.site", "n1.site"), under("leaf1"));
+        assert_eq!(two_levels("core.ib.leaf1.ib.n1", "n1"), under("core.ib.leaf1.ib"));
         // The second address is what mpirun hands on from another node.
-        assert_eq!([two_levels("..n1", "n1"), two_levels("core.leaf1.n1", "n2")], [None; 2]);
-        assert_eq!([leaf_in("n1", "node", "n1"), leaf_in("b1.n1", "block.node", "n1")], [None; 2]);
+        assert_eq!([two_levels("..n1", "n1"), two_levels("core.leaf1.n1", "n2")], [None, None]);
+        assert_eq!(location_in("n1", "node", "n1"), None);
+    }
+
+    #[test]
+    fn a_block_has_its_whole_name() {
+        assert_eq!(
+            location_in("row.1.n1", "block.node", "n1"),
+            Some(Location::within(UnitKind::Block, "row.1"))
+        );
     }
 }

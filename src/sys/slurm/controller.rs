@@ -4,14 +4,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use fabric_check_contract::config::HostList;
-use fabric_check_core::step::record::{NODE, Record, field, records};
+use fabric_check_core::model::slurm_topology::SlurmTopology;
+use fabric_check_core::step::record::{NODE, Record, records};
 use fabric_check_core::warden::cluster_notes::ListedNode;
 use fabric_check_core::warden::drain_policy::SlurmNodeNotes;
 use fabric_check_core::warden::drainer::Controller;
 
-use super::command::{self, CommandOutput};
+use super::command::{self, CommandError, CommandOutput};
 use super::scontrol::Scontrol;
+use super::topology;
 
 /// These options include the nodes of hidden partitions, and leave out a federation's other clusters.
 pub(super) const ALL_LOCAL_NODES: [&str; 2] = ["--all", "--local"];
@@ -24,11 +25,6 @@ pub struct SlurmController {
     pub call_timeout: Duration,
     /// This is called just before a node is drained.
     pub before_drain: fn(),
-}
-
-struct LeafSwitch<'a> {
-    name: &'a str,
-    nodes: HostList,
 }
 
 fn notes(node: Record<'_>) -> SlurmNodeNotes {
@@ -52,30 +48,19 @@ fn listed_node(node: Record<'_>) -> ListedNode {
     }
 }
 
-/// Parses a line of `scontrol show topology`. A switch above level 0 gives `None`.
-fn leaf_switch(line: &str) -> Option<LeafSwitch<'_>> {
-    if field(line, "Level")? != "0" {
-        return None;
-    }
-    let nodes = HostList::try_from(field(line, "Nodes")?.to_owned()).ok()?;
-    Some(LeafSwitch { name: field(line, "SwitchName")?, nodes })
-}
-
-/// A node under several leaf switches gets the one whose name sorts first, so that every warden picks the same.
-fn leaf_of_each(nodes: &[&str], topology: &[String]) -> Vec<Option<String>> {
-    let leaves: Vec<_> = topology.iter().filter_map(|line| leaf_switch(line)).collect();
-    let leaf_of = |node| leaves.iter().filter(|leaf| leaf.nodes.contains(node)).map(|leaf| leaf.name).min();
-    nodes.iter().map(|node| leaf_of(node).map(String::from)).collect()
-}
-
 impl SlurmController {
-    fn run(&self, program: &Path, arguments: &[&str]) -> Result<CommandOutput> {
+    pub(super) fn run(&self, program: &Path, arguments: &[&str]) -> Result<CommandOutput, CommandError> {
         let deadline = (Instant::now() + self.call_timeout).min(self.scontrol.deadline);
-        Ok(command::ask(program, arguments, deadline)?)
+        command::ask(program, arguments, deadline)
     }
 
-    fn run_scontrol(&self, arguments: &[&str]) -> Result<CommandOutput> {
+    fn run_scontrol(&self, arguments: &[&str]) -> Result<CommandOutput, CommandError> {
         self.run(&self.scontrol.path, arguments)
+    }
+
+    /// The blocks of `topology` that bind a job in this partition.
+    pub fn blocks_of_partition(&self, topology: &SlurmTopology, partition: &str) -> Result<SlurmTopology> {
+        topology::blocks_of_partition(&|arguments| self.run_scontrol(arguments), topology, partition)
     }
 
     /// Unlike `undrain`, this also ends the state DOWN that a repair may have left.
@@ -84,18 +69,14 @@ impl SlurmController {
     }
 
     fn update(&self, node: &str, changes: &[&str]) -> Result<()> {
-        self.run_scontrol(&[&["update", &format!("NodeName={node}")], changes].concat()).map(drop)
+        self.run_scontrol(&[&["update", &format!("NodeName={node}")], changes].concat())?;
+        Ok(())
     }
 }
 
 impl Controller for SlurmController {
-    fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>> {
-        let shown = self.run_scontrol(&["show", "topology"])?;
-        // scontrol exits with 0 even if the controller is down, and that must not read as "no topology".
-        match shown.errors.iter().find(|line| line.contains("slurm_load_topo")) {
-            Some(error) => Err(anyhow!("`scontrol show topology` failed: {error}")),
-            None => Ok(leaf_of_each(nodes, &shown.output)),
-        }
+    fn topology(&self) -> Result<SlurmTopology> {
+        topology::read(&|arguments| self.run_scontrol(arguments))
     }
 
     /// This asks squeue, since scontrol would also print the job's name and comment, which its user chooses.
@@ -151,10 +132,6 @@ mod tests {
         })
     }
 
-    fn leaves_by(script: &str) -> Result<Vec<Option<String>>> {
-        ask(script, |controller| controller.leaf_switches(&["n2", "n7"]))
-    }
-
     fn node(state: &str, rest: &str) -> String {
         format!(
             "printf 'NodeName=n1 CoresPerSocket=1 \n   OS=Linux State=DRAIN \n   State={state} Weight=1\n   \n{rest}\n\n'\n"
@@ -163,19 +140,6 @@ mod tests {
 
     fn notes_of(state: &str, rest: &str) -> SlurmNodeNotes {
         ask(&node(state, rest), |controller| controller.notes("n1")).unwrap()
-    }
-
-    #[test]
-    fn a_leaf_is_a_switch_of_level_0() {
-        let script =
-            "echo 'SwitchName=all Level=1 Nodes=n[1-7]'; echo 'SwitchName=leaf Level=0 Nodes=n[1-3]'";
-        assert_eq!(leaves_by(script).unwrap(), vec![Some("leaf".into()), None]);
-    }
-
-    #[test]
-    fn a_controller_that_fails_is_not_taken_for_no_topology() {
-        assert_eq!(leaves_by("true").unwrap(), vec![None, None]);
-        assert!(leaves_by("echo slurm_load_topo error: Socket timed out >&2").is_err());
     }
 
     #[test]

@@ -11,3 +11,4 @@ pub mod probe_step;
 pub mod reservation;
 pub mod scontrol;
 pub mod slurmd;
+pub mod topology;

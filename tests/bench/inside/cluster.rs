@@ -55,8 +55,11 @@ impl Cluster {
     fn introduce(self, index: usize, rng: &mut Rng) -> Introduction {
         let mut nodes = fixtures::cluster(1, RAILS);
         nodes = if self.has_gpus { fixtures::with_gpus(nodes) } else { nodes };
-        let mut node =
-            Node { name: Self::name(index), leaf: Some(format!("leaf{}", index / 32)), ..nodes.remove(0) };
+        let mut node = Node {
+            name: Self::name(index),
+            location: crate::fixtures::leaf(&format!("leaf{}", index / 32)),
+            ..nodes.remove(0)
+        };
         for pair in &mut node.gpus.pairs {
             let gpu = pci(pair.port, 3);
             *pair =

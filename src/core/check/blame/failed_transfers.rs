@@ -121,12 +121,17 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
         return rail.finding_on(port, arp_flux(fault)).confirmed_by(ConfirmMethod::Traffic(witnesses));
     }
     let is_routed = subnets::each_has_its_own(&evidence.nodes, all_three());
+    let location = &evidence.nodes[port.node].location;
+    let elsewhere = match location.is_known() {
+        true => format!(" outside its {location}"),
+        false => " on other leaf switches".into(),
+    };
     let (owner, caveat) = if witnesses.len() < 2 {
         (Owner::Unknown, "")
     } else if !is_routed && distances.iter().any(|distance| distance.other_subnet) {
         (Owner::Fabric, " on another subnet")
-    } else if distances.iter().all(|distance| distance.other_leaf) {
-        (Owner::Fabric, " on other leaf switches")
+    } else if distances.iter().all(|distance| distance.other_location) {
+        (Owner::Fabric, elsewhere.as_str())
     } else if is_split {
         (Owner::Fabric, " in one part of a split fabric")
     } else if witnesses.iter().copied().all(points_at_node) {
@@ -197,6 +202,7 @@ mod tests {
     use crate::check::plan::host::next_round;
     use crate::check::plan::record::record_outcomes;
     use crate::check::plan::round::Purpose;
+    use crate::fixtures::leaf;
     use crate::fixtures::{flatten, give_arp_flux, route_each_port, run};
     use crate::model::layout::Role;
     use crate::model::link::Link;
@@ -242,9 +248,9 @@ mod tests {
     #[test]
     fn a_node_alone_on_its_leaf_or_subnet_is_not_drained() {
         let mut nodes = cluster(8, 1);
-        (0..8).for_each(|node| nodes[node].leaf = Some(if node == 1 { "a" } else { "b" }.into()));
+        (0..8).for_each(|node| nodes[node].location = leaf(if node == 1 { "a" } else { "b" }));
         assert_eq!(blame(nodes.clone(), dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Fabric"]);
-        nodes[6].leaf = Some("a".into());
+        nodes[6].location = leaf("a");
         assert_eq!(blame(nodes.clone(), dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Node!"]);
         nodes[1].ports[0].network = subnet(9);
         assert_eq!(blame(nodes, dead(&[(1, 0)])), ["n2/0 RailUnreachable Fail Fabric"]);
@@ -254,7 +260,7 @@ mod tests {
     fn a_subnet_for_each_port_is_no_excuse_unless_a_whole_leaf_fails() {
         let mut nodes = route_each_port(cluster(8, 2));
         assert_eq!(blame(nodes.clone(), dead(&[(1, 1)])), ["n2/1 RailUnreachable Fail Node!"]);
-        (0..8).for_each(|node| nodes[node].leaf = Some(format!("leaf{}", node / 2)));
+        (0..8).for_each(|node| nodes[node].location = leaf(&format!("leaf{}", node / 2)));
         assert_eq!(blame(nodes.clone(), dead(&[(1, 1)])), ["n2/1 RailUnreachable Fail Node!"]);
         assert_eq!(blame(nodes, dead(&[(0, 1), (1, 1)])), each(&[1, 2], "1 RailUnreachable Fail Fabric"));
     }

@@ -9,29 +9,30 @@ use super::rail_view::RailView;
 use crate::check::confirm_request::ConfirmMethod;
 use crate::check::evidence::Evidence;
 use crate::model::finding::{Code, Owner};
+use crate::model::location::{Location, Unit};
 use crate::model::port::Slot;
 use crate::model::port_ref::PortRef;
 
-/// Applies when several ports fail under one leaf switch, and no port of the rail works there.
+/// Applies when several ports fail under one leaf switch or in one block, and no port of the rail works there.
 pub fn under_one_leaf(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
-    let leaf_of = |node: usize| rail.evidence.nodes[node].leaf.as_deref();
+    let units_of = |node: usize| rail.evidence.nodes[node].location.units();
     let failures = findings.iter().filter(|found| found.is_failure() && !is_inside_node(found));
-    let mut failures_by_leaf: BTreeMap<&str, usize> = BTreeMap::new();
-    for leaf in failures.filter_map(|found| leaf_of(found.node())) {
-        *failures_by_leaf.entry(leaf).or_default() += 1;
+    let mut failures_by_unit: BTreeMap<&Unit, usize> = BTreeMap::new();
+    for unit in failures.flat_map(|found| units_of(found.node())) {
+        *failures_by_unit.entry(unit).or_default() += 1;
     }
-    failures_by_leaf.retain(|_, failures| *failures > 1);
-    if failures_by_leaf.is_empty() {
+    failures_by_unit.retain(|_, failures| *failures > 1);
+    if failures_by_unit.is_empty() {
         return;
     }
-    for leaf in rail.proven_ports().filter_map(|port| leaf_of(port.node)) {
-        failures_by_leaf.remove(leaf);
+    for unit in rail.proven_ports().flat_map(|port| units_of(port.node)) {
+        failures_by_unit.remove(unit);
     }
-    for found in findings {
-        if !is_inside_node(found)
-            && leaf_of(found.node()).is_some_and(|leaf| failures_by_leaf.contains_key(leaf))
-        {
-            blame_shared_cause(found);
+    for found in findings.iter_mut().filter(|found| !is_inside_node(found)) {
+        let failed = units_of(found.node()).iter().filter(|unit| failures_by_unit.contains_key(unit));
+        let failed: Location = failed.cloned().collect();
+        if failed.is_known() {
+            blame_shared_cause_at(found, &failed);
         }
     }
 }
@@ -44,12 +45,12 @@ pub fn on_most_nodes(nodes: usize, findings: &mut [PortFinding]) {
     }
 }
 
-/// The ports in one slot, either across the step or under one leaf switch.
+/// The ports in one slot, either across the step or under one leaf switch or in one block.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SlotGroup<'a> {
     slot: Slot<'a>,
     /// `None` stands for the whole step.
-    leaf: Option<&'a str>,
+    unit: Option<&'a Unit>,
 }
 
 #[derive(Default)]
@@ -75,22 +76,22 @@ pub fn in_one_slot(evidence: &Evidence, findings: &mut [PortFinding]) {
     for group in all_ports.flat_map(|port| slot_groups(evidence, port)) {
         counts.entry(group).and_modify(|count| count.total += 1);
     }
-    let has_shared_cause = |group: SlotGroup<'_>| {
-        let DownCount { down, total } = counts[&group];
-        down > 1 && if group.leaf.is_some() { down == total } else { down * 2 > total }
+    let has_shared_cause = |group: &SlotGroup<'_>| {
+        let DownCount { down, total } = counts[group];
+        down > 1 && if group.unit.is_some() { down == total } else { down * 2 > total }
     };
-    for found in findings {
-        if is_down(found) && slot_groups(evidence, found.port()).any(has_shared_cause) {
-            blame_shared_cause(found);
+    for found in findings.iter_mut().filter(|found| is_down(found)) {
+        let failed: Vec<_> = slot_groups(evidence, found.port()).filter(has_shared_cause).collect();
+        if !failed.is_empty() {
+            blame_shared_cause_at(found, &failed.iter().filter_map(|group| group.unit.cloned()).collect());
         }
     }
 }
 
 fn slot_groups(evidence: &Evidence, port: PortRef) -> impl Iterator<Item = SlotGroup<'_>> {
     let slot = evidence.port(port).slot();
-    let under_leaf =
-        evidence.nodes[port.node].leaf.as_deref().map(|leaf| SlotGroup { slot, leaf: Some(leaf) });
-    [SlotGroup { slot, leaf: None }].into_iter().chain(under_leaf)
+    let units = evidence.nodes[port.node].location.units().iter().map(Some);
+    [None].into_iter().chain(units).map(move |unit| SlotGroup { slot, unit })
 }
 
 /// Applies when more nodes fail, over all rails, than one step may drain.
@@ -122,11 +123,18 @@ fn failing_nodes(findings: &[PortFinding]) -> usize {
 }
 
 fn blame_shared_cause(found: &mut PortFinding) {
+    blame_shared_cause_at(found, &Location::default());
+}
+
+fn blame_shared_cause_at(found: &mut PortFinding, location: &Location) {
     if !fails_its_node(found) {
         return;
     }
-    let (owner, cause) =
-        if is_inside_node(found) { (Owner::Site, "drivers and settings") } else { (Owner::Fabric, "switch") };
+    let (owner, cause) = if is_inside_node(found) {
+        (Owner::Site, "drivers and settings".into())
+    } else {
+        (Owner::Fabric, location.to_string())
+    };
     found.finding.owner = owner;
     found.finding.remedy = format!("several nodes fail at once: have the {cause} that they share checked");
 }
@@ -134,10 +142,31 @@ fn blame_shared_cause(found: &mut PortFinding) {
 #[cfg(test)]
 mod tests {
     use crate::check::blame::test_support::*;
+    use crate::model::location::{Unit, UnitKind};
 
     #[test]
     fn past_the_cap_the_fault_is_the_fabrics() {
         let found = blame(cluster(12, 1), dead(&[(1, 0), (5, 0), (9, 0)]));
         assert_eq!(found, each(&[2, 6, 10], "0 RailUnreachable Fail Fabric"));
+    }
+
+    #[test]
+    fn a_dead_switch_or_block_is_the_fabrics_though_its_nodes_differ_in_the_other_topology() {
+        let mut nodes = cluster(8, 1);
+        for (index, node) in nodes.iter_mut().enumerate() {
+            let units = [(UnitKind::Switch, index / 2), (UnitKind::Block, index % 4)];
+            node.location = units
+                .map(|(kind, name)| Unit { kind, topology: 0, name: name.to_string() })
+                .into_iter()
+                .collect();
+        }
+        let unplugged = |which: [usize; 2]| {
+            let mut nodes = with_history(nodes.clone());
+            which.iter().for_each(|&node| unplug(&mut nodes[node].ports[0]));
+            blame(nodes, dead(&[]))
+        };
+        assert_eq!(unplugged([0, 1]), each(&[1, 2], "0 PortDown Fail Fabric"));
+        assert_eq!(unplugged([0, 4]), each(&[1, 5], "0 PortDown Fail Fabric"));
+        assert_eq!(unplugged([0, 2]), each(&[1, 3], "0 PortDown Fail Node!"));
     }
 }

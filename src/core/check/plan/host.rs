@@ -11,6 +11,7 @@ use crate::check::round::link_test::MAX_CONNECTIONS;
 use crate::check::shortcut::empty_if;
 use crate::model::fabric::Network;
 use crate::model::link::{Link, ring};
+use crate::model::location::Location;
 use crate::model::outcome::TestError;
 use crate::model::port_ref::PortRef;
 
@@ -98,7 +99,7 @@ struct RetryPlan<'a> {
     /// The proven ports that may serve as partners. The two maps hold the same ports.
     partners: &'a [PortRef],
     partners_by_network: HashMap<Option<Network>, Vec<PortRef>>,
-    partners_by_leaf: HashMap<&'a Option<String>, Vec<PortRef>>,
+    partners_by_location: HashMap<&'a Location, Vec<PortRef>>,
     connections: HashMap<PortRef, usize>,
     /// The directions in which `links` tests each port with a proven partner that has not flapped.
     covered: HashSet<(PortRef, Direction)>,
@@ -111,14 +112,14 @@ impl<'a> RetryPlan<'a> {
             evidence,
             partners,
             partners_by_network: HashMap::new(),
-            partners_by_leaf: HashMap::new(),
+            partners_by_location: HashMap::new(),
             connections: HashMap::new(),
             covered: HashSet::new(),
             links: Vec::new(),
         };
         for &port in partners {
             plan.partners_by_network.entry(evidence.port(port).network).or_default().push(port);
-            plan.partners_by_leaf.entry(&evidence.nodes[port.node].leaf).or_default().push(port);
+            plan.partners_by_location.entry(&evidence.nodes[port.node].location).or_default().push(port);
         }
         plan
     }
@@ -208,10 +209,11 @@ impl<'a> RetryPlan<'a> {
     /// the pools, which spreads the suspects over the partners.
     fn best_partners(&self, port: PortRef, turn: usize) -> Vec<PortRef> {
         let evidence = self.evidence;
-        let same_leaf = self.partners_by_leaf.get(&evidence.nodes[port.node].leaf).map(Vec::as_slice);
+        let same_location =
+            self.partners_by_location.get(&evidence.nodes[port.node].location).map(Vec::as_slice);
         let same_subnet = self.partners_by_network.get(&evidence.port(port).network).map(Vec::as_slice);
         let mut candidates = Vec::new();
-        for pool in [same_leaf, same_subnet, Some(self.partners)].into_iter().flatten() {
+        for pool in [same_location, same_subnet, Some(self.partners)].into_iter().flatten() {
             for offset in 0..pool.len().min(CANDIDATES_PER_POOL) {
                 let candidate = pool[(2 * turn + offset) % pool.len()];
                 if self.has_room(candidate) && !candidates.contains(&candidate) {

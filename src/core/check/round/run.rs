@@ -25,6 +25,8 @@ pub enum Topic {
         wave: usize,
     },
     Verified,
+    /// Where Slurm's topologies put each node.
+    Locations,
     /// Which of the awaited links have come back.
     Links,
     /// Each node's inspection. Only `fabric-check run` gathers these, since it has no launcher to collect them.

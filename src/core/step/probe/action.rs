@@ -15,7 +15,9 @@ use crate::model::environment::Environment;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::Finding;
 use crate::model::layout::Layout;
+use crate::model::location::Location;
 use crate::model::phases::Phase;
+use crate::model::slurm_topology::SlurmTopology;
 use crate::step::messages::{LauncherMessage, ProbeMessage};
 use crate::topology::hardware::Hardware;
 use crate::topology::node_facts::NodeFacts;
@@ -38,6 +40,11 @@ pub enum ProbeAction {
 
     ReadNode(Reply<LocalNode>),
     ReadLinkState(PortId, Reply<LinkState>),
+    /// Asks Slurm's controller, and replies `None` if that fails.
+    ReadTopology {
+        deadline: Duration,
+        reply: Reply<Option<SlurmTopology>>,
+    },
     /// Prepares workers that run as the job's user, in the job's environment.
     PrepareWorkers(WorkerSetup),
     Workers(WorkerAction),
@@ -84,7 +91,8 @@ pub struct LocalNode {
     pub facts: Option<NodeFacts>,
     /// What is wrong with the settings that describe the node's layout.
     pub findings: Vec<Finding>,
-    pub leaf: Option<String>,
+    /// What Slurm's variables say, which know only the default topology.
+    pub location: Location,
     pub boot_id: String,
 }
 
@@ -120,7 +128,9 @@ impl ProbeAction {
             Self::Workers(WorkerAction::Transfer(_)) => Phase::Transfer,
             Self::Workers(WorkerAction::Verify(_)) => Phase::Verify,
             Self::Workers(WorkerAction::Stop) | Self::ReadInput { .. } => Phase::Upkeep,
-            Self::AllGather { topic: Topic::Wardens, .. } => Phase::Confirm,
+            Self::AllGather { topic: Topic::Wardens | Topic::Locations, .. } | Self::ReadTopology { .. } => {
+                Phase::Confirm
+            }
             Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
             Self::FinishInspection(_) => Phase::Inspect,
             Self::AskWarden { request, .. } => match request {

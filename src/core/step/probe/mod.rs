@@ -7,6 +7,7 @@ mod action;
 mod confirm;
 mod exchange;
 mod link_wait;
+mod locate;
 mod state;
 mod upkeep;
 
@@ -97,6 +98,7 @@ async fn run_check(
     while let Some(task) = probe.check.next_task() {
         match (task, mode) {
             (Task::Run(round), _) => probe.run_round(round).await?,
+            (Task::Locate, _) => locate::locate_nodes(probe).await?,
             (Task::AwaitLinks(links), _) => link_wait::wait_and_start_again(probe, &links).await?,
             (Task::AwaitMeasuredLinks(links), _) => link_wait::wait_and_go_on(probe, &links).await?,
             (Task::Publish, Mode::UnderLauncher { me }) => {

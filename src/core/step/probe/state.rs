@@ -63,12 +63,15 @@ impl Probe {
     /// Opens this node's ports and GPUs, and learns those of every other node.
     pub async fn introduce(io: Io<ProbeAction>, settings: ProbeSettings) -> Result<Self> {
         let ProbeSettings { config, budget, .. } = &settings;
-        let LocalNode { job, facts, findings, leaf, boot_id } = io.request(ProbeAction::ReadNode).await;
+        let LocalNode { job, facts, findings, location, boot_id } = io.request(ProbeAction::ReadNode).await;
         let speaks_for_node = facts.is_some();
         let mut facts = NodeFacts { tests_every_rail: settings.every_rail, ..facts.unwrap_or_default() };
         let allocation = job.gpu_allocation(config.gpu.scheduled);
-        let mut node =
-            Node { name: settings.node.clone(), leaf, ..facts.describe_for_check(config, &job, allocation) };
+        let mut node = Node {
+            name: settings.node.clone(),
+            location,
+            ..facts.describe_for_check(config, &job, allocation)
+        };
         let connections = first_connections(&node);
         let ports = mem::take(&mut node.ports);
 

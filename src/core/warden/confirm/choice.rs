@@ -55,9 +55,9 @@ pub(super) fn nodes_to_compare_links(evidence: &Evidence, request: &ConfirmReque
         |&port: &PortRef| evidence.port(port).state != LinkState::Active || evidence.has_flapped(port);
     let mut others: Vec<_> = (0..evidence.nodes.len()).filter(|&node| node != suspect.node).collect();
     others.sort_by_cached_key(|&node| {
-        let is_on_other_leaf = evidence.nodes[node].leaf != evidence.nodes[suspect.node].leaf;
+        let is_elsewhere = evidence.nodes[node].location != evidence.nodes[suspect.node].location;
         let lost_links = evidence.ports_of(node).filter(has_lost_link).count();
-        (is_on_other_leaf, lost_links, usize::MAX - evidence.nodes[node].ports.len())
+        (is_elsewhere, lost_links, usize::MAX - evidence.nodes[node].ports.len())
     });
     others.truncate(LINK_WITNESSES);
     others.insert(0, suspect.node);

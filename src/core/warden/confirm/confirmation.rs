@@ -140,7 +140,7 @@ impl Confirmation {
         let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).collect();
         let placements = members::look_up(controller, &names, &self.jobs, self.jobs[me])?;
         for ((node, disturbance), placement) in nodes.iter_mut().zip(disturbances).zip(placements) {
-            node.leaf = placement.leaf;
+            node.location = placement.location;
             if !placement.is_in_same_job {
                 disturbance.get_or_insert(Disturbance::OtherJob);
             }

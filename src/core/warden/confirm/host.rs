@@ -58,7 +58,7 @@ pub(super) fn pair_failure(retest: &Retest, case: &HostCase) -> Option<PairFailu
     counts.then_some(PairFailure {
         partner: retest.nodes[partner.node].name.clone(),
         label: faults.iter().min()?.label(),
-        has_leaf: retest.nodes[case.suspect.node].leaf.is_some(),
+        has_location: retest.nodes[case.suspect.node].location.is_known(),
     })
 }
 
@@ -185,7 +185,10 @@ mod tests {
             (WitnessOnOtherSubnet, blocker_of(&case, |retest| retest.nodes[2].ports[0].network = subnet(7))),
             (NotARail, blocker_of(&case, |retest| retest.nodes[0].ports[0].role = Role::Management)),
             (WitnessOnOtherRail, blocker_of(&case, |retest| retest.nodes[1].ports[0].role = Role::Storage)),
-            (NoWitnessOnLeaf, blocker_of(&case, |retest| retest.nodes[0].leaf = Some("alone".into()))),
+            (
+                NoWitnessOnLeaf,
+                blocker_of(&case, |retest| retest.nodes[0].location = crate::fixtures::leaf("alone")),
+            ),
             (
                 PortHeldByUser,
                 blocker_of(&case, |retest| retest.disturbances[2] = Some(Disturbance::PortHeld)),
@@ -226,7 +229,7 @@ mod tests {
                 retest.policy.one_fabric = one_fabric;
                 for node in &mut retest.nodes {
                     node.ports[0].network = Some(network);
-                    node.leaf = leaf.map(String::from);
+                    node.location = leaf.map(crate::fixtures::leaf).unwrap_or_default();
                 }
             })
         };

@@ -38,8 +38,8 @@ impl LinkStatus {
 /// Another node of the same job, whose links were read after this node's.
 pub struct LinkWitness<'a> {
     pub links: &'a [LinkStatus],
-    /// This is also true if Slurm knows no switches.
-    pub shares_leaf: bool,
+    /// It shares the node's leaf switch and its block, as far as Slurm knows any.
+    pub is_neighbour: bool,
 }
 
 /// `own` is this node's links, and `port` is the one in question.
@@ -48,7 +48,7 @@ pub fn blocker(port: &PortId, own: &[LinkStatus], others: &[LinkWitness<'_>]) ->
     if witnesses.peek().is_none() {
         return Some(DrainBlocker::NoLinkWitness);
     }
-    (!witnesses.any(|witness| witness.shares_leaf)).then_some(DrainBlocker::NoLinkWitnessOnLeaf)
+    (!witnesses.any(|witness| witness.is_neighbour)).then_some(DrainBlocker::NoLinkWitnessOnLeaf)
 }
 
 /// A port that is down on both nodes, such as one with no cable, counts for neither.
@@ -89,7 +89,7 @@ mod tests {
     fn blocker_with(own: &str, others: &[(&str, bool)]) -> Option<DrainBlocker> {
         let all: Vec<_> = others.iter().map(|(states, _)| links(states)).collect();
         let witnesses =
-            all.iter().zip(others).map(|(links, &(_, shares_leaf))| LinkWitness { links, shares_leaf });
+            all.iter().zip(others).map(|(links, &(_, is_neighbour))| LinkWitness { links, is_neighbour });
         blocker(&links(own)[0].id, &links(own), &witnesses.collect::<Vec<_>>())
     }
 

@@ -385,7 +385,7 @@ mod tests {
     #[test]
     fn a_link_that_is_down_is_compared_with_nodes_of_its_leaf_that_have_all_their_links() {
         let mut nodes = with_history(cluster(9, 2));
-        (0..9).for_each(|node| nodes[node].leaf = Some(format!("leaf{}", node % 2)));
+        (0..9).for_each(|node| nodes[node].location = crate::fixtures::leaf(&format!("leaf{}", node % 2)));
         unplug(&mut nodes[0].ports[1]);
         unplug(&mut nodes[2].ports[0]);
         let plan = plan_of(&examine(nodes, dead(&[])));

@@ -9,7 +9,7 @@ use crate::model::link::Link;
 use crate::model::port::Port;
 use crate::model::port_ref::{PortMemory, PortRef};
 
-/// There is no blocker if the witnesses reach each other, one of them is on the suspect's leaf switch, and
+/// There is no blocker if the witnesses reach each other, one of them shares the suspect's leaf switch and block, and
 /// [`doubt`] has nothing against them.
 pub(super) fn blocker(
     retest: &Retest,
@@ -17,7 +17,7 @@ pub(super) fn blocker(
     witnesses: &[PortRef],
     witness_link: Option<Link<PortMemory>>,
 ) -> Option<DrainBlocker> {
-    let leaf = &retest.nodes[suspect.node].leaf;
+    let location = &retest.nodes[suspect.node].location;
     if suspect.of(&retest.nodes).role != Role::Rail {
         return Some(DrainBlocker::NotARail);
     }
@@ -25,8 +25,8 @@ pub(super) fn blocker(
     if retest.outcome(witness_link).is_err() {
         return Some(DrainBlocker::WitnessesFail);
     }
-    let has_witness_on_leaf = witnesses.iter().any(|witness| retest.nodes[witness.node].leaf == *leaf);
-    doubt(retest, suspect, witnesses).or((!has_witness_on_leaf).then_some(DrainBlocker::NoWitnessOnLeaf))
+    let has_neighbour = witnesses.iter().any(|witness| retest.nodes[witness.node].location == *location);
+    doubt(retest, suspect, witnesses).or((!has_neighbour).then_some(DrainBlocker::NoWitnessOnLeaf))
 }
 
 /// Gives a reason why these ports could fail with each other although all of them and their switches are sound.
@@ -58,7 +58,7 @@ fn are_on_one_fabric(retest: &Retest, suspect: PortRef, witnesses: &[PortRef]) -
         let link = Link { from: witness, to: suspect };
         [link, link.reversed()].iter().any(|link| retest.path_records.contains(link))
     };
-    retest.nodes[suspect.node].leaf.is_some()
+    retest.nodes[suspect.node].location.has_switch()
         || retest.policy.one_fabric
         || has_other_working_rail(retest, suspect, witnesses)
         || witnesses.iter().any(has_path_record)

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 
+use crate::model::slurm_topology::SlurmTopology;
 use crate::warden::cluster_notes::ListedNode;
 use crate::warden::drain_policy::SlurmNodeNotes;
 
 /// The calls that a warden makes to slurmctld. The user reads their errors as they are.
 pub trait Controller {
-    fn leaf_switches(&self, nodes: &[&str]) -> Result<Vec<Option<String>>>;
+    fn topology(&self) -> Result<SlurmTopology>;
     /// Gives the job itself, or every component of a heterogeneous job.
     fn job_components(&self, job: u32) -> Result<Vec<u32>>;
     fn list_nodes(&self) -> Result<Vec<ListedNode>>;

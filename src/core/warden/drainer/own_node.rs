@@ -5,6 +5,7 @@ use fabric_check_contract::config::{Drain, DrainAction};
 
 use super::controller::Controller;
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome};
+use crate::model::location::Location;
 use crate::model::node::Annotation;
 use crate::warden::cluster_notes::{ClusterNotes, is_too_common};
 use crate::warden::drain_policy::{DrainDecision, blocker_to_report, decide};
@@ -17,6 +18,8 @@ use crate::wording::{host_list, shortened};
 struct Precedent {
     /// The nodes near this one that have the same fault.
     alike: Vec<String>,
+    /// This node's own location, if any other has the fault.
+    location: Location,
     blocker: Option<DrainBlocker>,
 }
 
@@ -134,7 +137,7 @@ impl Drainer {
         }
         if !precedent.alike.is_empty() {
             let nodes = shortened(&host_list(precedent.alike.iter().map(String::as_str)), 60);
-            fault.evidence += &format!("; the same on {nodes}, so check their switch");
+            fault.evidence += &format!("; the same on {nodes}, so check their {}", precedent.location);
         }
         self.write(controller, fault, precedent.blocker)
     }
@@ -173,7 +176,7 @@ impl Drainer {
         Ok(ClusterNotes::new(controller.list_nodes()?, &self.node))
     }
 
-    /// Where Slurm knows the switches, only the nodes under this node's leaf switch can share its fault.
+    /// Where Slurm has a topology, only the nodes that share a leaf switch or a block with this one can share its fault.
     fn precedent(
         &self,
         controller: &dyn Controller,
@@ -182,17 +185,17 @@ impl Drainer {
     ) -> Result<Precedent> {
         let mut alike: Vec<_> =
             cluster.nodes_with(fault).into_iter().map(|node| node.name.as_str()).collect();
+        let mut location = Location::default();
         if !alike.is_empty() {
-            let mut leaves =
-                controller.leaf_switches(&[&[self.node.as_str()], &alike[..]].concat())?.into_iter();
-            let own_leaf = leaves.next().flatten();
-            alike.retain(|_| leaves.next().flatten() == own_leaf);
+            let topology = controller.topology()?;
+            location = topology.locate(&self.node);
+            alike.retain(|node| topology.locate(node).overlaps(&location));
         }
         let shared = is_too_common(alike.len(), &self.policy).then_some(DrainBlocker::SharedWithOtherNodes);
         let site_wide = is_too_common(cluster.count_site_wide(fault), &self.policy)
             .then_some(DrainBlocker::MayBeSiteWide);
         let blocker = shared.or(site_wide).or_else(|| cluster.exceeded_cap(self.job, &self.policy));
-        Ok(Precedent { alike: alike.into_iter().map(String::from).collect(), blocker })
+        Ok(Precedent { alike: alike.into_iter().map(String::from).collect(), location, blocker })
     }
 
     /// Wardens that look at the same moment all find room for a drain, so each looks again after its own. Gives

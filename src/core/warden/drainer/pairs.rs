@@ -19,8 +19,8 @@ pub struct PairFailure {
     pub partner: String,
     /// The label that the node gets if it turns out to be at fault.
     pub label: FaultLabel,
-    /// Slurm knows the node's leaf switch.
-    pub has_leaf: bool,
+    /// Slurm knows the node's leaf switch or its block.
+    pub has_location: bool,
 }
 
 impl Drainer {
@@ -41,9 +41,9 @@ impl Drainer {
                 return self.act_on(controller, fault);
             }
         };
-        // A dead leaf switch fails the same pairs. Where Slurm knows the switches, a recheck can rule that out.
+        // A dead switch or uplink fails the same pairs. Where Slurm has a topology, a recheck can rule that out.
         if undecided_pair::are_enough(&partners)
-            && !pair.has_leaf
+            && !pair.has_location
             && let Ok(notes) = self.read_cluster(controller)
             && undecided_pair::explains_every_failure(&self.node, fault, &notes)
         {

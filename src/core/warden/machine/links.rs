@@ -77,7 +77,7 @@ pub(super) fn witness_blocker(warden: &mut Warden<'_>, port: &PortId) -> Result<
         .filter(|&member| member != *me && placements[member].is_in_same_job)
         .map(|member| LinkWitness {
             links: &closings[member].links,
-            shares_leaf: placements[member].leaf == placements[*me].leaf,
+            is_neighbour: placements[member].location == placements[*me].location,
         })
         .collect();
     Ok(link_witness::blocker(port, own, &witnesses))
