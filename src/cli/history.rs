@@ -81,7 +81,8 @@ fn describe(journal: &Journal, all_details: bool) -> String {
 }
 
 pub fn main(arguments: &Arguments) -> ExitCode {
-    let journal = match StateFolder::of_this_node().journal() {
+    let state = StateFolder::of_this_node();
+    let journal = match state.journal() {
         Ok(journal) => journal,
         Err(error) => {
             tell_user([format!("{error:#}")]);
@@ -98,6 +99,12 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     }
     if let Some(reason) = unrecorded {
         tell_user([format!("the journal has missed this drain, as it does on a full disk: {reason}")]);
+    }
+    if let Some(path) = state.path().shared_journal() {
+        tell_user([format!(
+            "{} is left out, since other nodes may have written it too; delete it once you no longer need it",
+            path.display()
+        )]);
     }
     ExitCode::SUCCESS
 }

@@ -14,6 +14,8 @@ pub use self::report::{assert_fits_the_schema, findings, named, named_in_groups,
 
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 pub const CONFIG: &str = "/etc/slurm/fabric-check.toml";
+/// The folder of the node's own files, as a word for its shell.
+pub const STATE: &str = "/var/lib/fabric-check/nodes/$HOSTNAME";
 /// Before a command, this gives its probes the behaviours of `programs/layer/`. The GPUs' behaviours work without it.
 pub const LAYER: &str = "LD_PRELOAD=/usr/local/lib/lab-verbs-layer.so";
 /// An application that leaves a trace even if its output is lost.

@@ -168,11 +168,12 @@ fn nhc_is_told_only_of_a_failure_of_the_node() {
 #[test]
 fn what_others_must_read_is_readable_whatever_the_umask() {
     let tree = Tree::with_rails(&[NDR]);
+    tree.write("proc/sys/kernel/hostname", "n1");
     let script = r#"cd "$1"; umask 077; "$0" inspect --root . --config /dev/stdin --save-baseline --prometheus metrics
-                    stat -c %a metrics var/lib/fabric-check{,/baseline.json} >&2"#;
+                    stat -c %a metrics var/lib/fabric-check{,/nodes{,/n1{,/baseline.json}}} >&2"#;
     let config = File::open("slurm/fabric-check.toml").unwrap();
     let output = Command::new("bash").args(["-c", script, PROGRAM]).arg(tree.root()).stdin(config).output();
-    assert_eq!(String::from_utf8(output.unwrap().stderr).unwrap(), "644\n755\n644\n");
+    assert_eq!(String::from_utf8(output.unwrap().stderr).unwrap(), "644\n755\n755\n755\n644\n");
 }
 
 #[test]

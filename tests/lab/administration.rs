@@ -49,7 +49,9 @@ fn from_the_package_to_a_resumed_node_and_to_removal() {
     lab.user(&format!("srun --jobid={job} -N3 true")).exits(0).says_nothing();
     let kept = lab.root(
         "n2",
-        &format!("tail -n 1 {CONFIG}; ls /var/lib/fabric-check/*.json; [ ! -L /etc/slurm/plugstack.conf.d/fabric-check.conf ]"),
+        &format!(
+            "tail -n 1 {CONFIG}; ls {STATE}/*.json; [ ! -L /etc/slurm/plugstack.conf.d/fabric-check.conf ]"
+        ),
     );
     assert!(kept.starts_with("# ours") && kept.ends_with("journal.json"), "{kept}");
 }

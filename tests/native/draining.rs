@@ -77,7 +77,7 @@ fn rearranged_hardware_is_learnt_afresh_and_not_drained() {
         .says("warning: n2 rail 1: has no port on this rail");
     cluster.assert_nodes_untouched();
     assert_eq!(
-        cluster.root("n2", "jq -c '[.ports[] | .device, .carried]' /var/lib/fabric-check/history.json"),
+        cluster.root("n2", &format!("jq -c '[.ports[] | .device, .carried]' {STATE}/history.json")),
         r#"["bond0",true]"#
     );
 }

@@ -126,7 +126,8 @@ fn a_task_does_not_wait_for_ever_for_nccls_file() {
 #[test]
 fn pipes_in_place_of_a_nodes_files_hang_neither_a_check_nor_history() {
     let cluster = three_nodes();
-    cluster.everywhere("mkdir -p /var/lib/fabric-check; cd /var/lib/fabric-check; mkfifo {history,journal,baseline}.json lock");
+    cluster
+        .everywhere(&format!("mkdir -p {STATE}; cd {STATE}; mkfifo {{history,journal,baseline}}.json lock"));
     cluster.as_root("n2", "fabric-check history").exits(65).says("not a regular file");
     cluster.user("srun -N3 --fabric-check=strict true").exits(0).says(PASS);
     cluster.fault("black-hole", "n2", 1);

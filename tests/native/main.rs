@@ -34,6 +34,8 @@ mod large;
 mod launching;
 mod libfabric;
 mod logging;
+mod node_files;
+mod node_table;
 mod own_steps;
 mod ports;
 mod recheck;

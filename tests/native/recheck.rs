@@ -48,6 +48,12 @@ fn assert_tick_is_free(cluster: &Native, node: &str) {
     assert_eq!((&output.exits(0).says_nothing().stdout[..], &calls(cluster, node)[..]), ("", ""));
 }
 
+/// Files that are newer than the boot do not show that the node has no note in Slurm.
+fn learn_rails_before_the_boot(cluster: &Native) {
+    cluster.learn_rails();
+    cluster.everywhere(&format!("touch --no-create --date=2000-01-01 {STATE}/lock"));
+}
+
 /// A job's check drains n2 for its link, which stays down.
 fn lose_link(cluster: &Native) {
     settle(cluster);
@@ -85,12 +91,12 @@ fn jobs(cluster: &Native) -> String {
 #[test]
 fn the_timer_resumes_a_repaired_node_until_its_third_drain_and_costs_a_healthy_one_nothing() {
     let cluster = nodes(3, "");
-    cluster.learn_rails();
+    learn_rails_before_the_boot(&cluster);
     assert_tick_is_free(&cluster, "n2");
 
     lose_link(&cluster);
     tick(&cluster, "n2").exits(69).prints("n2 is not resumed: its link is still down");
-    assert_eq!(calls(&cluster, "n2"), "scontrol");
+    assert_eq!(calls(&cluster, "n2"), "scontrol sinfo");
     assert_tick_is_free(&cluster, "n2");
     cluster.bring_up("n2", 1);
     tick(&cluster, "n2").exits(0).prints("n2 passes with n[1,3], and is resumed");
@@ -101,7 +107,7 @@ fn the_timer_resumes_a_repaired_node_until_its_third_drain_and_costs_a_healthy_o
     cluster.bring_up("n2", 1);
     cluster.root("n1", "scontrol update NodeName=n2 State=RESUME");
     tick(&cluster, "n2").exits(0);
-    assert_eq!(calls(&cluster, "n2"), "scontrol");
+    assert_eq!(calls(&cluster, "n2"), "scontrol sinfo");
     cluster.root("n2", REBOOT);
     assert_tick_is_free(&cluster, "n2");
 
@@ -124,7 +130,7 @@ fn the_timer_resumes_a_repaired_node_until_its_third_drain_and_costs_a_healthy_o
 #[test]
 fn the_timer_finds_a_drain_that_the_nodes_files_do_not_show() {
     let cluster = nodes(3, "");
-    cluster.learn_rails();
+    learn_rails_before_the_boot(&cluster);
     lose_link(&cluster);
     cluster.bring_up("n2", 1);
     cluster.root("n2", &format!("{REBOOT} /var/lib/fabric-check/*"));
@@ -224,7 +230,7 @@ fn a_comment_about_a_setting_is_settled_without_an_allocation() {
     cluster.as_root("n1", "fabric-check recheck n3").exits(69).prints("n3 keeps its comment");
     flash(1, "2.0");
     tick(&cluster, "n2").exits(0).prints("n2 passes its inspection, and its comment is cleared");
-    assert_eq!(calls(&cluster, "n2"), "scontrol");
+    assert_eq!(calls(&cluster, "n2"), "scontrol sinfo");
     cluster.as_root("n1", "fabric-check recheck n3").exits(0);
     cluster.assert_nodes_untouched();
 }
@@ -403,7 +409,7 @@ fn a_failed_node_whose_comment_is_replaced_during_the_wait_has_not_passed() {
 #[test]
 fn the_timer_finds_a_drain_whose_warden_was_killed_before_it_wrote_the_journal() {
     let cluster = nodes(3, "");
-    cluster.learn_rails();
+    learn_rails_before_the_boot(&cluster);
     assert_tick_is_free(&cluster, "n2");
     cluster.root(
         "n2",
@@ -418,10 +424,7 @@ fn the_timer_finds_a_drain_whose_warden_was_killed_before_it_wrote_the_journal()
     settle(&cluster);
     assert_tick_is_free(&cluster, "n2");
 
-    cluster.root(
-        "n2",
-        &format!("{REBOOT}; touch --no-create --date='11 minutes ago' /var/lib/fabric-check/draining"),
-    );
+    cluster.root("n2", &format!("{REBOOT}; touch --no-create --date='11 minutes ago' {STATE}/draining"));
     tick(&cluster, "n2").exits(0).prints("and is resumed");
     cluster.as_root("n2", "fabric-check history").prints("drained: FC:rail1 link down");
     assert_tick_is_free(&cluster, "n2");

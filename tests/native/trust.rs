@@ -18,7 +18,7 @@ fn drain_then_replay(cluster: &Native, refusal: &str) {
     relay(cluster, "", "honest").exits(0).prints(DRAINED);
     cluster.assert_only_drained("n2|FC:rail1 dead");
     cluster.port("n2", "rxe1").repair();
-    cluster.root("n2", "rm /var/lib/fabric-check/*; scontrol update NodeName=n2 State=RESUME");
+    cluster.root("n2", "rm -r /var/lib/fabric-check/*; scontrol update NodeName=n2 State=RESUME");
     cluster.wait_for_slurm();
     relay(cluster, "", "replay").exits(0).prints(refusal);
     cluster.assert_nodes_untouched();

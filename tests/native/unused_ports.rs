@@ -7,7 +7,6 @@ use crate::verdicts::*;
 
 /// A pass takes the all-gathers of one round, and those of the inspections.
 const ALL_GATHERS_OF_A_PASS: usize = 5;
-const HISTORY: &str = "/var/lib/fabric-check/history.json";
 const ONLY_FIRST_RAIL: &str = "NCCL_IB_HCA==rxe0";
 
 /// The lab's GPU nodes, with the storage port `store` and the management port `front`.
@@ -23,7 +22,7 @@ fn with_other_ports() -> Site {
 
 /// The devices that have carried a check, according to the node's history.
 fn devices_in_history(cluster: &Native, node: &str) -> Vec<String> {
-    let history = json(&cluster.root(node, &format!("cat {HISTORY}")));
+    let history = json(&cluster.root(node, &format!("cat {STATE}/history.json")));
     let carried = history["ports"].as_array().unwrap().iter().filter(|port| port["carried"] == true);
     let mut devices: Vec<_> = carried.map(|port| port["device"].as_str().unwrap().to_owned()).collect();
     devices.sort();
@@ -34,7 +33,9 @@ fn devices_in_history(cluster: &Native, node: &str) -> Vec<String> {
 fn rewrite_history_as_first_release(cluster: &Native, storage: &str) {
     let edit =
         format!("del(.ports[].as_rail) | (.ports[] | select(.device == \"{storage}\") | .carried) = true");
-    cluster.everywhere(&format!("jq '{edit}' {HISTORY} >/tmp/new; cat /tmp/new >{HISTORY}"));
+    cluster.everywhere(&format!(
+        "jq '{edit}' {STATE}/history.json >/tmp/new; cat /tmp/new >{STATE}/history.json"
+    ));
 }
 
 #[track_caller]

@@ -101,10 +101,7 @@ fn an_amd_dmabuf_that_may_lie_in_host_memory_is_no_proof_of_gpudirect() {
     forget_history(&cluster);
     with_all_gpus(&cluster, "");
     let worked = |node| {
-        cluster
-            .root(node, "cat /var/lib/fabric-check/history.json")
-            .replace(' ', "")
-            .contains("\"worked\":true")
+        cluster.root(node, &format!("cat {STATE}/history.json")).replace(' ', "").contains("\"worked\":true")
     };
     assert_eq!(NODES.map(worked), [true, false, false]);
 }

@@ -98,7 +98,7 @@ impl Step {
 
 /// Leaves the nodes as if they had never run a check.
 pub fn forget_history(cluster: &Native) {
-    cluster.everywhere("rm -f /var/lib/fabric-check/history.json");
+    cluster.everywhere(&format!("rm -f {STATE}/history.json"));
 }
 
 /// A cluster whose healthy check has passed with `ports`, and has left no history.

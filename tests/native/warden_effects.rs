@@ -2,10 +2,14 @@
 
 use crate::support::*;
 
-/// Wraps scontrol, so that each warden's calls to the controller are logged.
+/// Wraps scontrol and sinfo, so that each warden's calls to the controller are logged. `show topoconf` is left out,
+/// since only the newest Slurm passes it on.
 fn count_calls(cluster: &Native, settings: &str) {
-    let wrapper = r#"#!/bin/sh\necho "$1" >>/tmp/layer/calls\nexec /usr/bin/scontrol "$@"\n"#;
-    cluster.everywhere(&format!("printf '{wrapper}' | install /dev/stdin /tmp/layer/scontrol"));
+    let wrapper =
+        r#"#!/bin/sh\n[ "$2" = topoconf ] || echo "$1" >>/tmp/layer/calls\nexec /usr/bin/${0##*/} "$@"\n"#;
+    cluster.everywhere(&format!(
+        "printf '{wrapper}' | install /dev/stdin /tmp/layer/scontrol; ln -sf scontrol /tmp/layer/sinfo"
+    ));
     cluster.configure(&format!("{settings}\n[warden]\nscontrol = \"/tmp/layer/scontrol\""));
 }
 
@@ -56,7 +60,7 @@ fn someone_elses_comment_is_neither_replaced_nor_cleared() {
     cluster.bring_up("n2", 1);
     cluster.user(&check("quick")).exits(0);
     assert_eq!(cluster.annotated(), ["n2|RMA 12"]);
-    assert_eq!(cluster.root("n2", "jq .annotation /var/lib/fabric-check/history.json"), "null");
+    assert_eq!(cluster.root("n2", &format!("jq .annotation {STATE}/history.json")), "null");
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn a_full_disk_is_reported_and_changes_no_verdict() {
         "mount -t tmpfs -o size=4k,mode=1777 full /mnt; printf %4096s >/mnt/filler; mount --bind /mnt /var/lib/fabric-check",
     );
     let output = cluster.user(&format!("TMPDIR=/mnt {}", check("strict")));
-    output.exits(0).says("n[1-4]: cannot update /var/lib/fabric-check/history.json: No space left");
+    output.exits(0).says("n[1-4]: cannot update history.json in /var/lib/fabric-check: No space left");
     output.says("this pass cannot be kept for later steps: No space left");
     let report = cluster.report();
     assert_eq!(
@@ -92,7 +96,7 @@ fn a_full_disk_is_reported_and_changes_no_verdict() {
     cluster.fault("black-hole", "n2", 1);
     let output = cluster.user("srun -N4 --fabric-check --fabric-check-report=/mnt/report true");
     output.exits(69).says("n2 drained").says("cannot write the report to /mnt/report: No space left");
-    output.says("n2: cannot update /var/lib/fabric-check/journal.json: No space left");
+    output.says("n2: cannot update journal.json in /var/lib/fabric-check: No space left");
     cluster.as_root("n2", "fabric-check history").exits(0).prints("drained: FC:rail1 dead");
     // A reboot empties /run.
     let output = cluster.as_root("n2", "rm -r /run/fabric-check; fabric-check history");

@@ -29,6 +29,7 @@ fn node_without(absent: &[&str]) -> Tree {
             tree.rdma(&tree.on_root_bus(port["pci"].as_str().unwrap(), CONNECTX_7, 0), device, &[NDR]);
         }
     }
+    tree.write("proc/sys/kernel/hostname", "n2");
     for name in ["history.json", "journal.json", "baseline.json"] {
         fs::copy(released("state").join(name), tree.prepare(&format!("var/lib/fabric-check/{name}")))
             .unwrap();
@@ -79,6 +80,25 @@ fn inspect_counts_from_the_baseline() {
     assert_eq!(findings(&tree), json!([]));
     tree.write(link_drops, 5);
     assert_eq!(findings(&tree), json!([["port-flapping", "mlx5_4"]]));
+}
+
+#[test]
+fn the_first_write_moves_every_file_to_the_nodes_own_folder_though_an_earlier_move_was_cut_short() {
+    let tree = node_without(&["mlx5_4"]);
+    tree.write("var/lib/fabric-check/nodes/n2.new/history.json", "{");
+    assert_eq!(findings(&tree), json!([["port-missing", "mlx5_4"]]));
+    printed_by(inspect(&tree).arg("--save-baseline"));
+    let folder = tree.root().join("var/lib/fabric-check");
+    for name in ["history.json", "journal.json"] {
+        let moved = fs::read(folder.join("nodes/n2").join(name)).unwrap();
+        assert_eq!(moved, fs::read(released("state").join(name)).unwrap());
+        assert!(!folder.join(name).exists());
+    }
+    assert_eq!(findings(&tree), json!([["port-missing", "mlx5_4"]]));
+
+    // The manual has a site delete this file, and no older one may take its place.
+    fs::remove_file(folder.join("nodes/n2/history.json")).unwrap();
+    assert_eq!(findings(&tree), json!([]));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::cli::retest;
 use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::drain_marker;
 use crate::sys::node::identity::node_name;
-use crate::sys::node::schedule::{ScheduleFile, state_folder_has_room, state_folder_is_in_memory};
+use crate::sys::node::schedule::{ScheduleFile, state_folder_has_room, state_is_from_an_earlier_boot};
 use crate::sys::node::state::StateFolder;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::{unix_time, with_timeout};
@@ -43,16 +43,16 @@ pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
     }
     let read_files = || {
         let state = StateFolder::of_this_node();
-        (state.journal().ok(), state.history(), state_folder_has_room())
+        (state.journal().ok(), state.history(), state_folder_has_room(), state_is_from_an_earlier_boot())
     };
-    let (journal, history, has_room) = with_timeout(READ_TIMEOUT, read_files).unwrap_or_default();
+    let (journal, history, has_room, are_kept) = with_timeout(READ_TIMEOUT, read_files).unwrap_or_default();
     let are_unreliable = journal.is_none() || !has_room;
     let journal = journal.unwrap_or_default();
     let mut schedule = match file.load() {
         Some(schedule) => schedule,
         None => {
             let has_files = history != History::default() || !journal.events.is_empty();
-            let schedule = Schedule::at_boot(has_files && !state_folder_is_in_memory());
+            let schedule = Schedule::at_boot(has_files && are_kept);
             file.save(&schedule)?;
             schedule
         }

@@ -18,7 +18,7 @@ use nix::unistd::User;
 
 use super::output::{INCONCLUSIVE, table};
 use crate::sys::node::identity::node_name;
-use crate::sys::node::{schedule, state};
+use crate::sys::node::{schedule, state_path};
 use crate::sys::os::files::{require_owned_by_root, require_readable_by_all, trusted_config};
 use crate::sys::output::print;
 use crate::sys::slurm::admin::{self, ask};
@@ -182,7 +182,7 @@ fn check_account(config: &Config) -> Result<String> {
 }
 
 fn check_state_folder() -> Result<String> {
-    let folder = state::FOLDER;
+    let folder = state_path::FOLDER;
     let metadata = fs::metadata(folder).with_context(|| format!("make the folder {folder}"))?;
     ensure!(
         metadata.uid() == 0 && metadata.mode() & 0o027 == 0o005,

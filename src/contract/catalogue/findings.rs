@@ -109,8 +109,8 @@ impl Code {
                 summary: "A NIC that the node should have is not there.",
                 detail: "The finding fails if the port has worked in an earlier check on this node, or if the \
                          node has fewer rails than `rails.at_least`. It warns if the only sign is that two \
-                         nodes with the same hardware have the port. `fabric-check inspect` fails only for a \
-                         port that the configuration expects.",
+                         nodes with the same hardware have the port, or the other node of a step of two. \
+                         `fabric-check inspect` fails only for a port that the configuration expects.",
                 severities: &[Fail, Warn],
                 owners: &[Node, Site, Unknown],
                 remedy: "have the NIC and its driver checked; resubmit on other nodes",

@@ -11,6 +11,7 @@ pub mod rooted;
 mod routes;
 pub mod schedule;
 pub mod state;
+pub mod state_path;
 pub mod sysfs;
 
 use std::path::Path;

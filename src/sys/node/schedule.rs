@@ -10,9 +10,8 @@ use anyhow::{Context, Result};
 use fabric_check_core::admin::timer::Schedule;
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg};
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
-use super::state;
+use super::state::StateFolder;
 use crate::sys::os::files::publish;
 
 const FOLDER: &str = "/run/fabric-check";
@@ -62,12 +61,16 @@ pub fn time_since_last_tick() -> Option<Duration> {
 
 /// Whether a warden could add to the journal now. The trial file has no name, and is gone before it reaches the disk.
 pub fn state_folder_has_room() -> bool {
-    let nearest = Path::new(state::FOLDER).ancestors().find(|folder| folder.exists());
+    let own = StateFolder::of_this_node().path().own();
+    let nearest = own.ancestors().find(|folder| folder.exists());
     let trial = nearest.map(|folder| tempfile::tempfile_in(folder)?.write_all(&vec![0; JOURNAL_BYTES]));
     trial.is_some_and(|result| result.is_ok())
 }
 
-/// What such a folder holds may have been written since the boot.
-pub fn state_folder_is_in_memory() -> bool {
-    statfs(state::FOLDER).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC)
+/// Only then do the node's files show all that it has written in Slurm. The type of their file system cannot tell,
+/// since a diskless node may have an overlay, or a disk that each boot wipes.
+pub fn state_is_from_an_earlier_boot() -> bool {
+    let uptime = fs::read_to_string("/proc/uptime").ok();
+    let seconds = uptime.and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
+    StateFolder::of_this_node().age().zip(seconds).is_some_and(|(age, uptime)| age.as_secs_f64() > uptime)
 }

@@ -1,8 +1,7 @@
 //! A node's history, journal and baseline, which only root writes and everyone reads.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,14 +16,13 @@ use nix::fcntl::{Flock, FlockArg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::state_path::{BASELINE, HISTORY, JOURNAL, StatePath};
 use crate::sys::os::files::{open_lock, publish, remove_drafts};
 
-pub const FOLDER: &str = "/var/lib/fabric-check";
 /// This is in memory, so it can still be written when the disk is full.
-const SPARE_FOLDER: &str = "/run/fabric-check";
-pub const BASELINE: &str = "baseline.json";
-const HISTORY: &str = "history.json";
-const JOURNAL: &str = "journal.json";
+const SPARE_FOLDER: &str = "run/fabric-check";
+/// Nothing ever writes to this file, so its time is that of the folder's first use.
+const LOCK: &str = "lock";
 /// Another step's warden holds the lock only while it writes one small file.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
@@ -32,15 +30,14 @@ const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// The folder that holds these files. A change that fails leaves its file as it was.
 #[derive(Clone)]
 pub struct StateFolder {
-    folder: PathBuf,
+    path: StatePath,
     /// The journal here has the events that the real one could not take, until it can.
     spare: PathBuf,
 }
 
 impl StateFolder {
     pub fn under(root: &Path) -> Self {
-        let under_root = |folder: &str| root.join(folder.trim_start_matches('/'));
-        Self { folder: under_root(FOLDER), spare: under_root(SPARE_FOLDER) }
+        Self { path: StatePath::under(root), spare: root.join(SPARE_FOLDER) }
     }
 
     pub fn of_this_node() -> Self {
@@ -48,7 +45,29 @@ impl StateFolder {
     }
 
     fn spare(&self) -> Self {
-        Self { folder: self.spare.clone(), spare: self.spare.clone() }
+        Self { path: StatePath::at(self.spare.clone()), spare: self.spare.clone() }
+    }
+
+    pub fn path(&self) -> &StatePath {
+        &self.path
+    }
+
+    /// How long the node has been writing its files here.
+    pub fn age(&self) -> Option<Duration> {
+        fs::metadata(self.path.current().join(LOCK)).ok()?.modified().ok()?.elapsed().ok()
+    }
+
+    /// Gives the node's own folder, once that exists and has the files of version 0.1.0.
+    pub(super) fn prepare(&self) -> Result<PathBuf> {
+        if self.path.has_files_to_move() {
+            let _lock = lock(&self.path.common())?;
+            // Another warden may have moved them meanwhile.
+            if self.path.has_files_to_move() {
+                self.path.move_old_files()?;
+            }
+        }
+        self.path.create_own()?;
+        Ok(self.path.own())
     }
 
     /// An unreadable history expects nothing, which can only make the check more lenient.
@@ -73,7 +92,7 @@ impl StateFolder {
     fn own_journal(&self) -> Result<Journal> {
         self.read(JOURNAL, journal::SCHEMA)
             .and_then(|parsed| parsed.context("it is damaged, and the next event will set it aside"))
-            .with_context(|| format!("cannot read {}", self.folder.join(JOURNAL).display()))
+            .with_context(|| format!("cannot read {}", self.path.current().join(JOURNAL).display()))
     }
 
     /// After an error, [`Self::journal`] still has the events until the node reboots.
@@ -109,7 +128,9 @@ impl StateFolder {
 
     /// The outer error means that the file is unreadable or has a later schema, and the inner one that it is damaged.
     fn read<T: DeserializeOwned + Default>(&self, name: &str, schema: u32) -> Result<Result<T>> {
-        match read_regular_file(&self.folder.join(name)) {
+        let read = || read_regular_file(&self.path.current().join(name));
+        // A warden may move the file between the look for its folder and the read.
+        match read().or_else(|error| if error.kind() == ErrorKind::NotFound { read() } else { Err(error) }) {
             Ok((_, bytes)) => Ok(versioned::parse(&bytes, schema)?.map_err(Into::into)),
             Err(error) => match error.kind() {
                 ErrorKind::NotFound => Ok(Ok(T::default())),
@@ -124,41 +145,38 @@ impl StateFolder {
         if let Ok(content) = self.read(name, schema)? {
             return Ok(content);
         }
-        let path = self.folder.join(name);
+        let path = self.path.own().join(name);
         fs::rename(&path, path.with_extension("damaged"))?;
         Ok(T::default())
     }
 
     /// `new_content` runs under the lock, and returns `None` to leave the file as it is.
     fn write<T: Serialize>(&self, name: &str, new_content: impl FnOnce() -> Result<Option<T>>) -> Result<()> {
-        let path = self.folder.join(name);
+        let path = self.path.own().join(name);
         let write = || {
-            if !self.folder.exists() {
-                fs::create_dir_all(&self.folder)?;
-                fs::set_permissions(&self.folder, Permissions::from_mode(0o755))?;
-            }
-            let _lock = self.lock()?;
+            let _lock = lock(&self.prepare()?)?;
             remove_drafts(&path);
             if let Some(content) = new_content()? {
                 publish(&path, &serde_json::to_vec_pretty(&content)?)?;
             }
             anyhow::Ok(())
         };
-        write().with_context(|| format!("cannot update {}", path.display()))
+        // Without the node's name, the same error on many nodes takes one line.
+        write().with_context(|| format!("cannot update {name} in {}", self.path.common().display()))
     }
+}
 
-    /// The lock file is closed to users, since anyone who can open it can hold the lock.
-    fn lock(&self) -> Result<Flock<File>> {
-        let mut file = open_lock(&self.folder.join("lock"))?;
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        loop {
-            file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
-                Ok(lock) => return Ok(lock),
-                Err((file, _)) if Instant::now() < deadline => file,
-                Err((_, errno)) => return Err(errno).context("another check holds its lock"),
-            };
-            thread::sleep(LOCK_RETRY_INTERVAL);
-        }
+/// The lock file is closed to users, since anyone who can open it can hold the lock.
+fn lock(folder: &Path) -> Result<Flock<File>> {
+    let mut file = open_lock(&folder.join(LOCK))?;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    loop {
+        file = match Flock::lock(file, FlockArg::LockExclusiveNonblock) {
+            Ok(lock) => return Ok(lock),
+            Err((file, _)) if Instant::now() < deadline => file,
+            Err((_, errno)) => return Err(errno).context("another check holds its lock"),
+        };
+        thread::sleep(LOCK_RETRY_INTERVAL);
     }
 }
 
@@ -184,7 +202,7 @@ mod tests {
     }
 
     fn in_folder(folder: &Path) -> StateFolder {
-        StateFolder { folder: folder.into(), spare: folder.join("spare") }
+        StateFolder { path: StatePath::at(folder.into()), spare: folder.join("spare") }
     }
 
     fn event(time: u64) -> Event {
@@ -221,7 +239,7 @@ mod tests {
     fn a_change_that_cannot_get_the_lock_is_an_error_and_not_lost_in_silence() {
         let folder = tempfile::tempdir().unwrap();
         let state = in_folder(folder.path());
-        let _held = state.lock().unwrap();
+        let _held = lock(folder.path()).unwrap();
         assert!(format!("{:#}", remember(&state).unwrap_err()).contains("another check holds its lock"));
     }
 
@@ -264,7 +282,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state = in_folder(folder.path());
         state.add_to_journal(vec![event(1)]).unwrap();
-        let held = state.lock().unwrap();
+        let held = lock(folder.path()).unwrap();
         assert!(state.add_to_journal(vec![event(2)]).is_err());
         assert_eq!(state.journal().unwrap().events, [1, 2].map(event));
         drop(held);

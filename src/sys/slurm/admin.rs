@@ -155,6 +155,12 @@ pub fn host_names(list: &str) -> Result<Vec<String>> {
 pub fn node_on(host: &str) -> Result<Option<String>> {
     let aliases = ask("scontrol", &["show", "aliases", host])?.output.join(" ");
     let mut aliases = aliases.split_whitespace();
+    // Each node of a diskless cluster asks after its boot, and must not fetch every other node for that.
+    for name in [host].into_iter().chain(aliases.clone()) {
+        if controller().notes_by_sinfo(name)?.is_some() {
+            return Ok(Some(name.into()));
+        }
+    }
     let nodes = match run("scontrol", &[&["show", "nodes"][..], &ALL_LOCAL_NODES].concat()) {
         // The aliases are from this host's slurm.conf, which lacks only dynamic nodes.
         Err(CommandError::Denied { .. }) => return Ok(aliases.next().map(String::from)),

@@ -18,6 +18,11 @@ use super::topology;
 pub(super) const ALL_LOCAL_NODES: [&str; 2] = ["--all", "--local"];
 /// The limit keeps a wrong range in squeue's output from filling memory.
 const MAX_JOB_PARTS: usize = 4096;
+/// sinfo quotes nothing, and a reason or a comment may have line breaks.
+const END_OF_FIELD: char = '\x1f';
+const END_OF_NODE: char = '\x1e';
+/// The state that sinfo gives a partition which lacks the node.
+const NO_NODE: &str = "n/a";
 
 pub struct SlurmController {
     pub scontrol: Scontrol,
@@ -27,16 +32,38 @@ pub struct SlurmController {
     pub before_drain: fn(),
 }
 
+/// `state` reads as `IDLE+DRAIN`, in either case.
+fn has_flag(state: &str, wanted: &str) -> bool {
+    state.split('+').any(|flag| flag.eq_ignore_ascii_case(wanted))
+}
+
+/// A reason's further lines, which scontrol indents, may be someone's addition to ours.
+fn in_one_line(reason: &str) -> String {
+    reason.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
 fn notes(node: Record<'_>) -> SlurmNodeNotes {
     // The line is `State=IDLE+DRAIN ThreadsPerCore=...`, and comes after free text such as `OS=`.
     let state = node.body().find_map(|line| line.strip_prefix("State=")?.split(' ').next());
-    // scontrol indents a reason's further lines. One of them may be someone's addition to ours.
-    let reason = node.text("Reason").map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
     SlurmNodeNotes::new(
-        state.is_some_and(|state| state.split('+').any(|flag| flag == "DRAIN")),
-        reason,
+        state.is_some_and(|state| has_flag(state, "DRAIN")),
+        node.text("Reason").as_deref().map(in_one_line),
         node.text("Comment"),
     )
+}
+
+/// Gives `None` unless sinfo has shown the node beyond doubt. It may repeat the node for each partition.
+fn notes_in_sinfo(shown: &str) -> Option<SlurmNodeNotes> {
+    let (first, _) = shown.split_once(END_OF_NODE)?;
+    let is_repeated = shown.split_terminator(END_OF_NODE).all(|row| row.trim_start_matches('\n') == first);
+    let [state, reason, comment] = first.split(END_OF_FIELD).collect::<Vec<_>>()[..] else { return None };
+    // sinfo prints `none` for no reason, and an administrator may also have drained the node with that very word.
+    let is_out = ["DRAIN", "DOWN", "FAIL"].into_iter().any(|flag| has_flag(state, flag));
+    let is_set = |text: &&str| !["", "(null)"].contains(&text.trim());
+    let reason = Some(reason).filter(|reason| *reason != "none" && is_set(reason));
+    let comment = Some(comment).filter(is_set).map(String::from);
+    (is_repeated && state != NO_NODE && (reason.is_some() || !is_out))
+        .then(|| SlurmNodeNotes::new(has_flag(state, "DRAIN"), reason.map(in_one_line), comment))
 }
 
 fn listed_node(node: Record<'_>) -> ListedNode {
@@ -56,6 +83,20 @@ impl SlurmController {
 
     fn run_scontrol(&self, arguments: &[&str]) -> Result<CommandOutput, CommandError> {
         self.run(&self.scontrol.path, arguments)
+    }
+
+    /// Of Slurm's commands, only `sinfo --nodes` with one name spares the controller from sending every node. It does
+    /// not show a node that is in no partition, and a site's own scontrol may have no sinfo beside it.
+    pub(super) fn notes_by_sinfo(&self, node: &str) -> Result<Option<SlurmNodeNotes>, CommandError> {
+        let format =
+            format!("--Format=StateComplete:{END_OF_FIELD},Reason:{END_OF_FIELD},Comment:{END_OF_NODE}");
+        let nodes = format!("--nodes={node}");
+        let arguments = [&["--noheader", &nodes, "--Node", &format][..], &ALL_LOCAL_NODES].concat();
+        match self.run(&self.scontrol.path.with_file_name("sinfo"), &arguments) {
+            Ok(shown) => Ok(notes_in_sinfo(&shown.output.join("\n"))),
+            Err(error @ CommandError::TimedOut { .. }) => Err(error),
+            Err(_) => Ok(None),
+        }
     }
 
     /// The blocks of `topology` that bind a job in this partition.
@@ -97,6 +138,9 @@ impl Controller for SlurmController {
     }
 
     fn notes(&self, node: &str) -> Result<SlurmNodeNotes> {
+        if let Some(notes) = self.notes_by_sinfo(node)? {
+            return Ok(notes);
+        }
         let lines = self.run_scontrol(&[&["show", "node", node][..], &ALL_LOCAL_NODES].concat())?.output;
         // No record must not read as "no reason", which would let a warden replace one.
         records(&lines, NODE)
@@ -185,6 +229,24 @@ mod tests {
         }
         assert_eq!(notes_of("IDLE", "   Comment=(null)"), SlurmNodeNotes::default());
         assert!(ask("true", |controller| controller.notes("n1")).is_err());
+    }
+
+    #[test]
+    fn sinfo_gives_a_nodes_notes_whole_or_leaves_them_to_scontrol() {
+        let row = |state, reason, comment| format!("{state}\x1f{reason}\x1f{comment}\x1e");
+        let in_two_partitions = row("idle+drain", "fan\n bad", "\nrack|4\n");
+        assert_eq!(
+            notes_in_sinfo(&format!("{in_two_partitions}\n{in_two_partitions}")),
+            Some(SlurmNodeNotes::new(true, Some("fan bad".into()), Some("\nrack|4\n".into())))
+        );
+        for reason in ["none", "FC:rail0 dead rxe0: silent (job 7)"] {
+            assert_eq!(notes_in_sinfo(&row("mixed", reason, "(null)")), Some(SlurmNodeNotes::default()));
+        }
+        let doubtful =
+            [row("idle+drain", "none", ""), row("idle", "a\x1fb", ""), row("idle", "none", "a\x1eb")];
+        for shown in doubtful.into_iter().chain([String::new(), row("n/a", "none", "(null)")]) {
+            assert_eq!(notes_in_sinfo(&shown), None, "{shown:?}");
+        }
     }
 
     #[test]

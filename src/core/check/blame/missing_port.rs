@@ -26,9 +26,8 @@ pub fn on_rail(rail: &RailView<'_>) -> Vec<PortFinding> {
         }
         if is_compute_rail && facts.has_too_few_rails() {
             found.extend(too_few_rails(evidence, rail.index, node));
-        } else if examples.len() == 2 && examples.iter().all(|&port| only_lacks_ports(rail, node, port)) {
-            let message =
-                format!("has no port on this rail, which works on {}", count(rail.proven_count, "node"));
+        } else if let Some(others) = others_with_port(rail, node, &examples) {
+            let message = format!("has no port on this rail, which {others}");
             let finding = Finding::new(Code::PortMissing, Severity::Warn, Owner::Unknown, message)
                 .with_remedy("if the node should have this NIC, have the card and its driver checked");
             found.push(rail.finding_on(PortRef::absent(node), finding));
@@ -56,6 +55,22 @@ fn too_few_rails(evidence: &Evidence, rail: usize, node: usize) -> Option<PortFi
     Some(PortFinding::new(rail, PortRef::absent(node).host(), finding).confirmed_by(ConfirmMethod::RailCount))
 }
 
+/// Says which nodes show that `node` should have a port on this rail. It takes two of the proven `examples`, since one
+/// node may have a card more than the rest. A step of two has only one to go by, and a node without a history, as a
+/// diskless one is after each boot, would otherwise pass with a card gone.
+fn others_with_port(rail: &RailView<'_>, node: usize, examples: &[PortRef]) -> Option<String> {
+    let evidence = rail.evidence;
+    if let ([_, _], &[only]) = (&evidence.nodes[..], rail.ports) {
+        let (own, other) = (&evidence.nodes[node], &evidence.nodes[only.node]);
+        let is_rail_with_link = evidence.port(only).role == Role::Rail && evidence.port(only).is_usable();
+        let is_alike = only_lacks_ports(rail, node, only) && rail.nic_layout(node).len() == own.ports.len();
+        let lacks_it = is_rail_with_link && is_alike && own.rail_count() < other.rail_count();
+        return lacks_it.then(|| format!("{} has", other.name));
+    }
+    let lacks_it = examples.len() == 2 && examples.iter().all(|&port| only_lacks_ports(rail, node, port));
+    lacks_it.then(|| format!("works on {}", count(rail.proven_count, "node")))
+}
+
 /// Whether `node` has nothing in the slot of `example`, and no port that the example's node lacks.
 fn only_lacks_ports(rail: &RailView<'_>, node: usize, example: PortRef) -> bool {
     let own_layout = rail.nic_layout(node);
@@ -71,10 +86,12 @@ mod tests {
 
     #[test]
     fn a_node_that_lacks_a_port_is_pointed_out_only_among_nodes_with_the_same_hardware() {
-        let mut nodes = cluster(3, 2);
-        nodes[1].ports.pop();
-        assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown"]);
-        nodes[1].ports[0].pci = Some("another kind of node".into());
-        assert_eq!(blame(nodes, dead(&[])), NO_FINDINGS);
+        for size in [2, 3] {
+            let mut nodes = cluster(size, 2);
+            nodes[1].ports.pop();
+            assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown"]);
+            nodes[1].ports[0].pci = Some("another kind of node".into());
+            assert_eq!(blame(nodes, dead(&[])), NO_FINDINGS);
+        }
     }
 }

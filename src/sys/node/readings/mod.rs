@@ -22,7 +22,7 @@ pub use self::cards::access_controls;
 use self::modules::Modules;
 pub use self::qos::ask_vendor_tools;
 use super::rooted::RootedPath;
-use super::state::{self, BASELINE};
+use super::state_path::{BASELINE, StatePath};
 use crate::sys::os::clock::{all_with_timeout, unix_time};
 
 const MAX_BASELINE_BYTES: u64 = 1 << 20;
@@ -39,6 +39,7 @@ pub fn take_readings(
 ) -> InspectData {
     let readings =
         read(&RootedPath::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
+    let readings = NodeReadings { baseline: saved_baseline(root), ..readings };
     let mut data = InspectData { hardware, layout, readings, config: config.clone(), traffic };
     data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
     data
@@ -73,7 +74,6 @@ fn read(
         modules: modules.shared_by(hardware),
         needs_iommu_and_acs: cards::isolates_by_design(root),
         gdrcopy: modules.gdrcopy(),
-        baseline: saved_baseline(root),
         ..NodeReadings::default()
     };
     cards::scan_functions_without_ports(root, hardware, &mut readings);
@@ -84,8 +84,9 @@ fn read(
 }
 
 /// A later version's file may not parse. Its schema number is still returned, so that the file is not overwritten.
-fn saved_baseline(root: &RootedPath) -> Option<Baseline> {
-    let bytes = root.join(state::FOLDER).join(BASELINE).bytes(MAX_BASELINE_BYTES).ok()?;
+fn saved_baseline(root: &Path) -> Option<Baseline> {
+    let folder = RootedPath::at(root).join(StatePath::under(root).current_in_root());
+    let bytes = folder.join(BASELINE).bytes(MAX_BASELINE_BYTES).ok()?;
     serde_json::from_slice(&bytes).ok().or_else(|| {
         let schema = serde_json::from_slice::<serde_json::Value>(&bytes).ok()?.get("schema")?.as_u64()?;
         Some(Baseline { schema: schema.try_into().ok()?, ..Baseline::default() })
