@@ -139,12 +139,10 @@ fn a_diskless_node_that_boots_without_a_card_never_passes_in_silence() {
     cluster.port("n2", "rxe1").remove();
     cluster.everywhere(LOSE_FILES);
     // By the second step, n2 has a new history without the card.
-    for nodes in ["n[1-3]", "n[1-2]", "n[1-3]"] {
+    for (nodes, count) in [("n[1-3]", 1), ("n[1-2]", 2), ("n[1-3]", 1)] {
         cluster.user(&format!("srun -w {nodes} --fabric-check {REPORT} true")).exits(0);
-        assert_eq!(
-            (named(&cluster), &cluster.report()["verdict"]),
-            (vec!["n2 1 port-missing unknown".into()], &"warn".into())
-        );
+        assert_eq!(cluster.report()["verdict"], "warn");
+        assert_eq!(named(&cluster), ["n2 1 port-missing unknown", "n1 1 port-unproven unknown"][..count]);
     }
     cluster.assert_nodes_untouched();
 

@@ -252,6 +252,7 @@ mod tests {
     fn a_lost_card_must_be_back_and_a_slow_rail_measured_beside_two_witnesses() {
         let mut nodes = cluster(2, 2);
         nodes[1].ports.pop();
+        nodes[1].ports[0].pci = Some("another kind of node".into());
         assert_eq!(
             refusal("FC:rail1 NIC gone rxe1: absent (job 7)", &report(nodes, dead(&[]))),
             "1 of its rails pass, and the other nodes in the test have 2"

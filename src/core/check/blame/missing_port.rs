@@ -56,8 +56,8 @@ fn too_few_rails(evidence: &Evidence, rail: usize, node: usize) -> Option<PortFi
 }
 
 /// Says which nodes show that `node` should have a port on this rail. It takes two of the proven `examples`, since one
-/// node may have a card more than the rest. A step of two has only one to go by, and a node without a history, as a
-/// diskless one is after each boot, would otherwise pass with a card gone.
+/// node may have a card more than the rest. A step of two has only one to go by. Without that, a recheck with one
+/// witness would resume a diskless node that has lost a card, once a boot has given the card's name to another.
 fn others_with_port(rail: &RailView<'_>, node: usize, examples: &[PortRef]) -> Option<String> {
     let evidence = rail.evidence;
     if let ([_, _], &[only]) = (&evidence.nodes[..], rail.ports) {
@@ -86,12 +86,20 @@ mod tests {
 
     #[test]
     fn a_node_that_lacks_a_port_is_pointed_out_only_among_nodes_with_the_same_hardware() {
-        for size in [2, 3] {
-            let mut nodes = cluster(size, 2);
-            nodes[1].ports.pop();
-            assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown"]);
-            nodes[1].ports[0].pci = Some("another kind of node".into());
-            assert_eq!(blame(nodes, dead(&[])), NO_FINDINGS);
-        }
+        let mut nodes = cluster(3, 2);
+        nodes[1].ports.pop();
+        assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown"]);
+        nodes[1].ports[0].pci = Some("another kind of node".into());
+        assert_eq!(blame(nodes, dead(&[])), NO_FINDINGS);
+    }
+
+    #[test]
+    fn in_a_step_of_two_the_node_that_lacks_a_port_is_named_too() {
+        let mut nodes = cluster(2, 2);
+        nodes[1].ports.pop();
+        let untested = "n1/1 PortUnproven Warn Unknown";
+        assert_eq!(blame(nodes.clone(), dead(&[])), ["n2/1 PortMissing Warn Unknown", untested]);
+        nodes[1].ports[0].pci = Some("another kind of node".into());
+        assert_eq!(blame(nodes, dead(&[])), [untested]);
     }
 }
