@@ -71,8 +71,8 @@ pub fn divide(node: &Candidate, partition: Vec<Candidate>, blocks: &SlurmTopolog
 
 /// The nodes that a drained node could not reach, as far as they can serve now. It must reach one of them again.
 ///
-/// Unless Slurm knows its leaf switch, the node may be a sound one behind a dead uplink. It would pass with its neighbours, be resumed,
-/// and be drained again by the next job.
+/// Unless Slurm knows its leaf switch, the node may be a sound one behind a dead uplink. It would pass with its
+/// neighbours, be resumed, and be drained again by the next job.
 pub fn unreached<'a>(note: &Note, node: &Candidate, partition: &'a [Candidate]) -> Vec<&'a Candidate> {
     let may_be_an_uplink = note.is_drain
         && !node.location.has_switch()

@@ -57,7 +57,7 @@ impl StateFolder {
         fs::metadata(self.path.current().join(LOCK)).ok()?.modified().ok()?.elapsed().ok()
     }
 
-    /// Gives the node's own folder, once that exists and has the files of version 0.1.0.
+    /// Gives the node's own folder, once that exists and has the files of any version up to 0.2.0.
     pub(super) fn prepare(&self) -> Result<PathBuf> {
         if self.path.has_files_to_move() {
             let _lock = lock(&self.path.common())?;

@@ -33,7 +33,7 @@ const LOCAL_FILE_SYSTEMS: [FsType; 8] = [
 #[derive(Clone)]
 pub struct StatePath {
     root: PathBuf,
-    /// Version 0.1.0 kept its files here. Both folders are relative to the root.
+    /// Versions up to 0.2.0 kept their files here. Both folders are relative to the root.
     common: PathBuf,
     own: PathBuf,
 }
