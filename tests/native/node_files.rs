@@ -163,7 +163,7 @@ fn a_drained_diskless_node_is_not_resumed_because_a_boot_has_made_it_forget() {
 
     // The card is gone after the next boot, and the kernel gives its name to the sound one.
     swap_names(&cluster, "n2");
-    let card = cluster.port("n2", "rxe1").remove();
+    let card = cluster.port("n2", "rxe0").remove();
     cluster.root("n2", LOSE_FILES);
     cluster.as_root("n2", TICK).exits(69).prints("has no port on this rail");
     settle(&cluster);
@@ -171,7 +171,6 @@ fn a_drained_diskless_node_is_not_resumed_because_a_boot_has_made_it_forget() {
     cluster.assert_only_drained("n2|FC:rail0 link down rxe0");
 
     card.put_back();
-    swap_names(&cluster, "n2");
     cluster.bring_up("n2", 0);
     settle(&cluster);
     cluster.root("n2", LOSE_FILES);

@@ -1,6 +1,7 @@
 //! Which nodes a recheck tests its node against.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use fabric_check_contract::fault_label::FaultLabel;
 
@@ -43,7 +44,7 @@ impl Candidate {
 
 /// A partition's nodes, as its blocks divide them for a recheck.
 pub struct Division {
-    /// The node itself, and those from which its witnesses are chosen.
+    /// The node itself, and those from which its witnesses are chosen. They keep their order, which tells the nearest.
     pub candidates: Vec<Candidate>,
     pub outsiders: Vec<Candidate>,
     /// A job that waits in the queue may take outsiders too.
@@ -53,19 +54,17 @@ pub struct Division {
 /// Slurm refuses a job that spans two of `blocks` and would fit in one, so all witnesses come from one block. That is
 /// the node's own. Only if no other node of it can serve is it the block that has the most.
 pub fn divide(node: &Candidate, partition: Vec<Candidate>, blocks: &SlurmTopology) -> Division {
-    let mut groups = blocks.group(partition, |other| &other.name);
-    let is_own = |group: &[Candidate]| group.iter().any(|other| other.name == node.name);
+    let groups = blocks.group(&partition, |other| &other.name);
+    let is_own = |group: &[&Candidate]| group.iter().any(|other| other.name == node.name);
     // A node in service is allocated with its witnesses, and no small block has room for all of them.
     let may_span = node.state != SlurmState::Drained
         && groups.iter().any(|group| is_own(group) && group.len() <= WITNESS_COUNT);
-    groups.sort_by_cached_key(|group| {
+    let chosen = groups.iter().min_by_key(|group| {
         let serving = group.iter().filter(|other| other.name != node.name && other.can_serve()).count();
         Reverse((serving > 0, is_own(group), serving))
     });
-    let mut groups = groups.into_iter();
-    let mut candidates = groups.next().unwrap_or_default();
-    let (own, outsiders): (Vec<_>, _) = groups.flatten().partition(|other| other.name == node.name);
-    candidates.extend(own);
+    let names: HashSet<_> = chosen.into_iter().flatten().chain([&node]).map(|other| &other.name).collect();
+    let (candidates, outsiders) = partition.iter().cloned().partition(|other| names.contains(&other.name));
     Division { candidates, outsiders, may_span }
 }
 
@@ -248,6 +247,9 @@ mod tests {
         assert_eq!(divided("idle down mixed idle idle idle idle", &blocks), ("n[1-3]".into(), false));
         assert_eq!(divided("drained+ down down idle down idle idle", &blocks), ("n[1,6-7]".into(), false));
         assert_eq!(divided("drained+ down idle idle", &[]), ("n[1-4]".into(), false));
+        let all = partition("drained+ idle idle idle");
+        let alone = divide(&all[0], all.clone(), &SlurmTopology::of_blocks(&["n1", "n[2-4]"]));
+        assert_eq!(alone.candidates, all);
         let small = ["n[1-2]", "n[3-4]"];
         assert_eq!(
             ["idle+ idle idle idle", "drained+ idle idle idle"].map(|states| divided(states, &small).1),
