@@ -28,10 +28,10 @@ pub fn under_one_leaf(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
     for unit in rail.proven_ports().flat_map(|port| units_of(port.node)) {
         failures_by_unit.remove(unit);
     }
-    for found in findings.iter_mut().filter(|found| !is_inside_node(found)) {
+    for found in findings {
         let failed = units_of(found.node()).iter().filter(|unit| failures_by_unit.contains_key(unit));
         let failed: Location = failed.cloned().collect();
-        if failed.is_known() {
+        if failed.is_known() && !is_inside_node(found) {
             blame_shared_cause_at(found, &failed);
         }
     }
