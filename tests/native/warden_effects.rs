@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-/// Wraps scontrol and sinfo, so that each warden's calls to the controller are logged. `show topoconf` is left out,
-/// since only the newest Slurm passes it on.
+/// Wraps scontrol and sinfo, so that the wardens' and the probes' calls to the controller are logged. `show topoconf` is
+/// left out, since only the newest Slurm passes it on.
 fn count_calls(cluster: &Native, settings: &str) {
     let wrapper =
         r#"#!/bin/sh\n[ "$2" = topoconf ] || echo "$1" >>/tmp/layer/calls\nexec /usr/bin/${0##*/} "$@"\n"#;
@@ -21,7 +21,7 @@ fn calls(cluster: &Native) -> Vec<usize> {
 }
 
 #[test]
-fn a_cautious_site_gets_a_report_or_a_comment_and_only_the_faulty_node_calls_the_controller() {
+fn a_cautious_site_gets_a_report_or_a_comment_and_only_a_fault_causes_calls_to_the_controller() {
     let cluster = four_nodes();
     (0..2).for_each(|rail| cluster.fault("mute", "n2", rail));
     count_calls(&cluster, "[drain]\naction = \"report\"");
@@ -29,7 +29,8 @@ fn a_cautious_site_gets_a_report_or_a_comment_and_only_the_faulty_node_calls_the
         .user(&check("quick"))
         .exits(69)
         .says("n2 confirmed, not drained: the site has chosen to report only");
-    assert_eq!(calls(&cluster), [0; 4]);
+    // The first probe reads the topology for all.
+    assert_eq!(calls(&cluster), [1, 0, 0, 0]);
 
     count_calls(&cluster, "[drain]\naction = \"annotate\"");
     cluster
@@ -41,7 +42,7 @@ fn a_cautious_site_gets_a_report_or_a_comment_and_only_the_faulty_node_calls_the
         (0, vec!["n2|FC:rail0 dead rxe0:".into()])
     );
     // n2's warden reads the topology, reads its own node and sets its comment, once for both rails.
-    assert_eq!(calls(&cluster), [0, 3, 0, 0]);
+    assert_eq!(calls(&cluster), [1, 3, 0, 0]);
 
     ["rxe0", "rxe1"].iter().for_each(|port| cluster.port("n2", port).repair());
     cluster.user(&check("strict")).exits(0);
