@@ -1,6 +1,6 @@
 //! The administrator's tasks, from installing the package to removing it.
 
-use crate::cluster::{CONFIG, Cluster, PASS, REPORT, assert_fits_the_schema};
+use crate::cluster::{CONFIG, Cluster, PASS, REPORT, STATE, assert_fits_the_schema};
 use crate::support::three_nodes;
 
 #[test]
