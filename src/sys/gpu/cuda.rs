@@ -7,6 +7,7 @@ use super::device::{Device, Dmabuf, DmabufMapping};
 use super::error::GpuError;
 use super::ffi::{describe_failure, read_c_string, take_fd};
 use crate::sys::os::library::{self, function_table};
+use crate::sys::os::memlock::page_size;
 
 type Status = c_uint;
 type Context = *mut c_void;
@@ -224,7 +225,7 @@ impl Device for CudaDevice {
             return Err(GpuError::Failed(cause.into()));
         }
         self.select()?;
-        let (offset, length) = whole_pages(address, size, host_page_size());
+        let (offset, length) = whole_pages(address, size, page_size());
         let mut descriptor: c_int = -1;
         let mut export = |flags| {
             let handle = (&raw mut descriptor).cast();
@@ -250,11 +251,6 @@ impl Drop for CudaDevice {
         // SAFETY: the context was retained once, and every buffer is freed by now.
         unsafe { (self.driver.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }
-}
-
-fn host_page_size() -> u32 {
-    // SAFETY: the call takes no pointer.
-    u32::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
 }
 
 /// Returns how far into its first page a range starts, and the length of the pages that it touches.

@@ -8,8 +8,7 @@ use fabric_check_core::model::gpu::GpuPath;
 
 use super::error::{CallError, MemoryError};
 use crate::sys::gpu::{DeviceBuffer, Dmabuf, Gpu, GpuError};
-
-const PAGE_SIZE: usize = 4096;
+use crate::sys::os::memlock::page_size;
 
 /// A buffer must outlive its registrations.
 pub enum Buffer {
@@ -90,7 +89,7 @@ unsafe impl Send for HostPages {}
 
 impl HostPages {
     fn allocate(size: usize) -> Option<Self> {
-        let layout = Layout::from_size_align(size.max(1), PAGE_SIZE).ok()?;
+        let layout = Layout::from_size_align(size.max(1), page_size() as usize).ok()?;
         // SAFETY: the size is not zero.
         Some(Self { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
     }

@@ -19,10 +19,13 @@ use super::layout::{
     BUFFER_SIZE, DESTINATION_OFFSET, MESSAGE_SIZE, PAYLOAD_PARTS, PAYLOAD_SIZE, SCRATCH_OFFSET, SOURCE_OFFSET,
 };
 use super::traits::{Opcode, OpenPort, RdmaConnection, SEND_QUEUE_DEPTH, Transfer};
+use crate::sys::os::memlock::page_size;
 use crate::sys::os::process::time_spent_waiting_for_cpu;
 
 /// A generous bound on the bytes that providers pin for one queue pair and its share of the completion queue.
 const PINNED_PER_QUEUE_PAIR: usize = 64 << 10;
+/// However large a page is, a send queue, a receive queue, a completion queue and a doorbell record can each pin one.
+const PAGES_PER_QUEUE_PAIR: usize = 4;
 
 pub struct LinkTester {
     connection: Box<dyn RdmaConnection>,
@@ -44,11 +47,16 @@ pub fn create_host_testers(
     count: usize,
     settings: &TrafficSettings,
 ) -> Result<Vec<LinkTester>, PortProblem> {
-    let pinned_bytes = count * (BUFFER_SIZE + usize::from(settings.queue_pairs) * PINNED_PER_QUEUE_PAIR);
+    let pinned_bytes = count * pinned_by_one_tester(settings.queue_pairs, page_size() as usize);
     (0..count)
         .map(|_| LinkTester::new(port.create_connection(Buffer::in_host(BUFFER_SIZE)?)?, settings))
         .collect::<Result<_, _>>()
         .map_err(|error| host_memory_problem(error, pinned_bytes))
+}
+
+fn pinned_by_one_tester(queue_pairs: u8, page_size: usize) -> usize {
+    let per_queue_pair = PINNED_PER_QUEUE_PAIR.max(PAGES_PER_QUEUE_PAIR * page_size);
+    BUFFER_SIZE.next_multiple_of(page_size) + usize::from(queue_pairs) * per_queue_pair
 }
 
 fn host_memory_problem(error: MemoryError, pinned_bytes: usize) -> PortProblem {
@@ -215,5 +223,16 @@ impl LinkTester {
         }
         let delivered = connection.tracker().delivered - delivered_before;
         Ok(BandwidthSample { bytes: delivered * u64::from(MESSAGE_SIZE), elapsed: start.elapsed() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn larger_pages_need_a_higher_memlock_limit() {
+        let kib = [4 << 10, 64 << 10].map(|page_size| pinned_by_one_tester(4, page_size) >> 10);
+        assert_eq!(kib, [384, 1152]);
     }
 }
