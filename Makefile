@@ -10,9 +10,9 @@
 # make simulate, make fuzz, make soak  the long runs of docs/developing.md
 # make bench       the table of docs/performance.md; honours RUNS
 # make bench-inspect  time `inspect` on a large node
-# make             build the program, and the plugin for this machine's Slurm
-# make deb, make rpm  packages for this machine's Slurm, in target/packages
-# make install     install them on this node; honours PREFIX, SYSCONFDIR and DESTDIR
+# make             build the program, and the plugin for the Slurm of the srun on the PATH; honours SLURM_INCLUDE_DIR
+# make deb, make rpm  packages for that Slurm, in target/packages; honour DEPEND_ON_SLURM, PLUGSTACK and SLURM_BINDIR
+# make install     install them on this node; honours PREFIX, SYSCONFDIR, PLUGSTACK, SLURM_BINDIR and DESTDIR
 
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc/slurm
@@ -37,13 +37,21 @@ PROGRAM ?= $(TARGET)/release/fabric-check
 PLUGIN ?= $(TARGET)/release/libspank_fabric_check.so
 PACKAGES ?= $(TARGET)/packages
 
+# `make` records beside the plugin which Slurm it is for, since under sudo that Slurm's srun is often not on the PATH.
+built_for = $(shell sed -n 's/^$(1)=//p' $(PLUGIN).slurm 2>/dev/null)
+# The file that gets the include line. A SYSCONFDIR that is given is taken to be Slurm's own.
+PLUGSTACK ?= $(or $(if $(filter file,$(origin SYSCONFDIR)),$(call built_for,plugstack)),$(SYSCONFDIR)/plugstack.conf)
+SLURM_BINDIR ?= $(call built_for,commands)
+# Our packages can depend on only these.
+DEPEND_ON_SLURM ?= $(if $(filter-out slurm-wlm-basic-plugins slurm-smd slurm,$(call built_for,package)),no,yes)
+
 # Evaluated as each recipe starts, by when `deps` has installed PMIx.
 pmix = $$(pkg-config --variable=$(1) pmix)
 WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 	PMIX_INCLUDE_DIR="$${PMIX_INCLUDE_DIR:-$(call pmix,includedir)}"
 
 SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies enable-on-node enable-timer link-entry \
-	build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
+	find-slurm build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
 	lab demo soak check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
 	guest/gpus guest/address-rails programs/in-image/build) \
 	tests/bare-root $(wildcard tests/bench/guest/* tests/native/boot/*)
@@ -74,7 +82,9 @@ needs-%:
 build:
 	$(WITH_PMIX) $(CARGO) build --locked --release --package fabric-check
 	$(CARGO) clean --locked --release --quiet --package fabric-check-spank
+	packaging/find-slurm >$(PLUGIN).slurm
 	$(CARGO) build --locked --release --package fabric-check-spank
+	@echo "built for Slurm $$(sed -n 's/^release=//p' $(PLUGIN).slurm), with the headers in $$(sed -n 's/^headers=//p' $(PLUGIN).slurm)"
 
 # $(call replace,MODE,FROM,TO): in one step, since a job may be starting.
 replace = install -D -m $(1) $(2) $(3).new && mv -f $(3).new $(3)
@@ -83,7 +93,8 @@ replace = install -D -m $(1) $(2) $(3).new && mv -f $(3).new $(3)
 name_config = $(if $(filter-out /etc/slurm,$(SYSCONFDIR)), $(1)=$(SYSCONFDIR)/fabric-check.toml)
 
 # $(call example,MODE,NAME): with this installation's paths, since a health check has a PATH of its own.
-example = sed "s|inspect='.*'|inspect='$(PREFIX)/bin/fabric-check inspect$(call name_config,--config)'|" slurm/$(2) | \
+example = sed -e "s|inspect='.*'|inspect='$(PREFIX)/bin/fabric-check inspect$(call name_config,--config)'|" \
+	-e 's|^PATH=|&$(addsuffix :,$(SLURM_BINDIR))|' slurm/$(2) | \
 	install -m $(1) /dev/stdin $(DESTDIR)$(DATADIR)/fabric-check/$(2)
 
 # Installs what `make` has built, and builds only if there is nothing: under sudo, cargo is
@@ -96,7 +107,8 @@ install: $(if $(and $(wildcard $(PROGRAM)),$(wildcard $(PLUGIN))),,build)
 	$(call example,755,health-check)
 	$(call example,644,fabric_check.nhc)
 	install -D -m 644 -t $(DESTDIR)$(UNITDIR) packaging/systemd/fabric-check-recheck.timer
-	sed 's|@PROGRAM@|$(PREFIX)/bin/fabric-check|' packaging/systemd/fabric-check-recheck.service | \
+	sed -e 's|@PROGRAM@|$(PREFIX)/bin/fabric-check|' -e 's|@SLURM_BINDIR@:|$(addsuffix :,$(SLURM_BINDIR))|' \
+		packaging/systemd/fabric-check-recheck.service | \
 		install -m 644 /dev/stdin $(DESTDIR)$(UNITDIR)/fabric-check-recheck.service
 	install -d $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d $(DESTDIR)/var/lib/fabric-check
 	test -e $(DESTDIR)$(SYSCONFDIR)/fabric-check.toml || test -L $(DESTDIR)$(SYSCONFDIR)/fabric-check.toml || \
@@ -106,7 +118,7 @@ install: $(if $(and $(wildcard $(PROGRAM)),$(wildcard $(PLUGIN))),,build)
 		-e 's|@PROGRAM@|$(PREFIX)/bin/fabric-check$(call name_config,config)|' \
 		slurm/plugstack.conf | install -m 644 /dev/stdin $(DESTDIR)$(SYSCONFDIR)/plugstack.conf.d/fabric-check.conf
 ifeq ($(DESTDIR),)
-	packaging/enable-on-node $(SYSCONFDIR)
+	packaging/enable-on-node $(SYSCONFDIR) $(PLUGSTACK)
 	packaging/enable-timer add $(UNITDIR)
 endif
 
@@ -123,7 +135,8 @@ uninstall:
 deb rpm: $(if $(filter command line,$(origin PLUGIN)),,build)
 	rm -rf $(PACKAGES)/stage
 	$(MAKE) --silent install DESTDIR=$(abspath $(PACKAGES))/stage PREFIX=/usr SYSCONFDIR=/etc/slurm
-	packaging/build-package $@ $(PACKAGES)/stage $(PACKAGES)
+	SLURM_RELEASE=$(call built_for,release) DEPEND_ON_SLURM='$(DEPEND_ON_SLURM)' PLUGSTACK='$(PLUGSTACK)' \
+		packaging/build-package $@ $(PACKAGES)/stage $(PACKAGES)
 
 # The clusters' files are built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; what failed to build is reported later.
 test:

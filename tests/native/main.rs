@@ -17,6 +17,7 @@ mod application;
 mod batch;
 mod blame;
 mod blinking_links;
+mod building;
 mod dead_fabric;
 mod dead_rail;
 mod deadlines;

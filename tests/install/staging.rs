@@ -1,5 +1,4 @@
 //! `make install` and `make uninstall`, into a staging folder. The lab runs what they install.
-#![cfg(test)]
 
 use std::fs;
 use std::path::Path;
@@ -106,50 +105,4 @@ fn the_timer_is_enabled_once_and_stays_as_the_site_leaves_it() {
     verify.args(["verify", "--man=no", "--recursive-errors=no", "--root"]).arg(root);
     let verified = verify.args([TIMER, "fabric-check-recheck.service"]).output().unwrap();
     assert!(verified.status.success(), "{verified:?}");
-}
-
-#[test]
-fn the_rpm_holds_what_a_node_needs_and_depends_on_one_slurm_release() {
-    let folder = tempfile::tempdir().unwrap();
-    let built = env!("CARGO_BIN_EXE_fabric-check");
-    // A debug build takes long to compress.
-    let program = folder.path().join("program");
-    assert!(Command::new("strip").args([built, "-o"]).arg(&program).status().unwrap().success());
-    let output_of = |command: &mut Command| {
-        let output = command.env_remove("MAKEFLAGS").output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-    let settings = [("PROGRAM", &program), ("PLUGIN", &program), ("PACKAGES", &folder.path().into())];
-    let settings = settings.map(|(name, path)| format!("{name}={}", path.display()));
-    let package = output_of(Command::new("make").args(["--silent", "rpm", "CARGO=false"]).args(settings));
-    let query = |option| output_of(Command::new("rpm").args(["-qp", option, package.trim()]));
-
-    let files = query("--list");
-    for file in [
-        "/usr/bin/fabric-check",
-        "/usr/lib/slurm/spank_fabric_check.so",
-        "/usr/lib/systemd/system/fabric-check-recheck.service",
-        "/usr/lib/systemd/system/fabric-check-recheck.timer",
-        "/usr/lib/fabric-check/enable-timer",
-        "/usr/share/fabric-check/plugstack.conf",
-        "/usr/share/fabric-check/fabric-check.toml",
-        "/usr/share/man/man1/fabric-check.1.gz",
-        "/usr/share/man/man5/fabric-check.toml.5.gz",
-        "/usr/share/zsh/site-functions/_fabric-check",
-        "/usr/share/doc/fabric-check/LICENSE-MIT",
-        "/var/lib/fabric-check",
-    ] {
-        assert!(files.lines().any(|line| line == file), "no {file} in {files}");
-    }
-    assert!(!files.contains("/etc/slurm/fabric-check.toml"), "{files}");
-    let requires = query("--requires");
-    let release = package.split(".slurm").nth(1).unwrap();
-    let year = &release[..2];
-    let month: u8 = release[3..5].parse().unwrap();
-    let bounds = format!("slurm >= {year}.{month:02}\nslurm < {year}.{:02}\n", month + 1);
-    assert!(requires.contains(&bounds), "{requires}");
-    assert!(query("--queryformat=%{PACKAGER}").starts_with("The fabric-check project <"));
-    let scripts = query("--scripts");
-    assert!(scripts.contains("link-entry add") && scripts.contains("link-entry remove"), "{scripts}");
 }
