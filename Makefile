@@ -4,7 +4,8 @@
 # make quick-test  the unit tests, and the tests on the native cluster
 # make lint        formatting, clippy, the direction of imports, licences, and the shell and C linters
 # make test        the quick tests, the lints, and the tests in QEMU: all that CI runs
-# make long-test   the other Slurm releases, and large clusters
+# make long-test   the other Slurm releases, large clusters, and Arm
+# make arm-test    build for aarch64, and run the unit tests and `inspect` under qemu-user
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
 # make gpu-test    the CUDA or HIP calls, on this machine's own GPUs
 # make simulate, make fuzz, make soak  the long runs of docs/developing.md
@@ -54,7 +55,7 @@ SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies
 	find-slurm build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
 	lab demo soak check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
 	guest/gpus guest/address-rails programs/in-image/build) \
-	tests/bare-root $(wildcard tests/bench/guest/* tests/native/boot/*)
+	tests/bare-root tests/arm/run tests/arm/find-rust $(wildcard tests/bench/guest/* tests/native/boot/*)
 
 .DEFAULT_GOAL = build
 .NOTPARALLEL:
@@ -65,6 +66,7 @@ deb: | needs-deb
 rpm: | needs-rpm
 demo soak: | needs-build+lab
 bare-test: | needs-bare
+arm-test: | needs-arm
 unit-test gpu-test simulate fuzz bench-inspect: | needs-build+test
 quick-test native-test: | needs-build+test+native
 lab-test long-test bench: | needs-build+test+lab
@@ -75,7 +77,7 @@ needs-%:
 	packaging/install-dependencies $(subst +, ,$*)
 
 .PHONY: build deb rpm demo soak bare-test unit-test gpu-test simulate fuzz bench-inspect quick-test native-test \
-	lab-test long-test bench lint deps test install uninstall
+	lab-test long-test arm-test bench lint deps test install uninstall
 
 # Apart, so that the plugin is built without the program's dependencies. It is always built afresh:
 # packaged headers keep their old dates, so cargo would not notice an upgrade of Slurm.
@@ -188,6 +190,10 @@ long-test:
 	for suite in $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=$(CLUSTERS) || exit; done
 	for suite in $(SUITE) $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=1 --ignored || exit; done
 	$(MAKE) --no-print-directory lab-test SUITE=bookworm
+	$(MAKE) --no-print-directory arm-test
+
+arm-test:
+	tests/arm/run
 
 bare-test:
 	tests/bare-root $(BARE_SUITE) $(BARE_TARGETS)

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::Path;
 
+const CARGO_CONFIG: &str = include_str!(".cargo/config.toml");
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     Ok(verbs().and_then(|()| umad()).and_then(|()| pmix())?)
@@ -40,9 +42,17 @@ fn umad() -> Result<(), String> {
 
 fn pmix_folder(variable: &str, in_pkg_config: &str) -> Result<String, String> {
     println!("cargo::rerun-if-env-changed={variable}");
-    env::var(variable).or_else(|_| pkg_config::get_variable("pmix", in_pkg_config)).map_err(|_| {
-        "pkg-config does not know PMIx: install libpmix-dev, or set PMIX_INCLUDE_DIR and PMIX_LIB_DIR".into()
-    })
+    let named = env::var(variable).ok();
+    // The project's own default is right only on Debian for x86_64, and cargo cannot make it depend on the machine.
+    let is_default = |folder: &String| CARGO_CONFIG.contains(&format!("{variable} = \"{folder}\""));
+    let chosen = named.clone().filter(|folder| !is_default(folder));
+    chosen
+        .or_else(|| pkg_config::get_variable("pmix", in_pkg_config).ok())
+        .or(named.filter(|folder| Path::new(folder).is_dir()))
+        .ok_or(
+            "pkg-config does not know PMIx: install libpmix-dev, or set PMIX_INCLUDE_DIR and PMIX_LIB_DIR"
+                .into(),
+        )
 }
 
 fn pmix() -> Result<(), String> {

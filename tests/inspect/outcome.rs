@@ -8,6 +8,12 @@ use serde_json::Value;
 
 use crate::tree::Tree;
 
+/// `make arm-test` names a script that starts the program under an emulator, as cargo's runner does not reach it.
+pub const PROGRAM: &str = match option_env!("FABRIC_CHECK_PROGRAM") {
+    Some(script) => script,
+    None => env!("CARGO_BIN_EXE_fabric-check"),
+};
+
 pub struct Outcome {
     pub status: i32,
     pub json: Value,
@@ -22,7 +28,7 @@ pub struct Printed {
 pub fn run(root: &Path, config: &str, variables: &[(&str, &str)], options: &[&str]) -> Printed {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fabric-check"));
+    let mut command = Command::new(PROGRAM);
     command.arg("inspect").arg("--root").arg(root).arg("--config").arg(file.path()).args(options);
     let output = command.env_clear().envs(variables.iter().copied()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();

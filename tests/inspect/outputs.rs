@@ -5,10 +5,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::outcome::run;
+use crate::outcome::{PROGRAM, run};
 use crate::tree::*;
-
-const PROGRAM: &str = env!("CARGO_BIN_EXE_fabric-check");
 
 #[test]
 fn promtool_accepts_the_metrics() {
