@@ -67,8 +67,10 @@ hooks! {
 
 fn init(spank: &Spank) {
     options::register(spank);
-    if slurm::context() == Context::Srun {
-        restart::remember_start();
+    match slurm::context() {
+        Context::Srun => restart::remember_start(),
+        Context::Allocator => options::forget_those_of_another_job(),
+        _ => {}
     }
 }
 

@@ -69,6 +69,23 @@ pub fn given() -> Options {
     GIVEN.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
+/// After `sbatch --export=NONE` or a list of names, Slurm 22.05 gives the options to the script's steps, and not to the
+/// batch step itself.
+pub fn read_from_variables(spank: &Spank) {
+    let variable = |suffix| spank.variable(&format!("SLURM_SPANK_{VARIABLE}{suffix}"));
+    let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
+    given.words = given.words.take().or_else(|| variable(""));
+    given.report = given.report.take().or_else(|| variable("_report"));
+}
+
+/// A job that is submitted from a checked job's script would otherwise get that job's words, and overwrite its report.
+pub fn forget_those_of_another_job() {
+    for name in variable_names() {
+        // SAFETY: sbatch and salloc have only one thread so far.
+        unsafe { env::remove_var(name) };
+    }
+}
+
 fn option(number: c_int, name: &CStr, has_arg: c_int, value_name: &CStr, usage: &CStr) -> sys::spank_option {
     sys::spank_option {
         name: name.as_ptr().cast_mut(),

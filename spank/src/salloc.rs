@@ -1,7 +1,9 @@
 //! The check of salloc's allocation. salloc calls no hook once it has its nodes, so it is started again, with a wrapper
 //! in front of its command.
 
-use std::ffi::{OsString, c_int};
+use std::ffi::{OsStr, OsString, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -42,12 +44,14 @@ pub fn wrap_command(spank: &Spank) {
     let has_interactive_step = command.is_empty() && slurm_conf::uses_interactive_step();
     if !is_last_component || is_wrapped || options::given().flags().request().is_none() {
         return;
-    } else if salloc.iter().any(|option| option.as_encoded_bytes().starts_with(b"--no-s")) {
+    } else if salloc.iter().any(|option| is_no_shell(option.as_bytes())) {
         return tell_user(
             "not checked, since salloc --no-shell starts nothing; give --fabric-check to each srun",
         );
     } else if has_interactive_step {
         return;
+    } else if salloc.iter().any(|option| names_a_pipe(option.as_bytes())) {
+        return tell_user("only the steps are checked, since an option of salloc names a pipe; name a file");
     }
     let order = match plan(spank, Allocation::default(), Subject::Job, None) {
         Plan::Unchecked => TaskOrder::Start,
@@ -60,6 +64,18 @@ pub fn wrap_command(spank: &Spank) {
     if order == TaskOrder::Refuse {
         process::exit(REFUSED.into());
     }
+}
+
+/// An option may be shortened.
+fn is_no_shell(option: &[u8]) -> bool {
+    option.starts_with(b"--no-s") && b"--no-shell".starts_with(option)
+}
+
+/// salloc has emptied the pipe by now, as with `--nodefile=<(command)`, so it could not be started again.
+fn names_a_pipe(option: &[u8]) -> bool {
+    let after_name = option.splitn(2, |&byte| byte == b'=').last().unwrap_or_default();
+    let path = OsStr::from_bytes(after_name.strip_prefix(b"-F").unwrap_or(after_name));
+    fs::metadata(path).is_ok_and(|file| file.file_type().is_fifo())
 }
 
 fn with_wrapper(check: &Check, salloc: &[OsString], command: &[OsString]) -> io::Result<Command> {

@@ -5,11 +5,12 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::{env, io};
+use std::{env, fs, io};
 
 use fabric_check_contract::config::Allocation;
 use fabric_check_contract::handoff::{Subject, TaskOrder};
 use fabric_check_contract::pass_folder::PARENT_VARIABLE;
+use fabric_check_contract::script_exports::plain_exports;
 use fabric_check_contract::script_lists;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
@@ -18,6 +19,7 @@ use crate::slurm::{ScriptStep, Spank};
 use crate::{child, hold, options};
 
 pub fn order_for(spank: &Spank, job: u32, step: ScriptStep) -> TaskOrder {
+    options::read_from_variables(spank);
     // A job that another job's script has submitted inherits that one's variables.
     spank.change_variables(script_lists::undo(&|name| spank.variable(name)));
     spank.unset_variable(PARENT_VARIABLE);
@@ -57,8 +59,16 @@ fn launcher(spank: &Spank, job: u32, check: &Check) -> io::Result<Command> {
     launcher
         .env_clear()
         .envs(spank.variables())
+        .envs(exports_of_script(spank))
         .envs(env::var_os("SLURM_CONF").map(|path| ("SLURM_CONF", path)));
     Ok(launcher)
+}
+
+/// slurmd keeps its copy of the script on a local disk.
+fn exports_of_script(spank: &Spank) -> Vec<(String, String)> {
+    let script = spank.command().filter(|_| matches!(spank.script_step(), Some((_, ScriptStep::Batch))));
+    let bytes = script.and_then(|script| fs::read(script.program).ok()).unwrap_or_default();
+    plain_exports(&String::from_utf8_lossy(&bytes))
 }
 
 /// `sbatch --signal=B:USR1` would end the job here, before its script has had the chance to trap the signal.

@@ -11,6 +11,7 @@ pub mod handoff;
 pub mod nccl_files;
 pub mod pass_folder;
 pub mod request;
+pub mod script_exports;
 pub mod script_lists;
 pub mod selection;
 pub mod site;

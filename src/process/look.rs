@@ -9,6 +9,7 @@ use fabric_check_core::report::Verdict;
 use fabric_check_core::report::inspection::NodeInspection;
 use fabric_check_core::step::job_reuse::NodeNeeds;
 use fabric_check_core::step::messages::ProbeMessage;
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::sys::inspection::BackgroundInspection;
 use crate::sys::node::identity::node_name;
@@ -47,8 +48,8 @@ pub fn examine(arguments: &Arguments) -> Verdict {
     }
     let job = node::job_environment();
     let (mut facts, findings) = node::read_facts(&config, &job);
-    let needs =
-        NodeNeeds::of(&facts.describe_for_check(&config, &job, job.gpu_allocation(config.gpu.scheduled)));
+    let described = facts.describe_for_check(&config, &job, job.gpu_allocation(config.gpu.scheduled));
+    let needs = NodeNeeds::of(&described, getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft));
     let Some(hardware) = facts.hardware.take() else { return Verdict::Inconclusive };
     let application = arguments.application.clone().unwrap_or_default();
     let inspection =

@@ -72,9 +72,55 @@ fn a_job_of_whole_nodes_is_checked_with_the_gpus_that_it_has_not_asked_for() {
 #[test]
 fn a_step_that_needs_more_than_the_job_had_tested_has_a_check_of_its_own() {
     let cluster = three_nodes();
-    let script = "srun --fabric-check=full true; NCCL_IB_TC=4 srun true; unset NCCL_IB_HCA; srun true";
-    let options = "-N3 --export=ALL,NCCL_IB_HCA=rxe0 --fabric-check=strict";
-    BatchJob::run(&cluster, options, script).completed().shows(PASS).shows_times("reusing", 0);
+    let script = "srun --fabric-check=full true; NCCL_IB_TC=4 srun true; NCCL_IB_TC=4 srun -N1 true
+                  srun --network=no_vni true; unset NCCL_IB_HCA; srun true";
+    let job =
+        BatchJob::submit_after(&cluster, "export NCCL_IB_HCA=rxe0", "-N3 --fabric-check=strict", script);
+    job.finish()
+        .completed()
+        .shows_times("with all rails busy", 5)
+        .shows("one rail at a time")
+        .shows_times("reusing", 0);
+}
+
+#[test]
+fn a_step_with_too_little_locked_memory_is_refused_after_the_jobs_pass() {
+    let cluster = three_nodes();
+    let script = "srun true; echo first $?; ulimit -S -l hard; srun true; echo second $?";
+    let ended = BatchJob::submit_after(&cluster, "ulimit -S -l 16", "-N3 --fabric-check", script).finish();
+    ended.shows("[memlock-limit]").shows("first 69").shows("second 0");
+}
+
+#[test]
+fn the_job_is_checked_with_the_ports_and_addresses_that_its_script_exports() {
+    let cluster = three_nodes();
+    cluster.fault("black-hole", "n2", 1);
+    let script = "export NCCL_IB_HCA=rxe0\nexport NCCL_IB_TC=4\nsrun true";
+    let ended = BatchJob::run(&cluster, "-N3 --fabric-check=strict", script);
+    ended.completed().shows_times("3 nodes x 1 rail ok", 2).shows(REUSED);
+}
+
+#[test]
+fn a_setting_that_the_script_may_still_correct_does_not_refuse_the_job() {
+    let cluster = three_nodes();
+    let script = "srun true; echo first $?; unset NCCL_IB_GID_INDEX; srun true";
+    let ended = BatchJob::submit_after(&cluster, "export NCCL_IB_GID_INDEX=77", "-N3 --fabric-check", script)
+        .finish();
+    ended
+        .shows("inconclusive, starting the job anyway")
+        .shows("[address-setting]")
+        .shows("first 69")
+        .shows(PASS);
+    assert_eq!(ended.state, "COMPLETED 0:0");
+}
+
+#[test]
+fn a_job_that_the_script_submits_has_neither_its_words_nor_its_report() {
+    let cluster = three_nodes();
+    let script = "sbatch --quiet --wait -o /tmp/layer/child --wrap='srun echo child'; cat /tmp/layer/child";
+    let ended = BatchJob::run(&cluster, &format!("-N3 --fabric-check=strict {REPORT}"), script);
+    ended.completed().shows("child").shows_times("fabric-check:", 1);
+    assert_eq!(cluster.report()["job"], 1);
 }
 
 #[test]
@@ -118,7 +164,9 @@ fn degrade_gives_the_script_and_each_of_its_tasks_the_list_of_its_own_node() {
     cluster.configure(KNOWN_RAILS);
     cluster.fault("port-down", "n2", 1);
     let script = "echo script $NCCL_IB_HCA; srun bash -c 'echo task $SLURMD_NODENAME $NCCL_IB_HCA'";
-    let ended = BatchJob::run(&cluster, "-N3 --export=ALL,NCCL_IB_HCA=rxe --fabric-check=degrade", script);
+    let ended =
+        BatchJob::submit_after(&cluster, "export NCCL_IB_HCA=rxe", "-N3 --fabric-check=degrade", script)
+            .finish();
     ended.completed().shows("FAILED, starting the job without rail 1");
     for line in ["script =rxe0:1\n", "task n1 =rxe0:1\n", "task n2 =rxe0:1\n", "task n3 =rxe1:1\n"] {
         assert!(format!("{}\n", ended.output).contains(line), "no {line:?} in {ended:#?}");
@@ -164,7 +212,7 @@ fn a_broken_installation_refuses_only_a_strict_job_and_drains_nothing() {
 fn the_script_finds_its_process_as_it_would_without_the_check() {
     let cluster = three_nodes();
     let script = "cat; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/$$/status; ulimit -a; umask; pwd; \
-                  env | cut -d= -f1 | grep -vi fabric_check | sort";
+                  env | cut -d= -f1 | grep -vE 'SPANK_OPTION_fabric_check|^SLURM_FABRIC_CHECK_TMPDIR' | sort";
     cluster.user("echo input >/tmp/layer/in").exits(0);
     let [plain, checked] = ["", "--fabric-check=strict"]
         .map(|flag| BatchJob::run(&cluster, &format!("-N3 --input=/tmp/layer/in {flag}"), script).output);
@@ -179,6 +227,7 @@ fn sbatchs_options_do_not_keep_the_check_from_any_node() {
     for options in [
         "--export=NONE",
         "--export=NIL",
+        "--export=HOME,PATH",
         "--ntasks-per-node=2 --cpus-per-task=2 --mem-per-cpu=256",
         "--ntasks=7 --mem=500",
         "--ntasks=3 --gpus-per-task=1",
@@ -197,7 +246,7 @@ fn sbatchs_options_do_not_keep_the_check_from_any_node() {
 fn a_job_that_is_cancelled_during_its_check_never_starts() {
     let cluster = three_nodes();
     let paused = cluster.await_ports_in_use("n2");
-    let job = BatchJob::submit(&cluster, &format!("-N3 --export=ALL,{LAYER} --fabric-check=warn"), APP);
+    let job = BatchJob::submit_after(&cluster, &format!("export {LAYER}"), "-N3 --fabric-check=warn", APP);
     paused.finish().exits(0);
     cluster.user(&format!("scancel {}", job.id)).exits(0);
     let ended = job.finish();

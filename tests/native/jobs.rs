@@ -19,8 +19,14 @@ pub struct Ended {
 
 impl<'a> BatchJob<'a> {
     pub fn submit(cluster: &'a Native, options: &str, script: &str) -> Self {
-        let submit =
-            format!("sbatch --parsable -o /tmp/layer/out.%j {options} <<'END'\n#!/bin/bash\n{script}\nEND");
+        Self::submit_after(cluster, "", options, script)
+    }
+
+    /// The shell runs `commands` before it calls sbatch.
+    pub fn submit_after(cluster: &'a Native, commands: &str, options: &str, script: &str) -> Self {
+        let submit = format!(
+            "{commands}\nsbatch --parsable -o /tmp/layer/out.%j {options} <<'END'\n#!/bin/bash\n{script}\nEND"
+        );
         Self { cluster, id: cluster.user(&submit).exits(0).stdout.trim().into() }
     }
 

@@ -106,6 +106,17 @@ fn a_job_of_whole_nodes_has_its_gpus_tested_if_it_has_any() {
 }
 
 #[test]
+fn gpus_that_only_some_of_a_jobs_whole_nodes_have_are_not_called_passed() {
+    let cluster = three_nodes();
+    cluster.root("n3", ": >/etc/slurm/gres.conf");
+    cluster.everywhere("sed -i 's/^NodeName=n.1-3.\\(.*\\) Gres=gpu:2/NodeName=n[1-2]\\1 Gres=gpu:2\\nNodeName=n3\\1/' /etc/slurm/slurm.conf; lab-restart-slurm");
+    cluster.wait_for_slurm();
+    BatchJob::run(&cluster, "-N3 --exclusive --fabric-check=strict", "true")
+        .was_refused()
+        .shows("gave the check no GPU on n[1-");
+}
+
+#[test]
 #[ignore = "later releases lack select/cons_res"]
 fn only_22_05_without_cons_tres_the_probes_inherit_the_jobs_gpus() {
     let cluster = start(3, "SelectType=select/cons_res", Site::named("lab"));
@@ -119,7 +130,7 @@ fn the_probes_get_the_steps_network_and_no_container() {
     let step =
         format!("PYXIS_CONTAINER_IMAGE=ubuntu salloc --quiet -N3 {STRICT} --network=no_vni,def_tles=0 true");
     let probe = describe_probe(&cluster, &step);
-    assert!(probe.contains("SLURM_NETWORK=no_vni,def_tles=0\n") && !probe.contains("PYXIS"), "{probe}");
+    assert!(probe.contains(" Network=no_vni,def_tles=0\n") && !probe.contains("PYXIS"), "{probe}");
 }
 
 /// `rule` is Lua that may return `slurm.ERROR` for srun's `options`.

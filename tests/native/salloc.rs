@@ -59,3 +59,9 @@ fn an_allocation_with_no_shell_says_that_it_is_not_checked() {
         .exits(0)
         .says("not checked, since salloc --no-shell");
 }
+
+#[test]
+fn a_list_of_nodes_from_a_pipe_is_not_lost() {
+    let output = three_nodes().user("salloc --fabric-check -F <(echo n2; echo n3) srun true");
+    output.exits(0).says("only the steps are checked").says("2 nodes x 2 rails ok");
+}

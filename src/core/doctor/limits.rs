@@ -8,7 +8,7 @@ use super::trace::is_system_library;
 use crate::model::finding::{Code, Finding};
 use crate::wording::bytes;
 
-const MIN_MEMLOCK_BYTES: u64 = 1 << 30;
+pub const MIN_MEMLOCK_BYTES: u64 = 1 << 30;
 /// A container's default is 64 MiB.
 const MIN_SHM_BYTES: u64 = 256 << 20;
 

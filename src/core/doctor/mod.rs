@@ -32,6 +32,7 @@ pub use self::context::DoctorInput;
 pub use self::diagnosis::Diagnosis;
 use self::libraries::LIBRARIES;
 pub use self::libraries::is_fabric_or_gpu_library;
+pub use self::limits::MIN_MEMLOCK_BYTES;
 pub use self::loading::{is_system_program, not_inspected};
 use self::software::Software;
 use crate::model::finding::Severity;

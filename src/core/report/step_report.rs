@@ -12,7 +12,7 @@ use super::fabric::Fabric;
 use super::fold;
 use super::nodes::{NodeReport, node_reports};
 use crate::check::evidence::Evidence;
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::PhaseReport;
 use crate::model::versioned;
 use crate::wording::shortened;
@@ -209,6 +209,20 @@ impl Report {
         }
     }
 
+    /// For the check of a whole allocation. The job may yet change its variables and limits, so a failure that they
+    /// cause is only something that could not be checked. No script can open a device that Slurm has kept from it.
+    pub fn excuse_the_jobs_settings(&mut self) {
+        for finding in &mut self.findings {
+            if (finding.severity, finding.owner) == (Severity::Fail, Owner::Job)
+                && finding.code != Code::DeviceUnusable
+            {
+                (finding.code, finding.severity) = (Code::NotChecked, Severity::Warn);
+                finding.message = format!("with the settings that the job starts with, {}", finding.message);
+            }
+        }
+        self.verdict = self.findings.iter().map(Verdict::of).fold(Verdict::Pass, Verdict::max);
+    }
+
     /// Whether the results are those of a whole allocation.
     pub fn is_of_whole_job(&self) -> bool {
         self.reused.map_or(self.job.is_some() && self.step.is_none(), |reused| reused.whole_job)
@@ -254,7 +268,7 @@ mod tests {
     use super::*;
     use crate::fixtures::{SILENCE, cluster, dead, report};
     use crate::model::drain::{DrainOutcome, FaultKey};
-    use crate::model::finding::{NodeOutcome, Owner};
+    use crate::model::finding::NodeOutcome;
 
     #[test]
     fn the_json_has_the_published_fields() {

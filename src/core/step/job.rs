@@ -46,6 +46,8 @@ pub struct Job {
     pub has_other_steps: bool,
     /// The host list of the job's `--nodelist`.
     pub required_nodes: Option<String>,
+    /// The job's `--network`.
+    pub network: Option<String>,
     record: Vec<String>,
 }
 
@@ -100,6 +102,7 @@ impl Job {
             worst_exit: String::new(),
             has_other_steps: false,
             required_nodes: record.value("ReqNodeList").map(String::from),
+            network: record.value("Network").map(String::from),
             record: record.lines().into(),
         })
     }

@@ -84,6 +84,12 @@ pub struct Placement {
     pub concessions: Concessions,
 }
 
+impl Placement {
+    pub fn was_denied_gpus(&self) -> bool {
+        self.concessions.inherited_gres && self.components.iter().any(|component| component.gres.has_gpus())
+    }
+}
+
 /// The step has what the user's step has, and nothing that would change where it runs or where its output goes.
 ///
 /// `propagated_memlock` is `SLURM_RLIMIT_MEMLOCK`. The user's srun sets that if it passes its limit on, and

@@ -145,15 +145,15 @@ impl<'a> StoredCheck<'a> {
         }
     }
 
-    /// Gives the check of a whole job, if it serves a step on so many `nodes`.
+    /// Gives the check of a whole job, if it serves a step in these circumstances.
     pub fn reuse_of_job(
         self,
         key: &str,
         now: SystemTime,
         reuse_for: Duration,
-        (step, nodes): (&Circumstances, usize),
+        step: &Circumstances,
     ) -> Option<(Report, LinksByNode)> {
-        let serves = self.circumstances.as_ref()?.serve(self.report.verdict, step, nodes);
+        let serves = self.circumstances.as_ref()?.serve(self.report.verdict, step);
         let (report, links, age) = self.open(key, now)?;
         (serves && age < reuse_for).then_some((report, links))
     }

@@ -60,6 +60,10 @@ fn to_mbps(gbps: f32) -> u64 {
 }
 
 impl NodeInspection {
+    pub fn has_gpus(&self) -> bool {
+        self.components.iter().any(|component| component.port.is_none())
+    }
+
     pub fn of(node: &InspectInput<'_>, mut diagnosis: Diagnosis) -> Self {
         let mut components = Vec::new();
         for rail in node.rails() {

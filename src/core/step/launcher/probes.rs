@@ -10,12 +10,13 @@ use super::action::{LauncherAction, ProbeStepEvent, ProbeStepRequest};
 use super::state::Launcher;
 use crate::check::confirm_request::MAX_LOCAL_NODES;
 use crate::model::finding::{Code, Finding};
-use crate::report::Report;
+use crate::model::gpu::NoGpuReason;
+use crate::report::{RailReport, Report, Verdict};
 use crate::step::look::LinksByNode;
 use crate::step::messages::LauncherMessage;
-use crate::step::probe_step::{Pmi, fence};
+use crate::step::probe_step::{Placement, Pmi, fence};
 use crate::step::tracker::{Notice, ProbeTracker};
-use crate::wording::printable;
+use crate::wording::{host_list, printable};
 
 /// One run of the probes' step.
 struct Attempt {
@@ -44,10 +45,39 @@ pub(super) async fn run_probes(launcher: &Launcher, config: &Config) -> Result<(
     };
     let phases = attempt.tracker.phases(began, launcher.io.now());
     let unfinished = explain_if_unfinished(launcher, &attempt).await;
+    let with_gpus: Vec<_> = attempt
+        .tracker
+        .inspections()
+        .iter()
+        .filter(|(_, node)| node.has_gpus())
+        .map(|(name, _)| name.clone())
+        .collect();
     let links = attempt.tracker.take_links();
     let mut report = attempt.tracker.into_report(unfinished, &config.findings.silence);
     report.phases = phases;
+    report.add(gpus_not_granted(&launcher.placement(), &report, &with_gpus));
+    if launcher.settings.step.is_none() && report.verdict == Verdict::Fail {
+        report.excuse_the_jobs_settings();
+    }
     Ok((report, links))
+}
+
+/// Slurm gives a step GPUs on all of its nodes or on none, though a job of whole nodes may hold them on some.
+fn gpus_not_granted(placement: &Placement, report: &Report, nodes_with_gpus: &[String]) -> Option<Finding> {
+    let lacks_gpus =
+        |port: &RailReport| port.gpu.result.reason.as_deref() == Some(NoGpuReason::NoneAllocated.describe());
+    let nodes = report
+        .nodes
+        .iter()
+        .filter(|node| nodes_with_gpus.contains(&node.name) && node.rails.iter().any(lacks_gpus));
+    let nodes = host_list(nodes.map(|node| node.name.as_str()));
+    (placement.was_denied_gpus() && !nodes.is_empty()).then(|| {
+        Finding::unchecked(
+            Code::NotChecked,
+            format!("GPU memory not tested: Slurm gave the check no GPU on {nodes}"),
+        )
+        .with_remedy("ask for the GPUs with --gres or --gpus-per-node, on nodes that all have some")
+    })
 }
 
 async fn run_step(launcher: &Launcher, config: &Config, pmi: Pmi) -> Result<Attempt> {

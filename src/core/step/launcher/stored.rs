@@ -103,14 +103,17 @@ impl CacheEntry {
 
     /// Gives the check of the whole job, if it has tested all that this step needs and still holds.
     pub async fn reuse_job_check(&self, launcher: &Launcher, config: &Config) -> Option<JobCheck> {
-        let Launcher { io, jobs, .. } = launcher;
+        let Launcher { io, jobs, components, .. } = launcher;
+        if job_reuse::has_own_network(jobs, components) {
+            return None;
+        }
         let key = reuse::job_key(jobs, config);
         let stored: StoredCheck<'_> =
             expand(&store(launcher, |reply| StoreAction::LoadOther(key.clone(), reply)).await?)?;
         let date = io.request(LauncherAction::ReadDate).await;
         let nodes = launcher.node_count();
         let (mut report, links) =
-            stored.reuse_of_job(&key, date, config.steps.reuse_for, (&self.circumstances, nodes))?;
+            stored.reuse_of_job(&key, date, config.steps.reuse_for, &self.circumstances)?;
         let mut heard = examine_nodes(launcher).await;
         if let Err(doubt) = look::confirm(&report, &links, &heard.take_links(), nodes) {
             tracing::debug!("the job's check is not reused: {doubt}");
