@@ -1,11 +1,15 @@
 //! Everything that a test imports: clusters shaped like the QEMU lab, and the shared helpers.
 
 pub use crate::cluster::*;
-pub use crate::harness::{Native, Site};
+pub use crate::harness::{Extras, Layout, Native, Site};
 
 /// Starts a cluster whose timeouts suit a busy host, and whose memlock limit reads as unlimited, as on a real node.
 pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Native {
-    let cluster = Native::start(nodes, slurm_lines, site);
+    start_with(nodes, slurm_lines, site, Extras::default())
+}
+
+pub fn start_with(nodes: usize, slurm_lines: &str, site: Site, extras: Extras<'_>) -> Native {
+    let cluster = Native::start_with(nodes, slurm_lines, site, extras);
     cluster.everywhere(&format!("{}; : >/tmp/layer/no-memlock-limit", write_configuration("")));
     cluster
 }
@@ -73,4 +77,15 @@ pub fn listen_to_syslog(cluster: &Native, node: &str, pattern: &str) -> Running 
     let listener = cluster.start_as_root(node, &format!("perl -MIO::Socket::UNIX -e '{listen}'"));
     cluster.root(node, "until [ -S /dev/log ]; do ((SECONDS < 60)); sleep 0.1; done");
     listener
+}
+
+/// Waits until the job and its steps have ended in the accounting database. Gives `fields` of the job, and then of each
+/// step.
+pub fn accounted(cluster: &Native, job: &str, fields: &str) -> Vec<String> {
+    let sacct = format!("sacct --noheader --parsable2 --jobs={job}");
+    // Slurm 22.05 can send a job's own record seconds after its steps'. Until then, the job is named `allocation`.
+    let has_ended =
+        format!("rows=$({sacct} --format=JobName,End); [[ $rows && ! $rows =~ ^allocation|Unknown ]]");
+    cluster.root("n1", &format!("until {has_ended}; do ((SECONDS < 240)); sleep 0.2; done"));
+    cluster.user(&format!("{sacct} --format={fields}")).exits(0).stdout.lines().map(String::from).collect()
 }

@@ -1,21 +1,22 @@
 //! A fresh cluster for one test: real Slurm, MUNGE, PMIx and the plugin, in namespaces on this machine.
 
 mod etc;
+mod layers;
+mod layout;
 mod network;
 mod port;
 pub mod site;
 mod sysfs;
 
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
-use std::{env, fs, mem, thread};
+use std::{env, fs, thread};
 
-use nix::fcntl::{Flock, FlockArg};
 use tempfile::NamedTempFile;
 
+pub use self::layout::Layout;
 use self::network::Bridges;
 pub use self::port::Port;
 pub use self::site::Site;
@@ -33,32 +34,6 @@ pub fn suite() -> String {
     env::var("NATIVE_SUITE").unwrap_or("trixie".into())
 }
 
-/// Builds the layers of the nodes' root file system, once. With `NATIVE_SUITE` set they hold the release build, which
-/// runs on any suite's C library.
-fn layers() -> &'static Path {
-    static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let build = || {
-        // The lock is held until this process ends, since a second run would replace the files under its clusters.
-        let lock = fs::File::create(format!("{}/native.lock", env!("CARGO_TARGET_TMPDIR"))).unwrap();
-        let lock = Flock::lock(lock, FlockArg::LockExclusiveNonblock);
-        mem::forget(
-            lock.expect("the native tests are already running in this folder; wait for that run to end"),
-        );
-        let mut lab = Command::new(format!("{TESTS}/lab/lab"));
-        lab.args(["native", &suite()])
-            .args(env::var("NATIVE_SUITE").is_err().then_some(env!("CARGO_BIN_EXE_fabric-check")));
-        // cargo would take these variables for a change of its own settings, and build everything again.
-        for (name, _) in env::vars() {
-            if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-                lab.env_remove(name);
-            }
-        }
-        let built = lab.stderr(Stdio::inherit()).output().unwrap();
-        built.status.success().then(|| String::from_utf8(built.stdout).unwrap().trim_end().into())
-    };
-    FOLDER.get_or_init(build).as_deref().expect("`tests/lab/lab native` failed, and has said why")
-}
-
 fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
@@ -74,11 +49,20 @@ fn world_readable_tree(parent: &Path, name: &str) -> Tree {
     tree
 }
 
-/// The nodes are `n1`, `n2` and so on, and share no file system. The controller is on n1.
+/// What a few tests need beyond the usual cluster.
+#[derive(Clone, Copy, Default)]
+pub struct Extras<'a> {
+    pub layout: Layout,
+    /// Layers of `tests/lab/lib/layers.sh`. Each is built when a test first asks for it.
+    pub software: &'a [&'a str],
+}
+
+/// The nodes are `n1`, `n2` and so on, and share no file system but `/cluster`.
 pub struct Native {
     pub site: Site,
+    layout: Layout,
     names: Vec<String>,
-    /// Each node's first process, as the cluster's `/proc` numbers it.
+    /// Each host's first process, as the cluster's `/proc` numbers it.
     processes: Vec<String>,
     bridges: Bridges,
     /// The cluster's own files, which the nodes see as `/cluster`.
@@ -92,6 +76,14 @@ impl Native {
     /// The cluster starts with the configuration that the package installs, and with no history. Each of
     /// `slurm_lines` replaces the line of slurm.conf that has its key, or is added.
     pub fn start(nodes: usize, slurm_lines: &str, site: Site) -> Self {
+        Self::start_with(nodes, slurm_lines, site, Extras::default())
+    }
+
+    pub fn start_with(nodes: usize, slurm_lines: &str, site: Site, extras: Extras<'_>) -> Self {
+        let Extras { layout, software } = extras;
+        let software = software.iter().copied().chain(layout.has_database().then_some("accounting"));
+        let software: Vec<_> = software.map(|name| (name, layers::software(name))).collect();
+        let hosts: Vec<_> = (1..=layout.hosts(nodes)).map(|host| format!("n{host}")).collect();
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         let mut unshare = Command::new("timeout");
         unshare
@@ -100,7 +92,7 @@ impl Native {
             .env("PATH", PATH);
         unshare.args(if is_root() { &[][..] } else { &["--map-auto", "--map-root-user"] });
         unshare.args(["--mount", "--net", "--pid", "--ipc", "--uts", "--fork", "--kill-child"]);
-        unshare.arg(format!("{TESTS}/native/boot/cluster")).arg(layers());
+        unshare.arg(format!("{TESTS}/native/boot/cluster")).arg(layers::base());
         let stderr_log = NamedTempFile::new().unwrap();
         let mut first_process = unshare
             .stdin(Stdio::piped())
@@ -110,14 +102,15 @@ impl Native {
             .unwrap();
         let mut lines = BufReader::new(first_process.stdout.take().unwrap()).lines().map_while(Result::ok);
 
-        let inside = layers().join("cluster");
+        let inside = layers::base().join("cluster");
         let folder = lines.next().map(|id| format!("/proc/{id}/root{}", inside.display()));
         let mut cluster = Self {
-            names: (1..=nodes).map(|node| format!("n{node}")).collect(),
-            processes: vec![String::new(); nodes],
+            names: hosts[..nodes].into(),
+            processes: vec![String::new(); hosts.len()],
             bridges: Bridges::of(&site, nodes),
             folder: folder.unwrap_or_default().into(),
             site,
+            layout,
             first_process,
             stderr_log,
         };
@@ -125,9 +118,13 @@ impl Native {
             cluster.folder.exists(),
             "cannot make the cluster's namespaces; that takes root, or user namespaces"
         );
+        fs::create_dir(cluster.folder.join("software")).unwrap();
+        for (name, layer) in software {
+            symlink(layer, cluster.folder.join("software").join(name)).unwrap();
+        }
         cluster.write_files(&inside, slurm_lines);
-        writeln!(cluster.first_process.stdin.as_ref().unwrap(), "{}", cluster.names.join(" ")).unwrap();
-        for _ in 0..nodes {
+        writeln!(cluster.first_process.stdin.as_ref().unwrap(), "{}", hosts.join(" ")).unwrap();
+        for _ in &hosts {
             let line = lines.next().expect("the cluster has ended");
             let (node, process) = line.split_once(' ').unwrap();
             assert_ne!(process, "failed", "{node} did not start");
@@ -138,19 +135,20 @@ impl Native {
     }
 
     fn write_files(&self, inside: &Path, slurm_lines: &str) {
-        etc::write(
-            &world_readable_tree(&self.folder, "common"),
-            layers(),
-            &self.site,
-            self.names.len(),
-            slurm_lines,
-        );
+        let (nodes, hosts) = (self.names.len(), self.processes.len());
+        etc::write(&world_readable_tree(&self.folder, "common"), layers::base(), &self.site, hosts);
+        let slurm_lines = format!("{}\n{slurm_lines}", self.layout.slurm_lines());
         fs::write(self.folder.join("switches"), self.bridges.batch()).unwrap();
         let outside = format!("{}/proc/1/ns/net", inside.display());
-        for (node, name) in (1..).zip(&self.names) {
-            let tree = world_readable_tree(&self.folder, name);
-            let ports = self.site.ports_of(node);
-            let [interfaces, cables] = self.bridges.batches_of(node, &ports, &outside);
+        for host in 1..=hosts {
+            let name = format!("n{host}");
+            let tree = world_readable_tree(&self.folder, &name);
+            let ports = if host <= nodes { self.site.ports_of(host) } else { Vec::new() };
+            let [interfaces, cables] = self.bridges.batches_of(host, &ports, &outside);
+            tree.write("role", self.layout.role(host, nodes));
+            if self.layout.has_slurm_conf(host, nodes) {
+                etc::write_slurm(&tree, &self.site, &self.layout.cluster_of(host, nodes), &slurm_lines);
+            }
             tree.write("interfaces", interfaces);
             tree.write("cables", cables);
             tree.write("sysctls", self.site.sysctls.join("\n"));
@@ -161,17 +159,20 @@ impl Native {
 
     /// Waits until every node has registered and answers.
     pub fn wait_for_slurm(&self) {
-        let states =
-            format!("sinfo --all --noheader --format=%t --nodes=n[1-{}] | sort -u", self.names.len());
         let are_up = r#"[[ $states && ! $states =~ unk|inval|\* ]]"#;
-        self.root(
-            "n1",
-            &format!("until states=$({states}); {are_up}; do ((SECONDS < 240)); sleep 0.05; done"),
-        );
+        for cluster in self.layout.clusters(self.names.len()) {
+            let states =
+                format!("sinfo --all --noheader --format=%t --nodes={} | sort -u", cluster.node_list());
+            self.root(
+                &format!("n{}", cluster.controller),
+                &format!("until states=$({states}); {are_up}; do ((SECONDS < 240)); sleep 0.05; done"),
+            );
+        }
     }
 
     /// Amends slurm.conf on the running cluster, and restarts the daemons.
     pub fn configure_slurm(&self, lines: &str) {
+        assert!(matches!(self.layout, Layout::Plain | Layout::Accounting), "the nodes' slurm.conf differ");
         let conf = etc::amend(&self.root("n1", "cat /etc/slurm/slurm.conf"), lines);
         self.everywhere(&format!("cat >/etc/slurm/slurm.conf <<'END'\n{conf}\nEND\nlab-restart-slurm"));
         self.wait_for_slurm();
@@ -283,8 +284,11 @@ impl Cluster for Native {
 impl Drop for Native {
     fn drop(&mut self) {
         if thread::panicking() {
-            let logs = ["slurmctld", "slurmd"]
-                .map(|daemon| self.folder.join(format!("n1/upper/var/log/slurm/{daemon}.log")));
+            let logs = self.layout.clusters(self.names.len()).into_iter().flat_map(|cluster| {
+                [(cluster.controller, "slurmctld"), (*cluster.nodes.start(), "slurmd")].map(
+                    |(host, daemon)| self.folder.join(format!("n{host}/upper/var/log/slurm/{daemon}.log")),
+                )
+            });
             let tails = Command::new("tail").arg(self.stderr_log.path()).args(logs).output().unwrap();
             eprintln!("{}", String::from_utf8_lossy(&tails.stdout));
         }
