@@ -33,6 +33,7 @@ mod gpus;
 mod hostile;
 mod inspection;
 mod job_limits;
+mod job_scripts;
 mod large;
 mod launching;
 mod libfabric;
