@@ -62,6 +62,10 @@ pub fn new(program: impl AsRef<OsStr>) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| !inherits(&name.to_string_lossy())) {
         command.env_remove(name);
     }
+    // An srun that has fetched its configuration from the controller sets this from a null pointer.
+    if std::env::var_os("SLURM_CONF").is_some_and(|path| path == "(null)") {
+        command.env_remove("SLURM_CONF");
+    }
     if let Some(folder) = SLURM_FOLDER.get() {
         let mut path = std::env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
         path.extend([":".as_ref(), folder.as_os_str()]);
