@@ -2,7 +2,7 @@
 #
 # make demo        boot a test cluster, and show a job pass, a job refused and a node drained
 # make quick-test  the unit tests, and the tests on the native cluster
-# make lint        formatting, clippy, the direction of imports, licences, and the shell and C linters
+# make lint        formatting, clippy, the direction of imports, licences, and the shell, Python and C linters
 # make test        the quick tests, the lints, and the tests in QEMU: all that CI runs
 # make long-test   the other Slurm releases, large clusters, and Arm
 # make arm-test    build for aarch64, and run the unit tests and `inspect` under qemu-user
@@ -69,7 +69,8 @@ bare-test: | needs-bare
 arm-test: | needs-arm
 unit-test gpu-test simulate fuzz bench-inspect: | needs-build+test
 quick-test native-test: | needs-build+test+native
-lab-test long-test bench: | needs-build+test+lab
+lab-test bench: | needs-build+test+lab
+long-test: | needs-build+test+lab+layers
 lint: | needs-build+test+lint
 deps test: | needs-build+test+lab+lint
 
@@ -159,6 +160,7 @@ lint:
 	$(WITH_PMIX) $(CARGO_TEST) --test structure
 	packaging/licences >/dev/null
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
+	pyflakes3 tests/native/applications/*.py
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability --inline-suppr tests/*/programs \
 		$$(cppcheck --help | grep -q check-level && echo --check-level=exhaustive)
 
@@ -188,7 +190,9 @@ NATIVE_TEST_ON_SUITE = NATIVE_SUITE=$$suite $(NATIVE_TEST) $$(printf -- '--skip 
 
 long-test:
 	for suite in $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=$(CLUSTERS) || exit; done
-	for suite in $(SUITE) $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=1 --ignored || exit; done
+	for suite in $(SUITE) $(OTHER_SUITES); do \
+		$(NATIVE_TEST_ON_SUITE) --test-threads=3 --ignored --skip large:: && \
+		$(NATIVE_TEST_ON_SUITE) --test-threads=1 --ignored large:: || exit; done
 	$(MAKE) --no-print-directory lab-test SUITE=bookworm
 	$(MAKE) --no-print-directory arm-test
 
