@@ -78,7 +78,7 @@ impl Steps {
     }
 }
 
-/// Reads a list of names. Slurm's own way of writing one, with commas in one string, is taken too.
+/// Reads a list of names. Slurm's own way of writing one, with commas in one string, is taken too, and so are spaces.
 fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "give a list of names, as in [\"gpu\", \"debug\"]")]
@@ -90,8 +90,7 @@ fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
         Names::One(entry) => vec![entry],
         Names::Several(entries) => entries,
     };
-    let names =
-        entries.iter().flat_map(|entry| entry.split(',')).map(str::trim).filter(|name| !name.is_empty());
+    let names = entries.iter().flat_map(|entry| entry.split([',', ' '])).filter(|name| !name.is_empty());
     Ok(names.map(String::from).collect())
 }
 
@@ -155,7 +154,7 @@ mod tests {
 
     #[test]
     fn names_may_be_written_as_for_slurm() {
-        for list in ["['a', 'b']", "'a,b'", "['a, b']", "' a,b,'"] {
+        for list in ["['a', 'b']", "'a,b'", "['a, b']", "' a,b,'", "'a b'"] {
             assert_eq!(site(&format!("partitions = {list}")).partitions, ["a", "b"], "{list}");
         }
         let error = toml::from_str::<Steps>("accounts = 7").unwrap_err();
