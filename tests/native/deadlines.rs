@@ -69,7 +69,7 @@ fn scancel_of_the_job_starts_nothing_and_leaves_nothing() {
     let srun = cluster.start(&format!("{LAYER} srun -N3 --fabric-check {APP}"));
     paused.finish().exits(0);
     cluster.user("scancel --me").exits(0);
-    assert_ne!(srun.finish().says("interrupted, step not started").status, 0);
+    assert_ne!(srun.finish().says("interrupted, job not started").status, 0);
     cluster.assert_nothing_left();
     assert_eq!(cluster.started(), 0);
     cluster.assert_nodes_untouched();
