@@ -195,7 +195,8 @@ impl Native {
         for (option, file) in user.iter().chain(namespaces) {
             command.arg(format!("--{option}={}/proc/{process}/ns/{file}", self.folder.display()));
         }
-        command.args(["setsid", "--wait", "timeout", "--signal=KILL", "300"]);
+        // Tests that are started under nohup would otherwise ignore their own SIGHUP.
+        command.args(["env", "--default-signal", "setsid", "--wait", "timeout", "--signal=KILL", "300"]);
         command
     }
 
