@@ -8,7 +8,6 @@ use std::time::Instant;
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::doctor::software::FileIdentity;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::wording::printable;
@@ -44,8 +43,9 @@ struct Json<'a> {
 #[derive(Serialize)]
 struct Library<'a> {
     name: &'a str,
-    #[serde(flatten)]
-    file: &'a FileIdentity,
+    path: &'a str,
+    build: &'a str,
+    release: Option<&'a str>,
 }
 
 pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
@@ -61,7 +61,15 @@ pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
     let findings = Findings::of(&node, findings);
     let command = application.command.as_deref();
     if target.json {
-        let libraries = libraries.iter().map(|(name, file)| Library { name, file }).collect();
+        let libraries = libraries
+            .iter()
+            .map(|(name, file)| Library {
+                name,
+                path: &file.path,
+                build: &file.build,
+                release: file.release(),
+            })
+            .collect();
         print(&to_json(&Json { findings: &findings, command, libraries, remarks: &remarks }));
     } else if config.is_ok() {
         let rows = libraries.into_iter().map(|(name, file)| [name, file.path, file.build]).collect();

@@ -102,6 +102,11 @@ pub enum Code {
     AddressMissing,
     DataDirectSkipped,
     SpeedUnknown,
+    TcpFallback,
+    BootstrapAddress,
+    GpuLost,
+    FileDamaged,
+    LibraryTooOld,
 }
 
 #[derive(

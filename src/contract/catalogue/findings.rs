@@ -526,14 +526,32 @@ impl Code {
                 owners: &[Node, Job, Site],
                 remedy: "have /dev/gdrdrv made again, and given to the job",
             },
+            Self::GpuLost => &FindingEntry {
+                section: Section::Node,
+                summary: "A GPU has fallen off the PCIe bus.",
+                detail: "The kernel still lists the GPU, but the GPU no longer answers.",
+                severities: &[Warn],
+                owners: &[Node],
+                remedy: "have the node power-cycled, and the GPU checked if it recurs",
+            },
             Self::CommandNotFound => &FindingEntry {
                 section: Section::Software,
                 summary: "The job's command does not exist, or cannot be executed.",
-                detail: "The finding fails in `fabric-check doctor`. In a job step it only warns, since srun \
-                         reports the error itself.",
+                detail: "That includes the command that a launcher such as `env` is given, and a script's \
+                         interpreter. The finding fails in `fabric-check doctor`. In a job step it only warns, \
+                         since srun or the launcher reports the error itself.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "correct the command or PATH",
+            },
+            Self::FileDamaged => &FindingEntry {
+                section: Section::Software,
+                summary: "The job's program, or a library that it loads, is cut short.",
+                detail: "A full disk or quota, or an interrupted copy, is the usual cause. The finding fails if \
+                         the program is certain not to start, and warns otherwise.",
+                severities: &[Fail, Warn],
+                owners: &[Job],
+                remedy: "copy, build or install the file again, and check the disk's quota",
             },
             Self::LibraryMissing => &FindingEntry {
                 section: Section::Software,
@@ -546,10 +564,20 @@ impl Code {
             Self::SymbolMissing => &FindingEntry {
                 section: Section::Software,
                 summary: "A shared library lacks a symbol, or a symbol version, that the command needs.",
-                detail: "The finding fails if the program is certain not to start, and warns otherwise.",
+                detail: "The finding fails if the program is certain not to start. It warns of a symbol that \
+                         the loader binds only at the first call, which ends the job at that call.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "run with the libraries that the program was built against, or rebuild it",
+            },
+            Self::LibraryTooOld => &FindingEntry {
+                section: Section::Software,
+                summary: "The job loads an older NCCL or NVSHMEM than its Python framework asks for.",
+                detail: "Usually LD_PRELOAD or LD_LIBRARY_PATH puts a system's copy first, or installing another \
+                         package has replaced the framework's copy.",
+                severities: &[Warn],
+                owners: &[Job],
+                remedy: "install the release that the framework asks for, and let the framework load that copy",
             },
             Self::LibrariesMixed => &FindingEntry {
                 section: Section::Software,
@@ -661,6 +689,22 @@ impl Code {
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "correct the setting, or unset it",
+            },
+            Self::TcpFallback => &FindingEntry {
+                section: Section::Software,
+                summary: "The job will send over TCP, although the node has RDMA rails.",
+                detail: "",
+                severities: &[Warn],
+                owners: &[Job],
+                remedy: "correct the setting, or give the job the missing library or device",
+            },
+            Self::BootstrapAddress => &FindingEntry {
+                section: Section::Software,
+                summary: "The job's ranks cannot connect to each other as the job starts.",
+                detail: "",
+                severities: &[Fail, Warn],
+                owners: &[Job],
+                remedy: "name an interface that all nodes reach, in NCCL_SOCKET_IFNAME",
             },
             Self::PluginMissing => &FindingEntry {
                 section: Section::Software,

@@ -2,7 +2,8 @@
 
 use super::application::Application;
 use super::diagnosis::{Diagnosis, note, warning};
-use super::software::{Answer, AskError, JobResources, NvshmemProvider, Question, Software};
+use super::resources::JobResources;
+use super::software::{Answer, AskError, NvshmemProvider, Question, Software};
 use super::trace::{Trace, file_name, stem};
 use crate::inspect::InspectInput;
 use crate::model::environment::Environment;

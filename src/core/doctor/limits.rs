@@ -3,7 +3,8 @@
 use super::context::Context;
 use super::diagnosis::warning;
 use super::libraries::is_communication_library;
-use super::software::{Answer, JobResources, Question};
+use super::resources::JobResources;
+use super::software::{Answer, Question};
 use super::trace::is_system_library;
 use crate::model::finding::{Code, Finding};
 use crate::wording::bytes;

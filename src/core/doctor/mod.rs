@@ -20,6 +20,7 @@ mod limits;
 mod loader_errors;
 mod loading;
 mod plugins;
+pub mod resources;
 pub mod software;
 #[cfg(test)]
 mod tests;

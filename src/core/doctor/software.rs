@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::trace::Trace;
+use super::trace::{Trace, stem};
 
 pub trait Software {
     fn program(&self, command: &str) -> Program;
@@ -35,6 +35,8 @@ pub struct FileIdentity {
     pub path: String,
     /// The file's build id, or else its size.
     pub build: String,
+    /// The release that NCCL, RCCL or NVSHMEM states inside its file.
+    pub stated_release: Option<String>,
 }
 
 impl FileIdentity {
@@ -42,9 +44,21 @@ impl FileIdentity {
         self.path.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// Gives the `3.4.5` of `libnvshmem_host.so.3.4.5`. A lone number is the ABI's version, and not a release.
+    /// Gives the stated release, or else the `3.4.5` of `libnvshmem_host.so.3.4.5`. A lone number there is the
+    /// ABI's version, and not a release.
     pub fn release(&self) -> Option<&str> {
-        self.path.rsplit_once(".so.").map(|(_, version)| version).filter(|version| version.contains('.'))
+        let in_name = || self.path.rsplit_once(".so.").map(|(_, version)| version);
+        self.stated_release.as_deref().or_else(|| in_name().filter(|version| version.contains('.')))
+    }
+}
+
+/// The text that comes just before the release in this library's constants, if it has such a text.
+pub fn release_prefix(path: &str) -> Option<&'static str> {
+    match stem(path) {
+        "libnccl" => Some("NCCL version "),
+        "librccl" => Some("RCCL version "),
+        "libnvshmem_host" => Some("NVSHMEM v"),
+        _ => None,
     }
 }
 
@@ -103,22 +117,4 @@ pub enum AskError {
     Unloadable(String),
     /// The doctor's own time or resources ran out.
     NotAsked,
-}
-
-/// What the job's processes are allowed on this node.
-#[derive(Clone, Debug, Default)]
-pub struct JobResources {
-    /// The locked-memory limit in bytes, or `None` if it is unlimited or unknown.
-    pub memlock: Option<u64>,
-    pub shm_is_unwritable: bool,
-    pub shm_free: Option<u64>,
-    /// The device files that this user may not open.
-    pub forbidden_device_files: Vec<String>,
-    /// The devices that the kernel offers to libibverbs.
-    pub verbs_devices: Vec<String>,
-    pub interfaces: Vec<String>,
-    /// Whether NVIDIA's driver lets a GPU map a NIC's doorbell.
-    pub has_peer_mapping_override: Option<bool>,
-    /// NVLink reaches other nodes.
-    pub has_nvlink_domain: bool,
 }

@@ -60,6 +60,8 @@ const LAUNCHERS: [&str; 42] = [
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 const SEARCH_CHUNK_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
+const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
+const MAX_RELEASE_CHARS: usize = 16;
 const MAX_NOTE_BYTES: u64 = 1 << 16;
 
 type Elf = ElfStream<AnyEndian, File>;
@@ -172,6 +174,23 @@ fn short_build_id(path: &Path) -> Option<String> {
             }
             _ => None,
         })
+    })
+}
+
+/// Gives the first dotted number that follows `prefix` among the file's constants. They are a small part of a
+/// library that holds GPU code.
+pub fn number_after(path: &Path, prefix: &str) -> Option<String> {
+    let mut elf = open_elf(path)?;
+    let section = *elf.section_header_by_name(".rodata").ok()??;
+    let (constants, _) =
+        (section.sh_size <= MAX_CONSTANTS_BYTES).then(|| elf.section_data(&section))?.ok()?;
+    memmem::find_iter(constants, prefix).find_map(|start| {
+        let after = constants[start + prefix.len()..].iter().map(|&byte| char::from(byte));
+        // RCCL has a colon before its number.
+        let after = after.skip_while(|c| matches!(c, ':' | ' '));
+        let number: String =
+            after.take_while(|c| matches!(c, '0'..='9' | '.')).take(MAX_RELEASE_CHARS).collect();
+        number.contains('.').then_some(number)
     })
 }
 

@@ -13,7 +13,9 @@ use std::{env, fs};
 
 use fabric_check_contract::config::Config;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::doctor::software::{Answer, AskError, FileIdentity, Program, Question, Software, Ucx};
+use fabric_check_core::doctor::software::{
+    Answer, AskError, FileIdentity, Program, Question, Software, Ucx, release_prefix,
+};
 use fabric_check_core::doctor::trace::Trace;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{AccessFlags, access};
@@ -134,8 +136,10 @@ impl Software for SoftwareStack {
     }
 
     fn identity(&self, path: &str) -> FileIdentity {
+        let prefix = release_prefix(path);
         let path = fs::canonicalize(self.working_folder.join(path)).unwrap_or_else(|_| path.into());
         FileIdentity {
+            stated_release: prefix.and_then(|prefix| binary::number_after(&path, prefix)),
             build: binary::build_label(&path).unwrap_or_default(),
             path: path.to_string_lossy().into_owned(),
         }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fabric_check_core::doctor::software::JobResources;
+use fabric_check_core::doctor::resources::JobResources;
 use nix::errno::Errno;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};

@@ -34,10 +34,10 @@ fn inspections(nodes: usize, change: impl FnOnce(&mut NodeInspection)) -> BTreeM
         gpu,
     ];
     let mut inspection = NodeInspection { components, is_complete: true, ..NodeInspection::default() };
-    inspection
-        .diagnosis
-        .libraries
-        .push(("libucp.so.0".into(), FileIdentity { path: "/a".into(), build: "1".into() }));
+    inspection.diagnosis.libraries.push((
+        "libucp.so.0".into(),
+        FileIdentity { path: "/a".into(), build: "1".into(), stated_release: None },
+    ));
     let mut all: BTreeMap<_, _> = (1..=nodes).map(|node| (format!("n{node}"), inspection.clone())).collect();
     change(all.get_mut("n2").unwrap());
     all
