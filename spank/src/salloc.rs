@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, io};
 
 use fabric_check_contract::config::Allocation;
-use fabric_check_contract::handoff::{CHECK_THEN_RUN, REFUSED, Subject, TaskOrder};
+use fabric_check_contract::handoff::{CHECK_THEN_RUN, REFUSED, Subject, TaskOrder, without_a_verdict};
+use fabric_check_contract::timed::on_file_system;
 use nix::unistd::{User, getuid};
 
 use crate::launcher::{Check, Plan, plan};
@@ -42,16 +43,22 @@ pub fn wrap_command(spank: &Spank) {
     let is_wrapped = command.get(1).is_some_and(|word| word == CHECK_THEN_RUN);
     // slurmstepd checks the allocation before it starts an interactive step.
     let has_interactive_step = command.is_empty() && slurm_conf::uses_interactive_step();
-    if !is_last_component || is_wrapped || options::given().flags().request().is_none() {
+    let Some(request) = options::given().flags().request().filter(|_| is_last_component && !is_wrapped)
+    else {
         return;
-    } else if salloc.iter().any(|option| is_no_shell(option.as_bytes())) {
+    };
+    if salloc.iter().any(|option| is_no_shell(option.as_bytes())) {
         return tell_user(
             "not checked, since salloc --no-shell starts nothing; give --fabric-check to each srun",
         );
     } else if has_interactive_step {
         return;
-    } else if salloc.iter().any(|option| names_a_pipe(option.as_bytes())) {
-        return tell_user("only the steps are checked, since an option of salloc names a pipe; name a file");
+    } else if let Some(obstacle) = obstacle_to_restart(salloc) {
+        if request.strict {
+            tell_user(&without_a_verdict(request, Subject::Job, obstacle).1);
+            process::exit(REFUSED.into());
+        }
+        return tell_user(&format!("only the steps are checked, since {obstacle}"));
     }
     let order = match plan(spank, Allocation::default(), Subject::Job, None) {
         Plan::Unchecked => TaskOrder::Start,
@@ -71,7 +78,16 @@ fn is_no_shell(option: &[u8]) -> bool {
     option.starts_with(b"--no-s") && b"--no-shell".starts_with(option)
 }
 
-/// salloc has emptied the pipe by now, as with `--nodefile=<(command)`, so it could not be started again.
+/// salloc has emptied any pipe by now, as with `--nodefile=<(command)`, so it could not be started again.
+fn obstacle_to_restart(salloc: &[OsString]) -> Option<&'static str> {
+    let options = salloc.to_vec();
+    match on_file_system(move || Ok(options.iter().any(|option| names_a_pipe(option.as_bytes())))) {
+        Ok(false) => None,
+        Ok(true) => Some("an option of salloc names a pipe; name a file"),
+        Err(_) => Some("the file system of a path among salloc's options does not answer"),
+    }
+}
+
 fn names_a_pipe(option: &[u8]) -> bool {
     let after_name = option.splitn(2, |&byte| byte == b'=').last().unwrap_or_default();
     let path = OsStr::from_bytes(after_name.strip_prefix(b"-F").unwrap_or(after_name));
@@ -80,7 +96,8 @@ fn names_a_pipe(option: &[u8]) -> bool {
 
 fn with_wrapper(check: &Check, salloc: &[OsString], command: &[OsString]) -> io::Result<Command> {
     // A wrapper that is missing would keep the user's command from running.
-    fs::metadata(&check.site.program)?;
+    let program = check.site.program.clone();
+    on_file_system(move || fs::metadata(program))?;
     let path = env::current_exe()?;
     let (name, options) = salloc.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut again = Command::new(&path);

@@ -3,7 +3,7 @@
 //! It runs as the job's user, with the job's output already open. Slurm drains a node on which a batch step fails to
 //! start, but not one on which the task exits, so a refusal is only ever an exit status.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -12,6 +12,7 @@ use fabric_check_contract::handoff::{Subject, TaskOrder};
 use fabric_check_contract::pass_folder::PARENT_VARIABLE;
 use fabric_check_contract::script_exports::plain_exports;
 use fabric_check_contract::script_lists;
+use fabric_check_contract::timed::{on_file_system, read_regular_file};
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::launcher::{Check, Plan, plan};
@@ -39,9 +40,9 @@ pub fn order_for(spank: &Spank, job: u32, step: ScriptStep) -> TaskOrder {
         Plan::Run(check) => {
             hold::make_signallable();
             // Slurm makes a TMPDIR that is missing only after this hook, and a task prolog may name another.
-            let temporary = spank
-                .variable("TMPDIR")
-                .filter(|folder| folder.starts_with('/') && Path::new(folder).is_dir());
+            let temporary = spank.variable("TMPDIR").filter(|folder| {
+                folder.starts_with('/') && metadata(folder.into()).is_some_and(|file| file.is_dir())
+            });
             spank.set_variable(PARENT_VARIABLE, temporary.as_deref().unwrap_or("/tmp"));
             let order = ignoring_user_signals(|| check.run(launcher(spank, job, &check)));
             order.unwrap_or_else(|error| check.without_launcher(&error))
@@ -49,9 +50,15 @@ pub fn order_for(spank: &Spank, job: u32, step: ScriptStep) -> TaskOrder {
     }
 }
 
+fn metadata(path: PathBuf) -> Option<fs::Metadata> {
+    on_file_system(move || fs::metadata(path)).ok()
+}
+
 fn launcher(spank: &Spank, job: u32, check: &Check) -> io::Result<Command> {
     let srun = match &check.config.warden.scontrol {
-        Some(scontrol) if scontrol.with_file_name("srun").is_file() => scontrol.with_file_name("srun"),
+        Some(scontrol) if metadata(scontrol.with_file_name("srun")).is_some_and(|file| file.is_file()) => {
+            scontrol.with_file_name("srun")
+        }
         _ => child::command_of_slurmstepd("srun")?,
     };
     let mut launcher = check.launcher(job, &srun);
@@ -64,10 +71,10 @@ fn launcher(spank: &Spank, job: u32, check: &Check) -> io::Result<Command> {
     Ok(launcher)
 }
 
-/// slurmd keeps its copy of the script on a local disk.
 fn exports_of_script(spank: &Spank) -> Vec<(String, String)> {
     let script = spank.command().filter(|_| matches!(spank.script_step(), Some((_, ScriptStep::Batch))));
-    let bytes = script.and_then(|script| fs::read(script.program).ok()).unwrap_or_default();
+    let file = script.and_then(|script| read_regular_file(Path::new(&script.program)).ok());
+    let bytes = file.map(|(_, bytes)| bytes).unwrap_or_default();
     plain_exports(&String::from_utf8_lossy(&bytes))
 }
 

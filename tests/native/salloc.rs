@@ -65,3 +65,15 @@ fn a_list_of_nodes_from_a_pipe_is_not_lost() {
     let output = three_nodes().user("salloc --fabric-check -F <(echo n2; echo n3) srun true");
     output.exits(0).says("only the steps are checked").says("2 nodes x 2 rails ok");
 }
+
+#[test]
+fn strict_refuses_an_allocation_that_a_pipe_keeps_from_being_checked() {
+    let cluster = three_nodes();
+    let output = cluster.user(&format!("salloc --fabric-check=strict -F <(echo n2; echo n3) {APP}"));
+    output.exits(69).says("inconclusive, job not started: an option of salloc names a pipe; name a file");
+    assert_eq!(cluster.started(), 0);
+    let from_a_file =
+        format!("list=$(mktemp); echo n2,n3 >$list; salloc --fabric-check=strict -F $list {APP}");
+    cluster.user(&from_a_file).exits(0).says("2 nodes x 2 rails ok");
+    assert_eq!(cluster.started(), 1);
+}
