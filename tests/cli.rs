@@ -37,6 +37,34 @@ fn a_configuration_that_others_can_write_or_cannot_read_is_valid_with_a_warning(
 }
 
 #[test]
+fn names_that_can_match_nothing_get_a_warning_even_without_slurm_or_ports() {
+    let check = |ports, nodes, sinfo| {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, program] = ["config.toml", "sinfo"].map(|name| folder.path().join(name));
+        fs::write(&file, format!("timeout = 30\nrails.expect = {ports}\n[[group]]\nnodes = {nodes}"))
+            .unwrap();
+        let script =
+            format!(r#"echo '{sinfo}' >"$1"; chmod +x "$1"; PATH=${{1%/*}} exec "$0" config check "$2""#);
+        let mut shell = Command::new("bash");
+        let output =
+            shell.args(["-ec", &script, env!("CARGO_BIN_EXE_fabric-check")]).args([program, file]).output();
+        let output = output.unwrap();
+        assert_eq!(output.status.code(), Some(0), "{output:?}");
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    let [_, error] = check("['mlx5']", "'ALL'", "#!/bin/false");
+    assert!(error.contains("`mlx5` matches no port") && error.contains("`ALL` matches no node"), "{error}");
+
+    let [output, error] = check("['mlx5_0']", "['node01']", "#!/bin/sh\nexec /bin/sleep 600");
+    assert!(!error.contains("matches"), "{error}");
+    assert!(
+        output.contains("not checked: the names of nodes") && output.contains("did not answer"),
+        "{output}"
+    );
+    assert!(output.contains("not checked: the names of ports"), "{output}");
+}
+
+#[test]
 fn output_that_a_full_disk_has_lost_is_an_error() {
     let full = fs::File::options().write(true).open("/dev/full").unwrap();
     let output =

@@ -15,6 +15,7 @@ use fabric_check_core::model::layout::Role;
 use fabric_check_core::report::Verdict;
 use fabric_check_core::wording::printable;
 
+use super::config_names;
 use super::inspect::inspect;
 use super::inspect::rows::{Inspection, PortRow};
 use super::output::{BAD_CONFIGURATION, CANNOT_WRITE};
@@ -25,10 +26,12 @@ use crate::sys::output::print;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Validate a configuration. Exits 0 if it is valid, and 78 if not.
+    /// Validate a configuration, and warn of names that match nothing. Exits 0 if it is valid, and 78 if not.
     Check {
         /// The file to validate [default: /etc/slurm/fabric-check.toml]
         file: Option<PathBuf>,
+        #[command(flatten)]
+        root: RootOption,
     },
     /// Write a configuration from this node's rails. Exits 0, 69 if the node is not healthy, 73 if it cannot write,
     /// 78 on a bad configuration.
@@ -45,16 +48,19 @@ pub enum Command {
 
 pub fn main(command: &Command) -> ExitCode {
     match command {
-        Command::Check { file } => check(file.as_deref()),
+        Command::Check { file, root } => check(file.as_deref(), root),
         Command::Init { file, root, config } => init(file.as_deref(), root, config.as_deref()),
     }
 }
 
-fn check(file: Option<&Path>) -> ExitCode {
-    if let Err(error) = load(file) {
-        tell_user([error.to_string()]);
-        return BAD_CONFIGURATION.into();
-    }
+fn check(file: Option<&Path>, root: &RootOption) -> ExitCode {
+    let config = match load(file) {
+        Ok(config) => config,
+        Err(error) => {
+            tell_user([error.to_string()]);
+            return BAD_CONFIGURATION.into();
+        }
+    };
     let path = file.unwrap_or(Path::new(DEFAULT_PATH));
     let state = if path.exists() { "is valid" } else { "does not exist, so the defaults apply" };
     print(&format!("{} {state}\n", path.display()));
@@ -64,6 +70,7 @@ fn check(file: Option<&Path>) -> ExitCode {
             .map(|error| format!("no node will be drained or annotated with this file: {error:#}")),
     );
     tell_user(require_readable_by_all(path).err().map(|error| error.to_string()));
+    config_names::check(&config, root);
     ExitCode::SUCCESS
 }
 

@@ -1,6 +1,7 @@
 //! The command line. The hidden commands are the processes that the plugin and the program start for themselves.
 
 mod config;
+mod config_names;
 mod doctor;
 mod explain;
 mod generate;

@@ -19,6 +19,7 @@ mod batch;
 mod blame;
 mod blinking_links;
 mod building;
+mod config_check;
 mod configless;
 mod dead_fabric;
 mod dead_rail;

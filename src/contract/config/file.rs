@@ -178,11 +178,15 @@ mod tests {
     #[test]
     fn a_bad_value_gets_its_remedy() {
         for (text, remedy) in [
-            ("timeout = 30", "with its unit, in quotes, from \"2s\" to \"10m\""),
+            ("timeout = 30000", "with its unit, in quotes, from \"2s\" to \"10m\""),
+            ("traffic.sample = 2", "with its unit"),
+            ("speed.max_latency = 2", "with its unit"),
+            ("drain.slow = 'maybe'", "give true or false"),
+            ("rails.at_least = 1.5", "a whole number"),
             ("timeout = \"1ms\"", "from \"2s\""),
             ("[traffic]\nservice_level = 16", "from 0 to 15"),
             ("[traffic]\nqueue_pairs = 0", "from 1 to 16"),
-            ("[rails]\nignore = [\"mlx5_0,mlx5_1\"]", "is not a port"),
+            ("[rails]\nignore = [\"mlx5_*\"]", "is not a port"),
             ("[rails]\nignore = [\"mlx5_0:0\"]", "is not a port"),
             ("[warden]\nscontrol = \"scontrol\"", "starts with /"),
             ("[steps]\ndefault = \"quick,strict\"", "leave `strict` to users"),
@@ -205,15 +209,16 @@ mod tests {
             ("findings.silence = [\"not-checked\"]", "cannot be silenced"),
             ("findings.silence = [\"payload-corrupt\"]", "cannot be silenced"),
             ("rails.names = { mlx5_0 = \"1a:00.0\" }", "give PCI addresses with their devices"),
-            ("findings.silence = \"firmware-old\"", "give a list of codes"),
+            ("findings.silence = true", "give a list of codes"),
             ("[[firmware]]\npci = \"Broadcom\"\nat_least = \"1\"", "give a PCI vendor"),
             ("[[firmware]]\npci = \"14e4\"\nat_least = 235.2", "a version in quotes"),
-            ("[group]\nnodes = \"n1\"", "[[group]]"),
+            ("group = \"n1\"", "in double brackets"),
+            ("[[group]]\nnodes = [1]", "a host list in quotes"),
             ("[[group]]\ngpu.scheduled = false", "`nodes`"),
             ("[[group]]\nnodes = \"n[1-\"", "is not a host list"),
             ("[[group]]\nnodes = \"n1\"\nspeed.sample = \"1h\"", "line 3"),
             ("[[group]]\nnodes = \"n1\"\nrails.ignor = []", "did you mean `ignore`?"),
-            ("version = \"1\"", "without quotes"),
+            ("version = \"one\"", "give the number 1"),
             ("version =\u{a0}1", "line 1 (version ="),
             ("timeout = \u{201c}5s\u{201d}", "line 1 (timeout ="),
             ("version = 2", "reads version 1, not 2"),
@@ -255,10 +260,70 @@ mod tests {
         let rate = |text| {
             parse(format!("rails.min_rate = '{text}'").as_bytes()).ok().map(|config| config.rails.min_rate)
         };
-        for text in ["400 Gb/sec", "400Gbit/s", "400 GBIT/S", "400 gbps", "0.4 Tb/s"] {
+        for text in [
+            "400 Gb/sec",
+            "400Gbit/s",
+            "400 GBIT/S",
+            "400 gbps",
+            "0.4 Tb/s",
+            "400G",
+            "400 Gb",
+            "400GbE",
+            "400 Gbits/sec",
+        ] {
             assert_eq!(rate(text), Some(Some(400.0)), "{text}");
         }
-        assert!(["50 GB/s", "50 GBps", "400"].map(rate).iter().all(Option::is_none));
+        assert!(["50 GB/s", "50 GBps", "50GB", "400"].map(rate).iter().all(Option::is_none));
+    }
+
+    #[test]
+    fn a_value_may_be_spelt_in_any_way_that_has_one_meaning() {
+        let spellings: [(&[&str], &str, &[&str]); 12] = [
+            (
+                &[
+                    "timeout",
+                    "rails.link_wait",
+                    "steps.reuse_for",
+                    "traffic.give_up_after",
+                    "doctor.patience",
+                ],
+                "'20s'",
+                &["20", "20.0", "'20'", "'0:20'", "'00:00:20'"],
+            ),
+            (&["timeout"], "'90s'", &["'1:30'", "'00:01:30'"]),
+            (&["rails.min_rate", "speed.min_bandwidth"], "'400 Gb/s'", &["'400G'", "'400 g'", "'0.4T'"]),
+            (&["speed.max_latency"], "'9us'", &["'9 usec'", "'9\u{b5}s'", "'9\u{3bc}s'"]),
+            (
+                &["rails.expect", "rails.ignore", "rails.management", "rails.storage", "steps.partitions"],
+                "['a', 'b']",
+                &["'a,b'", "'a b'", "['a, b']"],
+            ),
+            (&["rails.pairs.a"], "['19:00.0', '3b:00.0']", &["'19:00.0, 3b:00.0'"]),
+            (&["findings.silence"], "['firmware-old']", &["'firmware-old'"]),
+            (&["steps.default"], "'quick,warn'", &["['quick', 'warn']"]),
+            (&["rails.at_least", "traffic.partition", "drain.max_per_step"], "8", &["'8'", "8.0", "'0x8'"]),
+            (&["drain.slow", "drain.one_fabric"], "true", &["'true'", "'Yes'", "'on'", "1"]),
+            (&["gpu.scheduled", "steps.allow_off"], "false", &["'False'", "'no'", "'off'", "0"]),
+            (&["speed.fraction", "drain.max_share"], "0.95", &["'0.95'", "'95%'", "'95 %'"]),
+        ];
+        for (keys, clean, others) in spellings {
+            for key in keys {
+                let is_for_groups =
+                    ["rails.", "gpu.", "speed."].iter().any(|section| key.starts_with(section));
+                let in_group =
+                    (is_for_groups && *key != "rails.link_wait").then_some("[[group]]\nnodes = 'n1'\n");
+                for start in [""].into_iter().chain(in_group) {
+                    let read = |value| parse(format!("{start}{key} = {value}").as_bytes()).unwrap();
+                    assert_ne!(read(clean), Config::default());
+                    assert!(others.iter().all(|other| read(other) == read(clean)), "{start}{key}");
+                }
+            }
+        }
+        assert_eq!(
+            parse(b"version = '1'\n[group]\nnodes = ['n01', 'x[1,3]']\n[firmware]\npci = '14e4'\nseries = 2\nat_least = 2")
+                .unwrap(),
+            parse(b"[[group]]\nnodes = 'n01,x[1,3]'\n[[firmware]]\npci = '14e4'\nseries = '2'\nat_least = '2'").unwrap()
+        );
     }
 
     #[test]

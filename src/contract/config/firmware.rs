@@ -9,7 +9,7 @@ pub struct Firmware {
     #[serde(deserialize_with = "pci_id")]
     pci: PciId,
     /// If not empty, the entry covers only versions that start with this number.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "series")]
     series: String,
     #[serde(deserialize_with = "version")]
     pub at_least: String,
@@ -44,7 +44,20 @@ fn pci_id<'de, D: Deserializer<'de>>(input: D) -> Result<PciId, D::Error> {
 }
 
 fn version<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
-    let text = String::deserialize(input).ok().map(|text| text.trim().to_owned());
-    text.filter(|text| text.starts_with(char::is_numeric))
-        .ok_or_else(|| D::Error::custom("give a version in quotes, such as \"28.41.1000\""))
+    let text = dotted_number(input).filter(|text| text.starts_with(char::is_numeric));
+    text.ok_or_else(|| D::Error::custom("give a version in quotes, such as \"28.41.1000\""))
+}
+
+fn series<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    dotted_number(input)
+        .ok_or_else(|| D::Error::custom("give the start of a version in quotes, such as \"28\""))
+}
+
+/// A number with a point needs its quotes, since TOML makes 28.4 of 28.40.
+fn dotted_number<'de, D: Deserializer<'de>>(input: D) -> Option<String> {
+    match toml::Value::deserialize(input).ok()? {
+        toml::Value::String(text) => Some(text.trim().into()),
+        toml::Value::Integer(number) => Some(number.to_string()),
+        _ => None,
+    }
 }

@@ -1,17 +1,14 @@
 //! `[[group]]` tables: other settings for some nodes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::host_list::HostList;
-use super::rails::{GpuList, PortPattern, Rails, device_names};
+use super::rails::{GpuList, PortPattern, Rails, device_names, ports};
 use super::sections::{Gpu, GpuDirect, Speed};
-use super::values::{bandwidth, latency, some_fraction, some_millis, some_number, some_word};
+use super::values::{bandwidth, latency, some_fraction, some_number, some_sample, some_switch, some_word};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[group]] table")]
@@ -28,17 +25,25 @@ pub struct Group {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [group.rails] section")]
 pub(super) struct RailsOverrides {
+    #[serde(deserialize_with = "some_ports")]
     expect: Option<Vec<PortPattern>>,
     #[serde(deserialize_with = "some_number::<_, _, 0, 64>")]
     at_least: Option<usize>,
     #[serde(deserialize_with = "bandwidth")]
     min_rate: Option<f32>,
+    #[serde(deserialize_with = "some_ports")]
     ignore: Option<Vec<PortPattern>>,
+    #[serde(deserialize_with = "some_ports")]
     management: Option<Vec<PortPattern>>,
+    #[serde(deserialize_with = "some_ports")]
     storage: Option<Vec<PortPattern>>,
     pairs: Option<BTreeMap<PortPattern, GpuList>>,
     #[serde(deserialize_with = "some_device_names")]
     names: Option<BTreeMap<String, String>>,
+}
+
+fn some_ports<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<PortPattern>>, D::Error> {
+    ports(input).map(Some)
 }
 
 fn some_device_names<'de, D: Deserializer<'de>>(
@@ -52,6 +57,7 @@ fn some_device_names<'de, D: Deserializer<'de>>(
 pub(super) struct GpuOverrides {
     #[serde(deserialize_with = "some_word")]
     direct: Option<GpuDirect>,
+    #[serde(deserialize_with = "some_switch")]
     scheduled: Option<bool>,
 }
 
@@ -64,7 +70,7 @@ pub(super) struct SpeedOverrides {
     min_bandwidth: Option<f32>,
     #[serde(deserialize_with = "latency")]
     max_latency: Option<Duration>,
-    #[serde(deserialize_with = "some_millis::<_, 1, 5_000>")]
+    #[serde(deserialize_with = "some_sample")]
     sample: Option<Duration>,
 }
 
@@ -102,22 +108,4 @@ impl SpeedOverrides {
             sample: self.sample.unwrap_or(base.sample),
         }
     }
-}
-
-/// Reads the groups as a `Vec` would, but tells someone who wrote `[group]` to double the brackets.
-pub fn list<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Group>, D::Error> {
-    struct Groups;
-
-    impl<'de> Visitor<'de> for Groups {
-        type Value = Vec<Group>;
-
-        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-            out.write_str("[[group]], in double brackets")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, groups: A) -> Result<Vec<Group>, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(groups))
-        }
-    }
-    input.deserialize_seq(Groups)
 }

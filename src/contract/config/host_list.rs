@@ -1,16 +1,19 @@
 //! Slurm host lists. The crates for them expand a list to search it, which a long range would make slow, and
 //! srun reads the configuration's lists on every step.
 
+use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::values::joined;
 
 /// Only padding makes a number longer than this.
 const MAX_DIGITS: usize = u64::MAX.ilog10() as usize + 1;
 
 /// A list such as `gpu[001-064,100],rack[1-2]n[1-8],login`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HostList {
     patterns: Vec<Vec<Part>>,
 }
@@ -38,6 +41,11 @@ struct Range {
 impl HostList {
     pub fn contains(&self, name: &str) -> bool {
         self.patterns.iter().any(|pattern| matches(pattern, name))
+    }
+
+    /// Gives `gpu[1-2]` and `x1` for `gpu[1-2],x1`.
+    pub(super) fn entries(&self) -> impl Iterator<Item = Self> {
+        self.patterns.iter().map(|pattern| Self { patterns: vec![pattern.clone()] })
     }
 
     /// A name that is listed twice counts twice.
@@ -132,6 +140,33 @@ impl FromStr for HostList {
     fn from_str(text: &str) -> Result<Self, InvalidHostList> {
         let patterns = parse(text).ok_or_else(|| InvalidHostList { text: text.into() })?;
         Ok(Self { patterns })
+    }
+}
+
+impl<'de> Deserialize<'de> for HostList {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = joined(input)
+            .ok_or_else(|| D::Error::custom("give `nodes` a host list in quotes: \"gpu[001-064],x1\""))?;
+        text.parse().map_err(D::Error::custom)
+    }
+}
+
+impl fmt::Display for HostList {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let range = |&Range { first, last, width }: &Range| {
+            // A width in a format string has a limit, and the padding in a file has none.
+            let padded = |number: u64| {
+                "0".repeat(width.saturating_sub(number.to_string().len())) + &number.to_string()
+            };
+            if first == last { padded(first) } else { format!("{}-{}", padded(first), padded(last)) }
+        };
+        let part = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Numbers(ranges) => format!("[{}]", ranges.iter().map(range).collect::<Vec<_>>().join(",")),
+        };
+        let patterns: Vec<String> =
+            self.patterns.iter().map(|pattern| pattern.iter().map(part).collect()).collect();
+        out.write_str(&patterns.join(","))
     }
 }
 

@@ -11,6 +11,7 @@ mod sections;
 mod steps;
 mod top_level;
 mod transport;
+mod unmatched;
 mod values;
 
 pub use self::firmware::Firmware;
@@ -22,3 +23,4 @@ pub use self::sections::{
 pub use self::steps::{Allocation, Steps};
 pub use self::top_level::{Config, ExchangeChoice, FenceChoice, MAX_TIMEOUT_MILLIS};
 pub use self::transport::TransportChoice;
+pub use self::unmatched::{ClusterNames, NodePorts};

@@ -7,11 +7,12 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::values::{bandwidth, millis, number};
+use super::values::{bandwidth, entries, joined, list, millis, number};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [rails] section")]
 pub struct Rails {
+    #[serde(deserialize_with = "ports")]
     pub expect: Vec<PortPattern>,
     #[serde(deserialize_with = "number::<_, _, 0, 64>")]
     pub at_least: usize,
@@ -20,8 +21,11 @@ pub struct Rails {
     pub min_rate: Option<f32>,
     #[serde(deserialize_with = "millis::<_, 0, 200_000>")]
     pub link_wait: Duration,
+    #[serde(deserialize_with = "ports")]
     pub ignore: Vec<PortPattern>,
+    #[serde(deserialize_with = "ports")]
     pub management: Vec<PortPattern>,
+    #[serde(deserialize_with = "ports")]
     pub storage: Vec<PortPattern>,
     pub pairs: BTreeMap<PortPattern, GpuList>,
     /// Each device's name, by its PCI address.
@@ -49,7 +53,7 @@ impl Default for Rails {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PortPattern {
-    device: String,
+    pub(super) device: String,
     port: Option<u8>,
 }
 
@@ -109,7 +113,8 @@ impl Rails {
         pair.map_or(&[], |(_, GpuList(gpus))| gpus)
     }
 
-    pub(super) fn check_roles(&self) -> Result<(), RoleConflict> {
+    /// Every port name in the section, with its key.
+    pub(super) fn named_ports(&self) -> Vec<(RoleKey, &PortPattern)> {
         let lists = [
             (RoleKey::Expect, &self.expect),
             (RoleKey::Ignore, &self.ignore),
@@ -117,7 +122,11 @@ impl Rails {
             (RoleKey::Storage, &self.storage),
         ];
         let listed = lists.into_iter().flat_map(|(key, list)| list.iter().map(move |port| (key, port)));
-        let entries: Vec<_> = self.pairs.keys().map(|port| (RoleKey::Pairs, port)).chain(listed).collect();
+        self.pairs.keys().map(|port| (RoleKey::Pairs, port)).chain(listed).collect()
+    }
+
+    pub(super) fn check_roles(&self) -> Result<(), RoleConflict> {
+        let entries = self.named_ports();
         for (index, &(first, port)) in entries.iter().enumerate() {
             for &(second, _) in entries[index + 1..].iter().filter(|(_, other)| port.overlaps(other)) {
                 match (first, second) {
@@ -169,6 +178,10 @@ impl TryFrom<String> for PortPattern {
     }
 }
 
+pub(super) fn ports<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PortPattern>, D::Error> {
+    list(input, "a list of ports, such as [\"mlx5_0\", \"mlx5_1:2\"]", |name| name.to_owned().try_into())
+}
+
 fn is_device_name(name: &str) -> bool {
     !name.is_empty()
         && name.chars().all(|character| character.is_ascii_alphanumeric() || "_-.".contains(character))
@@ -176,18 +189,8 @@ fn is_device_name(name: &str) -> bool {
 
 impl<'de> Deserialize<'de> for GpuList {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum OneOrMany {
-            One(String),
-            Many(Vec<String>),
-        }
-        let texts = match OneOrMany::deserialize(input) {
-            Ok(OneOrMany::One(text)) => vec![text],
-            Ok(OneOrMany::Many(texts)) => texts,
-            Err(_) => Vec::new(),
-        };
-        let addresses: Option<Vec<_>> = texts.iter().map(|text| pci_address(text)).collect();
+        let addresses =
+            joined(input).and_then(|text| entries(&text).map(pci_address).collect::<Option<Vec<_>>>());
         addresses.filter(|addresses| !addresses.is_empty()).map(Self).ok_or_else(|| {
             D::Error::custom(
                 "give a GPU's PCI address, such as \"0000:19:00.0\", or a list of them; \

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::values::{absolute_path, bandwidth, fraction, latency, millis, number, some_number, word};
+use super::values::{
+    absolute_path, bandwidth, fraction, latency, list, millis, number, sample, share, some_number, switch,
+    word,
+};
 use crate::catalogue::find_code;
 use crate::code::Code;
 
@@ -16,6 +18,7 @@ pub struct Gpu {
     #[serde(deserialize_with = "word")]
     pub direct: GpuDirect,
     /// Whether Slurm hands out the GPUs. If not, every GPU that a job can see is its own.
+    #[serde(deserialize_with = "switch")]
     pub scheduled: bool,
 }
 
@@ -47,7 +50,7 @@ pub struct Traffic {
     pub traffic_class: u8,
     #[serde(deserialize_with = "number::<_, _, 1, 16>")]
     pub queue_pairs: u8,
-    #[serde(deserialize_with = "millis::<_, 1, 5_000>")]
+    #[serde(deserialize_with = "sample")]
     pub sample: Duration,
     #[serde(deserialize_with = "millis::<_, 100, 30_000>")]
     pub give_up_after: Duration,
@@ -77,7 +80,7 @@ pub struct Speed {
     pub min_bandwidth: Option<f32>,
     #[serde(deserialize_with = "latency")]
     pub max_latency: Option<Duration>,
-    #[serde(deserialize_with = "millis::<_, 1, 5_000>")]
+    #[serde(deserialize_with = "sample")]
     pub sample: Duration,
 }
 
@@ -99,7 +102,9 @@ pub struct Drain {
     /// The largest share of a partition's nodes that may be drained.
     #[serde(deserialize_with = "share")]
     pub max_share: f64,
+    #[serde(deserialize_with = "switch")]
     pub one_fabric: bool,
+    #[serde(deserialize_with = "switch")]
     pub slow: bool,
 }
 
@@ -114,13 +119,6 @@ impl Default for Drain {
             slow: false,
         }
     }
-}
-
-fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
-    f64::deserialize(input)
-        .ok()
-        .filter(|share| (0.001..=1.0).contains(share))
-        .ok_or_else(|| D::Error::custom("give a number from 0.001 to 1, without quotes; a quarter is 0.25"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -181,17 +179,9 @@ pub struct Findings {
 }
 
 fn silenceable_codes<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Code>, D::Error> {
-    let names = Vec::<String>::deserialize(input)
-        .map_err(|_| D::Error::custom("give a list of codes, such as [\"firmware-old\"]"))?;
-    let mut codes = Vec::new();
-    for name in names {
-        let code = find_code(&name).map_err(D::Error::custom)?;
-        if !code.can_be_silenced() {
-            return Err(D::Error::custom(format!(
-                "`{name}` is never just a warning, so it cannot be silenced; leave it out"
-            )));
-        }
-        codes.push(code);
-    }
-    Ok(codes)
+    list(input, "a list of codes, such as [\"firmware-old\"]", |name| match find_code(name) {
+        Ok(code) if code.can_be_silenced() => Ok(code),
+        Ok(_) => Err(format!("`{name}` is never just a warning, so it cannot be silenced; leave it out")),
+        Err(error) => Err(error.to_string()),
+    })
 }

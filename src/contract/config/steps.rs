@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::values::{millis, number};
+use super::values::{joined, list, millis, number, switch};
 use crate::handoff::Origin;
 use crate::request::{Depth, Flags, Request};
 
@@ -20,6 +20,7 @@ pub struct Steps {
     pub accounts: Vec<String>,
     #[serde(deserialize_with = "number::<_, _, 1, 1_000_000>")]
     pub min_nodes: u32,
+    #[serde(deserialize_with = "switch")]
     pub allow_off: bool,
     #[serde(deserialize_with = "millis::<_, 0, 86_400_000>")]
     pub reuse_for: Duration,
@@ -78,24 +79,14 @@ impl Steps {
     }
 }
 
-/// Reads a list of names. Slurm's own way of writing one, with commas in one string, is taken too, and so are spaces.
 fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "give a list of names, as in [\"gpu\", \"debug\"]")]
-    enum Names {
-        One(String),
-        Several(Vec<String>),
-    }
-    let entries = match Names::deserialize(input)? {
-        Names::One(entry) => vec![entry],
-        Names::Several(entries) => entries,
-    };
-    let names = entries.iter().flat_map(|entry| entry.split([',', ' '])).filter(|name| !name.is_empty());
-    Ok(names.map(String::from).collect())
+    list(input, "a list of names, as in [\"gpu\", \"debug\"]", str::parse)
 }
 
 fn site_default<'de, D: Deserializer<'de>>(input: D) -> Result<Request, D::Error> {
-    let request: Request = String::deserialize(input)?.parse().map_err(D::Error::custom)?;
+    let words =
+        joined(input).ok_or_else(|| D::Error::custom("give words in quotes, such as \"quick,warn\""))?;
+    let request: Request = words.parse().map_err(D::Error::custom)?;
     if request.strict {
         return Err(D::Error::custom(
             "leave `strict` to users: as a default, it would stop every job whenever the check cannot run",

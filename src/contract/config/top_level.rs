@@ -7,12 +7,12 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::firmware::Firmware;
-use super::group::{self, Group};
+use super::group::Group;
 use super::rails::{Rails, RoleConflict};
 use super::sections::{Doctor, Drain, Findings, Gpu, Speed, Traffic, Warden};
 use super::steps::Steps;
 use super::transport::TransportChoice;
-use super::values::{millis, word};
+use super::values::{millis, tables, text, word};
 use crate::budget::{Budget, DEFAULT_TIMEOUT};
 
 const FORMAT_VERSION: u32 = 1;
@@ -39,8 +39,9 @@ pub struct Config {
     pub warden: Warden,
     pub doctor: Doctor,
     pub findings: Findings,
+    #[serde(deserialize_with = "tables")]
     pub firmware: Vec<Firmware>,
-    #[serde(rename = "group", deserialize_with = "group::list")]
+    #[serde(rename = "group", deserialize_with = "tables")]
     pub groups: Vec<Group>,
 }
 
@@ -126,7 +127,7 @@ impl Config {
 }
 
 fn version<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
-    match u32::deserialize(input).map_err(|_| D::Error::custom("give the number 1, without quotes"))? {
+    match text(input).parse().map_err(|_| D::Error::custom("give the number 1"))? {
         FORMAT_VERSION => Ok(FORMAT_VERSION),
         other => Err(D::Error::custom(format!(
             "this fabric-check reads version {FORMAT_VERSION}, not {other}; upgrade it, or correct the number"

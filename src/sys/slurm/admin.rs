@@ -88,9 +88,13 @@ fn settings_in(lines: &[String]) -> BTreeMap<String, String> {
 
 /// A node comes once for each of its partitions. `selection` holds options of sinfo.
 pub fn nodes(selection: &[&str]) -> Result<Vec<SinfoNode>> {
+    nodes_within(selection, COMMAND_TIMEOUT)
+}
+
+pub fn nodes_within(selection: &[&str], timeout: Duration) -> Result<Vec<SinfoNode>> {
     // With no widths, sinfo cuts nothing short.
     let arguments = [&["--noheader", "--Node", "--local", "--format=%N %R %T"], selection].concat();
-    let lines = match run("sinfo", &arguments) {
+    let lines = match command::ask(Path::new("sinfo"), &arguments, Instant::now() + timeout) {
         Err(CommandError::Denied { .. }) => {
             bail!(
                 "Slurm's PrivateData hides the nodes or the partitions from you; run this as root or as an operator"
