@@ -50,7 +50,7 @@ struct Library<'a> {
 
 pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
     let node = target.root_option.node();
-    let job = node::job_environment();
+    let job = node::environment_of(target.root_option.root(), None, node::variables());
     let program = command.first().map(|program| program.to_string_lossy().into_owned());
     let application = Application::of_command(program, &job);
     let config = target.config(&node);

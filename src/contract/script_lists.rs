@@ -3,8 +3,7 @@
 //! They have the device names of one node, and the script's steps inherit them on every node. So each list comes with
 //! a record of what it replaced, from which a step works out each node's own list.
 
-use crate::nccl_files::or_from_files;
-use crate::selection::{Library, Variables};
+use crate::settings::{Library, Places, SettingsFiles, Variables};
 use crate::withdrawal::{Withdrawal, WithdrawalError};
 
 fn record_name(name: &str) -> String {
@@ -46,7 +45,9 @@ pub fn withdraw(
 ) -> Result<Vec<Change>, WithdrawalError> {
     let before_degrade = |name: &str| original(name, variable);
     let mut changes = undo(variable);
-    for (name, list) in withdrawal.variables(node, &or_from_files(before_degrade))? {
+    let files = SettingsFiles::read(&Places::of_job(variable), variable);
+    let in_files = |name: &str| Some(files.settings.iter().find(|line| line.name == name)?.value.clone());
+    for (name, list) in withdrawal.variables(node, &|name| before_degrade(name).or_else(|| in_files(name)))? {
         let (record_name, record) = record(name, &list, &before_degrade);
         changes.push((name.into(), Some(list)));
         changes.extend(is_script.then_some((record_name, Some(record))));

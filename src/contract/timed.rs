@@ -52,18 +52,21 @@ pub fn on_file_system<T: Send + 'static>(
 /// but a regular file is refused with [`io::ErrorKind::InvalidInput`].
 pub fn read_regular_file(path: &Path) -> io::Result<(Metadata, Vec<u8>)> {
     let path = path.to_owned();
-    on_file_system(move || {
-        let metadata = fs::metadata(&path)?;
-        if !metadata.is_file() {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
-        } else if metadata.len() > MAX_FILE_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        let file = File::open(path)?;
-        let mut bytes = Vec::new();
-        (&file).take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        Ok((file.metadata()?, bytes))
-    })
+    on_file_system(move || read_up_to(&path, MAX_FILE_BYTES))
+}
+
+/// The caller supplies the deadline.
+pub(crate) fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<(Metadata, Vec<u8>)> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+    } else if metadata.len() > max_bytes {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let file = File::open(path)?;
+    let mut bytes = Vec::new();
+    (&file).take(max_bytes).read_to_end(&mut bytes)?;
+    Ok((file.metadata()?, bytes))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::fmt;
 use strum::VariantArray;
 
 use crate::config::HostList;
-use crate::selection::{Library, Selection, Variables};
+use crate::settings::{Library, Selection, Variables};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum PortUse {
@@ -105,16 +105,9 @@ fn count_rails<'a>(ports: impl IntoIterator<Item = &'a WithdrawnPort>) -> usize 
     ports.into_iter().filter(|port| port.usage == PortUse::Rail).count()
 }
 
-/// The entries with which the job asks for ports. A list that excludes has none.
-fn included_entries(selection: &Selection) -> &[String] {
-    if selection.excludes { &[] } else { &selection.entries }
-}
-
 /// The position of the first entry that asks for the port.
 fn position_in(selection: &Selection, port: &WithdrawnPort) -> Option<usize> {
-    included_entries(selection)
-        .iter()
-        .position(|entry| selection.entry_matches(entry, &port.device, port.number))
+    selection.included_entries().iter().position(|entry| entry.matches(&port.device, port.number))
 }
 
 /// The selected ports that are not withdrawn, in the order of the job's own list.
@@ -136,7 +129,7 @@ fn entry_for(selection: &Selection, port: &WithdrawnPort) -> String {
     let WithdrawnPort { device, number, .. } = port;
     // The fields after the port number in NCCL's list give the port's rail and plane, and must be kept.
     let rail_and_plane =
-        position_in(selection, port).and_then(|at| selection.entries[at].splitn(3, ':').nth(2));
+        position_in(selection, port).and_then(|at| selection.entries[at].text.splitn(3, ':').nth(2));
     match (selection.library, rail_and_plane) {
         (Library::Mori, _) => device.clone(),
         (Library::Nccl, Some(fields)) => format!("{device}:{number}:{fields}"),
@@ -150,9 +143,10 @@ fn narrowed_list(selection: &Selection, ports: &[WithdrawnPort]) -> String {
         remaining_ports(selection, ports).into_iter().map(|port| entry_for(selection, port)).collect();
     if selection.library == Library::Ucx {
         // UCX's list may also name network interfaces, which stay.
-        let names_a_port =
-            |entry| ports.iter().any(|port| selection.entry_matches(entry, &port.device, port.number));
-        entries.extend(included_entries(selection).iter().filter(|entry| !names_a_port(entry)).cloned());
+        let others = selection.included_entries().iter();
+        let others =
+            others.filter(|entry| !ports.iter().any(|port| entry.matches(&port.device, port.number)));
+        entries.extend(others.map(|entry| entry.text.clone()));
     }
     entries.dedup();
     // Without the `=`, NCCL would take `mlx5_1` to match `mlx5_10` too.
@@ -180,7 +174,9 @@ impl Withdrawal {
         Library::ALL
             .into_iter()
             .filter(|library| library.uses_rdma(variable))
-            .map(|library| library.selection(variable))
+            .map(|library| {
+                library.selection_in(library.releases()[usize::from(library == Library::Nvshmem)], variable)
+            })
             // A list for MORI can cost working ports, and a job that has no such list should not be refused for that.
             .filter(|selection| selection.library != Library::Mori || !selection.entries.is_empty())
             .filter(|selection| withdrawn().any(|port| selection.selects(&port.device, port.number)))

@@ -148,7 +148,7 @@ impl Driver<'_> {
                 self.probes.as_mut().unwrap().input.push((self.now, Some(message)))
             }
             LauncherAction::CloseProbeInput => self.probes.as_mut().unwrap().input.push((self.now, None)),
-            LauncherAction::ReadJobVariables(reply) => reply.send(Vec::new()),
+            LauncherAction::ReadJobVariables(reply) => reply.send(Default::default()),
             LauncherAction::ReadDate(reply) => reply.send(SystemTime::UNIX_EPOCH),
             LauncherAction::Store(StoreAction::TryLock(reply)) => reply.send(true),
             LauncherAction::Store(StoreAction::Load(reply) | StoreAction::LoadOther(_, reply)) => {

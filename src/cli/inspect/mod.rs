@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use fabric_check_contract::config::Config;
-use fabric_check_contract::selection::Library;
+use fabric_check_contract::settings::Library;
 use fabric_check_core::inspect::{InspectData, InspectInput};
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::finding::{Code, Finding, Owner, Severity};
@@ -73,7 +73,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
 
 /// There is no data if the hardware could not be read in time.
 pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Finding>) {
-    let job = node::job_environment();
+    let job = node::environment_of(root, None, node::variables());
     let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
     let (hardware, layout, mut found) = match hardware::describe(root, config, topo_file, config.timeout) {
         Ok(described) => described,
@@ -102,7 +102,7 @@ fn gid_index_warnings(node: &InspectInput<'_>, job: &Environment) -> Vec<Finding
     let is_set_by_job =
         matches!(node.traffic.gid, GidChoice::Pinned { setting, .. } if setting.owner() == Owner::Job);
     let owner = if is_set_by_job { Owner::Job } else { Owner::Site };
-    let selection = Library::Nccl.selection(&|name| job.untrimmed(name).map(String::from));
+    let selection = job.settings().intended_selection(Library::Nccl);
     let mut warnings = Vec::new();
     for rail in node.ports().filter(|port| port.role == Role::Rail && port.nic.has_link()) {
         let port = &rail.nic.id;

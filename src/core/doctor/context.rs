@@ -102,11 +102,6 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// An empty variable counts as unset.
-    pub fn variable(&self, name: &str) -> Option<&'a str> {
-        self.input.job.get(name).filter(|value| !value.is_empty())
-    }
-
     pub fn has_variables(&self, prefix: &str) -> bool {
         self.input.job.names().any(|name| name.starts_with(prefix))
     }

@@ -2,7 +2,7 @@
 //!
 //! The same mistakes are possible with each library that has a device list, so those libraries share these rules.
 
-use fabric_check_contract::selection::{Library, Selection};
+use fabric_check_contract::settings::{Entry, Library, Selection};
 
 use super::context::{Context, LibraryUse};
 use super::diagnosis::fail_if;
@@ -64,7 +64,7 @@ pub(super) fn check(context: &mut Context<'_>) {
         if library_use < least_use || !(rules.uses_verbs)(context) {
             continue;
         }
-        let selection = rules.library.selection(&|name| context.variable(name).map(String::from));
+        let selection = context.input.job.settings().intended_selection(rules.library);
         let is_selected = |port: &PortView<'_>| selection.selects(&port.nic.id.device, port.nic.id.number);
         let selected = active.iter().copied().filter(is_selected).collect();
         let findings =
@@ -117,18 +117,16 @@ impl DeviceChoice<'_> {
     }
 
     fn mistake_in_list(&self) -> Option<String> {
-        let included = if self.selection.excludes { &[] } else { &self.selection.entries[..] };
+        let included = self.selection.included_entries();
         if self.selected.is_empty() && !included.iter().any(|entry| self.is_interface(entry)) {
             return Some("selects no active port".into());
         }
         // NCCL passes over a name that it does not find.
         let unknown = included.iter().find(|entry| !self.is_active_port(entry) && !self.is_interface(entry));
         if let Some(entry) = unknown.filter(|_| !self.is_nccl()) {
-            return Some(format!("names {entry}, which is not an active port here"));
+            return Some(format!("names {}, which is not an active port here", entry.text));
         }
-        let is_named = |port: &PortView<'_>| {
-            included.iter().any(|entry| entry.split(':').next() == Some(&port.nic.id.device))
-        };
+        let is_named = |port: &PortView<'_>| included.iter().any(|entry| entry.name == port.nic.id.device);
         let unintended = self.selected.iter().filter(|port| port.role != Role::Rail && !is_named(port));
         let unintended: Vec<_> = unintended.map(|port| port.nic.id.to_string()).collect();
         if !unintended.is_empty() {
@@ -141,17 +139,12 @@ impl DeviceChoice<'_> {
     }
 
     /// UCX's list also takes network interfaces, for TCP.
-    fn is_interface(&self, entry: &String) -> bool {
-        self.rules.library == Library::Ucx && self.context.input.resources.interfaces.contains(entry)
+    fn is_interface(&self, entry: &Entry) -> bool {
+        self.rules.library == Library::Ucx && self.context.input.resources.interfaces.contains(&entry.text)
     }
 
-    fn is_active_port(&self, entry: &str) -> bool {
-        let lacks_port_number = self.rules.library == Library::Ucx && !entry.contains(':');
-        !lacks_port_number
-            && self
-                .active
-                .iter()
-                .any(|port| self.selection.entry_matches(entry, &port.nic.id.device, port.nic.id.number))
+    fn is_active_port(&self, entry: &Entry) -> bool {
+        self.active.iter().any(|port| entry.matches(&port.nic.id.device, port.nic.id.number))
     }
 
     /// Suggests the rails that the job's list selects, or all the rails if it selects none.

@@ -1,7 +1,7 @@
 //! NCCL and NVSHMEM search a RoCE port's GID table for an IPv4 address, or for what their variables say. If they find
 //! none, they silently take a link-local GID, which reaches nobody behind a router.
 
-use fabric_check_contract::selection::Library;
+use fabric_check_contract::settings::Library;
 
 use super::context::{Context, LibraryUse};
 use super::diagnosis::warning;

@@ -21,6 +21,7 @@ mod loader_errors;
 mod loading;
 mod plugins;
 pub mod resources;
+mod settings;
 pub mod software;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! The job's environment variables, and what they say about its GPUs and how it would register their memory.
 
-use std::collections::BTreeMap;
+use fabric_check_contract::settings::{self, Change, JobSettings, nvshmem};
 
 use super::gpu::GpuPath;
 use super::layout::Vendor;
@@ -24,18 +24,20 @@ pub enum GpuAllocation {
     Visible,
 }
 
-/// A process's environment variables. A warden's set is empty, so that no job's setting can affect it.
+/// A process's environment variables, with the libraries' files of settings. A warden's is empty, so that no job's
+/// setting can affect it.
 #[derive(Clone, Debug, Default)]
-pub struct Environment(BTreeMap<String, String>);
+pub struct Environment(JobSettings);
 
 impl FromIterator<(String, String)> for Environment {
     fn from_iter<I: IntoIterator<Item = (String, String)>>(variables: I) -> Self {
-        let mut by_name = BTreeMap::new();
-        for (name, value) in variables {
-            // The first of two variables with one name wins, as it does for `getenv`.
-            by_name.entry(name).or_insert(value);
-        }
-        Self(by_name)
+        Self(variables.into_iter().collect())
+    }
+}
+
+impl From<JobSettings> for Environment {
+    fn from(settings: JobSettings) -> Self {
+        Self(settings)
     }
 }
 
@@ -45,21 +47,41 @@ fn gpus_in_mask(mask: &str) -> usize {
 }
 
 impl Environment {
+    /// The exact value, as the newest release of its library reads it.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.untrimmed(name).map(str::trim)
+        self.0.value(name)
     }
 
-    /// Use this for a list of devices, where the libraries take a space as part of a name.
-    pub fn untrimmed(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+    pub fn settings(&self) -> &JobSettings {
+        &self.0
     }
 
+    /// The names of the variables, and of the settings in the files.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.0.names()
+    }
+
+    /// The environment variables alone, as a child process must get them.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.variables()
+    }
+
+    pub fn changed(&self, changes: impl IntoIterator<Item = Change>) -> Self {
+        Self(self.0.changed(changes))
+    }
+
+    fn number(&self, name: &str) -> Option<i64> {
+        settings::number(name, &|name| self.get(name).map(String::from))
     }
 
     fn boolean(&self, name: &str) -> Option<bool> {
-        match self.get(name)?.to_lowercase().as_str() {
+        let value = self.get(name)?;
+        if name.starts_with("NVSHMEM_") {
+            return Some(nvshmem::is_on(name, &|_| Some(value.into())));
+        } else if name == "NCCL_DMABUF_ENABLE" {
+            return self.number(name).map(|number| number != 0);
+        }
+        match value.to_lowercase().as_str() {
             "0" | "n" | "no" | "off" | "false" | "loc" => Some(false),
             "1" | "y" | "yes" | "on" | "true" => Some(true),
             _ => None,
@@ -136,7 +158,7 @@ impl Environment {
 
     fn suggests_cross_rail_traffic(&self, name: &str) -> bool {
         ["NVSHMEM_", "ROCSHMEM_", "MORI_"].iter().any(|prefix| name.starts_with(prefix))
-            || (name == "NCCL_CROSS_NIC" && self.get(name) == Some("1"))
+            || (name == "NCCL_CROSS_NIC" && self.number(name) == Some(1))
     }
 }
 

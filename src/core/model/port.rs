@@ -1,6 +1,6 @@
 //! What a node knows of its RDMA ports.
 
-use fabric_check_contract::selection::Library;
+use fabric_check_contract::settings::Library;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::{LinkState, Network, PortId};

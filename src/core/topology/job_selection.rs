@@ -1,6 +1,6 @@
 //! Which of a node's ports a job will use. No other is tested, unless the site expects it.
 
-use fabric_check_contract::selection::{Library, Selection};
+use fabric_check_contract::settings::{Library, Selection};
 
 use crate::model::environment::Environment;
 use crate::model::fabric::LinkState;
@@ -36,7 +36,7 @@ fn is_main_library(library: Library, has_gpus: bool) -> bool {
 
 /// A library with no list takes the rails.
 fn is_used_by(list: &Selection, port: &Port) -> bool {
-    if list.entries.is_empty() { port.role == Role::Rail } else { selects(list, port) }
+    if list.has_list { selects(list, port) } else { port.role == Role::Rail }
 }
 
 fn is_configured(library: Library, job: &Environment) -> bool {
@@ -47,14 +47,15 @@ fn is_configured(library: Library, job: &Environment) -> bool {
 impl JobSelection {
     /// `ports` are the ports that can carry data, with their roles. With `every_rail`, lists only add to the rails.
     pub fn new(job: &Environment, ports: &[Port], has_gpus: bool, every_rail: bool) -> Self {
-        let variable = |name: &str| job.untrimmed(name).map(String::from);
+        let variable = |name: &str| job.get(name).map(String::from);
+        let selection = |library| job.settings().intended_selection(library);
         let libraries = Library::ALL.into_iter().filter(|library| library.uses_rdma(&variable));
         let choosers =
             libraries.clone().filter(|&library| variables::gid_choice(library, &variable).is_some());
-        let mut gid_choosers: Vec<_> = choosers.map(|library| library.selection(&variable)).collect();
+        let mut gid_choosers: Vec<_> = choosers.map(selection).collect();
         gid_choosers.sort_by_key(|list| !is_main_library(list.library, has_gpus));
         let (empty_lists, mut lists): (Vec<_>, Vec<_>) =
-            libraries.map(|library| library.selection(&variable)).partition(|list| list.entries.is_empty());
+            libraries.map(selection).partition(|list| !list.has_list);
         lists.retain(|list| ports.iter().any(|port| selects(list, port)));
 
         let rails = || ports.iter().filter(|port| port.role == Role::Rail);
@@ -72,7 +73,7 @@ impl JobSelection {
         let active_ports = ports.iter().filter(|port| port.state == LinkState::Active);
         Self {
             lists,
-            nccl: Library::Nccl.selection(&variable),
+            nccl: selection(Library::Nccl),
             gid_choosers,
             devices_with_active_port: active_ports.map(|port| port.id.device.clone()).collect(),
             uses_all_rails,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config;
-use fabric_check_contract::selection::Library;
+use fabric_check_contract::settings::Library;
 use serde::{Deserialize, Serialize};
 
 use super::gid::{self, FLID_GID_INDEX, GidChoice};

@@ -3,21 +3,14 @@
 
 use std::net::IpAddr;
 
-use fabric_check_contract::selection::{Library, Variables};
+use fabric_check_contract::settings::{self, Library, Variables};
 
 use super::gid::{AddressRange, GidChoice, GidSearch};
 use crate::model::port_problem::AddressSetting;
 
-/// Parses a variable as NCCL does, for which a value that is negative or not a number counts as unset.
-pub fn parse_nccl_number(text: &str) -> Option<u32> {
-    match text.trim().strip_prefix("0x") {
-        Some(hex) => u32::from_str_radix(hex, 16).ok(),
-        None => text.trim().parse().ok(),
-    }
-}
-
+/// A negative number leaves the choice to the library.
 fn number(name: &str, variable: Variables<'_>) -> Option<u32> {
-    parse_nccl_number(&variable(name)?)
+    settings::number(name, variable)?.try_into().ok()
 }
 
 /// How the library's variables choose a RoCE GID, or `None` if the job sets none of them.

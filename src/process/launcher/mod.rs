@@ -28,7 +28,7 @@ use signal_hook::consts::TERM_SIGNALS;
 pub use self::arguments::Arguments;
 use self::own_steps::OwnSteps;
 use crate::sys::node::identity::node_name;
-use crate::sys::node::job_variables;
+use crate::sys::node::job_environment;
 use crate::sys::os::ancestors::tell_ancestor_if_unheard;
 use crate::sys::os::clock::with_timeout;
 use crate::sys::os::log::{Progress, tell_user};
@@ -134,7 +134,7 @@ impl Driver<'_> {
                 let deadline = self.start + deadline;
                 self.with_probes(|probes| probes.wait(deadline));
             }
-            LauncherAction::ReadJobVariables(reply) => reply.send(job_variables().collect()),
+            LauncherAction::ReadJobVariables(reply) => reply.send(job_environment()),
             LauncherAction::IdentifyProgram { command, reply } => {
                 reply.send(SoftwareStack::identify_program(&self.application, &command, &self.config));
             }

@@ -19,7 +19,7 @@ use std::{env, fs};
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::{Config, Rails};
-use fabric_check_contract::nccl_files;
+use fabric_check_contract::settings::{JobSettings, Places};
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::model::finding::Finding;
@@ -40,14 +40,24 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
     env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
 }
 
-/// Adds the settings in NCCL's configuration files. They are left out if the home folder does not answer in time.
-pub fn job_variables() -> impl Iterator<Item = (String, String)> {
-    let from_files = || nccl_files::settings(&|name| env::var(name).ok());
-    variables().chain(with_timeout(Budget::default().discovery_timeout(), from_files).unwrap_or_default())
+/// Adds the libraries' files of settings to the variables of a job that runs in `working_folder`, or else here. The
+/// node's own files are taken from under `root`.
+pub fn environment_of(
+    root: &Path,
+    working_folder: Option<&Path>,
+    variables: impl IntoIterator<Item = (String, String)>,
+) -> Environment {
+    let job = JobSettings::from_iter(variables);
+    let places = Places {
+        etc: root.join("etc"),
+        working_folder: working_folder.map(Into::into).unwrap_or_default(),
+        ..Places::of_job(&|name| job.variable(name).map(String::from))
+    };
+    job.with_files(&places).into()
 }
 
 pub fn job_environment() -> Environment {
-    job_variables().collect()
+    environment_of(Path::new("/"), None, variables())
 }
 
 /// `config` must already be narrowed to this node. The findings are about settings that describe the topology.

@@ -1,6 +1,6 @@
 //! UCX: whether it starts with the job's settings, handles the GPU's memory, could fail over, and has its P_Key.
 
-use fabric_check_contract::selection::Library;
+use fabric_check_contract::settings::Library;
 
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
@@ -10,7 +10,6 @@ use crate::model::fabric::LinkState;
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
 use crate::transport::addressing::{PKEY_FULL_MEMBER, same_partition};
-use crate::transport::variables::parse_nccl_number;
 
 pub const STEMS: [&str; 1] = ["libucp"];
 const FIRST_WITH_FAILOVER: (u32, u32) = (1, 22);
@@ -190,7 +189,7 @@ pub fn uses_verbs(context: &Context<'_>) -> bool {
 }
 
 pub fn wrong_partition(context: &Context<'_>, pkeys: &[u16], usable_index: usize) -> Option<Finding> {
-    let wanted = u16::try_from(parse_nccl_number(context.variable("UCX_IB_PKEY")?)?).ok()?;
+    let wanted = u16::try_from(context.number("UCX_IB_PKEY")?).ok()?;
     if pkeys.iter().any(|&pkey| same_partition(pkey, wanted)) {
         return None;
     }

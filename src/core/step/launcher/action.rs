@@ -7,6 +7,7 @@ use fabric_check_contract::handoff::TaskOrder;
 
 use crate::doctor::software::Program;
 use crate::machine::Reply;
+use crate::model::environment::Environment;
 use crate::report::Report;
 use crate::step::job::{Job, StepComponent};
 use crate::step::job_note::JobNote;
@@ -65,8 +66,8 @@ pub enum LauncherAction {
         deadline: Duration,
     },
 
-    /// Replies with the job's variables, followed by those that NCCL's files set.
-    ReadJobVariables(Reply<Vec<(String, String)>>),
+    /// Replies with the job's variables, and the settings in the libraries' files.
+    ReadJobVariables(Reply<Environment>),
     /// Replies with what the step's command is on this host, and with its build id.
     IdentifyProgram {
         command: String,

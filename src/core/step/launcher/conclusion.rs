@@ -67,9 +67,9 @@ pub(super) async fn conclude(launcher: &Launcher, outcome: Outcome, site: &Steps
     report.subject = Some(settings.subject);
     report.seconds = io.now().as_secs_f64();
 
-    // Only a failure needs the job's variables, and reading NCCL's files can wait on a slow home folder.
+    // Only a failure needs the job's variables, and reading the libraries' files can wait on a slow home folder.
     let job: Environment = match report.verdict {
-        Verdict::Fail => io.request(LauncherAction::ReadJobVariables).await.into_iter().collect(),
+        Verdict::Fail => io.request(LauncherAction::ReadJobVariables).await,
         _ => Environment::default(),
     };
     let variable = &|name: &str| job.get(name).map(String::from);

@@ -59,14 +59,15 @@ impl CacheEntry {
             );
             program = Some(found);
         }
-        let variables = io.request(LauncherAction::ReadJobVariables).await;
-        let environment = variables.iter().cloned().collect();
+        let environment = io.request(LauncherAction::ReadJobVariables).await;
+        let in_files = environment.settings().files().settings.iter().map(|line| (&*line.name, &*line.value));
+        let variables =
+            environment.variables().chain(in_files).map(|(name, value)| (name.into(), value.into()));
         let circumstances = Circumstances::new(jobs, settings.request, config, &environment);
         let key = match settings.step {
-            Some(_) => format!(
-                "{} {software:?}",
-                reuse::key(jobs, components, settings.request, config, variables.into_iter())
-            ),
+            Some(_) => {
+                format!("{} {software:?}", reuse::key(jobs, components, settings.request, config, variables))
+            }
             None => reuse::job_key(jobs, config),
         };
         let jobs = jobs.iter().map(|job| job.id).collect();
