@@ -3,7 +3,8 @@
 # make demo        boot a test cluster, and show a job pass, a job refused and a node drained
 # make quick-test  the unit tests, and the tests on the native cluster
 # make lint        formatting, clippy, the direction of imports, licences, and the shell, Python and C linters
-# make test        the quick tests, the lints, and the tests in QEMU: all that CI runs
+# make test        the quick tests, the lints, the library tests, and the tests in QEMU: all that CI runs
+# make library-test  our reading of settings, against the real NCCL, NVSHMEM and UCX; needs micromamba
 # make long-test   the other Slurm releases, large clusters, and Arm
 # make arm-test    build for aarch64, and run the unit tests and `inspect` under qemu-user
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS
@@ -55,7 +56,7 @@ SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies
 	find-slurm build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
 	lab demo soak check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
 	guest/gpus guest/address-rails programs/in-image/build) \
-	tests/bare-root tests/arm/run tests/arm/find-rust $(wildcard tests/bench/guest/* tests/native/boot/*)
+	tests/bare-root tests/libraries/install tests/arm/run tests/arm/find-rust $(wildcard tests/bench/guest/* tests/native/boot/*)
 
 .DEFAULT_GOAL = build
 .NOTPARALLEL:
@@ -72,13 +73,14 @@ quick-test native-test: | needs-build+test+native
 lab-test bench: | needs-build+test+lab
 long-test: | needs-build+test+lab+layers
 lint: | needs-build+test+lint
-deps test: | needs-build+test+lab+lint
+library-test: | needs-build+test+libraries
+deps test: | needs-build+test+libraries+lab+lint
 
 needs-%:
 	packaging/install-dependencies $(subst +, ,$*)
 
 .PHONY: build deb rpm demo soak bare-test unit-test gpu-test simulate fuzz bench-inspect quick-test native-test \
-	lab-test long-test arm-test bench lint deps test install uninstall
+	library-test lab-test long-test arm-test bench lint deps test install uninstall
 
 # Apart, so that the plugin is built without the program's dependencies. It is always built afresh:
 # packaged headers keep their old dates, so cargo would not notice an upgrade of Slurm.
@@ -143,7 +145,7 @@ deb rpm: $(if $(filter command line,$(origin PLUGIN)),,build)
 
 # The clusters' files are built meanwhile. A pipe, unlike `&`, lets Ctrl-C reach both; what failed to build is reported later.
 test:
-	$(WITH_PMIX) tests/lab/lab build $(SUITE) | $(MAKE) --no-print-directory lint unit-test
+	$(WITH_PMIX) tests/lab/lab build $(SUITE) | $(MAKE) --no-print-directory lint unit-test library-test
 	$(MAKE) --no-print-directory native-test lab-test
 
 # Side by side, since each leaves a CPU idle for some of its time. The unit tests' output comes last.
@@ -156,7 +158,7 @@ quick-test:
 lint:
 	$(CARGO) fmt --all --check
 	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --all-targets --features lab -- -D warnings
-	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --test lab --test native --features lab -- -D warnings
+	$(WITH_PMIX) $(CARGO) clippy --locked --workspace --test lab --test native --test libraries --features lab -- -D warnings
 	$(WITH_PMIX) $(CARGO_TEST) --test structure
 	packaging/licences >/dev/null
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
@@ -168,6 +170,9 @@ lint:
 unit-test:
 	$(WITH_PMIX) $(CARGO_TEST) -- --skip this_repository::
 	$(if $(FABRIC_CHECK_MACHINES),$(WITH_PMIX) $(CARGO_TEST) --test inspect -- --ignored machines::)
+
+library-test:
+	$(WITH_PMIX) $(CARGO_TEST) --test libraries
 
 gpu-test:
 	$(WITH_PMIX) $(CARGO_TEST) --lib -- --ignored real_gpu::

@@ -97,7 +97,16 @@ impl Places {
                     "../etc/ucx/ucx.conf"
                 };
                 let folders = [named("HOME"), named("UCX_CONFIG_DIR"), Some(self.working_folder.clone())];
-                let installed = [system(ucx::SYSTEM_FILE), within(self.ucx_folder.clone(), beside_library)];
+                // A UCX that is built for a prefix of its own has its system folder there.
+                let is_distributions = self.ucx_folder.as_ref().is_none_or(|folder| {
+                    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"]
+                        .iter()
+                        .any(|system| folder.starts_with(system))
+                });
+                let installed = [
+                    system(ucx::SYSTEM_FILE).filter(|_| is_distributions),
+                    within(self.ucx_folder.clone(), beside_library),
+                ];
                 installed.into_iter().chain(folders.map(|folder| within(folder, "ucx.conf"))).collect()
             }
             Library::Nvshmem | Library::Mori => Vec::new(),
