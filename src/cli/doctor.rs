@@ -56,7 +56,7 @@ pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
     let config = target.config(&node);
     let diagnosis =
         config.clone().and_then(|config| diagnose(target.root_option.root(), &config, &application, &job));
-    let Diagnosis { findings, libraries, remarks } = diagnosis
+    let Diagnosis { findings, libraries, remarks, .. } = diagnosis
         .unwrap_or_else(|not_checked| Diagnosis { findings: vec![*not_checked], ..Diagnosis::default() });
     let findings = Findings::of(&node, findings);
     let command = application.command.as_deref();

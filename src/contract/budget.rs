@@ -146,6 +146,16 @@ impl Budget {
         now + self.left(now) / 2
     }
 
+    /// The wait for a TCP connection comes before the wardens' work, and leaves most of the time for that.
+    pub fn tcp_deadline(self, now: Duration) -> Duration {
+        now + self.left(now) / 3
+    }
+
+    /// The first all-gather carries the address of the node's own name, but does not wait for a slow name server.
+    pub fn early_lookup_timeout(self) -> Duration {
+        self.scaled(Duration::from_millis(100))
+    }
+
     /// A round has time if it could take half as long again as the longest so far, and still leave a
     /// second for the verdict to reach the user.
     pub fn has_time_for_round(self, now: Duration, longest_so_far: Duration) -> bool {
@@ -241,6 +251,11 @@ impl Budget {
         self.scaled(Duration::from_secs(3))
     }
 
+    /// The time for the doctor to look one host name up.
+    pub fn lookup_timeout(self) -> Duration {
+        self.scaled(Duration::from_secs(1))
+    }
+
     /// The time to read one file.
     pub fn file_read_timeout(self) -> Duration {
         self.scaled(Duration::from_secs(1))
@@ -261,6 +276,9 @@ impl Budget {
     pub const NOTE_TIMEOUT: Duration = Duration::from_secs(4);
     /// `PMIx_Finalize` waits for Slurm's PMIx server, and a server that is stuck must not keep a probe alive.
     pub const PMIX_FINALIZE_TIMEOUT: Duration = Duration::from_secs(3);
+
+    /// In this time, Linux has asked for a TCP connection at least three times, and has given up on ARP.
+    pub const TCP_CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 
     /// A ConnectX waits half a second for each of its seven tries, however little the queue pair asks for.
     const NIC_RETRY_FLOOR: Duration = Duration::from_secs(4);

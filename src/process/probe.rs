@@ -27,6 +27,7 @@ use crate::sys::os::process::input_lines;
 use crate::sys::os::stopwatch::Stopwatch;
 use crate::sys::output::print;
 use crate::sys::slurm::topology;
+use crate::sys::tcp::TcpSockets;
 use crate::sys::warden::link::WardenLink;
 use crate::sys::workers::pool::WorkerPool;
 use crate::sys::{look, node};
@@ -115,6 +116,7 @@ struct Driver<'a> {
     progress: Progress,
     workers: WorkerPool,
     inspection: Option<BackgroundInspection>,
+    tcp: TcpSockets,
 }
 
 impl<'a> Driver<'a> {
@@ -139,6 +141,7 @@ impl<'a> Driver<'a> {
             progress: Progress::default(),
             workers: WorkerPool::default(),
             inspection: None,
+            tcp: TcpSockets::default(),
         }
     }
 
@@ -193,7 +196,11 @@ impl<'a> Driver<'a> {
             ProbeAction::FinishInspection(reply) => {
                 reply.send(self.inspection.take().and_then(BackgroundInspection::finish))
             }
+            ProbeAction::Tcp(action) => {
+                self.tcp.perform(action, &self.job_environment, self.config.budget(), self.start);
+            }
             ProbeAction::AllGather { message, reply, .. } => {
+                self.tcp.note_answers();
                 reply.send(self.communicator.all_gather(message))
             }
             ProbeAction::AskWarden { request, deadline, reply } => {

@@ -10,6 +10,7 @@ pub mod output;
 pub mod passes;
 pub mod slurm;
 pub mod software;
+pub mod tcp;
 pub mod transport;
 pub mod warden;
 pub mod workers;

@@ -1,6 +1,8 @@
 //! `fabric-check doctor`, on programs that are built here against Debian's libraries and against stand-ins.
 #![cfg(test)]
 
+mod addresses;
+mod bootstrap;
 mod libfabric;
 mod loading;
 mod nccl;

@@ -18,6 +18,7 @@ mod application;
 mod batch;
 mod blame;
 mod blinking_links;
+mod bootstrap;
 mod building;
 mod config_check;
 mod configless;

@@ -75,7 +75,8 @@ impl<'a> Bystanders<'a> {
             Topic::Introductions => {
                 let offers = self.offers(node, first_connections(&self.nodes[node]));
                 let node = Node { ports: Vec::new(), ..self.nodes[node].clone() };
-                pack(&Some(Introduction { node, offers, findings: Vec::new(), full })).unwrap()
+                pack(&Some(Introduction { node, offers, findings: Vec::new(), full, listeners: Vec::new() }))
+                    .unwrap()
             }
             Topic::Offers => {
                 let needed = self.connections[node].iter().map(|(&worker, own)| (worker, own.len()));

@@ -17,7 +17,7 @@ use fabric_check_core::model::phases::PhaseTimes;
 use fabric_check_core::step::launcher::ProbeStepRequest;
 use fabric_check_core::step::messages::{LauncherMessage, ProbeMessage};
 use fabric_check_core::step::probe::{
-    Gathered, Input, LocalNode, Milestone, ProbeAction, ProbeMachine, ProbeSettings, probe_machine,
+    Gathered, Input, LocalNode, Milestone, ProbeAction, ProbeMachine, ProbeSettings, TcpAction, probe_machine,
 };
 use fabric_check_core::warden::request::{WardenReply, WardenRequest};
 
@@ -230,6 +230,10 @@ impl<'a> Probes<'a> {
             ProbeAction::FinishInspection(reply) => {
                 reply.send(Some((node::inspection(world), Diagnosis::default())))
             }
+            // The nodes have no IP addresses.
+            ProbeAction::Tcp(TcpAction::ReadListeners(reply)) => reply.send(Vec::new()),
+            ProbeAction::Tcp(TcpAction::Collect { reply, .. }) => reply.send(Vec::new()),
+            ProbeAction::Tcp(TcpAction::Listen | TcpAction::Connect(_)) => {}
             ProbeAction::AllGather { topic, message, reply } => {
                 probe.state = State::Gathering { topic, message, reply }
             }

@@ -701,10 +701,13 @@ impl Code {
             Self::BootstrapAddress => &FindingEntry {
                 section: Section::Software,
                 summary: "The job's ranks cannot connect to each other as the job starts.",
-                detail: "",
+                detail: "NCCL, NVSHMEM, Gloo, PyTorch's rendezvous and Open MPI's TCP transport each offer their peers \
+                         an IP address, even if the data then go over RDMA. Here the address is absent or a loopback, \
+                         or another node of the step could not connect to it. The job is refused only if NCCL or \
+                         NVSHMEM will find no address at all.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
-                remedy: "name an interface that all nodes reach, in NCCL_SOCKET_IFNAME",
+                remedy: "set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that all nodes share",
             },
             Self::PluginMissing => &FindingEntry {
                 section: Section::Software,

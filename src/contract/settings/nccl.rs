@@ -19,7 +19,7 @@ const LINE_BUFFER_BYTES: usize = 4096;
 const MAX_VALUE_BYTES: usize = 1023;
 /// Without a setting, NCCL takes the first of these lists that matches an interface. Releases up to 2.27 do not
 /// put `virbr` last.
-const DEFAULT_INTERFACES: [&str; 5] = ["ib", "^docker,lo,virbr", "docker", "lo", "virbr"];
+pub const DEFAULT_INTERFACES: [&str; 5] = ["ib", "^docker,lo,virbr", "docker", "lo", "virbr"];
 
 /// A line is split at its first `=`, and nothing is trimmed or unquoted.
 pub(super) fn parse_file(bytes: &[u8], release: Release) -> Vec<(String, String)> {

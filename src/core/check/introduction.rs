@@ -11,6 +11,7 @@ use super::plan::host::RING_CONNECTIONS;
 use super::round::gather_message::GatherMessage;
 use super::round::link_test::LinkTest;
 use super::round::messages::{Offers, Opened};
+use super::tcp::Listener;
 use crate::model::finding::Finding;
 use crate::model::gpu::GpuAccess;
 use crate::model::node::Node;
@@ -24,6 +25,7 @@ pub struct Introduction {
     /// What the node found wrong as it read its own layout.
     pub findings: Vec<Finding>,
     pub full: bool,
+    pub listeners: Vec<Listener>,
 }
 
 /// The first round is a ring on every rail, so each worker can open its connections before it knows any other node.
@@ -68,7 +70,7 @@ impl Introductions {
         Ok(all)
     }
 
-    fn add(&mut self, Introduction { mut node, offers, findings, full }: Introduction) {
+    fn add(&mut self, Introduction { mut node, offers, findings, full, .. }: Introduction) {
         node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.pairs.len()));
         for (worker, offer) in offers {
             match offer.opened {
@@ -96,6 +98,10 @@ impl FirstOffers {
     /// The rank of the task that speaks for each node.
     pub fn ranks(&self) -> Vec<usize> {
         self.0.iter().map(|message| message.rank).collect()
+    }
+
+    pub fn listeners_of(&self, node: usize) -> Result<Vec<Listener>> {
+        Ok(self.0[node].unpack::<Option<Introduction>>()?.map(|it| it.listeners).unwrap_or_default())
     }
 
     /// The offers by node. Those of a node that has no test with `me` are left empty.

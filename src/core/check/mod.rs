@@ -17,4 +17,5 @@ pub mod sequence;
 pub mod shortcut;
 pub mod speed;
 pub mod subnets;
+pub mod tcp;
 pub mod test_result;

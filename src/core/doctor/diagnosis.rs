@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::offers::Bootstrap;
 use super::software::FileIdentity;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 
@@ -12,6 +13,7 @@ pub struct Diagnosis {
     pub libraries: Vec<(String, FileIdentity)>,
     /// The libraries' versions and features, for a person to read.
     pub remarks: Vec<String>,
+    pub bootstrap: Bootstrap,
 }
 
 impl Diagnosis {

@@ -7,10 +7,12 @@
 //! 2. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
 //! 3. `libraries`: the rules of each communication library, one file for each.
 //! 4. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
+//! 5. `bootstrap`: has each library an address that it can offer to other nodes?
 //!
 //! The rules share a `Context`, and reach the node's files only through the trait that [`diagnose`] is given.
 
 pub mod application;
+mod bootstrap;
 mod context;
 mod devices;
 mod diagnosis;
@@ -19,6 +21,8 @@ mod libraries;
 mod limits;
 mod loader_errors;
 mod loading;
+pub mod network;
+pub mod offers;
 mod plugins;
 pub mod resources;
 mod settings;
@@ -29,6 +33,7 @@ pub mod trace;
 
 use fabric_check_contract::config::DoctorAction;
 
+pub use self::bootstrap::possible_offers;
 use self::context::Context;
 pub use self::context::DoctorInput;
 pub use self::diagnosis::Diagnosis;
@@ -56,6 +61,7 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
         }
         limits::check(&mut context);
     }
+    bootstrap::check(&mut context);
 
     let may_refuse = match action {
         DoctorAction::Warn => 0,

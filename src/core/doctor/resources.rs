@@ -1,5 +1,7 @@
 //! What the node gives the job's processes, apart from its software.
 
+use super::network::NodeNetwork;
+
 /// What the job's processes are allowed on this node.
 #[derive(Clone, Debug, Default)]
 pub struct JobResources {
@@ -12,6 +14,7 @@ pub struct JobResources {
     /// The devices that the kernel offers to libibverbs.
     pub verbs_devices: Vec<String>,
     pub interfaces: Vec<String>,
+    pub network: NodeNetwork,
     /// Whether NVIDIA's driver lets a GPU map a NIC's doorbell.
     pub has_peer_mapping_override: Option<bool>,
     /// NVLink reaches other nodes.

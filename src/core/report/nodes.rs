@@ -1,6 +1,7 @@
 //! The report's results for each port and GPU.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,11 @@ pub struct NodeReport {
     pub rails: Vec<RailReport>,
     /// The ports that were not tested, since the job does not use them.
     pub other_ports: Vec<OtherPort>,
+    /// The node's IP addresses to which its neighbours could connect over TCP, of those that a job may start by.
+    // Version 0.1.0 does not write this field.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Vec::is_empty")]
+    pub reached_addresses: Vec<IpAddr>,
 }
 
 /// A port that was not tested.
@@ -132,6 +138,7 @@ impl NodeReport {
             name: printable(&node.name),
             rails: Vec::new(),
             other_ports: node.untested_ports.iter().map(|(id, role)| OtherPort::new(id, *role)).collect(),
+            reached_addresses: Vec::new(),
         }
     }
 

@@ -21,13 +21,16 @@ use crate::report::{Report, Reused, Verdict};
 pub const FRESH_VARIABLE: &str = "FABRIC_CHECK_FRESH";
 
 /// The variables whose names start so can change what a check finds.
-const RELEVANT_PREFIXES: [&str; 18] = [
+const RELEVANT_PREFIXES: [&str; 21] = [
     "NCCL_",
     "RCCL_",
     "UCX_",
     "NVSHMEM_",
     "ROCSHMEM_",
     "MORI_",
+    "GLOO_",
+    "MASTER_ADDR",
+    "OMPI_MCA_btl",
     "OMPI_MCA_pml",
     "I_MPI_PMI_LIBRARY",
     "FI_",
@@ -78,7 +81,9 @@ pub fn software_key(
     mut variables: impl Iterator<Item = (String, String)>,
 ) -> Option<String> {
     let leads_to_libraries = |(name, _): (String, _)| {
-        ["UCX_", "FI_", "NVSHMEM_", "NCCL_"].iter().any(|prefix| name.starts_with(prefix))
+        ["UCX_", "FI_", "NVSHMEM_", "NCCL_", "GLOO_", "MASTER_ADDR", "OMPI_MCA_btl"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     };
     match program {
         _ if matches!(application.opaque_launch, Some(OpaqueLaunch::HidesFiles(_))) => Some("hidden".into()),

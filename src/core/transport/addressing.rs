@@ -122,10 +122,21 @@ impl TrafficSettings {
 }
 
 /// An IP address of one of the node's network interfaces.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct InterfaceAddress {
     pub ip: IpAddr,
     pub prefix_length: u8,
+}
+
+impl InterfaceAddress {
+    pub fn shares_subnet_with(self, other: IpAddr) -> bool {
+        let equal_bits = match (self.ip, other) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            (IpAddr::V6(own), IpAddr::V6(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        equal_bits >= self.prefix_length.into()
+    }
 }
 
 /// Returns the IP subnet of a RoCE GID, given the node's addresses.

@@ -6,6 +6,7 @@ pub mod hardware;
 pub mod holders;
 pub mod identity;
 mod netlink;
+pub mod network;
 pub mod readings;
 pub mod rooted;
 mod routes;

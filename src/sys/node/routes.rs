@@ -76,7 +76,7 @@ fn parse_default_route(route: &[u8], vrfs: &[Vrf]) -> Option<DefaultRoute> {
     })
 }
 
-fn routes_in_proc(root: &RootedPath) -> Vec<DefaultRoute> {
+pub fn routes_in_proc(root: &RootedPath) -> Vec<DefaultRoute> {
     let tables =
         ["route", "ipv6_route"].map(|name| root.join("proc/net").join(name).text().unwrap_or_default());
     tables.iter().flat_map(|table| table.lines()).filter_map(parse_proc_line).collect()

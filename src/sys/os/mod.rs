@@ -1,5 +1,6 @@
 //! Processes, sockets, files, clocks and logs, which the rest of `sys` builds on.
 
+pub mod addresses;
 pub mod ancestors;
 pub mod channel;
 pub mod clock;

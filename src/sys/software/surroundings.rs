@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_core::doctor::resources::JobResources;
 use nix::errno::Errno;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
+use crate::sys::node::network;
 use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::Sysfs;
 
@@ -47,6 +49,7 @@ pub fn read(root: &Path) -> JobResources {
         verbs_devices: if root.is_live() { verbs_devices } else { Vec::new() },
         has_nvlink_domain: !root.join("dev/nvidia-caps-imex-channels").entries().is_empty(),
         interfaces: root.join("sys/class/net").entries(),
+        network: network::read(&root, Budget::default().lookup_timeout()),
         has_peer_mapping_override: root
             .join("proc/driver/nvidia/params")
             .text()

@@ -3,6 +3,7 @@
 use fabric_check_core::check::introduction::Introduction;
 use fabric_check_core::check::round::gather_message::{GatherMessage, pack};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification, WorkerResults};
+use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
 use fabric_check_core::model::node::Node;
@@ -98,7 +99,13 @@ impl Cluster {
             let address = Some(PortAddress::Verbs(VerbsAddress { gid, mtu: 5, infiniband }));
             (worker, Offer { opened, address, connections: (0..2).map(end).collect() })
         };
-        Introduction { node, offers: self.workers().map(offer).collect(), findings: Vec::new(), full: false }
+        Introduction {
+            listeners: Vec::new(),
+            node,
+            offers: self.workers().map(offer).collect(),
+            findings: Vec::new(),
+            full: false,
+        }
     }
 
     pub fn introductions(self) -> Vec<GatherMessage> {
@@ -136,9 +143,10 @@ impl Cluster {
                 "driver": "nvidia 570.86.15", "bar_bytes": 128u64 << 30}),
         };
         let components: Vec<_> = self.workers().map(component).collect();
-        let diagnosis = json!({"findings": [], "libraries": [], "remarks": []});
+        let diagnosis = Diagnosis::default();
         serde_json::from_value(
-            json!({"findings": [], "components": components, "diagnosis": diagnosis, "is_complete": true}),
+            json!({"findings": [], "components": components, "diagnosis": diagnosis, "is_complete": true,
+                "tcp_attempts": []}),
         )
         .unwrap()
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node_inspection::{Component, NodeInspection};
-use super::{causes, compare};
+use super::{bootstrap, causes, compare};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::drain_outcomes::record_outcome;
 use crate::report::fold;
@@ -28,6 +28,7 @@ pub fn add_inspections(
     }
     blame_the_site_for_common_faults(&mut added, inspections.len());
     add_differences_between_nodes(&mut added, inspections);
+    added.extend(bootstrap::judge(&mut report.nodes, inspections));
 
     let nodes: BTreeMap<_, _> = report.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
     added.retain_mut(|finding| {

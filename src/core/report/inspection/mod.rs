@@ -1,5 +1,6 @@
 //! What each node's inspection and doctor add to a step's report.
 
+mod bootstrap;
 mod causes;
 mod compare;
 mod merge;
@@ -7,5 +8,6 @@ mod node_inspection;
 #[cfg(test)]
 mod tests;
 
+pub use self::bootstrap::has_reached_all_offers;
 pub use self::merge::add_inspections;
 pub use self::node_inspection::NodeInspection;

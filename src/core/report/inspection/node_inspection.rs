@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::check::tcp::TcpAttempt;
 use crate::doctor::Diagnosis;
+use crate::doctor::offers::Bootstrap;
 use crate::inspect::InspectInput;
 use crate::inspect::facts::{Card, PfcSetup};
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
@@ -22,6 +24,8 @@ pub struct NodeInspection {
     pub is_complete: bool,
     /// What the node's warden did about [`Self::fault_to_annotate`].
     pub drain_outcome: Option<DrainOutcome>,
+    /// This node's connections to its neighbours.
+    pub tcp_attempts: Vec<TcpAttempt>,
 }
 
 /// A rail's NIC or a GPU, with the values that should be equal on nodes with the same hardware.
@@ -84,13 +88,17 @@ impl NodeInspection {
             !matches!(finding.code, Code::MtuMismatch | Code::NoSharedPartition | Code::DeviceUnusable)
         });
         diagnosis.remarks.clear();
-        Self { findings, components, diagnosis, is_complete: node.readings.is_complete, drain_outcome: None }
+        Self { findings, components, diagnosis, is_complete: node.readings.is_complete, ..Self::default() }
     }
 
     /// For a step that reuses its job's check, and so needs only the doctor.
     pub fn of_software(mut diagnosis: Diagnosis) -> Self {
         diagnosis.remarks.clear();
         Self { diagnosis, is_complete: true, ..Self::default() }
+    }
+
+    pub fn bootstrap(&self) -> &Bootstrap {
+        &self.diagnosis.bootstrap
     }
 
     pub fn verdict_of_doctor(&self) -> Verdict {

@@ -12,7 +12,7 @@ use crate::doctor::not_inspected;
 use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::model::finding::{Code, Finding, Owner, Severity};
-use crate::report::inspection::add_inspections;
+use crate::report::inspection::{add_inspections, has_reached_all_offers};
 use crate::report::{Report, Verdict};
 use crate::step::job_reuse::{self, Circumstances};
 use crate::step::look::{self, Doubt, LinksByNode};
@@ -123,7 +123,9 @@ impl CacheEntry {
             }
             return None;
         }
-        if !job_reuse::covers(&report, heard.needs(), nodes) {
+        if !job_reuse::covers(&report, heard.needs(), nodes)
+            || !has_reached_all_offers(&report.nodes, heard.inspections())
+        {
             tracing::debug!("the job's check is not reused: it has not tested all that the step needs");
             return None;
         }

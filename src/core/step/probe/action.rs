@@ -8,6 +8,7 @@ use anyhow::Result;
 use crate::check::plan::round::Round;
 use crate::check::round::run::Topic;
 use crate::check::round::workers::{WorkerAction, WorkerSetup};
+use crate::check::tcp::{Listener, TcpOutcome};
 use crate::doctor::Diagnosis;
 use crate::inspect::InspectData;
 use crate::machine::Reply;
@@ -56,6 +57,7 @@ pub enum ProbeAction {
     },
     /// Replies `None` if the node's cards could not be read in time.
     FinishInspection(Reply<Option<(InspectData, Diagnosis)>>),
+    Tcp(TcpAction),
 
     AllGather {
         topic: Topic,
@@ -70,6 +72,23 @@ pub enum ProbeAction {
         reply: Reply<Option<WardenReply>>,
     },
     Log(Milestone),
+}
+
+pub enum TcpAction {
+    /// Starts to open this node's listeners, beside the opening of its ports. Any earlier sockets are closed.
+    Listen,
+    /// Replies with the listeners that are open. They stay open until the probe ends.
+    ReadListeners(Reply<Vec<Listener>>),
+    /// Starts a connection to each, and does not wait.
+    Connect(Vec<Listener>),
+    /// Waits until `deadline` for the connections that `awaited` marks. One that is still unanswered at `silent_at` has
+    /// failed. Replies with each outcome, and with whether the address is also one of this node's.
+    Collect {
+        awaited: Vec<bool>,
+        deadline: Duration,
+        silent_at: Duration,
+        reply: Reply<Vec<(TcpOutcome, bool)>>,
+    },
 }
 
 impl From<WorkerAction> for ProbeAction {
@@ -132,7 +151,9 @@ impl ProbeAction {
                 Phase::Confirm
             }
             Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
-            Self::FinishInspection(_) => Phase::Inspect,
+            Self::FinishInspection(_) | Self::Tcp(TcpAction::Collect { .. }) => Phase::Inspect,
+            Self::Tcp(TcpAction::Listen | TcpAction::ReadListeners(_)) => Phase::Open,
+            Self::Tcp(TcpAction::Connect(_)) => Phase::Connect,
             Self::AskWarden { request, .. } => match request {
                 WardenRequest::ReadBridges(_) => Phase::Inspect,
                 WardenRequest::Confirm(_)

@@ -9,13 +9,14 @@ mod exchange;
 mod link_wait;
 mod locate;
 mod state;
+mod tcp;
 mod upkeep;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
-pub use self::action::{Gathered, Input, LocalNode, Milestone, ProbeAction};
+pub use self::action::{Gathered, Input, LocalNode, Milestone, ProbeAction, TcpAction};
 use self::state::Probe;
 pub use self::state::ProbeSettings;
 use super::messages::{LauncherMessage, ProbeMessage};

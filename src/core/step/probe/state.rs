@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fabric_check_contract::budget::Budget;
-use fabric_check_contract::config::Config;
+use fabric_check_contract::config::{Config, DoctorAction};
 
-use super::action::{LocalNode, Milestone, ProbeAction};
+use super::action::{LocalNode, Milestone, ProbeAction, TcpAction};
 use super::exchange::{ProbeExchange, gather_from_all_tasks};
+use super::tcp::TcpTest;
 use crate::check::introduction::{FirstOffers, Introduction, Introductions, first_connections};
 use crate::check::plan::record::record_results;
 use crate::check::plan::round::{Purpose, Round};
@@ -55,6 +56,7 @@ pub(super) struct Probe {
     pub has_asked_warden: bool,
     has_finished_inspection: bool,
     first_offers: Option<FirstOffers>,
+    tcp: TcpTest,
     longest_proof: Duration,
     longest_measurement: Duration,
 }
@@ -65,6 +67,11 @@ impl Probe {
         let ProbeSettings { config, budget, .. } = &settings;
         let LocalNode { job, facts, findings, location, boot_id } = io.request(ProbeAction::ReadNode).await;
         let speaks_for_node = facts.is_some();
+        // `recheck` has no job, and runs as root.
+        let tests_tcp = speaks_for_node && config.doctor.action != DoctorAction::Off && !settings.every_rail;
+        if tests_tcp {
+            io.perform(ProbeAction::Tcp(TcpAction::Listen)).await;
+        }
         let mut facts = NodeFacts { tests_every_rail: settings.every_rail, ..facts.unwrap_or_default() };
         let allocation = job.gpu_allocation(config.gpu.scheduled);
         let mut node = Node {
@@ -93,15 +100,22 @@ impl Probe {
         };
 
         let offers = workers.open(&connections, Sampling::Concurrent).await;
-        let own = speaks_for_node.then_some(Introduction { node, offers, findings, full: settings.full });
+        let listeners = io.request(|reply| ProbeAction::Tcp(TcpAction::ReadListeners(reply))).await;
+        let own = Introduction { node, offers, findings, full: settings.full, listeners: listeners.clone() };
+        let own = speaks_for_node.then_some(own);
         let (own_rank, messages) = gather_from_all_tasks(&io, Topic::Introductions, &own).await?;
         let (mut evidence, first_offers) = Introductions::unpack(messages)?.into_evidence();
         evidence.cross_rail_variable = job.cross_rail_variable();
         evidence.silenced_codes = config.findings.silence.clone();
         evidence.may_degrade = settings.may_degrade;
+        let exchange = ProbeExchange::new(io.clone(), own_rank, first_offers.ranks());
+        let tcp = match exchange.position().filter(|_| tests_tcp) {
+            Some(me) => TcpTest::start(&io, listeners, me, &evidence.nodes, &first_offers).await?,
+            None => TcpTest::default(),
+        };
         Ok(Self {
             check: Check::new(evidence, config.drain.max_per_step),
-            exchange: ProbeExchange::new(io.clone(), own_rank, first_offers.ranks()),
+            exchange,
             io,
             settings,
             workers,
@@ -112,6 +126,7 @@ impl Probe {
             has_asked_warden: false,
             has_finished_inspection: false,
             first_offers: Some(first_offers),
+            tcp,
             longest_proof: Duration::ZERO,
             longest_measurement: Duration::ZERO,
         })
@@ -186,6 +201,9 @@ impl Probe {
             self.inspection = NodeInspection::of(&data.as_input(), diagnosis);
             self.needs_new_baseline = data.readings.needs_new_baseline();
         }
+        let bootstrap = self.inspection.bootstrap();
+        self.inspection.tcp_attempts =
+            mem::take(&mut self.tcp).finish(&self.io, bootstrap, self.settings.budget).await;
         true
     }
 
