@@ -3,6 +3,7 @@
 
 mod addresses;
 mod bootstrap;
+mod devices;
 mod libfabric;
 mod loading;
 mod nccl;

@@ -138,7 +138,9 @@ impl Real {
             format!("INTERFACES={}", INTERFACES.join(" ")),
             "NCCL_DEBUG=INFO".into(),
             "NVSHMEM_DEBUG=INFO".into(),
+            // These keep UCX off the machine's own devices, and spare it half a second of patching.
             "UCX_MODULES=none".into(),
+            "UCX_MEM_EVENTS=no".into(),
             // Otherwise NVSHMEM searches the machine's own sysfs for a RoCE port's GID.
             "NVSHMEM_IB_GID_INDEX=0".into(),
         ];

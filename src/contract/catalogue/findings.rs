@@ -682,10 +682,11 @@ impl Code {
             },
             Self::DeviceSelection => &FindingEntry {
                 section: Section::Software,
-                summary: "The job's list of RDMA devices is probably wrong.",
-                detail: "NCCL_IB_HCA, UCX_NET_DEVICES or NVSHMEM_HCA_LIST selects no active port, names one \
-                         that does not exist, mixes InfiniBand with Ethernet, or includes a management or \
-                         storage port. The finding fails only if NCCL_NET=IB is set and no port is left.",
+                summary: "A library will choose other RDMA devices than the user means, or none.",
+                detail: "NCCL_IB_HCA, UCX_NET_DEVICES or NVSHMEM_HCA_LIST selects no active port, has a slip \
+                         that costs a rail, includes a management or storage port, or has no effect. Or the \
+                         library will mix InfiniBand with RoCE, or its transport passes over a rail. The \
+                         finding fails only if NCCL_NET=IB is set and no port is left.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "correct the setting, or unset it",

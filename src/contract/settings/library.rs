@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// Looks up one of the job's settings.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -14,7 +16,7 @@ pub enum Library {
 }
 
 /// The major, minor and patch numbers of a library's release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32, pub u32);
 
 impl Library {

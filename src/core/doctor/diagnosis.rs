@@ -1,5 +1,6 @@
 //! The doctor's result, and the three kinds of finding that its rules give.
 
+use fabric_check_contract::settings::Release;
 use serde::{Deserialize, Serialize};
 
 use super::offers::Bootstrap;
@@ -14,6 +15,10 @@ pub struct Diagnosis {
     /// The libraries' versions and features, for a person to read.
     pub remarks: Vec<String>,
     pub bootstrap: Bootstrap,
+    /// The release of the UCX that has answered.
+    pub ucx_release: Option<Release>,
+    /// The release of the NVSHMEM that the job loads. `degrade` has to do more for a new one.
+    pub nvshmem_release: Option<Release>,
 }
 
 impl Diagnosis {

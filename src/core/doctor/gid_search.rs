@@ -32,13 +32,13 @@ pub(super) fn check(context: &mut Context<'_>) {
 }
 
 fn findings_of(library: Library, context: &Context<'_>) -> Vec<Finding> {
-    let variable = |name: &str| context.variable(name).map(String::from);
+    let variable = |name: &str| context.value(name).map(String::from);
     let search = match variables::gid_choice(library, &variable) {
         None => GidSearch::default(),
         Some(GidChoice::Search(search)) => search,
         Some(_) => return Vec::new(),
     };
-    let selection = library.selection(&variable);
+    let selection = context.input.job.settings().intended_selection(library);
     let is_used = |rail: &PortView<'_>| {
         rail.nic.layer == LinkLayer::Ethernet
             && rail.nic.state == LinkState::Active
@@ -56,7 +56,7 @@ fn misses_address(library: Library, search: GidSearch, rail: PortView<'_>) -> Op
     if best.is_link_local() || !search.choose(gids)?.is_link_local() {
         return None;
     }
-    let name = library.prefix().trim_end_matches('_');
+    let name = library.name();
     let has_family = gids.iter().any(|gid| gid.is_ipv4() == search.ipv4 && !gid.is_link_local());
     let (cause, remedy) = if has_family {
         (format!("none of the port's addresses fits {name}'s settings"), {

@@ -4,9 +4,9 @@
 //! order:
 //!
 //! 1. `loading`: can the dynamic loader start the program?
-//! 2. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
-//! 3. `libraries`: the rules of each communication library, one file for each.
-//! 4. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
+//! 2. `libraries`: the rules of each communication library, one file for each.
+//! 3. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
+//! 4. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
 //! 5. `bootstrap`: has each library an address that it can offer to other nodes?
 //!
 //! The rules share a `Context`, and reach the node's files only through the trait that [`diagnose`] is given.
@@ -53,14 +53,14 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     let mut context = Context::new(input, software);
     loading::check(&mut context);
     let loader_findings = context.diagnosis.findings.len();
-    devices::check(&mut context);
-    gid_search::check(&mut context);
     if !input.application.hides_files() {
         for library in LIBRARIES {
             (library.check)(&mut context);
         }
         limits::check(&mut context);
     }
+    devices::check(&mut context);
+    gid_search::check(&mut context);
     bootstrap::check(&mut context);
 
     let may_refuse = match action {

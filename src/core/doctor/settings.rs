@@ -6,12 +6,13 @@ use super::context::Context;
 use super::libraries::{nccl, nvshmem};
 
 impl<'a> Context<'a> {
-    /// The release of the job's NCCL or NVSHMEM. Only a running UCX tells its own.
+    /// The release of the job's library, if it is known. Only a running UCX tells its own.
     pub fn release_of(&self, library: Library) -> Option<Release> {
         let path = match library {
             Library::Nccl => self.path_of(&nccl::STEMS),
             Library::Nvshmem => self.path_of(&nvshmem::STEMS),
-            Library::Ucx | Library::Mori => None,
+            Library::Ucx => return self.diagnosis.ucx_release,
+            Library::Mori => None,
         };
         // A number such as that of `librccl.so.1.0` is the ABI's.
         Release::parse(self.software.identity(path?).release()?).filter(|release| release.0 > 1)
@@ -52,10 +53,14 @@ impl<'a> Context<'a> {
 
     /// `NAME=VALUE` for a message, with the file that it comes from. Quotes show any white space.
     pub fn setting_text(&self, name: &str) -> String {
-        let value = self.value(name).unwrap_or_default();
+        self.setting_text_in(name, self.release_for(name).unwrap_or(Release::NEWEST))
+    }
+
+    pub fn setting_text_in(&self, name: &str, release: Release) -> String {
+        let value = self.input.job.settings().value_in(name, release).unwrap_or_default();
         let is_plain = !value.contains(|character: char| character.is_whitespace() || character.is_control());
         let text = if is_plain { format!("{name}={value}") } else { format!("{name}={value:?}") };
-        match self.input.job.settings().line_of(name, self.release_for(name).unwrap_or(Release::NEWEST)) {
+        match self.input.job.settings().line_of(name, release) {
             Some(line) => format!("{text} (in {})", line.path.display()),
             None => text,
         }

@@ -1,5 +1,7 @@
 //! NVSHMEM: its transport plugins, IBGDA, GDRCopy, the size of its heap, its bootstrap and its P_Key.
 
+use fabric_check_contract::settings::{Library, nvshmem};
+
 use super::pmi;
 use crate::doctor::context::{Context, LibfabricCaller, LibfabricNetwork, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
@@ -24,6 +26,7 @@ pub fn check(context: &mut Context<'_>) {
         LibraryUse::No | LibraryUse::Configured => return,
         library_use => library_use,
     };
+    context.diagnosis.nvshmem_release = context.release_of(Library::Nvshmem);
     let library = context.locate(&SONAMES);
     let library = library.as_deref();
     if let Some(path) = library {
@@ -47,11 +50,8 @@ pub fn check(context: &mut Context<'_>) {
     }
 }
 
-/// NVSHMEM takes a switch as on unless its value starts with one of these characters.
 fn has_ibgda(context: &Context<'_>) -> bool {
-    context
-        .variable("NVSHMEM_IB_ENABLE_IBGDA")
-        .is_some_and(|value| !value.starts_with(['0', 'n', 'N', 'f', 'F']))
+    nvshmem::has_ibgda(&|name| context.value(name).map(String::from))
 }
 
 fn wrong_default_transport(context: &Context<'_>) -> Option<Finding> {
@@ -217,8 +217,7 @@ pub fn wrong_pmi(context: &Context<'_>) -> Option<Finding> {
 }
 
 pub fn uses_verbs(context: &Context<'_>) -> bool {
-    let transport = context.variable("NVSHMEM_REMOTE_TRANSPORT").map(str::to_ascii_lowercase);
-    matches!(transport.as_deref(), None | Some("ibrc" | "ibdevx")) || has_ibgda(context)
+    !nvshmem::verbs_transports(&|name| context.value(name).map(String::from)).is_empty()
 }
 
 pub fn wrong_partition(context: &Context<'_>, _pkeys: &[u16], usable_index: usize) -> Option<Finding> {

@@ -1,6 +1,6 @@
 //! UCX: whether it starts with the job's settings, handles the GPU's memory, could fail over, and has its P_Key.
 
-use fabric_check_contract::settings::Library;
+use fabric_check_contract::settings::{Library, Release};
 
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
@@ -40,6 +40,7 @@ pub fn check(context: &mut Context<'_>) {
     let Some(Answer::Ucx(info)) = context.ask(&path, &Question::Ucx) else { return };
 
     let (major, minor) = info.version;
+    context.diagnosis.ucx_release = Some(Release(major, minor, 0));
     let name = format!("UCX {major}.{minor} ({path})");
     let obstacle = obstacle_to_failover(context, &info);
     context.diagnosis.remarks.push(remark(&name, &info, obstacle.as_deref()));
@@ -98,7 +99,7 @@ fn missing_transport(
     info: &Ucx,
     library_use: LibraryUse,
 ) -> Option<Finding> {
-    let setting = |variable| Some(format!("{variable}={}", context.variable(variable)?));
+    let setting = |variable| context.variable(variable).map(|_| context.setting_text(variable));
     let settings: Vec<_> = ["UCX_TLS", "UCX_NET_DEVICES"].into_iter().filter_map(setting).collect();
     let with_settings =
         if settings.is_empty() { String::new() } else { format!(" with {}", settings.join(" and ")) };
@@ -162,7 +163,7 @@ fn obstacle_to_failover(context: &Context<'_>, info: &Ucx) -> Option<String> {
     if info.version < FIRST_WITH_FAILOVER {
         return Some("this UCX is older than 1.22".into());
     }
-    let selection = Library::Ucx.selection(&|name| context.variable(name).map(String::from));
+    let selection = context.input.job.settings().intended_selection(Library::Ucx);
     let active = context.input.node.rails().filter(|rail| rail.nic.state == LinkState::Active);
     let rails: Vec<_> =
         active.filter(|rail| selection.selects(&rail.nic.id.device, rail.nic.id.number)).collect();
