@@ -87,7 +87,8 @@ impl Code {
             Self::RailUnstable => &FindingEntry {
                 section: Section::Traffic,
                 summary: "A transfer failed once, and passed when it was repeated.",
-                detail: "",
+                detail: "With libfabric's verbs provider, one silence is not reported, since a single lost packet can \
+                         cause it.",
                 severities: &[Warn],
                 owners: &[Unknown],
                 remedy: "if it recurs, have the link's error counters checked",

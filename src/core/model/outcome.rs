@@ -37,6 +37,11 @@ impl Fault {
         )
     }
 
+    /// Whether the fault is only that no answer came.
+    pub fn is_silence(self) -> bool {
+        matches!(self, Self::NoAnswer | Self::LargePacketsLost | Self::FailsUnderLoad)
+    }
+
     /// The label is short enough to follow `FC:rail12 ` within the 20 characters that `sinfo -R` shows.
     pub fn label(self) -> FaultLabel {
         match self {

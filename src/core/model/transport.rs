@@ -102,6 +102,12 @@ impl Transport {
         self.has_provider(&["cxi"]).then_some(SLINGSHOT_RETRY_TIME)
     }
 
+    /// libfabric's verbs provider connects through the kernel's RDMA CM, which sends a lost request again only after
+    /// 4 s, and a lost packet after up to 2 s. One lost packet can thus outlast the wait for an answer.
+    pub fn is_slow_to_resend(&self) -> bool {
+        self.has_provider(&["verbs"])
+    }
+
     /// cxi offers GPU memory even if it was built without GPU support, so a failure to register that memory
     /// is no evidence against the node.
     pub fn always_offers_gpu_memory(&self) -> bool {

@@ -69,6 +69,12 @@ fn never_tested(rail: &RailView<'_>, port: PortRef) -> Option<PortFinding> {
     Some(rail.finding_on(port, Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message)))
 }
 
+/// With verbs, a failure is seven lost packets in a row. One is normal, and is not reported.
+fn may_be_one_lost_packet(rail: &RailView<'_>, port: PortRef) -> bool {
+    rail.evidence.port(port).transport.is_slow_to_resend()
+        && rail.evidence.failures(port).all(|(_, fault)| fault.is_silence())
+}
+
 /// The port works with some partner. Its failures count only where the other port works too, because a
 /// partner that passes with no one takes the blame itself.
 fn fails_with_some(rail: &RailView<'_>, port: PortRef) -> Option<PortFinding> {
@@ -83,6 +89,7 @@ fn fails_with_some(rail: &RailView<'_>, port: PortRef) -> Option<PortFinding> {
     let partner = worst_link.partner_of(port);
     let partner_name = evidence.node_name(partner);
     Some(match evidence.failures_since_pass(worst_link) {
+        0 if may_be_one_lost_packet(rail, port) => return None,
         0 => {
             let message =
                 format!("failed with {} once, and then passed: {symptom}", node_names(rail, &witnesses));
@@ -309,6 +316,23 @@ mod tests {
         assert_eq!(
             blame(cluster(3, 1), fails_once(Fault::NoAnswer)),
             each(&[1, 2], "0 RailUnstable Warn Unknown")
+        );
+    }
+
+    #[test]
+    fn one_silence_is_no_sign_of_a_bad_link_where_one_lost_packet_causes_it() {
+        let over = |provider: &str| {
+            let mut nodes = cluster(3, 1);
+            nodes.iter_mut().for_each(|node| node.ports[0].transport = provider.into());
+            nodes
+        };
+        let unstable = each(&[1, 2], "0 RailUnstable Warn Unknown");
+        assert_eq!(blame(over("libfabric:verbs"), fails_once(Fault::NoAnswer)), NO_FINDINGS);
+        assert_eq!(blame(over("libfabric:verbs"), fails_once(Fault::Errno(5))), unstable);
+        assert_eq!(blame(over("libfabric:tcp"), fails_once(Fault::NoAnswer)), unstable);
+        assert_eq!(
+            blame(over("libfabric:verbs"), dead(&[(1, 0)])),
+            each(&[2], "0 RailUnreachable Fail Node!")
         );
     }
 
