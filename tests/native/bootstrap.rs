@@ -85,6 +85,8 @@ fn a_node_that_drops_tcp_is_named_and_is_not_drained() {
     );
     assert_eq!(run(&cluster, on_rail, "true"), [""; 0]);
     assert_eq!(run(&cluster, "NCCL_SOCKET_IFNAME=rail1", APP), [""; 0]);
+    let standalone = cluster.user(&format!("{on_rail} srun -N3 --mpi=pmi2 fabric-check run --json"));
+    standalone.exits(0).prints("other nodes cannot connect to the address that NCCL will offer on rail0");
     cluster.assert_nodes_untouched();
 }
 
@@ -99,4 +101,28 @@ fn a_node_whose_name_leads_to_the_loopback_is_named() {
         ["n3: by the node's own name, Gloo will offer other nodes the loopback address 127.0.1.1"]
     );
     assert_eq!(run(&cluster, &format!("{torch} GLOO_SOCKET_IFNAME=mgmt"), APP), [""; 0]);
+}
+
+#[test]
+fn a_link_local_address_works_only_where_the_interface_has_the_same_index() {
+    let cluster = nccl_cluster();
+    let add_address = |node: &str, index: u32| {
+        cluster.root(
+            node,
+            &format!(
+                "ip link delete link6 || true; ip link add link6 index {index} link mgmt type macvlan
+                 ip link set link6 addrgenmode none up; ip address add fe80::{}/64 dev link6 nodad
+                 until ip link show link6 | grep -q 'state UP'; do ((SECONDS < 60)); sleep 0.1; done",
+                &node[1..]
+            ),
+        );
+    };
+    ["n1", "n2", "n3"].into_iter().for_each(|node| add_address(node, 100));
+    assert_eq!(run(&cluster, "NCCL_SOCKET_IFNAME=link6", APP), [""; 0]);
+    add_address("n2", 101);
+    assert_eq!(
+        run(&cluster, "NCCL_SOCKET_IFNAME=link6", APP),
+        ["n2: other nodes cannot connect to the address that NCCL will offer on link6: \
+          there is no route to it, or a firewall rejects it"]
+    );
 }

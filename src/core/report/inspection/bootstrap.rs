@@ -14,8 +14,11 @@ use crate::wording::host_list;
 
 type Inspections = BTreeMap<String, NodeInspection>;
 
-/// The attempts that have an outcome, by the node and the address that they went to. Each has the node that made it.
-struct Attempts<'a>(BTreeMap<&'a str, BTreeMap<IpAddr, Vec<(&'a str, &'a TcpAttempt)>>>);
+/// An attempt, with the name of the node that made it.
+type AttemptFrom<'a> = (&'a str, &'a TcpAttempt);
+
+/// The attempts that have an outcome, by the node and the address that they went to.
+struct Attempts<'a>(BTreeMap<&'a str, BTreeMap<IpAddr, Vec<AttemptFrom<'a>>>>);
 
 impl<'a> Attempts<'a> {
     fn of(inspections: &'a Inspections) -> Self {
@@ -28,7 +31,7 @@ impl<'a> Attempts<'a> {
         all
     }
 
-    fn to(&self, node: &str, ip: IpAddr) -> &[(&'a str, &'a TcpAttempt)] {
+    fn to(&self, node: &str, ip: IpAddr) -> &[AttemptFrom<'a>] {
         self.0.get(node).and_then(|by_address| by_address.get(&ip)).map_or(&[], Vec::as_slice)
     }
 
