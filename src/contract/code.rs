@@ -107,6 +107,8 @@ pub enum Code {
     GpuLost,
     FileDamaged,
     LibraryTooOld,
+    LibrarySetting,
+    GpuDriverMismatch,
 }
 
 #[derive(

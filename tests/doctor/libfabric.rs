@@ -95,7 +95,9 @@ fn debians_libfabric_refuses_only_a_program_that_insists_on_what_it_lacks() {
     doctor("FI_PROVIDER=verbs FI_VERBS_IFACE=absent FI_VERBS_DEVICE_NAME=absent")
         .assert_verdict("69 fail: libfabric-provider-unusable");
     doctor("FI_PROVIDER=cxi").assert_verdict("69 fail: libfabric-provider-missing");
-    doctor("FI_PROVIDER=cxi,TCP;ofi_rxm").assert_verdict(PASS);
+    doctor("FI_PROVIDER=cxi,TCP;ofi_rxm")
+        .assert_verdict("0 warn: tcp-fallback")
+        .assert_contains("FI_PROVIDER=cxi,");
 }
 
 #[test]
@@ -107,7 +109,7 @@ fn a_program_or_a_plugin_that_was_built_against_a_later_libfabric_is_told_which(
     sandbox.library("lib/libnccl-net.so", caller, "-l:libfabric.so.1").program(caller, "-l:libfabric.so.1");
     sandbox.remove("lib/libfabric.so.1");
     sandbox
-        .doctor("FI_PROVIDER=tcp ./app")
+        .doctor("FI_PROVIDER=tcp SLURM_JOB_NUM_NODES=1 ./app")
         .assert_verdict("69 fail: libfabric-too-old")
         .assert_contains("app needs a newer libfabric (FABRIC_1.99)");
     sandbox.library("lib/libnccl.so.2", "", "").application("libnccl.so.2");
@@ -115,5 +117,5 @@ fn a_program_or_a_plugin_that_was_built_against_a_later_libfabric_is_told_which(
         .doctor("./app")
         .assert_verdict("0 warn: libfabric-too-old")
         .assert_contains("libnccl-net.so needs")
-        .assert_contains("NCCL will use its own");
+        .assert_contains("NCCL will use TCP");
 }

@@ -4,11 +4,15 @@
 mod addresses;
 mod bootstrap;
 mod devices;
+mod field_reports;
 mod libfabric;
 mod loading;
 mod nccl;
+mod nccl_jobs;
+mod node_faults;
 mod sandbox;
 mod settings;
+mod tcp_fallback;
 #[allow(dead_code, reason = "the tests of `inspect` use the rest")]
 #[path = "../inspect/tree.rs"]
 mod tree;

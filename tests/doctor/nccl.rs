@@ -11,7 +11,7 @@ fn no_plugin_is_normal_on_infiniband_and_a_loss_on_efa() {
     with_nccl(Sandbox::with_efa(), "./app")
         .assert_verdict("0 warn: plugin-missing")
         .assert_contains("will use TCP");
-    with_nccl(Sandbox::with_efa(), "NCCL_NET_PLUGIN=none ./app").assert_verdict(PASS);
+    with_nccl(Sandbox::with_efa(), "NCCL_NET_PLUGIN=none ./app").assert_verdict("0 warn: tcp-fallback");
     with_nccl(Sandbox::with_efa(), "NCCL_NET=OFI ./app").assert_verdict("69 fail: plugin-missing");
 }
 

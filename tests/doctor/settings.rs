@@ -41,15 +41,12 @@ fn a_list_of_devices_is_read_as_its_library_reads_it_and_a_working_one_is_given(
             .assert_contains(mistake)
             .assert_contains(remedy);
     }
-    for variables in [
-        "NCCL_IB_HCA==mlx5_1",
-        "NCCL_IB_HCA=^mlx5_10",
-        "NCCL_IB_HCA=mlx5_0,absent",
-        "UCX_NET_DEVICES=eth0",
-        "NCCL_IB_HCA=x NCCL_IB_DISABLE=1",
-    ] {
+    for variables in
+        ["NCCL_IB_HCA==mlx5_1", "NCCL_IB_HCA=^mlx5_10", "NCCL_IB_HCA=mlx5_0,absent", "UCX_NET_DEVICES=eth0"]
+    {
         sandbox.doctor(&format!("{variables} ./app")).assert_verdict(PASS);
     }
+    sandbox.doctor("NCCL_IB_HCA=x NCCL_IB_DISABLE=1 ./app").assert_verdict("0 warn: tcp-fallback");
     sandbox.doctor("NCCL_IB_HCA=x NCCL_NET=IB ./app").assert_verdict("69 fail: device-selection");
     sandbox.doctor("NCCL_IB_HCA=x NCCL_NET=IB true").assert_verdict("0 warn: device-selection");
     sandbox.files.write("nccl.conf", "NCCL_IB_HCA=x");
@@ -74,9 +71,10 @@ fn a_search_that_ends_on_a_link_local_gid_warns() {
     warns("./app", ipv6);
     warns(&format!("{ipv6} NCCL_IB_ADDR_RANGE=fd01::/16 ./app"), "NCCL_IB_ADDR_RANGE");
     warns(&format!("{ipv6} NVSHMEM_DEBUG=WARN ./app"), "NVSHMEM_IB_ADDR_FAMILY=AF_INET6");
-    for variables in [ipv6, "NCCL_IB_GID_INDEX=1", "NCCL_IB_DISABLE=1"] {
+    for variables in [ipv6, "NCCL_IB_GID_INDEX=1"] {
         sandbox.doctor(&format!("{variables} ./app")).assert_verdict(PASS);
     }
+    sandbox.doctor("NCCL_IB_DISABLE=1 ./app").assert_verdict("0 warn: tcp-fallback");
 }
 
 #[test]
@@ -113,7 +111,7 @@ fn a_pinned_gid_must_exist_and_should_be_routable() {
         .doctor(
             "NCCL_NET=Socket NCCL_IB_GID_INDEX=1 NVSHMEM_REMOTE_TRANSPORT=none NVSHMEM_IB_GID_INDEX=1 ./app",
         )
-        .assert_verdict(PASS);
+        .assert_verdict("0 warn: tcp-fallback");
     sandbox.doctor("NCCL_IB_GID_INDEX=99 UCX_IB_GID_INDEX=auto ./app").assert_verdict(PASS);
 }
 

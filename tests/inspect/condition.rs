@@ -34,15 +34,6 @@ impl Tree {
         saved["at"] = json!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() - hours_ago * 3600);
         fs::write(path, saved.to_string()).unwrap();
     }
-
-    fn bind_driver(&self, function: &str, driver: &str) {
-        fs::create_dir_all(self.prepare(&format!("sys/bus/pci/drivers/{driver}"))).unwrap();
-        std::os::unix::fs::symlink(
-            format!("/sys/bus/pci/drivers/{driver}"),
-            self.prepare(&format!("{function}/driver")),
-        )
-        .unwrap();
-    }
 }
 
 fn roce(rails: usize) -> Tree {
@@ -171,6 +162,7 @@ fn a_pcie_link_counts_against_what_both_ends_can_do_and_what_the_port_needs() {
     assert_eq!(verdict(NDR, nic, best, ["Unknown", "255"]), PASS);
 }
 
+/// <https://github.com/NVIDIA/nccl-tests/issues/252>
 #[test]
 fn acs_counts_only_between_a_gpu_and_its_nic_on_bare_metal() {
     let tree = Tree::with_rails(&[NDR]);
@@ -385,4 +377,37 @@ fn a_name_is_wrong_only_against_the_sites_list() {
         Tree::with_rails(&[NDR; 2]).inspect_with(config, &[]).verdict(),
         "0 warn: device-misnamed mlx5_1"
     );
+}
+
+/// <https://github.com/NVIDIA/NVSentinel/issues/155>
+#[test]
+fn a_gpu_that_no_longer_answers_has_fallen_off_the_bus_unless_it_sleeps_or_belongs_to_a_guest() {
+    for model in [H100, MI300X] {
+        let tree = Tree::with_rails(&[NDR; 2]);
+        tree.under_switch(0x10, (0x13, 0), model, 0);
+        tree.answers_on_bus(GPU, true);
+        assert_eq!(tree.inspect_with("", &[("CUDA_VISIBLE_DEVICES", "")]).verdict(), PASS);
+        tree.answers_on_bus(GPU, false);
+        let found = tree.inspect();
+        let finding = &found.json["findings"][0];
+        assert_eq!(found.verdict(), "0 warn: gpu-lost");
+        assert_eq!([&finding["gpu"], &finding["owner"]], ["0000:13:00.0", "node"]);
+        assert_eq!(tree.set(GPU, "power/runtime_status", "suspended").verdict(), PASS);
+        assert_eq!(tree.set(GPU, "power/runtime_status", "error").verdict(), "0 warn: gpu-lost");
+        tree.bind_driver(GPU, "vfio-pci");
+        assert_eq!(tree.verdict(), PASS);
+    }
+}
+
+/// <https://github.com/tonyd2wild/DeepSeek-v4-Flash-Vision-Exp-DSpark-1M-NVFP4-KV-2x-DGX-Spark/issues/38>
+#[test]
+fn a_rail_has_lost_its_address_if_another_has_one() {
+    let tree = roce(2);
+    tree.roce_addresses("mlx5_0", &["fe80::1"]);
+    tree.roce_addresses("mlx5_1", &["fe80::2"]);
+    assert_eq!(tree.verdict(), PASS);
+    tree.roce_addresses("mlx5_0", &["fe80::1", "::ffff:10.0.0.1"]);
+    assert_eq!(tree.verdict(), "0 warn: address-missing mlx5_1");
+    tree.roce_addresses("mlx5_1", &["fe80::2", "::ffff:10.0.1.1"]);
+    assert_eq!(tree.verdict(), PASS);
 }

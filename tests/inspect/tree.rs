@@ -97,6 +97,29 @@ impl Tree {
         self.function(&downstream, &format!("0000:{bus:02x}:00.{function}"), ids, numa)
     }
 
+    pub fn bind_driver(&self, function: &str, driver: &str) {
+        let folder = format!("sys/bus/pci/drivers/{driver}");
+        fs::create_dir_all(self.prepare(&folder)).unwrap();
+        symlink(format!("/{folder}"), self.prepare(&format!("{function}/driver"))).unwrap();
+    }
+
+    /// Writes the start of a function's configuration space, which reads as all ones if the function does not answer.
+    pub fn answers_on_bus(&self, function: &str, answers: bool) {
+        let mut header = [0xff; 64];
+        if answers {
+            header[4..].fill(0);
+        }
+        fs::write(self.prepare(&format!("{function}/config")), header).unwrap();
+    }
+
+    /// Gives the device's first port these RoCE v2 GIDs.
+    pub fn roce_addresses(&self, device: &str, gids: &[&str]) {
+        for (slot, gid) in gids.iter().enumerate() {
+            self.write(&format!("sys/class/infiniband/{device}/ports/1/gids/{slot}"), gid);
+            self.write(&format!("sys/class/infiniband/{device}/ports/1/gid_attrs/types/{slot}"), "RoCE v2");
+        }
+    }
+
     pub fn pcie(&self, folder: &str, which: &[&str], speed: &str, width: &str) {
         for which in which {
             self.write(&format!("{folder}/{which}_link_speed"), speed);

@@ -45,3 +45,22 @@ fn a_comment_names_the_right_rail_even_if_the_job_does_not_select_it() {
         "{annotated:?}"
     );
 }
+
+#[test]
+fn a_gpu_that_has_fallen_off_the_bus_is_named_and_its_node_annotated() {
+    let cluster = start(3, "", site_with("cuda"));
+    let step = || cluster.user(&format!("{ONE_GPU_A_TASK} --fabric-check {REPORT} true"));
+    assert_eq!(step().exits(0).stderr.lines().count(), 1);
+    let gpu = cluster.report()["nodes"][1]["rails"][0]["gpu"]["pci"].as_str().unwrap().to_owned();
+    cluster.root("n2", &format!(r"head -c 64 /dev/zero | tr '\0' '\377' >/sys/bus/pci/devices/{gpu}/config"));
+    step().exits(0).says("the GPU has fallen off the PCIe bus").says(&gpu).says("n2 annotated");
+    assert_eq!(
+        findings(&cluster.report(), &["code", "severity", "owner", "node"]),
+        ["gpu-lost warn node n2"]
+    );
+    let annotated = cluster.annotated();
+    assert!(
+        matches!(&annotated[..], [only] if only.starts_with("n2|FC:") && only.contains(&gpu)),
+        "{annotated:?}"
+    );
+}

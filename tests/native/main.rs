@@ -55,6 +55,7 @@ mod slurm_sites;
 mod sound_nodes;
 mod speed;
 mod suspension;
+mod tcp_fallback;
 mod topology;
 mod transfers;
 mod trust;

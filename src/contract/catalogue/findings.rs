@@ -530,7 +530,9 @@ impl Code {
             Self::GpuLost => &FindingEntry {
                 section: Section::Node,
                 summary: "A GPU has fallen off the PCIe bus.",
-                detail: "The kernel still lists the GPU, but the GPU no longer answers.",
+                detail: "The kernel still lists the GPU, but the GPU no longer answers. Its node is \
+                         annotated, and not drained. A GPU that is powered down while idle, or is bound to \
+                         vfio-pci, does not count.",
                 severities: &[Warn],
                 owners: &[Node],
                 remedy: "have the node power-cycled, and the GPU checked if it recurs",
@@ -687,18 +689,40 @@ impl Code {
                 detail: "NCCL_IB_HCA, UCX_NET_DEVICES or NVSHMEM_HCA_LIST selects no active port, has a slip \
                          that costs a rail, includes a management or storage port, or has no effect. Or the \
                          library will mix InfiniBand with RoCE, or its transport passes over a rail. The \
-                         finding fails only if NCCL_NET=IB is set and no port is left.",
+                         finding fails only if NCCL_NET=IB is set and NCCL can use no port.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "correct the setting, or unset it",
             },
             Self::TcpFallback => &FindingEntry {
                 section: Section::Software,
-                summary: "The job will send over TCP, although the node has RDMA rails.",
-                detail: "",
+                summary: "A job of several nodes will not use RDMA, although the node has rails.",
+                detail: "A setting turns RDMA off, or the job lacks libibverbs, the files in /dev/infiniband, \
+                         or UCX's module for verbs. NCCL, UCX, MPI and libfabric then take TCP without a \
+                         word, and NVSHMEM reaches no other node.",
                 severities: &[Warn],
                 owners: &[Job],
                 remedy: "correct the setting, or give the job the missing library or device",
+            },
+            Self::LibrarySetting => &FindingEntry {
+                section: Section::Software,
+                summary: "NCCL cannot follow a setting of its algorithms, protocols or graphs.",
+                detail: "NCCL_ALGO or NCCL_PROTO has an unknown word or leaves broadcasts no algorithm, or \
+                         NCCL_GRAPH_FILE does not fit the job. The finding fails if NCCL is certain not to \
+                         start, and warns otherwise.",
+                severities: &[Fail, Warn],
+                owners: &[Job],
+                remedy: "correct the setting, or unset it",
+            },
+            Self::GpuDriverMismatch => &FindingEntry {
+                section: Section::Software,
+                summary: "The GPU's driver does not fit the job's NCCL, RCCL or NVSHMEM.",
+                detail: "The job gets no libcuda, the CUDA toolkit's stub, or a library of another driver \
+                         than the kernel's. Or it is built for a later CUDA than the driver runs, or asks \
+                         AMD's driver for a mode that it lacks.",
+                severities: &[Warn],
+                owners: &[Job, Node, Site],
+                remedy: "let the job load the node's own driver libraries, and use a build that fits them",
             },
             Self::BootstrapAddress => &FindingEntry {
                 section: Section::Software,
@@ -714,8 +738,8 @@ impl Code {
             Self::PluginMissing => &FindingEntry {
                 section: Section::Software,
                 summary: "A network plugin that the job's settings or NICs call for cannot be found.",
-                detail: "NCCL then falls back to its own transports. The finding fails only if NCCL_NET \
-                         demands the plugin.",
+                detail: "NCCL then falls back to its own transports, which on EFA and Slingshot means TCP. \
+                         The finding fails only if NCCL_NET demands the plugin.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "add the plugin's folder to LD_LIBRARY_PATH",
@@ -723,8 +747,8 @@ impl Code {
             Self::PluginBroken => &FindingEntry {
                 section: Section::Software,
                 summary: "A network plugin of the job exists, but cannot be loaded.",
-                detail: "The finding fails if the program is certain to need the plugin, and warns \
-                         otherwise.",
+                detail: "NCCL also passes over a plugin that is built for another release. The finding fails \
+                         if the program is certain to need the plugin, and warns otherwise.",
                 severities: &[Fail, Warn],
                 owners: &[Job],
                 remedy: "run with the libraries that the plugin was built against",
@@ -748,8 +772,9 @@ impl Code {
             },
             Self::GpuBinding => &FindingEntry {
                 section: Section::Software,
-                summary: "Tasks of an MPI program share a node, and each sees only its own GPU.",
-                detail: "The tasks then cannot map each other's GPU memory.",
+                summary: "The step shares out its GPUs in a way that its library cannot use.",
+                detail: "Tasks of an MPI program that each see only their own GPU cannot map each other's GPU \
+                         memory. NCCL refuses two ranks on one GPU.",
                 severities: &[Warn],
                 owners: &[Job],
                 remedy: "ask for --gpus-per-node, and choose each task's GPU in the program",

@@ -120,10 +120,10 @@ impl FaultLabel {
                 codes: &[Code::BondDegraded],
             },
             Self::Pcie => &LabelEntry {
-                meaning: "The PCIe link of a NIC or a GPU is degraded, or has had errors.",
+                meaning: "The PCIe link of a NIC or a GPU is degraded or has had errors, or a GPU has fallen off the bus.",
                 look_at: "the card, its riser and its slot, and the kernel's log",
                 can_drain: CanDrain::No,
-                codes: &[Code::PcieDegraded, Code::PcieErrors],
+                codes: &[Code::PcieDegraded, Code::PcieErrors, Code::GpuLost],
             },
             Self::Acs => &LabelEntry {
                 meaning: "A PCIe bridge sends the traffic between a GPU and its NIC through the CPU.",

@@ -5,9 +5,12 @@
 //!
 //! 1. `loading`: can the dynamic loader start the program?
 //! 2. `libraries`: the rules of each communication library, one file for each.
-//! 3. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
-//! 4. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
-//! 5. `bootstrap`: has each library an address that it can offer to other nodes?
+//! 3. `rdma_switches` and `verbs_access`: will the job fall back to TCP?
+//! 4. `gpu_driver`: does the GPU's driver fit those libraries?
+//! 5. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
+//! 6. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
+//! 7. `bootstrap`: has each library an address that it can offer to other nodes?
+//! 8. `node_faults`: has the node lost a GPU, an address or a driver?
 //!
 //! The rules share a `Context`, and reach the node's files only through the trait that [`diagnose`] is given.
 
@@ -16,20 +19,25 @@ mod bootstrap;
 mod context;
 mod devices;
 mod diagnosis;
+mod fallback;
 mod gid_search;
+mod gpu_driver;
 mod libraries;
 mod limits;
 mod loader_errors;
 mod loading;
 pub mod network;
+mod node_faults;
 pub mod offers;
 mod plugins;
+mod rdma_switches;
 pub mod resources;
 mod settings;
 pub mod software;
 #[cfg(test)]
 mod tests;
 pub mod trace;
+mod verbs_access;
 
 use fabric_check_contract::config::DoctorAction;
 
@@ -57,11 +65,15 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
         for library in LIBRARIES {
             (library.check)(&mut context);
         }
+        rdma_switches::check(&mut context);
+        verbs_access::check(&mut context);
+        gpu_driver::check(&mut context);
         limits::check(&mut context);
     }
     devices::check(&mut context);
     gid_search::check(&mut context);
     bootstrap::check(&mut context);
+    node_faults::check(&mut context);
 
     let may_refuse = match action {
         DoctorAction::Warn => 0,

@@ -50,6 +50,8 @@ pub struct Card {
     /// The size of the BAR through which NICs reach a GPU's memory.
     pub bar_bytes: Option<u64>,
     pub counters: Counters,
+    /// The kernel lists this GPU, which no longer answers on the bus.
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,4 +1,4 @@
-//! Rules about the PCIe paths of rails and GPUs: their links, ACS, the IOMMU and the GPU's BAR.
+//! Rules about the PCIe paths of rails and GPUs: lost GPUs, links, ACS, the IOMMU and the GPU's BAR.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,8 @@ const ACS_REDIRECTS: u16 = 0x04 | 0x08 | 0x20;
 const SMALL_BAR_BYTES: u64 = 256 << 20;
 
 pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
-    let mut findings = degraded_links(node);
+    let mut findings = lost_gpus(node);
+    findings.extend(degraded_links(node));
     for pair in node.pairs() {
         let mut of_pair = Vec::new();
         if !node.readings.needs_iommu_and_acs {
@@ -25,6 +26,13 @@ pub(super) fn findings(node: &InspectInput<'_>) -> Vec<Finding> {
         findings.extend(of_pair.into_iter().map(at_gpu));
     }
     findings
+}
+
+/// The finding names no rail, since the rail is not at fault.
+fn lost_gpus(node: &InspectInput<'_>) -> Vec<Finding> {
+    let lost = node.layout.gpus.iter().zip(&node.readings.gpus).filter(|(_, card)| card.is_lost);
+    let finding = warning(Code::GpuLost, "the GPU has fallen off the PCIe bus");
+    lost.map(|(gpu, _)| Finding { gpu: Some(printable(&gpu.pci)), ..finding.clone() }).collect()
 }
 
 /// One PCIe link, with its two ends.
@@ -76,6 +84,7 @@ fn degraded_links(node: &InspectInput<'_>) -> Vec<Finding> {
         let narrow =
             card.function.iter().flat_map(links).find_map(|link| Some((link.address(), link.lost_lanes()?)));
         if has_rail
+            && !card.is_lost
             && let Some((address, message)) = narrow
             && reported.insert(address)
         {

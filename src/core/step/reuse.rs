@@ -21,7 +21,7 @@ use crate::report::{Report, Reused, Verdict};
 pub const FRESH_VARIABLE: &str = "FABRIC_CHECK_FRESH";
 
 /// The variables whose names start so can change what a check finds.
-const RELEVANT_PREFIXES: [&str; 21] = [
+const RELEVANT_PREFIXES: [&str; 22] = [
     "NCCL_",
     "RCCL_",
     "UCX_",
@@ -32,6 +32,7 @@ const RELEVANT_PREFIXES: [&str; 21] = [
     "MASTER_ADDR",
     "OMPI_MCA_btl",
     "OMPI_MCA_pml",
+    "I_MPI_OFI_PROVIDER",
     "I_MPI_PMI_LIBRARY",
     "FI_",
     "LD_",

@@ -2,6 +2,7 @@
 
 use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
 use crate::doctor::diagnosis::{fail_if, warning};
+use crate::doctor::fallback;
 use crate::doctor::software::{Answer, Libfabric, Question};
 use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
@@ -134,6 +135,7 @@ impl JobLibfabric<'_> {
         }
         let mut findings: Vec<_> =
             self.no_usable_provider().into_iter().chain(self.no_gpu_memory()).collect();
+        findings.extend(self.only_ip_providers());
         if findings.is_empty() && self.is_for_nvshmem() && !info.suits_nvshmem {
             let message = format!(
                 "{name} has {}, which offers nothing that NVSHMEM asks for",
@@ -167,6 +169,24 @@ impl JobLibfabric<'_> {
             let message = format!("{name} was built without the {providers} provider; {reason}");
             fail_if(caller.is_required, Code::LibfabricProviderMissing, message)
         })
+    }
+
+    fn only_ip_providers(&self) -> Option<Finding> {
+        let Self { context, info, caller, .. } = self;
+        let is_local = |provider: &&String| ["shm", "sm2"].contains(&provider.as_str());
+        let between_nodes: Vec<_> = info.usable.iter().filter(|provider| !is_local(provider)).collect();
+        let is_off = !between_nodes.is_empty() && between_nodes.iter().all(|it| fallback::is_ip_provider(it));
+        // On InfiniBand and RoCE, a plugin of NCCL's that finds no RDMA leaves the job to NCCL's own.
+        let is_for_a_plugin = caller.libfabric_path.is_some() && context.libfabric_network().is_some();
+        let matters =
+            is_for_a_plugin || fallback::carries_the_data(context, context.use_of(&["libfabric"], "FI_"));
+        let cause =
+            format!("{} leaves no RDMA provider that works here", context.setting_text("FI_PROVIDER"));
+        let remedy = match context.libfabric_network() {
+            Some(network) => format!("set FI_PROVIDER={}, with a libfabric that has it", network.provider),
+            None => "unset FI_PROVIDER".into(),
+        };
+        (is_off && matters).then(|| fallback::to_tcp(context, "libfabric", &cause, &remedy))?
     }
 
     /// A provider that finds no device may leave itself off libfabric's list. It then still shows by the library

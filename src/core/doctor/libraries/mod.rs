@@ -2,8 +2,11 @@
 //! in [`LIBRARIES`].
 
 mod libfabric;
-mod mpi;
+pub mod mpi;
 pub mod nccl;
+mod nccl_network;
+mod nccl_plugin;
+mod nccl_tuning;
 pub mod nvshmem;
 mod pmi;
 pub mod ucx;

@@ -7,7 +7,7 @@ use crate::doctor::diagnosis::warning;
 use crate::doctor::trace::stem;
 use crate::model::finding::{Code, Finding};
 
-const STEMS: [&str; 3] = ["libmpi", "libmpich", "libmpi_cray"];
+pub const STEMS: [&str; 3] = ["libmpi", "libmpich", "libmpi_cray"];
 /// Open MPI 5 supports only PMIx, and has `libopen-pal.so.80`.
 const OPEN_MPI_5_SONAME: u32 = 80;
 

@@ -1,91 +1,62 @@
-//! NCCL and RCCL: the network plugin that they load at run time, and their P_Key.
+//! NCCL and RCCL: whether the job uses them and over which network, and their P_Key.
 
-use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
-use crate::doctor::diagnosis::{fail_if, warning};
-use crate::doctor::plugins::{self, NoAnswer, Plugin};
+use super::{nccl_network, nccl_plugin, nccl_tuning};
+use crate::doctor::context::{Context, LibraryUse};
+use crate::doctor::diagnosis::warning;
 use crate::model::finding::{Code, Finding};
-use crate::model::layout::Vendor;
 use crate::transport::addressing::PKEY_FULL_MEMBER;
 use crate::transport::variables::nccl_pkey_index;
 
 pub const STEMS: [&str; 2] = ["libnccl", "librccl"];
+/// A program has one of these texts if it loads NCCL with `dlopen`, or links it statically.
+const SIGNS_IN_A_PROGRAM: [&str; 3] = ["libnccl.so", "librccl.so", "NCCL_NET_PLUGIN"];
 
 pub fn check(context: &mut Context<'_>) {
-    let library_use = context.use_of(&STEMS, "NCCL_");
-    let plugin_list = context.variable("NCCL_NET_PLUGIN");
-    let network = context.variable("NCCL_NET");
-    let uses_no_plugin = plugin_list.is_some_and(|list| is_one_of(list, &["none", "STATIC_PLUGIN"]))
-        || network.is_some_and(|network| is_one_of(network, &["IB", "Socket"]));
-    if library_use < LibraryUse::Possible || uses_no_plugin {
+    let library_use = library_use(context);
+    // A site's variables reach every step, even `hostname`, so in a step they do not show that NCCL is used.
+    let least_use =
+        if context.input.application.in_step { LibraryUse::Possible } else { LibraryUse::Configured };
+    if library_use < least_use {
         return;
     }
     let library = context.path_of(&STEMS).map(String::from);
-    let is_rccl = context.loads("librccl") || (library.is_none() && context.input.gpus == Some(Vendor::Amd));
-    let file_names = plugin_file_names(plugin_list, is_rccl);
-    // NCCL_NET forbids NCCL to fall back to its own transports. Of several plugins, a later one may still load.
-    let is_required = library_use == LibraryUse::Certain
-        && !is_rccl
-        && network.is_some()
-        && plugin_list.is_none_or(|list| !list.contains(','));
-    let consequence = match network {
-        Some(network) => format!("NCCL_NET={network} needs it"),
-        None => "NCCL will use its own transports".into(),
-    };
-
-    match plugins::find(context, library.as_deref(), &file_names) {
-        Err(NoAnswer) => {}
-        Ok(None) => {
-            let message = match (plugin_list, network) {
-                (Some(list), _) => Some(format!("NCCL_NET_PLUGIN={list} is not found; {consequence}")),
-                (None, Some(_)) => Some(format!("{} is not found; {consequence}", file_names[0])),
-                (None, None) => fallback_to_tcp(context, library_use, &file_names[0]),
-            };
-            context.report_all(message.map(|message| fail_if(is_required, Code::PluginMissing, message)));
-        }
-        Ok(Some(Plugin { failure: Some(failure), .. })) => {
-            context.report(fail_if(is_required, failure.code, format!("{}; {consequence}", failure.message)));
-        }
-        Ok(Some(plugin)) => {
-            if let Some(path) = plugin.trace.path_of("libfabric") {
-                let caller = LibfabricCaller {
-                    libfabric_path: Some(path.into()),
-                    nvshmem_provider: None,
-                    is_required: false,
-                };
-                context.libfabric_caller.get_or_insert(caller);
-            }
-        }
+    let is_likely = is_likely_used(context, library_use);
+    let plugin = nccl_plugin::check(context, library.as_deref(), library_use, is_likely);
+    if is_likely || !context.input.application.in_step {
+        context.report_all(nccl_network::without_rdma(context, library_use, &plugin));
+    }
+    if library_use >= LibraryUse::Linked {
+        context.report_all(nccl_tuning::findings(context, library_use));
     }
 }
 
-fn is_one_of(value: &str, choices: &[&str]) -> bool {
-    choices.iter().any(|choice| choice.eq_ignore_ascii_case(value))
+pub fn library_use(context: &Context<'_>) -> LibraryUse {
+    let library_use = context.use_of(&STEMS, "NCCL_");
+    let is_worth_searching = library_use == LibraryUse::Configured
+        || (library_use == LibraryUse::No && context.input.gpus.is_some());
+    let program = context.program_path().filter(|_| is_worth_searching);
+    let has_sign = program.and_then(|path| context.software.mentions(path, &SIGNS_IN_A_PROGRAM));
+    if has_sign == Some(true) { LibraryUse::Linked } else { library_use }
 }
 
-/// NCCL tries each entry of `NCCL_NET_PLUGIN` as a file name, and then as the `NAME` of `libnccl-net-NAME.so`.
-fn plugin_file_names(plugin_list: Option<&str>, is_rccl: bool) -> Vec<String> {
-    let prefixes: &[_] = if is_rccl { &["librccl-net", "libnccl-net"] } else { &["libnccl-net"] };
-    let Some(list) = plugin_list else {
-        return prefixes.iter().map(|prefix| format!("{prefix}.so")).collect();
-    };
-    let mut names = Vec::new();
-    for entry in list.split(',') {
-        names.push(entry.into());
-        names.extend(prefixes.iter().map(|prefix| format!("{prefix}-{entry}.so")));
-    }
-    names
-}
-
-/// Having no plugin is normal on InfiniBand and RoCE, which NCCL drives by itself.
-fn fallback_to_tcp(context: &Context<'_>, library_use: LibraryUse, plugin: &str) -> Option<String> {
-    let network = context.libfabric_network()?.name;
-    (library_use >= LibraryUse::Linked && context.input.application.spans_nodes())
-        .then(|| format!("{plugin} is not found, so NCCL will use TCP and not this node's {network} NICs"))
+/// Whether more speaks for NCCL than that the doctor cannot see into the command.
+pub fn is_likely_used(context: &Context<'_>, library_use: LibraryUse) -> bool {
+    let is_asked_about = !context.input.application.in_step && context.has_variables("NCCL_");
+    library_use >= LibraryUse::Linked
+        || (library_use == LibraryUse::Possible && (context.input.gpus.is_some() || is_asked_about))
 }
 
 pub fn uses_verbs(context: &Context<'_>) -> bool {
-    context.variable("NCCL_IB_DISABLE").is_none_or(|value| value == "0")
-        && context.variable("NCCL_NET").is_none_or(|network| is_one_of(network, &["IB", "IBext"]))
+    let is_on = |switch| context.number(switch).is_none_or(|disabled| disabled == 0);
+    match context.variable("NCCL_NET").map(str::to_lowercase) {
+        Some(network) if network.starts_with("ibext") => is_on("NCCL_IBEXT_DISABLE"),
+        Some(network) => network == "ib" && is_on("NCCL_IB_DISABLE"),
+        None => {
+            is_on("NCCL_IB_DISABLE")
+                || (is_on("NCCL_IBEXT_DISABLE")
+                    && nccl_plugin::finds_that_of_hpcx(context, context.path_of(&STEMS)))
+        }
+    }
 }
 
 /// `NCCL_IB_PKEY` is an index into the P_Key table, and not a P_Key. Its default is 0.

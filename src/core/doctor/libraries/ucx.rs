@@ -54,7 +54,7 @@ pub fn check(context: &mut Context<'_>) {
 }
 
 /// A job uses UCX directly, or as the point-to-point layer (PML) of Open MPI.
-fn library_use(context: &Context<'_>) -> LibraryUse {
+pub fn library_use(context: &Context<'_>) -> LibraryUse {
     let direct = context.use_of(&STEMS, "UCX_");
     if direct == LibraryUse::Certain {
         return if context.must_call("ucp_init_version") { LibraryUse::Certain } else { LibraryUse::Linked };

@@ -68,7 +68,10 @@ fn findings_to_report(node: &str, inspection: &NodeInspection, actions: &mut Vec
 /// A fault that several nodes have, and more than half of all, comes from how the site sets its nodes up.
 fn blame_the_site_for_common_faults(findings: &mut [Finding], node_count: usize) {
     let mut nodes_by_code: BTreeMap<Code, BTreeSet<Option<String>>> = BTreeMap::new();
-    for finding in findings.iter().filter(|finding| finding.owner == Owner::Node) {
+    // No way of setting up a node loses it a GPU.
+    for finding in
+        findings.iter().filter(|finding| finding.owner == Owner::Node && finding.code != Code::GpuLost)
+    {
         nodes_by_code.entry(finding.code).or_default().insert(finding.node.clone());
     }
     for finding in findings.iter_mut().filter(|finding| finding.owner == Owner::Node) {
@@ -124,9 +127,10 @@ fn set_rail_number(finding: &mut Finding, rails: &[RailReport]) {
 }
 
 fn applies_to_the_step(finding: &Finding, rails: &[RailReport]) -> bool {
-    // A step without GPUs hears of them only if the warden has acted on the finding.
-    let has_gpus = rails.iter().any(|rail| rail.gpu.pci.is_some());
-    if finding.gpu.is_some() && finding.node_outcome.is_none() && !has_gpus {
+    // A step without GPUs hears of them only if the warden has acted on the finding. A lost GPU may be why a
+    // step has none.
+    let concerns_gpus = finding.code == Code::GpuLost || rails.iter().any(|rail| rail.gpu.pci.is_some());
+    if finding.gpu.is_some() && finding.node_outcome.is_none() && !concerns_gpus {
         return false;
     }
     // If traffic has passed, the port has a provider, even though the inspection did not find it.

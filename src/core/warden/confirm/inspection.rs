@@ -15,7 +15,7 @@ pub fn label(finding: &Finding) -> Option<FaultLabel> {
         Code::BondDegraded => FaultLabel::Bond,
         Code::PortFlapping => FaultLabel::Flapping,
         Code::PortErrors => FaultLabel::Errors,
-        Code::PcieDegraded | Code::PcieErrors => FaultLabel::Pcie,
+        Code::PcieDegraded | Code::PcieErrors | Code::GpuLost => FaultLabel::Pcie,
         Code::AcsRedirect => FaultLabel::Acs,
         Code::IommuTranslating => FaultLabel::Iommu,
         Code::FirmwareOld | Code::FirmwareDiffers => FaultLabel::Firmware,

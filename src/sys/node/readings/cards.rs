@@ -19,6 +19,8 @@ const INFINIBAND_CLASSES: [u32; 2] = [0x0207, 0x0c06];
 const BRIDGE_CLASS: u32 = 0x0604;
 const DMA_CLASS: u32 = 0x0801;
 const CONNECTX_8_DIRECT_DMA: u32 = 0x15b3_2100;
+/// Any user may read this much of the configuration space.
+const PCI_HEADER_BYTES: u64 = 64;
 const FIRST_EXTENDED_CAPABILITY: u32 = 0x100;
 const ACS_CAPABILITY: u32 = 0x000d;
 /// The configuration space has room for this many. The limit ends a list that a card has linked in a loop.
@@ -51,8 +53,17 @@ pub fn gpu(root: &RootedPath, gpu: &Gpu) -> Card {
     Card {
         firmware: firmware.as_deref().and_then(known_version),
         bar_bytes: bar_size(&folder, memory_bar),
+        is_lost: has_left_the_bus(&folder),
         ..card(root, &folder)
     }
+}
+
+/// A read that no device answers gives all ones. So may that of a device that is powered down, which the read would
+/// also wake, or that a virtual machine is resetting.
+fn has_left_the_bus(function: &RootedPath) -> bool {
+    let is_asleep = function.join("power/runtime_status").text().is_some_and(|it| it.starts_with("suspend"));
+    let header = || function.join("config").bytes(PCI_HEADER_BYTES).unwrap_or_default();
+    !is_asleep && !is_for_a_guest(function) && matches!(header().iter().min(), Some(0xff))
 }
 
 fn nvidia_vbios(root: &RootedPath, address: &str) -> Option<String> {

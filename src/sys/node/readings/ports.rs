@@ -91,7 +91,7 @@ fn bond_members(root: &RootedPath, interface: &RootedPath) -> Vec<RootedPath> {
 pub fn mark_missing_device_files(root: &RootedPath, hardware: &Hardware, ports: &mut [PortFacts]) {
     let folder = root.join("dev/infiniband");
     // A copy of a node may have been made without its `/dev`.
-    if !root.is_live() && !folder.exists() {
+    if !root.is_live() && root.join("dev").entries().is_empty() {
         return;
     }
     for (_, device) in Sysfs::under(root).verbs_devices().filter(|(file, _)| folder.join(file).is_absent()) {
