@@ -198,9 +198,13 @@ fn debians_ucx_open_mpi_and_libfabric_can_each_be_kept_to_tcp() {
 #[test]
 fn ucx_needs_its_module_for_verbs() {
     let sandbox = Sandbox::with_infiniband();
-    sandbox.library("lib/libuct.so.0", "", "").application("libuct.so.0");
-    sandbox.doctor("./app").assert_verdict(TCP).assert_contains("ucx/libuct_ib.so");
-    sandbox.library("lib/ucx/libuct_ib.so.0", "", "-l:libibverbs.so.1").doctor("./app").assert_verdict(PASS);
+    sandbox.library("lib/libuct.so.0", "", "").library("lib/libucp.so.0", "", "-l:libuct.so.0");
+    sandbox.library("lib/libopen-pal.so.80", "", "-l:libucp.so.0").application("libopen-pal.so.80");
+    let doctor = |settings| sandbox.doctor(&format!("{NO_GPUS} {settings} ./app"));
+    doctor("").assert_verdict(TCP).assert_contains("ucx/libuct_ib.so");
+    doctor("OMPI_MCA_pml=cm").assert_verdict(PASS);
+    sandbox.library("lib/ucx/libuct_ib.so.0", "", "-l:libibverbs.so.1");
+    doctor("").assert_verdict(PASS);
 }
 
 #[test]

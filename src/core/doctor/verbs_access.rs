@@ -64,7 +64,7 @@ fn find_caller(context: &mut Context<'_>) -> Option<Caller> {
         caller(CallerKind::Nccl(nccl_use), context.path_of(&nccl::STEMS))
     } else if context.path_of(&nvshmem::STEMS).is_some() && nvshmem::uses_verbs(context) {
         caller(CallerKind::Nvshmem, context.path_of(&nvshmem::STEMS))
-    } else if ucx::uses_verbs(context) {
+    } else if fallback::carries_the_data(context, ucx::library_use(context)) && ucx::uses_verbs(context) {
         caller(CallerKind::Ucx, Some(&verbs_module_of_ucx(context)?))
     } else {
         None

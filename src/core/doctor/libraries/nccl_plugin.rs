@@ -48,8 +48,8 @@ pub fn check(
     let Some(file_names) = file_names(context, library) else { return NetPlugin::Declined };
     let plugin_list = context.variable("NCCL_NET_PLUGIN");
     let network = context.variable("NCCL_NET");
-    let is_asked_for = plugin_list.or(network).is_some();
     let needs_plugin = context.libfabric_network().filter(|_| fallback::needs_rdma(context));
+    let is_wanted = plugin_list.or(network).is_some() || (needs_plugin.is_some() && is_likely);
     // NCCL_NET forbids NCCL to fall back to its own transports. Of several plugins, a later one may still load.
     let is_only_plugin = plugin_list.is_none_or(|list| !list.contains(','));
     let is_required = library_use == LibraryUse::Certain
@@ -66,7 +66,7 @@ pub fn check(
 
     let fault = match plugins::find(context, library, &file_names) {
         // Having no plugin is normal on InfiniBand and RoCE, which NCCL drives by itself.
-        Ok(None) if !is_asked_for && !(needs_plugin.is_some() && is_likely) => return NetPlugin::Missing,
+        Ok(None) if !is_wanted => return NetPlugin::Missing,
         Ok(None) => {
             let name = plugin_list.map_or(file_names[0].clone(), |_| context.setting_text("NCCL_NET_PLUGIN"));
             finding(Code::PluginMissing, &format!("{name} is not found"))

@@ -42,6 +42,10 @@ pub fn card(root: &RootedPath, folder: &RootedPath) -> Card {
 pub fn gpu(root: &RootedPath, gpu: &Gpu) -> Card {
     let address = &gpu.function.address;
     let folder = root.join(PCI_DEVICES).join(address).resolved_or_same();
+    // The driver may block on a GPU that is gone.
+    if has_left_the_bus(&folder) {
+        return Card { is_lost: true, ..card(root, &folder) };
+    }
     let firmware = match gpu.vendor {
         Vendor::Amd => folder.join("vbios_version").text(),
         Vendor::Nvidia => nvidia_vbios(root, address),
@@ -53,7 +57,6 @@ pub fn gpu(root: &RootedPath, gpu: &Gpu) -> Card {
     Card {
         firmware: firmware.as_deref().and_then(known_version),
         bar_bytes: bar_size(&folder, memory_bar),
-        is_lost: has_left_the_bus(&folder),
         ..card(root, &folder)
     }
 }
