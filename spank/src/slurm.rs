@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use fabric_check_contract::command::leading_words;
 use fabric_check_contract::script_lists::Change;
 
 #[allow(warnings, missing_docs, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
@@ -79,7 +80,9 @@ pub struct Spank {
 /// What srun was told to run.
 pub struct StepCommand {
     pub program: String,
-    /// The count includes the program.
+    /// The program and its arguments, or as many as are worth reading.
+    pub words: Vec<String>,
+    /// The count includes the program, and all its arguments.
     pub word_count: usize,
 }
 
@@ -146,8 +149,11 @@ impl Spank {
         unsafe {
             let found =
                 sys::spank_get_item(self.handle, sys::S_JOB_ARGV, &raw mut count, &raw mut words) == 0;
-            let count = usize::try_from(count).ok().filter(|&count| found && count > 0)?;
-            Some(StepCommand { program: copy_string(*words.as_ref()?)?, word_count: count })
+            let count =
+                usize::try_from(count).ok().filter(|&count| found && count > 0 && !words.is_null())?;
+            let words = std::slice::from_raw_parts(words, count).iter();
+            let words = leading_words(words.map_while(|&word| copy_string(word)));
+            Some(StepCommand { program: words.first()?.clone(), words, word_count: count })
         }
     }
 

@@ -110,12 +110,12 @@ fn restart_with_new_credential(subject: Subject) {
 
 /// The launcher's arguments that say what the step will run, and how.
 fn application_arguments(spank: &Spank, step: &Step) -> Vec<String> {
-    let Some(StepCommand { program, word_count }) = spank.command() else { return Vec::new() };
+    let Some(StepCommand { words, word_count, .. }) = spank.command() else { return Vec::new() };
     let srun_options = env::args_os().take(env::args_os().len().saturating_sub(word_count)).skip(1);
     let mut arguments: Vec<_> =
         srun_options.map(|word| format!("--srun-option={}", word.to_string_lossy())).collect();
     arguments.extend(step.is_heterogeneous.then(|| "--srun-option=:".into()));
-    arguments.push(format!("--command={program}"));
+    arguments.extend(words.iter().map(|word| format!("--command={word}")));
     arguments.extend(default_pmi().map(|kind| format!("--default-pmi={kind}")));
     arguments.extend(spank.tasks().map(|tasks| format!("--tasks={tasks}")));
     arguments.push(format!("--nodes={}", step.known_nodes));

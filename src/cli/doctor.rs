@@ -1,22 +1,21 @@
 //! `fabric-check doctor`: the software that a command would get. The command is not run.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use fabric_check_contract::config::Config;
+use fabric_check_contract::command::leading_words;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::doctor::application::Application;
-use fabric_check_core::model::environment::Environment;
-use fabric_check_core::model::finding::Finding;
+use fabric_check_core::model::finding::Code;
+use fabric_check_core::report::Verdict;
 use fabric_check_core::wording::printable;
 use serde::Serialize;
 
 use super::output::table;
 use super::standalone::{Findings, Target};
-use crate::sys::inspection;
-use crate::sys::node::{self, hardware};
+use crate::sys::inspection::{Doctor, has_gpus};
+use crate::sys::node;
 use crate::sys::output::{print, to_json};
 
 /// No job waits for this command, so its deadline allows for more libraries and plugins than any diagnosis loads.
@@ -50,16 +49,33 @@ struct Library<'a> {
 
 pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
     let node = target.root_option.node();
-    let job = node::environment_of(target.root_option.root(), None, node::variables());
-    let program = command.first().map(|program| program.to_string_lossy().into_owned());
-    let application = Application::of_command(program, &job);
+    let job = node::variables().collect();
+    let words = leading_words(command.iter().map(|word| word.to_string_lossy().into_owned()));
+    let application = Application::of_command(words, &job);
     let config = target.config(&node);
-    let diagnosis =
-        config.clone().and_then(|config| diagnose(target.root_option.root(), &config, &application, &job));
-    let Diagnosis { findings, libraries, remarks, .. } = diagnosis
+    let diagnosis = config.clone().and_then(|config| {
+        let doctor = Doctor {
+            root: target.root_option.root(),
+            node: &node,
+            config_file: target.config.as_deref(),
+            own_program: None,
+            has_gpus: has_gpus(&job, &config),
+            deadline: Instant::now() + config.doctor.patience * MAX_LIBRARIES,
+        };
+        doctor.read_node_and_diagnose(&config, &application, Vec::new())
+    });
+    let Diagnosis { findings, libraries, releases, mut remarks, .. } = diagnosis
         .unwrap_or_else(|not_checked| Diagnosis { findings: vec![*not_checked], ..Diagnosis::default() });
-    let findings = Findings::of(&node, findings);
-    let command = application.command.as_deref();
+    remarks.extend(releases.iter().map(|release| format!("the job will load {release}")));
+    let mut findings = Findings::of(&node, findings);
+    // A script that calls the doctor before its program goes on unless the program is certain to fail.
+    let exit_code = findings.exit_code();
+    if findings.verdict == Verdict::Pass
+        && findings.findings.iter().any(|note| note.code == Code::NotInspected)
+    {
+        findings.verdict = Verdict::Inconclusive;
+    }
+    let command = application.command.first().map(String::as_str);
     if target.json {
         let libraries = libraries
             .iter()
@@ -78,18 +94,5 @@ pub fn main(Arguments { target, command }: &Arguments) -> ExitCode {
         let verdict = findings.render(command.unwrap_or("the environment"));
         print(&format!("{}{remarks}{blank_line}{verdict}", table(["FILE", "PATH", "BUILD"], rows)));
     }
-    findings.exit_code()
-}
-
-/// The error says why nothing could be checked.
-fn diagnose(
-    root: &Path,
-    config: &Config,
-    application: &Application,
-    job: &Environment,
-) -> Result<Diagnosis, Box<Finding>> {
-    let (hardware, layout, _) = hardware::describe(root, config, None, config.timeout)?;
-    let data = inspection::read_node(root, hardware, layout, config, job);
-    let deadline = Instant::now() + config.doctor.patience * MAX_LIBRARIES;
-    Ok(inspection::run_doctor(root, &data, application, job, deadline))
+    exit_code
 }

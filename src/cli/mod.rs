@@ -25,7 +25,9 @@ use fabric_check_contract::handoff::{CHECK_THEN_RUN, REFUSED};
 use fabric_check_contract::suggest;
 
 use self::output::{exit_code, unless_output_is_lost};
-use crate::process::{launcher, look, note_job, probe, query_library, warden, worker, wrappers};
+use crate::process::{
+    examine_image, launcher, look, note_job, probe, query_library, warden, worker, wrappers,
+};
 use crate::sys::os::{files, log, memory};
 
 /// Test the RDMA network of a Slurm job before it starts, as in: srun --fabric-check ./app
@@ -86,6 +88,8 @@ enum Command {
     Look,
     #[command(hide = true)]
     Examine(look::Arguments),
+    #[command(hide = true)]
+    ExamineImage(examine_image::Arguments),
     /// The task of the step that shows a refusal in sacct.
     #[command(hide = true)]
     ExitRefused,
@@ -144,6 +148,7 @@ pub fn main() -> ExitCode {
         Command::Launch(arguments) => return always_succeed(|| launcher::main(&arguments)),
         Command::Probe(arguments) => return exit_code(probe::main(&arguments)),
         Command::Examine(arguments) => return exit_code(look::examine(&arguments)),
+        Command::ExamineImage(arguments) => return always_succeed(|| examine_image::main(&arguments)),
         Command::ExitRefused => return REFUSED.into(),
         Command::NoteJob(arguments) => return always_succeed(|| note_job::main(&arguments)),
         Command::CheckThenRun(arguments) => return wrappers::check_then_run(&arguments),

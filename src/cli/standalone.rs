@@ -30,7 +30,7 @@ pub struct Target {
     pub json: bool,
     /// The configuration [default: /etc/slurm/fabric-check.toml]
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 fn existing_folder(path: PathBuf) -> anyhow::Result<PathBuf> {

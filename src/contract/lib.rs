@@ -5,6 +5,7 @@
 pub mod budget;
 pub mod catalogue;
 pub mod code;
+pub mod command;
 pub mod config;
 pub mod fault_label;
 pub mod handoff;

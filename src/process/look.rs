@@ -52,8 +52,13 @@ pub fn examine(arguments: &Arguments) -> Verdict {
     let needs = NodeNeeds::of(&described, getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft));
     let Some(hardware) = facts.hardware.take() else { return Verdict::Inconclusive };
     let application = arguments.application.clone().unwrap_or_default();
-    let inspection =
-        BackgroundInspection::start((hardware, facts.layout), config, job, application, deadline);
+    let inspection = BackgroundInspection::start(
+        (hardware, facts.layout),
+        (config, arguments.config.clone()),
+        job,
+        application,
+        deadline,
+    );
     let Some((_, mut diagnosis)) = inspection.finish() else { return Verdict::Inconclusive };
     diagnosis.findings.extend(findings);
     let inspection = NodeInspection::of_software(diagnosis);

@@ -1,6 +1,7 @@
 //! The processes that the plugin and the program start. The launcher, the probe and the warden are each one loop
 //! that performs the actions of a state machine in the core.
 
+pub mod examine_image;
 pub mod launcher;
 pub mod look;
 pub mod note_job;

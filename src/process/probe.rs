@@ -1,5 +1,6 @@
 //! The probe process: a task of the probes' step, or of `fabric-check run`. It runs as the job's user.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -66,6 +67,7 @@ pub fn main(Arguments { task: arguments, full, degrade }: &Arguments) -> Verdict
         };
         let mut driver = Driver::new(start, &settings, communicator, &mut warden);
         driver.application = arguments.application.clone().unwrap_or_default();
+        driver.config_file.clone_from(&arguments.config);
         driver.launcher_input = Some(input_lines()?);
         driver.run(probe_machine(settings), &mut stopwatch)
     };
@@ -107,6 +109,7 @@ struct Driver<'a> {
     job: String,
     step: String,
     config: Config,
+    config_file: Option<PathBuf>,
     application: Application,
     job_environment: Environment,
     communicator: &'a mut Communicator,
@@ -133,6 +136,7 @@ impl<'a> Driver<'a> {
             job: id("SLURM_JOB_ID"),
             step: id("SLURM_STEP_ID"),
             config: settings.config.clone(),
+            config_file: None,
             application: Application::default(),
             job_environment: Environment::default(),
             communicator,
@@ -183,7 +187,7 @@ impl<'a> Driver<'a> {
             ProbeAction::Workers(action) => self.workers.perform(action),
             ProbeAction::StartInspection { hardware, layout, deadline } => {
                 let application = Application { in_step: true, ..self.application.clone() };
-                let config = self.config.clone();
+                let config = (self.config.clone(), self.config_file.clone());
                 let job = self.job_environment.clone();
                 self.inspection = Some(BackgroundInspection::start(
                     (hardware, layout),

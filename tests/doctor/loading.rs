@@ -1,9 +1,9 @@
 //! The loader's view of a program, and what cannot be known of one.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
-use crate::sandbox::{PASS, Sandbox};
+use crate::sandbox::{NOT_INSPECTED, PASS, Sandbox};
 
 #[test]
 fn a_missing_library_is_certain_and_one_that_only_the_programs_own_path_finds_is_not_missing() {
@@ -23,7 +23,7 @@ fn a_missing_library_is_certain_and_one_that_only_the_programs_own_path_finds_is
 }
 
 #[test]
-fn a_missing_symbol_is_reported_only_if_the_program_cannot_start_without_it() {
+fn a_missing_symbol_fails_if_the_program_cannot_start_without_it() {
     let sandbox = Sandbox::with_infiniband();
     sandbox.files.write("new.map", "OWN_2 { global: *; };");
     sandbox.files.write("old.map", "OWN_1 { global: *; };");
@@ -41,8 +41,41 @@ fn a_missing_symbol_is_reported_only_if_the_program_cannot_start_without_it() {
         .doctor("./app")
         .assert_verdict("69 fail: symbol-missing")
         .assert_contains("the symbol datum");
-    build(both, "").program("void call(void); void rare(void) { call(); }", "-l:libown.so.1 -Wl,-z,lazy");
-    build("", "").doctor("./app").assert_verdict(PASS);
+}
+
+/// The case of <https://github.com/NVIDIA/nccl/issues/1784>.
+#[test]
+fn a_function_that_an_older_nccl_lacks_fails_if_it_is_bound_at_the_start_and_otherwise_warns() {
+    let sandbox = Sandbox::with_infiniband();
+    sandbox.library("lib/libnccl.so.2", "void ncclCommWindowRegister(void) {}", "");
+    sandbox.library("old/libnccl.so.2", "const char *text = \"NCCL version 2.23.4+cuda12.6\";", "");
+    let calls = "void ncclCommWindowRegister(void); void rare(void) { ncclCommWindowRegister(); }";
+    for (binding, verdict) in [("now", "69 fail: symbol-missing"), ("lazy", "0 warn: symbol-missing")] {
+        sandbox
+            .program(calls, &format!("-l:libnccl.so.2 -Wl,-z,{binding}"))
+            .doctor("./app")
+            .assert_verdict(PASS);
+        let output = sandbox.doctor("LD_LIBRARY_PATH=old:lib ./app");
+        output
+            .assert_verdict(verdict)
+            .assert_contains("ncclCommWindowRegister")
+            .assert_contains("(release 2.23.4) lacks");
+        output.assert_contains("take old out of LD_LIBRARY_PATH");
+    }
+    sandbox.doctor("LD_BIND_NOW=1 LD_LIBRARY_PATH=old ./app").assert_verdict("69 fail: symbol-missing");
+}
+
+#[test]
+fn a_function_that_is_bound_late_counts_for_the_program_but_not_for_any_library() {
+    let sandbox = Sandbox::with_infiniband();
+    let calls = "void hook(void); void rare(void) { hook(); }";
+    sandbox.library("lib/libown.so.1", "void hook(void) {}", "").program(calls, "-l:libown.so.1 -Wl,-z,lazy");
+    sandbox.library("lib/libown.so.1", "", "").doctor("./app").assert_verdict("0 warn: symbol-missing");
+    sandbox
+        .application("libown.so.1")
+        .library("lib/libown.so.1", calls, "-Wl,-z,lazy")
+        .doctor("./app")
+        .assert_verdict(PASS);
 }
 
 #[test]
@@ -69,9 +102,8 @@ fn two_installations_and_two_releases_warn() {
 #[test]
 fn what_cannot_be_known_is_noted_and_never_run() {
     let sandbox = Sandbox::with_infiniband();
-    sandbox.files.write("script", "#!/bin/sh\ntouch ran");
-    fs::set_permissions(sandbox.path("script"), fs::Permissions::from_mode(0o755)).unwrap();
-    let unknown = "0 pass: not-inspected";
+    sandbox.script("script", "#!/bin/sh\ntouch ran");
+    let unknown = NOT_INSPECTED;
     sandbox.doctor("./script").assert_verdict(unknown).assert_contains("script is a script");
     sandbox.doctor("sh ./script").assert_verdict(unknown).assert_contains("sh is an interpreter");
     sandbox.program("", "-static").doctor("./app").assert_verdict(unknown).assert_contains("statically");

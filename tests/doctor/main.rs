@@ -3,13 +3,16 @@
 
 mod addresses;
 mod bootstrap;
+mod damaged;
 mod devices;
 mod field_reports;
+mod launchers;
 mod libfabric;
 mod loading;
 mod nccl;
 mod nccl_jobs;
 mod node_faults;
+mod python;
 mod sandbox;
 mod settings;
 mod tcp_fallback;

@@ -63,7 +63,9 @@ fn a_plugin_may_lean_on_what_the_program_has_loaded_or_be_loaded_already() {
 
     sandbox.library("lib/libother.so", "", "").remove("lib/libnccl-net.so");
     std::os::unix::fs::symlink("libother.so", sandbox.path("lib/libnccl-net.so")).unwrap();
-    sandbox.doctor("NCCL_NET=OFI LD_PRELOAD=libother.so ./app").assert_verdict("0 pass: not-inspected");
+    sandbox
+        .doctor("NCCL_NET=OFI LD_PRELOAD=libother.so ./app")
+        .assert_verdict("0 inconclusive: not-inspected");
 }
 
 #[test]
@@ -78,5 +80,5 @@ fn a_search_that_gets_no_answer_has_not_found_the_plugin_missing() {
             .success()
     );
     sandbox.library("lib/libnccl.so.2", "", "").application("libnccl.so.2");
-    sandbox.doctor("NCCL_NET=OFI ./app").assert_verdict("0 pass: not-inspected");
+    sandbox.doctor("NCCL_NET=OFI ./app").assert_verdict("0 inconclusive: not-inspected");
 }

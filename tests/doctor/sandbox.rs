@@ -1,6 +1,7 @@
 //! A made-up node's sysfs tree, a folder in which to build programs and libraries, and the doctor's output for them.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 use crate::tree::*;
 
 pub const PASS: &str = "0 pass";
+pub const NOT_INSPECTED: &str = "0 inconclusive: not-inspected";
 /// This program creates the file `ran` if it is ever run, even only as far as its constructors.
 const APPLICATION: &str = "#include <stdio.h>\n__attribute__((constructor)) void ran(void) { fopen(\"ran\", \"w\"); }\nint main(void) {}\n";
 
@@ -83,8 +85,18 @@ impl Sandbox {
         self
     }
 
-    /// In `command_line`, arguments with `=` are variables, and the rest are the command. `lib` is on the library path.
+    pub fn script(&self, file: &str, text: &str) -> &Self {
+        fs::write(self.path(file), text).unwrap();
+        fs::set_permissions(self.path(file), fs::Permissions::from_mode(0o755)).unwrap();
+        self
+    }
+
+    /// As in a shell, `command_line` may start with variables. `lib` is on the library path.
     pub fn run(&self, command_line: &str, options: &[&str]) -> (i32, String) {
+        self.run_words(&Vec::from_iter(command_line.split_whitespace()), options)
+    }
+
+    fn run_words(&self, words: &[&str], options: &[&str]) -> (i32, String) {
         let mut doctor = Command::new(env!("CARGO_BIN_EXE_fabric-check"));
         doctor
             .args(["doctor", "--config=config.toml", "--root"])
@@ -96,12 +108,8 @@ impl Sandbox {
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("LD_LIBRARY_PATH", self.path("lib"));
-        for argument in command_line.split_whitespace() {
-            match argument.split_once('=') {
-                Some((name, value)) => doctor.env(name, value),
-                None => doctor.arg(argument),
-            };
-        }
+        let variables: Vec<_> = words.iter().map_while(|word| word.split_once('=')).collect();
+        doctor.args(&words[variables.len()..]).envs(variables);
         let output = doctor.output().unwrap();
         assert!(!self.path("ran").exists(), "the command was run");
         assert_eq!(String::from_utf8_lossy(&output.stderr), "");
@@ -109,7 +117,11 @@ impl Sandbox {
     }
 
     pub fn doctor(&self, command_line: &str) -> DoctorOutput {
-        let (status, output) = self.run(command_line, &["--json"]);
+        self.doctor_of_words(&Vec::from_iter(command_line.split_whitespace()))
+    }
+
+    pub fn doctor_of_words(&self, words: &[&str]) -> DoctorOutput {
+        let (status, output) = self.run_words(words, &["--json"]);
         DoctorOutput { status, json: serde_json::from_str(&output).expect(&output) }
     }
 

@@ -160,7 +160,7 @@ impl Driver<'_> {
             // The order reaches the tasks as text.
             LauncherAction::OrderTasks(order) => self.order = TaskOrder::parse(&order.to_string()),
             LauncherAction::SaveReport(report) => self.report = Some(*report),
-            LauncherAction::IdentifyProgram { .. } => unreachable!("the simulated step has no command"),
+            LauncherAction::FollowCommand(_) => unreachable!("the simulated step has no command"),
             LauncherAction::Store(StoreAction::ForgetJob | StoreAction::Unlock)
             | LauncherAction::StopProbes
             | LauncherAction::WaitForProbes { .. }

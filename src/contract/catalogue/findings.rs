@@ -790,8 +790,9 @@ impl Code {
             Self::NotInspected => &FindingEntry {
                 section: Section::Software,
                 summary: "The check could not see which libraries the job will load.",
-                detail: "That is usual for a script, an interpreter or a container. The verdict is not \
-                         affected.",
+                detail: "That is usual for a shell script, or for a container whose image is not on the node. A \
+                         step still starts, and the line of its pass says so. `fabric-check doctor` calls the \
+                         command inconclusive, and exits 0.",
                 severities: &[Info],
                 owners: &[Job, Unknown],
                 remedy: "run `fabric-check doctor -- PROGRAM` where the program starts, in the script or the \

@@ -3,12 +3,14 @@
 use fabric_check_contract::handoff::LaterChange;
 use serde::{Deserialize, Serialize};
 
+use super::target::pyxis::Pyxis;
 use crate::model::environment::Environment;
 
 /// A field that is `None` is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Application {
-    pub command: Option<String>,
+    /// The command and its arguments.
+    pub command: Vec<String>,
     /// The working folder.
     pub folder: Option<String>,
     pub opaque_launch: Option<OpaqueLaunch>,
@@ -20,6 +22,10 @@ pub struct Application {
     pub binds_gpus: bool,
     /// The doctor runs as part of a step's check, beside the traffic test, and not as `fabric-check doctor`.
     pub in_step: bool,
+    /// The doctor runs inside the job's container, whose libraries and device files no traffic test has used.
+    pub in_container: bool,
+    /// The container that pyxis will start, if nothing else hides the application.
+    pub pyxis: Option<Pyxis>,
 }
 
 /// A way of starting the application that the doctor cannot see through. The text names it in messages.
@@ -90,15 +96,24 @@ impl SrunOptions<'_> {
         self.value(option.abbreviation).or_else(|| option.variables.iter().find_map(|name| job.get(name)))
     }
 
+    fn what_hides_the_command(&self, job: &Environment) -> Option<String> {
+        if self.arguments.iter().any(|argument| argument == ":") || job.get("SLURM_HET_SIZE").is_some() {
+            return Some("a heterogeneous step".into());
+        }
+        // pyxis's options start as Slurm's own `--container` does.
+        let is_given = |option: &&LongOption| self.value_of(option, job).is_some();
+        let mut options = OPTIONS_THAT_HIDE_FILES
+            .iter()
+            .filter(|option| option.name != CONTAINER.name || !has_container_plugin(job));
+        options.find(is_given).map(|option| format!("a step with {}", option.name))
+    }
+
     fn opaque_launch(&self, job: &Environment) -> Option<OpaqueLaunch> {
         let value_of = |option: &LongOption| self.value_of(option, job);
-        if self.arguments.iter().any(|argument| argument == ":") || job.get("SLURM_HET_SIZE").is_some() {
-            Some(OpaqueLaunch::HidesFiles("a heterogeneous step".into()))
+        if let Some(launch) = self.what_hides_the_command(job) {
+            Some(OpaqueLaunch::HidesFiles(launch))
         } else if has_container_plugin(job) {
             Some(OpaqueLaunch::HidesFiles("a container".into()))
-        } else if let Some(option) = OPTIONS_THAT_HIDE_FILES.iter().find(|option| value_of(option).is_some())
-        {
-            Some(OpaqueLaunch::HidesFiles(format!("a step with {}", option.name)))
         } else if value_of(&EXPORT).is_some_and(|value| !value.eq_ignore_ascii_case("all")) {
             Some(OpaqueLaunch::ChangesEnvironment(EXPORT.name.into()))
         } else if value_of(&TASK_PROLOG).is_some() {
@@ -141,7 +156,7 @@ pub fn later_change(srun_options: &[String], job: &Environment) -> LaterChange {
 /// What the plugin has seen of the srun command.
 pub struct SrunCommand<'a> {
     pub options: &'a [String],
-    pub command: Option<&'a str>,
+    pub command: &'a [String],
     pub folder: &'a str,
     pub default_pmi: Option<&'a str>,
     pub tasks: Option<u32>,
@@ -160,7 +175,7 @@ impl Application {
         let shares_gpus =
             setting("--gres-f", "SLURM_GRES_FLAGS").is_some_and(|flags| flags.contains("allow-task-sharing"));
         Self {
-            command: srun.command.map(String::from),
+            command: srun.command.into(),
             folder: Some(folder),
             opaque_launch: options.opaque_launch(job),
             pmi: Some(setting("--mpi", "SLURM_MPI_TYPE").or(srun.default_pmi).unwrap_or("none").into()),
@@ -168,6 +183,8 @@ impl Application {
             nodes: srun.nodes,
             binds_gpus: !shares_gpus && binding.is_some_and(|binding| !binding.contains("none")),
             in_step: true,
+            in_container: false,
+            pyxis: Pyxis::of(job).filter(|_| options.what_hides_the_command(job).is_none()),
         }
     }
 
@@ -178,7 +195,7 @@ impl Application {
     }
 
     /// Describes the command of `fabric-check doctor`, which may itself be a task of a step.
-    pub fn of_command(command: Option<String>, job: &Environment) -> Self {
+    pub fn of_command(command: Vec<String>, job: &Environment) -> Self {
         let number = |names: [&str; 2]| names.iter().find_map(|name| job.get(name)?.parse().ok());
         let is_srun_task =
             job.get("SLURM_STEP_NUM_TASKS").is_some() && job.get("OMPI_COMM_WORLD_RANK").is_none();
@@ -198,7 +215,12 @@ impl Application {
         }
     }
 
-    pub(super) fn hides_files(&self) -> bool {
+    /// Whether a traffic test has the same libraries, device files and settings as the application will.
+    pub fn is_like_traffic_test(&self) -> bool {
+        self.in_step && !self.in_container
+    }
+
+    pub fn hides_files(&self) -> bool {
         matches!(self.opaque_launch, Some(OpaqueLaunch::HidesFiles(_)))
     }
 
@@ -218,7 +240,7 @@ mod tests {
             variable.split_once('=').map(|(name, value)| (name.into(), value.into())).into_iter().collect();
         let srun = SrunCommand {
             options: &options,
-            command: None,
+            command: &[],
             folder: "/home",
             default_pmi: Some("pmi2"),
             tasks: None,

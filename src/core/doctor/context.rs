@@ -3,7 +3,9 @@
 use super::application::Application;
 use super::diagnosis::{Diagnosis, note, warning};
 use super::resources::JobResources;
-use super::software::{Answer, AskError, NvshmemProvider, Question, Software};
+use super::software::{Answer, AskError, NvshmemProvider, Question, Software, TracedProgram};
+use super::target::Target;
+use super::target::python::PythonJob;
 use super::trace::{Trace, file_name, stem};
 use crate::inspect::InspectInput;
 use crate::model::environment::Environment;
@@ -12,7 +14,10 @@ use crate::model::finding::{Code, Finding};
 use crate::model::layout::Vendor;
 
 pub struct DoctorInput<'a> {
+    /// The application as its launchers leave it.
     pub application: &'a Application,
+    pub target: &'a Target,
+    /// The variables that the application gets.
     pub job: &'a Environment,
     pub node: InspectInput<'a>,
     pub resources: &'a JobResources,
@@ -24,19 +29,14 @@ pub struct DoctorInput<'a> {
 pub struct Context<'a> {
     pub input: &'a DoctorInput<'a>,
     pub software: &'a dyn Software,
-    /// This is `None` if the loader cannot list what the command loads, as for a script.
+    /// This is `None` if the loader cannot list what the command loads, as for a shell script. For Python it is the
+    /// interpreter.
     pub program: Option<TracedProgram>,
-    /// The libraries that the program loads at its start.
+    /// The libraries that the program loads at its start, or that Python loads with its framework.
     pub trace: Trace,
     /// The first library whose rules found that it will call libfabric.
     pub libfabric_caller: Option<LibfabricCaller>,
     pub diagnosis: Diagnosis,
-}
-
-pub struct TracedProgram {
-    pub path: String,
-    /// The libraries that the program names itself.
-    pub needs: Vec<String>,
 }
 
 /// How sure it is that the job uses a library. The least sure comes first.
@@ -102,8 +102,44 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Images and modules say where a library is installed in variables that are not its settings.
     pub fn has_variables(&self, prefix: &str) -> bool {
-        self.input.job.names().any(|name| name.starts_with(prefix))
+        let mut names = self.input.job.names().filter_map(|name| name.strip_prefix(prefix));
+        names.any(|rest| !["VERSION", "HOME", "DIR", "ROOT"].contains(&rest))
+    }
+
+    pub fn python(&self) -> Option<&'a PythonJob> {
+        if let Target::Python(python) = self.input.target { Some(python) } else { None }
+    }
+
+    /// Whether the job may load any library at all, beyond those of the trace.
+    pub fn may_load_more(&self) -> bool {
+        self.program.is_none() || self.python().is_some()
+    }
+
+    /// Names a library with its release, if that is known.
+    pub fn describe_file(&self, path: &str) -> String {
+        let file = self.software.identity(path);
+        match file.release() {
+            Some(release) => format!("{} (release {release})", file.path),
+            None => file.path,
+        }
+    }
+
+    /// Gives the line to set, if it is the job's own variables that lead the loader to its copy of this library.
+    pub fn way_to_avoid(&self, stems: &[&str]) -> Option<String> {
+        let folder = self.path_of(stems)?.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let without = |name: &str, separators: &[char], is_cause: &dyn Fn(&str) -> bool| {
+            let entries = self.variable(name)?.split(separators).filter(|entry| !entry.is_empty());
+            let (causes, others): (Vec<_>, Vec<_>) = entries.partition(|entry| is_cause(entry));
+            let cause = causes.first()?;
+            Some(match others.len() {
+                0 => format!("unset {name}"),
+                _ => format!("take {cause} out of {name}"),
+            })
+        };
+        without("LD_PRELOAD", &[':', ' '], &|entry| stems.contains(&stem(entry)))
+            .or_else(|| without("LD_LIBRARY_PATH", &[':'], &|entry| entry.trim_end_matches('/') == folder))
     }
 
     /// `stems` are the library's file names without `.so`, and its variables start with `prefix`.
@@ -115,7 +151,7 @@ impl<'a> Context<'a> {
             LibraryUse::Possible
         } else if !self.has_variables(prefix) {
             LibraryUse::No
-        } else if self.program.is_none() {
+        } else if self.may_load_more() {
             LibraryUse::Possible
         } else {
             LibraryUse::Configured
@@ -143,7 +179,7 @@ impl<'a> Context<'a> {
 
     /// With no command, `fabric-check doctor` looks at whatever libraries the environment leads to.
     pub fn has_no_command(&self) -> bool {
-        self.input.application.command.is_none() && !self.input.application.in_step
+        self.input.application.command.is_empty() && !self.input.application.in_step
     }
 
     pub fn program_path(&self) -> Option<&str> {

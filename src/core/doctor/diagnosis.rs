@@ -1,6 +1,9 @@
 //! The doctor's result, and the three kinds of finding that its rules give.
 
+use std::fmt;
+
 use fabric_check_contract::settings::Release;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::offers::Bootstrap;
@@ -12,6 +15,8 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// The job's files whose builds should be the same on every node, each with its name.
     pub libraries: Vec<(String, FileIdentity)>,
+    /// The NCCL, RCCL and NVSHMEM that the application will load.
+    pub releases: Vec<LoadedRelease>,
     /// The libraries' versions and features, for a person to read.
     pub remarks: Vec<String>,
     pub bootstrap: Bootstrap,
@@ -19,6 +24,25 @@ pub struct Diagnosis {
     pub ucx_release: Option<Release>,
     /// The release of the NVSHMEM that the job loads. `degrade` has to do more for a new one.
     pub nvshmem_release: Option<Release>,
+}
+
+/// A communication library that the application will load.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct LoadedRelease {
+    /// `NCCL`, `RCCL` or `NVSHMEM`.
+    pub name: String,
+    /// The release, such as `2.27.7`. It is null if the file does not say.
+    pub release: Option<String>,
+    /// The file, after symbolic links. In a container, this is the path inside it.
+    pub path: String,
+}
+
+impl fmt::Display for LoadedRelease {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let release = self.release.as_ref().map_or(String::new(), |release| format!(" {release}"));
+        let folder = self.path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        write!(formatter, "{}{release} from {folder}", self.name)
+    }
 }
 
 impl Diagnosis {

@@ -41,7 +41,7 @@ fn unusable_shm(resources: &JobResources) -> Option<Finding> {
 fn closed_device_files(context: &Context<'_>) -> Option<Finding> {
     let files = &context.input.resources.forbidden_device_files;
     // In a step, the traffic test opens these files and reports any that it cannot.
-    if context.input.application.in_step || files.is_empty() {
+    if context.input.application.is_like_traffic_test() || files.is_empty() {
         return None;
     }
     let finding = warning(Code::DeviceUnusable, format!("the job may not open {}", files.join(", ")));

@@ -3,7 +3,7 @@
 //! A finding refuses the job only if the job is certain to fail. Everything else is a warning. The rules run in this
 //! order:
 //!
-//! 1. `loading`: can the dynamic loader start the program?
+//! 1. `loading`: can the dynamic loader start the program that `target` has found, or load Python's framework?
 //! 2. `libraries`: the rules of each communication library, one file for each.
 //! 3. `rdma_switches` and `verbs_access`: will the job fall back to TCP?
 //! 4. `gpu_driver`: does the GPU's driver fit those libraries?
@@ -20,8 +20,10 @@ mod context;
 mod devices;
 mod diagnosis;
 mod fallback;
+mod framework;
 mod gid_search;
 mod gpu_driver;
+mod late_symbols;
 mod libraries;
 mod limits;
 mod loader_errors;
@@ -34,17 +36,19 @@ mod rdma_switches;
 pub mod resources;
 mod settings;
 pub mod software;
+pub mod target;
 #[cfg(test)]
 mod tests;
 pub mod trace;
 mod verbs_access;
 
-use fabric_check_contract::config::DoctorAction;
+use fabric_check_contract::config::{Config, DoctorAction};
 
+use self::application::Application;
 pub use self::bootstrap::possible_offers;
 use self::context::Context;
 pub use self::context::DoctorInput;
-pub use self::diagnosis::Diagnosis;
+pub use self::diagnosis::{Diagnosis, LoadedRelease};
 use self::libraries::LIBRARIES;
 pub use self::libraries::is_fabric_or_gpu_library;
 pub use self::limits::MIN_MEMLOCK_BYTES;
@@ -52,9 +56,14 @@ pub use self::loading::{is_system_program, not_inspected};
 use self::software::Software;
 use crate::model::finding::Severity;
 
+/// The site's choice holds only in a step.
+pub fn action(application: &Application, config: &Config) -> DoctorAction {
+    if application.in_step { config.doctor.action } else { DoctorAction::Refuse }
+}
+
 pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     let config = input.node.config;
-    let action = if input.application.in_step { config.doctor.action } else { DoctorAction::Refuse };
+    let action = action(input.application, config);
     if action == DoctorAction::Off {
         return Diagnosis::default();
     }

@@ -43,14 +43,24 @@ fn search(context: &Context<'_>, owner: Option<&str>, names: &[String]) -> Resul
     let Some(owner) = owner else { return Ok(None) };
     let owners_trace = context.software.trace(Some(owner), names).ok_or(NoAnswer)?;
     let Some(path) = first_loaded(&owners_trace, names)? else { return Ok(None) };
+    if owners_trace.has_damaged_file() {
+        return Ok(Some(new_plugin(context, path, owners_trace)));
+    }
     let trace = trace_program_with(context, std::slice::from_ref(&path))?;
     if trace.absent.is_empty() { Ok(Some(new_plugin(context, path, trace))) } else { Err(NoAnswer) }
 }
 
-/// The program's libraries are preloaded first, because a plugin gets the copies that are already loaded.
+/// `LD_PRELOAD` has no way to quote a path.
+pub(super) fn can_be_preloaded(path: &str) -> bool {
+    !path.contains([' ', ':']) && !file_name(path).starts_with("ld")
+}
+
+/// The program's libraries are preloaded first, because a plugin gets the copies that are already loaded. PyTorch's
+/// own are left out, since they take long to bind and no plugin needs them.
 fn trace_program_with(context: &Context<'_>, plugins: &[String]) -> Result<Trace, NoAnswer> {
-    let can_be_preloaded = |path: &&String| !path.contains([' ', ':']) && !file_name(path).starts_with("ld");
-    let loaded = context.trace.loaded.iter().map(|library| &library.path).filter(can_be_preloaded);
+    let may_be_needed = |path: &str| context.python().is_none() || !file_name(path).starts_with("libtorch");
+    let loaded = context.trace.loaded.iter().map(|library| &library.path);
+    let loaded = loaded.filter(|path| can_be_preloaded(path) && may_be_needed(path));
     let preloads: Vec<_> = loaded.chain(plugins).cloned().collect();
     context.software.trace(context.program_path(), &preloads).ok_or(NoAnswer)
 }
@@ -75,10 +85,11 @@ fn new_plugin(context: &Context<'_>, path: String, trace: Trace) -> Plugin {
         other => !context.trace.errors.contains(other),
     };
     let errors: Vec<_> = trace.errors.iter().filter(is_due_to_plugin).cloned().collect();
-    let failure =
-        loader_errors::describe(&errors, &path).into_iter().next().map(|failure| match failure.code {
-            Code::LibfabricTooOld => failure,
+    let failure = loader_errors::describe(context, &errors, &path).into_iter().next().map(|failure| {
+        match failure.code {
+            Code::LibfabricTooOld | Code::FileDamaged => failure,
             _ => LoadFailure { code: Code::PluginBroken, ..failure },
-        });
+        }
+    });
     Plugin { path, trace, failure }
 }

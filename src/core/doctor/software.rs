@@ -4,11 +4,25 @@ use serde::{Deserialize, Serialize};
 
 use super::trace::{Trace, stem};
 
-pub trait Software {
-    fn program(&self, command: &str) -> Program;
-    /// Has the dynamic loader list the libraries of `host`, with those of `plugins` that exist preloaded. With no
-    /// `host`, a program that links nothing of interest stands in. Returns `None` if the loader gives no answer.
+/// The files of the node, or of the container that the doctor runs in. All paths are absolute.
+pub trait Files {
+    /// Gives `None` unless the file can be executed.
+    fn program(&self, path: &str) -> Option<Program>;
+    /// Gives the text of a small file, or the start of a large one.
+    fn text(&self, path: &str) -> Option<String>;
+    /// Gives the names in a folder, sorted.
+    fn entries(&self, folder: &str) -> Vec<String>;
+    /// Gives the path after symbolic links, or `None` if nothing is there.
+    fn real_path(&self, path: &str) -> Option<String>;
+}
+
+pub trait Software: Files {
+    /// Has the dynamic loader list the libraries of `host`, with those of `plugins` that exist preloaded, and bind
+    /// every symbol. With no `host`, a program that links nothing of interest stands in. Returns `None` if the loader
+    /// gives no answer.
     fn trace(&self, host: Option<&str>, plugins: &[String]) -> Option<Trace>;
+    /// Does as [`Self::trace`], but binds only the symbols that the program's start does.
+    fn trace_start(&self, program: &str) -> Option<Trace>;
     fn identity(&self, path: &str) -> FileIdentity;
     /// Whether the file holds any of these texts, or `None` if it cannot be read.
     fn mentions(&self, path: &str, texts: &[&str]) -> Option<bool>;
@@ -18,15 +32,31 @@ pub trait Software {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Program {
-    /// The text says why the command cannot be run.
-    Absent(String),
-    /// The loader cannot list what the command loads. The text says what it is, such as "a script".
+    /// The text says why, as in "needs the loader /lib/ld-musl-x86_64.so.1, which is not found".
+    Unrunnable(String),
+    Damaged(Damage),
+    /// The text is the start of the file.
+    Script(String),
+    /// The loader cannot list what the program loads. The text says what it is, such as "linked statically".
     Opaque(&'static str),
-    Linked {
-        path: String,
-        /// The libraries that the program names itself.
-        needs: Vec<String>,
-    },
+    Linked(TracedProgram),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TracedProgram {
+    /// The path after symbolic links.
+    pub path: String,
+    /// The libraries that the program names itself.
+    pub needs: Vec<String>,
+}
+
+/// How much of an ELF file is lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Damage {
+    /// The file ends within what the loader needs.
+    Fatal,
+    /// Only the parts for linkers and debuggers are cut off.
+    Harmless,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

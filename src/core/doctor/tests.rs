@@ -3,7 +3,8 @@
 use fabric_check_contract::config::Config;
 
 use super::application::{Application, OpaqueLaunch};
-use super::software::{Answer, AskError, FileIdentity, Program, Question, Software};
+use super::software::{Answer, AskError, FileIdentity, Files, Program, Question, Software, TracedProgram};
+use super::target::follow::follow;
 use super::trace::{LoadedLibrary, LoaderError, Trace};
 use super::{DoctorInput, diagnose};
 use crate::inspect::InspectInput;
@@ -14,9 +15,27 @@ struct FakeSoftware {
     libraries: &'static str,
 }
 
+impl Files for FakeSoftware {
+    fn program(&self, path: &str) -> Option<Program> {
+        Some(Program::Linked(TracedProgram { path: path.into(), needs: Vec::new() }))
+    }
+
+    fn text(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn entries(&self, _: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn real_path(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
 impl Software for FakeSoftware {
-    fn program(&self, command: &str) -> Program {
-        Program::Linked { path: command.into(), needs: Vec::new() }
+    fn trace_start(&self, program: &str) -> Option<Trace> {
+        self.trace(Some(program), &[])
     }
 
     fn trace(&self, _: Option<&str>, plugins: &[String]) -> Option<Trace> {
@@ -47,7 +66,7 @@ impl Software for FakeSoftware {
 
 fn step(tasks: u32, pmi: &str) -> Application {
     Application {
-        command: Some("app".into()),
+        command: vec!["./app".into()],
         pmi: Some(pmi.into()),
         tasks: Some(tasks),
         nodes: Some(2),
@@ -65,14 +84,16 @@ fn findings(application: &Application, libraries: &'static str, config: &str) ->
         config,
         traffic: &TrafficSettings::from_config(&config.traffic),
     };
+    let software = FakeSoftware { libraries };
     let input = DoctorInput {
         application,
+        target: &follow(application, Default::default(), &Default::default(), &software).target,
         job: &Default::default(),
         node,
         resources: &Default::default(),
         gpus: None,
     };
-    let diagnosis = diagnose(&input, &FakeSoftware { libraries });
+    let diagnosis = diagnose(&input, &software);
     diagnosis.findings.iter().map(|finding| format!("{:?} {:?};", finding.code, finding.severity)).collect()
 }
 

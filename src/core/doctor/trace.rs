@@ -20,8 +20,17 @@ pub struct LoadedLibrary {
 pub enum LoaderError {
     Missing(String),
     Unloadable(String),
-    Version { library: String, version: String, needed_by: String },
-    Symbol { symbol: String, needed_by: String },
+    /// The file at this path is cut short.
+    Damaged(String),
+    Version {
+        library: String,
+        version: String,
+        needed_by: String,
+    },
+    Symbol {
+        symbol: String,
+        needed_by: String,
+    },
 }
 
 pub fn file_name(path: &str) -> &str {
@@ -73,7 +82,7 @@ impl LoaderError {
         })
     }
 
-    fn is_symbol(&self) -> bool {
+    pub fn is_symbol(&self) -> bool {
         matches!(self, Self::Symbol { .. })
     }
 }
@@ -102,6 +111,21 @@ impl Trace {
             errors,
             absent: lines().filter_map(parse_absent_preload).collect(),
         }
+    }
+
+    /// What the loader would have said, had it not died of this file.
+    pub fn of_damaged_file(path: &str) -> Self {
+        let mut trace = Self { errors: vec![LoaderError::Damaged(path.into())], ..Self::default() };
+        trace.add_loaded(path);
+        trace
+    }
+
+    pub fn add_loaded(&mut self, path: &str) {
+        self.loaded.push(LoadedLibrary { name: file_name(path).into(), path: path.into() });
+    }
+
+    pub fn has_damaged_file(&self) -> bool {
+        self.errors.iter().any(|error| matches!(error, LoaderError::Damaged(_)))
     }
 
     pub fn path_of(&self, wanted_stem: &str) -> Option<&str> {

@@ -40,7 +40,7 @@ pub(super) fn check(context: &mut Context<'_>) {
         let cause = "the rails' device files are missing from /dev/infiniband";
         let remedy = "give the job's container /dev/infiniband; outside a container, have udev checked";
         // In a step the node may be at fault, which is for the traffic test to decide.
-        let is_certain = !context.input.application.in_step;
+        let is_certain = !context.input.application.is_like_traffic_test();
         return context.report_all(without_rdma(context, kind, is_certain, cause, remedy));
     }
     context.report_all(some_device_files_missing(context));
@@ -114,7 +114,7 @@ fn some_device_files_missing(context: &Context<'_>) -> Option<Finding> {
     let rails = active_rails(context).filter(|rail| rail.facts.lacks_device_file);
     let devices: Vec<_> = rails.map(|rail| rail.nic.id.device.as_str()).collect();
     let message = format!("/dev/infiniband has no file for {}", devices.join(", "));
-    (!devices.is_empty() && !context.input.application.in_step).then(|| {
+    (!devices.is_empty() && !context.input.application.is_like_traffic_test()).then(|| {
         warning(Code::DeviceUnusable, message).with_remedy("give the job's container all of /dev/infiniband")
     })
 }
@@ -145,7 +145,7 @@ fn libibverbs_of(context: &mut Context<'_>, caller: &Caller) -> Option<String> {
 }
 
 fn libibverbs_of_program(context: &Context<'_>) -> Option<String> {
-    if context.input.application.in_step {
+    if context.input.application.is_like_traffic_test() {
         // The traffic test proves the system's copy.
         context.trace.path_of("libibverbs").filter(|path| !is_system_library(path)).map(String::from)
     } else if context.input.resources.verbs_devices.is_empty() {

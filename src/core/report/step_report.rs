@@ -12,6 +12,7 @@ use super::fabric::Fabric;
 use super::fold;
 use super::nodes::{NodeReport, node_reports};
 use crate::check::evidence::Evidence;
+use crate::doctor::LoadedRelease;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::PhaseReport;
 use crate::model::versioned;
@@ -59,6 +60,11 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The results for each node. The list is empty if the check produced none.
     pub nodes: Vec<NodeReport>,
+    /// The NCCL, RCCL and NVSHMEM that the application will load. A library is listed once for each copy that some
+    /// node gets. The list is empty if the application loads none, or could not be inspected.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<LoadedRelease>,
     /// The changes that the check made to nodes in Slurm.
     pub actions: Vec<Action>,
     /// Which ports reach ports of other rails. It is null unless the check had the depth `full`.
@@ -177,6 +183,7 @@ impl Report {
             phases: Vec::new(),
             findings: Vec::new(),
             nodes: Vec::new(),
+            libraries: Vec::new(),
             actions: Vec::new(),
             fabric: None,
         };

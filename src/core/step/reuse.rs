@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
+use fabric_check_contract::command::Launch;
 use fabric_check_contract::config::Config;
 use fabric_check_contract::request::{OnFailure, Request};
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::job::{Job, StepComponent};
 use super::job_reuse::Circumstances;
 use super::look::LinksByNode;
-use crate::doctor::application::{Application, OpaqueLaunch};
-use crate::doctor::software::Program;
+use crate::doctor::application::Application;
+use crate::doctor::software::TracedProgram;
+use crate::doctor::target::{Followed, Target};
 use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
 use crate::model::environment::GPU_MASK_VARIABLES;
 use crate::model::finding::{Code, Owner};
@@ -73,28 +75,42 @@ pub fn job_key(jobs: &[Job], config: &Config) -> String {
     format!("{} {runs:?} {config:?}", env!("CARGO_PKG_VERSION"))
 }
 
-/// What the doctor's findings depend on, beyond the key. Scripts and the system's own tools give `None`, and
-/// so share one check, unless variables lead the doctor to a script's libraries.
-pub fn software_key(
-    application: &Application,
-    program: &Program,
-    build: &str,
-    mut variables: impl Iterator<Item = (String, String)>,
-) -> Option<String> {
-    let leads_to_libraries = |(name, _): (String, _)| {
-        ["UCX_", "FI_", "NVSHMEM_", "NCCL_", "GLOO_", "MASTER_ADDR", "OMPI_MCA_btl"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-    };
-    match program {
-        _ if matches!(application.opaque_launch, Some(OpaqueLaunch::HidesFiles(_))) => Some("hidden".into()),
-        Program::Opaque(_) => variables.any(leads_to_libraries).then(|| "opaque".into()),
-        Program::Linked { path, needs }
-            if is_system_program(path) && !needs.iter().any(|library| is_fabric_or_gpu_library(library)) =>
-        {
-            None
-        }
-        _ => Some(format!("{application:?} {program:?} {build}")),
+/// What the doctor's findings depend on, beyond the key. The application's own arguments never count.
+#[derive(Debug, PartialEq)]
+pub enum SoftwareKey {
+    /// The doctor sees nothing of the command itself, or nothing of interest, so other such commands share its check.
+    Shared(String),
+    Own(String),
+}
+
+impl SoftwareKey {
+    /// `builds` labels the command's deciding files.
+    pub fn of(
+        followed: &Followed,
+        builds: &[String],
+        mut variables: impl Iterator<Item = (String, String)>,
+    ) -> Self {
+        let Followed { application, launch: Launch { changes, .. }, target } = followed;
+        // Such variables lead the doctor to the libraries of a script.
+        let has_settings = variables.any(|(name, _)| {
+            ["UCX_", "FI_", "NVSHMEM_", "NCCL_", "GLOO_", "MASTER_ADDR", "OMPI_MCA_btl"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+        });
+        let is_system_tool = |TracedProgram { path, needs }: &TracedProgram| {
+            is_system_program(path) && !needs.iter().any(|library| is_fabric_or_gpu_library(library))
+        };
+        let target = match target {
+            Target::Unknown => return Self::Shared(format!("hidden {changes:?}")),
+            Target::Opaque(_) => return Self::Shared(format!("{has_settings} {changes:?}")),
+            Target::Program { program, may_start } if is_system_tool(program) => {
+                return Self::Shared(format!("{} {changes:?}", has_settings && may_start.is_some()));
+            }
+            Target::Container(container) => Target::Container(container.without_arguments()),
+            other => other.clone(),
+        };
+        let application = Application { command: Vec::new(), ..application.clone() };
+        Self::Own(format!("{application:?} {changes:?} {target:?} {builds:?}"))
     }
 }
 

@@ -51,8 +51,9 @@ pub struct Arguments {
     /// One of the options of the user's srun.
     #[arg(long = "srun-option")]
     pub srun_options: Vec<String>,
+    /// One of the words of the step's command.
     #[arg(long)]
-    command: Option<String>,
+    command: Vec<String>,
     /// Slurm's `TreeWidth`.
     #[arg(long)]
     tree_width: Option<usize>,
@@ -89,7 +90,7 @@ impl Arguments {
         let folder = env::current_dir().unwrap_or("/tmp".into());
         let srun = SrunCommand {
             options: &self.srun_options,
-            command: self.command.as_deref(),
+            command: &self.command,
             folder: &folder.to_string_lossy(),
             default_pmi: self.default_pmi.as_deref(),
             tasks: self.tasks,

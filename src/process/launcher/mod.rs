@@ -39,7 +39,7 @@ use crate::sys::passes::PassFile;
 use crate::sys::slurm::command::{self, Line};
 use crate::sys::slurm::probe_step::ProbeStep;
 use crate::sys::slurm::scontrol::Scontrol;
-use crate::sys::software::SoftwareStack;
+use crate::sys::software::identify;
 
 /// How often a wait for the probes looks for a signal.
 const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -135,9 +135,7 @@ impl Driver<'_> {
                 self.with_probes(|probes| probes.wait(deadline));
             }
             LauncherAction::ReadJobVariables(reply) => reply.send(job_environment()),
-            LauncherAction::IdentifyProgram { command, reply } => {
-                reply.send(SoftwareStack::identify_program(&self.application, &command, &self.config));
-            }
+            LauncherAction::FollowCommand(reply) => reply.send(identify(&self.application, &self.config)),
             LauncherAction::Store(action) => self.store(action),
             LauncherAction::ReadDate(reply) => reply.send(SystemTime::now()),
             LauncherAction::Sleep(time) => thread::sleep(time),

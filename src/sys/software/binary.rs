@@ -7,56 +7,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use elf::endian::AnyEndian;
+use elf::file::{FileHeader, parse_ident};
 use elf::note::{Note, NoteGnuBuildId};
+use elf::segment::SegmentTable;
 use elf::{ElfStream, abi};
-use fabric_check_core::doctor::software::Program;
+use fabric_check_core::doctor::software::{Damage, Program, TracedProgram};
 use memchr::memmem;
 
-/// Programs that run another, or load what a script tells them to. A version may follow the name.
-const LAUNCHERS: [&str; 42] = [
-    "apptainer",
-    "bash",
-    "ch-run",
-    "chrt",
-    "compute-sanitizer",
-    "csh",
-    "dash",
-    "docker",
-    "enroot",
-    "env",
-    "gdb",
-    "hwloc-bind",
-    "java",
-    "julia",
-    "ksh",
-    "ltrace",
-    "lua",
-    "mpiexec",
-    "mpirun",
-    "ncu",
-    "nice",
-    "node",
-    "nohup",
-    "nsys",
-    "numactl",
-    "perf",
-    "perl",
-    "podman",
-    "python",
-    "ruby",
-    "sh",
-    "shifter",
-    "singularity",
-    "stdbuf",
-    "strace",
-    "taskset",
-    "tcsh",
-    "time",
-    "timeout",
-    "uv",
-    "valgrind",
-    "zsh",
-];
+const ELF64_HEADER_BYTES: u64 = 64;
+/// The table of segments follows the header.
+const MAX_HEADER_BYTES: u64 = 8 << 10;
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 const SEARCH_CHUNK_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 4096;
@@ -78,6 +38,11 @@ pub enum Loader {
 /// Opening a pipe could block.
 fn open_regular_file(path: &Path) -> Option<File> {
     if path.is_file() { File::open(path).ok() } else { None }
+}
+
+pub fn start_of(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_regular_file(path)?.take(max_bytes).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 fn open_elf(path: &Path) -> Option<Elf> {
@@ -130,30 +95,59 @@ pub fn rpath(program: &Path) -> Option<String> {
     Some(folders.replace("${ORIGIN}", origin).replace("$ORIGIN", origin))
 }
 
-fn is_launcher(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    LAUNCHERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+/// An empty file counts, since that is what a full disk leaves of a program.
+pub fn starts_as_elf(start: &[u8]) -> bool {
+    start.iter().zip(abi::ELFMAGIC).all(|(&byte, magic)| byte == magic)
+}
+
+/// Whether an ELF file is shorter than its own headers say.
+pub fn damage(path: &Path) -> Option<Damage> {
+    let start = start_of(path, MAX_HEADER_BYTES).filter(|start| starts_as_elf(start))?;
+    let length = path.metadata().ok()?.len();
+    if length < ELF64_HEADER_BYTES {
+        return Some(Damage::Fatal);
+    }
+    let identity = parse_ident::<AnyEndian>(&start[..abi::EI_NIDENT]).ok()?;
+    let header = FileHeader::parse_tail(identity, &start[abi::EI_NIDENT..]).ok()?;
+    let end_of_table =
+        |offset: u64, count: u16, size: u16| offset.saturating_add(u64::from(count) * u64::from(size));
+    let end_of_segments = end_of_table(header.e_phoff, header.e_phnum, header.e_phentsize);
+    let table = start.get(usize::try_from(header.e_phoff).ok()?..usize::try_from(end_of_segments).ok()?);
+    let mut segments =
+        SegmentTable::new(header.endianness, header.class, table.unwrap_or_default()).into_iter();
+    if end_of_segments > length
+        || segments.any(|segment| {
+            segment.p_type == abi::PT_LOAD
+                && segment.p_filesz > 0
+                && segment.p_offset.saturating_add(segment.p_filesz) > length
+        })
+    {
+        return Some(Damage::Fatal);
+    }
+    (end_of_table(header.e_shoff, header.e_shnum, header.e_shentsize) > length).then_some(Damage::Harmless)
 }
 
 pub fn classify(as_found: &Path) -> Program {
     // `$ORIGIN` is the folder of the file itself, not that of a link to it.
     let path = fs::canonicalize(as_found).unwrap_or_else(|_| as_found.into());
-    if open_elf(&path).is_none() {
-        return Program::Opaque(if File::open(&path).is_ok() { "a script" } else { "unreadable" });
-    }
-    if is_launcher(as_found) || is_launcher(&path) {
-        return Program::Opaque("an interpreter or a launcher");
+    if let Some(damage) = damage(&path) {
+        return Program::Damaged(damage);
+    } else if open_elf(&path).is_none() {
+        return Program::Opaque("an ELF file that cannot be read");
     }
     // The loader ignores the job's variables for such a program.
     if path.metadata().is_ok_and(|metadata| metadata.mode() & (libc::S_ISUID | libc::S_ISGID) != 0) {
         return Program::Opaque("set-user-ID");
     }
+    if let Some(loader) = interpreter(&path).filter(|loader| loader.is_absolute() && !loader.exists()) {
+        return Program::Unrunnable(format!("needs the loader {}, which is not found", loader.display()));
+    }
     match (loader(&path), path.to_str()) {
         (Loader::Unnamed, _) => Program::Opaque("linked statically"),
-        (Loader::Glibc(_), Some(name)) => Program::Linked {
+        (Loader::Glibc(_), Some(name)) => Program::Linked(TracedProgram {
             path: name.into(),
             needs: dynamic_strings(&path, abi::DT_NEEDED).unwrap_or_default(),
-        },
+        }),
         _ => Program::Opaque("built for another loader"),
     }
 }

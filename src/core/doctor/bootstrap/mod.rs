@@ -49,7 +49,7 @@ pub fn possible_offers(
 pub(super) fn check(context: &mut Context<'_>) {
     let application = context.input.application;
     // A job's script sets these variables only as it runs.
-    if application.command.is_none() && application.hides_files() {
+    if application.command.is_empty() && application.hides_files() {
         return;
     }
     let network = &context.input.resources.network;

@@ -94,7 +94,7 @@ impl<'a> LibraryCheck<'a> {
         };
         findings.extend(self.wrong_devices(choice, &choices));
         // A step's traffic test uses NCCL's GID and P_Key, and so proves them.
-        if self.is_nccl() && self.context.input.application.in_step {
+        if self.is_nccl() && self.context.input.application.is_like_traffic_test() {
             return findings;
         }
         for &rail in choice.chosen.iter().filter(|port| is_rail(port)) {

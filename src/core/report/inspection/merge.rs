@@ -12,6 +12,8 @@ use crate::report::step_report::{Action, Report};
 use crate::warden::confirm::inspection::label;
 use crate::wording::printable;
 
+const MAX_LISTED_LIBRARIES: usize = 16;
+
 /// Adds the inspections, which are keyed by node name. This also folds the report's findings, so the drain
 /// outcomes must have been applied first.
 pub fn add_inspections(
@@ -40,6 +42,9 @@ pub fn add_inspections(
     causes::explain(&mut report.findings, added.iter_mut().chain(&mut clues));
     drop_repeats(&mut added, &report.findings);
 
+    let releases = inspections.values().flat_map(|inspection| &inspection.diagnosis.releases);
+    report.libraries =
+        BTreeSet::from_iter(releases).into_iter().take(MAX_LISTED_LIBRARIES).cloned().collect();
     report.fold();
     report.add(fold::identical(added));
     for node in &mut report.nodes {

@@ -7,12 +7,13 @@ use crate::model::gpu::{GpuPath, NoGpuReason};
 use crate::model::layout::Role;
 use crate::report::nodes::{GpuReport, Measurement, NodeReport, RailReport, Status};
 use crate::report::step_report::Report;
-use crate::wording::{count, span};
+use crate::wording::{count, printable, span};
 
 pub(super) fn pass_line(report: &Report) -> String {
     let passed = PassedPorts::of(report);
     let bandwidth = bandwidth(&passed.measurements(), "one rail at a time");
-    format!("{}, {}, {bandwidth}{} ({:.1} s)", extent(report), passed.memory(), gaps(report), report.seconds)
+    let rest = libraries(report) + &gaps(report);
+    format!("{}, {}, {bandwidth}{rest} ({:.1} s)", extent(report), passed.memory(), report.seconds)
 }
 
 /// `reuse` names the earlier check, whose figures and warnings the user has already seen.
@@ -22,7 +23,7 @@ pub(super) fn reused_pass_line(report: &Report, reuse: &str, warning_count: usiz
         0 => String::new(),
         _ => format!(", with {}", count(warning_count, "warning")),
     };
-    format!("{}, {memory}{warnings}: {reuse}{}", extent(report), gaps(report))
+    format!("{}, {memory}{warnings}: {reuse}{}{}", extent(report), libraries(report), gaps(report))
 }
 
 /// Says how much has passed, as in `3 nodes x 2 rails ok`.
@@ -53,8 +54,14 @@ fn on_each_node(report: &Report, noun: &str, count_on: impl Fn(&NodeReport) -> u
     }
 }
 
-/// Names what went unchecked. A script or a container that hides the job's software is only in the JSON, since
-/// that would lengthen the line of nearly every job.
+/// Names the NCCL and NVSHMEM that the application will load. A warning tells of nodes that get different builds.
+fn libraries(report: &Report) -> String {
+    let first_copies =
+        report.libraries.chunk_by(|first, next| first.name == next.name).map(|copies| &copies[0]);
+    first_copies.map(|library| format!("; {}", printable(&library.to_string()))).collect()
+}
+
+/// Names what went unchecked. The check of a whole job leaves the job's software to the checks of its steps.
 fn gaps(report: &Report) -> String {
     let unselected = on_each_node(report, "rail", NodeReport::unselected_rails)
         .map(|rails| format!("; not tested: {rails} that the job does not select"));
@@ -62,7 +69,7 @@ fn gaps(report: &Report) -> String {
         .findings
         .iter()
         .filter(|finding| matches!(finding.code, Code::NotInspected | Code::DataDirectSkipped))
-        .filter(|finding| finding.owner != Owner::Job)
+        .filter(|finding| finding.owner != Owner::Job || report.step.is_some())
         .map(|finding| format!("; {}", finding.message))
         .collect();
     unselected.into_iter().chain(not_inspected.into_iter().take(3)).collect()

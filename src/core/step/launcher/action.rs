@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use fabric_check_contract::handoff::TaskOrder;
 
-use crate::doctor::software::Program;
+use crate::doctor::target::Followed;
 use crate::machine::Reply;
 use crate::model::environment::Environment;
 use crate::report::Report;
@@ -68,11 +68,9 @@ pub enum LauncherAction {
 
     /// Replies with the job's variables, and the settings in the libraries' files.
     ReadJobVariables(Reply<Environment>),
-    /// Replies with what the step's command is on this host, and with its build id.
-    IdentifyProgram {
-        command: String,
-        reply: Reply<(Program, String)>,
-    },
+    /// Replies with what the step's command comes to on this host, and with the builds of its deciding files. The reply
+    /// is `None` if the files do not answer in time.
+    FollowCommand(Reply<Option<(Followed, Vec<String>)>>),
     Store(StoreAction),
     ReadDate(Reply<SystemTime>),
     Sleep(Duration),

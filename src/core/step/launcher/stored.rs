@@ -9,7 +9,6 @@ use super::action::{LauncherAction, StoreAction};
 use super::looking::{examine_nodes, look_at_nodes};
 use super::state::Launcher;
 use crate::doctor::not_inspected;
-use crate::doctor::software::Program;
 use crate::machine::Reply;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::inspection::{add_inspections, has_reached_all_offers};
@@ -17,7 +16,7 @@ use crate::report::{Report, Verdict};
 use crate::step::job_reuse::{self, Circumstances};
 use crate::step::look::{self, Doubt, LinksByNode};
 use crate::step::pieces::{compress, expand};
-use crate::step::reuse::{self, Reusable, StoredCheck};
+use crate::step::reuse::{self, Reusable, SoftwareKey, StoredCheck};
 
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -25,8 +24,10 @@ const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) struct CacheEntry {
     key: String,
     circumstances: Circumstances,
-    /// `None` if the doctor is off, or the step's command is not known.
-    program: Option<Program>,
+    /// A step with another command may have made the stored check.
+    is_shared_between_commands: bool,
+    /// What the doctor cannot see of this step's command.
+    note: Option<Finding>,
     opened: Result<()>,
 }
 
@@ -45,19 +46,16 @@ async fn store<T>(launcher: &Launcher, action: impl FnOnce(Reply<T>) -> StoreAct
 impl CacheEntry {
     pub async fn open(launcher: &Launcher, config: &Config) -> Self {
         let Launcher { io, settings, jobs, components, .. } = launcher;
-        let mut program = None;
+        let mut note = None;
         let mut software = None;
-        if let Some(command) =
-            settings.application.command.clone().filter(|_| config.doctor.action != DoctorAction::Off)
-        {
-            let (found, build) = io.request(|reply| LauncherAction::IdentifyProgram { command, reply }).await;
-            software = reuse::software_key(
-                &settings.application,
-                &found,
-                &build,
-                settings.variables.iter().cloned(),
-            );
-            program = Some(found);
+        if !settings.application.command.is_empty() && config.doctor.action != DoctorAction::Off {
+            software = Some(match io.request(LauncherAction::FollowCommand).await {
+                Some((followed, builds)) => {
+                    note = not_inspected(&followed.application, &followed.target);
+                    SoftwareKey::of(&followed, &builds, settings.variables.iter().cloned())
+                }
+                None => SoftwareKey::Own(format!("{:?}", settings.application)),
+            });
         }
         let environment = io.request(LauncherAction::ReadJobVariables).await;
         let in_files = environment.settings().files().settings.iter().map(|line| (&*line.name, &*line.value));
@@ -72,7 +70,8 @@ impl CacheEntry {
         };
         let jobs = jobs.iter().map(|job| job.id).collect();
         let opened = store(launcher, |reply| StoreAction::Open { jobs, key: key.clone(), reply }).await;
-        Self { key, circumstances, program, opened }
+        let is_shared_between_commands = matches!(software, Some(SoftwareKey::Shared(_)));
+        Self { key, circumstances, is_shared_between_commands, note, opened }
     }
 
     pub fn may_reuse(&self, Launcher { settings, .. }: &Launcher) -> bool {
@@ -82,7 +81,7 @@ impl CacheEntry {
 
     /// If this gives `None`, matching steps wait for this one until [`Self::keep`].
     pub async fn reuse(&self, launcher: &Launcher, config: &Config) -> Option<Report> {
-        let Launcher { io, settings, .. } = launcher;
+        let io = &launcher.io;
         let mut report = match self.lock_and_load(launcher, config).await? {
             Reusable::Shared(report) => report,
             Reusable::Earlier(report, before) if still_holds(launcher, &report, &before).await => report,
@@ -96,9 +95,10 @@ impl CacheEntry {
             },
         };
         io.perform(LauncherAction::Store(StoreAction::Unlock)).await;
-        let note =
-            self.program.as_ref().and_then(|program| not_inspected(&settings.application, Some(program)));
-        report.add(note.filter(|note| !note.is_silenced(&config.findings.silence)));
+        if self.is_shared_between_commands {
+            forget_unseen_command(&mut report);
+            report.add(self.note.clone().filter(|note| !note.is_silenced(&config.findings.silence)));
+        }
         Some(report)
     }
 
@@ -132,6 +132,8 @@ impl CacheEntry {
         let mut examined = Report::of_findings(Vec::new());
         examined.nodes.clone_from(&report.nodes);
         add_inspections(&mut examined, heard.inspections(), &config.findings.silence);
+        report.libraries = examined.libraries;
+        forget_unseen_command(&mut report);
         let mut new_findings = examined.findings;
         new_findings.retain(|finding| !report.findings.contains(finding));
         report.add(new_findings.clone());
@@ -187,6 +189,11 @@ impl CacheEntry {
         let note = Finding::new(Code::UpkeepFailed, Severity::Info, Owner::Job, message);
         Some(note.with_remedy("set TMPDIR to a folder that you can write"))
     }
+}
+
+/// Drops the note on what the doctor could not see of the earlier check's command.
+fn forget_unseen_command(report: &mut Report) {
+    report.findings.retain(|finding| (finding.code, finding.owner) != (Code::NotInspected, Owner::Job));
 }
 
 /// The lock is released first, so that steps which start together look side by side.

@@ -1,0 +1,116 @@
+//! How the doctor starts in a job's container, in place of the job's command and without changing anything there.
+
+use fabric_check_contract::command::apptainer::{Apptainer, GivenOption};
+use fabric_check_contract::command::step_through;
+
+use super::paths::Mount;
+use super::pyxis::Pyxis;
+use crate::doctor::application::{Application, OpaqueLaunch};
+use crate::model::environment::Environment;
+
+/// These start a network or a file server, or copy the whole image, which must not be done twice or cut short.
+const COSTLY_OPTIONS: [&str; 5] = ["--fusemount", "--net", "--network", "--network-args", "--unsquash"];
+/// These can ask for the same, or for a writable image, behind the command line's back.
+const COSTLY_VARIABLES: [&str; 7] =
+    ["FUSESPEC", "NET", "NETWORK", "OVERLAY", "OVERLAYIMAGE", "UNSQUASH", "WRITABLE"];
+/// The doctor sees the same files without these.
+const OPTIONS_LEFT_OUT: [&str; 2] = ["--sharens", "--writable"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Container {
+    Apptainer(Apptainer),
+    /// The words are the step's command.
+    Pyxis(Pyxis, Vec<String>),
+}
+
+impl Container {
+    pub fn image(&self) -> Option<&str> {
+        match self {
+            Self::Apptainer(apptainer) => Some(&apptainer.image),
+            Self::Pyxis(pyxis, _) => pyxis.image_file(),
+        }
+    }
+
+    /// Keeps of the command only what decides the doctor's findings.
+    pub fn without_arguments(&self) -> Self {
+        let shortened = |command: &[String]| {
+            let start = step_through(command).start_in(command);
+            start.and_then(|start| command.get(..=start)).unwrap_or(command).to_vec()
+        };
+        match self {
+            Self::Apptainer(apptainer) => {
+                Self::Apptainer(Apptainer { command: shortened(&apptainer.command), ..apptainer.clone() })
+            }
+            Self::Pyxis(pyxis, command) => Self::Pyxis(pyxis.clone(), shortened(command)),
+        }
+    }
+
+    /// Where the doctor's own files go. enroot keeps a named container's files, but not those of its `/var/run`.
+    pub fn folder_for_doctor(&self) -> &'static str {
+        match self {
+            Self::Apptainer(_) => "/.fabric-check",
+            Self::Pyxis(..) => "/var/run/fabric-check",
+        }
+    }
+
+    /// Describes the application to the doctor that runs inside.
+    pub fn inner_application(&self, outer: &Application) -> Application {
+        let doubt = |cause: &str| Some(OpaqueLaunch::ChangesEnvironment(cause.into()));
+        let (command, folder, opaque_launch) = match self {
+            Self::Apptainer(apptainer) if apptainer.is_run => {
+                (&apptainer.command, None, doubt("the image's run script"))
+            }
+            Self::Apptainer(apptainer) => (&apptainer.command, None, outer.opaque_launch.clone()),
+            // The site's options for pyxis are not known, and may run the image's entry point.
+            Self::Pyxis(pyxis, command) => (command, pyxis.working_folder.clone(), doubt("pyxis")),
+        };
+        Application {
+            command: command.clone(),
+            folder,
+            opaque_launch,
+            pyxis: None,
+            in_container: true,
+            ..outer.clone()
+        }
+    }
+}
+
+/// Gives the words up to the command, or the reason why the container is not to be started.
+pub fn apptainer_command(
+    apptainer: &Apptainer,
+    job: &Environment,
+    added: &[Mount],
+) -> Result<Vec<String>, String> {
+    if apptainer.image.contains("://") {
+        return Err("its image is not a file; make one with `apptainer pull`".into());
+    } else if apptainer.command.is_empty() {
+        return Err("its image chooses the command".into());
+    }
+    let variables =
+        ["APPTAINER_", "SINGULARITY_"].map(|prefix| COSTLY_VARIABLES.map(|name| format!("{prefix}{name}")));
+    let costly_variable = variables.iter().flatten().find(|name| job.get(name).is_some()).map(String::as_str);
+    if let Some(costly) =
+        COSTLY_OPTIONS.into_iter().find(|name| apptainer.has_option(name)).or(costly_variable)
+    {
+        return Err(format!("it is started with {costly}"));
+    }
+    let options = apptainer.options.iter().filter(|option| !OPTIONS_LEFT_OUT.contains(&option.name));
+    let mut words = vec![apptainer.program.clone()];
+    words.extend(apptainer.global_options.iter().map(as_word));
+    words.push("exec".into());
+    words.extend(options.map(as_word));
+    words.extend(added.iter().map(|mount| format!("--bind={}:{}:ro", mount.source, mount.target)));
+    words.push(apptainer.image.clone());
+    Ok(words)
+}
+
+fn as_word(GivenOption { name, value }: &GivenOption) -> String {
+    let read_only = |overlay: &str| format!("{}:ro", overlay.split(':').next().unwrap_or_default());
+    match (*name, value) {
+        ("--overlay", Some(overlays)) => {
+            format!("{name}={}", overlays.split(',').map(read_only).collect::<Vec<_>>().join(","))
+        }
+        (_, Some(value)) => format!("{name}={value}"),
+        (_, None) => (*name).into(),
+    }
+}

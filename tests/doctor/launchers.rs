@@ -1,0 +1,116 @@
+//! Commands that reach their program through launchers and `#!` lines.
+
+use crate::sandbox::{NOT_INSPECTED, PASS, Sandbox};
+
+const MISSING: &str = "69 fail: library-missing";
+
+/// `./app` needs a library that is in `lib`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::with_infiniband();
+    sandbox.library("lib/libown.so.1", "", "").application("libown.so.1");
+    sandbox
+}
+
+#[test]
+fn a_program_behind_launchers_is_judged_as_it_is_alone() {
+    let sandbox = sandbox();
+    for launchers in
+        ["env", "taskset -c 0", "setsid -w", "prlimit --nofile=64", "flock lock", "nice timeout 5 env A=b"]
+    {
+        sandbox.doctor(&format!("{launchers} ./app")).assert_verdict(PASS).assert_contains("lib/libown.so.1");
+        sandbox.doctor(&format!("LD_LIBRARY_PATH= {launchers} ./app")).assert_verdict(MISSING);
+        sandbox.doctor(&format!("{launchers} ./absent")).assert_verdict("69 fail: command-not-found");
+    }
+    sandbox
+        .doctor("PATH=/nowhere numactl -l ./app")
+        .assert_verdict("69 fail: command-not-found")
+        .assert_contains("numactl");
+}
+
+#[test]
+fn envs_changes_reach_the_loader_the_search_for_the_command_and_the_rules() {
+    let sandbox = sandbox();
+    sandbox.doctor("LD_LIBRARY_PATH= env LD_LIBRARY_PATH=lib ./app").assert_verdict(PASS);
+    sandbox.doctor("env -u LD_LIBRARY_PATH ./app").assert_verdict(MISSING);
+    sandbox.doctor("env -i ./app").assert_verdict(MISSING);
+    sandbox.doctor("env PATH=. app").assert_verdict(PASS);
+    sandbox.doctor("env -C lib LD_LIBRARY_PATH=. ../app").assert_verdict(PASS);
+
+    sandbox.doctor("env NCCL_IB_HCA=rdma0 ./app").assert_verdict("0 warn: device-selection");
+    sandbox.doctor("NCCL_IB_HCA=rdma0 env -u NCCL_IB_HCA ./app").assert_verdict(PASS);
+    sandbox.files.write("nccl.conf", "NCCL_IB_HCA=rdma0\n");
+    sandbox.doctor("env NCCL_CONF_FILE=nccl.conf ./app").assert_verdict("0 warn: device-selection");
+}
+
+#[test]
+fn a_script_is_followed_to_its_interpreter() {
+    let sandbox = sandbox();
+    sandbox.script("by-path", &format!("#! {} -x\n", sandbox.path("app").display()));
+    sandbox.script("by-env", "#!/usr/bin/env -S LD_LIBRARY_PATH= ./app -x\n");
+    sandbox.doctor("./by-path").assert_verdict(NOT_INSPECTED).assert_contains("lib/libown.so.1");
+    sandbox.doctor("./by-env").assert_verdict("69 fail: not-inspected: library-missing");
+
+    sandbox.script("gone", "#!/opt/gone/bin/python\n");
+    sandbox
+        .doctor("./gone")
+        .assert_verdict("69 fail: command-not-found")
+        .assert_contains("the interpreter of gone");
+    sandbox
+        .script("gone", "#!/usr/bin/env gone\n")
+        .doctor("./gone")
+        .assert_verdict("69 fail: command-not-found");
+    sandbox.script("dos", "#!/bin/sh\r\ntouch ran\r\n");
+    sandbox
+        .doctor("./dos")
+        .assert_verdict("69 fail: command-not-found")
+        .assert_contains("Windows line endings");
+    sandbox.script("loop", "#!./loop\n").doctor("./loop").assert_verdict(NOT_INSPECTED);
+}
+
+#[test]
+fn one_command_of_a_shell_is_inspected_but_never_refused() {
+    let sandbox = sandbox();
+    let of_shell = |line| sandbox.doctor_of_words(&["sh", "-c", line]);
+    of_shell("LD_LIBRARY_PATH= ./app --rank $SLURM_PROCID 2>&1 | tee log")
+        .assert_verdict("0 warn: not-inspected: library-missing");
+    of_shell("exec ./app").assert_verdict(NOT_INSPECTED).assert_contains("lib/libown.so.1");
+    of_shell("ulimit -l").assert_verdict(NOT_INSPECTED);
+    of_shell("touch ran; LD_LIBRARY_PATH= ./app").assert_verdict(NOT_INSPECTED);
+}
+
+#[test]
+fn an_unknown_launcher_is_never_a_pass() {
+    let sandbox = sandbox();
+    sandbox.doctor("xargs -n1 ./app").assert_verdict(NOT_INSPECTED).assert_contains("xargs may start app");
+    sandbox.doctor("taskset --unknown 1 ./app").assert_verdict(NOT_INSPECTED);
+    sandbox.doctor("xargs -n1 config.toml").assert_verdict(PASS);
+    // This program communicates, so its arguments are its own.
+    sandbox
+        .library("lib/libmpi.so.12", "", "")
+        .application("libmpi.so.12")
+        .doctor("./app true")
+        .assert_verdict(PASS);
+}
+
+#[test]
+fn a_container_that_cannot_be_entered_is_not_judged_by_this_nodes_libraries() {
+    let sandbox = sandbox();
+    for runtime in ["podman", "apptainer"] {
+        sandbox.script(&format!("bin/{runtime}"), "#!/bin/sh\ntouch ran\n");
+    }
+    let variables = "PATH=bin LD_LIBRARY_PATH= NCCL_NET_PLUGIN=absent";
+    for (command, reason) in [
+        ("podman run image", "a container was not inspected"),
+        ("apptainer exec --unknown a.sif", "a container was not inspected"),
+        ("apptainer exec docker://image", "apptainer pull"),
+        ("apptainer exec --fusemount x a.sif", "--fusemount"),
+    ] {
+        sandbox
+            .doctor(&format!("{variables} {command} ./app"))
+            .assert_verdict(NOT_INSPECTED)
+            .assert_contains(reason);
+    }
+    sandbox.script("bin/apptainer", "#!/bin/sh\necho 'FATAL: could not open image' >&2\nexit 255\n");
+    let output = sandbox.doctor(&format!("{variables} apptainer exec a.sif ./app"));
+    output.assert_verdict(NOT_INSPECTED).assert_contains("could not open image");
+}
