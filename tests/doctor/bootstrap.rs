@@ -179,6 +179,26 @@ fn gloo_offers_the_address_of_the_nodes_own_name() {
 }
 
 #[test]
+fn a_python_environment_with_pytorch_has_the_same_rules() {
+    for build in ["cpu", "cuda"] {
+        let job = nccl_job(&[]);
+        let torch = "venv/lib/python3.12/site-packages/torch";
+        let nccl = if build == "cuda" { "-l:libnccl.so.2" } else { "" };
+        job.library(&format!("{torch}/lib/libtorch_{build}.so"), "", nccl).application("");
+        job.files.write(&format!("{torch}/__init__.py"), "");
+        job.files.write("venv/pyvenv.cfg", "version = 3.12.3");
+        fs::rename(job.path("app"), job.path("venv/bin/python")).unwrap();
+        let python =
+            |variable| job.doctor(&format!("SLURM_JOB_NUM_NODES=2 {variable} venv/bin/python train.py"));
+
+        python("").assert_verdict(PASS);
+        python("NCCL_SOCKET_IFNAME=eth2").assert_verdict(WARN);
+        job.node.write("etc/hosts", DEBIAN_HOSTS);
+        python("").assert_verdict(WARN).assert_contains("set GLOO_SOCKET_IFNAME=eno1");
+    }
+}
+
+#[test]
 fn gloo_needs_every_interface_of_its_list_by_its_whole_name() {
     let job = torch_job();
     for list in ["eno", "eno1,eth2", "^lo", "lo"] {
