@@ -70,8 +70,8 @@ bare-test: | needs-bare
 arm-test: | needs-arm
 unit-test gpu-test simulate fuzz bench-inspect: | needs-build+test
 quick-test native-test: | needs-build+test+native
-lab-test bench: | needs-build+test+lab
-long-test: | needs-build+test+lab+layers
+lab-test: | needs-build+test+lab
+bench long-test: | needs-build+test+lab+layers
 lint: | needs-build+test+lint
 library-test: | needs-build+test+libraries
 deps test: | needs-build+test+libraries+lab+lint
@@ -196,7 +196,7 @@ NATIVE_TEST_ON_SUITE = NATIVE_SUITE=$$suite $(NATIVE_TEST) $$(printf -- '--skip 
 long-test:
 	for suite in $(OTHER_SUITES); do $(NATIVE_TEST_ON_SUITE) --test-threads=$(CLUSTERS) || exit; done
 	for suite in $(SUITE) $(OTHER_SUITES); do \
-		$(NATIVE_TEST_ON_SUITE) --test-threads=3 --ignored --skip large:: && \
+		$(NATIVE_TEST_ON_SUITE) --test-threads=3 --ignored --skip large:: --skip bench:: && \
 		$(NATIVE_TEST_ON_SUITE) --test-threads=1 --ignored large:: || exit; done
 	$(MAKE) --no-print-directory lab-test SUITE=bookworm
 	$(MAKE) --no-print-directory arm-test

@@ -84,6 +84,12 @@ fn main() {
         ]);
         gather(&mut samples, &mut cargo);
     }
+    // With a suite named, the native cluster runs the release build.
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .env("NATIVE_SUITE", "trixie")
+        .args("test --quiet --locked --workspace --features lab --test native".split(' '));
+    gather(&mut samples, cargo.args(["--", "--ignored", "--nocapture", "bench::"]));
     for (part, rails) in LAB_PARTS {
         let mut lab = lab::script();
         lab.args(["with", "--gpus", "hip", "--rails", &rails.to_string(), "--"]);

@@ -21,12 +21,13 @@ const ANY: f64 = f64::INFINITY;
 type Row = (&'static str, &'static str, &'static str, Option<(&'static str, &'static str)>, Target);
 
 #[rustfmt::skip]
-const ROWS: [Row; 24] = [
+const ROWS: [Row; 25] = [
     ("Added by quick, 3 nodes x 4 rails, host and GPU", "s", "check.4", Some(("the floor", "floor")), Ratio(0.0, 1.5)),
     ("The same in host memory only", "s", "check.host", Some(("the floor", "floor.host")), Reported),
     ("A script around ib_write_bw", "s", "script", Some(("quick", "check.4")), Ratio(3.0, ANY)),
     ("Added by quick, 8 rails", "s", "check.8", Some(("2 rails", "check.2")), Reported),
     ("Naming and draining a black hole", "s", "black-hole", Some(("a pass", "check.4")), Ratio(0.0, 3.0)),
+    ("Added by the doctor for PyTorch, not emulated", "s", "doctor.pytorch", Some(("the check without it", "doctor.off")), Size(-ANY, 0.3)),
     ("Bandwidth, shaped", "Mb/s", "bandwidth.shaped", Some(("ib_write_bw", "ib_write_bw.shaped")), Ratio(0.95, 1.05)),
     ("Bandwidth, unshaped", "Mb/s", "bandwidth.unshaped", Some(("ib_write_bw", "ib_write_bw.unshaped")), Ratio(0.95, ANY)),
     ("Latency", "us", "latency", Some(("ib_write_lat", "ib_write_lat")), Reported),

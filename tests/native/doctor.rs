@@ -2,7 +2,6 @@
 
 use crate::support::*;
 
-/// What the doctor could not inspect is in the report, and not in the line of a pass.
 fn assert_not_inspected(cluster: &Native, message: &str) {
     let found = findings(&cluster.report(), &["code", "message"]);
     assert!(found.contains(&format!("not-inspected {message}")), "{found:#?}");
@@ -12,7 +11,7 @@ fn assert_not_inspected(cluster: &Native, message: &str) {
 fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touched() {
     let cluster = three_nodes();
     cluster.everywhere("cp /bin/true /tmp/layer/app; cp /usr/bin/jq /tmp/layer/; mkdir /tmp/layer/lib");
-    cluster.root("n2", "cd /tmp/layer; cp /bin/echo app; touch lib/libjq.so.1 lib/libmpi.so.40");
+    cluster.root("n2", "cd /tmp/layer; cp /bin/echo app; echo text | tee lib/libjq.so.1 lib/libmpi.so.40");
     let srun = "cd /tmp/layer; LD_LIBRARY_PATH=lib srun -N3 --fabric-check";
 
     cluster
@@ -37,10 +36,10 @@ fn a_reused_pass_hides_neither_a_script_nor_another_program() {
     let cluster = three_nodes();
     cluster.everywhere("cp /usr/bin/jq /tmp/layer/; touch /tmp/layer/libjq.so.1");
     let steps = &format!(
-        "export LD_LIBRARY_PATH=/tmp/layer; srun true; srun {REPORT} sh -c true; srun /tmp/layer/jq -n 1; echo status $?"
+        "export LD_LIBRARY_PATH=/tmp/layer; srun true; srun {REPORT} sh /dev/null; srun /tmp/layer/jq -n 1; echo status $?"
     );
     let output = cluster.batch("--fabric-check", steps);
-    output.prints("status 69").says(" s ago\n");
+    output.prints("status 69").says(" s ago\n").says(" s ago; sh is an interpreter");
     assert!(!cluster.report()["reused"].is_null());
     assert_not_inspected(&cluster, "sh is an interpreter or a launcher, and what it loads was not inspected");
 }

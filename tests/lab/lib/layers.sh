@@ -35,15 +35,37 @@ make_torch_layer() {
     fi
 }
 
-# Debian has no Ray, so this machine's pip fetches the wheels for the suite's Python.
+# add_python FOLDER: prints the name of the suite's Python, such as python3.13.
+add_python() {
+    add_packages python3 "$1" >&2
+    readlink "$1/usr/bin/python3"
+}
+
+# install_wheels PYTHON FOLDER REQUIREMENT: this machine's pip fetches the wheels for the suite's Python.
+install_wheels() {
+    python3 -m pip --version || die "$3 comes from PyPI, which needs pip (from python3-pip)"
+    python3 -m pip install --target="$2" --python-version="${1#python}" --only-binary=:all: --no-compile \
+        --platform=manylinux{2010,2014,_2_{17,18,24,25,26,27,28}}_x86_64 "$3"
+}
+
+# PyTorch's own build for CUDA, with NVIDIA's wheels, in the virtual environment /opt/venv. It takes 5 GB.
+make_venv_layer() {
+    local python packages venv=$1/opt/venv
+    python=$(add_python "$1")
+    packages=$venv/lib/$python/site-packages
+    install_wheels "$python" "$packages" torch==2.16.0
+    # pip has named this machine's Python in the first line.
+    sed '1c #!/opt/venv/bin/python' "$packages/bin/torchrun" | install -D /dev/stdin "$venv/bin/torchrun"
+    ln -s "/usr/bin/$python" "$venv/bin/python"
+    printf 'home = /usr/bin\ninclude-system-site-packages = false\n' >"$venv/pyvenv.cfg"
+}
+
+# Debian has no Ray.
 make_ray_layer() {
     local python packages
-    python3 -m pip --version || die "Ray comes from PyPI, which needs pip (from python3-pip)"
-    add_packages python3 "$1"
-    python=$(readlink "$1/usr/bin/python3")
+    python=$(add_python "$1")
     packages=$1/usr/local/lib/$python/dist-packages
-    python3 -m pip install --target="$packages" --python-version="${python#python}" --only-binary=:all: --no-compile \
-        --platform=manylinux{2014,_2_28}_x86_64 ray==2.61.0
+    install_wheels "$python" "$packages" ray==2.61.0
     # Ray learns its own address from its route to a public DNS server. Here it takes its route to n1.
     sed -i 's/\(return node_ip_address_from_perspective(address\))/\1 or "n1:6379")/' "$packages/ray/_private/services.py"
     grep -q n1:6379 "$packages/ray/_private/services.py" || die "Ray finds its address in a new way; update make_ray_layer"
@@ -57,5 +79,5 @@ build_layer() {
     umask 022
     IMAGE=$(cached_root)
     TREE=$(cached_tree)
-    cached "$1.$SUITE" "make_$1_layer" <(echo "${TREE##*/}" && declare -f add_packages)
+    cached "$1.$SUITE" "make_$1_layer" <(echo "${TREE##*/}" && declare -f add_packages add_python install_wheels)
 }

@@ -1,5 +1,6 @@
 //! A fresh cluster for one test: real Slurm, MUNGE, PMIx and the plugin, in namespaces on this machine.
 
+mod compiler;
 mod etc;
 mod layers;
 mod layout;
