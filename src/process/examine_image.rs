@@ -35,11 +35,12 @@ fn diagnose(arguments: &Arguments) -> Result<Diagnosis> {
     let added = below_image
         .chain(request.variables_above_image)
         .map(|(name, value)| VariableChange::Set(name, value));
+    let own_program = fs::canonicalize(&request.own_program)?;
     let doctor = Doctor {
         root: &request.root,
         node: &request.node,
         config_file: request.config_file.as_deref(),
-        own_program: Some(&request.own_program),
+        own_program: Some(&own_program),
         has_gpus: request.has_gpus,
         deadline,
     };

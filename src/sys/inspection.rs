@@ -16,7 +16,7 @@ use fabric_check_core::doctor::target::{Followed, Target};
 use fabric_check_core::doctor::{Diagnosis, DoctorInput, action, diagnose};
 use fabric_check_core::inspect::InspectData;
 use fabric_check_core::model::environment::{Environment, GpuAllocation};
-use fabric_check_core::model::finding::Finding;
+use fabric_check_core::model::finding::{Finding, Owner};
 use fabric_check_core::model::layout::Layout;
 use fabric_check_core::topology::hardware::Hardware;
 use fabric_check_core::transport::addressing::TrafficSettings;
@@ -68,10 +68,21 @@ impl Doctor<'_> {
         application: &Application,
         changes: Vec<VariableChange>,
     ) -> Result<Diagnosis, Box<Finding>> {
-        let (hardware, layout, _) = hardware::describe(self.root, config, None, config.timeout)?;
         let followed = follow(application, changes);
         let job = self.environment_of(&followed);
-        Ok(self.diagnose(&read_node(self.root, hardware, layout, config, &job), followed, &job))
+        let topo_file = job.get("NCCL_TOPO_FILE").map(Path::new);
+        let (hardware, layout, mut findings) =
+            hardware::describe(self.root, config, topo_file, config.timeout)?;
+        // A container has its own view of that file.
+        let is_of_job =
+            !matches!(followed.target, Target::Container(_)) && !followed.application.hides_files();
+        findings.retain(|finding| {
+            is_of_job && finding.owner == Owner::Job && !finding.is_silenced(&config.findings.silence)
+        });
+        let mut diagnosis =
+            self.diagnose(&read_node(self.root, hardware, layout, config, &job), followed, &job);
+        diagnosis.findings.extend(findings);
+        Ok(diagnosis)
     }
 
     fn environment_of(&self, Followed { launch, .. }: &Followed) -> Environment {

@@ -114,3 +114,10 @@ fn a_container_that_cannot_be_entered_is_not_judged_by_this_nodes_libraries() {
     let output = sandbox.doctor(&format!("{variables} apptainer exec a.sif ./app"));
     output.assert_verdict(NOT_INSPECTED).assert_contains("could not open image");
 }
+
+#[test]
+fn a_topology_file_is_looked_for_where_the_job_will_look() {
+    let sandbox = sandbox();
+    sandbox.doctor("env NCCL_TOPO_FILE=/absent.xml ./app").assert_verdict("0 warn: topology-setting");
+    sandbox.doctor("NCCL_TOPO_FILE=/absent.xml env -u NCCL_TOPO_FILE ./app").assert_verdict(PASS);
+}

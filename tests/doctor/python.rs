@@ -235,7 +235,7 @@ fn the_doctor_names_the_nccl_that_a_real_python_loads() {
     }
     sandbox.files.write(
         &format!("{}/torch.pth", site("edit")),
-        &format!("# a comment\n{}\n", sandbox.path("source").display()),
+        format!("# a comment\n{}\n", sandbox.path("source").display()),
     );
     sandbox.nccl("preloaded", "2.29.0").nccl("site", "2.30.0");
 

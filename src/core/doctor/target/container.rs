@@ -62,7 +62,9 @@ impl Container {
             }
             Self::Apptainer(apptainer) => (&apptainer.command, None, outer.opaque_launch.clone()),
             // The site's options for pyxis are not known, and may run the image's entry point.
-            Self::Pyxis(pyxis, command) => (command, pyxis.working_folder.clone(), doubt("pyxis")),
+            Self::Pyxis(pyxis, command) => {
+                (command, pyxis.working_folder.clone(), doubt("an entry point of the image"))
+            }
         };
         Application {
             command: command.clone(),
@@ -112,5 +114,36 @@ fn as_word(GivenOption { name, value }: &GivenOption) -> String {
         }
         (_, Some(value)) => format!("{name}={value}"),
         (_, None) => (*name).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn apptainer(line: &str) -> Apptainer {
+        Apptainer::parse(&shlex::split(line).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_doctor_keeps_the_jobs_options_but_opens_nothing_for_writing() {
+        let job = apptainer("apptainer -q run --nv -w -o a.img,b.img:rw -B /data a.sif app");
+        let own = [Mount { source: "/own".into(), target: "/inside".into() }];
+        assert_eq!(
+            apptainer_command(&job, &Environment::default(), &own).unwrap().join(" "),
+            "apptainer --quiet exec --nv --overlay=a.img:ro,b.img:ro --bind=/data --bind=/own:/inside:ro a.sif"
+        );
+        let writes = [("APPTAINER_OVERLAY".into(), "a.img".into())].into_iter().collect();
+        assert!(apptainer_command(&job, &writes, &own).unwrap_err().contains("APPTAINER_OVERLAY"));
+    }
+
+    #[test]
+    fn steps_that_differ_only_in_their_programs_arguments_are_alike() {
+        let of = |command| {
+            Container::Apptainer(apptainer(&format!("apptainer exec a.sif {command}"))).without_arguments()
+        };
+        assert_eq!(of("env A=b app 1"), of("env A=b app 2"));
+        assert_ne!(of("env A=b app"), of("env A=c app"));
+        assert_ne!(of("nice app"), of("nice other"));
     }
 }

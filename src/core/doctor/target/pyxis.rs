@@ -49,13 +49,16 @@ impl Pyxis {
             };
             Some((format!("ENROOT_{}", name.to_uppercase()), is_on))
         };
+        let unshared: Vec<String> = list("unshare");
+        let namespaces =
+            unshared.iter().map(|name| (format!("ENROOT_UNSHARE_{}", name.to_uppercase()), true));
         let pyxis = Self {
             image: value("image").map(String::from),
             name: value("name").and_then(|name| name.split(':').next()).map(String::from),
             mounts: list("mounts"),
             working_folder: value("workdir").map(String::from),
             kept_variables: list("env"),
-            switches: ["mount_home", "remap_root"].into_iter().filter_map(switch).collect(),
+            switches: ["mount_home", "remap_root"].into_iter().filter_map(switch).chain(namespaces).collect(),
         };
         (pyxis.image.is_some() || pyxis.name.is_some()).then_some(pyxis)
     }
@@ -111,4 +114,48 @@ fn enroot_mount(entry: &str) -> String {
     let flags = fields.flat_map(|flags| flags.split_terminator('+'));
     let flags: Vec<_> = [usual_flags].into_iter().chain(flags).collect();
     format!("{source}:{target}:{}", flags.join(",")).replace(' ', "\\040")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pyxis(variables: &[(&str, &str)]) -> Option<Pyxis> {
+        let name = |name: &str| name.replace("--", "_SLURM_SPANK_OPTION_pyxis_").replace('-', "_");
+        Pyxis::of(&variables.iter().map(|&(option, value)| (name(option), value.into())).collect())
+    }
+
+    #[test]
+    fn enroot_gets_the_steps_mounts_and_switches_and_may_not_write() {
+        let pyxis = pyxis(&[
+            ("--container-image", "./a.sqsh"),
+            ("PYXIS_CONTAINER_IMAGE", "/outranked.sqsh"),
+            ("PYXIS_CONTAINER_MOUNTS", "/a,/b c:/d:ro+rprivate,tmpfs:/e"),
+            ("--no-container-mount-home", "(null)"),
+            ("--container-unshare", "net"),
+        ]);
+        let pyxis = pyxis.unwrap();
+        let own = Mount { source: "/own".into(), target: "/inside".into() };
+        assert_eq!(
+            pyxis.start_command(&pyxis.root("7", &[]).unwrap(), &[own]).join(" "),
+            "enroot start --mount=/a:/a:x-create=auto,rbind --mount=/b\\040c:/d:x-create=auto,rbind,ro,rprivate \
+             --mount=tmpfs:/e:x-create=dir --mount=/own:/inside:x-create=auto,rbind,ro -- ./a.sqsh"
+        );
+        let set: Vec<_> =
+            pyxis.enroot_variables().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect();
+        assert_eq!(set, ["ENROOT_MOUNT_HOME=n", "ENROOT_UNSHARE_NET=y", "ENROOT_ROOTFS_WRITABLE=n"]);
+    }
+
+    #[test]
+    fn a_named_container_is_entered_once_it_exists_and_no_image_is_ever_downloaded() {
+        let named =
+            pyxis(&[("--container-image", "nvcr.io#nvidia/pytorch"), ("--container-name", "c:no_exec")])
+                .unwrap();
+        let root = |existing: &str| named.root("7", &["other".into(), existing.into()]).ok();
+        assert_eq!(
+            [root("pyxis_c"), root("pyxis_7_c"), root("pyxis_8_c")],
+            [Some("pyxis_c".into()), Some("pyxis_7_c".into()), None]
+        );
+        assert_eq!(pyxis(&[("--container-mounts", "/a")]), None);
+    }
 }
