@@ -5,9 +5,9 @@
 use std::ffi::OsString;
 
 use fabric_check_contract::handoff::LaterChange;
-use fabric_check_contract::script_lists::{self, Change};
 use fabric_check_contract::site::Site;
-use fabric_check_contract::withdrawal::{Withdrawal, WithdrawalError};
+use fabric_check_contract::timed::on_file_system;
+use fabric_check_contract::withdrawal::{Task, Withdrawal, WithdrawalError};
 
 use crate::message::tell_user_once;
 use crate::slurm::Spank;
@@ -19,42 +19,57 @@ pub fn withdraw_rails(
     later_change: LaterChange,
 ) -> Result<(), WithdrawalError> {
     let node = spank.variable("SLURMD_NODENAME").unwrap_or_default();
-    let is_script = spank.script_step().is_some();
-    let changes = script_lists::withdraw(rails, Some(&node), is_script, &|name| spank.variable(name))?;
-    let program = spank.command().map(|command| command.program).unwrap_or_default();
-    let wrapper = match later_change {
-        LaterChange::Nothing if !has_task_prolog() => {
-            spank.change_variables(changes);
-            return Ok(());
-        }
-        // Slurm completes the name of a program from --bcast only if that is still the first word.
-        _ if program.ends_with('/') => None,
-        // env would take such a name for one more variable.
-        LaterChange::Container => (!program.contains('=')).then(|| with_env(&changes)),
-        LaterChange::Nothing | LaterChange::Prolog => with_own_program(spank, rails, is_script),
+    let command = spank.command().map(|command| command.words).unwrap_or_default();
+    let variables = spank.variables().into_iter();
+    let is_in_container = later_change == LaterChange::Container;
+    let task = Task {
+        node: Some(&node),
+        is_script: spank.script_step().is_some(),
+        is_in_container,
+        variables: variables
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .collect(),
+        command: &command,
+        can_insert: !is_in_container,
     };
-    if !wrapper.is_some_and(|words| spank.prepend_to_command(&words)) {
-        let names: Vec<_> =
-            changes.iter().filter(|(name, _)| !name.starts_with("SLURM_")).map(|(name, _)| &**name).collect();
-        let names = names.join(" or ");
-        let warning =
-            format!("  warning: a task prolog or a container that sets {names} gives the failed rail back");
-        tell_user_once(spank, &warning);
-        spank.change_variables(changes);
+    let changes = rails.changes_for(&task)?;
+    let program = command.first().map_or("", String::as_str);
+    // Slurm completes the name of a program from --bcast only if that is still the first word.
+    let prepend = |words: &[OsString]| !program.ends_with('/') && spank.prepend_to_command(words);
+
+    if is_in_container {
+        // env would take a name with `=` for one more variable.
+        let words: Vec<_> = changes.env_command().into_iter().map(OsString::from).collect();
+        spank.change_variables(changes.variables);
+        return (!program.contains('=') && prepend(&words))
+            .then_some(())
+            .ok_or(WithdrawalError::ContainerOutOfReach);
     }
+    let has_prolog = later_change == LaterChange::Prolog || has_task_prolog();
+    let needs_wrapper = has_prolog || changes.insert_at.is_some();
+    if needs_wrapper && own_wrapper(spank, rails, task.is_script).is_some_and(|words| prepend(&words)) {
+        return Ok(());
+    }
+    let changes = if changes.insert_at.is_some() {
+        rails.changes_for(&Task { can_insert: false, ..task })?
+    } else {
+        changes
+    };
+    if has_prolog {
+        let names: Vec<_> = changes.settings.iter().map(|&(name, _)| name).collect();
+        tell_user_once(
+            spank,
+            &format!("  warning: a task prolog that sets {} gives the failed rail back", names.join(" or ")),
+        );
+    }
+    spank.change_variables(changes.variables);
     Ok(())
 }
 
-/// Our own program is not in the container.
-fn with_env(changes: &[Change]) -> Vec<OsString> {
-    let settings = changes.iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_ref()?)));
-    ["/usr/bin/env".into()].into_iter().chain(settings).map(OsString::from).collect()
-}
-
 /// The program works the lists out again, so that they keep within any that a prolog has set.
-fn with_own_program(spank: &Spank, rails: &Withdrawal, is_script: bool) -> Option<Vec<OsString>> {
-    let program =
-        Site::from_arguments(&spank.arguments).ok().map(|site| site.program).filter(|path| path.is_file())?;
+fn own_wrapper(spank: &Spank, rails: &Withdrawal, is_script: bool) -> Option<Vec<OsString>> {
+    let program = Site::from_arguments(&spank.arguments).ok()?.program;
+    let program = on_file_system(move || Ok(program.is_file().then_some(program))).ok()??;
     let mut words = vec![program.into(), "withdraw-then-run".into(), format!("--rails={rails}").into()];
     words.extend(is_script.then(|| "--script".into()));
     words.push("--".into());

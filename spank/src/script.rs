@@ -11,8 +11,8 @@ use fabric_check_contract::config::Allocation;
 use fabric_check_contract::handoff::{Subject, TaskOrder};
 use fabric_check_contract::pass_folder::PARENT_VARIABLE;
 use fabric_check_contract::script_exports::plain_exports;
-use fabric_check_contract::script_lists;
 use fabric_check_contract::timed::{on_file_system, read_regular_file};
+use fabric_check_contract::withdrawal;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::launcher::{Check, Plan, plan};
@@ -22,7 +22,7 @@ use crate::{child, hold, options};
 pub fn order_for(spank: &Spank, job: u32, step: ScriptStep) -> TaskOrder {
     options::read_from_variables(spank);
     // A job that another job's script has submitted inherits that one's variables.
-    spank.change_variables(script_lists::undo(&|name| spank.variable(name)));
+    spank.change_variables(withdrawal::undo(&|name| spank.variable(name)));
     spank.unset_variable(PARENT_VARIABLE);
     // The site's default covers the steps of an interactive job, and not its shell.
     if step == ScriptStep::Interactive && options::given().flags().request().is_none() {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fabric_check_contract::command::leading_words;
-use fabric_check_contract::script_lists::Change;
+use fabric_check_contract::settings::Change;
 
 #[allow(warnings, missing_docs, clippy::all, clippy::pedantic, clippy::restriction, unsafe_op_in_unsafe_fn)]
 pub mod sys {

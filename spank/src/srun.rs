@@ -8,7 +8,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Allocation;
 use fabric_check_contract::handoff::{Subject, TaskOrder};
 use fabric_check_contract::request::OnFailure;
-use fabric_check_contract::script_lists;
+use fabric_check_contract::withdrawal;
 
 use crate::hold::HOLD;
 use crate::interrupt::{Interrupts, has_waiting_connection};
@@ -87,7 +87,7 @@ fn launcher(spank: &Spank, step: &Step, check: &Check) -> io::Result<Command> {
     launcher.arg(format!("--step={}", step.id)).args(application_arguments(spank, step));
     launcher.args(other_cluster().map(|name| format!("--cluster={name}")));
     if check.request.on_failure == OnFailure::Degrade {
-        for (name, value) in script_lists::undo(&|name| env::var(name).ok()) {
+        for (name, value) in withdrawal::undo(&|name| env::var(name).ok()) {
             match value {
                 Some(value) => launcher.env(name, value),
                 None => launcher.env_remove(name),

@@ -12,7 +12,6 @@ pub mod handoff;
 pub mod pass_folder;
 pub mod request;
 pub mod script_exports;
-pub mod script_lists;
 pub mod settings;
 pub mod site;
 pub mod suggest;

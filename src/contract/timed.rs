@@ -55,6 +55,18 @@ pub fn read_regular_file(path: &Path) -> io::Result<(Metadata, Vec<u8>)> {
     on_file_system(move || read_up_to(&path, MAX_FILE_BYTES))
 }
 
+/// Reads the start of a regular file.
+pub(crate) fn read_start(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let path = path.to_owned();
+    on_file_system(move || {
+        let mut bytes = Vec::new();
+        if fs::metadata(&path)?.is_file() {
+            File::open(path)?.take(max_bytes).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    })
+}
+
 /// The caller supplies the deadline.
 pub(crate) fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<(Metadata, Vec<u8>)> {
     let metadata = fs::metadata(path)?;

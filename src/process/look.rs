@@ -46,12 +46,12 @@ pub fn examine(arguments: &Arguments) -> Verdict {
     if look::watch_room(&name).is_err() {
         return Verdict::Inconclusive;
     }
-    let job = node::job_environment();
+    let application = arguments.application.clone().unwrap_or_default();
+    let job = node::job_environment(&application);
     let (mut facts, findings) = node::read_facts(&config, &job);
     let described = facts.describe_for_check(&config, &job, job.gpu_allocation(config.gpu.scheduled));
     let needs = NodeNeeds::of(&described, getrlimit(Resource::RLIMIT_MEMLOCK).map_or(0, |(soft, _)| soft));
     let Some(hardware) = facts.hardware.take() else { return Verdict::Inconclusive };
-    let application = arguments.application.clone().unwrap_or_default();
     let inspection = BackgroundInspection::start(
         (hardware, facts.layout),
         (config, arguments.config.clone()),

@@ -231,7 +231,7 @@ impl<'a> Driver<'a> {
     }
 
     fn read_node(&mut self) -> LocalNode {
-        self.job_environment = node::job_environment();
+        self.job_environment = node::job_environment(&self.application);
         let (facts, findings) =
             first_task_of_node().then(|| node::read_facts(&self.config, &self.job_environment)).unzip();
         LocalNode {

@@ -13,10 +13,11 @@ use anyhow::{Context, Result};
 use fabric_check_contract::handoff::{REFUSED, Subject, TaskOrder, without_a_verdict};
 use fabric_check_contract::pass_folder::PARENT_VARIABLE;
 use fabric_check_contract::request::Request;
-use fabric_check_contract::script_lists::{self, Change};
-use fabric_check_contract::withdrawal::Withdrawal;
+use fabric_check_contract::settings::Change;
+use fabric_check_contract::withdrawal::{Task, Withdrawal};
 use nix::sys::signal::Signal;
 
+use crate::sys::node::variables;
 use crate::sys::os::clock::time_left;
 use crate::sys::os::log::tell_user;
 use crate::sys::os::process;
@@ -87,7 +88,8 @@ fn run_launcher(arguments: &CheckArguments) -> Result<TaskOrder> {
     order.ok().and_then(|line| TaskOrder::parse(&line)).context("the launcher gave no verdict")
 }
 
-/// This runs after the task prologs, so that none of them can give a withdrawn rail back.
+/// This runs after the task prologs, so that none of them can give a withdrawn rail back. Nor can the command's own
+/// launchers, such as `env`, since it can set the lists again after them.
 pub fn withdraw_then_run(WithdrawArguments { rails, script, command }: &WithdrawArguments) -> ExitCode {
     let node = env::var("SLURMD_NODENAME").unwrap_or_default();
     run_without(rails, Some(&node), *script, command, None)
@@ -100,8 +102,17 @@ fn run_without(
     command: &[OsString],
     other_change: Option<Change>,
 ) -> ExitCode {
-    match script_lists::withdraw(rails, node, is_script, &|name| env::var(name).ok()) {
-        Ok(changes) => run(command, changes.into_iter().chain(other_change)),
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let variables = variables().collect();
+    let task = Task { node, is_script, is_in_container: false, variables, command: &words, can_insert: true };
+    match rails.changes_for(&task) {
+        Ok(changes) => {
+            let mut command = command.to_vec();
+            if let Some(index) = changes.insert_at {
+                command.splice(index..index, changes.env_command().into_iter().map(OsString::from));
+            }
+            run(&command, changes.variables.into_iter().chain(other_change))
+        }
         Err(error) => {
             let subject = if is_script { Subject::Job } else { Subject::Step };
             tell_user([format!("cannot degrade, {subject} not started: {error}")]);

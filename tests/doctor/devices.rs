@@ -131,6 +131,13 @@ fn a_carriage_return_spoils_the_list_only_for_an_nccl_that_is_known_to_be_old() 
 }
 
 #[test]
+fn a_word_in_nccls_switch_leaves_rdma_on() {
+    let sandbox = nccl(four_rails(), "2.32.7");
+    sandbox.doctor("NCCL_IB_DISABLE=false NCCL_IB_HCA=absent ./app").assert_verdict(WARNS);
+    sandbox.doctor("NCCL_IB_DISABLE=false NCCL_IB_HCA=mlx5_0 ./app").assert_verdict(PASS);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_named_and_refuses_nothing() {
     let sandbox = nccl(four_rails(), "2.32.7");
     sandbox.node.write("etc/nccl.conf", "NCCL_IB_HCA=absent");

@@ -12,6 +12,7 @@ mod loading;
 mod nccl;
 mod nccl_jobs;
 mod node_faults;
+mod nvshmem;
 mod python;
 mod sandbox;
 mod settings;

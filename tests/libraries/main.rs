@@ -4,6 +4,7 @@
 //! run installs the libraries under `target/`. `SEED=N` gives the generated cases another start.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod degrade;
 mod nccl;
 mod node;
 mod nvshmem;

@@ -6,6 +6,10 @@ use crate::node::{INTERFACES, Node, PORTS};
 use crate::real::{NCCL, NCCL_SOCKETS};
 use crate::spellings::{Spellings, compare};
 
+pub fn settings(spellings: &mut Spellings) -> Vec<(&'static str, String)> {
+    vec![("NCCL_IB_HCA", spellings.list_of_devices())]
+}
+
 #[test]
 fn we_select_the_ports_that_nccl_selects_from_any_list() {
     for nccl in &*NCCL {
@@ -21,7 +25,7 @@ fn we_select_the_ports_that_nccl_selects_with_any_files() {
                 node.set("NCCL_CONF_FILE", spellings.mostly("own.conf", &["", "absent", "/dev/null", "."]));
             }
             let files = ["work/own.conf", "home/.nccl.conf", "account/.nccl.conf", "etc/nccl.conf"];
-            spellings.scatter(node, &files, |spellings| vec![("NCCL_IB_HCA", spellings.list_of_devices())]);
+            spellings.scatter(node, &files, settings);
         });
     }
 }
@@ -75,7 +79,10 @@ fn we_select_the_interfaces_that_nccl_selects() {
         let list = spellings.list_of(&["lo", "eno1", "eno", "eth0", "eth2", "e", "docker", "eth*"]);
         let mut node = Node::new(PORTS);
         node.set("NCCL_SOCKET_IFNAME", &list);
-        let ours = nccl::socket_interfaces(&|_| Some(list.clone()), &INTERFACES);
+        // NCCL ignores a setting of one character.
+        let lists = if list.len() > 1 { vec![list.as_str()] } else { nccl::DEFAULT_INTERFACES.into() };
+        let mut choices = lists.iter().map(|list| nccl::interfaces_matching(list, &INTERFACES));
+        let ours = choices.find(|chosen| !chosen.is_empty()).unwrap_or_default();
         for nccl in &*NCCL_SOCKETS {
             let real = nccl.choice(&node);
             let real: Vec<_> = real.iter().map(|interface| interface.split(':').next().unwrap()).collect();

@@ -4,7 +4,7 @@ use crate::node::{Node, PORTS};
 use crate::real::NVSHMEM;
 use crate::spellings::{Spellings, compare};
 
-fn settings(spellings: &mut Spellings) -> Vec<(&'static str, String)> {
+pub fn settings(spellings: &mut Spellings) -> Vec<(&'static str, String)> {
     let switch = spellings.mostly("1", &["0", "", "no", "False", "off", "2", "1 # on"]);
     let candidates = [
         ("NVSHMEM_HCA_LIST", spellings.list_of_devices(), 3),

@@ -4,7 +4,7 @@ use crate::node::{Node, PORTS};
 use crate::real::UCX;
 use crate::spellings::{Spellings, compare};
 
-fn settings(spellings: &mut Spellings) -> Vec<(&'static str, String)> {
+pub fn settings(spellings: &mut Spellings) -> Vec<(&'static str, String)> {
     vec![("UCX_NET_DEVICES", spellings.list_of_devices())]
 }
 

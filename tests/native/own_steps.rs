@@ -200,11 +200,16 @@ fn a_task_prolog_cannot_give_a_withdrawn_rail_back_unnoticed() {
     cluster.configure("[drain]\naction = \"report\"");
     cluster.fault("black-hole", "n2", 1);
     let show = "--fabric-check=degrade printenv NCCL_IB_HCA";
-    let steps =
-        [format!("srun -N3 {show} 2>&1"), format!("PYXIS_CONTAINER_IMAGE=ubuntu srun -N3 {show} 2>&1")];
+    let in_container = cluster.user(&format!("PYXIS_CONTAINER_IMAGE=ubuntu srun -N3 {show}"));
+    if suite() == "bookworm" {
+        in_container.exits(69).says("the container's image could give the failed rail back");
+    } else {
+        assert_eq!(in_container.exits(0).sorted_lines(), ["=rxe0:1"; 3]);
+    }
+    let step = cluster.user(&format!("srun -N3 {show} 2>&1")).stdout;
     let script = BatchJob::run(&cluster, "-N3 --fabric-check=degrade", "printenv NCCL_IB_HCA").output;
-    for output in steps.iter().map(|step| cluster.user(step).stdout).chain([script]) {
-        let warns = output.contains("warning: a task prolog or a container that sets NCCL_IB_HCA");
+    for output in [step, script] {
+        let warns = output.contains("warning: a task prolog that sets NCCL_IB_HCA");
         let (has_rail, lacks_rail) = (output.contains("\nrxe"), output.contains("\n=rxe0:1"));
         let is_old = suite() == "bookworm";
         assert_eq!((warns, has_rail, lacks_rail), (is_old, is_old, !is_old), "{output}");

@@ -269,7 +269,7 @@ fn a_dead_rail_that_the_job_leaves_out_refuses_it_only_if_the_site_expects_the_r
         ONLY_FIRST_RAIL,
         "NCCL_CONF_FILE=/tmp/layer/nccl.conf",
         "UCX_NET_DEVICES=rxe0:1",
-        "NVSHMEM_HCA_LIST=^rxe1:1",
+        "NVSHMEM_HCA_LIST=^rxe1:1 NVSHMEM_ENABLE_NIC_PE_MAPPING=1",
         "MORI_RDMA_DEVICES=rxe0",
     ] {
         let step = Step::run(&cluster, list);

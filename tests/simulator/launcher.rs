@@ -103,7 +103,7 @@ fn obey(order: &TaskOrder, node: &str) -> Task {
     match order {
         TaskOrder::Start => Task::Started,
         TaskOrder::Refuse => Task::Exited,
-        TaskOrder::Degrade(withdrawal, _) => match withdrawal.variables(Some(node), &|_| None) {
+        TaskOrder::Degrade(withdrawal, _) => match withdrawal.settings(Some(node), &Default::default()) {
             Ok(mut variables) => variables.pop().map_or(Task::Started, |(_, devices)| Task::KeptTo(devices)),
             Err(_) => Task::Exited,
         },

@@ -47,6 +47,14 @@ impl JobSettings {
         job
     }
 
+    /// Gives the settings these values, whatever the files say.
+    pub fn overridden(&self, settings: &[(&str, String)]) -> Self {
+        let mut files = SettingsFiles::clone(&self.files);
+        files.settings.retain(|line| settings.iter().all(|(name, _)| *name != line.name));
+        let changes = settings.iter().map(|(name, value)| (name.to_string(), Some(value.clone())));
+        Self { files: files.into(), ..self.changed(changes) }
+    }
+
     pub fn files(&self) -> &SettingsFiles {
         &self.files
     }

@@ -1,9 +1,10 @@
 //! A job's settings, read exactly as NCCL, NVSHMEM, UCX and MORI read them.
 //!
 //! The doctor, the choice of ports, the traffic test and `degrade` all come here, and `tests/libraries/` compares the
-//! results with the real libraries. Only [`SettingsFiles::read`] does any I/O.
+//! results with the real libraries. Only `files` and `command_line` do any I/O.
 
 mod c_library;
+mod command_line;
 mod files;
 mod job;
 mod library;
@@ -14,6 +15,7 @@ mod readers;
 mod selection;
 pub mod ucx;
 
+pub use self::command_line::{CONTAINER_PREFIXES, CommandLine};
 pub use self::files::{FileSetting, Places, SettingsFiles, UnreadFile};
 pub use self::job::{Change, JobSettings};
 pub use self::library::{Library, Release, Variables};

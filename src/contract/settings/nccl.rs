@@ -65,11 +65,6 @@ pub(super) fn selection(release: Release, variable: Variables<'_>) -> Selection 
     parse_list(&variable(Library::Nccl.variable()).unwrap_or_default(), MAX_PORTS, release)
 }
 
-/// `NCCL_SOCKET_IFNAME`, unless it is so short that NCCL ignores it.
-pub fn socket_ifname(variable: Variables<'_>) -> Option<String> {
-    variable("NCCL_SOCKET_IFNAME").filter(|list| list.len() > 1)
-}
-
 /// The interfaces that a list in the grammar of `NCCL_SOCKET_IFNAME` selects, in the order of `names`.
 pub fn interfaces_matching<'a>(list: &str, names: &[&'a str]) -> Vec<&'a str> {
     let list = parse_list(list, MAX_INTERFACES, Release::NEWEST);
@@ -77,17 +72,6 @@ pub fn interfaces_matching<'a>(list: &str, names: &[&'a str]) -> Vec<&'a str> {
         !list.has_list || list.entries.iter().any(|entry| entry.matches_name(name)) != list.excludes
     };
     names.iter().copied().filter(is_selected).take(MAX_INTERFACES).collect()
-}
-
-/// The interfaces that NCCL takes, of those that are running and have an address. It bootstraps over the first.
-///
-/// With no setting and no `ib` interface, NCCL first looks in the subnet of `NCCL_COMM_ID`, which this does not.
-pub fn socket_interfaces<'a>(variable: Variables<'_>, names: &[&'a str]) -> Vec<&'a str> {
-    if let Some(list) = socket_ifname(variable) {
-        return interfaces_matching(&list, names);
-    }
-    let mut choices = DEFAULT_INTERFACES.iter().map(|list| interfaces_matching(list, names));
-    choices.find(|chosen| !chosen.is_empty()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -100,21 +84,5 @@ mod tests {
             ["3", " 0x1f # hex", "010", "09", "-1", "false", "\"1\"", "0x", "", "99999999999999999999"];
         let expected = [3, 31, 8, 0, -1, 0, 0, 0].map(Some);
         assert_eq!(texts.map(number).as_slice(), [&expected[..], &[None, None]].concat());
-    }
-
-    #[test]
-    fn the_interfaces_are_those_of_the_setting_or_else_of_the_first_default_that_matches() {
-        let chosen = |list: &str, names: &[&str]| socket_interfaces(&|_| Some(list.into()), names).join(" ");
-        let names = ["lo", "docker0", "eno1", "eno10"];
-        for (list, expected) in [
-            ("eno1", "eno1 eno10"),
-            ("=eno1:7", "eno1"),
-            ("^lo,eno", "docker0"),
-            ("eth2", ""),
-            ("x", "eno1 eno10"),
-        ] {
-            assert_eq!(chosen(list, &names), expected, "{list}");
-        }
-        assert_eq!([chosen("", &["eno1", "ib0"]), chosen("", &names[..2])], ["ib0", "docker0"]);
     }
 }

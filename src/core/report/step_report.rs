@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use fabric_check_contract::config::HostList;
 use fabric_check_contract::handoff::{INCONCLUSIVE, REFUSED, Subject};
+use fabric_check_contract::settings::Release;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +41,8 @@ pub struct Report {
     pub subject: Option<Subject>,
     /// What became of the job or the step. It is null for `fabric-check run`, which has no job to start.
     pub decision: Option<Decision>,
-    /// Why the job was not degraded or requeued, or a hint that it could be. It is null if there is nothing to add.
+    /// Why the job was not degraded or requeued, a hint that it could be, or what `degrade` could not keep as it was.
+    /// It is null if there is nothing to add.
     pub remark: Option<String>,
     /// The numbers of the rails that `degrade` took away from the job.
     pub withdrawn_rails: Vec<usize>,
@@ -69,6 +71,10 @@ pub struct Report {
     pub actions: Vec<Action>,
     /// Which ports reach ports of other rails. It is null unless the check had the depth `full`.
     pub fabric: Option<Fabric>,
+    /// The release of the NVSHMEM that the application loads, if it is the same on every node. It is not stored, since
+    /// a step that reuses the check may run another application.
+    #[serde(skip)]
+    pub nvshmem_release: Option<Release>,
 }
 
 /// The result of a check.
@@ -176,6 +182,7 @@ impl Report {
             decision: None,
             remark: None,
             withdrawn_rails: Vec::new(),
+            nvshmem_release: None,
             reused: None,
             job: None,
             step: None,

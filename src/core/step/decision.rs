@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_check_contract::config::{HostList, Steps};
 use fabric_check_contract::handoff::{LaterChange, TaskOrder};
 use fabric_check_contract::request::{OnFailure, Request};
+use fabric_check_contract::settings::{JobSettings, Library};
 use fabric_check_contract::withdrawal::{NodeGroup, PortUse, Withdrawal, WithdrawalError, WithdrawnPort};
 
 use super::job::Job;
@@ -14,14 +15,16 @@ use crate::model::transport::Transport;
 use crate::report::{Decision, NodeReport, RailReport, Report, Status, Verdict};
 use crate::wording::{count, host_list};
 
+const NVSHMEM_BY_RANK: &str = "NVSHMEM will take one NIC for each local rank, and not the nearest; a GPU keeps its own \
+                               NIC only if the local ranks use the GPUs in order";
+
 pub struct DecisionInput<'a> {
     pub request: Request,
     pub site: &'a Steps,
     /// The components of the job, in order. This is empty if Slurm did not answer.
     pub jobs: &'a [Job],
     pub later_change: LaterChange,
-    /// Looks up one of the job's environment variables.
-    pub variable: &'a dyn Fn(&str) -> Option<String>,
+    pub job: &'a JobSettings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,6 +95,10 @@ fn degrade(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
         Ok((failed_rails, withdrawal)) => {
             report.decision = Some(Decision::Degrade);
             report.withdrawn_rails = failed_rails.into_iter().collect();
+            let shows_nvshmem = report.nvshmem_release.is_some()
+                || input.job.names().any(|name| name.starts_with(Library::Nvshmem.prefix()));
+            report.remark = (shows_nvshmem && withdrawal.changes_nvshmems_assignment(input.job))
+                .then(|| NVSHMEM_BY_RANK.into());
             TaskOrder::Degrade(withdrawal, input.later_change)
         }
         Err(reason) => refuse(report, Some(format!("cannot degrade: {reason}"))),
@@ -141,8 +148,8 @@ fn plan_withdrawal(
     }
     let groups =
         nodes_by_ports.into_iter().map(|(ports, nodes)| NodeGroup { nodes: host_list(nodes), ports });
-    let withdrawal = Withdrawal::new(input.site.min_rails, groups.collect())?;
-    withdrawal.check(input.variable)?;
+    let withdrawal = Withdrawal::new(input.site.min_rails, groups.collect(), report.nvshmem_release)?;
+    withdrawal.check(input.job)?;
     Ok((failed_rails, withdrawal))
 }
 
@@ -156,6 +163,15 @@ fn port_uses(
     working_rails: &BTreeSet<usize>,
 ) -> Vec<WithdrawnPort> {
     let has_rail = node.rails.iter().any(|port| port.role == Role::Rail);
+    // A GPU with several rails counts for the first that works.
+    let mut rail_of_gpu = BTreeMap::new();
+    let (failed, others): (Vec<_>, Vec<_>) =
+        node.rails.iter().partition(|port| failed_rails.contains(&port.rail));
+    for port in others.into_iter().chain(failed) {
+        for gpu in port.other_gpus.iter().chain([&port.gpu]).flat_map(|gpu| &gpu.pci) {
+            rail_of_gpu.entry(gpu).or_insert(port.rail);
+        }
+    }
     let mut ports = Vec::new();
     for port in &node.rails {
         let usage = if failed_rails.contains(&port.rail) {
@@ -168,7 +184,8 @@ fn port_uses(
         } else {
             continue;
         };
-        ports.push(WithdrawnPort { device: port.device.clone(), number: port.port, usage });
+        let gpus = rail_of_gpu.values().filter(|&&rail| rail == port.rail).count();
+        ports.push(WithdrawnPort { device: port.device.clone(), number: port.port, usage, gpus });
     }
     ports
 }
@@ -187,7 +204,7 @@ mod tests {
             site: &toml::from_str(site).unwrap(),
             jobs: &Job::parse_all(&[format!("JobId=1 {job}")]),
             later_change: LaterChange::Nothing,
-            variable: &|_| None,
+            job: &JobSettings::default(),
         };
         let order = decide(&mut report, &input);
         (report, order)
@@ -217,7 +234,7 @@ mod tests {
         assert_eq!((report.decision, report.withdrawn_rails), (Some(Decision::Degrade), vec![0, 2]));
         let TaskOrder::Degrade(withdrawal, _) = order else { panic!("{order:?}") };
         let nccl = |node| {
-            BTreeMap::from_iter(withdrawal.variables(Some(node), &|_| None).unwrap())["NCCL_IB_HCA"].clone()
+            BTreeMap::from_iter(withdrawal.settings(Some(node), &JobSettings::default()).unwrap())["NCCL_IB_HCA"].clone()
         };
         assert_eq!(["n1", "n3"].map(nccl), ["=rxe1:1", "=other:1"]);
 

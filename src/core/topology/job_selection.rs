@@ -1,6 +1,6 @@
 //! Which of a node's ports a job will use. No other is tested, unless the site expects it.
 
-use fabric_check_contract::settings::{Library, Selection};
+use fabric_check_contract::settings::{Library, Release, Selection};
 
 use crate::model::environment::Environment;
 use crate::model::fabric::LinkState;
@@ -21,6 +21,8 @@ pub struct JobSelection {
     devices_with_active_port: Vec<String>,
     /// The job uses all the rails, whatever its lists say.
     uses_all_rails: bool,
+    /// The job has a list that only some releases heed, as NVSHMEM's without its switch. The others take any rail.
+    may_use_all_rails: bool,
 }
 
 fn selects(list: &Selection, port: &Port) -> bool {
@@ -70,6 +72,10 @@ impl JobSelection {
             || lists.iter().all(is_for_side_traffic)
             || main_library_has_no_list
             || rails().any(|rail| rail.transport.is_connectionless());
+        let may_use_all_rails = lists.iter().any(|list| {
+            is_main_library(list.library, has_gpus)
+                && !job.settings().selection_in(list.library, Release::NEWEST).has_list
+        });
         let active_ports = ports.iter().filter(|port| port.state == LinkState::Active);
         Self {
             lists,
@@ -77,13 +83,14 @@ impl JobSelection {
             gid_choosers,
             devices_with_active_port: active_ports.map(|port| port.id.device.clone()).collect(),
             uses_all_rails,
+            may_use_all_rails,
         }
     }
 
     /// Returns `None` for a port that the job leaves alone. An uncertain rail could be a storage port.
     pub fn usage(&self, port: &Port, is_uncertain_rail: bool) -> Option<Usage> {
         if !self.allows(port) {
-            return None;
+            return (self.may_use_all_rails && port.role == Role::Rail).then_some(Usage::Possible);
         }
         let is_named = self.lists.iter().any(|list| list.lists_by_name(port.listed_name(), port.id.number));
         let is_active = port.state == LinkState::Active;
@@ -155,7 +162,10 @@ mod tests {
             ("NCCL_IB_HCA==rxe1", "-N--"),
             ("NCCL_IB_HCA=rxe", "RRPU"),
             ("NCCL_IB_HCA=^rxe0", "-RPU"),
-            ("NCCL_IB_HCA=rxe0 NVSHMEM_HCA_LIST=rxe2:1 MORI_RDMA_DEVICES=rxe3", "N-NP"),
+            (
+                "NCCL_IB_HCA=rxe0 NVSHMEM_HCA_LIST=rxe2:1 NVSHMEM_ENABLE_NIC_PE_MAPPING=1 MORI_RDMA_DEVICES=rxe3",
+                "N-NP",
+            ),
             ("UCX_NET_DEVICES=rxe0:1", "N---"),
             ("UCX_NET_DEVICES=rxe0:1 UCX_TLS=tcp", "RR-U"),
             ("UCX_NET_DEVICES=eth0", "RR-U"),
@@ -175,6 +185,8 @@ mod tests {
             ("NCCL_IB_HCA=rxe0 NVSHMEM_HOME=/opt UCX_VERSION=1.18", "N---", "N---"),
             ("NCCL_IB_HCA=rxe0 UCX_TLS=rc", "NR-U", "N---"),
             ("UCX_NET_DEVICES=rxe2:1", "--N-", "RRNU"),
+            ("NVSHMEM_HCA_LIST=rxe0", "N---", "NP--"),
+            ("NVSHMEM_HCA_LIST=rxe0 NVSHMEM_ENABLE_NIC_PE_MAPPING=1", "N---", "N---"),
         ] {
             let found = [false, true].map(|has_gpus| usages(&ports(), variables, has_gpus));
             assert_eq!(found, [without_gpus, with_gpus], "{variables}");

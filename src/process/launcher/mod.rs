@@ -134,7 +134,7 @@ impl Driver<'_> {
                 let deadline = self.start + deadline;
                 self.with_probes(|probes| probes.wait(deadline));
             }
-            LauncherAction::ReadJobVariables(reply) => reply.send(job_environment()),
+            LauncherAction::ReadJobVariables(reply) => reply.send(job_environment(&self.application)),
             LauncherAction::FollowCommand(reply) => reply.send(identify(&self.application, &self.config)),
             LauncherAction::Store(action) => self.store(action),
             LauncherAction::ReadDate(reply) => reply.send(SystemTime::now()),

@@ -20,7 +20,8 @@ use std::{env, fs};
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::{Config, Rails};
-use fabric_check_contract::settings::{JobSettings, Places};
+use fabric_check_contract::settings::{CommandLine, JobSettings, Library, Places};
+use fabric_check_core::doctor::application::Application;
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::fabric::PortId;
 use fabric_check_core::model::finding::Finding;
@@ -35,6 +36,9 @@ use self::rooted::RootedPath;
 use self::state::StateFolder;
 use self::sysfs::Sysfs;
 use super::os::clock::with_timeout;
+
+/// The starts of the names of other variables that lead to the job's files of settings, or choose its addresses.
+const OTHER_SETTINGS: [&str; 4] = ["HOME", "GLOO_", "MASTER_", "OMPI_MCA_"];
 
 /// The environment's variables, without any that is not UTF-8.
 pub fn variables() -> impl Iterator<Item = (String, String)> {
@@ -57,8 +61,21 @@ pub fn environment_of(
     job.with_files(&places).into()
 }
 
-pub fn job_environment() -> Environment {
-    environment_of(Path::new("/"), None, variables())
+/// Our own variables, with the settings that the application gets after its command's launchers, such as `env`.
+pub fn job_environment(application: &Application) -> Environment {
+    // Not all tasks run the command that is known, as with --multi-prog.
+    let is_command_in_doubt = application.hides_files() && application.pyxis.is_none();
+    let command = CommandLine::read(if is_command_in_doubt { &[] } else { &application.command });
+    let is_setting = |(name, _): &(String, String)| {
+        Library::of_setting(name).is_some() || OTHER_SETTINGS.iter().any(|start| name.starts_with(start))
+    };
+    let settings = command.apply(variables()).into_iter().filter(is_setting);
+    let folder = Path::new(application.folder.as_deref().unwrap_or_default()).join(command.working_folder());
+    environment_of(
+        Path::new("/"),
+        Some(&folder),
+        variables().filter(|other| !is_setting(other)).chain(settings),
+    )
 }
 
 /// `config` must already be narrowed to this node. The findings are about settings that describe the topology.

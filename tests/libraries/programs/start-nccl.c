@@ -30,7 +30,7 @@ int main(int count, char **arguments) {
         int (*init)(void **, uint64_t, int *, void *, void *) = transport->init;
         status = init(&context, 0, &traffic_class, NULL, NULL);
     }
-    printf("init returned %d\n", status);
+    printf("%s: init returned %d\n", transport->name, status);
     fflush(stdout);
     /* NCCL's threads never end. */
     _exit(0);

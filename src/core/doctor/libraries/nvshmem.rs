@@ -1,5 +1,7 @@
 //! NVSHMEM: its transport plugins, IBGDA, GDRCopy, the size of its heap, its bootstrap and its P_Key.
 
+use std::collections::BTreeSet;
+
 use fabric_check_contract::settings::{Library, nvshmem};
 
 use super::pmi;
@@ -99,8 +101,8 @@ fn check_transport_plugin(
     is_required: bool,
 ) -> Result<Option<Plugin>, NoAnswer> {
     let file = format!("nvshmem_transport_{transport}.so");
-    // The name ends in the version of the plugin interface, which NVSHMEM does not publish, so each is tried.
-    let names: Vec<_> = (1..=6).rev().map(|major| format!("{file}.{major}")).chain([file.clone()]).collect();
+    let versions = interface_versions(context, library).into_iter().rev();
+    let names: Vec<_> = versions.map(|major| format!("{file}.{major}")).chain([file.clone()]).collect();
     let plugin = plugins::find(context, library, &names)?;
     let finding = match (&plugin, library) {
         (Some(Plugin { failure: Some(failure), .. }), _) => {
@@ -115,6 +117,28 @@ fn check_transport_plugin(
     };
     context.report_all(finding);
     Ok(plugin)
+}
+
+/// A plugin's name ends in the version of the plugins' interface, which NVSHMEM does not publish. The plugins that are
+/// installed with the library show it. Failing those, it may be that of any plugin within the job's reach.
+fn interface_versions(context: &Context<'_>, library: Option<&str>) -> BTreeSet<u32> {
+    let versions_in = |folder: &str| {
+        let plugins = context
+            .software
+            .entries(folder)
+            .into_iter()
+            .filter(|name| name.starts_with("nvshmem_transport_"));
+        plugins.filter_map(|name| name.split_once(".so.")?.1.split('.').next()?.parse().ok())
+    };
+    let own: BTreeSet<_> =
+        library.iter().flat_map(|library| versions_in(&context.folder_of(library))).collect();
+    if !own.is_empty() {
+        return own;
+    }
+    let loaded = context.trace.loaded.iter().filter_map(|loaded| Some(loaded.path.rsplit_once('/')?.0));
+    let folders: BTreeSet<_> =
+        context.variable("LD_LIBRARY_PATH").unwrap_or_default().split(':').chain(loaded).collect();
+    folders.into_iter().flat_map(versions_in).collect()
 }
 
 fn plugin_from_elsewhere(context: &Context<'_>, library: &str, plugin: &Plugin) -> Option<Finding> {

@@ -72,7 +72,6 @@ pub(super) async fn conclude(launcher: &Launcher, outcome: Outcome, site: &Steps
         Verdict::Fail => io.request(LauncherAction::ReadJobVariables).await,
         _ => Environment::default(),
     };
-    let variable = &|name: &str| job.get(name).map(String::from);
     let order = match suspension {
         // There is nothing to decide. The plugin says what becomes of the step.
         Some(Suspension::OutlastedCredential) => TaskOrder::Refuse,
@@ -80,7 +79,7 @@ pub(super) async fn conclude(launcher: &Launcher, outcome: Outcome, site: &Steps
             let later_change = settings.later_change;
             decide(
                 &mut report,
-                &DecisionInput { request: settings.request, site, jobs, later_change, variable },
+                &DecisionInput { request: settings.request, site, jobs, later_change, job: job.settings() },
             )
         }
     };
