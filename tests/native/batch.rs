@@ -130,7 +130,7 @@ fn the_doctor_examines_each_new_program_on_every_node() {
     cluster.root("n3", "touch /tmp/layer/lib/libjq.so.1");
     let script = "export LD_LIBRARY_PATH=/tmp/layer/lib; srun true; srun /tmp/layer/jq -n 1; echo status $?";
     let ended = BatchJob::run(&cluster, "-N3 --fabric-check", script);
-    ended.shows(REUSED).shows("n3: jq cannot be loaded").shows("status 69");
+    ended.shows(REUSED).shows("n3: /tmp/layer/lib/libjq.so.1 is damaged").shows("status 69");
     ended.shows("FAILED, step not started").shows_times("job not started", 0);
     assert!(ended.admin_comment.starts_with("FC:refused step"), "{ended:#?}");
     cluster.assert_nodes_untouched();
@@ -211,7 +211,8 @@ fn a_broken_installation_refuses_only_a_strict_job_and_drains_nothing() {
 #[test]
 fn the_script_finds_its_process_as_it_would_without_the_check() {
     let cluster = three_nodes();
-    let script = "cat; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/$$/status; ulimit -a; umask; pwd; \
+    // A shell blocks every signal while it forks, so its own mask is read from the child that inherits it.
+    let script = "cat; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -a; umask; pwd; \
                   env | cut -d= -f1 | grep -vE 'SPANK_OPTION_fabric_check|^SLURM_FABRIC_CHECK_TMPDIR' | sort";
     cluster.user("echo input >/tmp/layer/in").exits(0);
     let [plain, checked] = ["", "--fabric-check=strict"]
