@@ -18,7 +18,10 @@ fn run_works_alone_and_under_mpirun() {
 
 #[test]
 fn over_pmix_run_works_under_srun() {
-    passes_under(&three_nodes(), "srun -N3 -n5 --mpi=pmix");
+    let cluster = three_nodes();
+    passes_under(&cluster, "srun -N3 -n5 --mpi=pmix");
+    // By this name the tasks know that they need no last fence.
+    cluster.user("srun --mpi=pmix printenv PMIX_NAMESPACE").prints("slurm.pmix.");
 }
 
 #[test]

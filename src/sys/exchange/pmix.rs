@@ -5,8 +5,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Instant;
-use std::{mem, ptr, slice, thread};
+use std::time::{Duration, Instant};
+use std::{env, mem, ptr, slice, thread};
 
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::budget::Budget;
@@ -49,6 +49,12 @@ struct GatherRequest {
     own: Vec<u8>,
 }
 
+/// Slurm's fence brings every task's data to every node. mpirun may fetch a value only when it is asked for, and then
+/// waits for ever if its owner has ended. So there, each task stays until all have what they need.
+fn may_fetch_on_demand() -> bool {
+    !env::var("PMIX_NAMESPACE").is_ok_and(|namespace| namespace.starts_with("slurm.pmix"))
+}
+
 impl Pmix {
     pub fn start(deadline: Instant) -> Result<Self> {
         let (rank_sender, connected) = channel();
@@ -59,8 +65,14 @@ impl Pmix {
                 Err(error) => drop(rank_sender.send(Err(error))),
                 Ok(client) => {
                     let _ = rank_sender.send(Ok(client.me.rank as usize));
+                    let mut has_gathered = false;
                     for GatherRequest { key, own } in request_receiver {
-                        let _ = result_sender.send(client.all_gather(&key, own, deadline));
+                        let result = client.all_gather(&key, own, deadline);
+                        has_gathered = result.is_ok();
+                        let _ = result_sender.send(result);
+                    }
+                    if has_gathered && may_fetch_on_demand() {
+                        let _ = client.fence(deadline);
                     }
                 }
             }
@@ -90,7 +102,8 @@ impl Drop for Pmix {
     /// Slurm kills a step whose client exits without finalizing, so this waits for the thread to end.
     fn drop(&mut self) {
         self.requests = None;
-        let deadline = Instant::now() + Budget::PMIX_FINALIZE_TIMEOUT;
+        let last_fence = if may_fetch_on_demand() { time_left(self.deadline) } else { Duration::ZERO };
+        let deadline = Instant::now() + last_fence + Budget::PMIX_FINALIZE_TIMEOUT;
         while self.results.recv_timeout(time_left(deadline)).is_ok() {}
     }
 }
