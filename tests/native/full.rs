@@ -73,6 +73,7 @@ fn a_slow_port_is_named_beside_its_peers_and_annotated() {
 fn a_quick_check_enforces_the_sites_limit_on_latency() {
     let cluster = three_nodes();
     cluster.configure("[rails]\nignore = [\"rxe1\"]\n[speed]\nmax_latency = \"1us\"");
+    cluster.turn_on("n1", "idle-cpus");
     cluster.user("fabric-check run").exits(69).says("with a latency of").says("the site's limit is 1.00");
     cluster.assert_nodes_untouched();
 }

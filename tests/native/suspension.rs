@@ -39,7 +39,10 @@ fn a_step_whose_credential_has_expired_gets_a_new_one_and_runs_once_as_it_was_gi
     let mut lines = output.sorted_lines();
     assert_eq!(lines.pop(), Some("status 3"), "{output:#?}");
     assert_eq!(lines, [["777"; 3], ["[] a=b"; 3], ["input"; 3]].concat(), "{output:#?}");
-    assert!(!output.stderr.contains("anyway") && !output.stderr.replace("or a launcher", "").contains("launch"), "{output:#?}");
+    assert!(
+        !output.stderr.contains("anyway") && !output.stderr.replace("or a launcher", "").contains("launch"),
+        "{output:#?}"
+    );
     cluster.assert_nodes_untouched();
     cluster.assert_nothing_left();
 }

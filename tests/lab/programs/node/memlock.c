@@ -60,8 +60,10 @@ int open64(const char *path, int flags, ...)
 
 		return pwrite(file, unlimited, strlen(unlimited), 0) > 0 ? file : -1;
 	}
-	/* A clock that is held hides the thread's waits for a CPU from its rate, so they must not explain that rate. */
-	if (strcmp(path, "/proc/thread-self/schedstat") == 0 && clock_lags()) {
+	/* A clock that is held hides the thread's waits for a CPU from its rate, so they must not explain that rate.
+	 * With `idle-cpus` no process has waited, as on a node with cores to spare. */
+	if ((strcmp(path, "/proc/thread-self/schedstat") == 0 && clock_lags()) ||
+	    (strstr(path, "/schedstat") && ON("idle-cpus"))) {
 		int file = memfd_create("schedstat", MFD_CLOEXEC);
 
 		return pwrite(file, "0 0 0\n", 6, 0) > 0 ? file : -1;
