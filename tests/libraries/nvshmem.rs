@@ -51,3 +51,17 @@ fn from_3_8_a_list_needs_the_switch_and_without_one_the_commoner_link_layer_is_k
     assert_eq!(choices(&Node::new("a=I b=E c=E")), ["a:1 b:1 c:1", "b:1 c:1"]);
     assert_eq!(choices(&Node::new("a=E b=I")), ["a:1 b:1", "b:1"]);
 }
+
+#[test]
+fn the_doctor_finds_the_plugins_of_the_real_wheels() {
+    for nvshmem in &*NVSHMEM {
+        let mut node = Node::new(PORTS);
+        node.write("work/config.toml", "").write("sys/class/infiniband/.none", "");
+        node.set("LD_LIBRARY_PATH", nvshmem.file.parent().unwrap().display());
+        node.set("NVSHMEM_REMOTE_TRANSPORT", "ibrc");
+        let words = [env!("CARGO_BIN_EXE_fabric-check"), "doctor", "--config=config.toml", "--root=.."];
+        let output = node.run(&words.map(String::from));
+        let plugin = nvshmem.file.file_name().unwrap().to_str().unwrap();
+        assert!(output.contains(plugin) && !output.contains("plugin-"), "{output}");
+    }
+}

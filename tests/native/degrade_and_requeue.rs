@@ -114,6 +114,8 @@ fn degrade_holds_inside_apptainer_since_24_11() {
     for options in ["", "--cleanenv", "--env NCCL_IB_HCA=rxe0,rxe1"] {
         assert_holds(step("--fabric-check=degrade", options));
     }
+    cluster.everywhere("echo NVSHMEM_HCA_LIST=rxe0,rxe1 >/tmp/image/etc/nvshmem.conf");
+    step("--fabric-check=degrade", "").exits(69).says("/etc/nvshmem.conf in the container outranks");
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct CommandLine {
     outer: Launch,
     /// Apptainer's options, and the launchers in its container.
     inner: Option<Launch>,
+    /// Apptainer drops the host's variables.
+    has_clean_environment: bool,
     /// The index of the application's first word, if other words can go in front of it.
     pub application_start: Option<usize>,
 }
@@ -57,14 +59,21 @@ impl CommandLine {
     pub fn read(words: &[String]) -> Self {
         let outer = step_through(words);
         let Some(apptainer) = Apptainer::parse(&outer.command) else {
-            return Self { application_start: start_of(&outer, words), outer, inner: None };
+            return Self {
+                application_start: start_of(&outer, words),
+                outer,
+                inner: None,
+                has_clean_environment: false,
+            };
         };
         let changes = changes_by_options(&apptainer, folder_of(&outer));
         let inner = Launch { changes, ..Launch::default() }.then(step_through(&apptainer.command));
         // What `run` does with its arguments is up to the image.
         let application_start =
             start_of(&inner, words).filter(|_| !apptainer.is_run && outer.start_in(words).is_some());
-        Self { outer, inner: Some(inner), application_start }
+        let has_clean_environment =
+            ["--cleanenv", "--containall", "--compat"].iter().any(|name| apptainer.has_option(name));
+        Self { outer, inner: Some(inner), has_clean_environment, application_start }
     }
 
     /// The runtime, if the command starts a container whose variables we cannot follow.
@@ -91,7 +100,8 @@ impl CommandLine {
             on_host.iter().filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value)))
         });
         let changes = prefixed.map(|(name, value)| VariableChange::Set(name.into(), value.clone())).collect();
-        inner.apply(Launch { changes, ..Launch::default() }.apply(on_host))
+        let passed_on = on_host.into_iter().filter(|(name, _)| !self.has_clean_environment || name == "HOME");
+        inner.apply(Launch { changes, ..Launch::default() }.apply(passed_on))
     }
 
     /// If the application is a shell script, this gives its name and the settings that its text shows.

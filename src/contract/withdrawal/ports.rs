@@ -49,7 +49,7 @@ pub struct NodeGroup {
 pub struct Withdrawal {
     pub(super) min_rails: usize,
     pub(super) groups: Vec<NodeGroup>,
-    /// The release of the NVSHMEM that the application loads on every node, if that is known.
+    /// The newest release of NVSHMEM that the application loads on any node, if that is known.
     pub(super) nvshmem_release: Option<Release>,
 }
 

@@ -194,6 +194,7 @@ mod tests {
     fn a_container_gets_even_a_list_that_needs_no_change_and_keeps_within_its_own() {
         let command = "apptainer run image";
         assert_eq!(outcome(command, &[("NCCL_IB_HCA", "^b")], true), "^b");
+        assert_eq!(outcome("apptainer run -e image", &[("NCCL_IB_HCA", "a")], true), "=a:1,c:1");
         assert_eq!(
             outcome(command, &[("NCCL_IB_HCA", "a"), ("APPTAINERENV_NCCL_IB_HCA", "b,c")], true),
             "=c:1"

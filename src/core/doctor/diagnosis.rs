@@ -22,8 +22,8 @@ pub struct Diagnosis {
     pub bootstrap: Bootstrap,
     /// The release of the UCX that has answered.
     pub ucx_release: Option<Release>,
-    /// The release of the NVSHMEM that the job loads. `degrade` has to do more for a new one.
-    pub nvshmem_release: Option<Release>,
+    /// A file in the job's container that chooses NVSHMEM's devices, which `degrade` cannot outrank.
+    pub nvshmem_file_in_container: Option<String>,
 }
 
 /// A communication library that the application will load.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use fabric_check_contract::config::HostList;
 use fabric_check_contract::handoff::{INCONCLUSIVE, REFUSED, Subject};
-use fabric_check_contract::settings::Release;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -71,10 +70,10 @@ pub struct Report {
     pub actions: Vec<Action>,
     /// Which ports reach ports of other rails. It is null unless the check had the depth `full`.
     pub fabric: Option<Fabric>,
-    /// The release of the NVSHMEM that the application loads, if it is the same on every node. It is not stored, since
-    /// a step that reuses the check may run another application.
+    /// A file in the step's container that chooses NVSHMEM's devices. It is not stored, since a step that reuses the
+    /// check may run another image.
     #[serde(skip)]
-    pub nvshmem_release: Option<Release>,
+    pub nvshmem_file_in_container: Option<String>,
 }
 
 /// The result of a check.
@@ -182,7 +181,7 @@ impl Report {
             decision: None,
             remark: None,
             withdrawn_rails: Vec::new(),
-            nvshmem_release: None,
+            nvshmem_file_in_container: None,
             reused: None,
             job: None,
             step: None,

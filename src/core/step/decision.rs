@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_check_contract::config::{HostList, Steps};
 use fabric_check_contract::handoff::{LaterChange, TaskOrder};
 use fabric_check_contract::request::{OnFailure, Request};
-use fabric_check_contract::settings::{JobSettings, Library};
+use fabric_check_contract::settings::{JobSettings, Library, Release};
 use fabric_check_contract::withdrawal::{NodeGroup, PortUse, Withdrawal, WithdrawalError, WithdrawnPort};
 
 use super::job::Job;
@@ -47,6 +47,8 @@ enum CannotDegrade {
     NotConfined,
     #[error("no variable withdraws a rail of {0} from every library")]
     NoVariable(Transport),
+    #[error("{0} in the container outranks NVSHMEM's variables; move its lists into variables")]
+    FileInContainer(String),
     #[error(transparent)]
     Withdrawal(#[from] WithdrawalError),
 }
@@ -95,7 +97,7 @@ fn degrade(report: &mut Report, input: &DecisionInput<'_>) -> TaskOrder {
         Ok((failed_rails, withdrawal)) => {
             report.decision = Some(Decision::Degrade);
             report.withdrawn_rails = failed_rails.into_iter().collect();
-            let shows_nvshmem = report.nvshmem_release.is_some()
+            let shows_nvshmem = nvshmem_releases(report).next().is_some()
                 || input.job.names().any(|name| name.starts_with(Library::Nvshmem.prefix()));
             report.remark = (shows_nvshmem && withdrawal.changes_nvshmems_assignment(input.job))
                 .then(|| NVSHMEM_BY_RANK.into());
@@ -140,6 +142,9 @@ fn plan_withdrawal(
     if let Some(port) = all_ports().find(|port| port.transport.is_connectionless()) {
         return Err(CannotDegrade::NoVariable(port.transport.clone()));
     }
+    if let Some(file) = &report.nvshmem_file_in_container {
+        return Err(CannotDegrade::FileInContainer(file.clone()));
+    }
     let working_rails: BTreeSet<_> =
         all_ports().filter(|port| has_passed(port)).map(|port| port.rail).collect();
     let mut nodes_by_ports: BTreeMap<Vec<WithdrawnPort>, Vec<&str>> = BTreeMap::new();
@@ -148,9 +153,17 @@ fn plan_withdrawal(
     }
     let groups =
         nodes_by_ports.into_iter().map(|(ports, nodes)| NodeGroup { nodes: host_list(nodes), ports });
-    let withdrawal = Withdrawal::new(input.site.min_rails, groups.collect(), report.nvshmem_release)?;
+    let releases: Option<Vec<_>> = nvshmem_releases(report).collect();
+    let newest_nvshmem = releases.and_then(|releases| releases.into_iter().max());
+    let withdrawal = Withdrawal::new(input.site.min_rails, groups.collect(), newest_nvshmem)?;
     withdrawal.check(input.job)?;
     Ok((failed_rails, withdrawal))
+}
+
+/// The release of each copy of NVSHMEM that the application loads, or `None` for a copy that does not say.
+fn nvshmem_releases(report: &Report) -> impl Iterator<Item = Option<Release>> {
+    let copies = report.libraries.iter().filter(|library| library.name == Library::Nvshmem.name());
+    copies.map(|library| Release::parse(library.release.as_ref()?))
 }
 
 fn has_passed(port: &RailReport) -> bool {
@@ -193,6 +206,7 @@ fn port_uses(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::doctor::LoadedRelease;
     use crate::fixtures::{cluster, dead, report};
     use crate::model::drain::{DrainOutcome, FaultKey};
     use crate::model::finding::{Code, Finding};
@@ -242,6 +256,29 @@ mod tests {
         assert!(order == TaskOrder::Refuse && report.remark.unwrap().contains("steps.min_rails is 2"));
         let (report, _) = decided(&failed, "", "", "");
         assert_eq!(report.remark.unwrap(), "--fabric-check=degrade would run it on 1 rail");
+    }
+
+    #[test]
+    fn nvshmem_is_spared_its_switch_only_if_every_copy_is_known_to_be_old() {
+        for (releases, needs_switch) in [
+            (&[Some("3.7.2")][..], false),
+            (&[Some("3.7.2"), Some("3.8.0")], true),
+            (&[Some("3.7.2"), None], true),
+        ] {
+            let mut failed = report(cluster(3, 2), dead(&[(1, 0)]));
+            let copy = |release: &Option<&str>| LoadedRelease {
+                name: "NVSHMEM".into(),
+                release: release.map(String::from),
+                path: String::new(),
+            };
+            failed.libraries = releases.iter().map(copy).collect();
+            let (report, TaskOrder::Degrade(withdrawal, _)) = decided(&failed, "degrade", "", "") else {
+                panic!()
+            };
+            let settings = withdrawal.settings(None, &JobSettings::default()).unwrap();
+            let has_switch = settings.contains(&("NVSHMEM_ENABLE_NIC_PE_MAPPING", "1".into()));
+            assert_eq!([has_switch, report.remark.is_some()], [needs_switch; 2], "{releases:?}");
+        }
     }
 
     #[test]

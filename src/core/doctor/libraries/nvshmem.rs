@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fabric_check_contract::settings::{Library, nvshmem};
+use fabric_check_contract::settings::{Library, Release, nvshmem};
 
 use super::pmi;
 use crate::doctor::context::{Context, LibfabricCaller, LibfabricNetwork, LibraryUse};
@@ -11,7 +11,7 @@ use crate::doctor::plugins::{self, NoAnswer, Plugin};
 use crate::doctor::software::NvshmemProvider;
 use crate::inspect::{drivers, version_order};
 use crate::model::finding::{Code, Finding, Owner};
-use crate::wording::bytes;
+use crate::wording::{bytes, printable};
 
 pub const STEMS: [&str; 2] = ["libnvshmem_host", "libnvshmem"];
 const SONAMES: [&str; 3] = ["libnvshmem_host.so.3", "libnvshmem_host.so.2", "libnvshmem_host.so"];
@@ -22,13 +22,14 @@ const FIRST_WITH_PARTITIONS: &str = "3.7.0";
 const DEFAULT_HEAP_BYTES: u64 = 1 << 30;
 
 pub fn check(context: &mut Context<'_>) {
+    // Any application may load NVSHMEM once it runs.
+    context.diagnosis.nvshmem_file_in_container = file_in_container(context);
     let library_use = match context.use_of(&STEMS, "NVSHMEM_") {
         // NVSHMEM may be linked statically.
         LibraryUse::Configured if context.program_mentions("NVSHMEM_") => LibraryUse::Linked,
         LibraryUse::No | LibraryUse::Configured => return,
         library_use => library_use,
     };
-    context.diagnosis.nvshmem_release = context.release_of(Library::Nvshmem);
     let library = context.locate(&SONAMES);
     let library = library.as_deref();
     if let Some(path) = library {
@@ -50,6 +51,14 @@ pub fn check(context: &mut Context<'_>) {
         None | Some("none") => {}
         Some(transport) => check_chosen_transport(context, library, transport, library_use),
     }
+}
+
+fn file_in_container(context: &Context<'_>) -> Option<String> {
+    let release = context.input.application.in_container.then(|| context.release_of(Library::Nvshmem))?;
+    let job = context.input.job.settings();
+    let names = [Library::Nvshmem.variable(), nvshmem::MAPPING, nvshmem::MAPPING_SWITCH];
+    let line = names.into_iter().find_map(|name| job.line_of(name, release.unwrap_or(Release::NEWEST)))?;
+    Some(printable(&line.path.to_string_lossy()))
 }
 
 fn has_ibgda(context: &Context<'_>) -> bool {

@@ -45,9 +45,8 @@ pub fn add_inspections(
     let releases = inspections.values().flat_map(|inspection| &inspection.diagnosis.releases);
     report.libraries =
         BTreeSet::from_iter(releases).into_iter().take(MAX_LISTED_LIBRARIES).cloned().collect();
-    let release_on = |node: &NodeReport| inspections.get(&node.name)?.diagnosis.nvshmem_release;
-    let release = report.nodes.first().and_then(release_on);
-    report.nvshmem_release = release.filter(|_| report.nodes.iter().all(|node| release_on(node) == release));
+    report.nvshmem_file_in_container =
+        inspections.values().find_map(|inspection| inspection.diagnosis.nvshmem_file_in_container.clone());
 
     report.fold();
     report.add(fold::identical(added));

@@ -133,6 +133,7 @@ impl CacheEntry {
         examined.nodes.clone_from(&report.nodes);
         add_inspections(&mut examined, heard.inspections(), &config.findings.silence);
         report.libraries = examined.libraries;
+        report.nvshmem_file_in_container = examined.nvshmem_file_in_container;
         forget_unseen_command(&mut report);
         let mut new_findings = examined.findings;
         new_findings.retain(|finding| !report.findings.contains(finding));
