@@ -262,6 +262,7 @@ mod tests {
         };
         for text in [
             "400 Gb/sec",
+            "400 Gb/sec (4X NDR)",
             "400Gbit/s",
             "400 GBIT/S",
             "400 gbps",

@@ -161,6 +161,8 @@ pub fn latency<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, 
 #[expect(clippy::cast_possible_truncation, reason = "the range is checked")]
 pub fn bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f32>, D::Error> {
     let text = text(input);
+    // sysfs and ibstatus add the link's kind, as in `400 Gb/sec (4X NDR)`.
+    let text = text.split_once(" (").filter(|_| text.ends_with(')')).map_or(&*text, |(rate, _)| rate);
     let lower_case = text.to_lowercase();
     let is_in_bits = !text.contains('B') || lower_case.contains("bit") || lower_case.ends_with("gbe");
     // That leaves the `400g` of `400 Gbit/s`, `400Gbps` and `400GbE`.
