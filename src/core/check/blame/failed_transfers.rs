@@ -69,9 +69,17 @@ fn never_tested(rail: &RailView<'_>, port: PortRef) -> Option<PortFinding> {
     Some(rail.finding_on(port, Finding::new(Code::PortUnproven, Severity::Warn, Owner::Unknown, message)))
 }
 
-/// With verbs, a failure is seven lost packets in a row. One is normal, and is not reported.
+/// With verbs, a failure is seven lost packets in a row. One is normal, and is not reported. It delays a single
+/// connection, and so at most one transfer each way.
 fn may_be_one_lost_packet(rail: &RailView<'_>, port: PortRef) -> bool {
-    rail.evidence.port(port).transport.is_slow_to_resend()
+    let failed: Vec<_> = rail.evidence.tests(port).filter(|test| test.fault().is_some()).collect();
+    let is_one_connection = match failed[..] {
+        [_] => true,
+        [first, second] => first.link == Link { from: second.link.to, to: second.link.from },
+        _ => false,
+    };
+    is_one_connection
+        && rail.evidence.port(port).transport.is_slow_to_resend()
         && rail.evidence.failures(port).all(|(_, fault)| fault.is_silence())
 }
 
@@ -330,6 +338,13 @@ mod tests {
         assert_eq!(blame(over("libfabric:verbs"), fails_once(Fault::NoAnswer)), NO_FINDINGS);
         assert_eq!(blame(over("libfabric:verbs"), fails_once(Fault::Errno(5))), unstable);
         assert_eq!(blame(over("libfabric:tcp"), fails_once(Fault::NoAnswer)), unstable);
+        let mut silences = [Fault::NoAnswer; 2].into_iter();
+        let twice_on_n2 =
+            |link: Link| match [link.from.node, link.to.node].contains(&1).then(|| silences.next()) {
+                Some(Some(fault)) => Err(TestError::Failed(fault)),
+                _ => PASS,
+            };
+        assert_eq!(blame(over("libfabric:verbs"), twice_on_n2), each(&[2], "0 RailUnstable Warn Unknown"));
         assert_eq!(
             blame(over("libfabric:verbs"), dead(&[(1, 0)])),
             each(&[2], "0 RailUnreachable Fail Node!")
