@@ -178,24 +178,121 @@ fn gloo_offers_the_address_of_the_nodes_own_name() {
     on_two(&job, "").assert_verdict(WARN);
 }
 
+/// Adds a virtual environment with this build of PyTorch.
+pub fn with_python(job: Sandbox, build: &str) -> Sandbox {
+    let torch = "venv/lib/python3.12/site-packages/torch";
+    let nccl = if build == "cuda" { "-l:libnccl.so.2" } else { "" };
+    job.library(&format!("{torch}/lib/libtorch_{build}.so"), "", nccl).application("");
+    job.files.write(&format!("{torch}/__init__.py"), "");
+    job.files.write("venv/pyvenv.cfg", "version = 3.12.3");
+    fs::rename(job.path("app"), job.path("venv/bin/python")).unwrap();
+    job.script("venv/bin/torchrun", "#!/usr/bin/env python\n");
+    job
+}
+
+pub fn in_venv(job: &Sandbox, command_line: &str) -> DoctorOutput {
+    job.doctor(&format!("SLURM_JOB_NUM_NODES=2 PATH=venv/bin {command_line}"))
+}
+
 #[test]
 fn a_python_environment_with_pytorch_has_the_same_rules() {
-    for build in ["cpu", "cuda"] {
-        let job = nccl_job(&[]);
-        let torch = "venv/lib/python3.12/site-packages/torch";
-        let nccl = if build == "cuda" { "-l:libnccl.so.2" } else { "" };
-        job.library(&format!("{torch}/lib/libtorch_{build}.so"), "", nccl).application("");
-        job.files.write(&format!("{torch}/__init__.py"), "");
-        job.files.write("venv/pyvenv.cfg", "version = 3.12.3");
-        fs::rename(job.path("app"), job.path("venv/bin/python")).unwrap();
-        let python =
-            |variable| job.doctor(&format!("SLURM_JOB_NUM_NODES=2 {variable} venv/bin/python train.py"));
-
-        python("").assert_verdict(PASS);
-        python("NCCL_SOCKET_IFNAME=eth2").assert_verdict(WARN);
+    for (build, on_debian) in [("cpu", WARN), ("cuda", PASS)] {
+        let job = with_python(nccl_job(&[]), build);
+        in_venv(&job, "python train.py").assert_verdict(PASS);
+        in_venv(&job, "NCCL_SOCKET_IFNAME=eth2 python train.py").assert_verdict(WARN);
         job.node.write("etc/hosts", DEBIAN_HOSTS);
-        python("").assert_verdict(WARN).assert_contains("set GLOO_SOCKET_IFNAME=eno1");
+        in_venv(&job, "MASTER_ADDR=node01 python train.py").assert_verdict(on_debian);
     }
+}
+
+#[test]
+fn a_job_on_gpus_hears_of_gloo_only_if_it_starts_that() {
+    let job = with_python(nccl_job(&[]), "cuda");
+    job.node.write("etc/hosts", DEBIAN_HOSTS);
+    for (script, verdict) in [
+        ("init_process_group('nccl' if has_gpus else 'gloo')", PASS),
+        ("init_process_group(backend) # or 'gloo'", PASS),
+        ("init_process_group('gloo')", WARN),
+        ("init_process_group('cpu:gloo,cuda:nccl')", WARN),
+        ("init_process_group('nccl')\nnew_group(backend=\"gloo\")", WARN),
+        ("from megatron.core import parallel_state", WARN),
+    ] {
+        job.files.write("train.py", script);
+        in_venv(&job, "torchrun --nnodes 2 --master-addr node01 train.py").assert_verdict(verdict);
+    }
+    for command in ["python -m vllm.entrypoints.openai", "python other.py --backend=gloo"] {
+        in_venv(&job, command).assert_verdict(WARN).assert_contains("set GLOO_SOCKET_IFNAME=eno1");
+    }
+}
+
+#[test]
+fn torchrun_meets_where_its_own_options_say_and_not_at_master_addr() {
+    let job = with_python(nccl_job(&[["ib0", "up", "10.2.0.1"]]), "cuda");
+    let torchrun =
+        |options: &str| in_venv(&job, &format!("MASTER_ADDR=localhost torchrun {options} a.py --nnodes 2"));
+    for options in [
+        "--nnodes 2 --rdzv_backend c10d --rdzv_endpoint node01:29500",
+        "--nnodes=1:2 --rdzv-backend=c10d --rdzv-endpoint=10.1.0.1 --master-addr=localhost",
+        "--nnode 2 -r 3 -t3 --no-python --master_addr 10.2.0.1",
+        "--nnodes 2 --rdzv-backend etcd --rdzv-endpoint localhost:2379",
+        "--nproc-per-node 8",
+        "--standalone --nnodes 2",
+    ] {
+        torchrun(options).assert_verdict(PASS);
+    }
+    for (options, text) in [
+        ("--nnodes 2", "by torchrun's default endpoint"),
+        ("--nnodes 2 --rdzv_backend c10d --master_addr node01", "--rdzv-endpoint=$(scontrol"),
+        ("--nnodes=2 --rdzv_endpoint=[::1]:29500", "the loopback address ::1"),
+        ("--nnodes=2 --rdzv_endpoint=:29500", "is not a host and a port"),
+        ("--nnode 2 --master-addr 127.0.0.1", "by --master-addr=127.0.0.1"),
+    ] {
+        torchrun(options).assert_verdict(WARN).assert_contains(text);
+    }
+    in_venv(&job, "PET_NNODES=2 python -um torch.distributed.run a.py").assert_verdict(WARN);
+    in_venv(&job, "PET_MASTER_ADDR=node01 torchrun --nnodes 2 a.py").assert_verdict(PASS);
+    let line = "torchrun --nnodes 2 --master-addr=$HEAD a.py";
+    job.doctor_of_words(&["PATH=venv/bin:/bin", "MASTER_ADDR=localhost", "sh", "-c", line])
+        .assert_verdict(NOT_INSPECTED);
+}
+
+/// <https://github.com/pytorch/pytorch/issues/73656>
+#[test]
+fn the_first_node_must_know_torchruns_endpoint_by_its_own_name() {
+    let job = with_python(nccl_job(&[["ib0", "up", "10.2.0.1"]]), "cuda");
+    let at = |endpoint: &str| {
+        in_venv(&job, &format!("torchrun --nnodes=2 --rdzv-backend=c10d --rdzv-endpoint={endpoint} a.py"))
+    };
+    at("10.2.0.1:29500").assert_verdict(WARN).assert_contains("give torchrun --rdzv-endpoint=node01");
+    for endpoint in ["node01.site", "10.1.0.1", "10.2.0.2", "10.2.0.1 --rdzv-conf is_host=1"] {
+        at(endpoint).assert_verdict(PASS);
+    }
+    job.node.write("etc/hosts", DEBIAN_HOSTS);
+    at("10.1.0.1").assert_verdict(WARN);
+    at("node01").assert_verdict(PASS);
+}
+
+#[test]
+fn nodes_on_which_torchrun_works_alone_need_no_network() {
+    let job = with_python(nccl_job(&[]), "cuda");
+    let torchrun =
+        |options| in_venv(&job, &format!("NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 torchrun {options} a.py"));
+    torchrun("--standalone").assert_verdict(PASS);
+    torchrun("--nnodes 2 --master-addr node01").assert_verdict("0 warn: tcp-fallback: bootstrap-address");
+}
+
+#[test]
+fn an_interface_that_the_script_sets_itself_is_not_judged() {
+    let job = with_python(nccl_job(&[["usb0", "up", "169.254.3.1"]]), "cuda");
+    let has_warning = |command| in_venv(&job, command).json.to_string().contains("bootstrap-address");
+    job.script("job", "#!/bin/sh\necho $NCCL_SOCKET_IFNAME");
+    job.files.write("train.py", "print(os.environ['NCCL_SOCKET_IFNAME'])");
+    assert!(has_warning("NCCL_DEBUG=WARN ./job") && has_warning("python train.py"));
+    job.script("job", "#!/bin/sh\nexport NCCL_SOCKET_IFNAME=eno1");
+    job.files.write("train.py", "os.environ['NCCL_SOCKET_IFNAME'] = 'eno1'");
+    assert!(!has_warning("NCCL_DEBUG=WARN ./job") && !has_warning("python train.py"));
+    in_venv(&job, "python train.py")
+        .assert_contains("the script sets NCCL_SOCKET_IFNAME, which was not checked");
 }
 
 #[test]
@@ -230,12 +327,12 @@ fn open_mpis_list_matters_only_if_its_data_go_over_tcp() {
     let job = linking(node_with(&[]), "libopen-pal.so.80", "");
     let with_list =
         |layer: &str, list: &str| on_two(&job, &format!("{layer} OMPI_MCA_btl_tcp_if_include={list}"));
-    for list in ["eth2", "eno", "10.9.0.0/16", "lo"] {
+    for list in ["eth2", "eno", "eno1,eth2", "eth2,10.1.0.0/16", "lo"] {
         with_list("OMPI_MCA_pml=ob1", list)
             .assert_verdict(WARN)
             .assert_contains("set OMPI_MCA_btl_tcp_if_include=eno1");
     }
-    for list in ["eno1", "eth2,10.1.0.0/16", "lo,eno1"] {
+    for list in ["eno1", "10.9.0.0/16", "10.9.0.0/16,10.1.0.0/16", "lo,eno1"] {
         with_list("OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp", list).assert_verdict(PASS);
     }
     with_list("OMPI_MCA_btl=self,tcp", "eth2").assert_contains("so Open MPI cannot start");
@@ -248,7 +345,7 @@ fn open_mpis_list_matters_only_if_its_data_go_over_tcp() {
 #[test]
 fn a_copy_of_a_node_that_does_not_tell_gives_no_finding() {
     let job = nccl_job(&[["ib0", "up", ""]]);
-    let variables = "NCCL_SOCKET_IFNAME=ib0 MASTER_ADDR=node02";
+    let variables = "NCCL_SOCKET_IFNAME=ib0 GLOO_DEVICE_TRANSPORT=TCP";
     on_two(&job, variables).assert_verdict(FAIL);
     job.node.write("etc/hosts", "10.9.9.9 node01");
     fs::remove_dir_all(job.node.prepare("proc/net")).unwrap();

@@ -80,7 +80,7 @@ fn every_way_to_a_virtual_environments_python_names_its_nccl() {
         "#!/bin/sh\n'''exec' \"$(dirname -- \"$(realpath -- \"$0\")\")\"/'python' \"$0\" \"$@\"\n' '''\n",
     );
     for command in [
-        "torchrun --nnodes 2 train.py",
+        "torchrun --nnodes 2 --master-addr 10.1.0.1 train.py",
         "python -u -X dev -m train",
         "./by-env",
         "./long-path",

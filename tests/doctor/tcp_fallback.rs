@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::addresses::{add_interface, name_node};
+use crate::bootstrap::{in_venv, with_python};
 use crate::sandbox::{PASS, Sandbox};
 use crate::tree::*;
 
@@ -146,6 +147,30 @@ fn efa_and_slingshot_need_the_plugin_however_the_job_loads_nccl() {
         check("NCCL_DEBUG=WARN ./app");
         check("NCCL_DEBUG=WARN sh job.sh");
         sandbox.doctor("NCCL_DEBUG=WARN true").assert_verdict(PASS);
+    }
+}
+
+#[test]
+fn a_script_needs_the_plugin_if_it_starts_pytorch_and_cannot_bring_its_own() {
+    let sandbox = Sandbox::with_slingshot();
+    let warns = |variables: &str, text: &str| {
+        let output =
+            sandbox.script("job", &format!("#!/bin/sh\n{text}")).doctor(&format!("{variables} ./job"));
+        output.json.to_string().contains("NCCL will use TCP")
+    };
+    assert!(warns("", "torchrun train.py") && warns("MASTER_ADDR=node01", "python train.py"));
+    assert!(!warns("", "exec ./solver") && !warns(NO_GPUS, "torchrun train.py"));
+    assert!(!warns("NCCL_DEBUG=WARN", "module load aws-ofi-nccl\ntorchrun train.py"));
+    assert!(!warns("NCCL_DEBUG=WARN", "singularity exec image.sif torchrun train.py"));
+}
+
+#[test]
+fn pytorch_on_a_node_without_gpus_needs_no_plugin() {
+    for (sandbox, verdict) in
+        [(Sandbox::with_efa(), PASS), (Sandbox::with_slingshot(), "0 warn: plugin-missing")]
+    {
+        sandbox.nccl_job(NCCL);
+        in_venv(&with_python(sandbox, "cuda"), "python train.py").assert_verdict(verdict);
     }
 }
 

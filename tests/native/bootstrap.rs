@@ -85,6 +85,9 @@ fn a_node_that_drops_tcp_is_named_and_is_not_drained() {
     );
     assert_eq!(run(&cluster, on_rail, "true"), [""; 0]);
     assert_eq!(run(&cluster, "NCCL_SOCKET_IFNAME=rail1", APP), [""; 0]);
+    // A firewall may well let MASTER_PORT through.
+    let [note] = &run(&cluster, "NCCL_SOCKET_IFNAME=rail1 MASTER_ADDR=10.78.0.2", APP)[..] else { panic!() };
+    assert!(note.contains("rendezvous will offer on rail0 was not tried"), "{note}");
     let standalone = cluster.user(&format!("{on_rail} srun -N3 --mpi=pmi2 fabric-check run --json"));
     standalone.exits(0).prints("other nodes cannot connect to the address that NCCL will offer on rail0");
     cluster.assert_nodes_untouched();
@@ -93,7 +96,7 @@ fn a_node_that_drops_tcp_is_named_and_is_not_drained() {
 #[test]
 fn a_node_whose_name_leads_to_the_loopback_is_named() {
     let cluster = nccl_cluster();
-    let torch = "MASTER_ADDR=n1";
+    let torch = "MASTER_ADDR=n1 GLOO_DEVICE_TRANSPORT=TCP";
     assert_eq!(run(&cluster, torch, APP), [""; 0]);
     cluster.root("n3", "hostname gpu3; echo '127.0.1.1 gpu3' >>/etc/hosts");
     assert_eq!(
@@ -101,6 +104,7 @@ fn a_node_whose_name_leads_to_the_loopback_is_named() {
         ["n3: by the node's own name, Gloo will offer other nodes the loopback address 127.0.1.1"]
     );
     assert_eq!(run(&cluster, &format!("{torch} GLOO_SOCKET_IFNAME=mgmt"), APP), [""; 0]);
+    assert_eq!(run(&cluster, "MASTER_ADDR=n1", APP), [""; 0]);
 }
 
 #[test]

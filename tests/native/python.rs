@@ -21,8 +21,9 @@ fn torchrun_in_a_virtual_environment_names_its_nccl_and_a_step_with_another_is_e
         ),
     );
     let named = format!("; NCCL 2.27.3 from {SITE}/nvidia/nccl/lib");
-    let step =
-        format!("PATH=/cluster/venv/bin:$PATH srun -N3 --fabric-check {REPORT} torchrun --nnodes 3 train.py");
+    let step = format!(
+        "PATH=/cluster/venv/bin:$PATH srun -N3 --fabric-check {REPORT} torchrun --nnodes 3 --master-addr n1 train.py"
+    );
     let output = cluster.user(&step);
     assert_eq!(output.exits(0).says(PASS).says(&named).stderr.lines().count(), 1, "{output:#?}");
     assert_eq!(cluster.report()["libraries"][0]["release"], "2.27.3");

@@ -86,13 +86,14 @@ pub fn neighbours(me: usize, nodes: usize) -> Vec<usize> {
 }
 
 /// Whether the job needs a neighbour's address, going by what the doctor has found on this node. It does not if the
-/// command changes the variables by which the listeners were planned.
+/// command changes the variables by which the listeners were planned, or if silence would prove nothing.
 pub fn is_needed(theirs: &Listener, own: &[Listener], bootstrap: &Bootstrap) -> bool {
     let is_as_planned = |library: &TcpLibrary| {
         let mut planned = own.iter().filter(|listener| listener.libraries.contains(library));
         planned.all(|it| bootstrap.offers.iter().any(|offer| offer.library == *library && offer.ip == it.ip))
     };
-    theirs.libraries.iter().any(|library| bootstrap.libraries.contains(library) && is_as_planned(library))
+    let mut libraries = theirs.libraries.iter().filter(|library| !library.has_fixed_port());
+    libraries.any(|library| bootstrap.libraries.contains(library) && is_as_planned(library))
 }
 
 #[cfg(test)]
@@ -125,5 +126,9 @@ mod tests {
         };
         let needs = |bootstrap| is_needed(&listener(2), &[listener(1)], &bootstrap);
         assert_eq!([offering(1), offering(9), Bootstrap::default()].map(needs), [true, false, false]);
+
+        let libraries = vec![TcpLibrary::TorchRendezvous];
+        let bootstrap = Bootstrap { libraries: libraries.clone(), offers: Vec::new() };
+        assert!(!is_needed(&Listener { libraries, ..listener(2) }, &[], &bootstrap));
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn has_verbs_rails(context: &Context<'_>) -> bool {
 
 /// A job on one node, or on a node without rails, has no RDMA to lose.
 pub(super) fn needs_rdma(context: &Context<'_>) -> bool {
-    context.input.application.spans_nodes() && active_rails(context).next().is_some()
+    context.crosses_nodes() && active_rails(context).next().is_some()
 }
 
 pub(super) fn to_tcp(context: &Context<'_>, library: &str, cause: &str, remedy: &str) -> Option<Finding> {

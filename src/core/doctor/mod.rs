@@ -30,15 +30,18 @@ mod loader_errors;
 mod loading;
 pub mod network;
 mod node_faults;
+mod node_span;
 pub mod offers;
 mod plugins;
 mod rdma_switches;
 pub mod resources;
+mod script_text;
 mod settings;
 pub mod software;
 pub mod target;
 #[cfg(test)]
 mod tests;
+mod torch_command;
 pub mod trace;
 mod verbs_access;
 

@@ -18,7 +18,7 @@ pub enum TcpLibrary {
     Nvshmem,
     /// PyTorch's backend for host memory.
     Gloo,
-    /// The server at `MASTER_ADDR`.
+    /// The server at `MASTER_ADDR`, or at torchrun's endpoint.
     #[strum(to_string = "PyTorch's rendezvous")]
     TorchRendezvous,
     #[strum(to_string = "Open MPI")]
@@ -42,6 +42,11 @@ pub struct Bootstrap {
 }
 
 impl TcpLibrary {
+    /// A firewall may let this library's port through, and stop the one that the kernel chooses for a probe.
+    pub fn has_fixed_port(self) -> bool {
+        self == Self::TorchRendezvous
+    }
+
     /// The variable by which a user chooses the address.
     pub fn variable(self) -> &'static str {
         match self {

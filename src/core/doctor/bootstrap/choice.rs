@@ -13,11 +13,15 @@ pub enum Basis {
     Variable(&'static str),
     DefaultOrder,
     HostName,
+    /// The host that torchrun is given.
+    Torchrun,
 }
 
 pub enum Fault {
     /// No interface of that name or family has an address.
     NoInterface,
+    /// One name of a list, all of which the library needs.
+    Absent(String),
     /// The library takes only a running interface.
     NotRunning(String),
     /// The value is not a host and a port.
@@ -27,6 +31,8 @@ pub enum Fault {
     UnknownHost,
     /// The node's name leads to none of its addresses, so the library falls back to the loopback.
     NotOwnAddress,
+    /// The host is this node, but not by an address of the node's own name.
+    NotOwnName,
 }
 
 impl Choice {

@@ -14,10 +14,14 @@ use strum::VariantArray;
 
 use self::choice::{Basis, Choice, Fault};
 use super::context::Context;
-use super::diagnosis::{fail_if, warning};
+use super::diagnosis::{fail_if, note, warning};
 use super::network::{Address, NodeNetwork};
 use super::offers::{Offer, TcpLibrary};
+use super::script_text;
+use super::torch_command::{Endpoint, Torchrun};
 use crate::model::finding::{Code, Finding};
+
+const FIRST_NODE: &str = "$(scontrol show hostnames | head -n1)";
 
 fn choices(
     library: TcpLibrary,
@@ -55,12 +59,27 @@ pub(super) fn check(context: &mut Context<'_>) {
     let network = &context.input.resources.network;
     let spans_nodes = usage::spans_nodes(context);
     for (library, is_certain) in usage::libraries(context) {
+        let variable = library.variable();
+        let choices = match context.torchrun().filter(|_| library == TcpLibrary::TorchRendezvous) {
+            Some(Torchrun::Meets(endpoint)) => Vec::from_iter(torch::of_torchrun(network, endpoint)),
+            Some(Torchrun::OneNode | Torchrun::Unknown) => continue,
+            None if script_text::sets(context, variable) => {
+                // A shell script has a note already.
+                if spans_nodes && context.python().is_some() {
+                    context.report(note(format!("the script sets {variable}, which was not checked")));
+                }
+                continue;
+            }
+            None => choices(library, network, &|name| context.variable(name).map(String::from)),
+        };
         if spans_nodes {
             context.diagnosis.bootstrap.libraries.push(library);
         }
-        for Choice { basis, address } in
-            choices(library, network, &|name| context.variable(name).map(String::from))
-        {
+        for Choice { basis, address } in choices {
+            let remedy = match (&address, &network.host_name) {
+                (Err(Fault::NotOwnName), Some(name)) => format!("give torchrun --rdzv-endpoint={name}"),
+                _ => remedy(network, library, basis),
+            };
             let finding = match address {
                 Err(Fault::NotOwnAddress) | Ok(_) if !spans_nodes => None,
                 Err(fault) => Some(cannot_start(context, library, basis, &fault, is_certain)),
@@ -73,7 +92,7 @@ pub(super) fn check(context: &mut Context<'_>) {
                     finding
                 }
             };
-            context.report_all(finding.map(|finding| finding.with_remedy(&remedy(network, library, basis))));
+            context.report_all(finding.map(|finding| finding.with_remedy(&remedy)));
         }
     }
 }
@@ -83,6 +102,10 @@ fn subject(context: &Context<'_>, basis: Basis) -> String {
         Basis::Variable(name) => context.setting_text(name),
         Basis::DefaultOrder => "the default order of interfaces".into(),
         Basis::HostName => "the node's own name".into(),
+        Basis::Torchrun => match context.torchrun() {
+            Some(Torchrun::Meets(Endpoint { option: Some(option), host, .. })) => format!("{option}={host}"),
+            _ => "torchrun's default endpoint".into(),
+        },
     }
 }
 
@@ -96,6 +119,8 @@ fn cannot_start(
     let subject = subject(context, basis);
     let what = match fault {
         Fault::NoInterface => "selects no interface with an IP address".into(),
+        Fault::Absent(name) => format!("names {name}, which is no interface with an IP address"),
+        Fault::NotOwnName => "is this node, but torchrun knows the node only by its host name".into(),
         Fault::NotRunning(interface) => format!("selects {interface}, which is not running"),
         Fault::Malformed => "is not a host and a port".into(),
         Fault::OtherSubnet => "is in the subnet of none of the node's interfaces".into(),
@@ -112,7 +137,7 @@ fn cannot_start(
         && !matches!(fault, Fault::UnknownHost)
         && match basis {
             Basis::Variable(name) => context.is_beyond_doubt(name),
-            Basis::DefaultOrder | Basis::HostName => true,
+            Basis::DefaultOrder | Basis::HostName | Basis::Torchrun => true,
         };
     fail_if(is_certain, Code::BootstrapAddress, format!("{subject} {what}, so {library} cannot start"))
 }
@@ -147,8 +172,9 @@ fn remedy(network: &NodeNetwork, library: TcpLibrary, basis: Basis) -> String {
     let best = network.best_address();
     let is = |names: [&str; 2]| matches!(basis, Basis::Variable(name) if names.contains(&name));
     match (basis, best) {
+        (Basis::Torchrun, _) => format!("give torchrun --rdzv-backend=c10d --rdzv-endpoint={FIRST_NODE}"),
         _ if library == TcpLibrary::TorchRendezvous => {
-            "set MASTER_ADDR=$(scontrol show hostnames | head -n1), which is the job's first node".into()
+            format!("set MASTER_ADDR={FIRST_NODE}, which is the job's first node")
         }
         (Basis::Variable(name), _) if is([nccl::NCCL.family, nccl::NVSHMEM.family]) => {
             format!("unset {name}")

@@ -21,18 +21,22 @@ pub fn is_told_to_use_tcp(variable: &dyn Fn(&str) -> Option<String>) -> bool {
     }
 }
 
-/// Open MPI uses every running interface that an entry gives, by its exact name or by its subnet.
+/// Open MPI uses every running interface that an entry gives, by its exact name or by its subnet. One wrong name
+/// turns its TCP transport off, while a subnet that matches nothing is passed over.
 pub fn choose(network: &NodeNetwork, variable: &dyn Fn(&str) -> Option<String>) -> Vec<Choice> {
     let name = TcpLibrary::OpenMpi.variable();
     let (Some(list), Some(addresses)) = (variable(name), &network.addresses) else { return Vec::new() };
+    let usable: Vec<_> = addresses.iter().filter(|it| it.is_running && it.scope == 0).collect();
+    let is_absent = |entry: &&str| {
+        entry.starts_with(char::is_alphabetic) && !usable.iter().any(|address| names(entry, address))
+    };
+    if let Some(entry) = list.split(',').find(is_absent) {
+        return vec![Choice::by(name, Err(Fault::Absent(entry.into())))];
+    }
     let is_named = |address: &&Address| list.split(',').any(|entry| names(entry, address));
-    let named: Vec<_> =
-        addresses.iter().filter(|it| it.is_running && it.scope == 0).filter(is_named).collect();
+    let named: Vec<_> = usable.into_iter().filter(is_named).collect();
     let has_other = named.iter().any(|address| !address.is_loopback());
     let has_ipv4 = named.iter().any(|address| !address.is_ipv6);
-    if named.is_empty() {
-        return vec![Choice::by(name, Err(Fault::NoInterface))];
-    }
     // The loopback serves only processes of one node, and IPv6 is usually not built in.
     let used = named.into_iter().filter(|it| !((has_other && it.is_loopback()) || (has_ipv4 && it.is_ipv6)));
     used.map(|address| Choice::by(name, Ok(address.clone()))).collect()

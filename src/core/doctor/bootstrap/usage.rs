@@ -8,9 +8,9 @@ use crate::doctor::libraries::{nccl, nvshmem};
 use crate::doctor::offers::TcpLibrary;
 
 const FIRST_NCCL_TO_SKIP_DOWN_INTERFACES: Release = Release(2, 28, 0);
+const TORCH_FOR_GPUS: [&str; 2] = ["libtorch_cuda", "libtorch_hip"];
 const TORCH_STEMS: [&str; 6] =
     ["libtorch", "libtorch_cpu", "libtorch_cuda", "libtorch_hip", "libc10", "libgloo"];
-const TORCH_PREFIXES: [&str; 2] = ["GLOO_", "MASTER_ADDR"];
 
 /// Gives each library, and whether the job is certain to start it.
 pub fn libraries(context: &Context<'_>) -> Vec<(TcpLibrary, bool)> {
@@ -35,11 +35,19 @@ pub fn libraries(context: &Context<'_>) -> Vec<(TcpLibrary, bool)> {
     }
 
     // A program may use neither Gloo nor the rendezvous, or set their variables itself.
-    let has_torch_variables = TORCH_PREFIXES.iter().any(|prefix| context.has_variables(prefix));
-    if TORCH_PREFIXES.iter().any(|prefix| use_of(context, &TORCH_STEMS, prefix) >= LibraryUse::Possible)
-        || (has_torch_variables && nccl_use >= LibraryUse::Linked)
-    {
-        libraries.extend([(TcpLibrary::TorchRendezvous, false), (TcpLibrary::Gloo, false)]);
+    let may_be_torch = |prefix| {
+        use_of(context, &TORCH_STEMS, prefix) >= LibraryUse::Possible
+            || (context.has_variables(prefix) && nccl_use >= LibraryUse::Linked)
+    };
+    if may_be_torch("MASTER_ADDR") {
+        libraries.push((TcpLibrary::TorchRendezvous, false));
+    }
+    // Every PyTorch has Gloo, and most jobs on GPUs never start it.
+    let has_only_gloo = context.path_of(&TORCH_FOR_GPUS).is_none() && nccl_use < LibraryUse::Linked;
+    let asks_for_gloo =
+        context.has_variables("GLOO_") || context.python().is_some_and(|python| python.command.starts_gloo);
+    if may_be_torch("GLOO_") && (has_only_gloo || asks_for_gloo) {
+        libraries.push((TcpLibrary::Gloo, false));
     }
 
     if use_of(context, &["libopen-pal"], "OMPI_MCA_btl") >= LibraryUse::Possible
@@ -66,5 +74,5 @@ pub fn spans_nodes(context: &Context<'_>) -> bool {
     if application.nodes.is_none() && application.in_step {
         return context.variable("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes != "1");
     }
-    application.spans_nodes()
+    context.crosses_nodes()
 }

@@ -3,6 +3,7 @@
 use super::{nccl_network, nccl_plugin, nccl_tuning};
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::warning;
+use crate::doctor::script_text;
 use crate::model::finding::{Code, Finding};
 use crate::transport::addressing::PKEY_FULL_MEMBER;
 use crate::transport::variables::nccl_pkey_index;
@@ -32,6 +33,9 @@ pub fn check(context: &mut Context<'_>) {
 
 pub fn library_use(context: &Context<'_>) -> LibraryUse {
     let library_use = context.use_of(&STEMS, "NCCL_");
+    if library_use == LibraryUse::No && context.input.gpus.is_some() && script_text::starts_pytorch(context) {
+        return LibraryUse::Possible;
+    }
     let is_worth_searching = library_use == LibraryUse::Configured
         || (library_use == LibraryUse::No && context.input.gpus.is_some());
     let program = context.program_path().filter(|_| is_worth_searching);

@@ -8,6 +8,7 @@ use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
 use crate::doctor::diagnosis::fail_if;
 use crate::doctor::fallback;
 use crate::doctor::plugins::{self, NoAnswer, Plugin};
+use crate::doctor::script_text;
 use crate::model::finding::Code;
 use crate::model::layout::Vendor;
 
@@ -48,7 +49,12 @@ pub fn check(
     let Some(file_names) = file_names(context, library) else { return NetPlugin::Declined };
     let plugin_list = context.variable("NCCL_NET_PLUGIN");
     let network = context.variable("NCCL_NET");
-    let needs_plugin = context.libfabric_network().filter(|_| fallback::needs_rdma(context));
+    // pip installs NCCL with PyTorch, even for jobs on CPUs.
+    let is_only_installed = context.python().is_some()
+        && context.input.application.nodes.is_some()
+        && context.input.node.layout.gpus.is_empty();
+    let needs_plugin =
+        context.libfabric_network().filter(|_| fallback::needs_rdma(context) && !is_only_installed);
     let is_wanted = plugin_list.or(network).is_some() || (needs_plugin.is_some() && is_likely);
     // NCCL_NET forbids NCCL to fall back to its own transports. Of several plugins, a later one may still load.
     let is_only_plugin = plugin_list.is_none_or(|list| !list.contains(','));
@@ -67,6 +73,7 @@ pub fn check(
     let fault = match plugins::find(context, library, &file_names) {
         // Having no plugin is normal on InfiniBand and RoCE, which NCCL drives by itself.
         Ok(None) if !is_wanted => return NetPlugin::Missing,
+        Ok(None) if script_text::may_add_libraries(context) => return NetPlugin::InDoubt,
         Ok(None) => {
             let name = plugin_list.map_or(file_names[0].clone(), |_| context.setting_text("NCCL_NET_PLUGIN"));
             finding(Code::PluginMissing, &format!("{name} is not found"))

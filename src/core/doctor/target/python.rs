@@ -3,6 +3,7 @@
 use super::packages::Packages;
 use super::paths::{Surroundings, absolute, matching, parent};
 use crate::doctor::software::TracedProgram;
+use crate::doctor::torch_command::TorchCommand;
 use crate::doctor::trace::file_name;
 
 /// PyTorch links NCCL or RCCL from one of these.
@@ -33,6 +34,7 @@ pub struct PythonJob {
     pub requirements: Vec<Requirement>,
     pub has_nvshmem_user: bool,
     pub uses_mpi: bool,
+    pub command: TorchCommand,
 }
 
 /// The oldest release of a wheel that the framework accepts.
@@ -106,6 +108,9 @@ impl PythonJob {
             package_folders: packages.folders,
             has_nvshmem_user,
             uses_mpi: mpi.is_some(),
+            command: TorchCommand::read(arguments, &job.variables, &|word| {
+                job.files.text(&absolute(job.folder, word))
+            }),
         })
     }
 }

@@ -42,9 +42,9 @@ impl<'a> Attempts<'a> {
     }
 }
 
-/// Whether an earlier check has reached every address that these nodes will offer.
+/// Whether an earlier check has reached every address that these nodes will offer, and that a probe can judge.
 pub fn has_reached_all_offers(nodes: &[NodeReport], inspections: &Inspections) -> bool {
-    nodes.iter().all(|node| unproven_offers(node, inspections).next().is_none())
+    nodes.iter().all(|node| unproven_offers(node, inspections).all(|offer| offer.library.has_fixed_port()))
 }
 
 fn unproven_offers<'a>(
@@ -75,9 +75,13 @@ fn explain(node: &str, offer: &Offer, attempts: &Attempts<'_>, inspections: &Ins
     let Offer { library, interface, ip } = offer;
     let (failed, passed): (Vec<_>, Vec<_>) =
         attempts.to(node, *ip).iter().copied().partition(|(_, attempt)| attempt.outcome.has_failed());
-    let Some(&(from, attempt)) = failed.first() else {
-        let message =
-            format!("the address that {library} will offer on {interface} was not tried from another node");
+    let is_proof = |(_, attempt): &&AttemptFrom<'_>| attempt.is_own_address || !library.has_fixed_port();
+    let Some(&(from, attempt)) = failed.iter().find(is_proof) else {
+        let message = if failed.is_empty() {
+            format!("the address that {library} will offer on {interface} was not tried from another node")
+        } else {
+            format!("the port that {library} will offer on {interface} was not tried, and others are closed")
+        };
         return Some(Finding::new(Code::NotInspected, Severity::Info, Owner::Unknown, message).on_node(node));
     };
     let cause = match attempt.outcome {
