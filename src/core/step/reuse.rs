@@ -1,6 +1,7 @@
 //! When a step may reuse an earlier check of its job, and skip its own.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use fabric_check_contract::command::Launch;
@@ -16,7 +17,6 @@ use crate::doctor::software::TracedProgram;
 use crate::doctor::target::{Followed, Target};
 use crate::doctor::{is_fabric_or_gpu_library, is_system_program};
 use crate::model::environment::GPU_MASK_VARIABLES;
-use crate::model::finding::{Code, Owner};
 use crate::report::{Report, Reused, Verdict};
 
 /// A step is checked afresh if this variable is set, whatever its value.
@@ -47,6 +47,9 @@ const RELEVANT_PREFIXES: [&str; 22] = [
     "SLURM_CONF",
     "SLURM_CLUSTER_NAME",
 ];
+
+/// These set a container up, or lead its Python to other packages, which only the doctor inside can see.
+const CONTAINER_PREFIXES: [&str; 4] = ["APPTAINER", "SINGULARITY", "ENROOT_", "PYTHON"];
 
 /// Everything that two steps must have in common to share a check.
 pub fn key(
@@ -85,18 +88,18 @@ pub enum SoftwareKey {
 
 impl SoftwareKey {
     /// `builds` labels the command's deciding files.
-    pub fn of(
-        followed: &Followed,
-        builds: &[String],
-        mut variables: impl Iterator<Item = (String, String)>,
-    ) -> Self {
+    pub fn of(followed: &Followed, builds: &[String], variables: &[(String, String)]) -> Self {
         let Followed { application, launch: Launch { changes, .. }, target } = followed;
-        // Such variables lead the doctor to the libraries of a script.
-        let has_settings = variables.any(|(name, _)| {
-            ["UCX_", "FI_", "NVSHMEM_", "NCCL_", "GLOO_", "MASTER_ADDR", "OMPI_MCA_btl"]
+        let starting_with = |prefixes: &[&str]| -> BTreeSet<_> {
+            variables
                 .iter()
-                .any(|prefix| name.starts_with(prefix))
-        });
+                .filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+                .collect()
+        };
+        // Such variables lead the doctor to the libraries of a script.
+        let has_settings =
+            !starting_with(&["UCX_", "FI_", "NVSHMEM_", "NCCL_", "GLOO_", "MASTER_ADDR", "OMPI_MCA_btl"])
+                .is_empty();
         let is_system_tool = |TracedProgram { path, needs }: &TracedProgram| {
             is_system_program(path) && !needs.iter().any(|library| is_fabric_or_gpu_library(library))
         };
@@ -106,11 +109,13 @@ impl SoftwareKey {
             Target::Program { program, may_start } if is_system_tool(program) => {
                 return Self::Shared(format!("{} {changes:?}", has_settings && may_start.is_some()));
             }
-            Target::Container(container) => Target::Container(container.without_arguments()),
-            other => other.clone(),
+            Target::Container(container) => {
+                format!("{:?} {:?}", container.without_arguments(), starting_with(&CONTAINER_PREFIXES))
+            }
+            other => format!("{other:?}"),
         };
         let application = Application { command: Vec::new(), ..application.clone() };
-        Self::Own(format!("{application:?} {changes:?} {target:?} {builds:?}"))
+        Self::Own(format!("{application:?} {changes:?} {target} {builds:?}"))
     }
 }
 
@@ -191,8 +196,6 @@ impl<'a> StoredCheck<'a> {
         report.decision = None;
         report.remark = None;
         report.withdrawn_rails.clear();
-        // The earlier check may have been of another script, so what the doctor could not inspect is said afresh.
-        report.findings.retain(|finding| finding.code != Code::NotInspected || finding.owner != Owner::Job);
         Some((report, self.links, age))
     }
 }
@@ -200,7 +203,12 @@ impl<'a> StoredCheck<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::doctor::application::OpaqueLaunch;
+    use crate::doctor::not_inspected;
+    use crate::doctor::target::container::Container;
+    use crate::doctor::target::pyxis::Pyxis;
     use crate::fixtures::{cluster, dead, report};
+    use crate::model::finding::Code;
 
     #[test]
     fn the_key_changes_with_the_run_the_nodes_and_the_settings_only() {
@@ -232,6 +240,28 @@ mod tests {
         ] {
             assert_ne!(other, first);
         }
+    }
+
+    #[test]
+    fn a_container_is_inspected_again_if_the_variables_that_set_it_up_change() {
+        let target = Target::Container(Container::Pyxis(Pyxis::default(), vec!["python".into()]));
+        let followed = Followed { application: Application::default(), launch: Launch::default(), target };
+        let key = |name: &str| SoftwareKey::of(&followed, &[], &[(name.into(), "/a".into())]);
+        assert_eq!(key("OLDPWD"), key("SLURM_STEP_ID"));
+        for name in ["APPTAINERENV_LD_PRELOAD", "SINGULARITY_BIND", "ENROOT_MOUNT_HOME", "PYTHONPATH"] {
+            assert_ne!(key(name), key("OLDPWD"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_reused_pass_still_says_what_was_not_inspected() {
+        let opaque_launch = Some(OpaqueLaunch::HidesFiles("a container".into()));
+        let note = not_inspected(&Application { opaque_launch, ..Application::default() }, &Target::Unknown);
+        let mut passed = report(cluster(3, 1), dead(&[]));
+        passed.add(note.clone());
+        let now = SystemTime::UNIX_EPOCH;
+        let (reused, ..) = StoredCheck::of(&passed, "k", now).unwrap().open("k", now).unwrap();
+        assert!(reused.findings.contains(&note.unwrap()), "{:?}", reused.findings);
     }
 
     #[test]

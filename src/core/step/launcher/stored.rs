@@ -52,7 +52,7 @@ impl CacheEntry {
             software = Some(match io.request(LauncherAction::FollowCommand).await {
                 Some((followed, builds)) => {
                     note = not_inspected(&followed.application, &followed.target);
-                    SoftwareKey::of(&followed, &builds, settings.variables.iter().cloned())
+                    SoftwareKey::of(&followed, &builds, &settings.variables)
                 }
                 None => SoftwareKey::Own(format!("{:?}", settings.application)),
             });
