@@ -83,6 +83,12 @@ fn an_unknown_launcher_is_never_a_pass() {
     let sandbox = sandbox();
     sandbox.doctor("xargs -n1 ./app").assert_verdict(NOT_INSPECTED).assert_contains("xargs may start app");
     sandbox.doctor("taskset --unknown 1 ./app").assert_verdict(NOT_INSPECTED);
+    sandbox.doctor_of_words(&["xargs", "./app --fast"]).assert_verdict(NOT_INSPECTED);
+    // These find their command in an environment of their own.
+    for tool in ["micromamba", "pixi"] {
+        std::fs::copy("/usr/bin/true", sandbox.path(tool)).unwrap();
+        sandbox.doctor(&format!("./{tool} run train")).assert_verdict(NOT_INSPECTED);
+    }
     sandbox.doctor("xargs -n1 config.toml").assert_verdict(PASS);
     // This program communicates, so its arguments are its own.
     sandbox
@@ -103,6 +109,8 @@ fn a_container_that_cannot_be_entered_is_not_judged_by_this_nodes_libraries() {
         ("podman run image", "a container was not inspected"),
         ("apptainer exec --unknown a.sif", "a container was not inspected"),
         ("apptainer exec docker://image", "apptainer pull"),
+        ("apptainer exec docker-archive:a.tar", "apptainer pull"),
+        ("apptainer exec instance://a", "running instance"),
         ("apptainer exec --fusemount x a.sif", "--fusemount"),
     ] {
         sandbox
@@ -113,6 +121,25 @@ fn a_container_that_cannot_be_entered_is_not_judged_by_this_nodes_libraries() {
     sandbox.script("bin/apptainer", "#!/bin/sh\necho 'FATAL: could not open image' >&2\nexit 255\n");
     let output = sandbox.doctor(&format!("{variables} apptainer exec a.sif ./app"));
     output.assert_verdict(NOT_INSPECTED).assert_contains("could not open image");
+}
+
+#[test]
+fn a_container_that_a_script_or_an_unknown_launcher_starts_is_not_judged_by_this_nodes_libraries() {
+    let sandbox = sandbox();
+    sandbox.script("tools/apptainer", "#!/bin/sh\ntouch ran\n");
+    sandbox.script("job.sh", "#!/bin/sh\ncd run\nexec singularity exec --nv a.sif python train.py\n");
+    sandbox.script("on-host.sh", "#!/bin/sh\n# We no longer use enroot here.\npython train.py\n");
+    let doctor = |words: &[&str]| sandbox.doctor_of_words(&[&["NCCL_NET_PLUGIN=absent"], words].concat());
+    for words in [
+        &["./job.sh"][..],
+        &["bash", "-e", "job.sh"],
+        &["sh", "-c", "cd run&&apptainer exec a.sif ./app"],
+        &["xargs", "tools/apptainer", "exec", "a.sif", "./app"],
+        &["tools/apptainer", "exec", "a.sif", "./app"],
+    ] {
+        doctor(words).assert_verdict(NOT_INSPECTED).assert_contains("the software of a container");
+    }
+    doctor(&["./on-host.sh"]).assert_contains("NCCL_NET_PLUGIN=absent");
 }
 
 #[test]

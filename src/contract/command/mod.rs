@@ -41,9 +41,16 @@ pub fn is_launcher(program: &str) -> bool {
     tool_name(program).is_some_and(launchers::is_known)
 }
 
+/// A runtime may be in any folder, since users often bring their own.
 pub fn starts_container(program: &str) -> bool {
-    tool_name(program)
-        .is_some_and(|name| apptainer::NAMES.contains(&name) || OTHER_CONTAINER_RUNTIMES.contains(&name))
+    let name = program.rsplit('/').next().unwrap_or_default();
+    apptainer::NAMES.contains(&name) || OTHER_CONTAINER_RUNTIMES.contains(&name)
+}
+
+/// Whether a script, or a shell's command line, names a container runtime outside its comments.
+pub fn mentions_container(text: &str) -> bool {
+    let lines = text.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
+    lines.flat_map(|line| line.split([' ', '\t', ';', '&', '|', '(', '=', '"', '\''])).any(starts_container)
 }
 
 /// Gives as many of the words as are worth reading. A launcher's words come first, so little is lost.

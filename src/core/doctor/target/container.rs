@@ -83,8 +83,13 @@ pub fn apptainer_command(
     job: &Environment,
     added: &[Mount],
 ) -> Result<Vec<String>, String> {
-    if apptainer.image.contains("://") {
-        return Err("its image is not a file; make one with `apptainer pull`".into());
+    // Apptainer downloads or converts an image such as `docker://ubuntu` or `docker-archive:a.tar`.
+    let transport =
+        apptainer.image.split_once(':').map(|(start, _)| start).filter(|start| !start.contains('/'));
+    if transport == Some("instance") {
+        return Err("it is a running instance".into());
+    } else if transport.is_some() {
+        return Err("its image is not a SIF file; make one with `apptainer pull`".into());
     } else if apptainer.command.is_empty() {
         return Err("its image chooses the command".into());
     }

@@ -23,9 +23,36 @@ const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// These run what a script tells them to, or start their command in an environment of their own. A version may
 /// follow the name.
-const INTERPRETERS: [&str; 26] = [
-    "R", "Rscript", "bash", "conda", "csh", "dash", "gdb", "hatch", "java", "julia", "ksh", "lua", "mamba",
-    "mpiexec", "mpirun", "node", "pdm", "perl", "pipenv", "pipx", "poetry", "ruby", "sh", "tcsh", "uv",
+const INTERPRETERS: [&str; 30] = [
+    "R",
+    "Rscript",
+    "bash",
+    "conda",
+    "csh",
+    "dash",
+    "fish",
+    "gdb",
+    "hatch",
+    "java",
+    "julia",
+    "ksh",
+    "lua",
+    "make",
+    "mamba",
+    "micromamba",
+    "mpiexec",
+    "mpirun",
+    "node",
+    "pdm",
+    "perl",
+    "pipenv",
+    "pipx",
+    "pixi",
+    "poetry",
+    "ruby",
+    "sh",
+    "tcsh",
+    "uv",
     "zsh",
 ];
 
@@ -42,12 +69,21 @@ pub fn follow(application: &Application, before: Launch, job: &Environment, file
             .find_map(|_| follower.next_stage())
             .unwrap_or_else(|| Target::Opaque("the command starts too many others".into())),
     };
+    let may_start_container = match &target {
+        Target::Opaque(_) | Target::Program { may_start: Some(_), .. } => {
+            follower.mentions_container(&application.command)
+        }
+        _ => false,
+    };
     let launch = follower.launch;
     application.folder.clone_from(&launch.folder);
     let doubt = launch.doubt.clone().map(OpaqueLaunch::ChangesEnvironment);
     application.opaque_launch = application.opaque_launch.or(doubt);
     let followed = Followed { application, launch, target };
     match (&followed.target, followed.launch.command.first()) {
+        _ if may_start_container => {
+            followed.in_unseen_container(Some("another program or a script starts it"))
+        }
         (Target::Unknown, Some(program)) if command::starts_container(program) => {
             followed.in_unseen_container(None)
         }
@@ -129,11 +165,24 @@ impl Follower<'_> {
 
     fn program_among(&self, arguments: &[String]) -> Option<String> {
         let words = arguments.iter().filter(|word| !word.starts_with('-')).take(MAX_WORDS_TRIED_AS_PROGRAMS);
-        words.into_iter().find_map(|word| match self.find(word)? {
+        // One argument may be a whole command line.
+        let mut words =
+            words.flat_map(|word| [word.as_str()].into_iter().chain(word.split_once(' ').map(|line| line.0)));
+        words.find_map(|word| match self.find(word)? {
             // On some file systems every file is executable.
             (_, Program::Script(start)) if !start.starts_with("#!") => None,
             (found, _) => Some(found),
         })
+    }
+
+    /// Looks in the step's words, and in the script that they run.
+    fn mentions_container(&self, words: &[String]) -> bool {
+        let operand = self.launch.command.iter().skip(1).find(|word| !word.starts_with('-'));
+        let folder = self.launch.folder.as_deref().unwrap_or_default();
+        let script =
+            self.script.iter().chain(operand).find_map(|path| self.files.text(&absolute(folder, path)));
+        let script = script.filter(|text| !text.contains('\0'));
+        words.iter().chain(&script).any(|text| command::mentions_container(text))
     }
 
     /// A user knows the script's name, and not its interpreter's.
