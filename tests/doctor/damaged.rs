@@ -1,6 +1,7 @@
 //! Programs and libraries that a full disk or an interrupted copy has cut short.
 
 use std::fs;
+use std::process::Command;
 
 use crate::sandbox::{PASS, Sandbox};
 
@@ -40,6 +41,26 @@ fn a_program_that_has_lost_only_its_tables_for_debuggers_is_not_refused() {
     with_lengths(&sandbox, "app", &[usize::try_from(length).unwrap() - 100], || {
         sandbox.doctor("./app").assert_verdict("0 warn: file-damaged");
     });
+}
+
+#[test]
+fn a_damaged_preload_refuses_only_the_job_that_it_stops() {
+    let sandbox = Sandbox::with_infiniband();
+    sandbox.library("lib/libown.so.1", LARGE, "").program("", "");
+    for preload in ["lib/libown.so.1", "libown.so.1"] {
+        let command = format!("env LD_PRELOAD={preload} ./app");
+        sandbox.doctor(&command).assert_verdict(PASS);
+        for (length, runs) in [(0, true), (100, true), (20_000, false)] {
+            with_lengths(&sandbox, "lib/libown.so.1", &[length], || {
+                let mut real = Command::new("/usr/bin/true");
+                real.current_dir(sandbox.files.root())
+                    .env("LD_LIBRARY_PATH", "lib")
+                    .env("LD_PRELOAD", preload);
+                assert_eq!(real.output().unwrap().status.success(), runs);
+                sandbox.doctor(&command).assert_verdict(if runs { "0 warn: file-damaged" } else { DAMAGED });
+            });
+        }
+    }
 }
 
 #[test]

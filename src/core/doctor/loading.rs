@@ -127,6 +127,12 @@ fn check_trace(context: &mut Context<'_>, trace: Trace, program: &str, is_certai
             None => finding,
         });
     }
+    for path in context.trace.damaged_preloads.clone() {
+        let message = format!(
+            "{path} is damaged: it is cut short, so the job will run without this part of LD_PRELOAD"
+        );
+        context.report(warning(Code::FileDamaged, message));
+    }
     for path in files_to_record(context, program) {
         context.record_file(&path);
     }

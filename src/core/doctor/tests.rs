@@ -48,6 +48,7 @@ impl Software for FakeSoftware {
                 .collect(),
             errors: missing.into_iter().map(|name| LoaderError::Missing(name.into())).collect(),
             absent: plugins.into(),
+            ..Trace::default()
         })
     }
 

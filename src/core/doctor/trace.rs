@@ -7,6 +7,8 @@ pub struct Trace {
     pub errors: Vec<LoaderError>,
     /// The preloads that the loader was asked for and did not load.
     pub absent: Vec<String>,
+    /// The files of the job's own `LD_PRELOAD` that are too short to be opened. The loader goes on without them.
+    pub damaged_preloads: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +112,7 @@ impl Trace {
             loaded: lines().filter_map(LoadedLibrary::parse).collect(),
             errors,
             absent: lines().filter_map(parse_absent_preload).collect(),
+            damaged_preloads: Vec::new(),
         }
     }
 

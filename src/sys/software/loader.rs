@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use fabric_check_contract::command::Launch;
 use fabric_check_core::doctor::software::Damage;
-use fabric_check_core::doctor::trace::{LoaderError, Trace};
+use fabric_check_core::doctor::trace::{LoaderError, Trace, file_name};
 use fabric_check_core::model::environment::Environment;
 
 use super::binary::{self, Loader};
@@ -44,12 +44,17 @@ impl JobLoader<'_> {
             files.extend(self.preloads(plugins).filter(|preload| preload.contains('/')).map(String::from));
             files.extend(host.map(String::from));
         }
-        if let Some(path) = files
-            .iter()
-            .find(|path| binary::damage(&in_working_folder(path, self.launch)) == Some(Damage::Fatal))
-        {
+        files.retain(|path| binary::damage(&in_working_folder(path, self.launch)) == Some(Damage::Fatal));
+        let is_ignored = |path: &String| {
+            let mut refused =
+                self.preloads(&[]).filter(|preload| trace.absent.iter().any(|name| name == preload));
+            has_ended_well && refused.any(|preload| preload == path || preload == file_name(path))
+        };
+        let (ignored, fatal): (Vec<_>, Vec<_>) = files.into_iter().partition(is_ignored);
+        if let Some(path) = fatal.first() {
             return Some(Trace::of_damaged_file(path));
         }
+        trace.damaged_preloads = ignored;
         // In a container, this program may need a newer C library than there is. That says nothing about the job.
         trace.errors.retain(|error| !matches!(error, LoaderError::Version { needed_by, .. } if self.own_program.as_os_str() == needed_by.as_str()));
         (has_ended_well || !trace.errors.is_empty()).then_some(trace)
