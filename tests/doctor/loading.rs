@@ -61,6 +61,7 @@ fn a_function_that_an_older_nccl_lacks_fails_if_it_is_bound_at_the_start_and_oth
             .assert_contains("ncclCommWindowRegister")
             .assert_contains("(release 2.23.4) lacks");
         output.assert_contains("take old out of LD_LIBRARY_PATH");
+        sandbox.doctor("LD_LIBRARY_PATH=old ./app").assert_contains("a newer libnccl.so.2 before old in");
     }
     sandbox.doctor("LD_BIND_NOW=1 LD_LIBRARY_PATH=old ./app").assert_verdict("69 fail: symbol-missing");
 }

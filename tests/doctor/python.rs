@@ -129,6 +129,10 @@ fn an_nccl_that_is_too_old_for_pytorch_is_reported_with_the_way_to_the_right_one
         .doctor("venv/bin/torchrun")
         .assert_verdict(too_old)
         .assert_contains("pip install nvidia-nccl-cu12==2.27.3");
+    sandbox.pytorch(SITE, "2.21.5", "");
+    sandbox
+        .doctor(&format!("LD_LIBRARY_PATH={SITE}/nvidia/nccl/lib venv/bin/torchrun"))
+        .assert_contains("pip install");
     sandbox.pytorch(SITE, "2.27.3", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../../nvidia/nccl/lib");
     sandbox.doctor("venv/bin/torchrun").assert_verdict(too_old).assert_contains("unset LD_LIBRARY_PATH");
 }
@@ -163,6 +167,51 @@ fn a_wheel_counts_without_pytorch_and_jax_gets_the_copy_that_the_loader_finds_fo
     sandbox.library(&plugin, "", "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../../nvidia/nccl/lib");
     sandbox.doctor("venv/bin/python").assert_loads("2.19.3", "lib");
     sandbox.doctor("LD_LIBRARY_PATH= venv/bin/python").assert_loads("2.27.3", "nvidia/nccl/lib");
+
+    // A newer JAX opens the wheel's copy first.
+    let start_up = "NCCL = \"libnccl.so.2\"\ndef initialize():\n  _load_nvidia_libraries()\n";
+    sandbox.files.write(&format!("{SITE}/jax_plugins/xla_cuda12/__init__.py"), start_up);
+    sandbox.doctor("venv/bin/python").assert_verdict(PASS).assert_loads("2.27.3", "nvidia/nccl/lib");
+    sandbox
+        .doctor("LD_PRELOAD=libnccl.so.2 venv/bin/python")
+        .assert_verdict(PASS)
+        .assert_loads("2.19.3", "lib");
+    sandbox.remove(&format!("{SITE}/nvidia/nccl/lib/libnccl.so.2"));
+    sandbox.doctor("venv/bin/python").assert_verdict(PASS).assert_loads("2.19.3", "lib");
+
+    sandbox.doctor("LD_LIBRARY_PATH= venv/bin/python").assert_verdict("0 warn: library-missing");
+    sandbox.doctor("LD_LIBRARY_PATH= SLURM_JOB_NUM_NODES=1 venv/bin/python").assert_verdict(PASS);
+    fs::write(sandbox.path(&plugin), "").unwrap();
+    sandbox.doctor("venv/bin/python").assert_verdict("0 warn: file-damaged");
+}
+
+/// The case of <https://github.com/pytorch/pytorch/issues/138460>, where a module of an older CUDA is loaded.
+#[test]
+fn a_wheel_that_pytorch_opens_by_its_path_outranks_the_loaders_choice() {
+    let sandbox = with_pytorch();
+    let cuda = format!("{SITE}/nvidia/cu12/lib");
+    sandbox.library("lib/libnvJitLink.so.12", "", "");
+    sandbox.library(&format!("{cuda}/libnvJitLink.so.12"), "void newer(void) {}", "");
+    let calls = "void newer(void); void start(void) { newer(); }";
+    sandbox.library(&format!("{cuda}/libcusparse.so.12"), calls, "-l:libnvJitLink.so.12");
+    sandbox.pytorch(SITE, "2.27.3", &format!("{AS_PYTORCH_LINKS} -L{cuda} -l:libcusparse.so.12"));
+    sandbox.nccl("extra/nvidia/nccl/lib", "2.28.9");
+    let with_start_up = |code: &str| {
+        sandbox.files.write(&format!("{SITE}/torch/__init__.py"), code);
+        sandbox.doctor("PYTHONPATH=extra venv/bin/torchrun")
+    };
+
+    with_start_up("").assert_verdict("0 warn: symbol-missing");
+    let names = "names = [\"libnvJitLink.so.*\", \"libnccl.so.*\"]\n";
+    with_start_up(names).assert_verdict(PASS).assert_loads("2.27.3", "nvidia/nccl/lib");
+    let with_call = |arguments| with_start_up(&format!("{names}_preload_cuda_deps({arguments})\n"));
+    with_call("required=False").assert_verdict(PASS).assert_loads("2.28.9", "extra/nvidia/nccl/lib");
+    with_call("").assert_verdict(PASS).assert_loads("2.27.3", "nvidia/nccl/lib");
+    sandbox.files.write(&format!("{cuda}/libcublas.so.12"), "");
+    with_call("").assert_verdict(PASS).assert_loads("2.28.9", "extra/nvidia/nccl/lib");
+    // The wheel that the loader does not find needs another.
+    sandbox.remove("lib/libnvJitLink.so.12");
+    with_start_up("").assert_verdict(PASS);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use super::diagnosis::{Diagnosis, note, warning};
 use super::resources::JobResources;
 use super::software::{Answer, AskError, NvshmemProvider, Question, Software, TracedProgram};
 use super::target::Target;
+use super::target::paths::absolute;
 use super::target::python::PythonJob;
 use super::trace::{Trace, file_name, stem};
 use crate::inspect::InspectInput;
@@ -126,20 +127,20 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Gives the line to set, if it is the job's own variables that lead the loader to its copy of this library.
-    pub fn way_to_avoid(&self, stems: &[&str]) -> Option<String> {
-        let folder = self.path_of(stems)?.rsplit_once('/').map_or("", |(folder, _)| folder);
-        let without = |name: &str, separators: &[char], is_cause: &dyn Fn(&str) -> bool| {
-            let entries = self.variable(name)?.split(separators).filter(|entry| !entry.is_empty());
-            let (causes, others): (Vec<_>, Vec<_>) = entries.partition(|entry| is_cause(entry));
-            let cause = causes.first()?;
-            Some(match others.len() {
-                0 => format!("unset {name}"),
-                _ => format!("take {cause} out of {name}"),
-            })
-        };
-        without("LD_PRELOAD", &[':', ' '], &|entry| stems.contains(&stem(entry)))
-            .or_else(|| without("LD_LIBRARY_PATH", &[':'], &|entry| entry.trim_end_matches('/') == folder))
+    /// Gives the entries of `LD_PRELOAD` or `LD_LIBRARY_PATH`. Only the first may also be divided by spaces.
+    pub fn list_in(&self, name: &str) -> Vec<&'a str> {
+        let is_separator = |c| c == ':' || (c == ' ' && name == "LD_PRELOAD");
+        let entries = self.input.job.get(name).unwrap_or_default().split(is_separator);
+        entries.filter(|entry| !entry.is_empty()).collect()
+    }
+
+    pub fn is_same_file(&self, first: &str, second: &str) -> bool {
+        self.real_path(first) == self.real_path(second)
+    }
+
+    /// The path may be relative to the job's working folder.
+    pub fn real_path(&self, path: &str) -> Option<String> {
+        self.software.real_path(&absolute(self.input.application.folder.as_deref().unwrap_or_default(), path))
     }
 
     /// `stems` are the library's file names without `.so`, and its variables start with `prefix`.

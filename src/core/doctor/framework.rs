@@ -3,41 +3,89 @@
 use super::context::Context;
 use super::diagnosis::warning;
 use super::libraries::{is_communication_library, nccl, nvshmem};
+use super::newer_copy::way_to_newer_copy;
 use super::plugins::can_be_preloaded;
 use super::target::paths::matching;
 use super::target::python::{PythonJob, Requirement};
-use super::trace::{LoaderError, Trace, stem};
+use super::trace::{LoaderError, Trace, file_name, stem};
 use crate::inspect::version_order;
 use crate::model::finding::{Code, Finding};
 
 /// A framework opens the GPU's driver only where there is one, or its packages say that they need none.
 const GPU_DRIVER: &str = "libcuda.so.1";
+const NCCL: &str = "libnccl.so.2";
+const WHEEL_FOLDERS: [&str; 2] = ["nvidia/*/lib", "cusparselt/lib"];
+/// A library that is found in a wheel may need one from another.
+const MAX_RETRACES: usize = 4;
 
 /// Has the loader list the framework's libraries as the interpreter will get them.
 pub(super) fn trace(context: &Context<'_>, python: &PythonJob) -> Option<Trace> {
-    let mut libraries = python.libraries.clone();
-    let wheel_of =
+    let wheels = wheel_files(context, python);
+    let of_environment =
         |stems: &[&str]| python.wheel_libraries.iter().find(|path| stems.contains(&stem(path))).cloned();
+    let mut libraries = python.libraries.clone();
     if let Some(opener) = &python.opens_nccl {
-        let by_name = context.software.trace(Some(opener), &["libnccl.so.2".into()])?;
-        libraries.extend(by_name.path_of("libnccl").map(String::from).or_else(|| wheel_of(&nccl::STEMS)));
+        let by_name = context.software.trace(Some(opener), &[NCCL.into()])?;
+        if by_name.errors.contains(&LoaderError::Damaged(opener.clone())) {
+            return Some(by_name);
+        }
+        let found = by_name.path_of("libnccl").map(String::from);
+        let left_to_loader = found.clone().filter(|_| !opens_from_wheel(context, python, NCCL));
+        libraries.extend(left_to_loader.or_else(|| of_environment(&nccl::STEMS)).or(found));
     }
     let mut trace = trace_libraries(context, python, &libraries)?;
-    // A framework falls back on the wheels' copies, wherever Python finds those.
-    let missing = trace.errors.iter().filter_map(|error| match error {
-        LoaderError::Missing(name) => in_wheels(context, python, name),
-        _ => None,
-    });
-    let lacks_nvshmem =
-        uses_nvshmem(context, python) && nvshmem::STEMS.iter().all(|stem| trace.path_of(stem).is_none());
-    let added: Vec<_> = missing.chain(wheel_of(&nvshmem::STEMS).filter(|_| lacks_nvshmem)).collect();
-    if !added.is_empty() {
-        trace = trace_libraries(context, python, &[libraries, added].concat())?;
+    for _ in 0..MAX_RETRACES {
+        let mut added = taken_from_wheels(context, python, &trace, &wheels);
+        if uses_nvshmem(context, python) && nvshmem::STEMS.iter().all(|stem| trace.path_of(stem).is_none()) {
+            added.extend(of_environment(&nvshmem::STEMS));
+        }
+        added.retain(|path| !libraries.contains(path));
+        if added.is_empty() {
+            break;
+        }
+        libraries.extend(added);
+        trace = trace_libraries(context, python, &libraries)?;
     }
     if context.input.gpus.is_none() {
         trace.errors.retain(|error| *error != LoaderError::Missing(GPU_DRIVER.into()));
     }
     Some(trace)
+}
+
+/// Gives the wheels' copies of the libraries that the loader does not find, or that the framework does not leave to it.
+fn taken_from_wheels(
+    context: &Context<'_>,
+    python: &PythonJob,
+    trace: &Trace,
+    wheels: &[String],
+) -> Vec<String> {
+    let in_wheels = |name: &str| wheels.iter().find(|path| file_name(path) == name);
+    let missing = trace.errors.iter().filter_map(|error| match error {
+        LoaderError::Missing(name) => in_wheels(name),
+        _ => None,
+    });
+    let opened = trace.loaded.iter().filter(|library| opens_from_wheel(context, python, &library.name));
+    let replaced = opened.filter_map(|library| {
+        in_wheels(&library.name).filter(|wheel| !context.is_same_file(wheel, &library.path))
+    });
+    missing.chain(replaced).cloned().collect()
+}
+
+/// A copy in `LD_PRELOAD` is there before the framework opens any.
+fn opens_from_wheel(context: &Context<'_>, python: &PythonJob, name: &str) -> bool {
+    python.opened_from_wheels.iter().any(|opened| opened == stem(name))
+        && !context.list_in("LD_PRELOAD").iter().any(|preload| stem(preload) == stem(name))
+}
+
+/// The libraries of NVIDIA's wheels, in the order of Python's folders.
+fn wheel_files(context: &Context<'_>, python: &PythonJob) -> Vec<String> {
+    let mut files = Vec::new();
+    for packages in &python.package_folders {
+        for folder in WHEEL_FOLDERS.iter().flat_map(|pattern| matching(packages, pattern, context.software)) {
+            files.extend(context.software.entries(&folder).iter().map(|name| format!("{folder}/{name}")));
+        }
+    }
+    files
 }
 
 fn trace_libraries(context: &Context<'_>, python: &PythonJob, libraries: &[String]) -> Option<Trace> {
@@ -49,11 +97,6 @@ fn trace_libraries(context: &Context<'_>, python: &PythonJob, libraries: &[Strin
         }
         _ => context.software.trace(Some(&python.interpreter.path), libraries),
     }
-}
-
-fn in_wheels(context: &Context<'_>, python: &PythonJob, name: &str) -> Option<String> {
-    let pattern = format!("nvidia/*/lib/{name}");
-    python.package_folders.iter().find_map(|folder| matching(folder, &pattern, context.software).pop())
 }
 
 fn uses_nvshmem(context: &Context<'_>, python: &PythonJob) -> bool {
@@ -73,6 +116,19 @@ pub(super) fn outdated_libraries(context: &Context<'_>, python: &PythonJob) -> V
     python.requirements.iter().filter_map(|requirement| outdated(context, python, requirement)).collect()
 }
 
+/// JAX looks for NCCL only at its first collective. Only a job with GPUs on several nodes is likely to make one.
+pub(super) fn absent_nccl(context: &Context<'_>, python: &PythonJob) -> Option<Finding> {
+    let needs_nccl =
+        python.framework == "JAX" && context.input.gpus.is_some() && context.input.application.spans_nodes();
+    (needs_nccl && context.trace.errors.is_empty() && !context.loads("libnccl")).then(|| {
+        warning(
+            Code::LibraryMissing,
+            format!("JAX needs {NCCL} between GPUs, and the loader does not find it"),
+        )
+        .with_remedy("install NCCL's wheel, or add NCCL's folder to LD_LIBRARY_PATH")
+    })
+}
+
 /// Releases that differ only in their last number have the same functions.
 fn outdated(
     context: &Context<'_>,
@@ -90,6 +146,6 @@ fn outdated(
         file.folder()
     );
     let remedy =
-        context.way_to_avoid(stems).unwrap_or_else(|| format!("run `pip install {wheel}=={release}`"));
+        way_to_newer_copy(context, stems).unwrap_or_else(|| format!("run `pip install {wheel}=={release}`"));
     Some(warning(Code::LibraryTooOld, message).with_remedy(&remedy))
 }

@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::diagnosis::warning;
+use super::newer_copy::way_to_newer_copy;
 use super::trace::{LoaderError, file_name};
 use crate::model::finding::{Code, Finding};
 
@@ -50,7 +51,7 @@ pub(super) fn check(context: &Context<'_>, late_errors: &[LoaderError], program:
         functions.join(", ")
     );
     let finding = warning(Code::SymbolMissing, message);
-    Some(match provider.and_then(|stems| context.way_to_avoid(stems)) {
+    Some(match provider.and_then(|stems| way_to_newer_copy(context, stems)) {
         Some(remedy) => finding.with_remedy(&remedy),
         None => finding,
     })

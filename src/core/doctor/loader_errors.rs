@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::late_symbols::provider_of;
+use super::newer_copy::way_to_newer_copy;
 use super::trace::{LoaderError, file_name};
 use crate::model::finding::Code;
 
@@ -73,8 +74,8 @@ fn missing_symbol(context: &Context<'_>, symbol: &str, needed_by: &str) -> LoadF
     };
     let message =
         format!("{needed_by} needs the symbol {symbol}, which {} lacks", context.describe_file(library));
-    let remedy =
-        context.way_to_avoid(stems).unwrap_or_else(|| format!("install a newer {}", file_name(library)));
+    let remedy = way_to_newer_copy(context, stems)
+        .unwrap_or_else(|| format!("install a newer {}", file_name(library)));
     LoadFailure { code: Code::SymbolMissing, message, remedy: Some(remedy) }
 }
 

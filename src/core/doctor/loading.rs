@@ -105,6 +105,7 @@ fn check_python(context: &mut Context<'_>, python: &PythonJob) {
     };
     check_trace(context, trace, python.libraries.first().unwrap_or(&python.interpreter.path), false);
     context.report_all(framework::outdated_libraries(context, python));
+    context.report_all(framework::absent_nccl(context, python));
     framework::forget_unused_libraries(context, python);
     context.program = Some(python.interpreter.clone());
     name_libraries(context);

@@ -29,6 +29,7 @@ mod limits;
 mod loader_errors;
 mod loading;
 pub mod network;
+mod newer_copy;
 mod node_faults;
 mod node_span;
 pub mod offers;

@@ -16,7 +16,7 @@ pub(super) struct Surroundings<'a> {
     pub files: &'a dyn Files,
 }
 
-pub(super) fn absolute(folder: &str, path: &str) -> String {
+pub fn absolute(folder: &str, path: &str) -> String {
     match path.trim_start_matches("./") {
         "" | "." => folder.into(),
         _ if path.starts_with('/') => path.into(),

@@ -4,7 +4,7 @@ use super::packages::Packages;
 use super::paths::{Surroundings, absolute, matching, parent};
 use crate::doctor::software::TracedProgram;
 use crate::doctor::torch_command::TorchCommand;
-use crate::doctor::trace::file_name;
+use crate::doctor::trace::{file_name, stem};
 
 /// PyTorch links NCCL or RCCL from one of these.
 const PYTORCH_FOR_GPUS: [&str; 2] = ["torch/lib/libtorch_cuda.so", "torch/lib/libtorch_hip.so"];
@@ -17,6 +17,7 @@ const NCCL_WHEEL: &str = "nvidia/nccl/lib/libnccl.so.2";
 const NVSHMEM_WHEEL: &str = "nvidia/nvshmem/lib/libnvshmem_host.so.*";
 /// PyTorch loads NVSHMEM for every job, and few use it. These packages exist to.
 const NVSHMEM_USERS: [&str; 3] = ["deep_ep", "nvshmem", "pplx_kernels"];
+const CUBLAS_WHEEL: &str = "nvidia/*/lib/libcublas.so.*";
 
 /// What a Python will load if the job imports its framework.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub struct PythonJob {
     pub libraries: Vec<String>,
     /// A library of the framework that opens NCCL by name, and so gets the copy that the loader finds for it.
     pub opens_nccl: Option<String>,
+    /// The libraries, such as `libnccl`, of which the framework opens the wheel's copy before the loader can choose.
+    pub opened_from_wheels: Vec<String>,
     /// NCCL and NVSHMEM as the environment has them, whether or not the job gets these copies.
     pub wheel_libraries: Vec<String>,
     pub package_folders: Vec<String>,
@@ -85,6 +88,11 @@ impl PythonJob {
                 None => ("Python", Vec::new(), None),
             },
         };
+        let start_up_file = match &opens_nccl {
+            Some(opener) => Some(format!("{}/__init__.py", parent(opener))),
+            None => of_torch("torch/__init__.py"),
+        };
+        let start_up_code = start_up_file.and_then(|path| job.files.text(&path)).unwrap_or_default();
         let has_framework = !libraries.is_empty() || opens_nccl.is_some();
         let has_nvshmem_user =
             !has_framework || NVSHMEM_USERS.into_iter().any(|package| first(package).is_some());
@@ -101,6 +109,7 @@ impl PythonJob {
             framework,
             libraries,
             opens_nccl,
+            opened_from_wheels: opened_from_wheels(&start_up_code, &packages),
             wheel_libraries: nccl.into_iter().chain(nvshmem).collect(),
             requirements: metadata
                 .and_then(|path| job.files.text(&path))
@@ -113,6 +122,19 @@ impl PythonJob {
             }),
         })
     }
+}
+
+/// Releases differ in which libraries they open by path, and the package's `__init__.py` is the one place that says.
+fn opened_from_wheels(code: &str, packages: &Packages<'_>) -> Vec<String> {
+    let opens_all = code.lines().any(|line| match line.trim() {
+        "_preload_cuda_deps(required=False)" | "_load_nvidia_libraries()" => true,
+        // This stops at the first wheel that is absent, as all are for conda's PyTorch.
+        "_preload_cuda_deps()" => !packages.find(CUBLAS_WHEEL).is_empty(),
+        _ => false,
+    });
+    let file_names = code.split('"').filter(|text| text.starts_with("lib") && text.contains(".so."));
+    // An older PyTorch opens the others only if the loader finds none.
+    file_names.map(stem).filter(|&stem| opens_all || stem == "libnvJitLink").map(String::from).collect()
 }
 
 /// Gives the letters of Python's own options, and the words from the script, the module or the code on.
