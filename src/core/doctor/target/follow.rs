@@ -82,7 +82,7 @@ pub fn follow(application: &Application, before: Launch, job: &Environment, file
     let followed = Followed { application, launch, target };
     match (&followed.target, followed.launch.command.first()) {
         _ if may_start_container => {
-            followed.in_unseen_container(Some("another program or a script starts it"))
+            followed.in_unseen_container(Some("the command or its script names a runtime"))
         }
         (Target::Unknown, Some(program)) if command::starts_container(program) => {
             followed.in_unseen_container(None)
