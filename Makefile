@@ -4,7 +4,7 @@
 # make quick-test  the unit tests, and the tests on the native cluster
 # make lint        formatting, clippy, the direction of imports, licences, and the shell, Python and C linters
 # make test        the quick tests, the lints, the library tests, and the tests in QEMU: all that CI runs
-# make library-test  our reading of settings, against the real NCCL, NVSHMEM and UCX; needs micromamba
+# make library-test  our reading of settings, against the real NCCL, NVSHMEM and UCX
 # make long-test   the other Slurm releases, large clusters, and Arm
 # make arm-test    build for aarch64, and run the unit tests and `inspect` under qemu-user
 # make bare-test   `make deb` and `make demo`, each in a bare Debian root; honours BARE_SUITE and BARE_TARGETS

@@ -30,7 +30,7 @@ pub static NCCL_SOCKETS: LazyLock<[Real; 2]> =
 pub static NVSHMEM: LazyLock<[Real; 2]> = LazyLock::new(|| ["3.7.2", "3.8.0"].map(nvshmem));
 /// The first is Debian's.
 pub static UCX: LazyLock<[Real; 2]> =
-    LazyLock::new(|| [ucx(Path::new("/usr")), ucx(&install("ucx", "1.22.0"))]);
+    LazyLock::new(|| [ucx(Path::new("/usr")), ucx(&install("ucx", "1.22.0").join("libucx"))]);
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(INSTALLED).join("programs");
@@ -104,15 +104,21 @@ fn nvshmem(release: &str) -> Real {
 }
 
 fn ucx(prefix: &Path) -> Real {
-    let program = prefix.join("bin/ucx_info");
-    let about = output_of(Command::new(&program).arg("-v"));
+    // The wheel's program does not find the wheel's libraries by itself.
+    let program = [
+        "ld.so".into(),
+        "--library-path".into(),
+        text(&prefix.join("lib")),
+        text(&prefix.join("bin/ucx_info")),
+    ];
+    let about = output_of(Command::new(&program[0]).args(&program[1..]).arg("-v"));
     let release = about.split_whitespace().find_map(Release::parse).expect(&about);
-    let libraries = output_of(Command::new("ldd").arg(&program));
+    let libraries = output_of(Command::new(&program[0]).arg("--list").args(&program[1..]));
     let file =
         libraries.split_whitespace().find(|word| word.ends_with("/libucs.so.0")).expect(&libraries).into();
     let preload = PROGRAMS.join(format!("ucx-{release}-ports.so"));
     compile("ucx-ports.c", &preload, &["-shared", "-I", &text(&prefix.join("include"))]);
-    let command = vec![text(&program), "-p".into(), "-ut".into()];
+    let command = [&program[..], &["-p".into(), "-ut".into()]].concat();
     Real { library: Library::Ucx, release, file, preload: Some(preload), command }
 }
 
