@@ -32,6 +32,17 @@ fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touche
 }
 
 #[test]
+fn what_one_script_shows_is_not_taken_for_the_next_ones() {
+    let cluster = three_nodes();
+    cluster.root("n1", "cd /cluster; echo 'NCCL_SOCKET_IFNAME=mgmt' >sets.sh; echo true >plain.sh");
+    let steps =
+        "cd /cluster; export NCCL_SOCKET_IFNAME=absent; srun sh sets.sh; echo next >&2; srun sh plain.sh";
+    let output = cluster.batch("--fabric-check", steps);
+    let (first, second) = output.stderr.split_once("next\n").unwrap();
+    assert!(!first.contains("[bootstrap-address]") && second.contains("[bootstrap-address]"), "{output:#?}");
+}
+
+#[test]
 fn a_reused_pass_hides_neither_a_script_nor_another_program() {
     let cluster = three_nodes();
     cluster.everywhere("cp /usr/bin/jq /tmp/layer/; touch /tmp/layer/libjq.so.1");

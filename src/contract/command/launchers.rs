@@ -78,7 +78,9 @@ pub(super) fn is_known(name: &str) -> bool {
 pub(super) fn read(name: &str, arguments: &[String]) -> Option<Launch> {
     let launcher = LAUNCHERS.iter().find(|launcher| launcher.name == name)?;
     let (options, rest) = launcher.syntax.read(arguments)?;
-    let command = rest.get(launcher.operands..)?;
+    // A policy that has no priorities needs none.
+    let lacks_priority = name == "chrt" && rest.first()?.parse::<u32>().is_err();
+    let command = rest.get(if lacks_priority { 0 } else { launcher.operands }..)?;
     let launch = match (name, command) {
         ("env", _) => of_env(options, command)?,
         ("flock", [option, line]) if option == "-c" || option == "--command" => shell::read_line(name, line)?,

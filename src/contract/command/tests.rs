@@ -15,6 +15,7 @@ fn launchers_are_stepped_through_to_the_application() {
         "setsid -fw prlimit --nofile=64:64 -- ./app -x",
         "flock -w 5 /tmp/lock timeout -k1 --signal INT 2h stdbuf -oL -e 0 ./app -x",
         "time -f %e chrt -b 0 nohup env - A=b ./app -x",
+        "chrt -b ./app -x",
         "env -S '-u A B=c ./app -x'",
     ] {
         let launch = step_through(&words(line));

@@ -344,6 +344,13 @@ mod tests {
     }
 
     #[test]
+    fn a_partition_in_quotes_must_show_that_it_is_hexadecimal() {
+        assert!(error("traffic.partition = '8001'").contains("with 0x in front"));
+        assert!(error("traffic.partition = 0x10000").contains("give a whole number"));
+        assert_eq!(parse(b"traffic.partition = '0X8001'").unwrap().traffic.partition, Some(0x8001));
+    }
+
+    #[test]
     fn port_names_match_exactly() {
         let rails = parse(b"[rails]\nexpect = [\"mlx5_1\", \"mlx5_2:2\"]").unwrap().rails;
         assert!(rails.expects("mlx5_1", 1) && rails.expects("mlx5_2", 2));

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::values::{
-    absolute_path, bandwidth, fraction, latency, list, millis, number, sample, share, some_number, switch,
-    word,
+    absolute_path, bandwidth, fraction, latency, list, millis, number, sample, share, some_number,
+    some_partition, switch, word,
 };
 use crate::catalogue::find_code;
 use crate::code::Code;
@@ -42,7 +42,7 @@ pub enum GpuDirect {
 pub struct Traffic {
     #[serde(deserialize_with = "some_number::<_, _, 0, 255>")]
     pub gid_index: Option<u8>,
-    #[serde(deserialize_with = "some_number::<_, _, 1, 0xffff>")]
+    #[serde(deserialize_with = "some_partition")]
     pub partition: Option<u16>,
     #[serde(deserialize_with = "number::<_, _, 0, 15>")]
     pub service_level: u8,

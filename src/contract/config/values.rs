@@ -93,6 +93,19 @@ where
     number::<D, T, MIN, MAX>(input).map(Some)
 }
 
+/// Tools print a P_Key in hexadecimal, some without `0x`, so digits in quotes could mean either.
+pub fn some_partition<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u16>, D::Error> {
+    let value = Value::deserialize(input)?;
+    if value
+        .as_str()
+        .map(str::trim)
+        .is_some_and(|text| text.len() > 1 && !text.to_lowercase().starts_with("0x"))
+    {
+        return Err(D::Error::custom("give the P_Key with 0x in front, such as 0x8001"));
+    }
+    some_number::<_, _, 1, 0xffff>(value).map_err(|error| D::Error::custom(error.message()))
+}
+
 /// Reads a time, in which a number with no unit is in seconds. `MIN` and `MAX` are in milliseconds.
 pub fn millis<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
     input: D,

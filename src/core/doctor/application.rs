@@ -3,6 +3,7 @@
 use fabric_check_contract::handoff::LaterChange;
 use serde::{Deserialize, Serialize};
 
+use super::script_text::ScriptSigns;
 use super::target::pyxis::Pyxis;
 use crate::model::environment::Environment;
 
@@ -24,6 +25,8 @@ pub struct Application {
     pub in_step: bool,
     /// The doctor runs inside the job's container, whose libraries and device files no traffic test has used.
     pub in_container: bool,
+    /// This is known once the command has been followed to a script.
+    pub script: ScriptSigns,
     /// The container that pyxis will start, if nothing else hides the application.
     pub pyxis: Option<Pyxis>,
 }
@@ -184,6 +187,7 @@ impl Application {
             binds_gpus: !shares_gpus && binding.is_some_and(|binding| !binding.contains("none")),
             in_step: true,
             in_container: false,
+            script: ScriptSigns::default(),
             pyxis: Pyxis::of(job).filter(|_| options.what_hides_the_command(job).is_none()),
         }
     }

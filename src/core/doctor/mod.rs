@@ -36,7 +36,7 @@ pub mod offers;
 mod plugins;
 mod rdma_switches;
 pub mod resources;
-mod script_text;
+pub mod script_text;
 mod settings;
 pub mod software;
 pub mod target;

@@ -1,48 +1,45 @@
 //! What the job's script shows in its text. It is never run, so this can only suggest what it will do.
 
-use fabric_check_contract::command::step_through;
+use std::collections::BTreeSet;
 
-use super::context::Context;
+use serde::{Deserialize, Serialize};
 
 const SIGNS_OF_PYTORCH: [&str; 4] = ["torchrun", "torch.distributed", "deepspeed", "accelerate launch"];
-const WAYS_TO_OTHER_LIBRARIES: [&str; 10] = [
-    "LD_LIBRARY_PATH",
-    "NCCL_NET_PLUGIN",
-    "module load",
-    "\nml ",
-    "source ",
-    "\n. ",
-    "apptainer",
-    "singularity",
-    "shifter",
-    "podman",
-];
+const WAYS_TO_OTHER_LIBRARIES: [&str; 6] =
+    ["LD_LIBRARY_PATH", "NCCL_NET_PLUGIN", "module load", "\nml ", "source ", "\n. "];
+/// The starts of the variables that choose an address for a bootstrap.
+const ADDRESS_PREFIXES: [&str; 5] =
+    ["NCCL_SOCKET_", "NVSHMEM_BOOTSTRAP_", "GLOO_", "MASTER_", "OMPI_MCA_btl"];
 
-/// Searches the command's words, which may be a line for a shell, and the script that they name.
-fn mentions(context: &Context<'_>, texts: &[&str]) -> bool {
-    let words = step_through(&context.input.application.command).command;
-    let named = words.iter().find(|word| [".sh", ".py"].iter().any(|end| word.ends_with(end)));
-    let script = named.or(words.first().filter(|_| context.program.is_none()));
-    context.may_load_more()
-        && (words.iter().any(|word| texts.iter().any(|text| word.contains(text)))
-            || script.is_some_and(|path| context.software.mentions(path, texts) == Some(true)))
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScriptSigns {
+    pub starts_pytorch: bool,
+    /// A library that the doctor misses may then be there for the job.
+    pub may_add_libraries: bool,
+    /// The variables for a bootstrap's address that the script assigns to, as a shell or Python does.
+    pub assigned: BTreeSet<String>,
 }
 
-/// Whether the script assigns to the variable, as a shell or Python does.
-pub(super) fn sets(context: &Context<'_>, name: &str) -> bool {
-    let in_python = ["\"] =", "'] =", "\"]=", "']="];
-    let endings = if context.python().is_some() { &in_python[..] } else { &["="] };
-    let assignments: Vec<_> = endings.iter().map(|ending| format!("{name}{ending}")).collect();
-    mentions(context, &Vec::from_iter(assignments.iter().map(String::as_str)))
-}
-
-/// Whether a command that the doctor cannot see into seems to start PyTorch on several nodes.
-pub(super) fn starts_pytorch(context: &Context<'_>) -> bool {
-    context.program.is_none()
-        && (context.variable("MASTER_ADDR").is_some() || mentions(context, &SIGNS_OF_PYTORCH))
-}
-
-/// A library that the doctor misses may then be there for the job.
-pub(super) fn may_add_libraries(context: &Context<'_>) -> bool {
-    context.program.is_none() && mentions(context, &WAYS_TO_OTHER_LIBRARIES)
+impl ScriptSigns {
+    /// `texts` are the command's words, which may be a line for a shell, and the script that they name.
+    pub fn in_texts(texts: &[String], is_python: bool) -> Self {
+        let mention = |signs: &[&str]| {
+            !is_python && texts.iter().any(|text| signs.iter().any(|sign| text.contains(sign)))
+        };
+        let endings = if is_python { &["\"] =", "'] =", "\"]=", "']="][..] } else { &["="] };
+        let starts = texts.iter().flat_map(|text| {
+            ADDRESS_PREFIXES
+                .iter()
+                .flat_map(|prefix| text.match_indices(prefix).map(|(start, _)| &text[start..]))
+        });
+        let assigned = starts.filter_map(|text| {
+            let (name, rest) = text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
+            endings.iter().any(|ending| rest.starts_with(ending)).then(|| name.into())
+        });
+        Self {
+            starts_pytorch: mention(&SIGNS_OF_PYTORCH),
+            may_add_libraries: mention(&WAYS_TO_OTHER_LIBRARIES),
+            assigned: assigned.collect(),
+        }
+    }
 }

@@ -78,7 +78,8 @@ pub fn job_key(jobs: &[Job], config: &Config) -> String {
     format!("{} {runs:?} {config:?}", env!("CARGO_PKG_VERSION"))
 }
 
-/// What the doctor's findings depend on, beyond the key. The application's own arguments never count.
+/// What the doctor's findings depend on, beyond the key. Of the application's own arguments, only those count that
+/// the doctor reads.
 #[derive(Debug, PartialEq)]
 pub enum SoftwareKey {
     /// The doctor sees nothing of the command itself, or nothing of interest, so other such commands share its check.
@@ -103,11 +104,17 @@ impl SoftwareKey {
         let is_system_tool = |TracedProgram { path, needs }: &TracedProgram| {
             is_system_program(path) && !needs.iter().any(|library| is_fabric_or_gpu_library(library))
         };
+        // How a script finds its libraries matters only if something shows that it communicates.
+        let script = Some(&application.script).filter(|script| has_settings || script.starts_pytorch);
         let target = match target {
             Target::Unknown => return Self::Shared(format!("hidden {changes:?}")),
-            Target::Opaque(_) => return Self::Shared(format!("{has_settings} {changes:?}")),
+            Target::Opaque(_) => return Self::Shared(format!("{has_settings} {changes:?} {script:?}")),
             Target::Program { program, may_start } if is_system_tool(program) => {
-                return Self::Shared(format!("{} {changes:?}", has_settings && may_start.is_some()));
+                return Self::Shared(format!(
+                    "{} {changes:?} {:?}",
+                    has_settings && may_start.is_some(),
+                    script.filter(|_| may_start.is_some())
+                ));
             }
             Target::Container(container) => {
                 format!("{:?} {:?}", container.without_arguments(), starting_with(&CONTAINER_PREFIXES))

@@ -59,11 +59,14 @@ pub fn identify(application: &Application, config: &Config) -> Option<(Followed,
     let application = application.clone();
     with_timeout(config.budget().file_read_timeout(), move || {
         let followed = follow(&application, Vec::new());
-        let builds = followed
-            .deciding_files()
-            .iter()
-            .filter_map(|path| binary::build_label(Path::new(path)))
-            .collect();
+        let label = |path: &String| {
+            Some(format!(
+                "{} {:?}",
+                binary::build_label(Path::new(path))?,
+                fs::metadata(path).ok()?.modified().ok()?
+            ))
+        };
+        let builds = followed.deciding_files().iter().filter_map(label).collect();
         (followed, builds)
     })
 }

@@ -17,7 +17,6 @@ use super::context::Context;
 use super::diagnosis::{fail_if, note, warning};
 use super::network::{Address, NodeNetwork};
 use super::offers::{Offer, TcpLibrary};
-use super::script_text;
 use super::torch_command::{Endpoint, Torchrun};
 use crate::model::finding::{Code, Finding};
 
@@ -63,7 +62,7 @@ pub(super) fn check(context: &mut Context<'_>) {
         let choices = match context.torchrun().filter(|_| library == TcpLibrary::TorchRendezvous) {
             Some(Torchrun::Meets(endpoint)) => Vec::from_iter(torch::of_torchrun(network, endpoint)),
             Some(Torchrun::OneNode | Torchrun::Unknown) => continue,
-            None if script_text::sets(context, variable) => {
+            None if application.script.assigned.contains(variable) => {
                 // A shell script has a note already.
                 if spans_nodes && context.python().is_some() {
                     context.report(note(format!("the script sets {variable}, which was not checked")));

@@ -3,7 +3,6 @@
 use super::{nccl_network, nccl_plugin, nccl_tuning};
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::warning;
-use crate::doctor::script_text;
 use crate::model::finding::{Code, Finding};
 use crate::transport::addressing::PKEY_FULL_MEMBER;
 use crate::transport::variables::nccl_pkey_index;
@@ -33,7 +32,9 @@ pub fn check(context: &mut Context<'_>) {
 
 pub fn library_use(context: &Context<'_>) -> LibraryUse {
     let library_use = context.use_of(&STEMS, "NCCL_");
-    if library_use == LibraryUse::No && context.input.gpus.is_some() && script_text::starts_pytorch(context) {
+    let starts_pytorch = context.input.application.script.starts_pytorch
+        || (context.program.is_none() && context.variable("MASTER_ADDR").is_some());
+    if library_use == LibraryUse::No && context.input.gpus.is_some() && starts_pytorch {
         return LibraryUse::Possible;
     }
     let is_worth_searching = library_use == LibraryUse::Configured

@@ -8,7 +8,6 @@ use crate::doctor::context::{Context, LibfabricCaller, LibraryUse};
 use crate::doctor::diagnosis::fail_if;
 use crate::doctor::fallback;
 use crate::doctor::plugins::{self, NoAnswer, Plugin};
-use crate::doctor::script_text;
 use crate::model::finding::Code;
 use crate::model::layout::Vendor;
 
@@ -73,7 +72,7 @@ pub fn check(
     let fault = match plugins::find(context, library, &file_names) {
         // Having no plugin is normal on InfiniBand and RoCE, which NCCL drives by itself.
         Ok(None) if !is_wanted => return NetPlugin::Missing,
-        Ok(None) if script_text::may_add_libraries(context) => return NetPlugin::InDoubt,
+        Ok(None) if context.input.application.script.may_add_libraries => return NetPlugin::InDoubt,
         Ok(None) => {
             let name = plugin_list.map_or(file_names[0].clone(), |_| context.setting_text("NCCL_NET_PLUGIN"));
             finding(Code::PluginMissing, &format!("{name} is not found"))

@@ -24,18 +24,25 @@ pub enum Container {
 }
 
 impl Container {
-    pub fn image(&self) -> Option<&str> {
+    /// The image, and the files that say how it is started.
+    pub fn files(&self) -> Vec<&str> {
         match self {
-            Self::Apptainer(apptainer) => Some(&apptainer.image),
-            Self::Pyxis(pyxis, _) => pyxis.image_file(),
+            Self::Apptainer(apptainer) => {
+                let of_variables = apptainer.options.iter().filter(|option| option.name == "--env-file");
+                of_variables.filter_map(|option| option.value.as_deref()).chain([&*apptainer.image]).collect()
+            }
+            Self::Pyxis(pyxis, _) => Vec::from_iter(pyxis.image_file()),
         }
     }
 
     /// Keeps of the command only what decides the doctor's findings.
     pub fn without_arguments(&self) -> Self {
         let shortened = |command: &[String]| {
-            let start = step_through(command).start_in(command);
-            start.and_then(|start| command.get(..=start)).unwrap_or(command).to_vec()
+            let start = step_through(command).start_in(command).unwrap_or(command.len());
+            // torchrun's options come before its script or module.
+            let script = command.iter().position(|word| word.ends_with(".py") || word.ends_with(".sh"));
+            let end = script.or(command.iter().any(|word| word.contains("torch")).then_some(command.len()));
+            command.get(..=end.unwrap_or(start).max(start)).unwrap_or(command).to_vec()
         };
         match self {
             Self::Apptainer(apptainer) => {
@@ -149,6 +156,8 @@ mod tests {
         };
         assert_eq!(of("env A=b app 1"), of("env A=b app 2"));
         assert_ne!(of("env A=b app"), of("env A=c app"));
+        assert_eq!(of("torchrun --nnodes 2 a.py 1"), of("torchrun --nnodes 2 a.py 2"));
+        assert_ne!(of("torchrun --nnodes 2 a.py"), of("torchrun --nnodes 1 a.py"));
         assert_ne!(of("nice app"), of("nice other"));
     }
 }

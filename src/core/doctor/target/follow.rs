@@ -10,6 +10,7 @@ use super::python::{self, PythonJob};
 use super::{Followed, Target, script};
 use crate::doctor::application::{Application, OpaqueLaunch};
 use crate::doctor::libraries::is_communication_library;
+use crate::doctor::script_text::ScriptSigns;
 use crate::doctor::software::{Files, Program};
 use crate::doctor::trace::file_name;
 use crate::model::environment::Environment;
@@ -69,12 +70,16 @@ pub fn follow(application: &Application, before: Launch, job: &Environment, file
             .find_map(|_| follower.next_stage())
             .unwrap_or_else(|| Target::Opaque("the command starts too many others".into())),
     };
-    let may_start_container = match &target {
-        Target::Opaque(_) | Target::Program { may_start: Some(_), .. } => {
-            follower.mentions_container(&application.command)
-        }
-        _ => false,
-    };
+    let is_unseen = matches!(target, Target::Opaque(_) | Target::Program { may_start: Some(_), .. });
+    let is_python = matches!(target, Target::Python(_));
+    let mut may_start_container = false;
+    if is_unseen || is_python {
+        let script = follower.script_text(is_python);
+        let texts = |words: &'_ [String]| words.iter().chain(&script).cloned().collect::<Vec<_>>();
+        may_start_container =
+            is_unseen && texts(&application.command).iter().any(|text| command::mentions_container(text));
+        application.script = ScriptSigns::in_texts(&texts(&follower.launch.command), is_python);
+    }
     let launch = follower.launch;
     application.folder.clone_from(&launch.folder);
     let doubt = launch.doubt.clone().map(OpaqueLaunch::ChangesEnvironment);
@@ -175,14 +180,14 @@ impl Follower<'_> {
         })
     }
 
-    /// Looks in the step's words, and in the script that they run.
-    fn mentions_container(&self, words: &[String]) -> bool {
-        let operand = self.launch.command.iter().skip(1).find(|word| !word.starts_with('-'));
+    /// The user's script is the one that a word names, or else the one that is run. Python's may be only `torchrun`.
+    fn script_text(&self, is_python: bool) -> Option<String> {
+        let mut operands = self.launch.command.iter().skip(1).filter(|word| !word.starts_with('-'));
+        let named = operands.clone().find(|word| word.ends_with(".py")).filter(|_| is_python);
         let folder = self.launch.folder.as_deref().unwrap_or_default();
-        let script =
-            self.script.iter().chain(operand).find_map(|path| self.files.text(&absolute(folder, path)));
-        let script = script.filter(|text| !text.contains('\0'));
-        words.iter().chain(&script).any(|text| command::mentions_container(text))
+        let of_shell = operands.clone().find(|word| word.ends_with(".sh"));
+        let mut paths = named.into_iter().chain(&self.script).chain(of_shell).chain(operands.next());
+        paths.find_map(|path| self.files.text(&absolute(folder, path))).filter(|text| !text.contains('\0'))
     }
 
     /// A user knows the script's name, and not its interpreter's.

@@ -58,7 +58,7 @@ impl Followed {
             Target::Python(python) => [&python.libraries[..], &python.wheel_libraries].concat(),
             Target::Container(container) => {
                 let folder = self.launch.folder.as_deref().unwrap_or_default();
-                Vec::from_iter(container.image().map(|image| absolute(folder, image)))
+                container.files().into_iter().map(|file| absolute(folder, file)).collect()
             }
             Target::Unknown | Target::Absent(_) | Target::Damaged(..) | Target::Opaque(_) => Vec::new(),
         }
