@@ -33,6 +33,9 @@ pub fn withdraw_rails(
         can_insert: !is_in_container,
     };
     let changes = rails.changes_for(&task)?;
+    if let Some(warning) = &changes.warning {
+        tell_user_once(spank, &format!("  warning: {warning}"));
+    }
     let program = command.first().map_or("", String::as_str);
     // Slurm completes the name of a program from --bcast only if that is still the first word.
     let prepend = |words: &[OsString]| !program.ends_with('/') && spank.prepend_to_command(words);

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use super::step_script::{MAX_SCRIPT_BYTES, StepScript, file_name};
 use crate::command::apptainer::Apptainer;
 use crate::command::{Launch, VariableChange, starts_container, step_through};
-use crate::script_exports::plain_exports;
 use crate::timed::read_start;
 
 /// Apptainer and Singularity give such a variable to the container without its prefix. It outranks the image's own
@@ -13,8 +13,6 @@ pub const CONTAINER_PREFIXES: [&str; 2] = ["SINGULARITYENV_", "APPTAINERENV_"];
 /// Most runtimes also have commands, such as `import` or `ps`, that start nothing.
 const STARTING_COMMANDS: [&str; 4] = ["run", "exec", "start", "shell"];
 const RUNTIMES_WITHOUT_COMMANDS: [&str; 3] = ["ch-run", "run-singularity", "shifter"];
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 pub struct CommandLine {
     /// The launchers on the host.
@@ -25,10 +23,6 @@ pub struct CommandLine {
     has_clean_environment: bool,
     /// The index of the application's first word, if other words can go in front of it.
     pub application_start: Option<usize>,
-}
-
-fn file_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
 }
 
 fn assignment(text: &str) -> Option<VariableChange> {
@@ -104,32 +98,16 @@ impl CommandLine {
         inner.apply(Launch { changes, ..Launch::default() }.apply(passed_on))
     }
 
-    /// If the application is a shell script, this gives its name and the settings that its text shows.
-    pub fn settings_of_script(&self) -> Option<(&str, Vec<(String, String)>)> {
-        let (program, arguments) = self.inner.as_ref().unwrap_or(&self.outer).command.split_first()?;
-        let is_shell = SHELLS.contains(&file_name(program));
-        let options = arguments.iter().take_while(|word| word.starts_with('-'));
-        let script = if is_shell { arguments.get(options.clone().count())? } else { program };
-        if is_shell && options.into_iter().any(|option| !option.starts_with("--") && option.contains('c')) {
-            let commands: Vec<_> = script.split([';', '&']).map(str::trim).collect();
-            return Some(("the command", plain_settings(&commands.join("\n"))));
-        }
-        let bytes = read_start(&self.working_folder().join(script), MAX_SCRIPT_BYTES).ok()?;
-        (is_shell || bytes.starts_with(b"#!"))
-            .then(|| (script.as_str(), plain_settings(&String::from_utf8_lossy(&bytes))))
+    /// The application, if it is a shell script. `search_path` is the task's `PATH`.
+    pub fn script(&self, search_path: Option<&str>) -> Option<StepScript> {
+        // A container has a PATH of its own.
+        let search_path = search_path.filter(|_| self.inner.is_none()).unwrap_or_default();
+        StepScript::find(
+            &self.inner.as_ref().unwrap_or(&self.outer).command,
+            self.working_folder(),
+            search_path,
+        )
     }
-}
-
-/// The script's plain exports, and the assignments at the start of a line, as in `NCCL_IB_HCA=mlx5 python train.py`.
-fn plain_settings(script: &str) -> Vec<(String, String)> {
-    let as_export = |line: &str| {
-        let assignments: Vec<_> = line.split(' ').take_while(|word| word.contains('=')).collect();
-        if assignments.is_empty() || line.starts_with(['#', '\t']) {
-            return format!("{line}\n");
-        }
-        format!("export {}\n", assignments.join(" "))
-    };
-    plain_exports(&script.lines().map(as_export).collect::<String>())
 }
 
 fn folder_of(launch: &Launch) -> &Path {

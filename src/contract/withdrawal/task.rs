@@ -5,7 +5,9 @@ use std::path::Path;
 use super::lists::Setting;
 use super::ports::{Withdrawal, WithdrawalError};
 use super::{nvshmem_file, script_records};
-use crate::settings::{CONTAINER_PREFIXES, Change, CommandLine, JobSettings, Library, Places, nvshmem};
+use crate::settings::{
+    CONTAINER_PREFIXES, Change, CommandLine, JobSettings, Library, Places, StepScript, nvshmem,
+};
 
 pub struct Task<'a> {
     /// This is `None` for salloc's command, which runs on no node of the job.
@@ -26,6 +28,8 @@ pub struct TaskChanges {
     pub settings: Vec<Setting>,
     /// The command's launchers or its image could undo the settings, so [`Self::env_command`] must go in front of this word.
     pub insert_at: Option<usize>,
+    /// This says how the task's script may still give a rail back.
+    pub warning: Option<String>,
 }
 
 impl TaskChanges {
@@ -39,6 +43,18 @@ impl TaskChanges {
 
 fn owned(job: &JobSettings) -> impl Iterator<Item = (String, String)> {
     job.variables().map(|(name, value)| (name.into(), value.into()))
+}
+
+/// Warns of the lists whose values only the script's shell knows. They may well be harmless, so they refuse nothing.
+fn hidden_lists(script: &StepScript) -> Option<String> {
+    let lists = Library::ALL.into_iter().map(Library::variable).chain([nvshmem::MAPPING]);
+    let hidden: Vec<_> = lists.filter(|name| script.hides_value_of(name)).collect();
+    let (name, lists) = (&script.name, hidden.join(" and "));
+    (!hidden.is_empty()).then(|| {
+        format!(
+            "{name} changes {lists}, which may give the failed rail back; set {lists} before srun instead"
+        )
+    })
 }
 
 impl Withdrawal {
@@ -83,11 +99,13 @@ impl Withdrawal {
         if insert_at.is_none() {
             self.require_unharmed(&job, &undone, "the command")?;
         }
-        if let Some((script, exports)) = command.settings_of_script().filter(|_| !task.is_script) {
-            let exports: Vec<_> = exports.into_iter().map(|(name, value)| (name, Some(value))).collect();
-            self.require_unharmed(&job, &exports, script)?;
+        let search_path = job.variable("PATH").filter(|_| !task.is_in_container);
+        let script = if task.is_script { None } else { command.script(search_path) };
+        if let Some(script) = &script {
+            let exports = script.plain_settings().into_iter().map(|(name, value)| (name, Some(value)));
+            self.require_unharmed(&job, &exports.collect::<Vec<_>>(), &script.name)?;
         }
-        Ok(TaskChanges { variables, settings, insert_at })
+        Ok(TaskChanges { variables, settings, insert_at, warning: script.as_ref().and_then(hidden_lists) })
     }
 
     /// The setting that names a file of our own, if one of NVSHMEM's would outrank the variables.
@@ -150,6 +168,7 @@ mod tests {
             can_insert,
         };
         match Withdrawal::parse("1 n1=a:1+,b:1-,c:1+").unwrap().changes_for(&task) {
+            Ok(TaskChanges { warning: Some(warning), .. }) => warning,
             Ok(TaskChanges { variables, insert_at, .. }) => {
                 let (_, list) =
                     variables.iter().find(|(name, _)| name == "APPTAINERENV_NCCL_IB_HCA").unwrap();
@@ -172,6 +191,7 @@ mod tests {
             ("bash -ec 'cd /; export NCCL_IB_HCA=a,b && app'", "the command would give NCCL"),
             ("bash -c 'cd /; NCCL_IB_HCA=a,b app $1'", "the command would give NCCL"),
             ("bash -c 'cd /; NCCL_IB_HCA=a app; echo NCCL_IB_TC=b'", "=a:1,c:1"),
+            ("bash -euo pipefail -c 'cd /; NCCL_IB_HCA=a,b app'", "the command would give NCCL"),
             ("apptainer exec --cleanenv image app", "=a:1,c:1 before app"),
             ("apptainer exec --env NCCL_IB_HCA==b,c image app", "=c:1 before app"),
             ("apptainer exec --env A=1,NCCL_IB_HCA=b,c,B=2 image nice app", "=c:1 before app"),
@@ -188,6 +208,27 @@ mod tests {
             );
         }
         assert!(outcome("env NCCL_IB_HCA=a,b app", &[], false).starts_with("the command would give NCCL"));
+    }
+
+    #[test]
+    fn a_script_that_may_give_the_rail_back_is_refused_if_that_is_plain_and_else_warned_of() {
+        let folder = tempfile::tempdir().unwrap();
+        let search_path = format!("/absent:{}", folder.path().display());
+        let (refused, warned, quiet) =
+            ("run would give NCCL", "run changes NCCL_IB_HCA, which may", "=a:1,c:1");
+        for (text, expected) in [
+            ("#!/bin/sh\nexport NCCL_IB_HCA=a,b\necho NCCL_IB_HCA=$NCCL_IB_HCA", refused),
+            ("#!/usr/bin/env bash\nexport NCCL_IB_HCA=$(pick)", warned),
+            ("#!/bin/sh\nif big; then\n  export NCCL_IB_HCA=a,b\nfi", warned),
+            ("#!/bin/sh\nunset A NCCL_IB_HCA", warned),
+            ("#!/bin/sh\nexport NCCL_IB_HCA=a", quiet),
+            ("#!/bin/sh\n# NCCL_IB_HCA=b\nexport NCCL_IB_HCA=${NCCL_IB_HCA:-a,b}", quiet),
+            ("#!/usr/bin/python3\n'''Usage:\nNCCL_IB_HCA=a,b run\n'''", quiet),
+        ] {
+            std::fs::write(folder.path().join("run"), text).unwrap();
+            let found = outcome("run", &[("PATH", &search_path)], true);
+            assert!(found.starts_with(expected), "{text}: {found}");
+        }
     }
 
     #[test]
