@@ -110,8 +110,8 @@ impl Withdrawal {
         self.releases_of(library).iter().any(|&release| {
             let selection = job.selection_in(library, release);
             let mut withdrawn = group.ports.iter().filter(|port| port.is_withdrawn());
-            // A list for MORI can cost working ports, and a job that has no such list should not be refused for that.
-            (library != Library::Mori || selection.has_list)
+            // A list for MORI can cost working ports, and a job with no sign of MORI should not be refused for that.
+            (library != Library::Mori || selection.has_list || has_other_settings(library, job))
                 && library.uses_rdma(&|name| job.value_in(name, release).map(String::from))
                 && withdrawn.any(|port| selection.selects(&port.device, port.number))
         })
@@ -225,6 +225,11 @@ impl Withdrawal {
     }
 }
 
+/// Whether the job has any of the library's settings apart from its list.
+fn has_other_settings(library: Library, job: &JobSettings) -> bool {
+    job.names().any(|name| name.starts_with(library.prefix()) && name != library.variable())
+}
+
 fn has_mapping_switch(job: &JobSettings) -> bool {
     nvshmem::is_on(MAPPING_SWITCH, &|name| job.value(name).map(String::from))
 }
@@ -268,6 +273,12 @@ mod tests {
             ["tcp,sm,self", "^ib", "rc_x,sm", "^tcp", "all"].map(is_kept),
             [true, true, false, false, false]
         );
+    }
+
+    #[test]
+    fn mori_gets_a_list_if_the_job_has_any_of_its_variables() {
+        let lists = ["MORI_RDMA_TC=104", ""].map(|variables| narrowed("MORI_RDMA_DEVICES", variables));
+        assert_eq!(lists, ["mlx5_0,mlx5_10,mlx5_2,store", "unset"]);
     }
 
     #[test]
