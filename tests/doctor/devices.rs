@@ -123,6 +123,17 @@ fn the_environment_outranks_nccls_files_even_with_an_empty_value() {
 }
 
 #[test]
+fn a_link_in_a_copy_of_a_node_leads_to_the_copys_file_and_never_to_the_hosts() {
+    let sandbox = nccl(four_rails(), "2.32.7");
+    sandbox.files.write("site.conf", "NCCL_IB_HCA=absent");
+    let target = sandbox.path("site.conf");
+    std::os::unix::fs::symlink(&target, sandbox.node.prepare("etc/nccl.conf")).unwrap();
+    sandbox.doctor("./app").assert_verdict(PASS);
+    sandbox.node.write(target.to_str().unwrap().trim_start_matches('/'), "NCCL_IB_HCA=copied");
+    sandbox.doctor("./app").assert_verdict(WARNS).assert_contains("NCCL_IB_HCA=copied");
+}
+
+#[test]
 fn a_carriage_return_spoils_the_list_only_for_an_nccl_that_is_known_to_be_old() {
     for (release, verdict) in [("2.27.7", FAILS), ("2.32.7", PASS), ("", PASS)] {
         with_file(&nccl(four_rails(), release), "NCCL_IB_HCA=mlx5_0\r\n", "NCCL_NET=IB")

@@ -56,11 +56,11 @@ impl Node {
 
     pub fn settings(&self) -> JobSettings {
         let places = Places {
-            etc: self.path("etc"),
             working_folder: self.path("work"),
             account_home: Some(self.path("account")),
             ..Places::of_job(&|name| self.variables.get(name).cloned())
-        };
+        }
+        .with_system_files(|file| Some(self.path(file.trim_start_matches('/'))));
         JobSettings::from_iter(self.variables.clone()).with_files(&places)
     }
 

@@ -1,5 +1,6 @@
 //! Finds and reads the libraries' files of settings.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,13 @@ use crate::timed::{all_with_timeout, read_up_to, with_timeout};
 /// The largest real file has a few kilobytes.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The folders, apart from those that variables name, in which the libraries look for files.
+const SYSTEM_FILES: [&str; 3] = [nccl::SYSTEM_FILE, nvshmem::SYSTEM_FILE, ucx::SYSTEM_FILE];
+
+/// Where the libraries look for files, apart from the places that variables name.
 #[derive(Clone, Debug, Default)]
 pub struct Places {
-    /// The node's `/etc`.
-    pub etc: PathBuf,
+    /// Where each of the libraries' files in the node's `/etc` is to be read.
+    pub system_files: BTreeMap<&'static str, PathBuf>,
     /// The job's working folder, or empty for that of this process.
     pub working_folder: PathBuf,
     /// The home folder in the password database.
@@ -64,7 +67,13 @@ impl Places {
         };
         let (account_home, ucx_folder) =
             with_timeout(Budget::FILE_SYSTEM_TIMEOUT, look_up).unwrap_or_default();
-        Self { etc: "/etc".into(), working_folder: PathBuf::new(), account_home, ucx_folder }
+        Self { account_home, ucx_folder, ..Self::default() }.with_system_files(|path| Some(path.into()))
+    }
+
+    /// `locate` is given a path such as `/etc/nccl.conf`, and says where that file of the node is, if anywhere.
+    pub fn with_system_files(self, locate: impl Fn(&str) -> Option<PathBuf>) -> Self {
+        let located = SYSTEM_FILES.into_iter().filter_map(|path| Some((path, locate(path)?)));
+        Self { system_files: located.collect(), ..self }
     }
 
     /// The files that a release reads, in its order.
@@ -72,7 +81,7 @@ impl Places {
         let named =
             |name| variable(name).filter(|path| !path.is_empty()).map(|path| self.working_folder.join(path));
         let within = |folder: Option<PathBuf>, file: &str| Some(folder?.join(file));
-        let system = |path: &str| Some(self.etc.join(path.trim_start_matches("/etc/")));
+        let system = |path: &str| self.system_files.get(path).cloned();
         let paths = match library {
             Library::Nccl => {
                 let home = if release < nccl::FIRST_TO_HEED_HOME {

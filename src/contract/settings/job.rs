@@ -130,12 +130,9 @@ mod tests {
             fs::create_dir_all(path(name).parent().unwrap()).unwrap();
             fs::write(path(name), bytes).unwrap();
         }
-        let places = Places {
-            etc: path("etc"),
-            working_folder: path("work"),
-            account_home: Some(path("account")),
-            ucx_folder: None,
-        };
+        let places =
+            Places { working_folder: path("work"), account_home: Some(path("account")), ..Places::default() }
+                .with_system_files(|file| Some(path(file.trim_start_matches('/'))));
         let home = ("HOME".into(), path("home").display().to_string());
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
         JobSettings::from_iter(variables.chain([home])).with_files(&places)

@@ -54,10 +54,10 @@ pub fn environment_of(
 ) -> Environment {
     let job = JobSettings::from_iter(variables);
     let places = Places {
-        etc: root.join("etc"),
         working_folder: working_folder.map(Into::into).unwrap_or_default(),
         ..Places::of_job(&|name| job.variable(name).map(String::from))
-    };
+    }
+    .with_system_files(|file| RootedPath::at(root).join(file).host_path().ok());
     job.with_files(&places).into()
 }
 
