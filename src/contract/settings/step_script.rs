@@ -78,6 +78,11 @@ impl StepScript {
         plain_exports(&self.text.lines().map(as_export).collect::<String>())
     }
 
+    /// The value of a plain `export`, which holds for the rest of the script.
+    pub fn exported(&self, name: &str) -> Option<String> {
+        plain_exports(&self.text).into_iter().find_map(|(other, value)| (other == name).then_some(value))
+    }
+
     /// Whether the script changes the variable in a way that only a shell can follow.
     pub fn hides_value_of(&self, name: &str) -> bool {
         may_change(&self.text, name) && self.plain_settings().iter().all(|(plain, _)| plain != name)

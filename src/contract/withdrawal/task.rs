@@ -6,7 +6,7 @@ use super::lists::Setting;
 use super::ports::{Withdrawal, WithdrawalError};
 use super::{nvshmem_file, script_records};
 use crate::settings::{
-    CONTAINER_PREFIXES, Change, CommandLine, JobSettings, Library, Places, StepScript, nvshmem,
+    CONTAINER_PREFIXES, Change, CommandLine, JobSettings, Library, Places, StepScript, nvshmem, ucx,
 };
 
 pub struct Task<'a> {
@@ -45,6 +45,12 @@ fn owned(job: &JobSettings) -> impl Iterator<Item = (String, String)> {
     job.variables().map(|(name, value)| (name.into(), value.into()))
 }
 
+/// The script's `UCX_TLS`, if it keeps UCX to TCP. A list of RDMA ports would leave that UCX with no device.
+fn ucx_without_rdma(script: &StepScript) -> Option<Change> {
+    let uses_rdma = Library::Ucx.uses_rdma(&|name| script.exported(name));
+    (!uses_rdma).then(|| (ucx::TRANSPORTS.into(), script.exported(ucx::TRANSPORTS)))
+}
+
 /// Warns of the lists whose values only the script's shell knows. They may well be harmless, so they refuse nothing.
 fn hidden_lists(script: &StepScript) -> Option<String> {
     let lists = Library::ALL.into_iter().map(Library::variable).chain([nvshmem::MAPPING]);
@@ -71,6 +77,9 @@ impl Withdrawal {
         let job = JobSettings::from_iter(command.apply(owned(&before)));
         let places = Places::of_job(&|name| job.variable(name).map(String::from));
         let job = job.with_files(&Places { working_folder: command.working_folder().into(), ..places });
+        let search_path = job.variable("PATH").filter(|_| !task.is_in_container);
+        let script = if task.is_script { None } else { command.script(search_path) };
+        let job = job.changed(script.as_ref().and_then(ucx_without_rdma));
         let mut settings = self.settings(task.node, &job)?;
         settings.extend(self.outrank_files(
             &job,
@@ -99,8 +108,6 @@ impl Withdrawal {
         if insert_at.is_none() {
             self.require_unharmed(&job, &undone, "the command")?;
         }
-        let search_path = job.variable("PATH").filter(|_| !task.is_in_container);
-        let script = if task.is_script { None } else { command.script(search_path) };
         if let Some(script) = &script {
             let exports = script.plain_settings().into_iter().map(|(name, value)| (name, Some(value)));
             self.require_unharmed(&job, &exports.collect::<Vec<_>>(), &script.name)?;
@@ -229,6 +236,24 @@ mod tests {
             let found = outcome("run", &[("PATH", &search_path)], true);
             assert!(found.starts_with(expected), "{text}: {found}");
         }
+    }
+
+    #[test]
+    fn a_script_that_keeps_ucx_to_tcp_gets_no_list_of_rdma_ports() {
+        let has_list = |line: &str| {
+            let task = Task {
+                node: None,
+                is_script: false,
+                is_in_container: false,
+                variables: Vec::new(),
+                command: &["sh", "-c", line].map(String::from),
+                can_insert: true,
+            };
+            let changes = Withdrawal::parse("1 n1=a:1+,b:1-").unwrap().changes_for(&task).unwrap();
+            changes.settings.iter().any(|&(name, _)| name == "UCX_NET_DEVICES")
+        };
+        let lines = ["export UCX_TLS=tcp,self; app", "export UCX_TLS=rc; app", "UCX_TLS=tcp helper; app"];
+        assert_eq!(lines.map(has_list), [false, true, true]);
     }
 
     #[test]
