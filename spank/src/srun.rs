@@ -8,6 +8,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_contract::config::Allocation;
 use fabric_check_contract::handoff::{Subject, TaskOrder};
 use fabric_check_contract::request::OnFailure;
+use fabric_check_contract::settings::change_variables;
 use fabric_check_contract::withdrawal;
 
 use crate::hold::HOLD;
@@ -87,12 +88,7 @@ fn launcher(spank: &Spank, step: &Step, check: &Check) -> io::Result<Command> {
     launcher.arg(format!("--step={}", step.id)).args(application_arguments(spank, step));
     launcher.args(other_cluster().map(|name| format!("--cluster={name}")));
     if check.request.on_failure == OnFailure::Degrade {
-        for (name, value) in withdrawal::undo(&|name| env::var(name).ok()) {
-            match value {
-                Some(value) => launcher.env(name, value),
-                None => launcher.env_remove(name),
-            };
-        }
+        change_variables(&mut launcher, withdrawal::undo(&|name| env::var(name).ok()));
     }
     Ok(launcher)
 }

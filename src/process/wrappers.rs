@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use fabric_check_contract::handoff::{REFUSED, Subject, TaskOrder, without_a_verdict};
 use fabric_check_contract::pass_folder::PARENT_VARIABLE;
 use fabric_check_contract::request::Request;
-use fabric_check_contract::settings::Change;
+use fabric_check_contract::settings::{Change, change_variables};
 use fabric_check_contract::withdrawal::{Task, Withdrawal};
 use nix::sys::signal::Signal;
 
@@ -127,12 +127,7 @@ fn run(command: &[OsString], changes: impl IntoIterator<Item = Change>) -> ExitC
     let changes: Vec<_> = changes.into_iter().collect();
     let execute = |path: &OsStr| {
         let mut command = Command::new(path);
-        for (name, value) in &changes {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        change_variables(&mut command, changes.clone());
         command.args(arguments).exec()
     };
     let in_folder = Path::new(".").join(program);

@@ -121,6 +121,10 @@ fn a_container_that_cannot_be_entered_is_not_judged_by_this_nodes_libraries() {
     sandbox.script("bin/apptainer", "#!/bin/sh\necho 'FATAL: could not open image' >&2\nexit 255\n");
     let output = sandbox.doctor(&format!("{variables} apptainer exec a.sif ./app"));
     output.assert_verdict(NOT_INSPECTED).assert_contains("could not open image");
+    sandbox.files.write("config.toml", "doctor.patience = '100ms'");
+    sandbox.script("bin/apptainer", "#!/bin/sh\nexec /bin/sleep 600\n");
+    let output = sandbox.doctor(&format!("{variables} apptainer exec a.sif ./app"));
+    output.assert_verdict(NOT_INSPECTED).assert_contains("did not answer in time");
 }
 
 #[test]

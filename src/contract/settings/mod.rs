@@ -4,6 +4,7 @@
 //! results with the real libraries. Only `files`, `command_line` and `step_script` do any I/O.
 
 mod c_library;
+mod changes;
 mod command_line;
 mod files;
 mod job;
@@ -16,6 +17,7 @@ mod selection;
 mod step_script;
 pub mod ucx;
 
+pub use self::changes::change_variables;
 pub use self::command_line::{CONTAINER_PREFIXES, CommandLine};
 pub use self::files::{FileSetting, Places, SettingsFiles, UnreadFile};
 pub use self::job::{Change, JobSettings};

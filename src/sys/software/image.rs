@@ -8,6 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use fabric_check_contract::command::Launch;
+use fabric_check_contract::settings::change_variables;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::doctor::target::container::{Container, apptainer_command};
@@ -175,12 +176,7 @@ fn command_of(words: &[String], launch: &Launch) -> Command {
 fn enroot_start(pyxis: &Pyxis, mounts: &[Mount], outside: &Outside<'_>) -> Result<Command> {
     let enroot = |words: &[String]| {
         let mut command = command_of(words, outside.launch);
-        for (name, value) in pyxis.enroot_variables() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        change_variables(&mut command, pyxis.enroot_variables());
         command
     };
     let existing = match pyxis.name {

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use fabric_check_contract::settings::change_variables;
 use fabric_check_core::check::round::messages::WorkerLost;
 use fabric_check_core::check::round::worker_command::WorkerCommand;
 use nix::sys::signal::Signal;
@@ -35,12 +36,7 @@ impl WorkerProcess {
             process::run_as(command.env_clear(), account);
         }
         command.env("FABRIC_CHECK_LOG_CONTEXT", parent);
-        for (name, value) in environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        change_variables(&mut command, environment.iter().copied());
         // This comes after the change of account, which would undo it.
         process::tie_to_parent(&mut command, Signal::SIGKILL);
         Ok(Self { child: command.spawn()?, channel: Channel::new(parents_end) })
