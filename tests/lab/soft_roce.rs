@@ -55,7 +55,7 @@ fn the_doctor_sees_a_small_dev_shm_a_closed_device_and_a_hidden_provider() {
     let lab = three_nodes();
     // The lab keeps its MPI jobs to TCP.
     lab.user("fabric-check doctor -- lab-allreduce").exits(0).prints("[tcp-fallback]");
-    let with_rdma = "fabric-check doctor -- env -u OMPI_MCA_pml -u OMPI_MCA_btl lab-allreduce";
+    let with_rdma = "fabric-check doctor -- env -u OMPI_MCA_btl lab-allreduce";
     lab.user(with_rdma).exits(0).prints("n1: env: pass\n");
     let break_setup = "mount -t tmpfs -o size=64m shm /dev/shm; mount -t tmpfs none /etc/libibverbs.d; \
                  mount --bind /etc/shadow /dev/infiniband/uverbs1";

@@ -10,7 +10,7 @@ use crate::support::*;
 fn the_doctor_with_pytorch() {
     let cluster = with_real_pytorch();
     let seconds_of_check = |action: &str| {
-        cluster.configure(&format!("[doctor]\naction = \"{action}\""));
+        cluster.configure(&format!("doctor.action = \"{action}\""));
         let step = format!("srun -N3 --gres=gpu:2 --fabric-check {REPORT} /opt/venv/bin/python -V");
         let output = cluster.user(&step);
         assert_eq!(output.exits(0).says(PASS).stderr.contains("; NCCL "), action != "off", "{output:#?}");
