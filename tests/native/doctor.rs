@@ -20,7 +20,11 @@ fn only_a_library_that_is_certain_to_fail_refuses_the_step_and_no_node_is_touche
         .says("n2: lab-allreduce cannot be loaded")
         .says("--mpi=none");
     let fields = ["code", "severity", "owner"];
-    assert_eq!(findings(&cluster.report(), &fields), ["pmi-mismatch warn job", "library-missing fail job"]);
+    // Debian sid builds UCX without its module for verbs.
+    let lacks_verbs = cluster.user("test -e /usr/lib/*/ucx/libuct_ib.so.0").status != 0;
+    let fallback = lacks_verbs.then_some("tcp-fallback warn job");
+    let expected = [Some("pmi-mismatch warn job"), fallback, Some("library-missing fail job")];
+    assert_eq!(findings(&cluster.report(), &fields), Vec::from_iter(expected.into_iter().flatten()));
     assert_eq!(cluster.report()["findings"][0]["nodes"], "n[1,3]");
 
     // This job does run, since the option takes the bad folder away.

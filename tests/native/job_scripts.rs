@@ -129,7 +129,7 @@ fn sessions(program: &str) -> Vec<(&'static str, &'static str)> {
 #[ignore = "`make long-test` runs it"]
 fn the_srun_script_leaves_the_output_and_the_records_that_the_page_shows() {
     let job = Job::new("solve", Extras { layout: Layout::Accounting, ..Extras::default() });
-    job.add("solver", "#!/bin/bash");
+    job.run("cp /bin/true solver").exits(0);
     job.submit("").exits(0);
     job.0.fault("black-hole", "n2", 1);
     job.submit("").exits(69);
@@ -206,6 +206,8 @@ fn the_apptainer_script_runs() {
     let job = Job::with("apptainer", &["apptainer"]);
     // Apptainer binds these files into each container, and the nodes lack them.
     job.0.everywhere("rm -f /etc/localtime; touch /dev/tty /etc/localtime");
+    // Outside a container, the cluster makes this limit read as unlimited.
+    job.0.configure("[findings]\nsilence = [\"memlock-limit\"]");
     job.add(
         "image/opt/app/train",
         "#!/bin/bash\necho result: $(</proc/sys/kernel/hostname) runs $APPTAINER_NAME",
