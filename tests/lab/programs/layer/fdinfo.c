@@ -1,6 +1,7 @@
 /* A GPU's file is no DRM device here, so this supplies what amdgpu shows of it in /proc/self/fdinfo. */
 #include "../gpu/core.h"
 #include "layer.h"
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -22,5 +23,8 @@ int open64(const char *path, int flags, ...)
 	va_start(arguments, flags);
 	mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
 	va_end(arguments);
-	return openat(AT_FDCWD, path, flags, mode);
+	/* lab-node.so has files of its own to supply. */
+	int (*next)(const char *, int, ...) = dlsym(RTLD_NEXT, "open64");
+
+	return next(path, flags, mode);
 }
