@@ -41,9 +41,13 @@ pub fn is_launcher(program: &str) -> bool {
     tool_name(program).is_some_and(launchers::is_known)
 }
 
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A runtime may be in any folder, since users often bring their own.
 pub fn starts_container(program: &str) -> bool {
-    let name = program.rsplit('/').next().unwrap_or_default();
+    let name = file_name(program);
     apptainer::NAMES.contains(&name) || OTHER_CONTAINER_RUNTIMES.contains(&name)
 }
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::step_script::{MAX_SCRIPT_BYTES, StepScript, file_name};
+use super::step_script::{MAX_SCRIPT_BYTES, StepScript};
 use crate::command::apptainer::Apptainer;
-use crate::command::{Launch, VariableChange, starts_container, step_through};
+use crate::command::{Launch, VariableChange, file_name, starts_container, step_through};
 use crate::timed::read_start;
 
 /// Apptainer and Singularity give such a variable to the container without its prefix. It outranks the image's own

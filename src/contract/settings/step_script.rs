@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::command::file_name;
 use crate::script_exports::{may_change, plain_exports};
 use crate::timed::{on_file_system, read_start};
 
@@ -12,10 +13,6 @@ pub struct StepScript {
     /// What a message calls the script.
     pub name: String,
     text: String,
-}
-
-pub(super) fn file_name(word: &str) -> &str {
-    word.rsplit('/').next().unwrap_or(word)
 }
 
 fn is_shell(program: &str) -> bool {

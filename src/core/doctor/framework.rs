@@ -6,14 +6,13 @@ use super::libraries::{is_communication_library, nccl, nvshmem};
 use super::newer_copy::way_to_newer_copy;
 use super::plugins::can_be_preloaded;
 use super::target::paths::matching;
-use super::target::python::{PythonJob, Requirement};
+use super::target::python::{NCCL, PythonJob, Requirement};
 use super::trace::{LoaderError, Trace, file_name, stem};
 use crate::inspect::version_order;
 use crate::model::finding::{Code, Finding};
 
 /// A framework opens the GPU's driver only where there is one, or its packages say that they need none.
 const GPU_DRIVER: &str = "libcuda.so.1";
-const NCCL: &str = "libnccl.so.2";
 const WHEEL_FOLDERS: [&str; 2] = ["nvidia/*/lib", "cusparselt/lib"];
 /// A library that is found in a wheel may need one from another.
 const MAX_RETRACES: usize = 4;

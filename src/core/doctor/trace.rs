@@ -1,5 +1,7 @@
 //! Parses what glibc's dynamic loader prints when it is asked to list a program's libraries.
 
+pub use fabric_check_contract::command::file_name;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
     /// The libraries in the order of loading.
@@ -33,10 +35,6 @@ pub enum LoaderError {
         symbol: String,
         needed_by: String,
     },
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Gives the `libmpi` of `/usr/lib/libmpi.so.40`, and of a Python wheel's `libmpi-1a2b3c4d.so.40`.

@@ -12,7 +12,7 @@ const PYTORCH_FOR_CPUS: &str = "torch/lib/libtorch_cpu.so";
 /// These frameworks open NCCL by its name, from this library.
 const OPEN_NCCL: [(&str, &str); 2] =
     [("JAX", "jax_plugins/xla_cuda*/xla_cuda_plugin.so"), ("TensorFlow", "tensorflow/libtensorflow_cc.so.2")];
-const NCCL: &str = "libnccl.so.2";
+pub const NCCL: &str = "libnccl.so.2";
 const NCCL_WHEEL: &str = "nvidia/nccl/lib/libnccl.so.2";
 const NVSHMEM_WHEEL: &str = "nvidia/nvshmem/lib/libnvshmem_host.so.*";
 /// PyTorch loads NVSHMEM for every job, and few use it. These packages exist to.
