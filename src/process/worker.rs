@@ -61,6 +61,7 @@ fn serve(span: &Span) -> io::Result<()> {
                 channel.send(&worker.verify(), deadline)?;
                 worker.close();
             }
+            WorkerCommand::Flows(_) => return Err(io::ErrorKind::Unsupported.into()),
             WorkerCommand::FindDataDirect(devices) => {
                 channel.send(&data_direct::find_functions(devices), deadline)?
             }

@@ -63,6 +63,7 @@ impl<'a> Workers<'a> {
             WorkerAction::Connect(batch) => self.run(batch, Self::connect),
             WorkerAction::Transfer(batch) => self.run(batch, Self::send),
             WorkerAction::Verify(batch) => self.run(batch, Self::verify),
+            WorkerAction::Flows(_) => unreachable!("no check sweeps the paths yet"),
             WorkerAction::Stop => self.running.clear(),
         }
         if !self.fabric.as_the_job {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fabric::Fabric;
 use super::fold;
 use super::nodes::{NodeReport, node_reports};
+use super::paths::RailPaths;
 use crate::check::evidence::Evidence;
 use crate::doctor::LoadedRelease;
 use crate::model::finding::{Code, Finding, Owner, Severity};
@@ -70,6 +71,10 @@ pub struct Report {
     pub actions: Vec<Action>,
     /// Which ports reach ports of other rails. It is null unless the check had the depth `full`.
     pub fabric: Option<Fabric>,
+    /// For each rail, the test of the paths between its leaf switches. The list is empty for a check of one node.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<RailPaths>,
     /// A file in the step's container that chooses NVSHMEM's devices. It is not stored, since a step that reuses the
     /// check may run another image.
     #[serde(skip)]
@@ -192,6 +197,7 @@ impl Report {
             libraries: Vec::new(),
             actions: Vec::new(),
             fabric: None,
+            paths: Vec::new(),
         };
         report.add(findings);
         report

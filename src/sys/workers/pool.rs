@@ -56,6 +56,7 @@ impl WorkerPool {
             WorkerAction::Connect(batch) => self.run(batch, |_, _, peers| WorkerCommand::Connect(peers)),
             WorkerAction::Transfer(batch) => self.run(batch, |_, _, roles| WorkerCommand::Transfer(roles)),
             WorkerAction::Verify(batch) => self.run(batch, |_, _, ()| WorkerCommand::Verify),
+            WorkerAction::Flows(batch) => self.run(batch, |_, _, command| WorkerCommand::Flows(command)),
             WorkerAction::Stop => self.stop(),
         }
     }

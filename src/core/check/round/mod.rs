@@ -1,5 +1,6 @@
 //! One round of link tests, which probes and wardens run alike. `run` has the protocol.
 
+pub mod flows;
 pub mod gather_message;
 pub mod link_test;
 pub mod maps;

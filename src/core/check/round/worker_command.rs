@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::flows::FlowCommand;
 use super::messages::ConnectionInfo;
 use crate::model::gpu::GpuPath;
 use crate::model::layout::Vendor;
@@ -32,6 +33,7 @@ pub enum WorkerCommand {
     Connect(Vec<Peer>),
     Transfer(Vec<WaveRole>),
     Verify,
+    Flows(FlowCommand),
     /// Asks these devices for their data direct functions. It is no part of a round.
     FindDataDirect(BTreeSet<String>),
 }

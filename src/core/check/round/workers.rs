@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::flows::{FlowAnswer, FlowCommand};
 use super::link_test::Sampling;
 use super::messages::{Offer, Offers, Opened, Verification, WorkerLost};
 use super::worker_command::{Peer, WaveRole};
@@ -25,6 +26,7 @@ pub enum WorkerAction {
     Connect(Batch<Vec<Peer>, Vec<Result<(), TestError>>>),
     Transfer(Batch<Vec<WaveRole>, Vec<Option<TestOutcome>>>),
     Verify(Batch<(), Vec<Verification>>),
+    Flows(Batch<FlowCommand, FlowAnswer>),
     /// Ends the workers, so that nothing of the check holds a port or a GPU. A later command starts new ones.
     Stop,
 }
