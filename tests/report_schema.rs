@@ -43,7 +43,7 @@ fn the_schema_rejects_a_missing_field_unless_an_earlier_release_lacks_it() {
     for field in report["findings"][0].as_object().unwrap().keys() {
         let mut without_field = report.clone();
         without_field["findings"][0].as_object_mut().unwrap().remove(field);
-        let is_optional = ["node_outcome", "is_cause"].contains(&field.as_str());
+        let is_optional = ["node_outcome", "is_cause", "identity", "cable"].contains(&field.as_str());
         assert_eq!(fits(&without_field), is_optional, "{field}");
     }
 }

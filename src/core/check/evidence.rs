@@ -7,6 +7,7 @@ use super::link_waits::LinkWaits;
 use super::rails::{Rail, match_rails};
 use super::round::messages::{Offers, Opened};
 use super::test_result::{ResultStore, TestResult};
+use crate::model::cable::Cable;
 use crate::model::error_counters::ErrorCounters;
 use crate::model::finding::{Code, Finding};
 use crate::model::gpu::GpuAccess;
@@ -41,6 +42,8 @@ pub struct Evidence {
     pub rematched: bool,
     /// Ports that are cabled to a different rail than the same slot of other nodes.
     pub crossed: Vec<PortRef>,
+    /// What each node has recorded of its cables. The nodes share that only once the check has found a fault.
+    pub cables: BTreeMap<PortRef, Cable>,
     pub gpu: GpuEvidence,
     pub mesh: Mesh,
     pub speed_results: SpeedResults,
@@ -159,6 +162,11 @@ impl Evidence {
     /// The position in `rails` of the port's rail.
     pub fn rail_of(&self, port: PortRef) -> Option<usize> {
         self.rails.iter().position(|rail| rail.binary_search(&port).is_ok())
+    }
+
+    /// The name of the switch that was last seen at the other end of the port's cable.
+    pub fn recorded_switch(&self, port: PortRef) -> Option<&str> {
+        self.cables.get(&port)?.switch_name()
     }
 
     pub fn distance(&self, one: PortRef, other: PortRef) -> FabricDistance {

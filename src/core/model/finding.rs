@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use super::cable::{Cable, PortIdentity};
 use super::fabric::PortId;
 use crate::wording::printable;
 
@@ -84,6 +85,14 @@ pub struct Finding {
     #[serde(default)]
     #[schemars(skip_serializing_if = "std::ops::Not::not")]
     pub is_cause: bool,
+    /// The port's interface and addresses, if the finding is about one port of one node.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Box<PortIdentity>>,
+    /// The cable that was last seen in that port, if the finding is about its link.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub cable: Option<Box<Cable>>,
 }
 
 /// The schema of an enum from the contract crate, which the plugin links and which therefore lacks schemars.
@@ -110,6 +119,8 @@ impl Finding {
             done: None,
             node_outcome: None,
             is_cause: false,
+            identity: None,
+            cable: None,
         }
     }
 

@@ -46,6 +46,12 @@ impl Location {
         &self.0
     }
 
+    /// The names of the units of this kind, as a host list.
+    pub fn names_of(&self, kind: UnitKind) -> Option<String> {
+        let names = self.0.iter().filter(|unit| unit.kind == kind).map(|unit| unit.name.as_str());
+        Some(printable(&host_list(names))).filter(|names| !names.is_empty())
+    }
+
     pub fn is_known(&self) -> bool {
         !self.0.is_empty()
     }

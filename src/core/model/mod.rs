@@ -1,5 +1,6 @@
 //! Plain data that every other folder shares.
 
+pub mod cable;
 pub mod drain;
 pub mod environment;
 pub mod error_counters;

@@ -50,6 +50,8 @@ fn merge(mut group: Vec<Finding>) -> Option<Finding> {
         done: Some(done_by_host_list(&group).join("; ")).filter(|done| !done.is_empty()),
         node_outcome: first.node_outcome.filter(|_| all_agree(&group, |finding| finding.node_outcome)),
         is_cause: group.iter().all(|finding| finding.is_cause),
+        identity: None,
+        cable: None,
         ..first.clone()
     })
 }

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::check::evidence::{Evidence, SpeedSeries};
 use crate::check::gpu_evidence::GpuPathStatus;
 use crate::check::speed::{SpeedTable, busy_share};
+use crate::model::cable::{Cable, PortIdentity};
 use crate::model::error_counters::ErrorCounters;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::{Finding, Severity};
 use crate::model::gpu::{GpuAccess, GpuPath, NoGpuReason};
 use crate::model::layout::Role;
 use crate::model::link::Link;
+use crate::model::location::UnitKind;
 use crate::model::node::Node;
 use crate::model::outcome::{PerfSample, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
@@ -35,6 +37,12 @@ pub struct NodeReport {
     #[serde(default)]
     #[schemars(skip_serializing_if = "Vec::is_empty")]
     pub reached_addresses: Vec<IpAddr>,
+    /// The node's leaf switches in Slurm's topology, as a host list. It is absent if Slurm knows none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf: Option<String>,
+    /// The node's base block in Slurm's topology. It is absent if Slurm knows none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<String>,
 }
 
 /// A port that was not tested.
@@ -80,6 +88,12 @@ pub struct RailReport {
     /// The port's error counters, or null if none of them grew during the test.
     #[serde(rename = "strain")]
     pub error_counters: Option<ErrorCounters>,
+    /// The port's interface and addresses. It is absent if they are unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<PortIdentity>,
+    /// The cable that was last seen in the port. It is absent if the node has recorded none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cable: Option<Cable>,
 }
 
 /// The result of testing one port in one kind of memory.
@@ -139,6 +153,8 @@ impl NodeReport {
             rails: Vec::new(),
             other_ports: node.untested_ports.iter().map(|(id, role)| OtherPort::new(id, *role)).collect(),
             reached_addresses: Vec::new(),
+            leaf: node.location.names_of(UnitKind::Switch),
+            block: node.location.names_of(UnitKind::Block),
         }
     }
 
@@ -278,6 +294,8 @@ impl<'a> RailReportBuilder<'a> {
             gpu,
             other_gpus: gpus,
             error_counters: evidence.error_counters(port_ref).if_any_error(),
+            identity: None,
+            cable: None,
         }
     }
 
