@@ -26,6 +26,8 @@ pub enum Phase {
     Connect,
     /// The ports send the payloads and take the speed samples.
     Transfer,
+    /// The ports make, connect and use the queue pairs that test the paths between leaf switches.
+    Sweep,
     /// The receivers flush the payloads and compare them.
     Verify,
     /// Each node unpacks the results, plans further tests and draws conclusions.

@@ -145,6 +145,7 @@ impl ProbeAction {
             Self::Workers(WorkerAction::Open(_)) => Phase::Open,
             Self::Workers(WorkerAction::Connect(_)) => Phase::Connect,
             Self::Workers(WorkerAction::Transfer(_)) => Phase::Transfer,
+            Self::Workers(WorkerAction::Flows(_)) => Phase::Sweep,
             Self::Workers(WorkerAction::Verify(_)) => Phase::Verify,
             Self::Workers(WorkerAction::Stop) | Self::ReadInput { .. } => Phase::Upkeep,
             Self::AllGather { topic: Topic::Wardens | Topic::Locations, .. } | Self::ReadTopology { .. } => {
