@@ -104,6 +104,7 @@ impl Check {
             Some(format!("--words={}", self.request)),
             Some(format!("--origin={}", self.origin)),
             Some(format!("--subject={}", self.subject)),
+            Some(format!("--local-cluster={}", slurm_conf::cluster_name())),
             Some(time("timeout", self.budget().launcher_timeout())),
             self.budget_with_prolog().map(|budget| time("prolog-limit", budget.launcher_timeout())),
             slurm_conf::controller_awaits_prolog().then(|| "--controller-awaits-prolog".into()),

@@ -1,5 +1,6 @@
 //! `fabric-check run`: the check with no plugin and no warden.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::sys::exchange::Communicator;
 use crate::sys::node::identity::node_name;
 use crate::sys::os::log::tell_user;
 use crate::sys::os::memory::{Cgroups, ROOM_FOR_A_CHECK};
-use crate::sys::output::{print, save_report, to_json};
+use crate::sys::output::{print, save_report, stamp_report, to_json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -81,6 +82,7 @@ fn check(arguments: &Arguments, whole_node: bool, adjust: impl FnOnce(&mut Confi
 
 fn publish(arguments: &Arguments, start: Instant, mut report: Report) {
     report.seconds = start.elapsed().as_secs_f64();
+    stamp_report(&mut report, env::var("SLURM_CLUSTER_NAME").ok());
     tell_user(render(&report));
     if arguments.json {
         print(&to_json(&report));

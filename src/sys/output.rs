@@ -3,12 +3,18 @@
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fabric_check_core::report::Report;
+use fabric_check_core::report::{Report, Timestamp};
+use nix::unistd::{User, getuid};
 use serde::Serialize;
 
+use super::os::clock::{unix_time, with_timeout};
 use super::os::{files, log};
+
+/// A user's name may come from a directory server, and the application waits for the report.
+const USER_NAME_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The first failure of [`print`], as on a full disk.
 static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
@@ -25,6 +31,15 @@ pub fn print(text: &str) {
 
 pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
+}
+
+/// Gives a report its time, its cluster and its user.
+pub fn stamp_report(report: &mut Report, cluster: Option<String>) {
+    let uid = getuid();
+    let user = with_timeout(USER_NAME_TIMEOUT, move || User::from_uid(uid).ok().flatten()).flatten();
+    report.time = Some(Timestamp::from_unix_time(unix_time()));
+    report.cluster = cluster.filter(|name| !name.is_empty());
+    report.user = Some(user.map_or_else(|| uid.to_string(), |user| user.name));
 }
 
 /// A report that cannot be written changes no verdict.

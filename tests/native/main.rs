@@ -49,6 +49,7 @@ mod own_steps;
 mod ports;
 mod python;
 mod recheck;
+mod report_origin;
 mod reuse;
 mod run;
 mod salloc;

@@ -10,9 +10,11 @@ mod paths;
 mod schema;
 mod step_report;
 pub mod text;
+mod timestamp;
 
 pub use self::fabric::{Fabric, Matrix};
 pub use self::nodes::{GpuReport, Measurement, NodeReport, OtherPort, RailReport, Status};
 pub use self::paths::{Coverage, DeadFlow, FlowEnd, RailPaths};
 pub use self::schema::json_schema;
 pub use self::step_report::{Action, Decision, Report, Reused, Verdict};
+pub use self::timestamp::Timestamp;

@@ -12,6 +12,7 @@ use super::fabric::Fabric;
 use super::fold;
 use super::nodes::{NodeReport, node_reports};
 use super::paths::RailPaths;
+use super::timestamp::Timestamp;
 use crate::check::evidence::Evidence;
 use crate::doctor::LoadedRelease;
 use crate::model::finding::{Code, Finding, Owner, Severity};
@@ -48,6 +49,20 @@ pub struct Report {
     pub withdrawn_rails: Vec<usize>,
     /// The earlier check that this report repeats, or null if this step had a check of its own.
     pub reused: Option<Reused>,
+    /// When this report was written, at the end of its check, in UTC. A check that is `reused` ran `reused.age` seconds
+    /// before that.
+    // Earlier versions write none of these three fields.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", skip_serializing_if = "Option::is_none", extend("format" = "date-time"))]
+    pub time: Option<Timestamp>,
+    /// Slurm's name for the job's cluster. It is null for `fabric-check run` outside a job.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// The name of the user who ran the check, or the user's number if it has no name.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// Slurm's ID of the job. It is null for `fabric-check run`.
     pub job: Option<u32>,
     /// Slurm's ID of the user's step within the job. It is null for the check of a whole allocation, and for
@@ -188,6 +203,9 @@ impl Report {
             withdrawn_rails: Vec::new(),
             nvshmem_file_in_container: None,
             reused: None,
+            time: None,
+            cluster: None,
+            user: None,
             job: None,
             step: None,
             seconds: 0.0,

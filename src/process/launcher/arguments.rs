@@ -44,6 +44,9 @@ pub struct Arguments {
     /// The job is on this cluster, and not on that of slurm.conf.
     #[arg(long)]
     pub cluster: Option<String>,
+    /// The `ClusterName` of slurm.conf.
+    #[arg(long)]
+    local_cluster: Option<String>,
     #[arg(long)]
     pub config: Option<PathBuf>,
     #[arg(long)]
@@ -84,6 +87,10 @@ impl Arguments {
             later_change: later_change(&self.srun_options, &variables().collect()),
             variables: variables().collect(),
         }
+    }
+
+    pub fn cluster_of_job(&self) -> Option<String> {
+        self.cluster.clone().or_else(|| self.local_cluster.clone())
     }
 
     fn application(&self) -> Application {

@@ -34,7 +34,7 @@ use crate::sys::os::clock::with_timeout;
 use crate::sys::os::log::{Progress, tell_user};
 use crate::sys::os::memory::{Cgroups, RESERVE};
 use crate::sys::os::process::close_inherited_descriptors;
-use crate::sys::output::{print, save_report};
+use crate::sys::output::{print, save_report, stamp_report};
 use crate::sys::passes::PassFile;
 use crate::sys::slurm::command::{self, Line};
 use crate::sys::slurm::probe_step::ProbeStep;
@@ -144,7 +144,7 @@ impl Driver<'_> {
             LauncherAction::TellUser(lines) => tell_user(lines),
             LauncherAction::TellIfHidden(lines) => self.tell_if_hidden(&lines),
             LauncherAction::OrderTasks(order) => print(&format!("{order}\n")),
-            LauncherAction::SaveReport(report) => self.save_report(Arc::from(report)),
+            LauncherAction::SaveReport(report) => self.save_report(*report),
         }
     }
 
@@ -235,8 +235,10 @@ impl Driver<'_> {
     }
 
     /// The application waits for the launcher, so a file system that is stuck gets only a share of the time.
-    fn save_report(&self, report: Arc<Report>) {
+    fn save_report(&self, mut report: Report) {
         let Arguments { job, step, report: Some(pattern), timeout, .. } = self.arguments else { return };
+        stamp_report(&mut report, self.arguments.cluster_of_job());
+        let report = Arc::new(report);
         let step = step.map_or("batch".into(), |step| step.to_string());
         let path = pattern.replace("%j", &job.to_string()).replace("%s", &step);
         let late = format!("cannot write the report to {path} in time; name a file elsewhere");
