@@ -109,7 +109,7 @@ fn a_small_mtu_in_the_path_is_blamed_on_the_fabric() {
 fn roce_uses_the_jobs_gid_and_class_and_the_smaller_mtu() {
     let cluster = three_nodes();
     cluster.set_mtu("n2", 1, 1500);
-    cluster.configure("[traffic]\ntraffic_class = 32\nservice_level = 2\nqueue_pairs = 3");
+    cluster.configure("[traffic]\ntraffic_class = 32\nservice_level = 2\nqueue_pairs = 5");
     let connections = |environment: &str| {
         cluster.turn_on("n1", "trace");
         cluster.user(&format!("{LAYER} {environment} {RUN}")).exits(0).says(PASS);
@@ -117,9 +117,9 @@ fn roce_uses_the_jobs_gid_and_class_and_the_smaller_mtu() {
     };
     assert_eq!(
         connections(""),
-        "6 rail=0 gid=1 class=32 level=2 mtu=4096 3 rail=1 gid=1 class=32 level=2 mtu=1024 3 rail=1 gid=1 class=32 level=2 mtu=4096"
+        "10 rail=0 gid=1 class=32 level=2 mtu=4096 5 rail=1 gid=1 class=32 level=2 mtu=1024 5 rail=1 gid=1 class=32 level=2 mtu=4096"
     );
-    assert!(connections("NCCL_IB_TC=104 NCCL_IB_SL=3").starts_with("6 rail=0 gid=1 class=104 level=3"));
+    assert!(connections("NCCL_IB_TC=104 NCCL_IB_SL=3").starts_with("10 rail=0 gid=1 class=104 level=3"));
 
     let output = cluster.user(&format!("NCCL_IB_GID_INDEX=5 {RUN}"));
     output.exits(69).says("NCCL_IB_GID_INDEX is 5, an empty GID slot; 1 would work here");
@@ -202,7 +202,7 @@ fn the_requests_of_a_rail_that_is_cut_are_accounted_for_and_the_other_rail_finis
     let results =
         rails(&cluster.report(), &["/host/status", "/strain/missing_requests", "/strain/flushed_requests"]);
     assert!(results.iter().step_by(2).all(|rail_0| rail_0.starts_with("pass")), "{results:?}");
-    // A retry loses one request on each link, and a sample at least one on each of four queue pairs.
+    // A link that is cut loses at least one request on each of its four queue pairs.
     let flushed = results[3].strip_prefix("fail 0 ").and_then(|count| count.parse::<u32>().ok());
     assert!(flushed >= Some(4), "{results:?}");
     cluster.assert_nothing_left();

@@ -53,3 +53,13 @@ fn a_worker_that_crashes_or_hangs_costs_only_its_own_result() {
     cluster.user(&format!("{LAYER} {RUN}")).exits(75).says("n2 rails 0,1 (rxe0,rxe1): the test process hung");
     cluster.assert_nothing_left();
 }
+
+#[test]
+fn dead_paths_between_leaves_drain_no_node() {
+    let cluster = three_nodes();
+    cluster.configure("gpu.direct = \"expected\"\n[traffic]\nqueue_pairs = 1");
+    // Slurm does not know that n2 has a leaf of its own, where three connections in four cross a dead uplink.
+    cluster.port("n2", "rxe1").set("cable/leaf", 9).set("cable/dead_uplinks", 0x00ff);
+    cluster.user(&check_with_gpus("quick")).exits(69);
+    assert_eq!(cluster.drained(), [""; 0]);
+}

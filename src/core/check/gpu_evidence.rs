@@ -12,7 +12,7 @@ use super::round::maps::ByPortMemory;
 use super::test_result::{ResultStore, TestResult};
 use crate::model::gpu::{GpuAccess, GpuPath};
 use crate::model::link::Link;
-use crate::model::outcome::{Fault, TestError, TestOutcome, fault_of};
+use crate::model::outcome::{Fault, TestError, TestOutcome, as_test_of_gpu_memory, fault_of};
 use crate::model::port_ref::PortMemory;
 
 #[derive(Debug, Default)]
@@ -42,7 +42,7 @@ impl GpuEvidence {
                 Some(fault) if host_failures.explain(link.port_refs(), fault) => {
                     Err(TestError::Untested("host memory fails too".into()))
                 }
-                _ => outcome.clone(),
+                _ => as_test_of_gpu_memory(outcome.clone()),
             };
             self.results.add(TestResult { link, outcome });
         }

@@ -25,21 +25,26 @@ pub enum Fault {
     OtherAddressFamily,
     LargePacketsLost,
     FailsUnderLoad,
+    /// Some of the link's queue pairs were answered and some were not. On RoCE each takes a path of its own, so
+    /// both ports are alive and a path between them is not.
+    SomeQueuePairsSilent,
 }
 
 impl Fault {
     /// Whether a broken node is the likely cause when one port shows this fault with every partner.
     /// The other faults point at a switch, the subnet manager, a setting or other people's traffic.
     pub fn points_at_node(self) -> bool {
-        !matches!(
-            self,
-            Self::NoPartition | Self::OtherAddressFamily | Self::LargePacketsLost | Self::FailsUnderLoad
-        )
+        !matches!(self, Self::NoPartition | Self::OtherAddressFamily) && !self.shows_a_live_port()
+    }
+
+    /// Whether something was answered before the link failed.
+    pub fn shows_a_live_port(self) -> bool {
+        matches!(self, Self::LargePacketsLost | Self::FailsUnderLoad | Self::SomeQueuePairsSilent)
     }
 
     /// Whether the fault is only that no answer came.
     pub fn is_silence(self) -> bool {
-        matches!(self, Self::NoAnswer | Self::LargePacketsLost | Self::FailsUnderLoad)
+        self == Self::NoAnswer || self.shows_a_live_port()
     }
 
     /// The label is short enough to follow `FC:rail12 ` within the 20 characters that `sinfo -R` shows.
@@ -53,7 +58,7 @@ impl Fault {
             | Self::Errno(_) => FaultLabel::Dead,
             Self::NoPartition => FaultLabel::NoPartition,
             Self::LargePacketsLost => FaultLabel::PathMtu,
-            Self::FailsUnderLoad => FaultLabel::Lossy,
+            Self::FailsUnderLoad | Self::SomeQueuePairsSilent => FaultLabel::Lossy,
         }
     }
 
@@ -76,6 +81,7 @@ impl Fault {
             }
             Self::LargePacketsLost => "tiny transfers pass and those larger than the MTU are lost".into(),
             Self::FailsUnderLoad => "single transfers pass and the connection breaks under load".into(),
+            Self::SomeQueuePairsSilent => "some queue pairs get an answer and others get none".into(),
         }
     }
 }
@@ -145,6 +151,16 @@ pub fn fault_of(outcome: &TestOutcome) -> Option<Fault> {
     match outcome {
         Err(TestError::Failed(fault)) => Some(*fault),
         _ => None,
+    }
+}
+
+/// A dead path between two ports says nothing about the memory behind them.
+pub fn as_test_of_gpu_memory(outcome: TestOutcome) -> TestOutcome {
+    match outcome {
+        Err(TestError::Failed(fault @ Fault::SomeQueuePairsSilent)) => {
+            Err(TestError::Untested(fault.describe()))
+        }
+        outcome => outcome,
     }
 }
 

@@ -22,6 +22,12 @@ const MAX_PARTITIONS: usize = 8;
 /// A queue pair's retry count is one short of the maximum, which Soft-RoCE takes to mean "for ever". The ACK
 /// timeout spreads the tries over `give_up_after`.
 pub const RETRY_COUNT: u8 = 6;
+/// On RoCE each queue pair takes a path of its own, and a port looks dead only if all of them are silent. With one
+/// dead path of 16, that happens to one link in 4,000.
+const MIN_QUEUE_PAIRS: u8 = 4;
+/// The wardens' retest can drain a node. Even with half of all paths dead, this many queue pairs to each of two
+/// witnesses are all silent only once in 10,000 retests.
+pub const RETEST_QUEUE_PAIRS: u8 = 16;
 
 /// How a worker addresses and times its traffic.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +47,10 @@ pub struct TrafficSettings {
     pub partition_index: Option<usize>,
     pub service_level: u8,
     pub traffic_class: u8,
+    /// How many queue pairs a link has. Each must get an answer.
     pub queue_pairs: u8,
+    /// How many of them carry the bandwidth sample.
+    pub sampled_queue_pairs: u8,
     /// How long each link sends when all links are measured at once.
     pub sample: Duration,
     /// How long a transfer is retried before it fails.
@@ -66,7 +75,8 @@ impl TrafficSettings {
             partition_index: None,
             service_level: traffic.service_level,
             traffic_class: traffic.traffic_class,
-            queue_pairs: traffic.queue_pairs,
+            queue_pairs: traffic.queue_pairs.max(MIN_QUEUE_PAIRS),
+            sampled_queue_pairs: traffic.queue_pairs,
             sample: traffic.sample,
             give_up_after: traffic.give_up_after,
             command_timeout: Budget::default().deadline(),

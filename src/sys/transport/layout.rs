@@ -26,6 +26,21 @@ pub struct PayloadPart {
     pub length: u32,
 }
 
+impl PayloadPart {
+    pub fn write(self) -> Transfer {
+        self.transfer(Opcode::Write, SOURCE_OFFSET, DESTINATION_OFFSET)
+    }
+
+    pub fn read(self) -> Transfer {
+        self.transfer(Opcode::Read, DESTINATION_OFFSET, SOURCE_OFFSET)
+    }
+
+    fn transfer(self, opcode: Opcode, local_area: usize, remote_area: usize) -> Transfer {
+        let Self { offset, length } = self;
+        Transfer { opcode, local_offset: local_area + offset, remote_offset: remote_area + offset, length }
+    }
+}
+
 const TINY_PART_SIZE: u32 = 8;
 /// The payload travels as a tiny part and then one larger than any MTU, which tells a dead link from a
 /// wrong MTU.

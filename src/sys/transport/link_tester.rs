@@ -176,26 +176,24 @@ impl LinkTester {
     fn exchange_payload(&mut self) -> Result<(), TestError> {
         let deadline = self.deadline(Duration::ZERO);
         let (connection, peer) = self.connection_and_peer()?;
-        for (part, no_reply_fault) in
-            PAYLOAD_PARTS.into_iter().zip([Fault::NoAnswer, Fault::LargePacketsLost])
-        {
-            let source = SOURCE_OFFSET + part.offset;
-            let destination = DESTINATION_OFFSET + part.offset;
-            for (opcode, local_offset, remote_offset) in
-                [(Opcode::Write, source, destination), (Opcode::Read, destination, source)]
-            {
-                let transfer = Transfer { opcode, local_offset, remote_offset, length: part.length };
-                connection.post(0, 1, transfer, peer)?;
-                connection.wait_for_completion(deadline, no_reply_fault)?;
-            }
+        let [tiny, large] = PAYLOAD_PARTS;
+        write_on_every_queue(connection, tiny.write(), peer, deadline)?;
+        for (transfer, no_reply_fault) in [
+            (tiny.read(), Fault::NoAnswer),
+            (large.write(), Fault::LargePacketsLost),
+            (large.read(), Fault::LargePacketsLost),
+        ] {
+            connection.post(0, 1, transfer, peer)?;
+            connection.wait_for_completion(deadline, no_reply_fault)?;
         }
         Ok(())
     }
 
-    /// Keeps a window of writes in flight on every queue. The window starts at one write, and doubles only in
+    /// Keeps a window of writes in flight on each sampled queue. The window starts at one write, and doubles only in
     /// the first quarter of the sample. That fills a fast link, and leaves a slow one with no backlog.
     fn sample_bandwidth(&mut self, sample: Duration) -> Result<BandwidthSample, TestError> {
         let deadline = self.deadline(sample);
+        let queues = self.connection.queue_count().min(self.settings.sampled_queue_pairs.into());
         let (connection, peer) = self.connection_and_peer()?;
         let write = Transfer {
             opcode: Opcode::Write,
@@ -206,14 +204,14 @@ impl LinkTester {
         let delivered_before = connection.tracker().delivered;
         let mut window = 1;
         let start = Instant::now();
-        for queue in 0..connection.queue_count() {
+        for queue in 0..queues {
             connection.post(queue, 1, write, peer)?;
         }
         while connection.tracker().outstanding() > 0 {
             let queue = connection.wait_for_completion(deadline, Fault::FailsUnderLoad)?;
             let elapsed = start.elapsed();
             let delivered = connection.tracker().delivered - delivered_before;
-            if elapsed < sample / 4 && delivered >= u64::from(window) * connection.queue_count() as u64 {
+            if elapsed < sample / 4 && delivered >= u64::from(window) * queues as u64 {
                 window = SEND_QUEUE_DEPTH.min(2 * window);
             }
             let batch = window.div_ceil(2);
@@ -223,6 +221,33 @@ impl LinkTester {
         }
         let delivered = connection.tracker().delivered - delivered_before;
         Ok(BandwidthSample { bytes: delivered * u64::from(MESSAGE_SIZE), elapsed: start.elapsed() })
+    }
+}
+
+/// Each queue pair may take another path through the fabric, so only silence on all of them means a dead port. They
+/// all wait at once.
+fn write_on_every_queue(
+    connection: &mut dyn RdmaConnection,
+    write: Transfer,
+    peer: &ConnectionInfo,
+    deadline: Instant,
+) -> Result<(), TestError> {
+    let queues = connection.queue_count();
+    for queue in 0..queues {
+        connection.post(queue, 1, write, peer)?;
+    }
+    let mut silent = 0;
+    for _ in 0..queues {
+        match connection.wait_for_completion(deadline, Fault::NoAnswer) {
+            Ok(_) => {}
+            Err(TestError::Failed(Fault::NoAnswer)) => silent += 1,
+            Err(error) => return Err(error),
+        }
+    }
+    match silent {
+        0 => Ok(()),
+        _ if silent == queues => Err(TestError::Failed(Fault::NoAnswer)),
+        _ => Err(TestError::Failed(Fault::SomeQueuePairsSilent)),
     }
 }
 

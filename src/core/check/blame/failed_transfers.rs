@@ -202,7 +202,7 @@ fn code_for(fault: Fault) -> Code {
         | Fault::Errno(_) => Code::RailUnreachable,
         Fault::NoPartition => Code::NoSharedPartition,
         Fault::LargePacketsLost => Code::PathMtu,
-        Fault::FailsUnderLoad => Code::RailLossy,
+        Fault::FailsUnderLoad | Fault::SomeQueuePairsSilent => Code::RailLossy,
     }
 }
 

@@ -250,3 +250,10 @@ proptest! {
         prop_assert_eq!(named, expected);
     }
 }
+
+#[test]
+fn a_dead_path_never_counts_against_gpudirect() {
+    let found = |fault| summary(&examine_with(gpu_cluster(3), faulty_gpus(&[(1, 1)], fault)));
+    assert!(found(Fault::NoAnswer).iter().any(|finding| finding.contains("GpudirectFailed")));
+    assert_eq!(found(Fault::SomeQueuePairsSilent), ["n2/1 NotChecked Warn Unknown"]);
+}

@@ -6,7 +6,7 @@ use super::case::GpuCase;
 use super::retest::{Conclusion, Retest};
 use crate::model::drain::DrainBlocker;
 use crate::model::gpu::GpuAccess;
-use crate::model::outcome::{Fault, TestError, TestOutcome, fault_of};
+use crate::model::outcome::{Fault, TestError, TestOutcome, as_test_of_gpu_memory, fault_of};
 
 /// A failure is confirmed if the port passes from host memory, and the GPU's memory cannot be registered,
 /// corrupts data, or fails however it is registered.
@@ -41,8 +41,9 @@ pub(super) fn conclude(retest: &Retest, case: &GpuCase) -> Conclusion {
 /// both directions.
 fn conclude_from_transfers(retest: &Retest, case: &GpuCase, has_both_paths: bool) -> Conclusion {
     let gpu_memories = [case.suspect].into_iter().chain(has_both_paths.then(|| case.suspect.other_path()));
-    let paths: Vec<[TestOutcome; 2]> =
-        gpu_memories.map(|gpu| case.both_directions(gpu).map(|link| retest.outcome(link))).collect();
+    let paths: Vec<[TestOutcome; 2]> = gpu_memories
+        .map(|gpu| case.both_directions(gpu).map(|link| as_test_of_gpu_memory(retest.outcome(link))))
+        .collect();
     let outcomes = paths.as_flattened();
     let untested = outcomes.iter().find_map(|outcome| match outcome {
         Err(TestError::Untested(why)) => Some(why),
@@ -106,7 +107,7 @@ pub(super) fn works_on_same_hardware(retest: &Retest, case: &GpuCase) -> bool {
 fn fails_on_witnesses(retest: &Retest, case: &GpuCase) -> bool {
     let cannot_register =
         |witness| matches!(retest.gpu_access.get(witness), Some(GpuAccess::RegistrationFailed(_)));
-    case.witness_link().is_some_and(|link| fault_of(&retest.outcome(link)).is_some())
+    case.witness_link().is_some_and(|link| fault_of(&as_test_of_gpu_memory(retest.outcome(link))).is_some())
         || case.witnesses.iter().any(cannot_register)
 }
 
@@ -194,6 +195,14 @@ mod tests {
             assert!(!drains([untested(), untested()], access));
         }
         assert_eq!(conclusion_of(&case(), [PASS, PASS], |_| {}), Conclusion::NotReproduced);
+    }
+
+    #[test]
+    fn a_dead_path_confirms_nothing_about_the_gpu() {
+        let dead_path = || Err(TestError::Failed(Fault::SomeQueuePairsSilent));
+        for paths in [[dead_path(), dead_path()], [SILENCE, dead_path()]] {
+            assert!(matches!(conclusion_of(&case(), paths, |_| {}), Conclusion::Unconfirmed(_)));
+        }
     }
 
     #[test]

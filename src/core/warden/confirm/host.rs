@@ -84,10 +84,7 @@ fn reaches_another_node(retest: &Retest, port: PortRef) -> bool {
     retest.outcomes.iter().any(|(link, outcome)| {
         link.touches(port.host())
             && link.from.port_ref.node != link.to.port_ref.node
-            && matches!(
-                outcome,
-                Ok(_) | Err(TestError::Failed(Fault::LargePacketsLost | Fault::FailsUnderLoad))
-            )
+            && (outcome.is_ok() || fault_of(outcome).is_some_and(Fault::shows_a_live_port))
     })
 }
 
@@ -181,6 +178,7 @@ mod tests {
             (WitnessesFail, blocker_on(second_cannot_send)),
             (MayBeFabric, blocker_on(faulty(&[(0, 0)], Fault::NoPartition))),
             (ReachesAnotherNode, blocker_on(faulty(&[(0, 0)], Fault::LargePacketsLost))),
+            (ReachesAnotherNode, blocker_on(faulty(&[(0, 0)], Fault::SomeQueuePairsSilent))),
             (ReachesAnotherNode, blocker_of(&case, |retest| retest.outcomes.push((reply, PASS)))),
             (WitnessOnOtherSubnet, blocker_of(&case, |retest| retest.nodes[2].ports[0].network = subnet(7))),
             (NotARail, blocker_of(&case, |retest| retest.nodes[0].ports[0].role = Role::Management)),

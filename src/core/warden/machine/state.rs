@@ -20,7 +20,7 @@ use crate::model::layout::Layout;
 use crate::model::node::Node;
 use crate::model::port::Port;
 use crate::topology::node_facts::NodeFacts;
-use crate::transport::addressing::TrafficSettings;
+use crate::transport::addressing::{RETEST_QUEUE_PAIRS, TrafficSettings};
 use crate::warden::confirm::memlock;
 use crate::warden::drainer::{Controller, Drainer};
 use crate::warden::request::{WardenReply, WardenRequest};
@@ -133,6 +133,7 @@ impl<'a> Warden<'a> {
         memlock::check(node, &ports, memlock_limit)?;
         let mut traffic = TrafficSettings::from_config(&config.traffic);
         traffic.give_up_after = Budget::retest_retry_limit(traffic.give_up_after);
+        traffic.queue_pairs = traffic.queue_pairs.max(RETEST_QUEUE_PAIRS);
         Ok(Workers { io: self.io.clone(), ports, traffic, long_sample: config.speed.sample, timeout })
     }
 }
