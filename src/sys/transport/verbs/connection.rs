@@ -9,8 +9,9 @@ use fabric_check_core::transport::addressing::{self, TrafficSettings, VerbsAddre
 use fabric_check_core::transport::completions::CompletionTracker;
 
 use super::memory_region::{MemoryRegion, RegionInfo};
-use super::queue_pairs::{LocalPort, QueuePairs};
-use crate::sys::transport::error::{CallError, MemoryError, transport_mismatch};
+use super::queue_pair::LocalPort;
+use super::queue_pairs::QueuePairs;
+use crate::sys::transport::error::{MemoryError, transport_mismatch};
 use crate::sys::transport::traits::{RdmaConnection, Transfer};
 
 pub(super) struct VerbsConnection {
@@ -41,12 +42,7 @@ impl RdmaConnection for VerbsConnection {
     ) -> Result<(), TestError> {
         let PortAddress::Verbs(peer_address) = peer_port else { return Err(transport_mismatch()) };
         let route = addressing::choose_route(&self.address, peer_address).map_err(TestError::Failed)?;
-        match self.queue_pairs.connect(self.local, &route, seed, peer, &self.settings) {
-            Err(CallError { errno: libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, .. }) => {
-                Err(TestError::Failed(Fault::NoRoute))
-            }
-            result => Ok(result?),
-        }
+        self.queue_pairs.connect(self.local, &route, seed, peer, &self.settings)
     }
 
     fn queue_count(&self) -> usize {

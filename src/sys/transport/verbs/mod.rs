@@ -11,6 +11,7 @@ mod device;
 mod handle;
 mod memory_region;
 pub mod port;
+mod queue_pair;
 mod queue_pairs;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};

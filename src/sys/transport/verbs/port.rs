@@ -16,7 +16,8 @@ use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_p
 use super::connection::VerbsConnection;
 use super::device::Device;
 use super::memory_region::MemoryRegion;
-use super::queue_pairs::{LocalPort, QueuePairs};
+use super::queue_pair::LocalPort;
+use super::queue_pairs::QueuePairs;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::MemoryError;
 use crate::sys::transport::ip_addresses::interface_addresses;
