@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use fabric_check_contract::config::Config;
 use fabric_check_core::model::finding::Code;
@@ -18,7 +18,7 @@ use crate::sys::exchange::Communicator;
 use crate::sys::node::identity::node_name;
 use crate::sys::os::log::tell_user;
 use crate::sys::os::memory::{Cgroups, ROOM_FOR_A_CHECK};
-use crate::sys::output::{print, save_report, stamp_report, to_json};
+use crate::sys::output::{print, save_report, to_json, user_name};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -82,7 +82,9 @@ fn check(arguments: &Arguments, whole_node: bool, adjust: impl FnOnce(&mut Confi
 
 fn publish(arguments: &Arguments, start: Instant, mut report: Report) {
     report.seconds = start.elapsed().as_secs_f64();
-    stamp_report(&mut report, env::var("SLURM_CLUSTER_NAME").ok());
+    report.time = Some(SystemTime::now().into());
+    report.cluster = env::var("SLURM_CLUSTER_NAME").ok().filter(|name| !name.is_empty());
+    report.user = Some(user_name());
     tell_user(render(&report));
     if arguments.json {
         print(&to_json(&report));

@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fabric_check_core::report::{Report, Timestamp};
+use fabric_check_core::report::Report;
 use nix::unistd::{User, getuid};
 use serde::Serialize;
 
-use super::os::clock::{unix_time, with_timeout};
+use super::os::clock::with_timeout;
 use super::os::{files, log};
 
 /// A user's name may come from a directory server, and the application waits for the report.
@@ -33,13 +33,11 @@ pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
 }
 
-/// Gives a report its time, its cluster and its user.
-pub fn stamp_report(report: &mut Report, cluster: Option<String>) {
+/// The name of this process's user, or its number if no name is found in time.
+pub fn user_name() -> String {
     let uid = getuid();
     let user = with_timeout(USER_NAME_TIMEOUT, move || User::from_uid(uid).ok().flatten()).flatten();
-    report.time = Some(Timestamp::from_unix_time(unix_time()));
-    report.cluster = cluster.filter(|name| !name.is_empty());
-    report.user = Some(user.map_or_else(|| uid.to_string(), |user| user.name));
+    user.map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 /// A report that cannot be written changes no verdict.

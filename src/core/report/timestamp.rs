@@ -24,6 +24,12 @@ impl Timestamp {
     }
 }
 
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self::from_unix_time(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+    }
+}
+
 impl From<Timestamp> for String {
     fn from(time: Timestamp) -> Self {
         humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(time.0)).to_string()
@@ -34,8 +40,9 @@ impl TryFrom<String> for Timestamp {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let time = humantime::parse_rfc3339(&text).map_err(|_| "`time` must read as 2026-03-01T10:00:00Z")?;
-        Ok(Self::from_unix_time(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()))
+        humantime::parse_rfc3339(&text)
+            .map(Self::from)
+            .map_err(|_| "`time` must read as 2026-03-01T10:00:00Z")
     }
 }
 

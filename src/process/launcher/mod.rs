@@ -34,7 +34,7 @@ use crate::sys::os::clock::with_timeout;
 use crate::sys::os::log::{Progress, tell_user};
 use crate::sys::os::memory::{Cgroups, RESERVE};
 use crate::sys::os::process::close_inherited_descriptors;
-use crate::sys::output::{print, save_report, stamp_report};
+use crate::sys::output::{print, save_report, user_name};
 use crate::sys::passes::PassFile;
 use crate::sys::slurm::command::{self, Line};
 use crate::sys::slurm::probe_step::ProbeStep;
@@ -237,7 +237,7 @@ impl Driver<'_> {
     /// The application waits for the launcher, so a file system that is stuck gets only a share of the time.
     fn save_report(&self, mut report: Report) {
         let Arguments { job, step, report: Some(pattern), timeout, .. } = self.arguments else { return };
-        stamp_report(&mut report, self.arguments.cluster_of_job());
+        (report.cluster, report.user) = (self.arguments.cluster_of_job(), Some(user_name()));
         let report = Arc::new(report);
         let step = step.map_or("batch".into(), |step| step.to_string());
         let path = pattern.replace("%j", &job.to_string()).replace("%s", &step);

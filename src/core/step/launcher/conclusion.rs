@@ -62,6 +62,7 @@ pub(super) async fn conclude(launcher: &Launcher, outcome: Outcome, site: &Steps
     } else {
         suspension = account_for_suspension(launcher, &mut report).await;
     }
+    report.time = Some(io.request(LauncherAction::ReadDate).await.into());
     report.job = Some(settings.job);
     report.step = settings.step;
     report.subject = Some(settings.subject);
