@@ -299,6 +299,16 @@ impl Budget {
         worker_timeout * 3 / 4
     }
 
+    /// A worker stops work on its flows in time to answer, since its links' results would be lost with it.
+    pub fn flow_command_wait(worker_timeout: Duration) -> Duration {
+        worker_timeout * 3 / 4
+    }
+
+    /// A trace only adds a hop to a finding, so it holds the verdict up briefly.
+    pub fn trace_wait(worker_timeout: Duration) -> Duration {
+        Duration::from_millis(1500).min(worker_timeout / 2)
+    }
+
     /// A drain costs more than a refused job, so a warden's retest waits twice as long for an answer.
     pub fn retest_retry_limit(retry_limit: Duration) -> Duration {
         2 * retry_limit

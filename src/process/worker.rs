@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use fabric_check_contract::config::MAX_TIMEOUT_MILLIS;
+use fabric_check_core::check::round::flows::FlowCommand;
 use fabric_check_core::check::round::worker_command::WorkerCommand;
 use tracing::{Span, debug, field};
 
@@ -61,10 +62,25 @@ fn serve(span: &Span) -> io::Result<()> {
                 channel.send(&worker.verify(), deadline)?;
                 worker.close();
             }
-            WorkerCommand::Flows(_) => return Err(io::ErrorKind::Unsupported.into()),
+            WorkerCommand::Flows(command) => {
+                let (name, start) = (command_name(&command), Instant::now());
+                let answer = worker.sweep(command);
+                debug!(took = ?start.elapsed(), "{name} flows");
+                channel.send(&answer, deadline)?;
+            }
             WorkerCommand::FindDataDirect(devices) => {
                 channel.send(&data_direct::find_functions(devices), deadline)?
             }
         }
+    }
+}
+
+fn command_name(command: &FlowCommand) -> &'static str {
+    match command {
+        FlowCommand::Create(_) => "create",
+        FlowCommand::Connect { .. } => "connect",
+        FlowCommand::Send(_) => "send on",
+        FlowCommand::Attest => "attest",
+        FlowCommand::Trace(_) => "trace",
     }
 }

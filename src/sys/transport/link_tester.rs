@@ -13,11 +13,12 @@ use fabric_check_core::transport::payload::pattern;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::buffer::Buffer;
-use super::error::{CallError, MemoryError};
+use super::error::MemoryError;
 use super::latency::PingPong;
 use super::layout::{
     BUFFER_SIZE, DESTINATION_OFFSET, MESSAGE_SIZE, PAYLOAD_PARTS, PAYLOAD_SIZE, SCRATCH_OFFSET, SOURCE_OFFSET,
 };
+use super::seed::random_seed;
 use super::traits::{Opcode, OpenPort, RdmaConnection, SEND_QUEUE_DEPTH, Transfer};
 use crate::sys::os::memlock::page_size;
 use crate::sys::os::process::time_spent_waiting_for_cpu;
@@ -76,10 +77,7 @@ impl LinkTester {
         mut connection: Box<dyn RdmaConnection>,
         settings: &TrafficSettings,
     ) -> Result<Self, MemoryError> {
-        // The seed has only 32 bits, since every node receives it and random bytes do not compress.
-        let seed = getrandom::u32()
-            .map(u64::from)
-            .map_err(|error| CallError { call: "getrandom", errno: error.raw_os_error().unwrap_or(0) })?;
+        let seed = u64::from(random_seed()?);
         connection.store(SOURCE_OFFSET, &pattern(seed, PAYLOAD_SIZE as usize))?;
         Ok(Self { connection, seed, settings: settings.clone(), command_deadline: None, peer: None })
     }

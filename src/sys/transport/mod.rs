@@ -7,6 +7,7 @@
 //! - `traits` is what a transport supplies: an `OpenPort` and its `RdmaConnection`s.
 //! - `verbs` supplies them with reliable-connection queue pairs, and `libfabric` with one reliable-datagram
 //!   endpoint for each port.
+//! - `verbs` also supplies the flows of the path sweep, and `trace` finds the routers on their way.
 
 mod buffer;
 mod error;
@@ -17,6 +18,9 @@ mod layout;
 pub mod libfabric;
 pub mod link_tester;
 mod polling;
+mod seed;
+mod stalls;
+mod trace;
 pub mod traits;
 pub mod verbs;
 pub mod worker;

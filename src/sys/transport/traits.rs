@@ -1,7 +1,9 @@
-//! What a transport supplies to the link test. `verbs` and `libfabric` each implement both traits.
+//! What a transport supplies to the link test. `verbs` and `libfabric` each implement `OpenPort` and
+//! `RdmaConnection`.
 
 use std::time::Instant;
 
+use fabric_check_core::check::round::flows::{Attestation, FlowOffer, FlowPeer, Trace};
 use fabric_check_core::check::round::messages::ConnectionInfo;
 use fabric_check_core::model::fabric::Network;
 use fabric_check_core::model::outcome::{Fault, TestError};
@@ -28,6 +30,19 @@ pub trait OpenPort {
     /// Makes the peers' writes visible in the port's buffers, and returns for each whether that worked.
     /// `connections` are all of the port's own, in the order in which they were created.
     fn flush(&mut self, connections: &[ConnectionInfo]) -> Vec<bool>;
+    /// Makes up to `count` flows for the path sweep. The error says why there is none.
+    fn create_flows(&self, _count: usize) -> Result<Box<dyn PathSweep>, String> {
+        Err("the transport chooses its own paths".into())
+    }
+}
+
+/// A port's flows, which outlive the port. Each method carries out the `FlowCommand` of its name.
+pub trait PathSweep {
+    fn offer(&self) -> FlowOffer;
+    fn connect(&mut self, peers: &[(usize, FlowPeer)], attempt: u8) -> Vec<Result<(), TestError>>;
+    fn send(&mut self, flows: &[usize]) -> Vec<Result<(), TestError>>;
+    fn attest(&mut self) -> Attestation;
+    fn trace(&self, flows: &[usize]) -> Vec<Trace>;
 }
 
 /// A memory region, and the send queues that connect it to one peer's.

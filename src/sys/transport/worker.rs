@@ -1,11 +1,12 @@
 //! The state of a worker process: one port, and its connections in host memory or in one GPU's.
 //!
 //! A round calls [`Worker::open`], [`Worker::connect`], [`Worker::transfer`] once for each wave,
-//! [`Worker::verify`] and [`Worker::close`].
+//! [`Worker::verify`] and [`Worker::close`]. The path sweep calls [`Worker::sweep`] between and after those.
 
 use std::sync::{Arc, Mutex};
-use std::{io, thread};
+use std::{io, mem, thread};
 
+use fabric_check_core::check::round::flows::{Attestation, FlowAddress, FlowAnswer, FlowCommand};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::check::round::worker_command::{GpuTarget, WaveRole};
 use fabric_check_core::model::error_counters::ErrorCounters;
@@ -22,7 +23,7 @@ use fabric_check_core::transport::addressing::TrafficSettings;
 use super::gpudirect::OpenGpu;
 use super::libfabric::{Domain, LibfabricPort};
 use super::link_tester::{LinkTester, create_host_testers};
-use super::traits::{OpenPort, PortEvents};
+use super::traits::{OpenPort, PathSweep, PortEvents};
 use super::verbs::port::VerbsPort;
 use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::sysfs::Sysfs;
@@ -31,6 +32,8 @@ use crate::sys::node::sysfs::Sysfs;
 #[derive(Default)]
 pub struct Worker {
     testers: Vec<LinkTester>,
+    /// The flows stay until the next round, since partners may still be sending.
+    flows: Option<Box<dyn PathSweep>>,
     port: Option<Box<dyn OpenPort>>,
     domain: Option<Arc<Mutex<Domain>>>,
     /// The GPU stays open from round to round, since its runtime is slow to start.
@@ -60,6 +63,7 @@ impl Worker {
             self.port_counters = Some(PortCounters::start(&port.id));
         }
         self.close();
+        self.flows = None;
         self.has_lasting_retries = settings.fabric_retries_for.is_some();
         port.state = Sysfs::system().state(&port.id);
         let opened = match gpu {
@@ -128,6 +132,40 @@ impl Worker {
             self.close();
         }
         verifications
+    }
+
+    /// Carries out one command of the path sweep.
+    pub fn sweep(&mut self, command: FlowCommand) -> FlowAnswer {
+        let untested = |count| {
+            FlowAnswer::Outcomes(vec![Err(TestError::Untested("the port has no flows".into())); count])
+        };
+        match (command, &mut self.flows) {
+            (FlowCommand::Create(count), flows) => {
+                *flows = None;
+                let port = self.port.as_ref().ok_or_else(|| "the port could not be opened".to_owned());
+                let created = port.and_then(|port| port.create_flows(count));
+                FlowAnswer::Created(created.map(|created| flows.insert(created).offer()))
+            }
+            (FlowCommand::Connect { peers, attempt }, Some(flows)) => {
+                FlowAnswer::Outcomes(flows.connect(&peers, attempt))
+            }
+            (FlowCommand::Send(indices), Some(flows)) => {
+                self.port_counters.iter_mut().for_each(PortCounters::note_lost_packets);
+                let outcomes = flows.send(&indices);
+                if outcomes.iter().any(Result::is_err) {
+                    self.port_counters.iter_mut().for_each(PortCounters::ignore_lost_packets);
+                }
+                FlowAnswer::Outcomes(outcomes)
+            }
+            (FlowCommand::Attest, Some(flows)) => FlowAnswer::Attested(flows.attest()),
+            (FlowCommand::Trace(indices), Some(flows)) => FlowAnswer::Traces(flows.trace(&indices)),
+            (FlowCommand::Connect { peers, .. }, None) => untested(peers.len()),
+            (FlowCommand::Send(indices), None) => untested(indices.len()),
+            (FlowCommand::Attest, None) => {
+                FlowAnswer::Attested(Attestation { steady: false, address: FlowAddress::RoceV1 })
+            }
+            (FlowCommand::Trace(indices), None) => FlowAnswer::Traces(vec![Vec::new(); indices.len()]),
+        }
     }
 
     pub fn close(&mut self) {
@@ -239,6 +277,8 @@ struct PortCounters {
     link_drops: PortCounter,
     link_errors: PortCounter,
     lost_packets: PortCounter,
+    /// What `note_lost_packets` has taken from that counter.
+    noted_lost_packets: u64,
     packets_received: PortCounter,
 }
 
@@ -249,8 +289,19 @@ impl PortCounters {
             link_drops: start(CounterKind::LinkDrops),
             link_errors: start(CounterKind::LinkErrors),
             lost_packets: start(CounterKind::LostPackets),
+            noted_lost_packets: 0,
             packets_received: start(CounterKind::PacketsReceived),
         }
+    }
+
+    fn note_lost_packets(&mut self) {
+        self.noted_lost_packets += self.lost_packets.take_growth();
+    }
+
+    /// Forgets the growth since `note_lost_packets`. A ConnectX counts a dead flow's retries as lost packets, and they
+    /// say nothing about the port.
+    fn ignore_lost_packets(&mut self) {
+        self.lost_packets.take_growth();
     }
 
     /// Returns the growth since the last call. A link drop may show in the counter, in the events or in both.
@@ -258,7 +309,7 @@ impl PortCounters {
         ErrorCounters {
             link_drops: self.link_drops.take_growth().max(events.link_drops),
             link_errors: self.link_errors.take_growth(),
-            lost_packets: self.lost_packets.take_growth(),
+            lost_packets: mem::take(&mut self.noted_lost_packets) + self.lost_packets.take_growth(),
             packets: self.packets_received.take_growth(),
             ..ErrorCounters::default()
         }

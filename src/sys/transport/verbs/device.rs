@@ -1,9 +1,13 @@
 //! An open HCA: its device context and its protection domain.
 
+use std::ffi::OsString;
 use std::net::Ipv6Addr;
+use std::os::unix::ffi::OsStringExt;
 
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::port_problem::PortProblem;
 use fabric_check_core::transport::gid::Gid;
+use nix::net::if_::if_indextoname;
 
 use super::bindings::*;
 use super::handle::{Handle, check_status};
@@ -67,8 +71,13 @@ impl Device {
         check_status("ibv_query_port", status).map(|()| attributes)
     }
 
+    pub fn is_active(&self, port: u8) -> bool {
+        self.query_port(port)
+            .is_ok_and(|attributes| LinkState::from_code(attributes.state) == LinkState::Active)
+    }
+
     /// Returns the filled slots of the port's GID table.
-    pub fn query_gids(&self, port: u8) -> Result<Vec<Gid>, CallError> {
+    fn gid_table(&self, port: u8) -> Result<Vec<ibv_gid_entry>, CallError> {
         let mut table = vec![ibv_gid_entry::default(); MAX_GIDS];
         // SAFETY: the table has room for `MAX_GIDS` entries of the size that is stated.
         let count = unsafe {
@@ -84,7 +93,20 @@ impl Device {
             return Err(CallError { call: "ibv_query_gid_table", errno: i32::try_from(-count).unwrap_or(0) });
         };
         table.truncate(filled);
-        let gids = table.iter().filter(|entry| entry.port_num == u32::from(port)).map(|entry| Gid {
+        table.retain(|entry| entry.port_num == u32::from(port));
+        Ok(table)
+    }
+
+    /// The network interface of a RoCE GID, which can be a VLAN or a bond.
+    pub fn gid_interface(&self, port: u8, index: u8) -> Option<OsString> {
+        let entry =
+            self.gid_table(port).ok()?.into_iter().find(|entry| entry.gid_index == u32::from(index))?;
+        let name = if_indextoname(entry.ndev_ifindex).ok().filter(|name| !name.is_empty())?;
+        Some(OsString::from_vec(name.into_bytes()))
+    }
+
+    pub fn query_gids(&self, port: u8) -> Result<Vec<Gid>, CallError> {
+        let gids = self.gid_table(port)?.into_iter().map(|entry| Gid {
             index: entry.gid_index,
             // SAFETY: every view of the union is plain bytes.
             value: Ipv6Addr::from(unsafe { entry.gid.raw }),

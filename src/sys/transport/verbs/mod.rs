@@ -8,11 +8,13 @@ mod completion_queue;
 mod connection;
 pub mod data_direct;
 mod device;
+mod flows;
 mod handle;
 mod memory_region;
 pub mod port;
 mod queue_pair;
 mod queue_pairs;
+mod sweep;
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::slice;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use fabric_check_core::check::round::flows::FlowAddress;
 use fabric_check_core::check::round::messages::ConnectionInfo;
-use fabric_check_core::model::fabric::{LinkState, Network, PortId};
+use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::model::port_problem::PortProblem;
 use fabric_check_core::transport::address::PortAddress;
@@ -15,14 +16,16 @@ use super::async_events::take_port_events;
 use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
 use super::connection::VerbsConnection;
 use super::device::Device;
+use super::flows::Endpoint;
 use super::memory_region::MemoryRegion;
 use super::queue_pair::LocalPort;
 use super::queue_pairs::QueuePairs;
+use super::sweep::VerbsSweep;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::MemoryError;
 use crate::sys::transport::ip_addresses::interface_addresses;
 use crate::sys::transport::layout::FLUSH_READ;
-use crate::sys::transport::traits::{OpenPort, PortEvents, RdmaConnection};
+use crate::sys::transport::traits::{OpenPort, PathSweep, PortEvents, RdmaConnection};
 
 pub struct VerbsPort {
     device: Arc<Device>,
@@ -30,7 +33,10 @@ pub struct VerbsPort {
     address: VerbsAddress,
     network: Network,
     settings: TrafficSettings,
+    flow_address: FlowAddress,
     has_gpu_buffers: bool,
+    /// The flush's queue pair is made with the first GPU buffer, since the flows may take all that the NIC has left.
+    loopback: Option<VerbsConnection>,
 }
 
 /// The parts of a port's address that depend on its link layer.
@@ -80,13 +86,20 @@ impl VerbsPort {
         };
         let gid_index =
             gid.index.try_into().map_err(|_| PortProblem::Unsupported("its GID index is over 255".into()))?;
+        let flow_address = match (is_roce, gid.roce_v2) {
+            (true, true) => FlowAddress::RoceV2(gid.value.to_canonical()),
+            (true, false) => FlowAddress::RoceV1,
+            (false, _) => FlowAddress::Lid(attributes.lid),
+        };
         Ok(Self {
             device,
             local: LocalPort { number: id.number, gid_index },
             address: VerbsAddress { gid: gid.value, mtu: attributes.active_mtu, infiniband },
             network,
             settings: settings.clone(),
+            flow_address,
             has_gpu_buffers: false,
+            loopback: None,
         })
     }
 
@@ -100,9 +113,13 @@ impl VerbsPort {
         })
     }
 
-    /// Creates a queue pair that is connected to itself, and so can read any region of the protection domain.
-    fn new_loopback(&self) -> Result<VerbsConnection, TestError> {
-        let mut loopback = self.new_connection(Buffer::in_host(1)?, 1)?;
+    fn new_loopback(&self) -> Result<VerbsConnection, MemoryError> {
+        self.new_connection(Buffer::in_host(1)?, 1)
+    }
+
+    /// Returns a queue pair that is connected to itself, and so can read any region of the protection domain.
+    fn take_loopback(&mut self) -> Result<VerbsConnection, TestError> {
+        let mut loopback = self.loopback.take().map_or_else(|| self.new_loopback(), Ok)?;
         loopback.connect(0, &self.address(), &loopback.connection_info(0))?;
         Ok(loopback)
     }
@@ -127,9 +144,7 @@ impl OpenPort for VerbsPort {
     }
 
     fn is_active(&self) -> bool {
-        self.device
-            .query_port(self.local.number)
-            .is_ok_and(|attributes| LinkState::from_code(attributes.state) == LinkState::Active)
+        self.device.is_active(self.local.number)
     }
 
     fn take_events(&mut self) -> PortEvents {
@@ -142,14 +157,25 @@ impl OpenPort for VerbsPort {
 
     fn create_connection(&mut self, buffer: Buffer) -> Result<Box<dyn RdmaConnection>, MemoryError> {
         self.has_gpu_buffers |= buffer.gpu().is_some();
-        Ok(Box::new(self.new_connection(buffer, self.settings.queue_pairs)?))
+        let connection = self.new_connection(buffer, self.settings.queue_pairs)?;
+        if self.has_gpu_buffers && self.loopback.is_none() {
+            self.loopback = self.new_loopback().ok();
+        }
+        Ok(Box::new(connection))
     }
 
     fn flush(&mut self, connections: &[ConnectionInfo]) -> Vec<bool> {
         if !self.has_gpu_buffers {
             return vec![true; connections.len()];
         }
-        let Ok(mut loopback) = self.new_loopback() else { return vec![false; connections.len()] };
+        let Ok(mut loopback) = self.take_loopback() else { return vec![false; connections.len()] };
         connections.iter().map(|target| self.flush_by_read(&mut loopback, target).is_ok()).collect()
+    }
+
+    fn create_flows(&self, count: usize) -> Result<Box<dyn PathSweep>, String> {
+        let endpoint =
+            Endpoint { local: self.local, address: self.address.clone(), settings: self.settings.clone() };
+        let sweep = VerbsSweep::create(&self.device, endpoint, self.flow_address, count);
+        Ok(Box::new(sweep.map_err(|error| error.to_string())?))
     }
 }
