@@ -20,6 +20,7 @@ fn verbs_keep_the_rules_of_reliable_connections() {
         "region without remote write: 1=10 2=5 not copied",
         "partner not ready: 1=12 2=5 not copied",
         "partner answers another: 1=12 2=5 not copied",
+        "again after a reset: 1=12 2=5 not copied 2=0 copied",
         "sender not ready: posting fails",
         "empty GID slot: connecting gives ENODATA",
         "no global header: connecting gives EINVAL",

@@ -20,6 +20,7 @@
 static const struct rule {
 	const char *name;
 	bool reads, partner_is_unready, partner_answers_another, sender_is_unready, empty_gid_slot, no_global_header;
+	bool tries_again;
 	uint32_t past_the_end, wrong_remote_key, wrong_local_key;
 	unsigned region_lacks;
 } rules[] = {
@@ -31,6 +32,7 @@ static const struct rule {
 	{ "region without remote write", .region_lacks = IBV_ACCESS_REMOTE_WRITE },
 	{ "partner not ready", .partner_is_unready = true },
 	{ "partner answers another", .reads = true, .partner_answers_another = true },
+	{ "again after a reset", .partner_is_unready = true, .tries_again = true },
 	{ "sender not ready", .sender_is_unready = true },
 	{ "empty GID slot", .empty_gid_slot = true },
 	{ "no global header", .no_global_header = true },
@@ -92,6 +94,13 @@ static int connect_to(struct ibv_qp *qp, uint32_t partner, enum ibv_qp_state las
 	return error;
 }
 
+static bool reconnect(struct ibv_qp *qp, const struct ibv_qp *partner, const struct rule *rule)
+{
+	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+
+	return CALL(ibv_modify_qp, qp, &reset, IBV_QP_STATE) == 0 && connect_to(qp, partner->qp_num, IBV_QPS_RTS, rule) == 0;
+}
+
 /* Posts the rule's request unsignalled, and a valid one behind it. Prints each completion's id and status. */
 static void transfer(struct ibv_qp *qp, const struct ibv_mr *near, const struct ibv_mr *far, const struct rule *rule)
 {
@@ -142,6 +151,8 @@ static void try(const struct rule *rule)
 	if (error)
 		printf(" connecting gives %s", strerrorname_np(error));
 	else
+		transfer(ends[0], regions[0], regions[1], rule);
+	if (rule->tries_again && reconnect(ends[1], ends[0], rule) && reconnect(ends[0], ends[1], rule))
 		transfer(ends[0], regions[0], regions[1], rule);
 	printf("\n");
 }

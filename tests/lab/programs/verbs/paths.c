@@ -67,31 +67,62 @@ static bool are_on_one_network(const struct port *a, const struct port *b)
 	       strcmp(one, other) == 0;
 }
 
-/* FNV-1a */
-static uint32_t mix(uint32_t hash, const void *data, size_t size)
+/* Each byte goes through SplitMix64's finaliser, so that neighbouring ports and addresses spread evenly. */
+static uint64_t mix(uint64_t hash, const void *data, size_t size)
 {
-	for (const uint8_t *byte = data; size--; byte++)
-		hash = (hash ^ *byte) * 16777619;
+	for (const uint8_t *byte = data; size--; byte++) {
+		hash += 0x9e3779b97f4a7c15 + *byte;
+		hash = (hash ^ hash >> 30) * 0xbf58476d1ce4e5b9;
+		hash = (hash ^ hash >> 27) * 0x94d049bb133111eb;
+		hash ^= hash >> 31;
+	}
 	return hash;
 }
 
-/* Between leaves, a flow is hashed to one uplink. As in Linux, the queue pairs' numbers serve for a label of 0. */
-static bool takes_a_dead_uplink(const struct queue_pair *from, const struct queue_pair *to, const struct gid *source)
+/* As in Linux, the label is folded to 14 bits, and the queue pairs' numbers serve for a label of 0. */
+static uint16_t udp_source_port(const struct queue_pair *from, const struct queue_pair *to)
+{
+	uint64_t label = from->attr.ah_attr.grh.flow_label;
+
+	if (!label) {
+		label = (uint64_t)from->attr.dest_qp_num * to->attr.dest_qp_num;
+		label ^= label >> 20;
+		label = (label ^ label >> 40) & 0xfffff;
+	}
+	return 0xc000 | ((label ^ label >> 14) & 0x3fff);
+}
+
+/* InfiniBand goes by the destination's LID. RoCE goes by the addresses, and v2 by the UDP source port too. */
+static unsigned chosen_uplink(const struct queue_pair *from, const struct queue_pair *to, const struct gid *source,
+			      unsigned uplinks)
 {
 	const struct ibv_ah_attr *address = &from->attr.ah_attr;
-	uint32_t flow = address->grh.flow_label ?: from->attr.dest_qp_num * to->attr.dest_qp_num, hash = 2166136261;
+	uint16_t udp_port = source->type == IBV_GID_TYPE_ROCE_V2 ? udp_source_port(from, to) : 0;
 
-	if (port_number(&from->port, "cable/leaf", 0) == port_number(&to->port, "cable/leaf", 0))
-		return false;
-	if (source->type == IBV_GID_TYPE_IB) {
-		hash = mix(hash, &address->dlid, sizeof(address->dlid));
-	} else {
-		hash = mix(hash, &source->value, sizeof(source->value));
-		hash = mix(mix(hash, &address->grh.dgid, sizeof(address->grh.dgid)), &flow, sizeof(flow));
-	}
-	unsigned dead = (unsigned)port_number(&from->port, "cable/dead_uplinks", 0) |
-			(unsigned)port_number(&to->port, "cable/dead_uplinks", 0);
-	return dead & 1U << (hash >> 16) % UPLINKS;
+	if (source->type == IBV_GID_TYPE_IB)
+		return port_number(&to->port, "cable/uplink", mix(0, &address->dlid, sizeof(address->dlid)) % uplinks);
+	uint64_t hash = mix(mix(0, &source->value, sizeof(source->value)), &address->grh.dgid, sizeof(address->grh.dgid));
+	return mix(hash, &udp_port, sizeof(udp_port)) % uplinks;
+}
+
+static uint64_t dead_uplinks(const struct port *port)
+{
+	char mask[32];
+
+	return port_text(port, "cable/dead_uplinks", mask, sizeof(mask)) ? strtoull(mask, NULL, 0) : 0;
+}
+
+/* The share of a flow's packets that dead uplinks take. Uplink N of every leaf leads to spine N. */
+static double loss_between_leaves(const struct queue_pair *from, const struct queue_pair *to, const struct gid *source)
+{
+	uint64_t dead = dead_uplinks(&from->port) | dead_uplinks(&to->port);
+
+	if (!dead || port_number(&from->port, "cable/leaf", 0) == port_number(&to->port, "cable/leaf", 0))
+		return 0;
+	unsigned uplinks = port_number(&from->port, "cable/uplinks", UPLINKS);
+	if (port_number(&from->port, "cable/spraying", 0))
+		return (double)__builtin_popcountll(dead) / uplinks;
+	return dead >> chosen_uplink(from, to, source, uplinks) & 1;
 }
 
 /* `gbps.NODE` holds for one partner and `gbps.vlanN` for one VLAN, in place of `gbps`. */
@@ -124,9 +155,10 @@ struct path trace_path(uint32_t sender, uint32_t receiver)
 		return none;
 	/* What a port sends to itself never leaves the NIC. */
 	if (same_port(near, far))
-		return (struct path){ port_number(near, "cable/loopback_gbps", 0), UINT32_MAX };
-	if (!are_on_one_network(near, far) || takes_a_dead_uplink(from, to, &source))
+		return (struct path){ port_number(near, "cable/loopback_gbps", 0), UINT32_MAX, 0 };
+	double loss = loss_between_leaves(from, to, &source);
+	if (!are_on_one_network(near, far) || loss >= 1)
 		return none;
 	uint32_t one = switch_mtu(near), other = switch_mtu(far);
-	return (struct path){ sending_rate(near, far, source.vlan), one < other ? one : other };
+	return (struct path){ sending_rate(near, far, source.vlan), one < other ? one : other, loss };
 }

@@ -51,6 +51,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 	errno = wanted->qp_type == IBV_QPT_RC ? (int)port_number(&port, "cable/create_qp_errno", 0) : EOPNOTSUPP;
 	if (errno)
 		return NULL;
+	uint32_t number = new_number();
+	struct queue_pair pair = { .process = id_in_cluster(), .domain = pd->handle, .port = port };
+	if (!add_queue_pair(number, &pair, port_number(&port, "cable/max_qp", -1))) {
+		errno = ENOMEM;
+		return NULL;
+	}
 	struct send_queue *made = malloc(sizeof(*made));
 	struct request *requests = calloc(wanted->cap.max_send_wr + 1, sizeof(*requests));
 	if (!made || !requests)
@@ -60,14 +66,13 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
 			.pd = pd,
 			.send_cq = wanted->send_cq,
 			.recv_cq = wanted->recv_cq,
-			.qp_num = new_number(),
+			.qp_num = number,
 			.qp_type = IBV_QPT_RC },
 		.cap = wanted->cap,
 		.signals_all = wanted->sq_sig_all,
 		.requests = requests,
 		.memory = -1,
 	};
-	*queue_pair(made->qp.qp_num) = (struct queue_pair){ .process = id_in_cluster(), .domain = pd->handle };
 	pthread_mutex_lock(&completions->cq.mutex);
 	made->next = completions->queues;
 	completions->queues = made;
@@ -86,6 +91,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	pthread_mutex_unlock(&qp->send_cq->mutex);
 	update_counters(queue);
 	queue_pair(qp->qp_num)->attr.qp_state = IBV_QPS_RESET;
+	queue_pair(qp->qp_num)->process = 0;
 	close(queue->memory);
 	free(queue->requests);
 	free(queue);
@@ -118,6 +124,20 @@ static int address(struct queue_pair *pair, const struct ibv_qp_attr *attr)
 	return 0;
 }
 
+/* Drops the requests with no completion, and forgets every attribute. */
+static void reset(struct send_queue *queue, struct queue_pair *pair)
+{
+	pthread_mutex_lock(&queue->qp.send_cq->mutex);
+	update_counters(queue);
+	queue->retired = queue->awaited = queue->sent = queue->posted;
+	queue->gives_up = queue->traced = 0;
+	queue->resolutions = 0;
+	close(queue->memory);
+	queue->memory = -1;
+	pair->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };
+	pthread_mutex_unlock(&queue->qp.send_cq->mutex);
+}
+
 /* Takes only the usual steps, each with just the attributes that it needs. */
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
@@ -136,6 +156,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		pair->attr.sq_psn = attr->sq_psn;
 		pair->attr.timeout = attr->timeout;
 		pair->attr.retry_cnt = attr->retry_cnt;
+	} else if (to == IBV_QPS_RESET && !mask) {
+		reset((struct send_queue *)qp, pair);
 	} else if (to != IBV_QPS_ERR || mask) {
 		error = EINVAL;
 	}

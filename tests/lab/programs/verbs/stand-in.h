@@ -39,6 +39,7 @@ void add_to_counter(const struct port *port, const char *file, uint64_t amount);
 /* tables.c: what the NICs know of every process's queue pairs and memory regions. */
 
 struct queue_pair {
+	/* This is 0 once the queue pair is destroyed. */
 	pid_t process;
 	uint32_t domain;
 	struct port port;
@@ -56,6 +57,8 @@ bool open_tables(void);
 /* Returns a number for a queue pair, a memory region or a protection domain, which is unique in the cluster. */
 uint32_t new_number(void);
 struct queue_pair *queue_pair(uint32_t number);
+/* Enters a new queue pair, unless its NIC already has `limit` of them in living processes. A negative limit is none. */
+bool add_queue_pair(uint32_t number, const struct queue_pair *pair, int limit);
 struct region *region(uint32_t key);
 /* The address in its owner's memory of a range, or 0 if the key does not grant `access` to it. */
 uint64_t translate(uint32_t key, uint32_t domain, uint64_t iova, uint64_t length, unsigned access);
@@ -67,6 +70,8 @@ struct path {
 	double gbps;
 	/* The size includes the packet's headers. */
 	uint32_t largest_packet;
+	/* The share of the packets that are lost and sent again. */
+	double loss;
 };
 
 /* What becomes of the packets that one queue pair sends to another. */

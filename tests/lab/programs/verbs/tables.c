@@ -1,6 +1,8 @@
 /* One file that every process of the cluster maps. Only the pages that are used take memory. */
 #include "stand-in.h"
 #include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,6 +45,32 @@ uint32_t new_number(void)
 struct queue_pair *queue_pair(uint32_t number)
 {
 	return &tables->queue_pairs[number < ENTRIES ? number : 0];
+}
+
+static int count_queue_pairs(const struct port *port)
+{
+	int count = 0;
+
+	for (uint32_t number = 2; number < 2 + tables->issued && number < ENTRIES; number++) {
+		const struct queue_pair *pair = queue_pair(number);
+		char process[64];
+
+		snprintf(process, sizeof(process), CLUSTER "/proc/%d", pair->process);
+		count += pair->process && same_port(&pair->port, port) && access(process, F_OK) == 0;
+	}
+	return count;
+}
+
+bool add_queue_pair(uint32_t number, const struct queue_pair *pair, int limit)
+{
+	int lock = limit < 0 ? -1 : open(CLUSTER "/verbs", O_RDONLY | O_CLOEXEC);
+	bool has_room = limit < 0 || (flock(lock, LOCK_EX) == 0 && count_queue_pairs(&pair->port) < limit);
+
+	if (has_room)
+		*queue_pair(number) = *pair;
+	if (lock >= 0)
+		close(lock);
+	return has_room;
 }
 
 struct region *region(uint32_t key)

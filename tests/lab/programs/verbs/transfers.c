@@ -38,6 +38,12 @@ void update_counters(struct send_queue *queue)
 {
 	const struct queue_pair *own = queue_pair(queue->qp.qp_num), *peer = queue_pair(own->attr.dest_qp_num);
 
+	if (queue->out.loss && queue->packets_out) {
+		uint64_t lost = queue->packets_out * queue->out.loss;
+
+		add_to_counter(&own->port, "hw_counters/packet_seq_err", lost);
+		add_to_counter(&peer->port, "hw_counters/out_of_sequence", lost);
+	}
 	count(&own->port, &peer->port, &queue->packets_out, &queue->bytes_out);
 	count(&peer->port, &own->port, &queue->packets_back, &queue->bytes_back);
 	queue->counted = real_time();
@@ -157,6 +163,7 @@ static void send_waiting(struct send_queue *queue, int64_t now)
 			queue->gives_up = queue->gives_up ?: real_time() + retry_timeout(own);
 			if (real_time() < queue->gives_up)
 				return;
+			add_to_counter(&own->port, "hw_counters/roce_adp_retrans", own->attr.retry_cnt);
 		}
 		queue->gives_up = 0;
 		if (request->status != IBV_WC_SUCCESS)
