@@ -41,7 +41,7 @@ check_tools() {
 
 check_host() {
     check_tools qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap tar2sqfs:squashfs-tools-ng \
-        ip:iproute2 ssh:openssh-client cpio:cpio depmod:kmod xz:xz-utils
+        ip:iproute2 nft:nftables sysctl:procps ssh:openssh-client cpio:cpio depmod:kmod xz:xz-utils
     [[ -w /dev/net/tun ]] || die "cannot open /dev/net/tun: load the tun module, or pass the device into this container"
     "${UNSHARE[@]}" true 2>/dev/null ||
         die "cannot make network and process namespaces: allow user namespaces, or run as root with CAP_SYS_ADMIN"

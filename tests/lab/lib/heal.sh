@@ -39,6 +39,7 @@ resume_nodes() {
 }
 
 heal() {
+    remove_routers
     replug
     each_node heal_node
     if ! wait_for 120 resume_nodes; then
