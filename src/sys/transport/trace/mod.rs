@@ -210,3 +210,6 @@ fn answer_in(message: ControlMessageOwned) -> Option<Answer> {
         _ => Answer::End,
     })
 }
+
+#[cfg(test)]
+mod tests;
