@@ -109,6 +109,7 @@ pub enum Code {
     LibraryTooOld,
     LibrarySetting,
     GpuDriverMismatch,
+    OperationFailed,
 }
 
 #[derive(

@@ -68,6 +68,50 @@ fn a_healthy_check_is_one_line_and_moves_real_packets() {
 }
 
 #[test]
+fn every_operation_passes_in_host_and_gpu_memory() {
+    let cluster = three_nodes();
+    let output = cluster.user(&check_with_gpus("strict"));
+    assert_eq!(output.exits(0).says(PASS).stderr.lines().count(), 1, "{output:#?}");
+    for memory in ["host", "gpu"] {
+        assert_eq!(operations(&cluster.report(), memory), [ALL_PASS; 6]);
+    }
+    assert_fits_the_schema(&cluster.report());
+}
+
+#[test]
+fn a_port_whose_atomics_are_dropped_is_named_and_its_rail_still_passes() {
+    let cluster = three_nodes();
+    cluster.fault("drops-atomics", "n2", 1);
+    cluster
+        .user(&format!("srun -N3 --fabric-check=strict {REPORT} true"))
+        .exits(0)
+        .says(PASS)
+        .says("fetch-and-add fails in host memory: it gets no answer, although writes do; it passes on n1");
+    let report = cluster.report();
+    assert_eq!(
+        findings(&report, &["code", "severity", "owner", "node", "rail"]),
+        ["operation-failed warn site n2 1"]
+    );
+    let on_rail_1: Vec<_> = operations(&report, "host").into_iter().skip(1).step_by(2).collect();
+    assert_eq!(on_rail_1, [ALL_PASS, "pass pass pass fail", "pass pass pass skipped"]);
+    cluster.assert_nodes_untouched();
+}
+
+#[test]
+fn atomics_that_fail_only_in_gpu_memory_leave_gpudirect_proven() {
+    let cluster = three_nodes();
+    NODES.iter().for_each(|node| cluster.fault_all("gpu-atomics-dead", node));
+    cluster.user(&check_with_gpus("strict")).exits(0).says(PASS);
+    let report = cluster.report();
+    assert_eq!(findings(&report, &["code"]), [""; 0]);
+    assert_eq!(operations(&report, "host"), [ALL_PASS; 6]);
+    assert_eq!(operations(&report, "gpu"), ["pass pass pass fail"; 6]);
+    for gpu in rails(&report, &["/gpu/status", "/gpu/operations/fetch_and_add/reason"]) {
+        assert!(gpu.starts_with("pass RDMA ends with IBV_WC_REM_ACCESS_ERR"), "{gpu}");
+    }
+}
+
+#[test]
 fn a_black_hole_refuses_the_step_and_drains_that_node_alone() {
     let cluster = three_nodes();
     cluster.fault("black-hole", "n2", 1);

@@ -11,6 +11,10 @@ pub fn assert_passed(cluster: &impl Cluster, transport: &str, gpu: &str) {
         rails(&report, &["/transport", "/host/status", "/gpu/status", "/gpu/path"]),
         [expected.as_str(); 6]
     );
+    assert_eq!(operations(&report, "host"), ["skipped skipped skipped skipped"; 6]);
+    assert!(
+        rails(&report, &["/host/operations/send/reason"]).iter().all(|reason| reason.contains("libfabric"))
+    );
     assert!(rails(&report, &["/host/gbps"]).iter().all(|gbps| gbps.parse::<f32>().unwrap() > 0.0));
 }
 

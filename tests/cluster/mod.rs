@@ -3,12 +3,14 @@
 mod conformance;
 pub mod gpus;
 pub mod libfabric;
+mod operations;
 mod output;
 mod report;
 
 use serde_json::Value;
 
 pub use self::conformance::cut_under_load;
+pub use self::operations::{ALL_PASS, operations};
 pub use self::output::{Output, Running};
 pub use self::report::{assert_fits_the_schema, findings, named, named_in_groups, rails};
 

@@ -44,6 +44,7 @@ mod libfabric;
 mod logging;
 mod node_files;
 mod node_table;
+mod operations;
 mod other_cluster;
 mod own_steps;
 mod ports;

@@ -40,6 +40,7 @@ impl End {
             remote_addr: node as u64,
             rkey: rail as u64,
             seed: self.is_gpu.into(),
+            takes_atomics: false,
         }
     }
 

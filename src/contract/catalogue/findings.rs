@@ -277,6 +277,17 @@ impl Code {
                 owners: &[Job],
                 remedy: "change the setting, or the job will copy through host memory",
             },
+            Self::OperationFailed => &FindingEntry {
+                section: Section::Traffic,
+                summary: "Write and read pass, and another operation that jobs ask of a NIC does not.",
+                detail: "Those are registration with atomic access, write with immediate, send and receive, and \
+                         fetch-and-add. The finding fails only if the job is certain to need the operation. Missing \
+                         atomics are a warning if the job may need them, or if nodes with the same hardware have \
+                         them. No node is drained.",
+                severities: &[Fail, Warn],
+                owners: &[Site, Unknown],
+                remedy: "have the NIC's driver, firmware and firmware settings checked",
+            },
             Self::DataDirectSkipped => &FindingEntry {
                 section: Section::Traffic,
                 summary: "The node has data direct functions, and GPU memory was tested by another path.",

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::gpu_evidence::GpuEvidence;
 use super::link_waits::LinkWaits;
+use super::operation_evidence::OperationEvidence;
 use super::rails::{Rail, match_rails};
 use super::round::messages::{Offers, Opened};
 use super::test_result::{ResultStore, TestResult};
@@ -45,6 +46,7 @@ pub struct Evidence {
     /// What each node has recorded of its cables. The nodes share that only once the check has found a fault.
     pub cables: BTreeMap<PortRef, Cable>,
     pub gpu: GpuEvidence,
+    pub operations: OperationEvidence,
     pub mesh: Mesh,
     pub speed_results: SpeedResults,
     pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,

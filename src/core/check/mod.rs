@@ -9,6 +9,7 @@ pub mod evidence;
 pub mod gpu_evidence;
 pub mod introduction;
 pub mod link_waits;
+pub mod operation_evidence;
 pub mod parts;
 pub mod plan;
 pub mod rails;

@@ -37,6 +37,8 @@ pub struct Context<'a> {
     pub trace: Trace,
     /// The first library whose rules found that it will call libfabric.
     pub libfabric_caller: Option<LibfabricCaller>,
+    /// NCCL's rules have found that it will use its own transports.
+    pub nccl_has_no_plugin: bool,
     pub diagnosis: Diagnosis,
 }
 
@@ -79,6 +81,7 @@ impl<'a> Context<'a> {
             program: None,
             trace: Trace::default(),
             libfabric_caller: None,
+            nccl_has_no_plugin: false,
             diagnosis: Diagnosis::default(),
         }
     }

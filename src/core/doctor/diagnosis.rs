@@ -6,6 +6,7 @@ use fabric_check_contract::settings::Release;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::needs::LibraryNeeds;
 use super::offers::Bootstrap;
 use super::software::FileIdentity;
 use crate::model::finding::{Code, Finding, Owner, Severity};
@@ -20,6 +21,7 @@ pub struct Diagnosis {
     /// The libraries' versions and features, for a person to read.
     pub remarks: Vec<String>,
     pub bootstrap: Bootstrap,
+    pub needs: Vec<LibraryNeeds>,
     /// The release of the UCX that has answered.
     pub ucx_release: Option<Release>,
     /// A file in the job's container that chooses NVSHMEM's devices, which `degrade` cannot outrank.

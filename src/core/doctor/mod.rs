@@ -10,7 +10,8 @@
 //! 5. `limits`: may the job lock memory, use `/dev/shm` and open the RDMA devices?
 //! 6. `devices` and `gid_search`: do the job's variables choose ports, GIDs and partitions that work?
 //! 7. `bootstrap`: has each library an address that it can offer to other nodes?
-//! 8. `node_faults`: has the node lost a GPU, an address or a driver?
+//! 8. `operations`: what will the libraries ask of the NICs?
+//! 9. `node_faults`: has the node lost a GPU, an address or a driver?
 //!
 //! The rules share a `Context`, and reach the node's files only through the trait that [`diagnose`] is given.
 
@@ -28,11 +29,13 @@ mod libraries;
 mod limits;
 mod loader_errors;
 mod loading;
+pub mod needs;
 pub mod network;
 mod newer_copy;
 mod node_faults;
 mod node_span;
 pub mod offers;
+mod operations;
 mod plugins;
 mod rdma_switches;
 pub mod resources;
@@ -86,6 +89,7 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     devices::check(&mut context);
     gid_search::check(&mut context);
     bootstrap::check(&mut context);
+    operations::check(&mut context);
     node_faults::check(&mut context);
 
     let may_refuse = match action {
@@ -96,6 +100,9 @@ pub fn diagnose(input: &DoctorInput<'_>, software: &dyn Software) -> Diagnosis {
     let mut diagnosis = context.diagnosis;
     for finding in diagnosis.findings.iter_mut().skip(may_refuse) {
         finding.severity = finding.severity.min(Severity::Warn);
+    }
+    for need in diagnosis.needs.iter_mut().flat_map(|library| &mut library.needs) {
+        need.certainty = need.certainty.only_if(may_refuse == usize::MAX);
     }
     diagnosis.findings.retain(|finding| !finding.is_silenced(&config.findings.silence));
     diagnosis

@@ -13,6 +13,7 @@ pub mod link;
 pub mod link_drops;
 pub mod location;
 pub mod node;
+pub mod operation;
 pub mod outcome;
 pub mod phases;
 pub mod port;

@@ -6,6 +6,8 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::operations::Operations;
+pub use super::status::Status;
 use crate::check::evidence::{Evidence, SpeedSeries};
 use crate::check::gpu_evidence::GpuPathStatus;
 use crate::check::speed::{SpeedTable, busy_share};
@@ -115,6 +117,9 @@ pub struct Measurement {
     pub latency_us: Option<f32>,
     /// Why the test was skipped, in words, or null if it was not.
     pub reason: Option<String>,
+    /// The operations besides write and read, which do not affect `status`. It is absent if no link was set up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operations: Option<Box<Operations>>,
 }
 
 /// The result of testing one port in the memory of one GPU.
@@ -130,20 +135,6 @@ pub struct GpuReport {
     pub path: Option<GpuPath>,
     /// The status of each way of registering GPU memory. One that registered but carried no data is `skipped`.
     pub paths: BTreeMap<GpuPath, Status>,
-}
-
-/// The outcome of one test.
-// The variants sort in the order in which a reader needs to see them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    /// The test failed.
-    Fail,
-    /// The test passed.
-    Pass,
-    /// The test did not run, or proved nothing.
-    #[default]
-    Skipped,
 }
 
 impl NodeReport {
@@ -335,6 +326,7 @@ impl<'a> RailReportBuilder<'a> {
             busy_share: best.filter(|sample| !sample.is_concurrent).map(|sample| busy_share(sample.speed)),
             latency_us: best.and_then(|sample| sample.speed.latency),
             reason: None,
+            operations: Operations::of(self.evidence, memory),
         }
     }
 

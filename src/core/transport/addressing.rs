@@ -51,6 +51,8 @@ pub struct TrafficSettings {
     pub queue_pairs: u8,
     /// How many of them carry the bandwidth sample.
     pub sampled_queue_pairs: u8,
+    /// Whether links also try write with immediate, send and fetch-and-add.
+    pub tries_operations: bool,
     /// How long each link sends when all links are measured at once.
     pub sample: Duration,
     /// How long a transfer is retried before it fails.
@@ -77,6 +79,7 @@ impl TrafficSettings {
             traffic_class: traffic.traffic_class,
             queue_pairs: traffic.queue_pairs.max(MIN_QUEUE_PAIRS),
             sampled_queue_pairs: traffic.queue_pairs,
+            tries_operations: true,
             sample: traffic.sample,
             give_up_after: traffic.give_up_after,
             command_timeout: Budget::default().deadline(),

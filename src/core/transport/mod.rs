@@ -7,6 +7,7 @@ pub mod affinity;
 pub mod completions;
 pub mod domain;
 pub mod gid;
+pub mod operations;
 pub mod payload;
 pub mod variables;
 pub mod watchdog;

@@ -19,6 +19,12 @@ impl CallError {
     pub fn from_errno(call: &'static str) -> Self {
         Self { call, errno: io::Error::last_os_error().raw_os_error().unwrap_or(0) }
     }
+
+    /// Whether something had run out, which shows nothing about what the driver can do.
+    pub fn is_shortage(self) -> bool {
+        use libc::{EAGAIN, EBUSY, EINTR, EMFILE, ENFILE, ENOMEM, ENOSPC};
+        [ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(&self.errno)
+    }
 }
 
 /// Why memory could not be allocated, registered or copied.

@@ -117,11 +117,8 @@ fn explain_failures(mut failures: Vec<(GpuPath, MemoryError)>) -> GpuAccess {
 
 /// Whether the path does not exist on this node. A resource that has run out does not show that.
 fn is_path_unsupported(error: &MemoryError) -> bool {
-    use libc::{EAGAIN, EBUSY, EINTR, EMFILE, ENFILE, ENOMEM, ENOSPC};
     match error {
-        MemoryError::Call(CallError { errno, .. }) => {
-            ![ENOMEM, ENOSPC, EMFILE, ENFILE, EAGAIN, EBUSY, EINTR].contains(errno)
-        }
+        MemoryError::Call(error) => !error.is_shortage(),
         MemoryError::Export(cause) => matches!(cause, GpuError::Failed(_) | GpuError::NoRuntime(_)),
         MemoryError::LibraryTooOld(_) | MemoryError::NotInGpu(_) => true,
         MemoryError::Gpu(_) | MemoryError::NoGpuSupport(_) => false,

@@ -8,6 +8,11 @@
 //!
 //! The sender writes its source area to the peer's destination area, and reads the peer's source area into
 //! its own destination area. Each side then verifies what it holds.
+//!
+//! Once it has been read, the source area is free. The other operations go to the receiver's, and a fetch-and-add's
+//! reply goes to the sender's.
+
+use std::ops::Range;
 
 use super::traits::{Opcode, Transfer};
 
@@ -18,6 +23,12 @@ pub const SOURCE_OFFSET: usize = 0;
 pub const DESTINATION_OFFSET: usize = PAYLOAD_SIZE as usize;
 pub const SCRATCH_OFFSET: usize = 2 * PAYLOAD_SIZE as usize;
 pub const BUFFER_SIZE: usize = SCRATCH_OFFSET + MESSAGE_SIZE as usize;
+
+// Each of these two fits one packet. A ConnectX would deliver a send of up to 64 bytes inside its completion, for the
+// CPU to copy, and that crashes if the buffer is in a GPU.
+pub const IMMEDIATE_PAYLOAD: Range<usize> = SOURCE_OFFSET..SOURCE_OFFSET + 256;
+pub const SEND_PAYLOAD: Range<usize> = IMMEDIATE_PAYLOAD.end..IMMEDIATE_PAYLOAD.end + 256;
+pub const COUNTER: Range<usize> = SEND_PAYLOAD.end..SEND_PAYLOAD.end + 8;
 
 #[derive(Clone, Copy)]
 pub struct PayloadPart {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::messages::ConnectionInfo;
 use fabric_check_core::model::error_counters::ErrorCounters;
+use fabric_check_core::model::operation::{ByOperation, OperationOutcome};
 use fabric_check_core::model::outcome::{BackgroundLoad, Fault, PerfSample, TestError, TestOutcome};
 use fabric_check_core::model::port_problem::PortProblem;
 use fabric_check_core::transport::address::PortAddress;
@@ -97,9 +98,14 @@ impl LinkTester {
     pub fn transfer(&mut self, sample: Option<Duration>, ping: bool, metered: bool) -> TestOutcome {
         let wait = Budget::fabric_retry_wait(self.settings.command_timeout);
         self.command_deadline = self.settings.fabric_retries_for.map(|_| Instant::now() + wait);
+        // A worker that is killed for waiting on an operation would lose the link's result too.
+        let last_moment = Instant::now() + wait;
         let outcome = self.prove_and_measure(sample, ping, metered);
         if outcome.is_err() {
             self.connection.cancel_outstanding();
+        } else if let Some(peer) = self.peer.as_ref().filter(|_| self.settings.tries_operations) {
+            let deadline = self.deadline(Duration::ZERO).min(last_moment);
+            self.connection.try_operations(self.seed, peer, deadline);
         }
         outcome
     }
@@ -129,6 +135,11 @@ impl LinkTester {
         let mut received = vec![0; PAYLOAD_SIZE as usize];
         self.connection.load(DESTINATION_OFFSET, &mut received).ok()?;
         Some(received == pattern(self.peer.as_ref()?.seed, received.len()))
+    }
+
+    pub fn verify_operations(&mut self, is_flushed: bool) -> Option<ByOperation<OperationOutcome>> {
+        let peer = self.peer.as_ref().filter(|_| self.settings.tries_operations)?;
+        Some(self.connection.verify_operations(self.seed, peer.seed, is_flushed))
     }
 
     fn connection_and_peer(&mut self) -> Result<(&mut dyn RdmaConnection, &ConnectionInfo), TestError> {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use fabric_check_core::check::round::flows::{Attestation, FlowOffer, FlowPeer, Trace};
 use fabric_check_core::check::round::messages::ConnectionInfo;
 use fabric_check_core::model::fabric::Network;
+use fabric_check_core::model::operation::{ByOperation, OperationOutcome};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::transport::address::PortAddress;
 use fabric_check_core::transport::completions::CompletionTracker;
@@ -65,6 +66,16 @@ pub trait RdmaConnection: Send {
     /// Polls until work requests complete, and returns their queue. A peer that does not reply means different
     /// things at different stages of the test, so the caller names the fault to report for that.
     fn wait_for_completion(&mut self, deadline: Instant, no_reply_fault: Fault) -> Result<usize, TestError>;
+    /// Sends the operations besides write and read, once the link has passed and is idle. Their failure is not the link's.
+    fn try_operations(&mut self, _seed: u64, _peer: &ConnectionInfo, _deadline: Instant) {}
+    /// Returns how those operations ended, or on the receiving side what has arrived. Without the flush, bytes that
+    /// differ may only be late.
+    fn verify_operations(
+        &mut self,
+        seed: u64,
+        peer_seed: u64,
+        is_flushed: bool,
+    ) -> ByOperation<OperationOutcome>;
     /// Cancels the work requests that are still outstanding after an error.
     fn cancel_outstanding(&mut self);
     /// Whether this side has been able to reply to its peer. If not, the peer's failure proves nothing.

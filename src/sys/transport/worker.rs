@@ -111,7 +111,7 @@ impl Worker {
         let flushed = port.flush(&connection_infos(&self.testers));
 
         let mut verifications = Vec::new();
-        for (tester, is_flushed) in self.testers.iter().zip(flushed) {
+        for (tester, is_flushed) in self.testers.iter_mut().zip(flushed) {
             // Without the flush, bytes that differ may only be late.
             let verified = tester.verify_payload().filter(|&is_intact| is_intact || is_flushed);
             let mut errors = tester.error_counters();
@@ -124,6 +124,7 @@ impl Worker {
                 payload_intact: verified,
                 error_counters: errors.if_any_error().map(Box::new),
                 port_bytes,
+                operations: tester.verify_operations(is_flushed).map(Box::new),
             });
         }
         // The worker may be killed as soon as it has answered. Retries that outlive it can keep the step's CXI

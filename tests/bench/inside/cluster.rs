@@ -7,6 +7,7 @@ use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
 use fabric_check_core::model::node::Node;
+use fabric_check_core::model::operation::{ByOperation, OperationOutcome};
 use fabric_check_core::model::outcome::{PerfSample, TestError, TestOutcome};
 use fabric_check_core::model::port::Port;
 use fabric_check_core::model::port_ref::{MemoryKind, PathChoice, WorkerId};
@@ -92,7 +93,13 @@ impl Cluster {
                 let queue_pairs = (0..4).map(|_| next()).collect();
                 let key = rng.u64(1 << 21..1 << 24);
                 let seed = rng.u32(..).into();
-                ConnectionInfo { qp_nums: queue_pairs, remote_addr: buffer + end * 0x21000, rkey: key, seed }
+                ConnectionInfo {
+                    qp_nums: queue_pairs,
+                    remote_addr: buffer + end * 0x21000,
+                    rkey: key,
+                    seed,
+                    takes_atomics: true,
+                }
             };
             let opened =
                 if memory == MemoryKind::Host { Opened::Port(port) } else { Opened::Gpu(BOTH_PATHS) };
@@ -130,7 +137,8 @@ impl Cluster {
     }
 
     pub fn verified(self) -> Vec<GatherMessage> {
-        self.results::<Verification>(|_, _| UP)
+        let operations = Some(Box::new(ByOperation::from_fn(|_| OperationOutcome::Passed)));
+        self.results(|_, _| Verification { operations: operations.clone(), ..UP })
     }
 
     pub fn inspection(self) -> NodeInspection {

@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # Breaking rails and GPUs, and rewiring the fabric.
 
-RAIL_FAULTS="port-down black-hole mute dead-uplink small-mtu slow lossy crossed swapped"
+RAIL_FAULTS="port-down black-hole mute dead-uplink small-mtu slow lossy drops-atomics crossed swapped"
 GPU_FAULTS="no-peermem no-dmabuf no-gpudirect gpu-corrupt gpu-dead dmabuf-dead
-    gpu-crash gpu-hang gpu-full gpu-busy gpu-not-ready gpu-exclusive gpu-trace"
+    gpu-crash gpu-hang gpu-full gpu-busy gpu-not-ready gpu-exclusive gpu-trace
+    gpu-no-atomic-access gpu-atomics-dead"
 # `heal` runs this script in each guest, which undoes the latest fault first.
 UNDO=/run/lab-undo
 
@@ -53,6 +54,15 @@ lose_some_rdma() {
         tc filter add dev rail$2 parent 1: protocol ip u32 match ip dport 4791 0xffff flowid 1:4"
 }
 
+# drop_atomics NODE RAIL: the opcode follows the IP and UDP headers. 0x14 is a fetch-and-add, and 0x12 its answer.
+drop_atomics() {
+    shape "$1" "$2" 'handle 1: prio bands 4'
+    on "$1" "set -e; tc qdisc add dev rail$2 parent 1:4 netem loss 100%
+        for opcode in 0x14 0x12; do
+            tc filter add dev rail$2 parent 1: protocol ip u32 match ip dport 4791 0xffff match u8 \$opcode 0xff at 28 flowid 1:4
+        done"
+}
+
 # The spare card is on no bridge, and the device's name sorts before the rails'.
 add_management_nic() {
     check_node "$1"
@@ -69,6 +79,7 @@ break_rail() {
     port-down) on "$node" "ip link set rail$rail down" ;;
     slow) shape "$node" "$rail" 'tbf rate 40mbit burst 64k limit 4m' ;;
     lossy) lose_some_rdma "$node" "$rail" ;;
+    drops-atomics) drop_atomics "$node" "$rail" ;;
     mute) shape "$node" "$rail" 'netem loss 100%' ;;
     swapped) swap_names "$node" "$rail" ;;
     # These faults are made outside the guest, whose port stays ACTIVE.

@@ -248,6 +248,7 @@ impl Cluster for Native {
             "port-down" => port().take_down(),
             "black-hole" => port().black_hole(),
             "mute" => port().mute(),
+            "drops-atomics" => _ = port().set("cable/drops", "atomic"),
             "dead-uplink" => port().plug_into(&format!("cut-off{rail}")),
             "small-mtu" => _ = port().set("cable/switch_mtu", 600),
             _ => {

@@ -43,6 +43,7 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
             return;
         }
     }
+    results.operations(&round.tests).for_each(|tried| evidence.operations.record(&tried));
     record_outcomes(evidence, round.purpose, results.outcomes(&round.tests));
 }
 

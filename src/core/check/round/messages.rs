@@ -8,6 +8,7 @@ use super::link_test::ConnectionId;
 use super::maps::ByWorker;
 use crate::model::error_counters::ErrorCounters;
 use crate::model::gpu::GpuAccess;
+use crate::model::operation::{ByOperation, OperationOutcome};
 use crate::model::outcome::TestError;
 use crate::model::port::Port;
 use crate::model::port_ref::WorkerId;
@@ -22,6 +23,8 @@ pub struct ConnectionInfo {
     pub rkey: u64,
     /// The payload's pattern and the first packet sequence number both derive from this.
     pub seed: u64,
+    /// The NIC has atomics, and the memory has atomic access.
+    pub takes_atomics: bool,
 }
 
 /// What a worker found as it opened its port, or its GPU.
@@ -87,6 +90,8 @@ pub struct Verification {
     pub error_counters: Option<Box<ErrorCounters>>,
     /// The bytes that have crossed the port, in a round that measures one link at a time.
     pub port_bytes: Option<u64>,
+    /// A sender gives how its operations ended, and a receiver what has arrived. It is `None` in a round that tries none.
+    pub operations: Option<Box<ByOperation<OperationOutcome>>>,
 }
 
 pub fn connection_info(

@@ -6,6 +6,7 @@ use super::link_test::{ConnectionId, LinkTest, assign_connections};
 use super::messages::{Verification, WorkerLost, WorkerResults, worker_result};
 use crate::model::error_counters::{ErrorCounters, shows_other_traffic};
 use crate::model::link::Link;
+use crate::model::operation::{ByOperation, Operation, OperationFault, OperationOutcome};
 use crate::model::outcome::{Fault, PerfSample, TestError, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
 
@@ -15,6 +16,16 @@ pub struct RoundResults {
     /// The outer list has one entry for each wave.
     pub transferred: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
     pub verified: Vec<WorkerResults<Verification>>,
+}
+
+pub struct LinkOperations {
+    pub link: Link<PortMemory>,
+    pub sent: ByOperation<OperationOutcome>,
+    pub received: ByOperation<OperationOutcome>,
+    /// The link has passed its write and its read.
+    pub has_passed: bool,
+    /// Neither port's link or address has changed during the round.
+    pub is_steady: bool,
 }
 
 /// The traffic that a round itself has moved through one port.
@@ -34,6 +45,21 @@ impl RoundResults {
         let mut outcomes: Vec<_> = assign_connections(tests).map(outcome).collect();
         self.mark_other_traffic(&mut outcomes, tests);
         outcomes
+    }
+
+    /// What both ends say of each link's operations.
+    pub fn operations<'a>(&'a self, tests: &'a [LinkTest]) -> impl Iterator<Item = LinkOperations> + 'a {
+        assign_connections(tests).filter_map(|(test, ends)| {
+            let [sender, receiver] = ends.map(|end| worker_result(&self.verified, end).ok());
+            let (sender, receiver) = sender.zip(receiver)?;
+            Some(LinkOperations {
+                link: test.link,
+                sent: **sender.operations.as_ref()?,
+                received: **receiver.operations.as_ref()?,
+                has_passed: self.outcome(test.wave, ends).is_ok(),
+                is_steady: sender.steady && receiver.steady,
+            })
+        })
     }
 
     /// Compares each port's byte counter with what the round itself has moved through the port.
@@ -129,6 +155,15 @@ impl RoundResults {
                 *by_port.entry(port).or_default() += **counters;
             }
         }
+        // Some NICs count the retries of an unanswered operation as lost packets.
+        for (port, verification) in self.verifications() {
+            if let Some((counters, outcomes)) = by_port.get_mut(&port).zip(verification.operations.as_ref()) {
+                let sent = Operation::ON_THE_WIRE.map(|operation| outcomes[operation]);
+                if sent.contains(&OperationOutcome::Failed(OperationFault::NoAnswer)) {
+                    counters.lost_packets = 0;
+                }
+            }
+        }
         by_port
     }
 
@@ -176,6 +211,23 @@ mod tests {
         for partner in gone.into_iter().chain([Err(WorkerLost::Hung)]) {
             assert!(matches!(outcome(SILENCE, partner), Err(TestError::Untested(_))));
         }
+    }
+
+    #[test]
+    fn the_retries_of_an_unanswered_operation_are_not_packet_loss() {
+        let lost = |outcome| {
+            let error_counters =
+                Some(Box::new(ErrorCounters { lost_packets: 7, ..ErrorCounters::default() }));
+            let operations = Some(Box::new(ByOperation::from_fn(|_| outcome)));
+            let verified = [(WORKER, Ok(vec![Verification { error_counters, operations, ..UP }]))];
+            let verified = vec![WorkerResults::from_iter(verified)];
+            let results = RoundResults { connected: Vec::new(), transferred: Vec::new(), verified };
+            results.error_counters()[&PortRef { node: 0, port: 0 }].lost_packets
+        };
+        assert_eq!(
+            [OperationOutcome::Passed, OperationOutcome::Failed(OperationFault::NoAnswer)].map(lost),
+            [7, 0]
+        );
     }
 
     #[test]

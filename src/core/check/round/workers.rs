@@ -139,6 +139,8 @@ impl<Action: From<WorkerAction>> Workers<Action> {
 
     fn traffic_for(&self, port: &Port, sampling: Sampling) -> TrafficSettings {
         let mut traffic = self.traffic.for_port(port, self.timeout);
+        // The rounds that prove ports and GPUs are the ones that sample them concurrently.
+        traffic.tries_operations &= sampling == Sampling::Concurrent;
         if sampling == Sampling::None {
             traffic.queue_pairs = 1;
         }

@@ -5,6 +5,8 @@
 mod choice;
 mod mistakes;
 
+use std::collections::BTreeSet;
+
 use fabric_check_contract::settings::{Library, Release};
 
 use self::choice::{DeviceChoice, is_rail};
@@ -12,7 +14,7 @@ use super::context::{Context, LibraryUse};
 use super::diagnosis::{fail_if, note};
 use super::libraries::{nccl, nvshmem, ucx};
 use crate::inspect::PortView;
-use crate::model::fabric::{LinkLayer, LinkState};
+use crate::model::fabric::{LinkLayer, LinkState, PortId};
 use crate::model::finding::{Code, Finding};
 use crate::topology::findings;
 use crate::transport::addressing::PKEY_FULL_MEMBER;
@@ -50,12 +52,28 @@ const DEVICE_RULES: [DeviceRules; 3] = [
     },
 ];
 
-pub(super) fn check(context: &mut Context<'_>) {
+fn active_verbs_ports<'a>(context: &Context<'a>) -> Vec<PortView<'a>> {
     let is_active_verbs_port = |port: &PortView<'_>| {
         port.nic.state == LinkState::Active
             && matches!(port.nic.layer, LinkLayer::InfiniBand | LinkLayer::Ethernet)
     };
-    let active: Vec<_> = context.input.node.all_ports().filter(is_active_verbs_port).collect();
+    context.input.node.all_ports().filter(is_active_verbs_port).collect()
+}
+
+/// The ports that the job's release of the library may take, or that any release may if the job's is unknown.
+pub(super) fn ports_of(context: &Context<'_>, library: Library) -> Vec<PortId> {
+    let settings = context.input.job.settings();
+    let selections: Vec<_> = match context.release_of(library) {
+        Some(release) => vec![settings.selection_in(library, release)],
+        None => settings.selections(library).collect(),
+    };
+    let active = active_verbs_ports(context);
+    let chosen = selections.iter().flat_map(|selection| choice::choose(selection, &active));
+    BTreeSet::from_iter(chosen.map(|port| port.nic.id.clone())).into_iter().collect()
+}
+
+pub(super) fn check(context: &mut Context<'_>) {
+    let active = active_verbs_ports(context);
     if !active.iter().any(is_rail) {
         return;
     }

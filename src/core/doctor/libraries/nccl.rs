@@ -1,5 +1,6 @@
 //! NCCL and RCCL: whether the job uses them and over which network, and their P_Key.
 
+use super::nccl_plugin::NetPlugin;
 use super::{nccl_network, nccl_plugin, nccl_tuning};
 use crate::doctor::context::{Context, LibraryUse};
 use crate::doctor::diagnosis::warning;
@@ -22,6 +23,11 @@ pub fn check(context: &mut Context<'_>) {
     let library = context.path_of(&STEMS).map(String::from);
     let is_likely = is_likely_used(context, library_use);
     let plugin = nccl_plugin::check(context, library.as_deref(), library_use, is_likely);
+    context.nccl_has_no_plugin = match plugin {
+        NetPlugin::Missing => true,
+        NetPlugin::Declined => context.variable("NCCL_NET_PLUGIN") != Some("STATIC_PLUGIN"),
+        NetPlugin::Usable { .. } | NetPlugin::InDoubt => false,
+    };
     if is_likely || !context.input.application.in_step {
         context.report_all(nccl_network::without_rdma(context, library_use, &plugin));
     }

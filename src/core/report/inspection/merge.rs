@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node_inspection::{Component, NodeInspection};
-use super::{bootstrap, causes, compare};
+use super::{bootstrap, causes, compare, operations};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::drain_outcomes::record_outcome;
 use crate::report::fold;
@@ -41,6 +41,8 @@ pub fn add_inspections(
     });
     causes::explain(&mut report.findings, added.iter_mut().chain(&mut clues));
     drop_repeats(&mut added, &report.findings);
+    let of_operations = operations::judge(&report.nodes, inspections);
+    added.extend(of_operations.into_iter().filter(|finding| !finding.is_silenced(silenced_codes)));
 
     let releases = inspections.values().flat_map(|inspection| &inspection.diagnosis.releases);
     report.libraries =

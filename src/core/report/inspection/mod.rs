@@ -5,6 +5,7 @@ mod causes;
 mod compare;
 mod merge;
 mod node_inspection;
+mod operations;
 #[cfg(test)]
 mod tests;
 

@@ -134,6 +134,8 @@ impl<'a> Warden<'a> {
         let mut traffic = TrafficSettings::from_config(&config.traffic);
         traffic.give_up_after = Budget::retest_retry_limit(traffic.give_up_after);
         traffic.queue_pairs = traffic.queue_pairs.max(RETEST_QUEUE_PAIRS);
+        // No failure of those drains a node.
+        traffic.tries_operations = false;
         Ok(Workers { io: self.io.clone(), ports, traffic, long_sample: config.speed.sample, timeout })
     }
 }

@@ -4,6 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use fabric_check_core::check::round::messages::ConnectionInfo;
+use fabric_check_core::model::operation::{ByOperation, OperationOutcome, SkipReason};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::transport::address::{LibfabricAddress, PortAddress};
 use fabric_check_core::transport::completions::CompletionTracker;
@@ -51,7 +52,13 @@ impl RdmaConnection for LibfabricConnection {
         let engine = self.engine.lock();
         let state = &engine.connections[self.index];
         let buffer = if engine.caps.virtual_addresses { state.buffer.address() } else { 0 };
-        ConnectionInfo { qp_nums: Vec::new(), remote_addr: buffer, rkey: state.key(), seed }
+        ConnectionInfo {
+            qp_nums: Vec::new(),
+            remote_addr: buffer,
+            rkey: state.key(),
+            seed,
+            takes_atomics: false,
+        }
     }
 
     fn connect(
@@ -134,6 +141,10 @@ impl RdmaConnection for LibfabricConnection {
             drop(engine);
             back_off(now - start, MAX_POLL_SLEEP);
         }
+    }
+
+    fn verify_operations(&mut self, _: u64, _: u64, _: bool) -> ByOperation<OperationOutcome> {
+        ByOperation::from_fn(|_| OperationOutcome::Skipped(SkipReason::Libfabric))
     }
 
     /// Only the backlog can be cancelled. The provider keeps what was posted until the endpoint is closed.

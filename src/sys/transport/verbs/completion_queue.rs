@@ -14,9 +14,23 @@ pub(super) struct CompletionQueue {
     device: Arc<Device>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct WorkCompletion {
     pub wr_id: u64,
     pub status: ibv_wc_status,
+    /// This has a meaning only for a receive that has succeeded, and so has `immediate`.
+    pub length: u32,
+    pub immediate: Option<u32>,
+}
+
+impl WorkCompletion {
+    #[inline]
+    fn of(entry: &ibv_wc) -> Self {
+        // SAFETY: every view of the union is an integer.
+        let immediate = u32::from_be(unsafe { entry.__bindgen_anon_1.imm_data });
+        let immediate = (entry.wc_flags & IBV_WC_WITH_IMM != 0).then_some(immediate);
+        Self { wr_id: entry.wr_id, status: entry.status, length: entry.byte_len, immediate }
+    }
 }
 
 impl CompletionQueue {
@@ -43,7 +57,7 @@ impl CompletionQueue {
         // SAFETY: the queue is live, and there is room for the one entry asked for.
         match poll_cq.map(|poll_cq| unsafe { poll_cq(self.handle.as_ptr(), 1, &mut entry) }) {
             Some(0) => Ok(None),
-            Some(1) => Ok(Some(WorkCompletion { wr_id: entry.wr_id, status: entry.status })),
+            Some(1) => Ok(Some(WorkCompletion::of(&entry))),
             _ => Err(CallError { call: "ibv_poll_cq", errno: libc::EIO }),
         }
     }

@@ -3,12 +3,14 @@
 use std::time::Instant;
 
 use fabric_check_core::check::round::messages::ConnectionInfo;
+use fabric_check_core::model::operation::{ByOperation, OperationOutcome};
 use fabric_check_core::model::outcome::{Fault, TestError};
 use fabric_check_core::transport::address::PortAddress;
 use fabric_check_core::transport::addressing::{self, TrafficSettings, VerbsAddress};
 use fabric_check_core::transport::completions::CompletionTracker;
 
 use super::memory_region::{MemoryRegion, RegionInfo};
+use super::operations::Operations;
 use super::queue_pair::LocalPort;
 use super::queue_pairs::QueuePairs;
 use crate::sys::transport::error::{MemoryError, transport_mismatch};
@@ -21,6 +23,7 @@ pub(super) struct VerbsConnection {
     pub local: LocalPort,
     pub address: VerbsAddress,
     pub settings: TrafficSettings,
+    pub operations: Operations,
 }
 
 impl RdmaConnection for VerbsConnection {
@@ -31,6 +34,7 @@ impl RdmaConnection for VerbsConnection {
             remote_addr: address,
             rkey: rkey.into(),
             seed,
+            takes_atomics: self.operations.takes_atomics(),
         }
     }
 
@@ -42,7 +46,14 @@ impl RdmaConnection for VerbsConnection {
     ) -> Result<(), TestError> {
         let PortAddress::Verbs(peer_address) = peer_port else { return Err(transport_mismatch()) };
         let route = addressing::choose_route(&self.address, peer_address).map_err(TestError::Failed)?;
-        self.queue_pairs.connect(self.local, &route, seed, peer, &self.settings)
+        if self.settings.tries_operations {
+            self.operations.allow_atomics(&mut self.queue_pairs);
+        }
+        self.queue_pairs.connect(self.local, &route, seed, peer, &self.settings)?;
+        if self.settings.tries_operations {
+            self.operations.post_receives(&mut self.queue_pairs, self.region.info());
+        }
+        Ok(())
     }
 
     fn queue_count(&self) -> usize {
@@ -65,6 +76,19 @@ impl RdmaConnection for VerbsConnection {
 
     fn wait_for_completion(&mut self, deadline: Instant, no_reply_fault: Fault) -> Result<usize, TestError> {
         self.queue_pairs.wait_for_completion(deadline, no_reply_fault)
+    }
+
+    fn try_operations(&mut self, seed: u64, peer: &ConnectionInfo, deadline: Instant) {
+        self.operations.send(&mut self.queue_pairs, self.region.info(), seed, peer, deadline);
+    }
+
+    fn verify_operations(
+        &mut self,
+        seed: u64,
+        peer_seed: u64,
+        is_flushed: bool,
+    ) -> ByOperation<OperationOutcome> {
+        self.operations.verify(&mut self.queue_pairs, &self.region.buffer, [seed, peer_seed], is_flushed)
     }
 
     fn cancel_outstanding(&mut self) {

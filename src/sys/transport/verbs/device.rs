@@ -11,7 +11,7 @@ use nix::net::if_::if_indextoname;
 
 use super::bindings::*;
 use super::handle::{Handle, check_status};
-use super::{Api, DmabufApi, with_device_list};
+use super::{Api, DmabufApi, QueryApi, with_device_list};
 use crate::sys::os::library;
 use crate::sys::transport::error::CallError;
 
@@ -23,6 +23,8 @@ pub(super) struct Device {
     pub context: Handle<ibv_context>,
     pub api: Api,
     pub dmabuf_api: Option<DmabufApi>,
+    /// This is `None` if the device does not say.
+    pub has_atomics: Option<bool>,
 }
 
 pub(super) enum OpenError {
@@ -60,7 +62,8 @@ impl Device {
         let protection_domain =
             unsafe { Handle::new("ibv_alloc_pd", (api.ibv_alloc_pd)(context.as_ptr()), api.ibv_dealloc_pd) }
                 .map_err(OpenError::Call)?;
-        Ok(Self { protection_domain, context, api, dmabuf_api })
+        let has_atomics = QueryApi::find(library).ok().and_then(|api| has_atomics(&api, &context));
+        Ok(Self { protection_domain, context, api, dmabuf_api, has_atomics })
     }
 
     pub fn query_port(&self, port: u8) -> Result<ibv_port_attr, CallError> {
@@ -122,6 +125,13 @@ impl Device {
             unsafe { (self.api.ibv_query_pkey)(self.context.as_ptr(), port, index.into(), &mut pkey) };
         check_status("ibv_query_pkey", status).map(|()| u16::from_be(pkey))
     }
+}
+
+fn has_atomics(api: &QueryApi, context: &Handle<ibv_context>) -> Option<bool> {
+    let mut attributes = ibv_device_attr::default();
+    // SAFETY: the context is live, and `attributes` is writable.
+    let status = unsafe { (api.ibv_query_device)(context.as_ptr(), &mut attributes) };
+    (status == 0).then_some(attributes.atomic_cap != IBV_ATOMIC_NONE)
 }
 
 fn open_context(api: &Api, name: &str) -> Result<Handle<ibv_context>, OpenError> {

@@ -13,12 +13,16 @@ use crate::sys::gpu::Dmabuf;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::{CallError, MemoryError};
 
-const ACCESS: u32 =
+const WITHOUT_ATOMICS: u32 =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+/// NCCL from 2.28.7 on, and NVSHMEM, ask for these by every way of registering.
+const AS_NCCL: u32 = WITHOUT_ATOMICS | IBV_ACCESS_REMOTE_ATOMIC;
 
 pub(super) struct MemoryRegion {
     handle: Handle<ibv_mr>,
     pub buffer: Buffer,
+    /// The errno with which the driver has refused atomic access to the buffer.
+    pub atomic_access_refused: Option<i32>,
     _device: Arc<Device>,
 }
 
@@ -32,18 +36,27 @@ pub(super) struct RegionInfo {
 }
 
 impl MemoryRegion {
+    /// If NCCL's flags are refused, the buffer is registered without atomic access, so that the rail can still be proven.
     pub fn register(device: &Arc<Device>, buffer: Buffer) -> Result<Self, MemoryError> {
         // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
-        let handle = buffer.register_with(|dmabuf| unsafe {
-            match dmabuf {
-                None => Ok(register_address(device, &buffer)?),
-                Some(dmabuf) if matches!(buffer, Buffer::Gpu(_, GpuPath::DataDirect)) => {
-                    register_for_data_direct(device, &buffer, dmabuf)
+        let register = |access| {
+            buffer.register_with(|dmabuf| unsafe {
+                match dmabuf {
+                    None => Ok(register_address(device, &buffer, access)?),
+                    Some(dmabuf) if matches!(buffer, Buffer::Gpu(_, GpuPath::DataDirect)) => {
+                        register_for_data_direct(device, &buffer, dmabuf, access)
+                    }
+                    Some(dmabuf) => register_dmabuf(device, &buffer, dmabuf, access),
                 }
-                Some(dmabuf) => register_dmabuf(device, &buffer, dmabuf),
+            })
+        };
+        let (handle, atomic_access_refused) = match register(AS_NCCL) {
+            Err(MemoryError::Call(error)) if !error.is_shortage() => {
+                (register(WITHOUT_ATOMICS)?, Some(error.errno))
             }
-        })?;
-        Ok(Self { handle, buffer, _device: device.clone() })
+            registered => (registered?, None),
+        };
+        Ok(Self { handle, buffer, atomic_access_refused, _device: device.clone() })
     }
 
     pub fn info(&self) -> RegionInfo {
@@ -57,13 +70,17 @@ impl MemoryRegion {
 ///
 /// # Safety
 /// The buffer and the device outlive the registration.
-unsafe fn register_address(device: &Device, buffer: &Buffer) -> Result<Handle<ibv_mr>, CallError> {
+unsafe fn register_address(
+    device: &Device,
+    buffer: &Buffer,
+    access: u32,
+) -> Result<Handle<ibv_mr>, CallError> {
     let api = &device.api;
     let protection_domain = device.protection_domain.as_ptr();
     let address = buffer.address();
     // SAFETY: the caller keeps the buffer and the device, and the two calls are counterparts.
     unsafe {
-        let region = (api.ibv_reg_mr_iova2)(protection_domain, address as _, buffer.size(), address, ACCESS);
+        let region = (api.ibv_reg_mr_iova2)(protection_domain, address as _, buffer.size(), address, access);
         Handle::new("ibv_reg_mr", region, api.ibv_dereg_mr)
     }
 }
@@ -74,6 +91,7 @@ unsafe fn register_dmabuf(
     device: &Device,
     buffer: &Buffer,
     dmabuf: Dmabuf,
+    access: u32,
 ) -> Result<Handle<ibv_mr>, MemoryError> {
     let call = "ibv_reg_dmabuf_mr";
     let too_old = || MemoryError::LibraryTooOld(format!("this libibverbs is too old: it lacks {call}"));
@@ -87,7 +105,7 @@ unsafe fn register_dmabuf(
             buffer.size(),
             buffer.address(),
             dmabuf.fd.as_raw_fd(),
-            ACCESS.cast_signed(),
+            access.cast_signed(),
         );
         Ok(Handle::new(call, region, device.api.ibv_dereg_mr)?)
     }
@@ -99,6 +117,7 @@ unsafe fn register_for_data_direct(
     device: &Device,
     buffer: &Buffer,
     dmabuf: Dmabuf,
+    access: u32,
 ) -> Result<Handle<ibv_mr>, MemoryError> {
     let register = data_direct::registration_call().map_err(MemoryError::LibraryTooOld)?;
     // SAFETY: as for any dma-buf. The call itself refuses a device of another vendor.
@@ -109,7 +128,7 @@ unsafe fn register_for_data_direct(
             buffer.size(),
             buffer.address(),
             dmabuf.fd.as_raw_fd(),
-            ACCESS.cast_signed(),
+            access.cast_signed(),
             ACCESS_DATA_DIRECT,
         );
         Ok(Handle::new("mlx5dv_reg_dmabuf_mr", region, device.api.ibv_dereg_mr)?)

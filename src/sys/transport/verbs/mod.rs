@@ -11,6 +11,7 @@ mod device;
 mod flows;
 mod handle;
 mod memory_region;
+mod operations;
 pub mod port;
 mod queue_pair;
 mod queue_pairs;
@@ -50,6 +51,11 @@ function_table!(Api as in bindings {
     ibv_modify_qp: fn(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     ibv_query_qp: fn(*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
     ibv_destroy_qp: fn(*mut ibv_qp) -> c_int;
+});
+
+// Without this call, only the atomics go untested.
+function_table!(QueryApi as in bindings {
+    ibv_query_device: fn(*mut ibv_context, *mut ibv_device_attr) -> c_int;
 });
 
 // libibverbs has this call from release 34 on.

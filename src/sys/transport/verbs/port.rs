@@ -18,6 +18,7 @@ use super::connection::VerbsConnection;
 use super::device::Device;
 use super::flows::Endpoint;
 use super::memory_region::MemoryRegion;
+use super::operations::Operations;
 use super::queue_pair::LocalPort;
 use super::queue_pairs::QueuePairs;
 use super::sweep::VerbsSweep;
@@ -104,8 +105,10 @@ impl VerbsPort {
     }
 
     fn new_connection(&self, buffer: Buffer, queue_pairs: u8) -> Result<VerbsConnection, MemoryError> {
+        let region = MemoryRegion::register(&self.device, buffer)?;
         Ok(VerbsConnection {
-            region: MemoryRegion::register(&self.device, buffer)?,
+            operations: Operations::new(self.device.has_atomics, region.atomic_access_refused),
+            region,
             queue_pairs: QueuePairs::create(&self.device, queue_pairs)?,
             local: self.local,
             address: self.address.clone(),

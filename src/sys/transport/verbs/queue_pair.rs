@@ -58,6 +58,8 @@ pub(super) struct QueuePair {
     device: Arc<Device>,
     /// The sizes that the provider has granted.
     pub capacity: ibv_qp_cap,
+    /// Whether `connect` lets the peer send atomics.
+    pub takes_atomics: bool,
 }
 
 impl QueuePair {
@@ -82,7 +84,7 @@ impl QueuePair {
             let created = (api.ibv_create_qp)(device.protection_domain.as_ptr(), &mut attributes);
             Handle::new("ibv_create_qp", created, api.ibv_destroy_qp)?
         };
-        Ok(Self { handle, device: device.clone(), capacity: attributes.cap })
+        Ok(Self { handle, device: device.clone(), capacity: attributes.cap, takes_atomics: false })
     }
 
     pub fn as_ptr(&self) -> *mut ibv_qp {
@@ -122,6 +124,13 @@ impl QueuePair {
             ..Default::default()
         };
         let connected = TRANSITIONS.into_iter().try_for_each(|(call, qp_state, mask)| {
+            let qp_access_flags = attributes.qp_access_flags | IBV_ACCESS_REMOTE_ATOMIC;
+            let with_atomics = ibv_qp_attr { qp_state, qp_access_flags, ..attributes };
+            // A driver that refuses the flag must not cost the link its test.
+            if self.takes_atomics && qp_state == IBV_QPS_INIT && self.modify(call, with_atomics, mask).is_ok()
+            {
+                return Ok(());
+            }
             retry_timeouts(deadline, || self.modify(call, ibv_qp_attr { qp_state, ..attributes }, mask))
         });
         match connected {
@@ -169,6 +178,15 @@ impl QueuePair {
         let post_send = post_send.ok_or(CallError { call: "ibv_post_send", errno: libc::EOPNOTSUPP })?;
         // SAFETY: the caller keeps the chain, and the NIC checks each range against its key.
         check_status("ibv_post_send", unsafe { post_send(self.as_ptr(), first, &mut ptr::null_mut()) })
+    }
+
+    pub fn post_receive(&self, wr_id: u64, mut buffer: ibv_sge) -> Result<(), CallError> {
+        // SAFETY: the context is live; the header's inline `ibv_post_recv` reads the same field.
+        let post_recv = unsafe { (*self.device.context.as_ptr()).ops.post_recv };
+        let post_recv = post_recv.ok_or(CallError { call: "ibv_post_recv", errno: libc::EOPNOTSUPP })?;
+        let mut request = ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list: &raw mut buffer, num_sge: 1 };
+        // SAFETY: the request lives through the call, and the NIC checks the range against its key.
+        check_status("ibv_post_recv", unsafe { post_recv(self.as_ptr(), &mut request, &mut ptr::null_mut()) })
     }
 
     fn modify(

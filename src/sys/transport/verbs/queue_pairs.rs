@@ -21,7 +21,10 @@ use crate::sys::transport::polling::{SPIN_TIME, back_off};
 use crate::sys::transport::traits::{Opcode, SEND_QUEUE_DEPTH, Transfer};
 
 const MAX_BATCH: usize = SEND_QUEUE_DEPTH as usize / 2;
-const MAX_POLL_SLEEP: Duration = Duration::from_millis(10);
+/// The work requests whose ids have this bit are not the link's own. The tracker does not count them, and their
+/// completions are set aside.
+pub(super) const UNTRACKED: u64 = 1 << 63;
+pub(super) const MAX_POLL_SLEEP: Duration = Duration::from_millis(10);
 
 pub(super) struct QueuePairs {
     handles: Vec<QueuePair>,
@@ -29,12 +32,13 @@ pub(super) struct QueuePairs {
     /// Whether every queue pair can carry a byte of data inside a work request.
     can_inline: bool,
     pub tracker: CompletionTracker,
+    set_aside: Vec<WorkCompletion>,
 }
 
 impl QueuePairs {
     pub fn create(device: &Arc<Device>, count: u8) -> Result<Self, CallError> {
         // Every work request needs an entry, since after an error the unsignalled ones complete too.
-        let entries = c_int::from(count) * SEND_QUEUE_DEPTH.cast_signed();
+        let entries = c_int::from(count) * (SEND_QUEUE_DEPTH.cast_signed() + 1);
         let completion_queue = CompletionQueue::create(device, entries)?;
         let create_qp = |max_inline_data| {
             let capacity = ibv_qp_cap {
@@ -51,7 +55,13 @@ impl QueuePairs {
         let handles: Vec<_> =
             (0..count).map(|_| create_qp(1).or_else(|_| create_qp(0))).collect::<Result<_, _>>()?;
         let can_inline = handles.iter().all(|qp| qp.capacity.max_inline_data > 0);
-        Ok(Self { handles, completion_queue, can_inline, tracker: CompletionTracker::new(count.into()) })
+        Ok(Self {
+            handles,
+            completion_queue,
+            can_inline,
+            tracker: CompletionTracker::new(count.into()),
+            set_aside: Vec::new(),
+        })
     }
 
     pub fn qp_numbers(&self) -> Vec<u32> {
@@ -60,6 +70,16 @@ impl QueuePairs {
 
     pub fn count(&self) -> usize {
         self.handles.len()
+    }
+
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut QueuePair> {
+        self.handles.get_mut(index)
+    }
+
+    /// Returns the completion of an untracked work request, if it has come. The link's own must all have completed.
+    pub fn untracked_completion(&mut self, wr_id: u64) -> Option<WorkCompletion> {
+        while let Ok(Some(_)) = self.poll() {}
+        self.set_aside.iter().copied().find(|completion| completion.wr_id == wr_id)
     }
 
     pub fn connect(
@@ -173,10 +193,15 @@ impl QueuePairs {
 
     /// Records the next completion in the tracker, and returns its queue pair's index and its status.
     fn poll(&mut self) -> Result<Option<(usize, ibv_wc_status)>, CallError> {
-        let Some(WorkCompletion { wr_id, status }) = self.completion_queue.poll()? else { return Ok(None) };
-        let (qp_index, sequence) = unpack_wr_id(wr_id);
-        self.tracker.complete(qp_index, sequence, status == IBV_WC_SUCCESS);
-        Ok(Some((qp_index, status)))
+        while let Some(completion @ WorkCompletion { wr_id, status, .. }) = self.completion_queue.poll()? {
+            if wr_id & UNTRACKED == 0 {
+                let (qp_index, sequence) = unpack_wr_id(wr_id);
+                self.tracker.complete(qp_index, sequence, status == IBV_WC_SUCCESS);
+                return Ok(Some((qp_index, status)));
+            }
+            self.set_aside.push(completion);
+        }
+        Ok(None)
     }
 }
 

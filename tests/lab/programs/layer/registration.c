@@ -55,6 +55,10 @@ static struct ibv_mr *add_device(struct ibv_pd *pd, uintptr_t pointer, size_t le
 		return refuse(dmabuf ? EOPNOTSUPP : EFAULT);
 	if ((iova - pointer) % GPU_PAGE != 0)
 		return refuse(EINVAL);
+	if ((flags & IBV_ACCESS_REMOTE_ATOMIC) && gpu_behaves(range.gpu, "gpu-no-atomic-access"))
+		return refuse(EINVAL);
+	if (gpu_behaves(range.gpu, "gpu-atomics-dead"))
+		flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
 
 	if (dmabuf && gpu_behaves(range.gpu, "dmabuf-in-host"))
 		gpu_move_to_host(pointer);

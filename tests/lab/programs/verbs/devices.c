@@ -100,7 +100,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	opened->device = *device;
 	opened->context = (struct ibv_context){
 		.device = &opened->device,
-		.ops = { .post_send = post_send, .poll_cq = poll_cq },
+		.ops = { .post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq },
 		.cmd_fd = file,
 		.async_fd = listen_for_events(opened),
 		.num_comp_vectors = 1,
@@ -133,6 +133,14 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	(void)event;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	struct port port = own_port(context, 1);
+
+	*attr = (struct ibv_device_attr){ .atomic_cap = port_number(&port, "cable/atomic_cap", IBV_ATOMIC_HCA) };
+	return 0;
 }
 
 int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_ibv_port_attr *compatible)

@@ -46,8 +46,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 {
 	struct region wanted = { true, pd->handle, (uintptr_t)address, iova, length, access };
 	bool lacks_local_write = (access & IBV_ACCESS_REMOTE_WRITE) && !(access & IBV_ACCESS_LOCAL_WRITE);
+	struct port port = own_port(pd->context, 1);
+	bool is_refused = (access & IBV_ACCESS_REMOTE_ATOMIC) && port_number(&port, "cable/no_atomic_access", 0);
 
-	errno = lacks_local_write ? EINVAL : pin(&wanted);
+	errno = lacks_local_write || is_refused ? EINVAL : pin(&wanted);
 	if (errno)
 		return NULL;
 	struct ibv_mr *mr = malloc(sizeof(*mr));

@@ -132,6 +132,7 @@ static void reset(struct send_queue *queue, struct queue_pair *pair)
 	queue->retired = queue->awaited = queue->sent = queue->posted;
 	queue->gives_up = queue->traced = 0;
 	queue->resolutions = 0;
+	pair->polled = pair->filled = pair->posted;
 	close(queue->memory);
 	queue->memory = -1;
 	pair->attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET };

@@ -1,4 +1,4 @@
-/* A libibverbs for the native cluster: reliable connections, with RDMA writes and reads. docs/developing.md has the model. */
+/* A libibverbs for the native cluster: reliable connections. docs/developing.md has the model. */
 #pragma once
 #include <infiniband/verbs.h>
 #include <pthread.h>
@@ -38,12 +38,23 @@ void add_to_counter(const struct port *port, const char *file, uint64_t amount);
 
 /* tables.c: what the NICs know of every process's queue pairs and memory regions. */
 
+#define MAX_RECEIVES 2
+
+/* The sender fills in `done`. */
+struct receive {
+	struct ibv_sge buffer;
+	struct ibv_wc done;
+};
+
 struct queue_pair {
 	/* This is 0 once the queue pair is destroyed. */
 	pid_t process;
 	uint32_t domain;
 	struct port port;
 	struct ibv_qp_attr attr;
+	/* The receives form a ring. Those before `filled` have a completion, and those before `polled` are gone. */
+	struct receive receives[MAX_RECEIVES];
+	_Atomic uint32_t polled, filled, posted;
 };
 
 struct region {
@@ -82,6 +93,9 @@ struct path trace_path(uint32_t from, uint32_t to);
 struct request {
 	uint64_t id, local, remote;
 	uint32_t length, local_key, remote_key;
+	enum ibv_wr_opcode opcode;
+	uint64_t addend;
+	__be32 immediate;
 	bool is_read, is_signalled, is_inline;
 	/* These two are set once the request has been sent. */
 	enum ibv_wc_status status;
@@ -119,5 +133,19 @@ struct completion_queue {
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused);
 int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done);
 void update_counters(struct send_queue *queue);
+
+/* operations.c: receives, atomics, and their faults. */
+
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *first, struct ibv_recv_wr **refused);
+/* Gives the completions of the queue pair's receives, and returns how many. */
+int poll_receives(const struct ibv_qp *qp, int room, struct ibv_wc *done);
+bool takes_a_receive(const struct request *request);
+/* The receive that a sender would fill next, or NULL if none is posted. */
+struct receive *next_receive(struct queue_pair *pair);
+/* Whether either port has this file in its folder `cable/`, and the file lists the request's opcode. */
+bool has_fault(const struct queue_pair *own, const char *fault, const struct request *request);
+/* These two finish a request on the partner's memory, which is open as `memory`. */
+bool fetch_and_add(const struct queue_pair *own, const struct request *request, int memory, uint64_t near, uint64_t far);
+void complete_receive(const struct queue_pair *own, const struct request *request, int memory, uint64_t far);
 
 #pragma GCC visibility pop

@@ -75,7 +75,8 @@ static bool repeats_a_write(const struct send_queue *queue, const struct request
 {
 	const struct request *last = request_at(queue, queue->sent - 1);
 
-	return queue->sent > queue->retired && !request->is_read && !last->is_read && !request->is_inline &&
+	return queue->sent > queue->retired && request->opcode == IBV_WR_RDMA_WRITE &&
+	       last->opcode == IBV_WR_RDMA_WRITE && !request->is_inline &&
 	       last->local == request->local && last->remote == request->remote && last->length == request->length &&
 	       last->local_key == request->local_key && last->remote_key == request->remote_key;
 }
@@ -89,6 +90,8 @@ static bool copy(struct send_queue *queue, const struct request *request, pid_t 
 		snprintf(path, sizeof(path), CLUSTER "/proc/%d/mem", partner);
 		queue->memory = open(path, O_RDWR | O_CLOEXEC);
 	}
+	if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return fetch_and_add(queue_pair(queue->qp.qp_num), request, queue->memory, near, far);
 	if (request->is_read)
 		return pread(queue->memory, (void *)(uintptr_t)near, request->length, far) == request->length;
 	return pwrite(queue->memory, (void *)(uintptr_t)near, request->length, far) == request->length;
@@ -106,30 +109,41 @@ static enum ibv_wc_status try_once(struct send_queue *queue, struct request *req
 	struct completion_queue *link = (struct completion_queue *)queue->qp.send_cq;
 	const struct queue_pair *own = queue_pair(queue->qp.qp_num);
 	struct queue_pair *peer = queue_pair(own->attr.dest_qp_num);
-	unsigned access = request->is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	bool is_atomic = request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD, is_send = request->opcode == IBV_WR_SEND;
+	unsigned access = is_atomic ? IBV_ACCESS_REMOTE_ATOMIC :
+				      request->is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	uint32_t mtu = 128 << own->attr.path_mtu;
 
 	if (own->attr.qp_state != IBV_QPS_RTS)
 		return IBV_WC_WR_FLUSH_ERR;
 	uint64_t near = request->is_inline ? request->local :
 					     translate(request->local_key, own->domain, request->local, request->length,
-						       request->is_read ? IBV_ACCESS_LOCAL_WRITE : 0);
+						       request->is_read || is_atomic ? IBV_ACCESS_LOCAL_WRITE : 0);
 	if (!near)
 		return IBV_WC_LOC_PROT_ERR;
 	double gbps = rate_of(queue, request, mtu);
-	if (!gbps)
+	if (!gbps || has_fault(own, "drops", request))
 		return IBV_WC_RETRY_EXC_ERR;
-	uint64_t far = translate(request->remote_key, peer->domain, request->remote, request->length, access);
+	const struct receive *receive = next_receive(peer);
+	if (takes_a_receive(request) && !receive)
+		return IBV_WC_RNR_RETRY_EXC_ERR;
+	uint64_t far = is_send ? translate(receive->buffer.lkey, peer->domain, receive->buffer.addr, request->length,
+					   IBV_ACCESS_LOCAL_WRITE) :
+				 translate(request->remote_key, peer->domain, request->remote, request->length, access);
 	bool is_cut_wrongly = peer->attr.path_mtu != own->attr.path_mtu &&
 			      (request->length > mtu || request->length > 128U << peer->attr.path_mtu);
-	if (is_cut_wrongly || !far || !(peer->attr.qp_access_flags & access)) {
+	bool is_invalid = is_cut_wrongly || (is_atomic && request->remote % 8) ||
+			  (is_send && request->length > receive->buffer.length);
+	if (is_invalid || !far || !(is_send || (peer->attr.qp_access_flags & access))) {
 		peer->attr.qp_state = IBV_QPS_ERR;
-		return is_cut_wrongly ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR;
+		return is_invalid ? IBV_WC_REM_INV_REQ_ERR : is_send ? IBV_WC_REM_OP_ERR : IBV_WC_REM_ACCESS_ERR;
 	}
 	if (request->length < BULK)
 		spin_until(real_time() + LATENCY);
 	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
 		return IBV_WC_RETRY_EXC_ERR;
+	if (takes_a_receive(request))
+		complete_receive(own, request, queue->memory, far);
 	count_request(queue, request, mtu);
 	int64_t transmit_time = (int64_t)(8.0 * request->length * (mtu + HEADERS) / mtu / gbps);
 	request->due = link->busy_until = (link->busy_until > now ? link->busy_until : now) + transmit_time;
@@ -214,22 +228,45 @@ static void throttle_clock(const struct completion_queue *completions, int64_t n
 		hold_clock(next && next->due > now ? next->due : now);
 }
 
+/* The opcode that a request's completion has, or -1 if the port cannot send that request. */
+static int completion_opcode(const struct send_queue *queue, enum ibv_wr_opcode opcode)
+{
+	switch (opcode) {
+	case IBV_WR_RDMA_WRITE:
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return IBV_WC_RDMA_WRITE;
+	case IBV_WR_RDMA_READ:
+		return IBV_WC_RDMA_READ;
+	case IBV_WR_SEND:
+		return IBV_WC_SEND;
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		return port_number(&queue_pair(queue->qp.qp_num)->port, "cable/atomic_cap", 1) ? IBV_WC_FETCH_ADD : -1;
+	default:
+		return -1;
+	}
+}
+
 static int enqueue(struct send_queue *queue, const struct ibv_send_wr *wanted)
 {
 	bool is_read = wanted->opcode == IBV_WR_RDMA_READ, is_inline = wanted->send_flags & IBV_SEND_INLINE;
+	bool is_atomic = wanted->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 
-	if (queue->qp.state < IBV_QPS_RTS || (!is_read && wanted->opcode != IBV_WR_RDMA_WRITE) || wanted->num_sge != 1 ||
-	    (is_inline && (is_read || wanted->sg_list->length > queue->cap.max_inline_data)))
+	if (queue->qp.state < IBV_QPS_RTS || completion_opcode(queue, wanted->opcode) < 0 || wanted->num_sge != 1 ||
+	    (is_atomic && wanted->sg_list->length != 8) ||
+	    (is_inline && (is_read || is_atomic || wanted->sg_list->length > queue->cap.max_inline_data)))
 		return EINVAL;
 	if (queue->posted - queue->retired == queue->cap.max_send_wr)
 		return ENOMEM;
 	*request_at(queue, queue->posted++) = (struct request){
 		.id = wanted->wr_id,
 		.local = wanted->sg_list->addr,
-		.remote = wanted->wr.rdma.remote_addr,
+		.remote = is_atomic ? wanted->wr.atomic.remote_addr : wanted->wr.rdma.remote_addr,
 		.length = wanted->sg_list->length,
 		.local_key = wanted->sg_list->lkey,
-		.remote_key = wanted->wr.rdma.rkey,
+		.remote_key = is_atomic ? wanted->wr.atomic.rkey : wanted->wr.rdma.rkey,
+		.opcode = wanted->opcode,
+		.addend = wanted->wr.atomic.compare_add,
+		.immediate = wanted->imm_data,
 		.is_read = is_read,
 		.is_signalled = queue->signals_all || (wanted->send_flags & IBV_SEND_SIGNALED),
 		.is_inline = is_inline,
@@ -262,8 +299,10 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
 	int filled = 0;
 
 	pthread_mutex_lock(&cq->mutex);
-	for (queue = completions->queues; queue; queue = queue->next)
+	for (queue = completions->queues; queue; queue = queue->next) {
 		send_waiting(queue, now);
+		filled += poll_receives(&queue->qp, room - filled, done + filled);
+	}
 	while (filled < room && (queue = first_to_complete(completions))) {
 		const struct request *request = next_completion(queue);
 
@@ -272,7 +311,7 @@ int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *done)
 		done[filled++] = (struct ibv_wc){
 			.wr_id = request->id,
 			.status = request->status,
-			.opcode = request->is_read ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE,
+			.opcode = completion_opcode(queue, request->opcode),
 			.byte_len = request->length,
 			.qp_num = queue->qp.qp_num,
 		};
