@@ -193,6 +193,63 @@ fn report_draws_what_run_has_written_and_explains_any_other_file() {
     }
 }
 
+const RELEASED: &str = "tests/released/0.1.0";
+
+#[test]
+fn run_stamps_its_report_and_report_shows_that() {
+    let (_, json, _) = with_file("exchange = \"pmi\"", &["run", "--json", "--config"]);
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let time = humantime::parse_rfc3339(report["time"].as_str().unwrap()).unwrap();
+    assert!(time <= std::time::SystemTime::now() && report["cluster"].is_null(), "{report}");
+    let origin = format!(" UTC, user {}", report["user"].as_str().unwrap());
+    for arguments in [&["report"][..], &["report", "--html"]] {
+        let shown = with_file(&json, arguments);
+        assert!(shown.1.contains(&origin), "{shown:?}");
+        assert_eq!(with_file(&format!("\u{feff}{}", json.replace('\n', "\r\n")), arguments), shown);
+    }
+}
+
+#[test]
+fn report_draws_the_good_files_on_one_page_and_names_each_other_one() {
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(2 << 30).unwrap();
+    let [first, second, survey] =
+        ["reports/drained", "reports/full", "survey"].map(|name| format!("{RELEASED}/{name}.json"));
+    let bad = [
+        (survey.as_str(), "give the files that `survey --reports DIR` keeps"),
+        ("/nonexistent.json", "No such file"),
+        (huge.path().to_str().unwrap(), "more than 1 GiB"),
+    ];
+    let (status, page, error) = run(&["report", "--html", &first, &second]);
+    assert!(status == 0 && error.is_empty() && !page.contains("Not drawn"), "{error}");
+    for (file, cause) in bad {
+        let (status, page, error) = run(&["report", "--html", &first, file, &second]);
+        assert!(status == 65 && error.contains(&format!("{file}: ")) && error.contains(cause), "{error}");
+        assert_eq!(page.matches("<html").count(), 1);
+        assert!([&first, &second, cause, "2 reports"].iter().all(|part| page.contains(part)), "{page}");
+        let (status, output, _) = run(&["report", file, file]);
+        assert_eq!((status, output.as_str()), (65, ""));
+    }
+}
+
+#[test]
+fn report_keeps_its_output_short_for_very_many_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut report: serde_json::Value =
+        serde_json::from_slice(&fs::read(format!("{RELEASED}/reports/run.json")).unwrap()).unwrap();
+    let mut arguments = vec!["report".to_owned()];
+    for job in 1..=2000 {
+        (report["job"], report["nodes"][0]["name"]) = (job.into(), format!("n{job}").into());
+        arguments.push(format!("{}/{job}.json", folder.path().display()));
+        fs::write(&arguments[job], report.to_string()).unwrap();
+    }
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let (status, text, _) = run(&arguments);
+    assert!(status == 0 && text.contains("\nn[1-2000]  2000 ") && text.lines().count() < 100, "{text}");
+    let (status, page, _) = run(&[&arguments[..], &["--html"]].concat());
+    assert!(status == 0 && page.contains("the first 1024 of 2000") && page.len() < 1 << 20, "{}", page.len());
+}
+
 #[test]
 fn selftest_without_slurm_fails_and_says_what_it_skipped() {
     let output = Command::new(env!("CARGO_BIN_EXE_fabric-check"))

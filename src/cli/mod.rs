@@ -56,9 +56,9 @@ enum Command {
     ///
     /// Exits 0, or 2 if it does not know the code or the reason.
     Explain(explain::Arguments),
-    /// Draw a saved report as a map of nodes and rails.
+    /// Draw saved reports as one map of nodes, rails and leaf switches.
     ///
-    /// Exits 0, or 65 if the file is not a report.
+    /// Exits 0, or 65 if a file is not a report.
     Report(report::Arguments),
     /// Check that this node is set up: the plugin, PMIx, MUNGE, the account, the right to drain.
     ///
@@ -73,7 +73,7 @@ enum Command {
     /// Exits 0 if all have passed or had nothing to recheck, 69 if one stays drained or annotated, 75 if one
     /// could not be tested, 77 for any user but root.
     Recheck(recheck::Arguments),
-    /// Run the full check on a partition's idle nodes, and rank the suspects. Faulty nodes may be drained.
+    /// Run the full check on idle nodes, rank the suspects, and list the cables to replace. Faulty nodes may be drained.
     ///
     /// Exits 0 if all have passed, 69 if any has failed, 75 if any could not be checked.
     Survey(survey::Arguments),

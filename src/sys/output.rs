@@ -13,6 +13,8 @@ use serde::Serialize;
 use super::os::clock::with_timeout;
 use super::os::{files, log};
 
+/// The reports that one command reads may take this much in all. That of 4,096 nodes takes under a tenth of it.
+pub const MAX_REPORT_BYTES: u64 = 1 << 30;
 /// A user's name may come from a directory server, and the application waits for the report.
 const USER_NAME_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -51,7 +53,7 @@ pub fn save_report(report: &Report, path: &Path) {
 }
 
 pub fn read_report(path: &Path) -> Result<Report> {
-    let read = || Report::parse(&files::read_file_or_pipe(path)?);
+    let read = || Report::parse(&files::read_file_or_pipe(path, MAX_REPORT_BYTES)?);
     read().with_context(|| path.display().to_string())
 }
 

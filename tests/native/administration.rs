@@ -50,7 +50,7 @@ fn a_survey_ranks_the_faulty_node_first() {
         .exits(69)
         .says("batch 1 of 1, n[1-3]: fail")
         .prints("1     n3    faulty")
-        .prints(" among 3 nodes; 5 ports passed, 5 of them in GPU memory too");
+        .prints(" among 3 nodes; 5 ports passed, 5 of them in GPU memory too\n\n1 cable to replace:\n");
     let report = cluster.root("n1", "cat /tmp/layer/survey/batch-1.json");
     assert_fits_the_schema(&serde_json::from_str(&report).unwrap());
     cluster.user("fabric-check survey nowhere").exits(75).says("there is no partition `nowhere`");

@@ -59,6 +59,7 @@ mod sites;
 mod slurm_sites;
 mod sound_nodes;
 mod speed;
+mod survey;
 mod suspension;
 mod tcp_fallback;
 mod topology;

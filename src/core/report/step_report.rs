@@ -187,6 +187,13 @@ pub(super) enum ActionKind {
     Annotate,
 }
 
+/// Enough of the JSON of `survey` to recognise it.
+#[derive(Deserialize)]
+struct SurveySummary {
+    #[serde(rename = "suspects")]
+    _suspects: serde::de::IgnoredAny,
+}
+
 impl Report {
     /// The report of a check that produced no results.
     pub fn unchecked(code: Code, message: impl AsRef<str>) -> Self {
@@ -227,8 +234,16 @@ impl Report {
     }
 
     pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        // An editor on Windows may have saved the file with a byte order mark.
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         versioned::parse(json, SCHEMA)?.map_err(|error| {
-            // The JSON of `inspect` and `survey` has the same `schema` as a report.
+            if serde_json::from_slice::<SurveySummary>(json).is_ok() {
+                return anyhow!(
+                    "it is not the report of a check but a survey's summary, which has no ports to draw; give the \
+                     files that `survey --reports DIR` keeps"
+                );
+            }
+            // The JSON of `inspect` has the same `schema` as a report.
             let advice = match versioned::schema_of(json) {
                 Some(_) => ", or a later version may have written it and fabric-check needs an upgrade",
                 None => "; `srun --fabric-check-report=FILE` writes one",

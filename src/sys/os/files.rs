@@ -112,15 +112,20 @@ pub fn lift_file_size_limit() {
 }
 
 /// Reads a file that a person has named. That may be a pipe, such as `/dev/stdin`, which is empty if it has no writer.
-pub fn read_file_or_pipe(path: &Path) -> io::Result<Vec<u8>> {
+/// More than `limit` bytes are an error of the kind `FileTooLarge`.
+pub fn read_file_or_pipe(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() && !metadata.file_type().is_fifo() {
         return Err(io::Error::other("it is neither a file nor a pipe"));
     }
-    let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if metadata.len() > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
     let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).map(|_| bytes)
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
 }
 
 /// Opens a file to take a lock on. Unlike opening it only to write, this does not wait if a pipe is in its place.
@@ -237,7 +242,7 @@ mod tests {
         nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
         assert!(replace(&pipe, b"report").is_err());
         assert!(require_owned_by_root(&pipe, 0).unwrap_err().to_string().contains("not a regular file"));
-        assert_eq!(read_file_or_pipe(&pipe).unwrap(), b"");
+        assert_eq!(read_file_or_pipe(&pipe, 1).unwrap(), b"");
         assert!(open_lock(&pipe).is_ok());
     }
 }

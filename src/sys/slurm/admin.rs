@@ -129,6 +129,13 @@ pub fn partitions_for(size: usize) -> Result<Vec<String>> {
     Ok(lines.iter().filter_map(|line| partition_if_open(line, size)).collect())
 }
 
+/// The partitions that are neither hidden nor closed to this user's groups. The default comes first.
+pub fn partitions_shown() -> Result<Vec<String>> {
+    let mut names = ask("sinfo", &["--noheader", "--local", "--format=%P"])?.output;
+    names.sort_by_key(|name| !name.ends_with('*'));
+    Ok(names.iter().map(|name| name.trim_end_matches('*').into()).collect())
+}
+
 /// The sizes of a partition's jobs read as `1-infinite`, `2-1K` or `1`.
 fn partition_if_open(line: &str, size: usize) -> Option<String> {
     let [name, "up", sizes] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };

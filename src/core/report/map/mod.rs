@@ -1,7 +1,8 @@
-//! A report as a map of nodes and rails, for a terminal or a browser.
+//! One report or several as a map of nodes and rails, for a terminal or a browser.
 
+mod grid;
 pub mod html;
-mod marks;
+mod listing;
 pub mod terminal;
 #[cfg(test)]
 mod tests;

@@ -114,6 +114,6 @@ fn comma_list(items: BTreeSet<impl ToString>) -> String {
 }
 
 /// Formats `rail 1` or `rails 0,1`.
-pub(super) fn rail_list(numbers: BTreeSet<usize>) -> String {
+pub(in crate::report) fn rail_list(numbers: BTreeSet<usize>) -> String {
     format!("rail{} {}", if numbers.len() == 1 { "" } else { "s" }, comma_list(numbers))
 }

@@ -10,10 +10,10 @@ use crate::report::step_report::Report;
 use crate::wording::{or_dash, span};
 
 /// Rows of cells, of which the first row is the heading. An empty table has no heading.
-type Table = Vec<Vec<String>>;
+pub type Table = Vec<Vec<String>>;
 
 pub(super) fn table_lines(report: &Report, fabric: &Fabric) -> Vec<String> {
-    let mut lines = aligned(speed_table(report));
+    let mut lines = aligned(speed_table(report.nodes.iter().flat_map(|node| &node.rails)));
     let shape = match fabric.shape {
         Some(FabricShape::Full) => "fully connected",
         Some(FabricShape::RailOnly) => "rail-only",
@@ -23,13 +23,13 @@ pub(super) fn table_lines(report: &Report, fabric: &Fabric) -> Vec<String> {
     };
     lines
         .push(format!("  the fabric is {shape}; ok: reaches, -: does not, 2/3: on some nodes, ?: not tried"));
-    lines.extend(reach_tables(fabric).into_iter().flat_map(aligned));
+    lines.extend(reach_tables(fabric.matrices.iter()).into_iter().flat_map(aligned));
     lines
 }
 
-fn speed_table(report: &Report) -> Table {
+pub fn speed_table<'a>(ports: impl Iterator<Item = &'a RailReport>) -> Table {
     let mut ports_by_rail: BTreeMap<usize, Vec<&RailReport>> = BTreeMap::new();
-    for port in report.nodes.iter().flat_map(|node| &node.rails) {
+    for port in ports {
         ports_by_rail.entry(port.rail).or_default().push(port);
     }
     if ports_by_rail.is_empty() {
@@ -57,10 +57,10 @@ fn speed_row(rail: usize, ports: &[&RailReport]) -> Vec<String> {
 }
 
 /// The table for links between nodes, and the table for links inside a node.
-pub fn reach_tables(fabric: &Fabric) -> [Table; 2] {
+pub fn reach_tables<'a>(matrices: impl Iterator<Item = &'a Matrix> + Clone) -> [Table; 2] {
     [
-        reach_table("between nodes", fabric.matrices.iter().filter(|matrix| !matrix.is_inside_a_node())),
-        reach_table("inside a node", fabric.matrices.iter().filter(|matrix| matrix.is_inside_a_node())),
+        reach_table("between nodes", matrices.clone().filter(|matrix| !matrix.is_inside_a_node())),
+        reach_table("inside a node", matrices.filter(|matrix| matrix.is_inside_a_node())),
     ]
 }
 
@@ -105,12 +105,13 @@ fn reach_cell(results: &[Option<bool>]) -> String {
     }
 }
 
-fn aligned(table: Table) -> Vec<String> {
+pub fn aligned(table: Table) -> Vec<String> {
     let mut lines = vec![String::new(); table.len()];
     for column in 0..table.first().map_or(0, Vec::len) {
-        let width = table.iter().map(|row| row[column].len()).max().unwrap_or(0);
+        let width = table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
         for (line, row) in lines.iter_mut().zip(&table) {
-            *line += &format!("  {:width$}", row[column]);
+            // A width in a format string has a limit, and a text in a saved report has none.
+            *line += &format!("  {}{}", row[column], " ".repeat(width - row[column].chars().count()));
         }
     }
     lines.iter().map(|line| line.trim_end().to_owned()).collect()
