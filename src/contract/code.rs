@@ -110,6 +110,8 @@ pub enum Code {
     LibrarySetting,
     GpuDriverMismatch,
     OperationFailed,
+    PathDead,
+    PathLossy,
 }
 
 #[derive(

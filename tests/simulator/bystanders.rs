@@ -8,20 +8,24 @@ use std::time::Duration;
 
 use fabric_check_core::check::introduction::{Introduction, first_connections};
 use fabric_check_core::check::plan::round::Round;
+use fabric_check_core::check::round::exchange::Topic;
+use fabric_check_core::check::round::flow_plan::Flow;
 use fabric_check_core::check::round::gather_message::pack;
 use fabric_check_core::check::round::link_test::{Sampling, assign_connections};
 use fabric_check_core::check::round::messages::{Offers, WorkerResults};
-use fabric_check_core::check::round::run::Topic;
+use fabric_check_core::check::round::sweep::{ByPort, FlowOffers, Stumble, Stumbles};
+use fabric_check_core::check::round::sweep_retry::LastWord;
 use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::location::Location;
 use fabric_check_core::model::node::Node;
 use fabric_check_core::model::outcome::TestError;
 use fabric_check_core::model::port_ref::{MemoryKind, PortMemory, PortRef, WorkerId};
 use fabric_check_core::warden::request::Contribution;
-use serde::Serialize;
 
 use crate::fabric::{End, Fabric, offer};
+use crate::flows::{attestation, flow_offer};
 use crate::node;
+use crate::probes::STEP_START_TIME;
 use crate::workers::{NO_PEER, crashed};
 use crate::world::World;
 
@@ -40,6 +44,8 @@ pub struct Bystanders<'a> {
     nodes: Vec<Node>,
     /// Each node's connections in the current round.
     connections: Vec<BTreeMap<WorkerId, Vec<Connection>>>,
+    /// Each node's flows in the current round, by port.
+    flows: Vec<BTreeMap<u16, Vec<Flow>>>,
 }
 
 impl<'a> Bystanders<'a> {
@@ -52,11 +58,15 @@ impl<'a> Bystanders<'a> {
             ..node::facts(world, index, now).describe_for_check(&world.config, &job, job.gpu_allocation(true))
         };
         let nodes = (0..world.nodes.len()).map(describe).collect();
-        Self { fabric: Fabric { world, as_the_job: true }, nodes, connections: Vec::new() }
+        Self { fabric: Fabric { world, as_the_job: true }, nodes, connections: Vec::new(), flows: Vec::new() }
     }
 
     pub fn begin_round(&mut self, round: &Round) {
         self.connections = self.nodes.iter().map(|_| BTreeMap::new()).collect();
+        self.flows = vec![BTreeMap::new(); self.nodes.len()];
+        for (flow, end) in round.flows.iter().flat_map(|(_, flow)| [(flow, flow.from), (flow, flow.to)]) {
+            self.flows[end.node as usize].entry(end.port).or_default().push(flow);
+        }
         let end = |at: PortMemory| End::new(at.port_ref.node, at.port_ref.of(&self.nodes), at.memory);
         for (test, [(from, _), (to, _)]) in assign_connections(&round.tests) {
             for (own, peer, sends_in) in [(from, to, Some(test.wave)), (to, from, None)] {
@@ -82,15 +92,37 @@ impl<'a> Bystanders<'a> {
                 let needed = self.connections[node].iter().map(|(&worker, own)| (worker, own.len()));
                 pack(&(self.offers(node, needed), true)).unwrap()
             }
-            Topic::Connected => self.results(node, false, |connection, _| {
-                connection.peer.map(drop).ok_or_else(|| TestError::Untested(NO_PEER.into()))
-            }),
-            Topic::Transferred { wave } => self.results(node, false, |connection, _| {
-                let peer = connection.peer.filter(|_| connection.sends_in == Some(wave))?;
-                Some(fabric.transfer(connection.own, peer, connection.is_alone, now))
-            }),
-            Topic::Verified => self
-                .results(node, true, |connection, index| fabric.verify(connection.own, index == 0, now, now)),
+            Topic::Connected => {
+                let links = self.results(node, false, |connection, _| {
+                    connection.peer.map(drop).ok_or_else(|| TestError::Untested(NO_PEER.into()))
+                });
+                let flows: FlowOffers =
+                    self.by_port(node, |own, flows| Ok(flow_offer(own.port, flows.len())));
+                pack(&(links, flows)).unwrap()
+            }
+            Topic::Transferred { wave } => {
+                let links = self.results(node, false, |connection, _| {
+                    let peer = connection.peer.filter(|_| connection.sends_in == Some(wave))?;
+                    Some(fabric.transfer(connection.own, peer, connection.is_alone, now))
+                });
+                pack(&(links, self.connected_flows(node))).unwrap()
+            }
+            Topic::Verified => {
+                let links = self.results(node, true, |connection, index| {
+                    fabric.verify(connection.own, index == 0, now, now)
+                });
+                pack(&(links, self.sent_flows(node, now))).unwrap()
+            }
+            // These answer for all flows, and the probes read only those that they try again.
+            Topic::FlowsReconnected => pack(&self.connected_flows(node)).unwrap(),
+            Topic::FlowsResent => pack(&self.sent_flows(node, now)).unwrap(),
+            Topic::FlowsAttested => {
+                let last_word = |own: End, _: &[Flow]| LastWord {
+                    attestation: attestation(fabric, own.port, STEP_START_TIME, now),
+                    trace: None,
+                };
+                pack(&self.by_port(node, last_word)).unwrap()
+            }
             Topic::Links => {
                 let ports = &self.nodes[node].ports;
                 let has_returned = |&port: &usize| {
@@ -115,16 +147,44 @@ impl<'a> Bystanders<'a> {
         let ports = &self.nodes[node].ports;
         needed
             .into_iter()
-            .map(|((port, memory), count)| ((port, memory), offer(node, &ports[port], memory, count)))
+            .map(|((port, memory), count)| {
+                ((port, memory), offer(self.fabric.world, node, &ports[port], memory, count))
+            })
             .collect()
     }
 
-    fn results<T: Serialize>(
+    fn host_end(&self, port: PortRef) -> End {
+        End::new(port.node, port.of(&self.nodes), MemoryKind::Host)
+    }
+
+    fn by_port<T>(&self, node: usize, entry: impl Fn(End, &[Flow]) -> T) -> ByPort<T> {
+        let of_port = |(&port, flows): (&u16, &Vec<Flow>)| {
+            (port, entry(self.host_end(PortRef { node, port: port.into() }), flows))
+        };
+        self.flows[node].iter().map(of_port).collect()
+    }
+
+    fn connected_flows(&self, node: usize) -> Stumbles {
+        self.by_port(node, |_, _| Vec::new())
+    }
+
+    fn sent_flows(&self, node: usize, now: Duration) -> Stumbles {
+        self.by_port(node, |own, flows| {
+            let stumble = |flow: &Flow| {
+                let outcome = self.fabric.flow(own, self.host_end(flow.to.port_ref()), flow.label, now);
+                let Err(TestError::Failed(fault)) = outcome else { return None };
+                Some((flow.from.index, Stumble::Failed(fault)))
+            };
+            flows.iter().filter(|flow| flow.from.node as usize == node).filter_map(stumble).collect()
+        })
+    }
+
+    fn results<T>(
         &self,
         node: usize,
         may_crash: bool,
         result: impl Fn(&Connection, usize) -> T,
-    ) -> Vec<u8> {
+    ) -> WorkerResults<T> {
         let opened =
             self.connections[node].iter().filter(|&(&(port, _), _)| self.nodes[node].ports[port].is_usable());
         let of_worker = |(&worker, own): (&WorkerId, &Vec<Connection>)| {
@@ -136,6 +196,6 @@ impl<'a> Bystanders<'a> {
                 Ok(own.iter().enumerate().map(|(index, connection)| result(connection, index)).collect()),
             )
         };
-        pack(&opened.map(of_worker).collect::<WorkerResults<T>>()).unwrap()
+        opened.map(of_worker).collect()
     }
 }

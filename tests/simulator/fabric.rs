@@ -15,6 +15,7 @@ use fabric_check_core::transport::addressing::{InfiniBandAddress, VerbsAddress};
 use fabric_check_core::warden::confirm::path_query::PathQuery;
 
 use crate::fixtures::{UP, at};
+use crate::tree::{Packet, hash};
 use crate::world::{NodeRail, Outage, PortFault, Sabotage, User, World, rail_of};
 
 /// The bytes that each measured link moves, which is also all that its ports' counters show.
@@ -33,14 +34,14 @@ impl End {
     }
 
     /// The handles name the end itself, so a worker that is connected to the wrong peer tests the wrong link.
-    fn handles(self) -> ConnectionInfo {
+    fn handles(self, world: &World) -> ConnectionInfo {
         let (node, rail) = self.port;
         ConnectionInfo {
             qp_nums: Vec::new(),
             remote_addr: node as u64,
             rkey: rail as u64,
-            seed: self.is_gpu.into(),
             takes_atomics: false,
+            seed: hash((world.seed, world.job)) << 32 | u64::from(self.is_gpu),
         }
     }
 
@@ -50,11 +51,11 @@ impl End {
     }
 
     pub fn of_handles(handles: &ConnectionInfo) -> Self {
-        Self { port: (handles.remote_addr as usize, handles.rkey as usize), is_gpu: handles.seed == 1 }
+        Self { port: (handles.remote_addr as usize, handles.rkey as usize), is_gpu: handles.seed & 1 == 1 }
     }
 }
 
-pub fn offer(node: usize, port: &Port, memory: MemoryKind, connections: usize) -> Offer {
+pub fn offer(world: &World, node: usize, port: &Port, memory: MemoryKind, connections: usize) -> Offer {
     let opened = match memory {
         MemoryKind::Host => Opened::Port(port.clone()),
         _ if !port.is_usable() => Opened::Gpu(GpuAccess::Unfinished("its port could not be opened".into())),
@@ -73,7 +74,7 @@ pub fn offer(node: usize, port: &Port, memory: MemoryKind, connections: usize) -
         grh_required: false,
     });
     let address = PortAddress::Verbs(VerbsAddress { gid: end.gid(), mtu: 5, infiniband });
-    Offer { opened, address: Some(address), connections: vec![end.handles(); connections] }
+    Offer { opened, address: Some(address), connections: vec![end.handles(world); connections] }
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +90,55 @@ impl Fabric<'_> {
         if world.sabotage == Some(Sabotage::WorkersHideFailures) {
             return at(400.0);
         }
+        // The labels of a link's queue pairs come from their numbers, which differ each time.
+        let queue_pairs = if self.as_the_job { 4 } else { 16 };
+        let labels = (0..queue_pairs).map(|qp| hash((world.seed, now, from.is_gpu, qp)));
+        let silent = labels.filter(|&label| self.takes_a_dead_path(from, to, label)).count();
+        let on_a_path = (silent > 0).then_some(if silent < queue_pairs {
+            Fault::SomeQueuePairsSilent
+        } else {
+            Fault::NoAnswer
+        });
+        if let Some(fault) = self.fault_between(from, to, now).or(on_a_path) {
+            return Err(TestError::Failed(fault));
+        }
+        self.sample(from, to, is_alone)
+    }
+
+    /// A flow sends one large packet, and no load.
+    pub fn flow(self, from: End, to: End, label: u16, now: Duration) -> Result<(), TestError> {
+        match self.fault_between(from, to, now) {
+            _ if self.world.sabotage == Some(Sabotage::WorkersHideFailures) => Ok(()),
+            Some(Fault::LargePacketsLost | Fault::FailsUnderLoad) => Err(TestError::Failed(Fault::NoAnswer)),
+            Some(fault) => Err(TestError::Failed(fault)),
+            None if self.takes_a_dead_path(from, to, label.into())
+                || self.is_lost_by_chance(from, to, label, now) =>
+            {
+                Err(TestError::Failed(Fault::NoAnswer))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn packet(self, from: End, to: End, label: u64) -> Packet {
+        let nodes = [from.port.0, to.port.0];
+        let label = (!self.world.is_infiniband(from.port.1)).then_some(label);
+        Packet { nodes, leaves: nodes.map(|node| self.world.leaves[node]), label }
+    }
+
+    fn takes_a_dead_path(self, from: End, to: End, label: u64) -> bool {
+        let outage = self.world.outages.get(&from.port.1);
+        matches!(outage, Some(&Outage::DeadPath(cable)) if self.world.tree.breaks(self.packet(from, to, label), cable))
+    }
+
+    fn is_lost_by_chance(self, from: End, to: End, label: u16, now: Duration) -> bool {
+        let [near, far] = self.packet(from, to, 0).leaves;
+        matches!(self.world.outages.get(&from.port.1), Some(&Outage::LosesSomeFlows(leaf)) if (near == leaf) != (far == leaf))
+            && hash((from.port, to.port, label, now)).is_multiple_of(16)
+    }
+
+    fn fault_between(self, from: End, to: End, now: Duration) -> Option<Fault> {
+        let world = self.world;
         let (sender, rail) = from.port;
         let (receiver, other_rail) = to.port;
         let outage = world.outages.get(&rail).copied().filter(|_| sender != receiver);
@@ -99,9 +149,13 @@ impl Fabric<'_> {
             loss => loss == Some(Outage::OneWayLoss(sender, receiver)),
         };
         let on_the_way = (is_cut || rail != other_rail).then_some(Fault::NoAnswer);
-        if let Some(fault) = on_the_way.or(self.fault_at(from, true, now)).or(self.fault_at(to, false, now)) {
-            return Err(TestError::Failed(fault));
-        }
+        on_the_way.or(self.fault_at(from, true, now)).or(self.fault_at(to, false, now))
+    }
+
+    fn sample(self, from: End, to: End, is_alone: bool) -> TestOutcome {
+        let world = self.world;
+        let ((sender, rail), (receiver, _)) = (from.port, to.port);
+        let outage = world.outages.get(&rail).copied();
         let is_starved = world.user == User::Starves(from.port);
         let is_slow = is_starved
             || outage == Some(Outage::SlowPair(sender, receiver))
@@ -156,9 +210,12 @@ impl Fabric<'_> {
     ) -> Verification {
         let link_drops = self.world.link_drops(end.port, opened, now);
         let fault = self.world.port_fault(end.port);
+        let (leaves, own_leaf) = (&self.world.leaves, self.world.leaves[end.port.0]);
+        let sprays = self.world.outages.get(&end.port.1) == Some(&Outage::SprayedOverDeadPath(own_leaf))
+            && leaves.iter().any(|&leaf| leaf != own_leaf);
         let counters = ErrorCounters {
             link_drops,
-            lost_packets: 50 * u64::from(fault == Some(PortFault::Lossy)),
+            lost_packets: 50 * u64::from(sprays || fault == Some(PortFault::Lossy)),
             ..ErrorCounters::default()
         };
         let error_counters =

@@ -40,6 +40,7 @@ pub struct Run {
     pub is_complete: bool,
     pub ended: Duration,
     pub rounds_of_proof: usize,
+    pub all_gathers: usize,
     pub has_tampered: bool,
 }
 
@@ -93,6 +94,7 @@ pub fn run(world: &World) -> Run {
         is_complete: !has_timed_out,
         ended,
         rounds_of_proof,
+        all_gathers: probes.all_gathers(),
         has_tampered: cluster.has_tampered.get(),
         callers: cluster.slurm.callers.take(),
         reasons: cluster.slurm.reasons.borrow().clone(),

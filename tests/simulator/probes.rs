@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fabric_check_core::check::plan::round::Round;
+use fabric_check_core::check::round::exchange::Topic;
 use fabric_check_core::check::round::gather_message::pack;
 use fabric_check_core::check::round::messages::{Verification, WorkerResults};
-use fabric_check_core::check::round::run::Topic;
+use fabric_check_core::check::round::sweep::Stumbles;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::machine::{Next, Reply};
 use fabric_check_core::model::fabric::LinkState;
@@ -108,6 +109,10 @@ impl<'a> Probes<'a> {
         probes
     }
 
+    pub fn all_gathers(&self) -> usize {
+        self.all_gathers.len()
+    }
+
     fn add_probe(&mut self, node: usize) {
         let world = self.cluster.world;
         let settings = ProbeSettings {
@@ -179,7 +184,7 @@ impl<'a> Probes<'a> {
                     && topic == Topic::Verified
                     && node > 0
                 {
-                    messages[0] = pack(&WorkerResults::<Verification>::default()).unwrap();
+                    messages[0] = pack(&(WorkerResults::<Verification>::default(), Stumbles::new())).unwrap();
                 }
                 reply.send(Ok(Gathered { own_rank: node, messages }));
             }
@@ -298,7 +303,8 @@ impl<'a> Probes<'a> {
 
     fn begin_round(&mut self, number: usize, round: Rc<Round>) {
         if let Some(first) = self.rounds.get(number) {
-            self.have_agreed &= first.purpose == round.purpose && first.tests == round.tests;
+            self.have_agreed &=
+                first.purpose == round.purpose && first.tests == round.tests && first.flows == round.flows;
             return;
         }
         if let Some(bystanders) = &mut self.bystanders {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_check_core::check::round::flows::{FlowAnswer, FlowCommand};
 use fabric_check_core::check::round::messages::{Offer, Verification, WorkerLost};
 use fabric_check_core::check::round::worker_command::{Peer, WaveRole};
 use fabric_check_core::check::round::workers::{Batch, OpenCommand, WorkerAction};
@@ -13,6 +14,7 @@ use fabric_check_core::model::port_ref::WorkerId;
 
 use crate::cluster::Cluster;
 use crate::fabric::{End, Fabric, offer};
+use crate::flows::Flows;
 
 pub const NO_PEER: &str = "its partner could not open its end";
 
@@ -27,6 +29,7 @@ struct Worker {
     give_up_after: Duration,
     /// One for each connection.
     peers: Vec<Option<End>>,
+    flows: Flows,
 }
 
 pub struct Workers<'a> {
@@ -63,7 +66,7 @@ impl<'a> Workers<'a> {
             WorkerAction::Connect(batch) => self.run(batch, Self::connect),
             WorkerAction::Transfer(batch) => self.run(batch, Self::send),
             WorkerAction::Verify(batch) => self.run(batch, Self::verify),
-            WorkerAction::Flows(_) => unreachable!("no check sweeps the paths yet"),
+            WorkerAction::Flows(batch) => self.run(batch, Self::sweep),
             WorkerAction::Stop => self.running.clear(),
         }
         if !self.fabric.as_the_job {
@@ -100,9 +103,10 @@ impl<'a> Workers<'a> {
             is_metered: command.metered,
             give_up_after: command.traffic.give_up_after,
             peers: Vec::new(),
+            flows: Flows::default(),
         };
         self.running.insert(id, worker);
-        offer(self.node, &Port { state, network, ..command.port }, memory, command.connections)
+        offer(world, self.node, &Port { state, network, ..command.port }, memory, command.connections)
     }
 
     fn connect(&mut self, id: WorkerId, peers: Vec<Peer>) -> Vec<Result<(), TestError>> {
@@ -132,6 +136,13 @@ impl<'a> Workers<'a> {
             Some(outcome)
         };
         roles.iter().zip(&worker.peers).map(play).collect()
+    }
+
+    fn sweep(&mut self, id: WorkerId, command: FlowCommand) -> FlowAnswer {
+        let worker = self.running.get_mut(&id).unwrap();
+        let (answer, has_waited) = worker.flows.perform(self.fabric, worker.end, command, self.now);
+        self.busy_until = self.busy_until.max(self.now + worker.give_up_after * has_waited.into());
+        answer
     }
 
     fn verify(&mut self, id: WorkerId, (): ()) -> Vec<Verification> {

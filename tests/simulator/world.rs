@@ -16,6 +16,7 @@ use fastrand::Rng;
 use crate::cluster::{JOB, Stored};
 use crate::fixtures::{cluster, each_port, flatten, route_each_port, with_gpus};
 use crate::probes::{MAX_NODES_ALL_RUN, STEP_START_TIME};
+use crate::tree::{DeadCable, Pods, Tree};
 
 /// A node and a rail.
 pub type NodeRail = (usize, usize);
@@ -70,7 +71,7 @@ impl PortFault {
     }
 }
 
-/// What is wrong with one rail's switches. The first four are about a leaf, and the rest about two nodes.
+/// What is wrong with one rail's switches. A single number is a leaf, and two are nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
     SwitchOff(usize),
@@ -79,6 +80,11 @@ pub enum Outage {
     DeadUplink(usize),
     OneWayLoss(usize, usize),
     SlowPair(usize, usize),
+    DeadPath(DeadCable),
+    /// The packets of every flow are spread over all uplinks, of which one is dead.
+    SprayedOverDeadPath(usize),
+    /// One flow in 16 fails, and another each time.
+    LosesSomeFlows(usize),
 }
 
 /// What happens to the probes' all-gather with this number.
@@ -136,6 +142,7 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub rails: usize,
     pub leaves: Vec<usize>,
+    pub tree: Tree,
     pub slurm_has_topology: bool,
     pub controller_is_up: bool,
     pub config: Config,
@@ -214,6 +221,7 @@ impl World {
             rails: nodes[0].ports.len(),
             leaves: vec![0; nodes.len()],
             nodes,
+            tree: Tree::two_levels(16),
             slurm_has_topology: false,
             controller_is_up: true,
             config: Config::default(),
@@ -250,7 +258,28 @@ impl World {
         });
         let victim = world.any_port(rng);
         world.user = if one_in(rng, 3) { User::any_hostile(rng, victim) } else { User::Honest };
+        if one_in(rng, 8) {
+            world.break_a_path(rng);
+        }
         world
+    }
+
+    fn break_a_path(&mut self, rng: &mut Rng) {
+        let pods = rng.bool().then_some(Pods { leaves: 2, cores: 2 });
+        self.tree = Tree { uplinks: pick(rng, &[2, 4, 16]), pods, is_symmetric: rng.bool() };
+        let (node, rail) = self.any_port(rng);
+        let (leaf, uplink) = (self.leaves[node], rng.usize(..self.tree.uplinks));
+        let outages = [
+            Outage::DeadPath(DeadCable::OfLeaf { leaf, uplink }),
+            Outage::DeadPath(DeadCable::OfPod { pod: leaf / 2, spine: uplink, core: 0 }),
+            Outage::SprayedOverDeadPath(leaf),
+            Outage::LosesSomeFlows(leaf),
+        ];
+        self.outages.entry(rail).or_insert(pick(rng, &outages));
+    }
+
+    pub fn is_infiniband(&self, rail: usize) -> bool {
+        matches!(self.nodes[0].ports[rail].network, Some(Network::InfiniBand { .. }))
     }
 
     fn choose_settings(&mut self, rng: &mut Rng) {

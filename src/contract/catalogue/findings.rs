@@ -84,6 +84,27 @@ impl Code {
                 owners: &[Fabric],
                 remedy: "have the switches and uplinks between these nodes checked",
             },
+            Self::PathDead => &FindingEntry {
+                section: Section::Traffic,
+                summary: "One of the paths between the switches is dead, although the ports work.",
+                detail: "The same flows failed twice, between ports that carry other flows. A job that \
+                         happens to use that path hangs, or ends with completion error 12. The finding \
+                         names the leaf switches that those flows share, and the report lists each flow \
+                         with its addresses and its UDP source port, or its LIDs. No node is drained.",
+                severities: &[Fail],
+                owners: &[Fabric],
+                remedy: "give these flows to the network's engineers; --fabric-check-report=FILE lists them",
+            },
+            Self::PathLossy => &FindingEntry {
+                section: Section::Traffic,
+                summary: "Flows between the switches fail now and then.",
+                detail: "At least half of the flows that failed passed when they were tried again. Packets \
+                         are lost at random, or adaptive routing or packet spraying sends only some of a \
+                         flow's packets over a dead path. The check then cannot say which paths work.",
+                severities: &[Warn],
+                owners: &[Fabric],
+                remedy: "have the error counters of the links between the switches checked",
+            },
             Self::RailUnstable => &FindingEntry {
                 section: Section::Traffic,
                 summary: "A transfer failed once, and passed when it was repeated.",

@@ -54,6 +54,8 @@ pub struct Traffic {
     pub sample: Duration,
     #[serde(deserialize_with = "millis::<_, 100, 30_000>")]
     pub give_up_after: Duration,
+    #[serde(deserialize_with = "switch")]
+    pub sweep_paths: bool,
 }
 
 impl Default for Traffic {
@@ -66,6 +68,7 @@ impl Default for Traffic {
             queue_pairs: 4,
             sample: Duration::from_millis(20),
             give_up_after: Duration::from_secs(1),
+            sweep_paths: true,
         }
     }
 }

@@ -7,6 +7,7 @@ use super::link_waits::LinkWaits;
 use super::operation_evidence::OperationEvidence;
 use super::rails::{Rail, match_rails};
 use super::round::messages::{Offers, Opened};
+use super::sweep_evidence::SweepEvidence;
 use super::test_result::{ResultStore, TestResult};
 use crate::model::cable::Cable;
 use crate::model::error_counters::ErrorCounters;
@@ -47,6 +48,9 @@ pub struct Evidence {
     pub cables: BTreeMap<PortRef, Cable>,
     pub gpu: GpuEvidence,
     pub operations: OperationEvidence,
+    /// A random number that all nodes share, so that each check sweeps other flows.
+    pub seed: u64,
+    pub sweep: SweepEvidence,
     pub mesh: Mesh,
     pub speed_results: SpeedResults,
     pub counters_by_port: BTreeMap<PortRef, ErrorCounters>,
@@ -139,6 +143,7 @@ impl Evidence {
         self.rounds = 0;
         self.host.keep_only_corruption();
         self.gpu.keep_only_corruption();
+        self.sweep = SweepEvidence::default();
     }
 
     pub fn port(&self, port: PortRef) -> &Port {
@@ -243,6 +248,12 @@ impl Evidence {
     /// The partner and the fault of each test that the port has failed.
     pub fn failures(&self, port: PortRef) -> impl Iterator<Item = (PortRef, Fault)> {
         self.tests(port).filter_map(move |test| test.fault().map(|fault| (test.link.partner_of(port), fault)))
+    }
+
+    /// Whether a dead path on the port's rail explains all that the port has failed with partners that work.
+    pub fn is_excused_by_dead_path(&self, port: PortRef) -> bool {
+        let is_live = |port| self.sweep.is_live_beside_dead_path(port);
+        is_live(port) && self.failures(port).all(|(partner, fault)| fault.is_silence() || !is_live(partner))
     }
 
     /// The proven ports with which this port has failed.

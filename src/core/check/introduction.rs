@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::plan::host::RING_CONNECTIONS;
+use super::plan::round::Round;
 use super::round::gather_message::GatherMessage;
-use super::round::link_test::LinkTest;
 use super::round::messages::{Offers, Opened};
 use super::tcp::Listener;
 use crate::model::finding::Finding;
@@ -44,6 +44,7 @@ pub struct Introductions {
     gpus: Vec<(PortMemory, GpuAccess)>,
     findings: Vec<Finding>,
     full: bool,
+    seed: u64,
     messages: Vec<GatherMessage>,
 }
 
@@ -73,6 +74,7 @@ impl Introductions {
     fn add(&mut self, Introduction { mut node, offers, findings, full, .. }: Introduction) {
         node.ports = Vec::with_capacity(offers.len().saturating_sub(node.gpus.pairs.len()));
         for (worker, offer) in offers {
+            self.seed = self.seed.wrapping_add(offer.connections.first().map_or(0, |first| first.seed));
             match offer.opened {
                 Opened::Port(port) => node.ports.push(port),
                 Opened::Gpu(access) => self.gpus.push((PortMemory::at(self.nodes.len(), worker), access)),
@@ -86,6 +88,7 @@ impl Introductions {
     pub fn into_evidence(self) -> (Evidence, FirstOffers) {
         let mut evidence = Evidence::new(self.nodes);
         evidence.full = self.full;
+        evidence.seed = self.seed;
         evidence.local_findings = self.findings;
         for (gpu, access) in self.gpus {
             evidence.record_opened(gpu, Opened::Gpu(access));
@@ -104,10 +107,12 @@ impl FirstOffers {
         Ok(self.0[node].unpack::<Option<Introduction>>()?.map(|it| it.listeners).unwrap_or_default())
     }
 
-    /// The offers by node. Those of a node that has no test with `me` are left empty.
-    pub fn needed_by(self, me: Option<usize>, tests: &[LinkTest]) -> Result<Vec<Offers>> {
+    /// The offers by node. Those of a node that has no test or flow with `me` are left empty.
+    pub fn needed_by(self, me: Option<usize>, round: &Round) -> Result<Vec<Offers>> {
         let mut all = vec![Offers::new(); self.0.len()];
-        let pairs = tests.iter().map(|test| [test.link.from.port_ref.node, test.link.to.port_ref.node]);
+        let tests = round.tests.iter().map(|test| test.link.port_refs());
+        let links = tests.chain(round.flows.iter().map(|(_, flow)| flow.link()));
+        let pairs = links.map(|link| [link.from.node, link.to.node]);
         for node in pairs.filter(|pair| me.is_some_and(|me| pair.contains(&me))).flatten() {
             if all[node].is_empty()
                 && let Some(introduction) = self.0[node].unpack::<Option<Introduction>>()?

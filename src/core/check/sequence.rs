@@ -119,7 +119,9 @@ impl Check {
         };
         !self.has_asked_for_locations
             && evidence.nodes.len() > 1
-            && (!self.assessment.confirm_requests.is_empty() || has_failed_transfer())
+            && (!self.assessment.confirm_requests.is_empty()
+                || evidence.sweep.has_any_dead_path()
+                || has_failed_transfer())
     }
 
     /// There is a location for each node. New ones can move the blame, so the findings are published again.

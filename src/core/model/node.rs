@@ -31,6 +31,8 @@ pub struct Node {
     pub reports_only: bool,
     /// The site drains this node for a slow rail.
     pub drains_for_speed: bool,
+    /// The value of `traffic.sweep_paths`.
+    pub sweeps_paths: bool,
 }
 
 impl Node {

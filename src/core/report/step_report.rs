@@ -230,7 +230,12 @@ impl Report {
 
     pub fn of(evidence: &Evidence, findings: Vec<Finding>) -> Self {
         let nodes = node_reports(evidence, &findings);
-        Self { nodes, fabric: Fabric::of(evidence), ..Self::of_findings(findings) }
+        Self {
+            nodes,
+            fabric: Fabric::of(evidence),
+            paths: RailPaths::of_every_rail(evidence),
+            ..Self::of_findings(findings)
+        }
     }
 
     pub fn parse(json: &[u8]) -> anyhow::Result<Self> {

@@ -92,6 +92,7 @@ impl NodeFacts {
             annotation: self.history.annotation.clone(),
             reports_only: config.drain.action == DrainAction::Report,
             drains_for_speed: config.drain.action == DrainAction::Drain && config.drain.slow,
+            sweeps_paths: config.traffic.sweep_paths,
             ..Node::default()
         }
     }

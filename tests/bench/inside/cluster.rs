@@ -1,8 +1,10 @@
 //! What the nodes of a healthy InfiniBand cluster result, with values as varied as real ones.
 
 use fabric_check_core::check::introduction::Introduction;
+use fabric_check_core::check::round::flows::FlowOffer;
 use fabric_check_core::check::round::gather_message::{GatherMessage, pack};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification, WorkerResults};
+use fabric_check_core::check::round::sweep::{ByPort, Stumble};
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
@@ -21,12 +23,18 @@ use serde_json::json;
 use crate::fixtures::{self, BOTH_PATHS, UP};
 
 const RAILS: u8 = 8;
+/// Under leaves of 32 nodes, a port has 16 flows and now and then one more.
+const FLOWS_PER_PORT: usize = 17;
 const BUSES: [u8; 8] = [0x18, 0x40, 0x4f, 0x5e, 0x9a, 0xaa, 0xc0, 0xdc];
 
 #[derive(Clone, Copy)]
 pub struct Cluster {
     pub nodes: usize,
     pub has_gpus: bool,
+}
+
+fn no_stumbles(_: &mut Rng) -> Vec<(u16, Stumble)> {
+    Vec::new()
 }
 
 fn pci(rail: usize, device: u8) -> String {
@@ -60,6 +68,7 @@ impl Cluster {
         let mut node = Node {
             name: Self::name(index),
             location: crate::fixtures::leaf(&format!("leaf{}", index / 32)),
+            sweeps_paths: true,
             ..nodes.remove(0)
         };
         for pair in &mut node.gpus.pairs {
@@ -119,26 +128,42 @@ impl Cluster {
         self.gather(|node, rng| Some(self.introduce(node, rng)))
     }
 
-    /// `result` is told whether the end sends.
-    fn results<T: Serialize>(self, result: impl Fn(bool, &mut Rng) -> T) -> Vec<GatherMessage> {
+    /// `result` is told whether the end sends. `of_flows` gives a port's part in the path sweep.
+    fn results<T: Serialize, OfFlows: Serialize>(
+        self,
+        result: impl Fn(bool, &mut Rng) -> T,
+        of_flows: impl Fn(&mut Rng) -> OfFlows,
+    ) -> Vec<GatherMessage> {
         self.gather(|node, rng| {
             let ends = |worker| (worker, Ok([node == 0, node != 0].map(|sends| result(sends, rng)).into()));
-            self.workers().map(ends).collect::<WorkerResults<T>>()
+            let links: WorkerResults<T> = self.workers().map(ends).collect();
+            (links, (0..RAILS.into()).map(|port| (port, of_flows(rng))).collect::<ByPort<_>>())
         })
     }
 
     pub fn connected(self) -> Vec<GatherMessage> {
-        self.results::<Result<(), TestError>>(|_, _| Ok(()))
+        let offer = |rng: &mut Rng| {
+            let mut number = rng.u32(1 << 23..1 << 24);
+            let qp_nums = (0..FLOWS_PER_PORT).map(|_| (number += rng.u32(1..3), number).1).collect();
+            let remote_addr = 0x7f00_0000_0000 | rng.u64(..1 << 28) << 12;
+            Ok::<_, String>(FlowOffer {
+                qp_nums,
+                remote_addr,
+                rkey: rng.u32(1 << 21..1 << 24),
+                seed: rng.u32(..),
+            })
+        };
+        self.results(|_, _| Ok::<(), TestError>(()), offer)
     }
 
     pub fn transferred(self) -> Vec<GatherMessage> {
         let sample = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
-        self.results::<Option<TestOutcome>>(|sends, rng| sends.then(|| Ok(sample(rng))))
+        self.results(|sends, rng| sends.then(|| TestOutcome::Ok(sample(rng))), no_stumbles)
     }
 
     pub fn verified(self) -> Vec<GatherMessage> {
         let operations = Some(Box::new(ByOperation::from_fn(|_| OperationOutcome::Passed)));
-        self.results(|_, _| Verification { operations: operations.clone(), ..UP })
+        self.results(|_, _| Verification { operations: operations.clone(), ..UP }, no_stumbles)
     }
 
     pub fn inspection(self) -> NodeInspection {

@@ -10,6 +10,8 @@ use fabric_check_core::check::plan::record::record_results;
 use fabric_check_core::check::round::gather_message::GatherMessage;
 use fabric_check_core::check::round::link_test::local_connections;
 use fabric_check_core::check::round::results::RoundResults;
+use fabric_check_core::check::round::sweep::Attempt;
+use fabric_check_core::check::round::sweep_results::first_results;
 use fabric_check_core::check::sequence::{Check, Task};
 use fabric_check_core::report::text::render;
 use fabric_check_core::report::{Report, Verdict};
@@ -36,8 +38,12 @@ fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
 }
 
 impl Clock {
-    fn unpack<T: DeserializeOwned>(&mut self, messages: Vec<GatherMessage>) -> Vec<T> {
-        timed(&mut self.unpacking, || messages.into_iter().map(|message| message.unpack().unwrap()).collect())
+    fn unpack<OfLinks: DeserializeOwned, OfFlows: DeserializeOwned>(
+        &mut self,
+        messages: Vec<GatherMessage>,
+    ) -> (Vec<OfLinks>, Vec<OfFlows>) {
+        let unpack = |message: GatherMessage| message.unpack::<(OfLinks, OfFlows)>().unwrap();
+        timed(&mut self.unpacking, || messages.into_iter().map(unpack).unzip())
     }
 }
 
@@ -52,15 +58,19 @@ fn check(cluster: Cluster, clock: &mut Clock) -> Evidence {
     while let Some(task) = timed(&mut clock.deciding, || check.next_task()) {
         let Task::Run(round) = task else { continue };
         let first_offers = first_offers.take().expect("a healthy check takes one round");
-        let offers = timed(&mut clock.unpacking, || first_offers.needed_by(me, &round.tests).unwrap());
+        let offers = timed(&mut clock.unpacking, || first_offers.needed_by(me, &round).unwrap());
         assert!(!timed(&mut clock.deciding, || local_connections(me, &round.tests)).is_empty());
-        let results = RoundResults {
-            connected: clock.unpack(cluster.connected()),
-            transferred: vec![clock.unpack(cluster.transferred())],
-            verified: clock.unpack(cluster.verified()),
-        };
-        timed(&mut clock.deciding, || record_results(&mut check.evidence, &round, &offers, &results));
-        timed(&mut clock.unpacking, || drop((round, offers, results)));
+        let (connected, flow_offers) = clock.unpack(cluster.connected());
+        let (transferred, flows_connected) = clock.unpack(cluster.transferred());
+        let (verified, sent) = clock.unpack(cluster.verified());
+        let mut results =
+            RoundResults { connected, transferred: vec![transferred], verified, ..RoundResults::default() };
+        let attempt = Attempt { connected: flows_connected, sent };
+        timed(&mut clock.deciding, || {
+            results.flows = first_results(&round.flows, &flow_offers, &attempt, &round.tests, &results);
+            record_results(&mut check.evidence, &round, &offers, results);
+        });
+        timed(&mut clock.unpacking, || drop((round, offers, flow_offers, attempt)));
     }
     assert_eq!(check.assessment.findings, []);
     check.evidence

@@ -8,7 +8,8 @@ use crate::check::plan::mesh::{self, FabricShape};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 
 pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
-    if !evidence.full {
+    // A dead path fails pairs of NICs at random, whatever the shape.
+    if !evidence.full || evidence.sweep.has_any_dead_path() {
         return;
     }
     let cross_rail_use = evidence

@@ -141,6 +141,8 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
         true => format!(" outside its {location}"),
         false => " on other leaf switches".into(),
     };
+    // Where many paths are dead, all queue pairs of a later link can be silent by chance.
+    let has_been_answered = evidence.failures(port).any(|(_, fault)| fault == Fault::SomeQueuePairsSilent);
     let (owner, caveat) = if witnesses.len() < 2 {
         (Owner::Unknown, "")
     } else if !is_routed && distances.iter().any(|distance| distance.other_subnet) {
@@ -149,7 +151,7 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
         (Owner::Fabric, elsewhere.as_str())
     } else if is_split {
         (Owner::Fabric, " in one part of a split fabric")
-    } else if witnesses.iter().copied().all(points_at_node) {
+    } else if witnesses.iter().copied().all(points_at_node) && !has_been_answered {
         (Owner::Node, "")
     } else {
         (Owner::Fabric, "")
@@ -296,6 +298,16 @@ mod tests {
         assert_eq!(found(Fault::LargePacketsLost), ["n3/0 PathMtu Fail Fabric"]);
         assert_eq!(found(Fault::FailsUnderLoad), ["n3/0 RailLossy Fail Fabric"]);
         assert_eq!(found(Fault::NoPartition), ["n3/0 NoSharedPartition Fail Fabric"]);
+    }
+
+    #[test]
+    fn a_port_that_has_answered_on_some_queue_pair_is_not_blamed() {
+        let mut faults = [Fault::SomeQueuePairsSilent].into_iter();
+        let found = blame(cluster(3, 1), |link| match link.from.node == 2 || link.to.node == 2 {
+            true => Err(TestError::Failed(faults.next().unwrap_or(Fault::NoAnswer))),
+            false => PASS,
+        });
+        assert_eq!(found, ["n3/0 RailUnreachable Fail Fabric"]);
     }
 
     #[test]

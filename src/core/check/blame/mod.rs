@@ -26,6 +26,7 @@ mod missing_gpu;
 mod missing_port;
 mod no_common_rail;
 mod no_proven_rail;
+mod paths;
 mod shared_cause;
 mod slowness;
 #[cfg(test)]
@@ -53,6 +54,7 @@ const PORT_RULES: &[PortRule] = &[
     failed_transfers::apply,
     split_rail::apply,
     unanswered::apply,
+    paths::excuse_live_ports,
     corruption::apply,
     flapping::apply,
     degradation::apply,
@@ -71,6 +73,7 @@ const STEP_RULES: &[StepRule] = &[
     missing_gpu::apply,
     data_direct::apply,
     cabling::apply,
+    paths::apply,
     fabric_shape::apply,
 ];
 
@@ -119,6 +122,7 @@ fn assess_rail(rail: &RailView<'_>) -> Vec<PortFinding> {
     shared_cause::on_most_nodes(expected_ports, &mut findings);
 
     let mut on_gpus = gpudirect::find(rail);
+    paths::excuse_live_ports(rail, &mut on_gpus);
     shared_cause::on_most_nodes(rail.ports.len(), &mut on_gpus);
     findings.extend(on_gpus);
     findings

@@ -23,7 +23,9 @@ pub fn find(evidence: &Evidence, on_ports: &[PortFinding]) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for (node, facts) in evidence.nodes.iter().enumerate() {
-        if explained.contains(&node) || evidence.has_proven_rail(node) {
+        let is_behind_dead_path =
+            || evidence.ports_of(node).any(|port| evidence.is_excused_by_dead_path(port));
+        if explained.contains(&node) || evidence.has_proven_rail(node) || is_behind_dead_path() {
             continue;
         }
         let finding = if facts.ports.is_empty() {

@@ -58,7 +58,7 @@ fn control_for(link: Link<PortMemory>) -> Link<PortMemory> {
 
 fn links_to_settle(evidence: &Evidence, preferred: PortMemory) -> Vec<Link<PortMemory>> {
     let mut links = Vec::new();
-    if evidence.gpu.path(preferred).is_none() {
+    if evidence.gpu.path(preferred).is_none() || evidence.is_excused_by_dead_path(preferred.port_ref) {
         return links;
     }
     let Some(partner) = host_partner(evidence, preferred.port_ref) else { return links };

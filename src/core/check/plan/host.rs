@@ -38,6 +38,8 @@ fn rings_or_retries(evidence: &Evidence) -> Vec<Link> {
             // In a step of several nodes, a port that reaches only itself has proved nothing.
             _ if ports.len() == 1 && evidence.nodes.len() > 1 => {}
             0 => links.extend(ring(&ports, 1)),
+            // Retries would only hit the dead path again, and wait for it.
+            _ if ports.iter().all(|&port| evidence.is_excused_by_dead_path(port)) => {}
             _ if fabric_is_still_retrying(evidence, &ports) => {}
             _ => links.extend(retries(evidence, &ports)),
         }

@@ -9,6 +9,7 @@ pub mod record;
 mod rematch;
 pub mod round;
 pub mod speed;
+pub mod sweep;
 
 pub(super) use self::gpu::host_partner;
 use self::round::{Purpose, Round};
@@ -49,7 +50,8 @@ fn rematch_round(evidence: &Evidence, after_rounds: usize) -> Option<Round> {
 fn rails_round(evidence: &Evidence) -> Option<Round> {
     let gpu_links = if evidence.rounds == 0 { gpu::first_rings(evidence) } else { Vec::new() };
     let links = in_host_memory(host::next_round(evidence)).chain(gpu_links);
-    Round::of(Purpose::Rails, Sampling::Concurrent, links)
+    let round = Round::of(Purpose::Rails, Sampling::Concurrent, links)?;
+    Some(if evidence.rounds == 0 { Round { flows: sweep::plan(evidence), ..round } } else { round })
 }
 
 /// After a quick check has failed, speed matters only if the job may still start on the other rails.
@@ -62,7 +64,8 @@ pub fn next_measurement(evidence: &Evidence) -> Option<Round> {
     if evidence.out_of_time {
         return None;
     }
-    let mesh_links = if evidence.full { mesh::next_round(evidence) } else { Vec::new() };
+    let maps_fabric = evidence.full && !evidence.sweep.has_any_dead_path();
+    let mesh_links = if maps_fabric { mesh::next_round(evidence) } else { Vec::new() };
     Round::of(Purpose::Mesh, Sampling::None, in_host_memory(mesh_links))
         .or_else(|| speed::next_round(evidence))
 }

@@ -1,6 +1,7 @@
 //! One planned round: its purpose and its tests.
 
 use crate::check::evidence::{Evidence, SpeedSeries};
+use crate::check::round::flow_plan::FlowPlan;
 use crate::check::round::link_test::{LinkTest, Sampling};
 use crate::model::link::Link;
 use crate::model::port_ref::PortMemory;
@@ -23,6 +24,8 @@ pub enum Purpose {
 pub struct Round {
     pub purpose: Purpose,
     pub tests: Vec<LinkTest>,
+    /// Only a first ring has any.
+    pub flows: FlowPlan,
 }
 
 impl Round {
@@ -33,7 +36,7 @@ impl Round {
         links: impl IntoIterator<Item = Link<PortMemory>>,
     ) -> Option<Self> {
         let tests: Vec<_> = links.into_iter().map(|link| LinkTest::new(link, sampling)).collect();
-        (!tests.is_empty()).then_some(Self { purpose, tests })
+        (!tests.is_empty()).then_some(Self { purpose, tests, flows: FlowPlan::default() })
     }
 
     /// All of a round's tests are sampled in the same way.

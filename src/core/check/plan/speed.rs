@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::round::{Purpose, Round};
 use crate::check::comment::annotated_memory;
 use crate::check::evidence::{Evidence, SpeedSeries};
+use crate::check::round::flow_plan::FlowPlan;
 use crate::check::round::link_test::{LinkTest, MAX_CONNECTIONS, Sampling};
 use crate::check::shortcut::empty_if;
 use crate::check::speed::{SpeedTable, all_series, capacity_at, series_members};
@@ -32,14 +33,18 @@ const THIRD_NODE_SEARCH: usize = 8;
 pub(super) fn next_round(evidence: &Evidence) -> Option<Round> {
     all_series(evidence).find_map(|series| {
         let links = pending_links(evidence, series);
-        (!links.is_empty()).then(|| Round { purpose: Purpose::Speed(series), tests: in_waves(links) })
+        (!links.is_empty()).then(|| Round {
+            purpose: Purpose::Speed(series),
+            tests: in_waves(links),
+            flows: FlowPlan::default(),
+        })
     })
 }
 
 /// The links of a series that are to be measured next.
 pub fn pending_links(evidence: &Evidence, series: SpeedSeries) -> Vec<Link<PortMemory>> {
     let rounds = evidence.speed_results.get(&series).map_or(0, Vec::len);
-    if rounds >= MAX_TRIES {
+    if rounds >= MAX_TRIES || evidence.sweep.has_dead_path(series.rail) {
         return Vec::new();
     }
     let members = series_members(evidence, series);

@@ -51,6 +51,7 @@ pub enum FlowAnswer {
 /// What partners need to connect to a worker's flows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FlowOffer {
+    #[serde(with = "super::qp_numbers")]
     pub qp_nums: Vec<u32>,
     pub remote_addr: u64,
     pub rkey: u32,

@@ -18,6 +18,7 @@ use crate::transport::address::PortAddress;
 /// knows its partners.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionInfo {
+    #[serde(with = "super::qp_numbers")]
     pub qp_nums: Vec<u32>,
     pub remote_addr: u64,
     pub rkey: u64,

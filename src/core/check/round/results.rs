@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::flow_plan::FlowResults;
 use super::link_test::{ConnectionId, LinkTest, assign_connections};
 use super::messages::{Verification, WorkerLost, WorkerResults, worker_result};
 use crate::model::error_counters::{ErrorCounters, shows_other_traffic};
@@ -11,11 +12,13 @@ use crate::model::outcome::{Fault, PerfSample, TestError, TestOutcome};
 use crate::model::port_ref::{PortMemory, PortRef};
 
 /// Every node's results for each phase of a round, in node order.
+#[derive(Default)]
 pub struct RoundResults {
     pub connected: Vec<WorkerResults<Result<(), TestError>>>,
     /// The outer list has one entry for each wave.
     pub transferred: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
     pub verified: Vec<WorkerResults<Verification>>,
+    pub flows: FlowResults,
 }
 
 pub struct LinkOperations {
@@ -148,6 +151,14 @@ impl RoundResults {
         })
     }
 
+    /// The ports whose worker in host memory has confirmed that they stayed up and unchanged.
+    pub fn steady_ports(&self) -> impl Iterator<Item = PortRef> {
+        self.verified_by_worker().filter_map(|(worker, result)| {
+            let verification = result.as_ref().ok()?.first()?;
+            (worker.is_host() && verification.port_active && verification.steady).then_some(worker.port_ref)
+        })
+    }
+
     pub fn error_counters(&self) -> BTreeMap<PortRef, ErrorCounters> {
         let mut by_port: BTreeMap<_, ErrorCounters> = BTreeMap::new();
         for (port, verification) in self.verifications() {
@@ -189,6 +200,7 @@ mod tests {
             connected: vec![one(Ok(())), one(Ok(()))],
             transferred: vec![vec![one(Some(transferred)), one(None)]],
             verified: vec![one(UP), partner],
+            ..RoundResults::default()
         };
         results.outcome(0, [0, 1].map(|node| (PortMemory::at(node, WORKER), 0)))
     }
@@ -221,7 +233,7 @@ mod tests {
             let operations = Some(Box::new(ByOperation::from_fn(|_| outcome)));
             let verified = [(WORKER, Ok(vec![Verification { error_counters, operations, ..UP }]))];
             let verified = vec![WorkerResults::from_iter(verified)];
-            let results = RoundResults { connected: Vec::new(), transferred: Vec::new(), verified };
+            let results = RoundResults { verified, ..RoundResults::default() };
             results.error_counters()[&PortRef { node: 0, port: 0 }].lost_packets
         };
         assert_eq!(

@@ -1,60 +1,26 @@
 //! The protocol of one round. Once the nodes have exchanged their offers, each connects its queue pairs, sends in
-//! waves, and verifies its ends. An all-gather follows each of those phases.
+//! waves, and verifies its ends. An all-gather follows each of those phases, and also carries a step of the path
+//! sweep, if the round has one.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::exchange::{Exchange, Topic};
+use super::flow_plan::{Flow, FlowPlan};
 use super::link_test::{LinkTest, LocalConnection, LocalConnections, Sampling, local_connections};
 use super::messages::{Offers, WorkerResults, connection_info, worker_result};
 use super::results::RoundResults;
+use super::sweep::{Attempt, OwnFlows};
+use super::sweep_results::{first_results, ports_failing_every_link};
+use super::sweep_retry::retry_flows;
 use super::worker_command::{Peer, WaveRole};
 use super::workers::{Answers, WorkerAction, Workers};
 use crate::model::link::Link;
-use crate::model::outcome::{TestError, TestOutcome};
-use crate::model::port_ref::{MemoryKind, PortMemory};
-
-/// What an all-gather carries.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Topic {
-    /// Each node's ports and GPUs, with its offers for the first round.
-    Introductions,
-    Offers,
-    Connected,
-    Transferred {
-        wave: usize,
-    },
-    Verified,
-    /// Where Slurm's topologies put each node.
-    Locations,
-    /// Which of the awaited links have come back.
-    Links,
-    /// Each node's inspection. Only `fabric-check run` gathers these, since it has no launcher to collect them.
-    Inspections,
-    /// The wardens' sealed messages.
-    Wardens,
-}
-
-/// A typed all-gather among the nodes of a round. Probes gather over PMIx, and wardens through their probes.
-pub(crate) trait Exchange {
-    /// This node's index in the results; `None` for a task that only listens.
-    fn position(&self) -> Option<usize>;
-
-    async fn all_gather<T: Serialize + DeserializeOwned>(&mut self, topic: Topic, own: T) -> Result<Vec<T>>;
-}
-
-/// The exchange of a node that tests by loopback, with no other node.
-pub(crate) struct Loopback;
-
-impl Exchange for Loopback {
-    fn position(&self) -> Option<usize> {
-        Some(0)
-    }
-
-    async fn all_gather<T: Serialize + DeserializeOwned>(&mut self, _: Topic, own: T) -> Result<Vec<T>> {
-        Ok(vec![own])
-    }
-}
+use crate::model::outcome::{Fault, TestError, TestOutcome};
+use crate::model::port_ref::{MemoryKind, PortMemory, PortRef};
 
 /// Every node must call this, whether or not it has a test of its own, since all join each all-gather.
 pub(crate) async fn run_round<Action: From<WorkerAction>>(
@@ -63,26 +29,65 @@ pub(crate) async fn run_round<Action: From<WorkerAction>>(
     tests: &[LinkTest],
     offers: &[Offers],
 ) -> Result<RoundResults> {
+    run_round_with_sweep(workers, exchange, tests, &FlowPlan::default(), offers).await
+}
+
+/// A round with flows has only one wave.
+pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
+    workers: &Workers<Action>,
+    exchange: &mut impl Exchange,
+    tests: &[LinkTest],
+    plan: &FlowPlan,
+    offers: &[Offers],
+) -> Result<RoundResults> {
     let connections = opened_connections(exchange.position(), tests, offers);
+    let flows = OwnFlows::of_plan(workers, exchange.position(), plan);
+    let mut results = RoundResults::default();
 
     let peer = |connection: &LocalConnection<'_>| -> Peer {
         connection_info(offers, connection.peer).map(|(address, info)| (address.clone(), info.clone()))
     };
     let peers = connections.iter().map(|(&worker, own)| (worker, own.iter().map(peer).collect())).collect();
     let own = workers.command(WorkerAction::Connect, peers).await;
-    let connected = exchange.all_gather(Topic::Connected, WorkerResults::from_iter(own)).await?;
+    let flow_offers;
+    (results.connected, flow_offers) = gather(exchange, Topic::Connected, own, flows.create().await).await?;
 
-    let mut transferred = Vec::new();
+    // The flows of a port that is plainly dead would only make every node wait for it a second time.
+    let avoids =
+        |dead: &BTreeSet<PortRef>, flow: Flow| !flow.link().distinct_ends().any(|port| dead.contains(&port));
+    let unresolved = ports_failing_every_link(tests, &results, plan, Fault::NoRoute);
+    let mut flows_connected = Vec::new();
     for wave in 0..=tests.iter().map(|test| test.wave).max().unwrap_or(0) {
-        let own = send_wave(workers, &connections, &connected, wave).await;
-        transferred
-            .push(exchange.all_gather(Topic::Transferred { wave }, WorkerResults::from_iter(own)).await?);
+        let own = send_wave(workers, &connections, &results.connected, wave).await;
+        let own_flows = flows.connect((offers, &flow_offers), 0, |flow| avoids(&unresolved, flow)).await;
+        let transferred;
+        (transferred, flows_connected) =
+            gather(exchange, Topic::Transferred { wave }, own, own_flows).await?;
+        results.transferred.push(transferred);
     }
 
+    // An InfiniBand link takes just one path, so its silence does not show that the port is dead.
+    let silent = ports_failing_every_link(tests, &results, plan, Fault::NoAnswer);
+    let own_flows = flows.send(&flows_connected, |flow| flow.label == 0 || avoids(&silent, flow)).await;
     let own =
         workers.command(WorkerAction::Verify, connections.keys().map(|&worker| (worker, ())).collect()).await;
-    let verified = exchange.all_gather(Topic::Verified, WorkerResults::from_iter(own)).await?;
-    Ok(RoundResults { connected, transferred, verified })
+    let flows_sent;
+    (results.verified, flows_sent) = gather(exchange, Topic::Verified, own, own_flows).await?;
+
+    let first_try = Attempt { connected: flows_connected, sent: flows_sent };
+    results.flows = first_results(plan, &flow_offers, &first_try, tests, &results);
+    retry_flows(workers, exchange, plan, (offers, &flow_offers), &mut results.flows).await?;
+    Ok(results)
+}
+
+/// One all-gather for a phase of the links and a step of the sweep.
+async fn gather<OfLink: Serialize + DeserializeOwned, OfFlows: Serialize + DeserializeOwned>(
+    exchange: &mut impl Exchange,
+    topic: Topic,
+    links: Answers<Vec<OfLink>>,
+    flows: OfFlows,
+) -> Result<(Vec<WorkerResults<OfLink>>, Vec<OfFlows>)> {
+    Ok(exchange.all_gather(topic, (WorkerResults::from_iter(links), flows)).await?.into_iter().unzip())
 }
 
 /// This node's connections, without those that its workers could not open.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::check::plan::round::Round;
-use crate::check::round::run::Topic;
+use crate::check::round::exchange::Topic;
 use crate::check::round::workers::{WorkerAction, WorkerSetup};
 use crate::check::tcp::{Listener, TcpOutcome};
 use crate::doctor::Diagnosis;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::action::{Milestone, ProbeAction};
 use super::state::Probe;
 use crate::check::confirm_request::{ConfirmMethod, ConfirmRequest};
-use crate::check::round::run::{Exchange, Topic};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::model::drain::{DrainOutcome, FaultKey};
 use crate::step::messages::ProbeMessage;
 use crate::warden::confirm::ConfirmPlan;

@@ -5,8 +5,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::action::{Gathered, ProbeAction};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::check::round::gather_message::{GatherMessage, pack};
-use crate::check::round::run::{Exchange, Topic};
 use crate::machine::Io;
 
 pub(super) struct ProbeExchange {

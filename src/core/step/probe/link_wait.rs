@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::action::{Milestone, ProbeAction};
 use super::state::Probe;
-use crate::check::round::run::{Exchange, Topic};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::port_ref::PortRef;
 use crate::warden::request::{WardenReply, WardenRequest};

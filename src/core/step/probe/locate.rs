@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::action::ProbeAction;
 use super::state::Probe;
-use crate::check::round::run::{Exchange, Topic};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::model::location::Location;
 
 /// One probe asks the controller for all. If that fails, each node keeps the location that its variables gave it.

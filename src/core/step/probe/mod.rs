@@ -20,7 +20,7 @@ pub use self::action::{Gathered, Input, LocalNode, Milestone, ProbeAction, TcpAc
 use self::state::Probe;
 pub use self::state::ProbeSettings;
 use super::messages::{LauncherMessage, ProbeMessage};
-use crate::check::round::run::{Exchange, Topic};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::check::sequence::Task;
 use crate::machine::{Io, Machine};
 use crate::model::finding::{Code, Finding};

@@ -14,10 +14,11 @@ use super::tcp::TcpTest;
 use crate::check::introduction::{FirstOffers, Introduction, Introductions, first_connections};
 use crate::check::plan::record::record_results;
 use crate::check::plan::round::{Purpose, Round};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::check::round::link_test::{Sampling, connections_needed};
 use crate::check::round::messages::Offers;
 use crate::check::round::results::RoundResults;
-use crate::check::round::run::{Exchange, Topic, run_round};
+use crate::check::round::run::run_round_with_sweep;
 use crate::check::round::workers::{GpuSetup, WorkerSetup, Workers};
 use crate::check::sequence::Check;
 use crate::machine::Io;
@@ -143,11 +144,13 @@ impl Probe {
         };
         // Until the offers had come, this node may have been waiting for another that was busy with its warden.
         let start = self.io.now();
-        let results = run_round(&self.workers, &mut self.exchange, &round.tests, &offers).await?;
+        let results =
+            run_round_with_sweep(&self.workers, &mut self.exchange, &round.tests, &round.flows, &offers)
+                .await?;
         if tracing::enabled!(tracing::Level::DEBUG) {
             self.log_own_links(&round, &results);
         }
-        record_results(&mut self.check.evidence, &round, &offers, &results);
+        record_results(&mut self.check.evidence, &round, &offers, results);
         let longest =
             if round.is_measurement() { &mut self.longest_measurement } else { &mut self.longest_proof };
         *longest = (self.io.now() - start).max(*longest);
@@ -172,7 +175,7 @@ impl Probe {
     async fn exchange_offers(&mut self, round: &Round) -> Result<Option<Vec<Offers>>> {
         let me = self.exchange.position();
         if let Some(first_offers) = self.first_offers.take().filter(|_| round.purpose == Purpose::Rails) {
-            return first_offers.needed_by(me, &round.tests).map(Some);
+            return first_offers.needed_by(me, round).map(Some);
         }
         let needed = me.map(|node| connections_needed(&round.tests, node)).unwrap_or_default();
         let offers = self.workers.open(&needed, round.sampling()).await;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::action::WardenAction;
 use super::state::{Warden, WardenSettings};
-use crate::check::round::run::{Exchange, Topic};
+use crate::check::round::exchange::{Exchange, Topic};
 use crate::warden::confirm::ConfirmPlan;
 use crate::warden::request::{Contribution, WardenReply, WardenRequest};
 use crate::warden::session::{Context, Envelope, Session};

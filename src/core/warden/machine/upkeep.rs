@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 
 use super::action::WardenAction;
 use super::state::{Warden, WardenSettings, gpu_setups};
+use crate::check::round::exchange::Loopback;
 use crate::check::round::link_test::{LinkTest, Sampling, connections_needed};
-use crate::check::round::run::{Loopback, run_round};
+use crate::check::round::run::run_round;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::layout::Role;
 use crate::model::link::Link;

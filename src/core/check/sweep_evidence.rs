@@ -1,0 +1,67 @@
+//! What the path sweep has shown of each rail.
+
+use std::collections::BTreeSet;
+
+use super::round::flow_plan::{Flow, FlowId, FlowMiss, FlowPlan, FlowResults};
+use crate::model::port_ref::PortRef;
+
+#[derive(Debug, Default)]
+pub struct SweepEvidence {
+    pub plan: FlowPlan,
+    pub results: FlowResults,
+    /// Positions in `Evidence::rails`.
+    rails_with_dead_path: BTreeSet<usize>,
+    /// The ports on those rails that are known to work: they have passed a flow, or one of their flows was worth a
+    /// second try.
+    live_ports: BTreeSet<PortRef>,
+}
+
+impl SweepEvidence {
+    pub fn new(plan: FlowPlan, results: FlowResults) -> Self {
+        let mut sweep = Self { plan, results, ..Self::default() };
+        for rail in 0..sweep.plan.0.len() {
+            // Random loss also fails some flows twice, but lets more of them through at the second try.
+            if sweep.dead_flows(rail).count() > sweep.count(rail, FlowMiss::Recovered) {
+                sweep.rails_with_dead_path.insert(rail);
+                let flows = sweep.passed(rail).chain(sweep.dead_flows(rail).map(|id| sweep.plan.get(id)));
+                let ports: Vec<_> = flows.flat_map(|flow| flow.link().distinct_ends()).collect();
+                sweep.live_ports.extend(ports);
+            }
+        }
+        sweep
+    }
+
+    pub fn misses(&self, rail: usize) -> impl Iterator<Item = (FlowId, FlowMiss)> {
+        self.results.misses.range((rail, 0)..(rail + 1, 0)).map(|(&id, &miss)| (id, miss))
+    }
+
+    pub fn count(&self, rail: usize, kind: FlowMiss) -> usize {
+        self.misses(rail).filter(|&(_, miss)| miss == kind).count()
+    }
+
+    /// The flows that passed at their first try.
+    pub fn passed(&self, rail: usize) -> impl Iterator<Item = Flow> {
+        let flows = self.plan.of_rail(rail).iter().enumerate();
+        flows
+            .filter(move |(position, _)| !self.results.misses.contains_key(&(rail, *position)))
+            .map(|(_, &flow)| flow)
+    }
+
+    /// The flows that failed twice.
+    pub fn dead_flows(&self, rail: usize) -> impl Iterator<Item = FlowId> {
+        self.misses(rail).filter(|(_, miss)| matches!(miss, FlowMiss::Dead(_))).map(|(id, _)| id)
+    }
+
+    pub fn has_dead_path(&self, rail: usize) -> bool {
+        self.rails_with_dead_path.contains(&rail)
+    }
+
+    pub fn has_any_dead_path(&self) -> bool {
+        !self.rails_with_dead_path.is_empty()
+    }
+
+    /// Whether the port works, on a rail with a dead path. That path then explains its silent links.
+    pub fn is_live_beside_dead_path(&self, port: PortRef) -> bool {
+        self.live_ports.contains(&port)
+    }
+}
