@@ -7,6 +7,7 @@ mod administration;
 mod cluster;
 mod gres;
 mod memory;
+mod paths;
 mod pcie;
 mod soft_roce;
 mod support;

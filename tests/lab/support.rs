@@ -55,6 +55,16 @@ impl Lab {
         lab(&["fault", "management-nic", node]).finish().exits(0);
     }
 
+    /// Runs `lab fault` with these arguments.
+    pub fn fault_of_fabric(&self, arguments: &str) {
+        lab(&Vec::from_iter(["fault"].into_iter().chain(arguments.split(' ')))).finish().exits(0);
+    }
+
+    /// Runs a command in one of the routers that the fault `routed` has made, and returns its output.
+    pub fn in_router(&self, leaf: usize, command: &str) -> String {
+        lab(&["router", &leaf.to_string(), "sh", "-c", command]).finish().exits(0).stdout.clone()
+    }
+
     /// Leaves the nodes as if they had never seen fabric-check, with its packages in /tmp/layer.
     pub fn uninstall(&self) {
         lab(&["packages"]).finish().exits(0);

@@ -47,6 +47,7 @@ mod node_table;
 mod operations;
 mod other_cluster;
 mod own_steps;
+mod paths;
 mod ports;
 mod python;
 mod recheck;

@@ -20,7 +20,7 @@ use tempfile::NamedTempFile;
 pub use self::layout::Layout;
 use self::network::Bridges;
 pub use self::port::Port;
-pub use self::site::Site;
+pub use self::site::{Link, Site};
 use self::sysfs::NodeFiles;
 use crate::cluster::{Account, Cluster, MuteCommand, Running};
 use crate::tree::Tree;
