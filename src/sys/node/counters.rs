@@ -10,6 +10,8 @@ pub enum CounterKind {
     LinkDrops,
     LinkErrors,
     LostPackets,
+    /// Packets that were sent again because no answer came in time. That is loss only if the answer did come.
+    Retransmissions,
     PacketsReceived,
     /// Any sign of reception, which also shows traffic that the RDMA counters miss.
     AnyReceived,
@@ -36,12 +38,12 @@ impl CounterKind {
                 "hw_counters/rcvd_seq_err",
                 "hw_counters/seq_err_naks_rcvd",
                 "hw_counters/oos_drop_count",
-                "hw_counters/roce_adp_retrans",
                 "hw_counters/rx_roce_discards",
                 "hw_counters/req_rx_pkt_seq_err",
                 // Pollara's firmware spells it so.
                 "hw_counters/resp_rx_outouf_seq",
             ],
+            Self::Retransmissions => &["hw_counters/roce_adp_retrans"],
             Self::PacketsReceived => &[
                 "counters/port_rcv_packets",
                 "hw_counters/rcvd_pkts",
@@ -76,7 +78,7 @@ impl CounterKind {
             Self::LinkDrops => &["carrier_down_count"],
             Self::AnyReceived => &["statistics/rx_packets"],
             Self::Bytes => &["statistics/tx_bytes", "statistics/rx_bytes"],
-            Self::LinkErrors | Self::LostPackets | Self::PacketsReceived => &[],
+            Self::LinkErrors | Self::LostPackets | Self::Retransmissions | Self::PacketsReceived => &[],
         }
     }
 
@@ -84,9 +86,11 @@ impl CounterKind {
     fn combine(self, first: u64, second: u64) -> u64 {
         match self {
             Self::LinkDrops | Self::PacketsReceived => first.max(second),
-            Self::LinkErrors | Self::LostPackets | Self::AnyReceived | Self::Bytes => {
-                first.saturating_add(second)
-            }
+            Self::LinkErrors
+            | Self::LostPackets
+            | Self::Retransmissions
+            | Self::AnyReceived
+            | Self::Bytes => first.saturating_add(second),
         }
     }
 }

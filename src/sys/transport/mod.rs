@@ -18,6 +18,7 @@ mod layout;
 pub mod libfabric;
 pub mod link_tester;
 mod polling;
+mod port_counters;
 mod seed;
 mod stalls;
 mod trace;

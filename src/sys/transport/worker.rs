@@ -4,13 +4,12 @@
 //! [`Worker::verify`] and [`Worker::close`]. The path sweep calls [`Worker::sweep`] between and after those.
 
 use std::sync::{Arc, Mutex};
-use std::{io, mem, thread};
+use std::{io, thread};
 
 use fabric_check_core::check::round::flows::{Attestation, FlowAddress, FlowAnswer, FlowCommand};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::check::round::worker_command::{GpuTarget, WaveRole};
-use fabric_check_core::model::error_counters::ErrorCounters;
-use fabric_check_core::model::fabric::{LinkState, PortId};
+use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::gpu::GpuAccess;
 use fabric_check_core::model::outcome::{TestError, TestOutcome};
 use fabric_check_core::model::port::Port;
@@ -23,7 +22,8 @@ use fabric_check_core::transport::addressing::TrafficSettings;
 use super::gpudirect::OpenGpu;
 use super::libfabric::{Domain, LibfabricPort};
 use super::link_tester::{LinkTester, create_host_testers};
-use super::traits::{OpenPort, PathSweep, PortEvents};
+use super::port_counters::PortCounters;
+use super::traits::{OpenPort, PathSweep};
 use super::verbs::port::VerbsPort;
 use crate::sys::node::counters::{CounterKind, PortCounter};
 use crate::sys::node::sysfs::Sysfs;
@@ -90,14 +90,16 @@ impl Worker {
     /// Runs one wave. Only a connection that sends has an outcome.
     pub fn transfer(&mut self, roles: Vec<WaveRole>) -> io::Result<Vec<Option<TestOutcome>>> {
         let metered = self.byte_counter.is_some();
-        self.in_parallel(roles, |tester, role| match role {
+        let outcomes = self.in_parallel(roles, |tester, role| match role {
             WaveRole::Idle => None,
             WaveRole::Transfer { sample, ping } => Some(tester.transfer(sample, ping, metered)),
             WaveRole::Echo => {
                 tester.echo();
                 None
             }
-        })
+        })?;
+        self.port_counters.iter_mut().for_each(|counters| counters.note_outcomes(outcomes.iter().flatten()));
+        Ok(outcomes)
     }
 
     /// Reports what each connection has received, and whether the port stayed healthy through the round.
@@ -151,11 +153,8 @@ impl Worker {
                 FlowAnswer::Outcomes(flows.connect(&peers, attempt))
             }
             (FlowCommand::Send(indices), Some(flows)) => {
-                self.port_counters.iter_mut().for_each(PortCounters::note_lost_packets);
                 let outcomes = flows.send(&indices);
-                if outcomes.iter().any(Result::is_err) {
-                    self.port_counters.iter_mut().for_each(PortCounters::ignore_lost_packets);
-                }
+                self.port_counters.iter_mut().for_each(|counters| counters.note_outcomes(outcomes.iter()));
                 FlowAnswer::Outcomes(outcomes)
             }
             (FlowCommand::Attest, Some(flows)) => FlowAnswer::Attested(flows.attest()),
@@ -271,48 +270,4 @@ impl Worker {
 
 fn connection_infos(testers: &[LinkTester]) -> Vec<ConnectionInfo> {
     testers.iter().map(LinkTester::connection_info).collect()
-}
-
-/// The sysfs counters that show a port's errors.
-struct PortCounters {
-    link_drops: PortCounter,
-    link_errors: PortCounter,
-    lost_packets: PortCounter,
-    /// What `note_lost_packets` has taken from that counter.
-    noted_lost_packets: u64,
-    packets_received: PortCounter,
-}
-
-impl PortCounters {
-    fn start(port: &PortId) -> Self {
-        let start = |count| PortCounter::start(&Sysfs::system(), port, count);
-        Self {
-            link_drops: start(CounterKind::LinkDrops),
-            link_errors: start(CounterKind::LinkErrors),
-            lost_packets: start(CounterKind::LostPackets),
-            noted_lost_packets: 0,
-            packets_received: start(CounterKind::PacketsReceived),
-        }
-    }
-
-    fn note_lost_packets(&mut self) {
-        self.noted_lost_packets += self.lost_packets.take_growth();
-    }
-
-    /// Forgets the growth since `note_lost_packets`. A ConnectX counts a dead flow's retries as lost packets, and they
-    /// say nothing about the port.
-    fn ignore_lost_packets(&mut self) {
-        self.lost_packets.take_growth();
-    }
-
-    /// Returns the growth since the last call. A link drop may show in the counter, in the events or in both.
-    fn take_growth(&mut self, events: &PortEvents) -> ErrorCounters {
-        ErrorCounters {
-            link_drops: self.link_drops.take_growth().max(events.link_drops),
-            link_errors: self.link_errors.take_growth(),
-            lost_packets: mem::take(&mut self.noted_lost_packets) + self.lost_packets.take_growth(),
-            packets: self.packets_received.take_growth(),
-            ..ErrorCounters::default()
-        }
-    }
 }
