@@ -12,26 +12,24 @@ use std::time::{Duration, Instant};
 use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::flows::{FlowOffer, FlowPeer};
 use fabric_check_core::model::outcome::{Fault, TestError};
-use fabric_check_core::transport::addressing::{self, TrafficSettings, VerbsAddress};
+use fabric_check_core::transport::addressing::VerbsAddress;
 use fabric_check_core::transport::payload::pattern;
 
 use super::bindings::*;
 use super::completion_queue::{CompletionQueue, WorkCompletion};
 use super::device::Device;
+use super::flow_connector::{Connector, Endpoint, Outcome, not_connected};
 use super::memory_region::MemoryRegion;
-use super::queue_pair::{LocalPort, Pairing, QueuePair};
+use super::queue_pair::QueuePair;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::{MemoryError, deadline_passed};
 use crate::sys::transport::polling::back_off;
 use crate::sys::transport::seed::random_seed;
-use crate::sys::transport::stalls::map_around_stalls;
 
 const CAPACITY: ibv_qp_cap =
     ibv_qp_cap { max_send_wr: 2, max_recv_wr: 1, max_send_sge: 1, max_recv_sge: 1, max_inline_data: 0 };
 const LARGEST_MTU: usize = 4096;
 const MAX_POLL_SLEEP: Duration = Duration::from_millis(10);
-
-type Outcome = Result<(), TestError>;
 
 /// The fields are dropped in this order, so each object is destroyed before those that it uses.
 pub(super) struct Flows {
@@ -46,14 +44,6 @@ pub(super) struct Flows {
     sends: u32,
 }
 
-/// The port's side of every flow.
-#[derive(Clone)]
-pub(super) struct Endpoint {
-    pub local: LocalPort,
-    pub address: VerbsAddress,
-    pub settings: TrafficSettings,
-}
-
 /// The work request that a flow has outstanding.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -63,15 +53,6 @@ enum Stage {
 
 fn packet_size(address: &VerbsAddress) -> usize {
     address.mtu_in_bytes().map_or(LARGEST_MTU, usize::from)
-}
-
-/// Each attempt starts far from the last one's sequence numbers, so that a stray packet of that one is not accepted.
-fn first_sequence_seed(seed: u32, attempt: u8) -> u64 {
-    u64::from(seed) + (u64::from(attempt) << 16)
-}
-
-fn not_connected() -> TestError {
-    TestError::Untested("not connected".into())
 }
 
 impl Flows {
@@ -134,14 +115,8 @@ impl Flows {
         }
     }
 
-    /// A partner whose address does not resolve blocks for seconds. That is paid once for all its flows, and
-    /// alongside the other partners.
     pub fn connect(&mut self, peers: &[(usize, FlowPeer)], attempt: u8) -> Vec<Outcome> {
         let deadline = Instant::now() + Budget::flow_command_wait(self.endpoint.settings.command_timeout);
-        let mut by_partner = BTreeMap::<_, Vec<_>>::new();
-        for (index, peer) in peers {
-            by_partner.entry(peer.address.gid).or_default().push((*index, peer));
-        }
         let connector = Connector {
             queue_pairs: &self.queue_pairs,
             used: &self.peers,
@@ -150,8 +125,7 @@ impl Flows {
             attempt,
             deadline,
         };
-        let outcomes = map_around_stalls(by_partner.into_values().collect(), |it| connector.to_partner(&it));
-        let outcomes: BTreeMap<_, _> = outcomes.into_iter().flatten().collect();
+        let outcomes = connector.connect_all(peers);
         let record = |(index, peer): &(usize, FlowPeer)| {
             let outcome = outcomes.get(index).cloned().unwrap_or_else(|| Err(not_connected()));
             self.peers.insert(*index, outcome.is_ok().then(|| peer.clone()));
@@ -272,56 +246,5 @@ impl Flows {
         let mut returned = vec![0; sent.len()];
         self.region.buffer.load(offset, &mut returned)?;
         if returned == sent { Ok(()) } else { Err(TestError::Failed(Fault::Corrupt)) }
-    }
-}
-
-/// What the threads of one `connect` share.
-struct Connector<'a> {
-    queue_pairs: &'a [QueuePair],
-    used: &'a BTreeMap<usize, Option<FlowPeer>>,
-    endpoint: &'a Endpoint,
-    seed: u32,
-    attempt: u8,
-    deadline: Instant,
-}
-
-impl Connector<'_> {
-    fn to_partner(&self, flows: &[(usize, &FlowPeer)]) -> Vec<(usize, Outcome)> {
-        let no_route = Err(TestError::Failed(Fault::NoRoute));
-        let mut last = Ok(());
-        let connect = |&(index, peer): &(usize, &FlowPeer)| {
-            if last != no_route {
-                last = self.connect(index, peer);
-            }
-            (index, last.clone())
-        };
-        flows.iter().map(connect).collect()
-    }
-
-    fn connect(&self, index: usize, peer: &FlowPeer) -> Outcome {
-        let Endpoint { local, address, settings } = self.endpoint;
-        let out_of_time = || TestError::Untested("there was no time to connect the flow".into());
-        let queue_pair = self.queue_pairs.get(index).ok_or_else(not_connected)?;
-        let route = addressing::choose_route(address, &peer.address).map_err(TestError::Failed)?;
-        let now = Instant::now();
-        if now > self.deadline {
-            return Err(out_of_time());
-        }
-        if self.used.contains_key(&index) {
-            queue_pair.reset()?;
-        }
-        let pairing = Pairing {
-            own_seed: first_sequence_seed(self.seed, self.attempt),
-            peer_seed: first_sequence_seed(peer.seed, self.attempt),
-            peer_qp_num: peer.qp_num,
-            flow_label: peer.label,
-        };
-        let resolved_by =
-            now + Budget::address_resolution_timeout(settings.give_up_after, settings.command_timeout);
-        match queue_pair.connect(*local, &route, &pairing, settings, resolved_by.min(self.deadline)) {
-            // The address has not had all its tries.
-            Err(TestError::Failed(Fault::NoRoute)) if self.deadline < resolved_by => Err(out_of_time()),
-            outcome => outcome,
-        }
     }
 }

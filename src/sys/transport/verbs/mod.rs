@@ -8,6 +8,7 @@ mod completion_queue;
 mod connection;
 pub mod data_direct;
 mod device;
+mod flow_connector;
 mod flows;
 mod handle;
 mod memory_region;

@@ -16,7 +16,7 @@ use super::async_events::take_port_events;
 use super::bindings::{IB_UVERBS_QPF_GRH_REQUIRED, IBV_LINK_LAYER_ETHERNET, ibv_port_attr};
 use super::connection::VerbsConnection;
 use super::device::Device;
-use super::flows::Endpoint;
+use super::flow_connector::Endpoint;
 use super::memory_region::MemoryRegion;
 use super::operations::Operations;
 use super::queue_pair::LocalPort;

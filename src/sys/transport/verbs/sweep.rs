@@ -11,7 +11,8 @@ use fabric_check_core::model::outcome::TestError;
 
 use super::async_events::take_port_events;
 use super::device::Device;
-use super::flows::{Endpoint, Flows};
+use super::flow_connector::Endpoint;
+use super::flows::Flows;
 use crate::sys::transport::error::MemoryError;
 use crate::sys::transport::trace::{Source, trace};
 use crate::sys::transport::traits::PathSweep;
