@@ -129,7 +129,7 @@ fn with_no_topology_random_partners_find_dead_uplinks_and_degrade_withdraws_the_
     assert_eq!(step.report["paths"][1]["dead_at"], json!([]));
 
     let output = cluster.user(&format!("srun -N8 --fabric-check=degrade {REPORT} printenv NCCL_IB_HCA"));
-    output.exits(0).says("starting the step without rail 1");
+    output.exits(0).says("starting the job without rail 1");
     assert_eq!(output.sorted_lines(), ["=rxe0:1"; 8]);
     assert_eq!((cluster.report()["withdrawn_rails"].clone(), cluster.drained()), (json!([1]), Vec::new()));
 }
