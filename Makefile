@@ -54,7 +54,7 @@ WITH_PMIX = PMIX_LIB_DIR="$${PMIX_LIB_DIR:-$(call pmix,libdir)}" \
 
 SCRIPTS = .ci/run slurm/health-check $(addprefix packaging/,install-dependencies enable-on-node enable-timer link-entry \
 	find-slurm build-package licences deb/postinst deb/prerm deb/postrm) slurm/fabric_check.nhc $(addprefix tests/lab/, \
-	lab demo soak detection-rate check-lab supervisor guest/init guest/mount-root guest/restart-slurm \
+	lab demo soak detection-rate check-lab supervisor guest/init guest/lldpd guest/mount-root guest/restart-slurm \
 	guest/gpus guest/address-rails programs/in-image/build) \
 	tests/bare-root tests/libraries/install tests/arm/run tests/arm/find-rust $(wildcard tests/bench/guest/* tests/native/boot/*)
 

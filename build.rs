@@ -34,7 +34,10 @@ fn verbs() -> Result<(), String> {
 
 fn umad() -> Result<(), String> {
     let builder = bindgen::Builder::default()
-        .header_contents("wrapper.h", "#include <infiniband/umad.h>\n#include <infiniband/umad_sa.h>")
+        .header_contents(
+            "wrapper.h",
+            "#include <infiniband/umad.h>\n#include <infiniband/umad_sa.h>\n#include <infiniband/umad_sm.h>",
+        )
         .allowlist_item("umad_.*|UMAD_.*|ib_user_mad")
         .derive_default(true);
     write(builder, "umad.rs", "libibumad-dev")

@@ -42,14 +42,23 @@ fn port_row(port: &PortSnapshot) -> [String; 4] {
     ]
 }
 
+/// The cable's age is the one that it had at the event.
+fn link_line(Event { entry, time, .. }: &Event) -> String {
+    let identity = entry.identity.as_ref().map(ToString::to_string);
+    let parts: Vec<_> =
+        identity.into_iter().chain(entry.cable.as_ref().map(|cable| cable.describe(*time))).collect();
+    if parts.is_empty() { String::new() } else { format!("link: {}", parts.join("; ")) }
+}
+
 /// An event without evidence, such as a resume, has no details.
 fn details(event: &Event) -> String {
     let Some(evidence) = &event.entry.evidence else { return String::new() };
     let mut ports: Vec<_> = event.ports.iter().collect();
     ports.sort_by_key(|port| (natural_order(&port.device), port.port));
     let text = format!(
-        "evidence: {}\nduring the check of job {} by uid {}:\n{}",
+        "evidence: {}\n{}\nduring the check of job {} by uid {}:\n{}",
         printable(evidence),
+        printable(&link_line(event)),
         event.job,
         event.user,
         table(["PORT", "STATE", "PACKETS IN", "LINK DROPS"], ports.into_iter().map(port_row).collect())

@@ -175,6 +175,7 @@ impl<'a> Driver<'a> {
             ProbeAction::Sleep(time) => thread::sleep(time),
             ProbeAction::ReadLinkState(port, reply) => reply.send(Sysfs::system().state(&port)),
             ProbeAction::ReadNode(reply) => reply.send(self.read_node()),
+            ProbeAction::ReadCables(reply) => reply.send(node::cables::read(self.config.budget())),
             ProbeAction::ReadTopology { deadline, reply } => {
                 reply.send(topology::read_as_user(&self.config, self.start + deadline));
             }

@@ -37,7 +37,7 @@ use crate::sys::slurm::controller::SlurmController;
 use crate::sys::slurm::scontrol::Scontrol;
 use crate::sys::warden::disturbance::Watch;
 use crate::sys::warden::seal::Seal;
-use crate::sys::warden::subnet_manager;
+use crate::sys::warden::{cables, subnet_manager};
 use crate::sys::workers::gpus;
 use crate::sys::workers::pool::WorkerPool;
 
@@ -104,6 +104,9 @@ fn serve(
         seal: None,
     };
     let ports = driver.counters.keys().map(|port| (port.clone(), driver.sysfs.state(port))).collect();
+    if disabled.is_none() {
+        cables::record_in_background(driver.counters.keys().cloned().collect());
+    }
     let settings = WardenSettings {
         cluster,
         job,
@@ -202,6 +205,7 @@ impl Driver {
             WardenAction::Unseal(sealed, reply) => {
                 reply.send(self.seal().and_then(|seal| seal.open(&sealed)))
             }
+            WardenAction::ReadCables(reply) => reply.send(node::cables::read(self.config.budget())),
             WardenAction::ReadHistory(reply) => reply.send(self.state.history()),
             WardenAction::UpdateHistory(change, reply) => reply.send(self.state.update_history(change)),
             WardenAction::ReadDate(reply) => reply.send(UNIX_EPOCH.elapsed().unwrap_or_default()),

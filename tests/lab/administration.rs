@@ -77,5 +77,8 @@ fn recheck_proves_the_gpu_and_leaves_other_peoples_drains() {
 #[test]
 fn the_demo_shows_a_start_a_refusal_and_the_drain() {
     let lab = three_nodes();
-    lab.demo().exits(0).prints(PASS).prints("FAILED, job not started").prints("n2 FC:rail1 dead rxe1");
+    let demo = lab.demo();
+    demo.exits(0).prints(PASS).prints("FAILED, job not started").prints("n2 FC:rail1 dead rxe1");
+    demo.prints("n2 rail 1 (rxe1, rail1, MAC 52:54:00:00:02:02): ");
+    demo.prints("confirmed with n[1,3]; cable to leaf1 port swp2 (switch ");
 }

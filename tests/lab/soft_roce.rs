@@ -14,7 +14,7 @@ fn events_alone_show_a_link_that_goes_down() {
     let flapper = lab.when_paused("n2", &format!("{flap}; rm /tmp/layer/pause"));
     let output = lab.user(&format!("{LAYER} srun -N3 --fabric-check true"));
     flapper.finish().exits(0);
-    output.exits(0).says("n2 rail 1 (rxe1): the link went down during the check, came back and passed");
+    output.exits(0).says("n2 rail 1 (rxe1, rail1, MAC 52:54:00:00:02:02): the link went down during the check, came back and passed");
     lab.assert_nodes_untouched();
 }
 

@@ -21,6 +21,7 @@ mod blame;
 mod blinking_links;
 mod bootstrap;
 mod building;
+mod cables;
 mod config_check;
 mod configless;
 mod containers;

@@ -90,7 +90,7 @@ fn the_releases_files_on_a_nodes_own_disk_count_at_once_and_move_whole() {
     );
     assert_eq!(
         cluster.root("n2", "cd /var/lib/fabric-check; find . -name '*.json' | sort | xargs"),
-        "./nodes/n2/baseline.json ./nodes/n2/history.json ./nodes/n2/journal.json"
+        "./nodes/n2/baseline.json ./nodes/n2/cables.json ./nodes/n2/history.json ./nodes/n2/journal.json"
     );
 }
 

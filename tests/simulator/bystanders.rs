@@ -137,7 +137,11 @@ impl<'a> Bystanders<'a> {
                 )
                 .unwrap()
             }
-            Topic::Locations => pack(&None::<Vec<Location>>).unwrap(),
+            Topic::Locations => {
+                let mut recorded = node::cables(self.fabric.world, node);
+                let cables = self.nodes[node].ports.iter().map(|port| recorded.remove(&port.id)?.cable);
+                pack(&(None::<Vec<Location>>, cables.collect::<Vec<_>>())).unwrap()
+            }
             Topic::Wardens => pack(&None::<Contribution>).unwrap(),
             Topic::Inspections => unreachable!("the launcher collects the inspections"),
         }

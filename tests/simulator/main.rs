@@ -20,6 +20,7 @@ mod paths;
 mod probes;
 mod properties;
 mod quotas;
+mod recorded_switches;
 mod slurm;
 mod timer;
 mod tree;

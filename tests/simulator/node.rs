@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fabric_check_core::inspect::InspectData;
 use fabric_check_core::inspect::facts::NodeReadings;
+use fabric_check_core::model::cable::{Cable, PortCable, PortCables};
 use fabric_check_core::model::environment::Environment;
 use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::history::History;
@@ -39,6 +40,17 @@ pub fn history(world: &World, node: usize) -> History {
         );
     }
     history
+}
+
+/// Each rail has a switch of its own in each leaf.
+pub fn cables(world: &World, node: usize) -> PortCables {
+    let record = |(rail, port): (usize, &Port)| {
+        let switch_id = Some(format!("leaf{}-rail{rail}", world.leaves[node]));
+        let cable =
+            Cable { switch_id, switch_port: Some(world.nodes[node].name.clone()), ..Cable::default() };
+        (port.id.clone(), PortCable { cable: Some(cable), ..PortCable::default() })
+    };
+    world.nodes[node].ports.iter().enumerate().filter(|_| world.has_cable_records).map(record).collect()
 }
 
 pub fn facts(world: &World, node: usize, now: Duration) -> NodeFacts {

@@ -209,6 +209,13 @@ pub fn run_with_a_blinking_switch(seed: u64) -> Totals {
     run_site(site)
 }
 
+/// Slurm has no topology, and the nodes have recorded their switches.
+pub fn run_with_cable_records(seed: u64) -> Totals {
+    let mut site = Site::new(seed);
+    (site.cluster.slurm_has_topology, site.cluster.has_cable_records) = (false, true);
+    run_site(site)
+}
+
 fn run_site(mut site: Site) -> Totals {
     let seed = site.cluster.seed;
     let mut timers = Timers::new(site.cluster.nodes.len());

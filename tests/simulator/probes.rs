@@ -213,6 +213,9 @@ impl<'a> Probes<'a> {
                 self.write(node, probe.now, &message);
                 if matches!(message, ProbeMessage::Piece(_) | ProbeMessage::EndOfReport(_)) {
                     probe.reports.push(message);
+                } else if matches!(message, ProbeMessage::EndOfInspection) {
+                    // Those pieces were the node's own inspection.
+                    while probe.reports.pop_if(|last| matches!(last, ProbeMessage::Piece(_))).is_some() {}
                 }
             }
             ProbeAction::ReadNode(reply) => reply.send(LocalNode {
@@ -224,6 +227,7 @@ impl<'a> Probes<'a> {
             ProbeAction::ReadLinkState(port, reply) => {
                 reply.send(world.link_state((node, rail_of(&port.device)), probe.now))
             }
+            ProbeAction::ReadCables(reply) => reply.send(node::cables(world, node)),
             ProbeAction::ReadTopology { deadline, reply } => {
                 probe.now =
                     if world.controller_is_up { probe.now + Duration::from_millis(50) } else { deadline };

@@ -44,7 +44,11 @@ fn is_faulty(world: &World, node: usize) -> bool {
 
 /// With no topology, nothing tells the first nodes behind a faulty switch from faulty nodes.
 pub fn most_sound_drains_for_a_switch_fault(world: &World) -> usize {
-    if world.slurm_has_topology { 0 } else { world.config.drain.max_per_step.max(2) }
+    if world.slurm_has_topology || world.has_cable_records {
+        0
+    } else {
+        world.config.drain.max_per_step.max(2)
+    }
 }
 
 /// The fault lasts, and its rail works between two other nodes and on half of all nodes or more.
@@ -66,8 +70,11 @@ fn is_provable(world: &World) -> bool {
     let nodes: BTreeSet<_> = world.port_faults.keys().map(|&(node, _)| node).collect();
     let has_witness_on_its_leaf = |&node: &usize| {
         let mut sound = (0..world.nodes.len()).filter(|other| !nodes.contains(other));
-        !world.slurm_has_topology || sound.any(|other| world.leaves[other] == world.leaves[node])
+        !(world.slurm_has_topology || world.has_cable_records)
+            || sound.any(|other| world.leaves[other] == world.leaves[node])
     };
+    let switches: BTreeSet<_> =
+        world.port_faults.keys().map(|&(node, rail)| (world.leaves[node], rail)).collect();
     let has_other_rail = world.port_faults.len() == 1 && world.rails > 1;
     let may_be_two_fabrics =
         |network: Network| matches!(network, Network::Flat | Network::Ip { bits: 31, .. });
@@ -76,6 +83,7 @@ fn is_provable(world: &World) -> bool {
         // Such a port works as a receiver, so it is named as one of a pair.
         && !world.port_faults.values().any(|&fault| fault == PortFault::CannotSend)
         && nodes.iter().all(has_witness_on_its_leaf)
+        && (!world.has_cable_records || switches.len() == world.port_faults.len())
         && (world.controller_is_up && drain.action == DrainAction::Drain && nodes.len() <= drain.max_per_step)
         && ((nodes.len() as f64) < drain.max_share * world.nodes.len() as f64 + 1.0)
         && port.network.is_some_and(|network| world.slurm_has_topology || has_other_rail || !may_be_two_fabrics(network))

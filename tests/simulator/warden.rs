@@ -174,6 +174,7 @@ impl<'a> Warden<'a> {
             WardenAction::Unseal(sealed, reply) => {
                 reply.send(munge.unseal(&sealed).context("root did not seal it"))
             }
+            WardenAction::ReadCables(reply) => reply.send(node::cables(world, self.node)),
             WardenAction::ReadHistory(reply) => reply.send(node::history(world, self.node)),
             WardenAction::UpdateHistory(change, reply) => {
                 let mut history = node::history(world, self.node);

@@ -144,6 +144,8 @@ pub struct World {
     pub leaves: Vec<usize>,
     pub tree: Tree,
     pub slurm_has_topology: bool,
+    /// Every node has recorded the switch of each of its ports.
+    pub has_cable_records: bool,
     pub controller_is_up: bool,
     pub config: Config,
     pub request: Request,
@@ -223,6 +225,7 @@ impl World {
             nodes,
             tree: Tree::two_levels(16),
             slurm_has_topology: false,
+            has_cable_records: false,
             controller_is_up: true,
             config: Config::default(),
             request: Request::default(),

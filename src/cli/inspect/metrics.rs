@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fabric_check_core::model::cable::Cable;
 use fabric_check_core::model::finding::Finding;
 use fabric_check_core::report::Verdict;
 use fabric_check_core::warden::journal::Journal;
@@ -39,6 +40,15 @@ fn port_labels(port: &PortRow) -> String {
     labels([("device", port.id.to_string()), ("role", port.role.to_string())])
 }
 
+fn cable_labels(port: &PortRow, cable: &Cable) -> String {
+    labels([
+        ("device", port.id.to_string()),
+        ("switch", cable.switch_name().unwrap_or_default().into()),
+        ("switch_port", cable.switch_port.clone().unwrap_or_default()),
+        ("serial", cable.serial.clone().unwrap_or_default()),
+    ])
+}
+
 /// `now` is in seconds since 1970.
 pub fn render(inspection: &Inspection, journal: &Journal, now: u64) -> String {
     let verdicts = [Verdict::Pass, Verdict::Warn, Verdict::Inconclusive, Verdict::Fail].map(|verdict| {
@@ -50,6 +60,10 @@ pub fn render(inspection: &Inspection, journal: &Journal, now: u64) -> String {
         .ports
         .iter()
         .filter_map(|port| Some((port_labels(port), f64::from(port.rate_gbps?) * BYTES_PER_GIGABIT)));
+    let cables = || inspection.ports.iter().filter_map(|port| Some((port, port.cable.as_ref()?)));
+    let last_seen = cables().map(|(port, cable)| (cable_labels(port, cable), cable.last_seen as f64));
+    let powers =
+        cables().filter_map(|(port, cable)| Some((port_labels(port), f64::from(cable.rx_power_dbm?))));
     let events = journal
         .events
         .iter()
@@ -60,6 +74,8 @@ pub fn render(inspection: &Inspection, journal: &Journal, now: u64) -> String {
         gauge("finding", "1 for each of the inspection's findings.", findings),
         gauge("port_active", "1 if the port's link is active.", links),
         gauge("port_rate_bytes_per_second", "The link's nominal rate.", rates),
+        gauge("cable_last_seen_timestamp_seconds", "When this cable was last seen in the port.", last_seen),
+        gauge("cable_rx_power_dbm", "The optical power that the weakest lane received then.", powers),
         gauge("last_event_timestamp_seconds", "When fabric-check last took this action on the node.", events),
     ]
     .concat()

@@ -27,6 +27,7 @@ use crate::sys::os::clock::unix_time;
 use crate::sys::os::files::publish;
 use crate::sys::os::log::tell_user;
 use crate::sys::output::{print, to_json};
+use crate::sys::warden::cables;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,7 +52,7 @@ pub fn main(Arguments { target, save_baseline, prometheus }: &Arguments) -> Exit
     if target.json {
         print(&to_json(&inspection));
     } else if config.is_ok() {
-        print(&tables::render(&inspection));
+        print(&tables::render(&inspection, unix_time()));
     }
     let state = StateFolder::under(target.root_option.root());
     if let Some(path) = prometheus {
@@ -81,14 +82,23 @@ pub fn inspect(root: &Path, config: &Config) -> (Option<InspectData>, Vec<Findin
     };
     let inventory = node::inventory(root, &config.rails);
     found.extend(findings::down_or_missing_rails(&hardware, &layout, &config.rails, inventory));
+    let is_root_here = root == Path::new("/") && nix::unistd::geteuid().is_root();
+    if is_root_here {
+        cables::record_now(config);
+    }
     let mut data = inspection::read_node(root, hardware, layout, config, &job);
-    if root == Path::new("/") && nix::unistd::geteuid().is_root() {
+    if is_root_here {
         ask_vendor_tools(&mut data.readings.ports);
     }
     let node = data.as_input();
     found.extend(gid_index_warnings(&node, &job));
     found.extend(node.findings().into_iter().filter(|finding| finding.severity != Severity::Info));
     found.retain(|finding| !finding.is_silenced(&config.findings.silence));
+    for finding in &mut found {
+        if let Some(port) = node.all_ports().find(|port| finding.port_id().as_ref() == Some(&port.nic.id)) {
+            finding.add_cable(&port.facts.cable);
+        }
+    }
     if !node.readings.is_complete {
         let not_checked = Finding::unchecked(Code::NotChecked, "a card did not answer in time");
         found.push(not_checked.with_remedy("have the NICs, the GPUs and their drivers checked"));

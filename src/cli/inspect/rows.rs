@@ -3,6 +3,7 @@
 use fabric_check_core::inspect::InspectInput;
 use fabric_check_core::inspect::baseline::Counters;
 use fabric_check_core::inspect::facts::{Card, Module, Provider, Qos};
+use fabric_check_core::model::cable::{Cable, PortIdentity};
 use fabric_check_core::model::fabric::{LinkLayer, LinkState, PortId};
 use fabric_check_core::model::layout::{Distance, Role, Vendor};
 use fabric_check_core::topology::capacity;
@@ -70,6 +71,8 @@ pub struct PortRow {
     partitions: Vec<String>,
     pub provider: Option<Provider>,
     pub qos: Qos,
+    pub identity: Option<PortIdentity>,
+    pub cable: Option<Cable>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +147,8 @@ fn port_rows(node: &InspectInput<'_>) -> Vec<PortRow> {
         partitions: port.facts.pkeys.iter().map(|key| format!("{key:#06x}")).collect(),
         provider: port.facts.provider.clone(),
         qos: port.facts.qos.clone(),
+        identity: port.facts.cable.identity.clone(),
+        cable: port.facts.cable.cable.clone(),
     });
     rows.collect()
 }

@@ -7,7 +7,8 @@ use fabric_check_core::wording::{bytes, count, or_dash, printable};
 use super::rows::{CardRow, GpuRow, Inspection, PortRow};
 use crate::cli::output::table;
 
-pub fn render(inspection: &Inspection) -> String {
+/// `now` is in seconds since 1970.
+pub fn render(inspection: &Inspection, now: u64) -> String {
     let Inspection { ports, gpus, findings, .. } = inspection;
     let port_headings =
         ["PORT", "STATE", "LAYER", "Gb/s", "GID", "PCI", "NUMA", "ROLE", "GPU", "DISTANCE", "WHY"];
@@ -20,6 +21,7 @@ pub fn render(inspection: &Inspection) -> String {
         table(port_headings, ports.iter().map(port_row).collect()),
         table(["GPU", "VENDOR", "MODEL", "NUMA", "FILES", "PORTS"], gpus.iter().map(gpu_row).collect()),
         table(["CARD", "FIRMWARE", "DRIVER", "PCIe", "IOMMU", "SETTINGS"], cards.collect()),
+        table(["LINK", "ADDRESS", "RECORD"], ports.iter().filter_map(|port| link_row(port, now)).collect()),
         remarks(inspection),
         findings.render(&format!("{}, {}", count(rails, "rail"), count(gpus.len(), "GPU"))),
     ]
@@ -91,6 +93,13 @@ fn port_row(port: &PortRow) -> [String; 11] {
         or_dash(port.distance),
         port.reason.to_string(),
     ]
+}
+
+/// A port with no address and no record gets no row.
+fn link_row(PortRow { id, identity, cable, .. }: &PortRow, now: u64) -> Option<[String; 3]> {
+    let record = cable.as_ref().map(|cable| cable.describe(now));
+    (identity.is_some() || cable.is_some())
+        .then(|| [id.to_string(), or_dash(identity.as_ref()), or_dash(record)])
 }
 
 fn gpu_row(gpu: &GpuRow) -> [String; 6] {

@@ -24,10 +24,12 @@ use crate::sys::node::schedule::{ScheduleFile, state_folder_has_room, state_is_f
 use crate::sys::node::state::StateFolder;
 use crate::sys::node::sysfs::Sysfs;
 use crate::sys::os::clock::{unix_time, with_timeout};
+use crate::sys::os::files::trusted_config;
 use crate::sys::os::interrupt;
 use crate::sys::os::log::{syslog, tell_user};
 use crate::sys::slurm::reservation::Reservation;
 use crate::sys::slurm::{admin, command, slurmd};
+use crate::sys::warden::cables;
 
 /// How long the timer waits in Slurm's queue. The service's `TimeoutStartSec` is longer.
 const PATIENCE: Duration = Duration::from_secs(12 * 3600);
@@ -73,6 +75,7 @@ pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
         are_unreliable,
         down_links,
     };
+    record_cables(arguments);
     if !schedule.is_due(records, unix_time()) || !find_slurms_commands() {
         return Ok(ExitCode::SUCCESS);
     }
@@ -86,6 +89,12 @@ pub fn tick(arguments: &Arguments) -> Result<ExitCode> {
     );
     file.save(&schedule)?;
     Ok(exit_code(tried?.1.as_slice()))
+}
+
+fn record_cables(arguments: &Arguments) {
+    if let Ok(config) = trusted_config(arguments.config.as_deref()) {
+        cables::record_now(&config.for_node(&node_name()));
+    }
 }
 
 /// Gives false on a login host, and on a node that cannot be tested yet since its slurmd has not started.

@@ -366,9 +366,9 @@ impl Code {
             },
             Self::RailCrossed => &FindingEntry {
                 section: Section::Traffic,
-                summary: "The port seems to be cabled to the wrong rail.",
-                detail: "It reaches another rail than the port in the same PCI slot of other nodes does. The \
-                         check tests it on the rail that it reaches.",
+                summary: "The port is miscabled: its cable leads to another rail.",
+                detail: "It reaches another rail than the port in the same PCI slot of other nodes does, or \
+                         its recorded switch is one that they use for another rail. The check tests it on the rail that it reaches.",
                 severities: &[Warn],
                 owners: &[Fabric],
                 remedy: "have the cables put as on the other nodes, since jobs pair NICs by position",

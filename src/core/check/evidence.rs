@@ -71,6 +71,8 @@ pub struct Evidence {
 pub struct FabricDistance {
     pub other_subnet: bool,
     pub other_location: bool,
+    /// Both ports have a recorded switch, and it is not the same.
+    pub other_switch: bool,
 }
 
 /// The measurements of one rail in one kind of memory.
@@ -180,6 +182,10 @@ impl Evidence {
         FabricDistance {
             other_subnet: self.port(one).network != self.port(other).network,
             other_location: self.nodes[one.node].location != self.nodes[other.node].location,
+            other_switch: self
+                .recorded_switch(one)
+                .zip(self.recorded_switch(other))
+                .is_some_and(|(one, other)| one != other),
         }
     }
 

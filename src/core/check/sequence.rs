@@ -1,6 +1,7 @@
 //! The order of a check's work: prove the links, wait for those that are down, confirm the failures,
 //! measure, and confirm what that adds.
 
+use std::collections::BTreeMap;
 use std::mem;
 
 use super::awaited_links::awaited_links;
@@ -10,6 +11,7 @@ use super::evidence::Evidence;
 use super::link_waits::LinkWaits;
 use super::plan::round::Round;
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
+use crate::model::cable::{Cable, with_distinct_names};
 use crate::model::location::Location;
 use crate::model::port_ref::PortRef;
 
@@ -131,6 +133,14 @@ impl Check {
                 node.location = location;
                 self.stage = Stage::ProofRoundRan;
             }
+        }
+    }
+
+    /// The recorded switches can move the blame too.
+    pub fn set_cables(&mut self, cables: BTreeMap<PortRef, Cable>) {
+        if !cables.is_empty() {
+            self.evidence.cables = with_distinct_names(cables);
+            self.stage = Stage::ProofRoundRan;
         }
     }
 

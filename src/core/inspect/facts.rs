@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::{Baseline, Counters, LIFETIME, SCHEMA};
+use crate::model::cable::PortCable;
 use crate::topology::pci::PciFunction;
 use crate::transport::gid::Gid;
 
@@ -66,6 +67,7 @@ pub struct PortFacts {
     pub lacks_device_file: bool,
     pub provider: Option<Provider>,
     pub qos: Qos,
+    pub cable: PortCable,
 }
 
 impl PortFacts {

@@ -7,11 +7,13 @@ pub mod baseline;
 mod counters;
 pub mod drivers;
 pub mod facts;
+pub mod far_end;
 mod firmware;
 mod input;
 mod links;
 mod pcie;
 mod qos;
+pub mod transceiver;
 pub mod vendor_tools;
 
 pub use self::firmware::{known_version, version_order};

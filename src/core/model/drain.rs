@@ -61,6 +61,9 @@ pub enum DrainBlocker {
     /// `cluster_notes.rs` has the rule.
     #[strum(to_string = "other nodes have the same fault on the same rail, so it is probably a switch's")]
     SharedWithOtherNodes,
+    /// The retest or the other nodes' notes show that, by the switch that each node has recorded for its port.
+    #[strum(to_string = "another node's port fails on the same switch, so that switch may be at fault")]
+    SharedSwitch,
     /// Any of the node's ports may answer ARP for the address of another, and so draw its traffic away.
     #[strum(
         to_string = "several ports share a subnet and answer ARP for each other, which can silence a sound port"

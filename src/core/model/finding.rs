@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::cable::{Cable, PortIdentity};
+use super::cable::{Cable, PortCable, PortIdentity};
 use super::fabric::PortId;
 use crate::wording::printable;
 
@@ -85,11 +85,11 @@ pub struct Finding {
     #[serde(default)]
     #[schemars(skip_serializing_if = "std::ops::Not::not")]
     pub is_cause: bool,
-    /// The port's interface and addresses, if the finding is about one port of one node.
+    /// The port's interface and addresses, if the finding is about the link of one port of one node.
     #[serde(default)]
     #[schemars(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Box<PortIdentity>>,
-    /// The cable that was last seen in that port, if the finding is about its link.
+    /// The cable that was last seen in that port.
     #[serde(default)]
     #[schemars(skip_serializing_if = "Option::is_none")]
     pub cable: Option<Box<Cable>>,
@@ -144,6 +144,38 @@ impl Finding {
             Code::MtuMismatch => FaultKind::Mtu,
             Code::SharedSubnet => FaultKind::SharedSubnet,
             _ => FaultKind::Failure,
+        }
+    }
+
+    /// Whether the cause could be the port's cable, or the switch port at its other end.
+    pub fn is_about_a_link(&self) -> bool {
+        use Code::*;
+        let codes = [
+            RailUnreachable,
+            PayloadCorrupt,
+            PathMtu,
+            RailLossy,
+            NoSharedPartition,
+            RailUnstable,
+            PortDown,
+            PortInactive,
+            PortFlapping,
+            PortErrors,
+            RailSlow,
+            BandwidthBelowFloor,
+            LatencyAboveLimit,
+            RailCrossed,
+            LinkRateLow,
+            BondDegraded,
+        ];
+        self.gpu.is_none() && codes.contains(&self.code)
+    }
+
+    /// `port` is the finding's own. A finding about anything but its link stays as it is.
+    pub fn add_cable(&mut self, port: &PortCable) {
+        if self.is_about_a_link() {
+            self.identity = port.identity.as_ref().and_then(PortIdentity::cleaned).map(Box::new);
+            self.cable = port.cable.as_ref().map(|cable| cable.cleaned().into());
         }
     }
 

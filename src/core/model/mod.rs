@@ -1,6 +1,7 @@
 //! Plain data that every other folder shares.
 
 pub mod cable;
+pub mod cable_records;
 pub mod drain;
 pub mod environment;
 pub mod error_counters;

@@ -67,7 +67,7 @@ pub fn covered(rail: usize) -> RailPaths {
 
 /// One flow of rail 0 is dead, from n1 under the leaf at fault to n3 under another.
 pub fn dead_path() -> RailPaths {
-    let end = |node: u8, last_hop| FlowEnd {
+    let end = |node: u8, last_hop: Option<IpAddr>| FlowEnd {
         node: format!("n{node}"),
         device: "rxe0".into(),
         port: 1,
@@ -75,6 +75,7 @@ pub fn dead_path() -> RailPaths {
         address: Some(IpAddr::from([10, 0, 0, node])),
         lid: None,
         last_hop,
+        hops: last_hop.map(|_| 1),
     };
     let flow = DeadFlow {
         from: end(1, Some([10, 9, 9, 1].into())),

@@ -3,6 +3,7 @@
 use fabric_check_contract::config::Drain;
 use fabric_check_contract::fault_label::FaultLabel;
 
+use super::cable_clause::switch_in;
 use super::drain_policy::SlurmNodeNotes;
 use super::drain_reason::{DrainReason, ReasonLabel, names_job};
 use crate::model::drain::{ConfirmedFault, DrainBlocker};
@@ -98,12 +99,28 @@ impl ClusterNotes {
         if fault.may_be_site_wide { self.others.iter().filter(is_alike).count() } else { 0 }
     }
 
-    /// The other nodes that have this fault on this rail, if it is one that a switch could cause.
-    pub fn nodes_with(&self, fault: &ConfirmedFault) -> Vec<&ListedNode> {
+    /// The other nodes that have this fault on this rail, if it is one that a switch could cause. `switch` is the ID
+    /// of the port's recorded switch, which rules out the notes that name any.
+    pub fn nodes_with(&self, fault: &ConfirmedFault, switch: Option<&str>) -> Vec<&ListedNode> {
+        self.with_symptom_of(fault, |note| {
+            is_on_rail_of(note, fault) && switch.and(switch_in(note)).is_none()
+        })
+    }
+
+    /// The same for the ports, of any rail, that the notes put on this switch.
+    pub fn nodes_on(&self, fault: &ConfirmedFault, switch: &str) -> Vec<&ListedNode> {
+        self.with_symptom_of(fault, |note| switch_in(note) == Some(switch))
+    }
+
+    fn with_symptom_of(
+        &self,
+        fault: &ConfirmedFault,
+        is_near: impl Fn(&DrainReason) -> bool,
+    ) -> Vec<&ListedNode> {
         let Some(symptom) = switch_symptom(fault.label) else { return Vec::new() };
         let is_alike = |note: DrainReason| {
             matches!(note.label, ReasonLabel::Known(label) if switch_symptom(label) == Some(symptom))
-                && is_on_rail_of(&note, fault)
+                && is_near(&note)
         };
         self.others.iter().filter(|node| node.faults().any(is_alike)).collect()
     }
@@ -182,7 +199,8 @@ pub(super) mod tests {
             "FC:rail1 NIC gone rxe1: x (job 2)",
         ];
         let notes = cluster(8, &reasons, &comments);
-        let names = |fault| notes.nodes_with(&fault).iter().map(|node| node.name.clone()).collect::<Vec<_>>();
+        let names =
+            |fault| notes.nodes_with(&fault, None).iter().map(|node| node.name.clone()).collect::<Vec<_>>();
         assert_eq!(names(fault_on_rail_1(FaultLabel::LinkDown)), ["n2", "n3", "n4"]);
         assert_eq!(names(fault_on_rail_1(FaultLabel::Slow)), [""; 0]);
         assert_eq!(names(fault_on_rail_1(FaultLabel::NicGone)), [""; 0]);
@@ -190,6 +208,21 @@ pub(super) mod tests {
         let other_ports_in_doubt = vec![PortId { device: "rxe0".into(), number: 1 }];
         let on_both_rails = ConfirmedFault { other_ports_in_doubt, ..fault_on_rail_1(FaultLabel::LinkDown) };
         assert_eq!(names(on_both_rails), ["n2", "n3", "n4", "n5"]);
+    }
+
+    #[test]
+    fn a_note_that_names_a_switch_counts_on_that_switch_alone_whatever_its_rail() {
+        let reasons = [
+            "FC:rail1 dead rxe1: x; cable to a port 1 (switch 0xa) (job 1)",
+            "FC:rail0 link down rxe0: x; cable to b port 1 (switch 0xb) (job 1)",
+            "FC:rail1 slow rxe1: x; cable to b port 2 (switch 0xb) (job 1)",
+            "FC:rail1 dead rxe1: x (job 1)",
+        ];
+        let (notes, fault) = (cluster(8, &reasons, &[]), fault_on_rail_1(FaultLabel::Dead));
+        let names = |nodes: Vec<&ListedNode>| nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
+        assert_eq!(names(notes.nodes_on(&fault, "0xb")), ["n3"]);
+        assert_eq!(names(notes.nodes_with(&fault, Some("0xb"))), ["n5"]);
+        assert_eq!(names(notes.nodes_with(&fault, None)), ["n2", "n5"]);
     }
 
     #[test]

@@ -143,9 +143,13 @@ fn split_label_and_port(words: &str) -> (ReasonLabel, Option<&str>) {
     }
 }
 
-/// Prints one line. Long evidence is cut, so that the job always fits.
-impl fmt::Display for DrainReason {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl DrainReason {
+    /// Whether the reason prints with all its evidence.
+    pub fn fits(&self) -> bool {
+        self.body().len() + job_suffix(self.job).len() <= MAX_BYTES
+    }
+
+    fn body(&self) -> String {
         let scope = self.rail.map_or("node".into(), |rail| format!("rail{rail}"));
         let label = match &self.label {
             ReasonLabel::Known(label) => label.into(),
@@ -155,7 +159,14 @@ impl fmt::Display for DrainReason {
         let gpu = self.gpu.as_ref().map(|gpu| format!("GPU {gpu}: ")).unwrap_or_default();
         let body = format!("{PREFIX}{scope} {label}{port}: {gpu}{}", self.evidence);
         // scontrol strips double quotes.
-        let mut body = printable(&body).replace('"', "'");
+        printable(&body).replace('"', "'")
+    }
+}
+
+/// Prints one line. Long evidence is cut, so that the job always fits.
+impl fmt::Display for DrainReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut body = self.body();
         let job = job_suffix(self.job);
         while body.len() + job.len() > MAX_BYTES {
             body.pop();

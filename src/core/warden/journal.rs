@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::cable::{Cable, PortCable, PortIdentity};
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::wording::printable;
 
@@ -38,6 +39,11 @@ pub struct JournalEntry {
     /// Why the node was not drained.
     #[serde(rename = "restraint")]
     pub blocker: Option<String>,
+    /// The port's addresses and its recorded cable, for a fault of its link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<PortIdentity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cable: Option<Cable>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -108,7 +114,7 @@ impl JournalEvent {
 }
 
 impl JournalEntry {
-    pub fn of_fault(fault: &ConfirmedFault, reason: String, outcome: &DrainOutcome) -> Self {
+    pub fn of_fault(fault: &ConfirmedFault, port: PortCable, reason: String, outcome: &DrainOutcome) -> Self {
         let (action, blocker) = match outcome {
             DrainOutcome::Drained => (JournalEvent::Drained, None),
             DrainOutcome::Annotated(why) => (JournalEvent::Annotated, Some(why.as_str())),
@@ -119,11 +125,18 @@ impl JournalEntry {
                 (JournalEvent::Noted, Some("it was drained already"))
             }
         };
-        Self { action, reason, evidence: Some(printable(&fault.evidence)), blocker: blocker.map(printable) }
+        Self {
+            action,
+            reason,
+            evidence: Some(printable(&fault.evidence)),
+            blocker: blocker.map(printable),
+            identity: port.identity,
+            cable: port.cable,
+        }
     }
 
     fn without_evidence(action: JournalEvent, reason: &str) -> Self {
-        Self { action, reason: printable(reason), evidence: None, blocker: None }
+        Self { action, reason: printable(reason), evidence: None, blocker: None, identity: None, cable: None }
     }
 
     pub fn comment_cleared() -> Self {

@@ -1,7 +1,9 @@
 //! Reads this node's hardware, counters, stored files and environment.
 
+pub mod cables;
 pub mod counters;
 pub mod drain_marker;
+pub mod ethtool;
 pub mod hardware;
 pub mod holders;
 pub mod identity;

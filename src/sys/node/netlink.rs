@@ -1,6 +1,6 @@
-//! Requests to the kernel's routing netlink socket, which any user may make.
+//! Requests to the kernel's routing and generic netlink sockets.
 //!
-//! They are framed by hand, because three fixed requests take less code than a netlink crate needs for DCB alone.
+//! They are framed by hand, because a few fixed requests take less code than a netlink crate needs for DCB alone.
 
 use std::os::fd::AsRawFd;
 
@@ -14,22 +14,29 @@ const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 
 /// Returns the body of each message that answers the request. A refusal has none.
 pub fn ask(kind: u16, body: &[u8]) -> Vec<Vec<u8>> {
-    exchange(kind, libc::NLM_F_REQUEST, body).unwrap_or_default()
+    exchange(SockProtocol::NetlinkRoute, kind, libc::NLM_F_REQUEST, body).unwrap_or_default()
 }
 
 /// Asks for every object of a kind, such as every route.
 pub fn dump(kind: u16, body: &[u8]) -> Vec<Vec<u8>> {
-    exchange(kind, libc::NLM_F_REQUEST | libc::NLM_F_DUMP, body).unwrap_or_default()
+    exchange(SockProtocol::NetlinkRoute, kind, libc::NLM_F_REQUEST | libc::NLM_F_DUMP, body)
+        .unwrap_or_default()
 }
 
-fn exchange(kind: u16, flags: i32, body: &[u8]) -> Option<Vec<Vec<u8>>> {
+/// Gives the attributes of the answer to a command of a generic netlink family.
+pub fn ask_family(family: u16, command: u8, attributes: &[u8]) -> Option<Vec<u8>> {
+    let header = [command, 1, 0, 0];
+    let answers =
+        exchange(SockProtocol::NetlinkGeneric, family, libc::NLM_F_REQUEST, &[&header, attributes].concat())?;
+    answers.first()?.get(header.len()..).map(Vec::from)
+}
+
+fn exchange(protocol: SockProtocol, kind: u16, flags: i32, body: &[u8]) -> Option<Vec<Vec<u8>>> {
     let length = u32::try_from(HEADER_BYTES + body.len()).ok()?.to_ne_bytes();
     let flags = u16::try_from(flags).ok()?.to_ne_bytes();
     let sequence_and_port = [0; 8];
     let request = [&length[..], &kind.to_ne_bytes(), &flags, &sequence_and_port, body].concat();
-    let netlink =
-        socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)
-            .ok()?;
+    let netlink = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol).ok()?;
     send(netlink.as_raw_fd(), &request, MsgFlags::empty()).ok()?;
     // The kernel queues the first datagram during `send`, and each further one during the `recv` before it.
     let mut bodies = Vec::new();

@@ -1,4 +1,4 @@
-//! A node's history, journal and baseline, which only root writes and everyone reads.
+//! A node's history, journal, baseline and record of cables, which only root writes and everyone reads.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fabric_check_contract::timed::read_regular_file;
 use fabric_check_core::inspect::baseline::Baseline;
+use fabric_check_core::model::cable_records::{self, CableRecords};
 use fabric_check_core::model::history::{self, History};
 use fabric_check_core::model::versioned;
 use fabric_check_core::warden::journal::{self, Event, Journal};
@@ -16,13 +17,15 @@ use nix::fcntl::{Flock, FlockArg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::state_path::{BASELINE, HISTORY, JOURNAL, StatePath};
+use super::state_path::{BASELINE, CABLES, HISTORY, JOURNAL, StatePath};
 use crate::sys::os::files::{open_lock, publish, remove_drafts};
 
 /// This is in memory, so it can still be written when the disk is full.
 const SPARE_FOLDER: &str = "run/fabric-check";
 /// Nothing ever writes to this file, so its time is that of the folder's first use.
 const LOCK: &str = "lock";
+/// The cables have a lock of their own, so that no step waits for them.
+const CABLES_LOCK: &str = "cables.lock";
 /// Another step's warden holds the lock only while it writes one small file.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
@@ -124,6 +127,24 @@ impl StateFolder {
 
     pub fn save_baseline(&self, baseline: &Baseline) -> Result<()> {
         self.write(BASELINE, || Ok(Some(baseline)))
+    }
+
+    pub fn cables(&self) -> CableRecords {
+        self.read(CABLES, cable_records::SCHEMA).and_then(|parsed| parsed).unwrap_or_default()
+    }
+
+    /// Fails at once if another process is changing the records. `change` is given the function that saves them.
+    pub fn change_cables(
+        &self,
+        change: impl FnOnce(CableRecords, &dyn Fn(&CableRecords) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let folder = self.prepare()?;
+        let lock = Flock::lock(open_lock(&folder.join(CABLES_LOCK))?, FlockArg::LockExclusiveNonblock);
+        let _lock = lock.map_err(|(_, errno)| errno)?;
+        let path = folder.join(CABLES);
+        remove_drafts(&path);
+        let save = |records: &CableRecords| Ok(publish(&path, &serde_json::to_vec_pretty(records)?)?);
+        change(self.read_to_change(CABLES, cable_records::SCHEMA)?, &save)
     }
 
     /// The outer error means that the file is unreadable or has a later schema, and the inner one that it is damaged.

@@ -13,6 +13,7 @@ use super::identity::name_under;
 
 pub const FOLDER: &str = "/var/lib/fabric-check";
 pub const BASELINE: &str = "baseline.json";
+pub(super) const CABLES: &str = "cables.json";
 pub(super) const HISTORY: &str = "history.json";
 pub(super) const JOURNAL: &str = "journal.json";
 const FILES: [&str; 3] = [BASELINE, HISTORY, JOURNAL];

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -22,12 +23,18 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A process that has left the child's process group can hold the child's pipe open for ever.
 const PIPE_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CAPTURED_BYTES: u64 = 4 << 20;
+/// Root runs other projects' tools, so they are not looked for on `PATH`.
+const TOOL_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
 
 #[derive(Clone)]
 pub struct Account {
     pub user: Uid,
     pub group: Gid,
     pub other_groups: Vec<Gid>,
+}
+
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    TOOL_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists())
 }
 
 pub fn run_as(command: &mut Command, account: &Account) {

@@ -19,7 +19,7 @@ pack_initramfs() {
     local tree=$STATE/initramfs files=$STATE/initramfs/files node command
     cp -r "$KERNEL/initramfs" "$tree"
     install -m 755 "$LAB/guest/mount-root" "$tree/init"
-    for command in init restart-slurm gpus address-rails; do
+    for command in init restart-slurm gpus address-rails lldpd; do
         install -D -m 755 "$LAB/guest/$command" "$files/usr/local/sbin/lab-$command"
     done
     install -D -m 644 -t "$files/etc/slurm" "$LAB"/guest/{slurm,cgroup}.conf

@@ -7,8 +7,8 @@ STATE=/tmp/fabric-check-lab-$UID
 UNSHARE=(unshare --net --pid --fork --kill-child)
 NSENTER=(nsenter --net)
 if ((UID != 0)); then
-    # A user namespace gives the right to make bridges.
-    UNSHARE+=(--map-root-user)
+    # A user namespace gives the right to make bridges. The switches' lldpd needs a second account in it.
+    UNSHARE+=(--map-auto --map-root-user)
     NSENTER+=(--user --preserve-credentials)
 fi
 

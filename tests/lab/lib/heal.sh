@@ -39,6 +39,7 @@ resume_nodes() {
 }
 
 heal() {
+    stop_switches
     remove_routers
     replug
     each_node heal_node

@@ -17,6 +17,8 @@ add_packages() {
 
 make_accounting_layer() { add_packages slurmdbd,mariadb-server "$1"; }
 
+make_lldpd_layer() { add_packages lldpd "$1"; }
+
 # Only sid has Apptainer, so in another suite this also brings any newer libraries that it needs.
 make_apptainer_layer() {
     SUITE=sid add_packages apptainer "$1"

@@ -1,9 +1,10 @@
-/* A libibumad for the native cluster, with a subnet manager that answers queries for path records. */
+/* A libibumad for the native cluster, with a subnet manager that gives path records, and switches that say who they are. */
 #include "verbs/stand-in.h"
 #include <errno.h>
 #include <glob.h>
 #include <infiniband/umad.h>
 #include <infiniband/umad_sa.h>
+#include <infiniband/umad_sm.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,9 @@
 
 #define SM_LID 1
 #define DGID_AT 8
+#define PERMISSIVE_LID 0xffff
+#define NODE_GUID_AT 12
+#define LOCAL_PORT_AT 36
 
 /* A thread has one port open, and one request under way. */
 static __thread struct port opened;
@@ -65,6 +69,8 @@ int umad_close_port(int file)
 // cppcheck-suppress constParameter ; the signature is libibumad's
 int umad_register(int file, int class, int version, uint8_t rmpp_version, long methods[16 / sizeof(long)])
 {
+	if (class == UMAD_CLASS_SUBN_DIRECTED_ROUTE)
+		return version == 1 ? 0 : -EPERM;
 	return class == UMAD_CLASS_SUBN_ADM && version == UMAD_SA_CLASS_VERSION ? 0 : -EPERM;
 }
 
@@ -109,11 +115,49 @@ static bool is_on_this_subnet(const uint8_t *wanted)
 	return is_known;
 }
 
+/* A switch that has no `cable/switch` stays silent, as one with an M_Key does. Every query is logged. */
+static int answer_as_switch(ib_user_mad_t *umad)
+{
+	struct umad_smp smp;
+	char text[256];
+	unsigned long long guid;
+	uint8_t number;
+	int name_at;
+	FILE *log = fopen("/tmp/layer/switch-queries", "ae");
+
+	memcpy(&smp, &request, sizeof(smp));
+	if (log) {
+		fprintf(log, "%s method %d\n", opened.device, smp.method);
+		fclose(log);
+	}
+	while (access("/tmp/layer/switch-hangs", F_OK) == 0)
+		usleep(10000);
+	if (be16toh(umad->addr.lid) != PERMISSIVE_LID || smp.hop_cnt != 1 || smp.initial_path[1] != opened.number ||
+	    port_number(&opened, "state", 0) == IBV_PORT_DOWN || !port_text(&opened, "cable/switch", text, sizeof(text)) ||
+	    sscanf(text, "%llx %hhu %n", &guid, &number, &name_at) != 2) {
+		umad->status = ETIMEDOUT;
+		return 0;
+	}
+	if (be16toh(smp.attr_id) == UMAD_SM_ATTR_NODE_INFO) {
+		guid = htobe64(guid);
+		memcpy(smp.data + NODE_GUID_AT, &guid, sizeof(guid));
+		smp.data[LOCAL_PORT_AT] = number;
+	} else {
+		memcpy(smp.data, text + name_at, strnlen(text + name_at, sizeof(smp.data)));
+	}
+	smp.method = UMAD_METHOD_GET_RESP;
+	smp.status = htobe16(UMAD_SMP_DIRECTION);
+	memcpy(umad->data, &smp, sizeof(smp));
+	return 0;
+}
+
 // cppcheck-suppress constParameter ; the signature is libibumad's
 int umad_recv(int file, void *buffer, int *length, int timeout_ms)
 {
 	ib_user_mad_t *umad = buffer;
 
+	if (request.mad_hdr.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE)
+		return answer_as_switch(umad);
 	if (arrives) {
 		request.mad_hdr.method = UMAD_METHOD_GET_RESP;
 		request.mad_hdr.status = is_on_this_subnet(request.data + DGID_AT) ? 0 : htobe16(UMAD_SA_STATUS_NO_RECORDS << 8);

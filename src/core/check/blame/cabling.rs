@@ -14,7 +14,7 @@ use crate::model::port_ref::PortRef;
 pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
     let mut by_port: BTreeMap<PortRef, Finding> = BTreeMap::new();
     for &port in &evidence.crossed {
-        let message = "is cabled to a different rail than the same port on other nodes";
+        let message = "is miscabled: it reaches a different rail than the same port of other nodes";
         by_port.insert(port, Finding::new(Code::RailCrossed, Severity::Warn, Owner::Fabric, message));
     }
     for (link, outcomes) in &evidence.mesh {

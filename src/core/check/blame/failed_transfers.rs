@@ -149,6 +149,8 @@ fn fails_with_all(rail: &RailView<'_>, port: PortRef, fault: Fault, is_split: bo
         (Owner::Fabric, " on another subnet")
     } else if distances.iter().all(|distance| distance.other_location) {
         (Owner::Fabric, elsewhere.as_str())
+    } else if distances.iter().all(|distance| distance.other_switch) {
+        (Owner::Fabric, " on other switches")
     } else if is_split {
         (Owner::Fabric, " in one part of a split fabric")
     } else if witnesses.iter().copied().all(points_at_node) && !has_been_answered {

@@ -28,6 +28,7 @@ mod no_common_rail;
 mod no_proven_rail;
 mod paths;
 mod shared_cause;
+mod shared_switch;
 mod slowness;
 #[cfg(test)]
 mod slowness_tests;
@@ -85,6 +86,7 @@ pub fn assess(evidence: &Evidence, max_drains: usize) -> Assessment {
     on_ports.extend(missing_port::on_no_rail(evidence, &on_ports));
     shared_cause::in_one_slot(evidence, &mut on_ports);
     shared_cause::past_drain_cap(&mut on_ports, max_drains);
+    shared_switch::apply(evidence, &mut on_ports);
     let unproven_nodes = no_proven_rail::find(evidence, &on_ports);
 
     let mut assessment = Assessment::default();

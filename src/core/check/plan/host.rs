@@ -98,10 +98,11 @@ enum Direction {
 /// One rail's links in a retry. No port gets more than [`MAX_CONNECTIONS`] connections.
 struct RetryPlan<'a> {
     evidence: &'a Evidence,
-    /// The proven ports that may serve as partners. The two maps hold the same ports.
+    /// The proven ports that may serve as partners. The three maps hold the same ports.
     partners: &'a [PortRef],
     partners_by_network: HashMap<Option<Network>, Vec<PortRef>>,
     partners_by_location: HashMap<&'a Location, Vec<PortRef>>,
+    partners_by_switch: HashMap<Option<&'a str>, Vec<PortRef>>,
     connections: HashMap<PortRef, usize>,
     /// The directions in which `links` tests each port with a proven partner that has not flapped.
     covered: HashSet<(PortRef, Direction)>,
@@ -115,6 +116,7 @@ impl<'a> RetryPlan<'a> {
             partners,
             partners_by_network: HashMap::new(),
             partners_by_location: HashMap::new(),
+            partners_by_switch: HashMap::new(),
             connections: HashMap::new(),
             covered: HashSet::new(),
             links: Vec::new(),
@@ -122,6 +124,7 @@ impl<'a> RetryPlan<'a> {
         for &port in partners {
             plan.partners_by_network.entry(evidence.port(port).network).or_default().push(port);
             plan.partners_by_location.entry(&evidence.nodes[port.node].location).or_default().push(port);
+            plan.partners_by_switch.entry(evidence.recorded_switch(port)).or_default().push(port);
         }
         plan
     }
@@ -214,8 +217,10 @@ impl<'a> RetryPlan<'a> {
         let same_location =
             self.partners_by_location.get(&evidence.nodes[port.node].location).map(Vec::as_slice);
         let same_subnet = self.partners_by_network.get(&evidence.port(port).network).map(Vec::as_slice);
+        let switch = evidence.recorded_switch(port);
+        let same_switch = switch.and(self.partners_by_switch.get(&switch)).map(Vec::as_slice);
         let mut candidates = Vec::new();
-        for pool in [same_location, same_subnet, Some(self.partners)].into_iter().flatten() {
+        for pool in [same_switch, same_location, same_subnet, Some(self.partners)].into_iter().flatten() {
             for offset in 0..pool.len().min(CANDIDATES_PER_POOL) {
                 let candidate = pool[(2 * turn + offset) % pool.len()];
                 if self.has_room(candidate) && !candidates.contains(&candidate) {

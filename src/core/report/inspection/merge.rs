@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node_inspection::{Component, NodeInspection};
-use super::{bootstrap, causes, compare, operations};
+use super::{bootstrap, cables, causes, compare, miscabling, operations};
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::drain_outcomes::record_outcome;
 use crate::report::fold;
@@ -30,6 +30,7 @@ pub fn add_inspections(
     }
     blame_the_site_for_common_faults(&mut added, inspections.len());
     add_differences_between_nodes(&mut added, inspections);
+    added.extend(miscabling::find(inspections));
     added.extend(bootstrap::judge(&mut report.nodes, inspections));
 
     let nodes: BTreeMap<_, _> = report.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
@@ -50,6 +51,8 @@ pub fn add_inspections(
     report.nvshmem_file_in_container =
         inspections.values().find_map(|inspection| inspection.diagnosis.nvshmem_file_in_container.clone());
 
+    cables::add_to_findings(report.findings.iter_mut().chain(&mut added), inspections);
+    cables::add_to_nodes(&mut report.nodes, inspections);
     report.fold();
     report.add(fold::identical(added));
     for node in &mut report.nodes {

@@ -1,9 +1,11 @@
 //! What each node's inspection and doctor add to a step's report.
 
 mod bootstrap;
+mod cables;
 mod causes;
 mod compare;
 mod merge;
+mod miscabling;
 mod node_inspection;
 mod operations;
 #[cfg(test)]

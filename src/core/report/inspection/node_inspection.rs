@@ -7,6 +7,7 @@ use crate::doctor::Diagnosis;
 use crate::doctor::offers::Bootstrap;
 use crate::inspect::InspectInput;
 use crate::inspect::facts::{Card, PfcSetup};
+use crate::model::cable::{PortCable, PortCables};
 use crate::model::drain::{ConfirmedFault, DrainOutcome};
 use crate::model::fabric::PortId;
 use crate::model::finding::{Code, Finding};
@@ -19,6 +20,8 @@ pub struct NodeInspection {
     /// A warning here goes into the report. A note is only a clue, which may explain a failure of the traffic.
     pub(super) findings: Vec<Finding>,
     pub(super) components: Vec<Component>,
+    /// This also has the ports that are no rails by their role, such as one that has lost its link.
+    pub(super) cables: Vec<(PortId, PortCable)>,
     pub(super) diagnosis: Diagnosis,
     /// Every card answered in time.
     pub is_complete: bool,
@@ -88,13 +91,35 @@ impl NodeInspection {
             !matches!(finding.code, Code::MtuMismatch | Code::NoSharedPartition | Code::DeviceUnusable)
         });
         diagnosis.remarks.clear();
-        Self { findings, components, diagnosis, is_complete: node.readings.is_complete, ..Self::default() }
+        let ports = node.all_ports().filter(|port| port.facts.cable != PortCable::default());
+        let cables = ports.map(|port| (port.nic.id.clone(), port.facts.cable.clone())).collect();
+        Self {
+            findings,
+            components,
+            cables,
+            diagnosis,
+            is_complete: node.readings.is_complete,
+            ..Self::default()
+        }
     }
 
     /// For a step that reuses its job's check, and so needs only the doctor.
     pub fn of_software(mut diagnosis: Diagnosis) -> Self {
         diagnosis.remarks.clear();
         Self { diagnosis, is_complete: true, ..Self::default() }
+    }
+
+    pub fn renew_cables(&mut self, cables: PortCables) {
+        for (port, new) in cables {
+            if new.cable.is_some() && self.cable_of(&port).is_none_or(|known| known.cable != new.cable) {
+                self.cables.retain(|(other, _)| *other != port);
+                self.cables.push((port, new));
+            }
+        }
+    }
+
+    pub(super) fn cable_of(&self, port: &PortId) -> Option<&PortCable> {
+        self.cables.iter().find_map(|(id, cable)| (id == port).then_some(cable))
     }
 
     pub fn bootstrap(&self) -> &Bootstrap {

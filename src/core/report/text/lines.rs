@@ -33,11 +33,11 @@ pub fn render(report: &Report) -> Vec<String> {
         Verdict::Fail => {
             let failures = group_findings(findings, |finding| finding.severity == Severity::Fail);
             lines.push(format!("FAILED{}", decision_clause(report)));
-            lines.extend(section(&failures, FindingGroup::failure_lines));
+            lines.extend(section(&failures, |group| group.failure_lines(time_of(report))));
             lines.extend(section(&unchecked, FindingGroup::not_checked_lines));
         }
     }
-    lines.extend(section(&warnings, FindingGroup::warning_lines));
+    lines.extend(section(&warnings, |group| group.warning_lines(time_of(report))));
     lines.extend(notes(findings));
     if let Some(fabric) = &report.fabric {
         lines.extend(table_lines(report, fabric));
@@ -65,10 +65,14 @@ pub fn render_new(report: &Report, new: &[Finding]) -> Vec<String> {
         Verdict::Fail if failures.is_empty() => format!("FAILED{}: {reuse}", decision_clause(report)),
         _ => headline(report),
     }];
-    lines.extend(section(&failures, FindingGroup::failure_lines));
-    lines.extend(section(&warnings, FindingGroup::warning_lines));
+    lines.extend(section(&failures, |group| group.failure_lines(time_of(report))));
+    lines.extend(section(&warnings, |group| group.warning_lines(time_of(report))));
     lines.extend(report.remark.iter().map(|remark| format!("  {remark}")));
     lines
+}
+
+fn time_of(report: &Report) -> Option<u64> {
+    report.time.map(|time| time.unix_time())
 }
 
 fn reuse_clause(Reused { step, whole_job, age }: Reused) -> String {
@@ -126,7 +130,10 @@ fn needs_a_note_line(finding: &Finding) -> bool {
     finding.severity == Severity::Info && finding.code != Code::NotInspected
 }
 
-fn section<'a>(groups: &[FindingGroup<'a>], lines_of: fn(&FindingGroup<'a>) -> Vec<String>) -> Vec<String> {
+fn section<'a>(
+    groups: &[FindingGroup<'a>],
+    lines_of: impl Fn(&FindingGroup<'a>) -> Vec<String>,
+) -> Vec<String> {
     let mut lines: Vec<_> = groups.iter().take(MAX_GROUPS).flat_map(lines_of).collect();
     if groups.len() > MAX_GROUPS {
         lines.push(format!("  and {} more, which the JSON report lists", groups.len() - MAX_GROUPS));

@@ -12,6 +12,7 @@ use crate::check::tcp::{Listener, TcpOutcome};
 use crate::doctor::Diagnosis;
 use crate::inspect::InspectData;
 use crate::machine::Reply;
+use crate::model::cable::PortCables;
 use crate::model::environment::Environment;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::finding::Finding;
@@ -41,6 +42,7 @@ pub enum ProbeAction {
 
     ReadNode(Reply<LocalNode>),
     ReadLinkState(PortId, Reply<LinkState>),
+    ReadCables(Reply<PortCables>),
     /// Asks Slurm's controller, and replies `None` if that fails.
     ReadTopology {
         deadline: Duration,
@@ -148,9 +150,9 @@ impl ProbeAction {
             Self::Workers(WorkerAction::Flows(_)) => Phase::Sweep,
             Self::Workers(WorkerAction::Verify(_)) => Phase::Verify,
             Self::Workers(WorkerAction::Stop) | Self::ReadInput { .. } => Phase::Upkeep,
-            Self::AllGather { topic: Topic::Wardens | Topic::Locations, .. } | Self::ReadTopology { .. } => {
-                Phase::Confirm
-            }
+            Self::AllGather { topic: Topic::Wardens | Topic::Locations, .. }
+            | Self::ReadTopology { .. }
+            | Self::ReadCables(_) => Phase::Confirm,
             Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
             Self::FinishInspection(_) | Self::Tcp(TcpAction::Collect { .. }) => Phase::Inspect,
             Self::Tcp(TcpAction::Listen | TcpAction::ReadListeners(_)) => Phase::Open,

@@ -202,6 +202,10 @@ impl Probe {
                 data.readings.acs.extend(acs);
             }
             self.inspection = NodeInspection::of(&data.as_input(), diagnosis);
+            if !self.check.assessment.confirm_requests.is_empty() {
+                // The warden may have made its first record since the inspection, and a drain reason will have it.
+                self.inspection.renew_cables(self.io.request(ProbeAction::ReadCables).await);
+            }
             self.needs_new_baseline = data.readings.needs_new_baseline();
         }
         let bootstrap = self.inspection.bootstrap();

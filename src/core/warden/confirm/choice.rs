@@ -54,10 +54,13 @@ pub(super) fn nodes_to_compare_links(evidence: &Evidence, request: &ConfirmReque
     let has_lost_link =
         |&port: &PortRef| evidence.port(port).state != LinkState::Active || evidence.has_flapped(port);
     let mut others: Vec<_> = (0..evidence.nodes.len()).filter(|&node| node != suspect.node).collect();
+    let switch = evidence.recorded_switch(suspect);
     others.sort_by_cached_key(|&node| {
         let is_elsewhere = evidence.nodes[node].location != evidence.nodes[suspect.node].location;
         let lost_links = evidence.ports_of(node).filter(has_lost_link).count();
-        (is_elsewhere, lost_links, usize::MAX - evidence.nodes[node].ports.len())
+        let is_on_other_switch =
+            switch.is_some() && evidence.ports_of(node).all(|port| evidence.recorded_switch(port) != switch);
+        (is_elsewhere, is_on_other_switch, lost_links, usize::MAX - evidence.nodes[node].ports.len())
     });
     others.truncate(LINK_WITNESSES);
     others.insert(0, suspect.node);

@@ -157,6 +157,7 @@ fn note_link(retest: &mut Retest, port_ref: PortRef, link: &LinkStatus, config: 
     if flood::is_flooded(port_ref.of(&retest.nodes), link, sampled) {
         retest.flooded.insert(port_ref);
     }
+    retest.switches.extend(link.switch.clone().map(|switch| (port_ref, switch)));
     if link.drops > 0 {
         retest.dropped.insert(port_ref);
     }

@@ -31,6 +31,7 @@ mod tests {
             let link = LinkStatus {
                 id: port.id.clone(),
                 pci: None,
+                switch: None,
                 is_rail: true,
                 is_up: true,
                 drops: 0,

@@ -58,7 +58,8 @@ pub(super) fn pair_failure(retest: &Retest, case: &HostCase) -> Option<PairFailu
     counts.then_some(PairFailure {
         partner: retest.nodes[partner.node].name.clone(),
         label: faults.iter().min()?.label(),
-        has_location: retest.nodes[case.suspect.node].location.is_known(),
+        has_location: retest.nodes[case.suspect.node].location.is_known()
+            || retest.switches.contains_key(&case.suspect),
     })
 }
 
@@ -205,6 +206,23 @@ mod tests {
         ] {
             assert_eq!(blocker, Some(expected));
         }
+    }
+
+    #[test]
+    fn a_recorded_switch_needs_a_witness_on_it_and_no_other_node_that_fails_there() {
+        let blocker_with = |switches: &[(PortRef, &str)]| {
+            blocker_of(&case(), |retest| {
+                retest.outcomes.push((Link { from: port(2, 1), to: port(1, 1) }.in_host_memory(), SILENCE));
+                retest.switches = switches.iter().map(|&(port, switch)| (port, switch.into())).collect();
+            })
+        };
+        let [own, far, near] = [(port(0, 0), "a"), (port(1, 0), "b"), (port(2, 0), "a")];
+        assert_eq!(
+            [blocker_with(&[own, far, near, (port(2, 1), "b")]), blocker_with(&[own, far])],
+            [None; 2]
+        );
+        assert_eq!(blocker_with(&[own, far, (port(2, 0), "c")]), Some(NoWitnessOnLeaf));
+        assert_eq!(blocker_with(&[own, far, near, (port(2, 1), "a")]), Some(SharedSwitch));
     }
 
     #[test]

@@ -13,6 +13,8 @@ use crate::model::fabric::PortId;
 pub struct LinkStatus {
     pub id: PortId,
     pub pci: Option<String>,
+    /// The ID of the switch that the node has recorded for the port.
+    pub switch: Option<String>,
     pub is_rail: bool,
     pub is_up: bool,
     /// How often the link has dropped since the warden started.
@@ -44,11 +46,29 @@ pub struct LinkWitness<'a> {
 
 /// `own` is this node's links, and `port` is the one in question.
 pub fn blocker(port: &PortId, own: &[LinkStatus], others: &[LinkWitness<'_>]) -> Option<DrainBlocker> {
-    let mut witnesses = others.iter().filter(|other| has_rail_up(other.links, port, own)).peekable();
-    if witnesses.peek().is_none() {
+    let cabled = own.iter().find(|link| link.id == *port && link.switch.is_some());
+    let has_lost_link_to_switch = |other: &LinkWitness<'_>| {
+        let mut lost = other.links.iter().filter(|link| link.is_rail && !link.is_steady());
+        lost.any(|link| cabled.is_some_and(|cabled| link.switch == cabled.switch))
+    };
+    if others.iter().any(has_lost_link_to_switch) {
+        return Some(DrainBlocker::SharedSwitch);
+    }
+    let witnesses: Vec<_> = others.iter().filter(|other| has_rail_up(other.links, port, own)).collect();
+    if witnesses.is_empty() {
         return Some(DrainBlocker::NoLinkWitness);
     }
-    (!witnesses.any(|witness| witness.is_neighbour)).then_some(DrainBlocker::NoLinkWitnessOnLeaf)
+    let has_neighbour = witnesses.iter().any(|witness| witness.is_neighbour)
+        && witnesses
+            .iter()
+            .any(|witness| cabled.is_none_or(|cabled| may_share_switch(witness.links, cabled)));
+    (!has_neighbour).then_some(DrainBlocker::NoLinkWitnessOnLeaf)
+}
+
+/// A witness with no record of the same port counts, as it does where no node has any.
+fn may_share_switch(witness: &[LinkStatus], cabled: &LinkStatus) -> bool {
+    witness.iter().any(|link| link.is_steady() && link.switch == cabled.switch)
+        || witness.iter().all(|link| link.switch.is_none() || !link.is_counterpart_of(cabled))
 }
 
 /// A port that is down on both nodes, such as one with no cable, counts for neither.
@@ -76,6 +96,7 @@ mod tests {
         let link = |(index, state)| LinkStatus {
             id: PortId { device: format!("mlx5_{index}"), number: 1 },
             pci: Some(format!("0000:{index:02}:00.0")),
+            switch: None,
             is_rail: state != '-',
             is_up: matches!(state, 'U' | 'B'),
             drops: u64::from(state != 'U'),
@@ -116,6 +137,31 @@ mod tests {
     #[test]
     fn a_link_that_was_up_when_the_witness_was_read_has_no_witness() {
         assert_eq!(blocker_with("UU", &[("UU", true)]), Some(DrainBlocker::NoLinkWitness));
+    }
+
+    #[test]
+    fn a_recorded_switch_needs_a_witness_on_it_and_no_other_node_that_has_lost_it() {
+        // Each letter is a port's switch, and `?` is no record.
+        let cabled = |(states, switches): (&str, &str)| {
+            let mut links = links(states);
+            for (link, switch) in links.iter_mut().zip(switches.chars()).filter(|&(_, switch)| switch != '?')
+            {
+                link.switch = Some(switch.into());
+            }
+            links
+        };
+        for (others, expected) in [
+            ([("UU", "cd"), ("UU", "ab")], None),
+            ([("UU", "cd"), ("UU", "?d")], None),
+            ([("DU", "cd"), ("UU", "ab")], None),
+            ([("UU", "cd"), ("UU", "ef")], Some(DrainBlocker::NoLinkWitnessOnLeaf)),
+            ([("DU", "ab"), ("UU", "ab")], Some(DrainBlocker::SharedSwitch)),
+            ([("UD", "aa"), ("UU", "ab")], Some(DrainBlocker::SharedSwitch)),
+        ] {
+            let (own, all) = (cabled(("DU", "ab")), others.map(cabled));
+            let witnesses = all.each_ref().map(|links| LinkWitness { links, is_neighbour: true });
+            assert_eq!(blocker(&own[0].id, &own, &witnesses), expected, "{others:?}");
+        }
     }
 
     #[test]

@@ -28,6 +28,8 @@ pub(super) struct Retest {
     pub flooded: BTreeSet<PortRef>,
     /// An InfiniBand subnet manager has both ends of each of these links on its fabric.
     pub path_records: BTreeSet<Link>,
+    /// The ID of the switch that each port's node has recorded for it.
+    pub switches: BTreeMap<PortRef, String>,
     pub outcomes: Vec<(Link<PortMemory>, TestOutcome)>,
     pub error_counters: BTreeMap<PortRef, ErrorCounters>,
     pub policy: Drain,

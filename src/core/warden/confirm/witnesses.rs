@@ -6,11 +6,12 @@ use crate::model::drain::DrainBlocker;
 use crate::model::fabric::Network;
 use crate::model::layout::Role;
 use crate::model::link::Link;
+use crate::model::outcome::fault_of;
 use crate::model::port::Port;
 use crate::model::port_ref::{PortMemory, PortRef};
 
-/// There is no blocker if the witnesses reach each other, one of them shares the suspect's leaf switch and block, and
-/// [`doubt`] has nothing against them.
+/// There is no blocker if the witnesses reach each other, one of them shares the suspect's leaf switch and block, no
+/// other node fails on its recorded switch, and [`doubt`] has nothing against them.
 pub(super) fn blocker(
     retest: &Retest,
     suspect: PortRef,
@@ -25,8 +26,29 @@ pub(super) fn blocker(
     if retest.outcome(witness_link).is_err() {
         return Some(DrainBlocker::WitnessesFail);
     }
-    let has_neighbour = witnesses.iter().any(|witness| retest.nodes[witness.node].location == *location);
-    doubt(retest, suspect, witnesses).or((!has_neighbour).then_some(DrainBlocker::NoWitnessOnLeaf))
+    let has_neighbour = witnesses.iter().any(|witness| retest.nodes[witness.node].location == *location)
+        && witnesses.iter().any(|witness| may_share_switch(retest, suspect, *witness));
+    doubt(retest, suspect, witnesses)
+        .or(fails_elsewhere_on_switch(retest, suspect).then_some(DrainBlocker::SharedSwitch))
+        .or((!has_neighbour).then_some(DrainBlocker::NoWitnessOnLeaf))
+}
+
+/// A port with no record counts as on any switch.
+fn may_share_switch(retest: &Retest, one: PortRef, other: PortRef) -> bool {
+    retest.switches.get(&one).zip(retest.switches.get(&other)).is_none_or(|(one, other)| one == other)
+}
+
+/// Whether another node's port on the suspect's recorded switch has failed every transfer of the retest.
+fn fails_elsewhere_on_switch(retest: &Retest, suspect: PortRef) -> bool {
+    let has_failed = |port: PortRef| {
+        let mut tests = retest.outcomes.iter().filter(|(link, _)| link.touches(port.host())).peekable();
+        tests.peek().is_some() && tests.all(|(_, outcome)| fault_of(outcome).is_some())
+    };
+    let own = retest.switches.get(&suspect);
+    retest
+        .switches
+        .iter()
+        .any(|(&port, switch)| port.node != suspect.node && Some(switch) == own && has_failed(port))
 }
 
 /// Gives a reason why these ports could fail with each other although all of them and their switches are sound.

@@ -4,10 +4,13 @@ use anyhow::Result;
 use fabric_check_contract::config::{Drain, DrainAction};
 
 use super::controller::Controller;
+use crate::model::cable::{PortCable, PortCables};
 use crate::model::drain::{ConfirmedFault, DrainBlocker, DrainOutcome};
+use crate::model::fabric::PortId;
 use crate::model::location::Location;
 use crate::model::node::Annotation;
-use crate::warden::cluster_notes::{ClusterNotes, is_too_common};
+use crate::warden::cable_clause::{is_about_a_link, with_cable};
+use crate::warden::cluster_notes::{ClusterNotes, ListedNode, is_too_common};
 use crate::warden::drain_policy::{DrainDecision, blocker_to_report, decide};
 use crate::warden::drain_reason::DrainReason;
 use crate::warden::journal::JournalEntry;
@@ -18,8 +21,8 @@ use crate::wording::{host_list, shortened};
 struct Precedent {
     /// The nodes near this one that have the same fault.
     alike: Vec<String>,
-    /// This node's own location, if any other has the fault.
-    location: Location,
+    /// The switch or the block that they share with this node.
+    shared: String,
     blocker: Option<DrainBlocker>,
 }
 
@@ -37,6 +40,9 @@ pub struct Drainer {
     pub annotation: Option<Annotation>,
     /// The caller takes these and saves them in the node's journal.
     pub journal_entries: Vec<JournalEntry>,
+    /// The caller renews these two before each fault. The date is in seconds since 1970.
+    pub cables: PortCables,
+    pub date: u64,
 }
 
 impl Drainer {
@@ -51,7 +57,19 @@ impl Drainer {
             comment_outcome: None,
             annotation: None,
             journal_entries: Vec::new(),
+            cables: PortCables::new(),
+            date: 0,
         }
+    }
+
+    /// The ID of the port's recorded switch.
+    pub fn switch_of(&self, port: &PortId) -> Option<&str> {
+        self.cables.get(port)?.switch_id()
+    }
+
+    fn cable_of(&self, fault: &ConfirmedFault) -> PortCable {
+        let port = fault.port.as_ref().filter(|_| is_about_a_link(fault));
+        port.and_then(|port| self.cables.get(port)).cloned().unwrap_or_default()
     }
 
     /// Whether a further fault could still change anything in Slurm.
@@ -85,12 +103,17 @@ impl Drainer {
     }
 
     pub(super) fn add_to_journal(&mut self, fault: &ConfirmedFault, outcome: DrainOutcome) -> DrainOutcome {
-        self.journal_entries.push(JournalEntry::of_fault(fault, self.reason_for(fault), &outcome));
+        self.journal_entries.push(JournalEntry::of_fault(
+            fault,
+            self.cable_of(fault),
+            self.reason_for(fault),
+            &outcome,
+        ));
         outcome
     }
 
     fn reason_for(&self, fault: &ConfirmedFault) -> String {
-        DrainReason::new(fault, self.job).to_string()
+        with_cable(DrainReason::new(fault, self.job), &self.cable_of(fault), self.date).to_string()
     }
 
     /// Gives the outcome if it follows from an earlier fault's.
@@ -137,7 +160,7 @@ impl Drainer {
         }
         if !precedent.alike.is_empty() {
             let nodes = shortened(&host_list(precedent.alike.iter().map(String::as_str)), 60);
-            fault.evidence += &format!("; the same on {nodes}, so check their {}", precedent.location);
+            fault.evidence += &format!("; the same on {nodes}, so check their {}", precedent.shared);
         }
         self.write(controller, fault, precedent.blocker)
     }
@@ -176,15 +199,25 @@ impl Drainer {
         Ok(ClusterNotes::new(controller.list_nodes()?, &self.node))
     }
 
-    /// Where Slurm has a topology, only the nodes that share a leaf switch or a block with this one can share its fault.
+    /// One other node with the fault on the port's recorded switch is enough to blame that switch. Without records, it
+    /// takes more, and where Slurm has a topology they must share a leaf switch or a block with this node.
     fn precedent(
         &self,
         controller: &dyn Controller,
         fault: &ConfirmedFault,
         cluster: &ClusterNotes,
     ) -> Result<Precedent> {
-        let mut alike: Vec<_> =
-            cluster.nodes_with(fault).into_iter().map(|node| node.name.as_str()).collect();
+        let names = |nodes: Vec<&ListedNode>| nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>();
+        let port = self.cable_of(fault);
+        let alike = names(port.switch_id().map(|switch| cluster.nodes_on(fault, switch)).unwrap_or_default());
+        if !alike.is_empty() {
+            return Ok(Precedent {
+                alike,
+                shared: "switch".into(),
+                blocker: Some(DrainBlocker::SharedSwitch),
+            });
+        }
+        let mut alike = names(cluster.nodes_with(fault, port.switch_id()));
         let mut location = Location::default();
         if !alike.is_empty() {
             let topology = controller.topology()?;
@@ -195,7 +228,7 @@ impl Drainer {
         let site_wide = is_too_common(cluster.count_site_wide(fault), &self.policy)
             .then_some(DrainBlocker::MayBeSiteWide);
         let blocker = shared.or(site_wide).or_else(|| cluster.exceeded_cap(self.job, &self.policy));
-        Ok(Precedent { alike: alike.into_iter().map(String::from).collect(), location, blocker })
+        Ok(Precedent { alike, shared: location.to_string(), blocker })
     }
 
     /// Wardens that look at the same moment all find room for a drain, so each looks again after its own. Gives

@@ -19,7 +19,7 @@ pub struct PairFailure {
     pub partner: String,
     /// The label that the node gets if it turns out to be at fault.
     pub label: FaultLabel,
-    /// Slurm knows the node's leaf switch or its block.
+    /// Slurm knows the node's leaf switch or its block, or the node has recorded the port's switch.
     pub has_location: bool,
 }
 
@@ -41,7 +41,7 @@ impl Drainer {
                 return self.act_on(controller, fault);
             }
         };
-        // A dead switch or uplink fails the same pairs. Where Slurm has a topology, a recheck can rule that out.
+        // A dead switch or uplink fails the same pairs. Where the switch is known, a recheck can rule that out.
         if undecided_pair::are_enough(&partners)
             && !pair.has_location
             && let Ok(notes) = self.read_cluster(controller)

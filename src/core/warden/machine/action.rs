@@ -10,6 +10,7 @@ use crate::check::round::workers::{WorkerAction, WorkerSetup};
 use crate::inspect::InspectData;
 use crate::inspect::baseline::Baseline;
 use crate::machine::Reply;
+use crate::model::cable::PortCables;
 use crate::model::fabric::{LinkState, PortId};
 use crate::model::history::History;
 use crate::model::port::Port;
@@ -61,6 +62,8 @@ pub enum WardenAction {
     /// Fails unless root sealed the message.
     Unseal(Vec<u8>, Reply<Result<Vec<u8>>>),
 
+    /// Reads each port's addresses, and the cable that root has recorded for it.
+    ReadCables(Reply<PortCables>),
     ReadHistory(Reply<History>),
     /// Applies a change under the history's lock, since another step's warden may be writing too.
     UpdateHistory(Box<dyn FnOnce(&mut History)>, Reply<Result<()>>),

@@ -40,6 +40,7 @@ pub(super) async fn read_all(warden: &Warden<'_>, ports: &[Port], earlier: &[Lin
         links.push(LinkStatus {
             id: port.id.clone(),
             pci: port.pci.clone(),
+            switch: warden.drainer.switch_of(&port.id).map(String::from),
             is_rail: port.role == Role::Rail,
             is_up: status.state == LinkState::Active,
             drops: record.drops(),

@@ -49,6 +49,11 @@ async fn serve(warden: &mut Warden<'_>) -> Result<std::convert::Infallible, Stop
 }
 
 async fn answer(warden: &mut Warden<'_>, request: WardenRequest) -> Result<WardenReply, StopReason> {
+    use WardenRequest::{AnnotateInspection, CheckPort, Confirm};
+    if matches!(request, Confirm(_) | CheckPort { .. } | AnnotateInspection { .. }) {
+        warden.drainer.cables = warden.io.request(WardenAction::ReadCables).await;
+        warden.drainer.date = warden.io.request(WardenAction::ReadDate).await.as_secs();
+    }
     let upkeep = match request {
         WardenRequest::Gathered(_) => return Err(StopReason::StrayMessage),
         WardenRequest::Confirm(plan) => {

@@ -21,6 +21,7 @@ use fabric_check_core::transport::addressing::TrafficSettings;
 pub use self::cards::access_controls;
 use self::modules::Modules;
 pub use self::qos::ask_vendor_tools;
+use super::cables;
 use super::rooted::RootedPath;
 use super::state_path::{BASELINE, StatePath};
 use crate::sys::os::clock::{all_with_timeout, unix_time};
@@ -39,7 +40,8 @@ pub fn take_readings(
 ) -> InspectData {
     let readings =
         read(&RootedPath::at(root), &hardware, &layout, pinned_gids, config.budget().card_read_timeout());
-    let readings = NodeReadings { baseline: saved_baseline(root), ..readings };
+    let mut readings = NodeReadings { baseline: saved_baseline(root), ..readings };
+    cables::add_records(root, &hardware, &mut readings);
     let mut data = InspectData { hardware, layout, readings, config: config.clone(), traffic };
     data.readings.acs = access_controls(root, &data.as_input().unread_bridges());
     data

@@ -9,6 +9,7 @@ use fabric_check_core::topology::hardware::{Hardware, Nic};
 
 use super::modules::Modules;
 use super::{cards, qos};
+use crate::sys::node::cables;
 use crate::sys::node::hardware::{gid_table, partition_table};
 use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::{Sysfs, pci_function};
@@ -20,6 +21,7 @@ pub fn read(root: &RootedPath, nic: &Nic, role: Role, pinned_gids: &[u32]) -> Po
     let sysfs = Sysfs::under(root);
     let port = sysfs.port(&nic.id).resolved_or_same();
     let mut facts = PortFacts { card: rdma_card(root, &sysfs, nic), ..PortFacts::default() };
+    facts.cable.identity = Some(cables::identity(&sysfs, &nic.id));
     match nic.layer {
         LinkLayer::Ethernet => facts.gids = gid_table(&port, pinned_gids),
         LinkLayer::InfiniBand => {

@@ -1,6 +1,5 @@
 //! A RoCE port's quality of service: from netlink and sysfs, and else from its vendor's tool.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -11,10 +10,8 @@ use fabric_check_core::model::fabric::PortId;
 use super::dcb;
 use crate::sys::node::rooted::RootedPath;
 use crate::sys::node::sysfs::Sysfs;
-use crate::sys::os::process::capture;
+use crate::sys::os::process::{capture, find_tool};
 
-/// Root runs these tools, so they are not looked for on `PATH`.
-const TOOL_FOLDERS: [&str; 4] = ["/usr/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"];
 /// A vendor's tool takes seconds to query every card's firmware, and a stuck card must not hang `inspect`.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -72,8 +69,4 @@ pub fn ask_vendor_tools(ports: &mut [PortFacts]) {
             (tool.read)(&lines, &mut port.qos);
         }
     }
-}
-
-fn find_tool(name: &str) -> Option<PathBuf> {
-    TOOL_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.exists())
 }

@@ -1,8 +1,7 @@
-//! Asks an InfiniBand subnet manager for path records. Only root may open the device files that this takes.
+//! Asks an InfiniBand subnet manager for path records.
 
 #[cfg(test)]
 mod tests;
-mod umad;
 
 use std::net::Ipv6Addr;
 use std::time::Duration;
@@ -10,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fabric_check_core::warden::confirm::path_query::PathQuery;
 
-use self::umad::Agent;
-use self::umad::bindings::*;
+use super::umad::bindings::*;
+use super::umad::{Agent, read_addresses};
 use crate::sys::os::clock::all_with_timeout;
 
 /// The bits of a path record's component mask for its DGID, its SGID and its number of paths.
@@ -31,8 +30,9 @@ pub fn have_paths(queries: Vec<PathQuery>, timeout: Duration) -> Vec<bool> {
 }
 
 fn has_path(query: &PathQuery, timeout: Duration) -> Result<bool> {
-    let agent = Agent::open(&query.port)?;
-    let answer = agent.ask(path_request(agent.gid, query.destination), query.grh_required, timeout)?;
+    let (gid, administrator) = read_addresses(&query.port)?;
+    let address = ib_mad_addr { grh_present: query.grh_required.into(), ..administrator };
+    let answer = Agent::open(&query.port)?.ask(path_request(gid, query.destination), address, timeout)?;
     // The upper byte has the subnet administrator's own status.
     match u16::from_be(answer.mad_hdr.status) {
         0 => Ok(true),

@@ -1,6 +1,7 @@
-//! Sends a management datagram to a port's subnet administrator, through libibumad.
+//! Sends InfiniBand management datagrams through libibumad. Only root may open the device files that this takes.
 
 use std::ffi::{CString, c_char, c_int, c_long, c_void};
+use std::marker::PhantomData;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 use std::{io, ptr, slice};
@@ -41,13 +42,37 @@ struct Buffer {
     room: umad_sa_packet,
 }
 
-/// An open port, which is registered for subnet administration.
-pub(super) struct Agent {
+/// A management datagram.
+///
+/// # Safety
+/// The type has the size of one, starts with a `umad_hdr`, and is valid with any bytes.
+pub(super) unsafe trait Datagram: Copy {
+    const CLASS: u32;
+    const CLASS_VERSION: u32;
+}
+
+// SAFETY: the header declares it so.
+unsafe impl Datagram for umad_sa_packet {
+    const CLASS: u32 = UMAD_CLASS_SUBN_ADM;
+    const CLASS_VERSION: u32 = UMAD_SA_CLASS_VERSION;
+}
+
+// SAFETY: the header declares it so, with the fields of a `umad_hdr` written out.
+unsafe impl Datagram for umad_smp {
+    const CLASS: u32 = UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    const CLASS_VERSION: u32 = 1;
+}
+
+/// An open port, which is registered for one class of datagrams.
+pub(super) struct Agent<Mad> {
     api: Api,
     file: c_int,
     id: c_int,
-    administrator: ib_mad_addr,
-    pub gid: Ipv6Addr,
+    class: PhantomData<Mad>,
+}
+
+fn load() -> Result<Api> {
+    Ok(Api::find(library::load("libibumad.so.3")?)?)
 }
 
 /// libibumad returns a negated errno.
@@ -56,7 +81,8 @@ fn check(call: &'static str, status: c_int) -> Result<c_int> {
 }
 
 /// Gives the port's own GID, and the address of its subnet administrator.
-fn read_addresses(api: &Api, device: &CString, number: c_int) -> Result<(Ipv6Addr, ib_mad_addr)> {
+pub(super) fn read_addresses(id: &PortId) -> Result<(Ipv6Addr, ib_mad_addr)> {
+    let (api, device, number) = (load()?, CString::new(id.device.as_str())?, id.number.into());
     let mut port = umad_port_t::default();
     // SAFETY: the name ends in NUL, and `port` is writable.
     check("umad_get_port", unsafe { (api.umad_get_port)(device.as_ptr(), number, &mut port) })?;
@@ -79,15 +105,13 @@ fn read_addresses(api: &Api, device: &CString, number: c_int) -> Result<(Ipv6Add
     Ok((gid(u64::from_be(port.port_guid)), administrator))
 }
 
-impl Agent {
+impl<Mad: Datagram> Agent<Mad> {
     pub fn open(port: &PortId) -> Result<Self> {
-        let api = Api::find(library::load("libibumad.so.3")?)?;
-        let (device, number) = (CString::new(port.device.as_str())?, port.number.into());
-        let (gid, administrator) = read_addresses(&api, &device, number)?;
+        let (api, device, number) = (load()?, CString::new(port.device.as_str())?, port.number.into());
         // SAFETY: the name ends in NUL.
         let file = check("umad_open_port", unsafe { (api.umad_open_port)(device.as_ptr(), number) })?;
-        let mut agent = Self { api, file, id: 0, administrator, gid };
-        let (class, version) = (UMAD_CLASS_SUBN_ADM.cast_signed(), UMAD_SA_CLASS_VERSION.cast_signed());
+        let mut agent = Self { api, file, id: 0, class: PhantomData };
+        let (class, version) = (Mad::CLASS.cast_signed(), Mad::CLASS_VERSION.cast_signed());
         // SAFETY: the port is open. With no mask of methods, the agent receives only the answers to its requests.
         agent.id = check("umad_register", unsafe {
             (agent.api.umad_register)(file, class, version, 0, ptr::null_mut())
@@ -95,10 +119,11 @@ impl Agent {
         Ok(agent)
     }
 
-    pub fn ask(&self, request: umad_sa_packet, with_grh: bool, timeout: Duration) -> Result<umad_sa_packet> {
+    pub fn ask(&self, request: Mad, address: ib_mad_addr, timeout: Duration) -> Result<Mad> {
+        const { assert!(size_of::<Mad>() == MAD_SIZE) };
         let Self { api, file, id, .. } = self;
         let mut buffer = Buffer::default();
-        buffer.header.addr = ib_mad_addr { grh_present: with_grh.into(), ..self.administrator };
+        buffer.header.addr = address;
         let umad = (&raw mut buffer).cast::<c_void>();
         // SAFETY: the call has no arguments. Its result depends on the kernel's interface, now that a port is open.
         let header_size = unsafe { (api.umad_size)() };
@@ -106,28 +131,25 @@ impl Agent {
             header_size <= size_of::<ib_user_mad>(),
             "this libibumad has a header of {header_size} bytes"
         );
-        let mad = umad.wrapping_byte_add(header_size).cast::<umad_sa_packet>();
+        let mad = umad.wrapping_byte_add(header_size).cast::<Mad>();
 
         let (mut length, wait) = (c_int::try_from(MAD_SIZE)?, c_int::try_from(timeout.as_millis())?.max(1));
         let each_try = (wait / c_int::from(TRIES)).max(1);
         // SAFETY: the port is open, and the buffer has room for the header and `length` bytes behind it.
-        let answer = unsafe {
+        let (answer, header) = unsafe {
             mad.write_unaligned(request);
             check("umad_send", (api.umad_send)(*file, *id, umad, length, each_try, (TRIES - 1).into()))?;
             check("umad_recv", (api.umad_recv)(*file, umad, &mut length, wait))?;
-            mad.read_unaligned()
+            (mad.read_unaligned(), mad.cast::<umad_hdr>().read_unaligned())
         };
         // The kernel hands back a request that has had no answer, with an errno in the header.
         check("no answer", -buffer.header.status.cast_signed())?;
-        ensure!(
-            u32::from(answer.mad_hdr.method) == UMAD_METHOD_GET_RESP,
-            "the answer is not to this request"
-        );
+        ensure!(u32::from(header.method) == UMAD_METHOD_GET_RESP, "the answer is not to this request");
         Ok(answer)
     }
 }
 
-impl Drop for Agent {
+impl<Mad> Drop for Agent<Mad> {
     fn drop(&mut self) {
         // SAFETY: the port is open, and is not used again. Closing it also unregisters the agent.
         unsafe { (self.api.umad_close_port)(self.file) };
