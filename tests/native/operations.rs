@@ -44,6 +44,7 @@ fn gpu_memory_without_atomic_access_refuses_only_a_job_that_must_have_it() {
     let cluster = with_programs();
     cluster.configure("gpu.direct = \"expected\"");
     assert_eq!(step(&cluster, "", NCCL_APP), "0");
+    cluster.user("fabric-check report /tmp/layer/report.json").prints("operations in GPU memory: all passed");
     cluster.everywhere(": >/tmp/layer/gpu-no-atomic-access");
 
     assert_eq!(step(&cluster, "", "true"), "0");
@@ -78,6 +79,9 @@ fn a_nic_without_atomics_concerns_only_jobs_that_may_send_them() {
         rails(&cluster.report(), &["/host/status", "/host/operations/fetch_and_add/reason"]),
         ["pass the NIC has no atomics"; 6]
     );
+    cluster
+        .user("fabric-check report /tmp/layer/report.json")
+        .prints("fetch-and-add in GPU memory: failed on 6 of 6 ports; the NIC has no atomics");
     assert_eq!(step(&cluster, "NCCL_GIN_TYPE=2", NCCL_APP), "0 warn");
     assert_eq!(step(&cluster, "", NVSHMEM_APP), "0 warn");
     assert_eq!(step(&cluster, "MORI_RDMA_DEVICES=rxe0", "sh /dev/null"), "0 warn");

@@ -8,6 +8,7 @@ use crate::report::mark::Mark;
 use crate::report::overview::{Overview, Source};
 use crate::report::repairs::Repairs;
 use crate::report::step_report::Report;
+use crate::report::text::operations::operation_lines;
 use crate::report::text::origin::origin;
 use crate::report::text::paths::path_lines;
 use crate::report::text::tables::aligned;
@@ -36,6 +37,7 @@ pub fn draw_several(sources: &[Source<'_>], in_colour: bool) -> String {
 
 fn text_of(report: &Report) -> Vec<String> {
     let mut lines = render(report);
+    lines.extend(operation_lines(&report.nodes));
     lines.extend(path_lines(&report.paths));
     lines.extend(origin(report).map(|origin| format!("  checked {origin}")));
     lines.iter().map(|line| printable(line)).collect()

@@ -2,6 +2,7 @@
 
 pub(super) mod groups;
 mod lines;
+pub(super) mod operations;
 pub(super) mod origin;
 pub(super) mod paths;
 pub(super) mod repairs;

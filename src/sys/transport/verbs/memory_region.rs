@@ -38,8 +38,8 @@ pub(super) struct RegionInfo {
 impl MemoryRegion {
     /// If NCCL's flags are refused, the buffer is registered without atomic access, so that the rail can still be proven.
     pub fn register(device: &Arc<Device>, buffer: Buffer) -> Result<Self, MemoryError> {
-        // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
         let register = |access| {
+            // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
             buffer.register_with(|dmabuf| unsafe {
                 match dmabuf {
                     None => Ok(register_address(device, &buffer, access)?),
