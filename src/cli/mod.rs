@@ -75,7 +75,7 @@ enum Command {
     Recheck(recheck::Arguments),
     /// Run the full check on idle nodes, rank the suspects, and list the cables to replace. Faulty nodes may be drained.
     ///
-    /// Exits 0 if all have passed, 69 if any has failed, 75 if any could not be checked.
+    /// Exits 0 if all have passed, 69 if any has failed or a path is dead, 75 if any could not be checked.
     Survey(survey::Arguments),
     /// Validate the configuration file, or write a first one
     #[command(subcommand)]

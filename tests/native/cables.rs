@@ -7,7 +7,7 @@ const CHECK: &str = "srun -N4 --fabric-check --fabric-check-report=/tmp/layer/re
 const LLDPD: &str = include_str!("../lab/guest/lldpd");
 
 /// Each character is a node's leaf. Rail 0 of leaf 7 is the switch `leaf7-0`, and node N is on its port 10 + N.
-fn infiniband(leaves: &str) -> Native {
+pub fn infiniband(leaves: &str) -> Native {
     let mut site = without_gpus();
     let nics = &mut site.nics[0];
     (nics.model, nics.devices, nics.link) =
@@ -20,7 +20,7 @@ fn infiniband(leaves: &str) -> Native {
     cluster
 }
 
-fn plug(cluster: &Native, node: u8, nic: u8, leaf: char, rail: u8) {
+pub fn plug(cluster: &Native, node: u8, nic: u8, leaf: char, rail: u8) {
     let switch = format!("{leaf}0{rail} {} MF0;leaf{leaf}-{rail}:MQM9700/U1", 10 + node);
     cluster.port(&format!("n{node}"), &format!("mlx5_{nic}")).set("cable/switch", switch);
 }
@@ -36,7 +36,7 @@ fn run_until_recorded(cluster: &Native) {
         .exits(0);
 }
 
-fn inspect_everywhere(cluster: &Native) {
+pub fn inspect_everywhere(cluster: &Native) {
     cluster.everywhere("fabric-check inspect || true");
 }
 

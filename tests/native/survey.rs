@@ -1,5 +1,6 @@
 //! `fabric-check survey` with a host list, and its list of cables to replace.
 
+use crate::cables::{infiniband, inspect_everywhere, plug};
 use crate::support::*;
 
 fn wait_for_idle_nodes(cluster: &Native) {
@@ -84,4 +85,85 @@ fn named_nodes_are_checked_in_their_own_partitions_and_their_reservation() {
         .exits(75)
         .says("n3: not in the reservation");
     cluster.user("fabric-check survey n1,n2 -- --reservation=repair").exits(0).prints("4 ports passed");
+}
+
+/// The words of each line, since the width of a column is of no interest.
+fn words(text: &str) -> Vec<String> {
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn a_survey_ends_with_the_switch_to_check_and_the_one_cable_to_replace() {
+    let cluster = infiniband("777888");
+    cluster.configure("drain.action = \"report\"\nrails.link_wait = \"1s\"");
+    inspect_everywhere(&cluster);
+    let healthy = json(&cluster.user("fabric-check survey lab --json").exits(0).stdout);
+    for list in ["cables_to_replace", "cables_to_move", "switches_to_check", "dead_paths"] {
+        assert_eq!(healthy[list], json("[]"), "{list}");
+    }
+
+    for (node, port) in [("n1", "mlx5_1"), ("n2", "mlx5_1"), ("n5", "mlx5_0")] {
+        cluster.port(node, port).take_down();
+    }
+    let output = cluster.user("fabric-check survey 'n[1-6]' --reports /tmp/layer/kept");
+    let expected = [
+        "1 switch to check:",
+        "SWITCH FAILED SWITCH PORTS WHY",
+        "leaf7-1 (0x0000000000000701) n[1-2] rail 1 [11-12] port-down",
+        "",
+        "1 cable to replace:",
+        "NODE RAIL PORT SWITCH SWITCH PORT SERIAL WHY",
+        "n5 0 mlx5_0 leaf8-0 (0x0000000000000800) 15 - port-down",
+    ];
+    assert!(words(&output.exits(69).stdout).ends_with(&expected.map(String::from)), "{output:#?}");
+    cluster
+        .user("fabric-check report --html /tmp/layer/kept/batch-1.json")
+        .prints("<h3>leaf8-1 ")
+        .prints("cable to leaf7-1 port 12, last seen ");
+
+    let survey = json(&cluster.user("fabric-check survey 'n[4-6]' --json").exits(69).stdout);
+    let cable = r#"{"node": "n5", "rail": 0, "device": "mlx5_0", "port": 1, "switch": "leaf8-0",
+        "switch_id": "0x0000000000000800", "switch_port": "15", "serial": null, "codes": ["port-down"]}"#;
+    assert_eq!(survey["cables_to_replace"], json(&format!("[{cable}]")));
+}
+
+#[test]
+fn swapped_cables_are_to_be_moved_and_not_replaced() {
+    let cluster = infiniband("7777");
+    (0..2).for_each(|nic| plug(&cluster, 2, nic, '7', 1 - nic));
+    inspect_everywhere(&cluster);
+    let output = cluster.user("fabric-check survey lab");
+    let expected = [
+        "2 cables to move to the right switch:",
+        "NODE RAIL PORT SWITCH SWITCH PORT SERIAL WHY",
+        "n2 0 mlx5_0 leaf7-1 (0x0000000000000701) 12 - rail-crossed",
+        "n2 1 mlx5_1 leaf7-0 (0x0000000000000700) 12 - rail-crossed",
+        "",
+        "no cable to replace",
+    ];
+    assert!(words(&output.exits(0).stdout).ends_with(&expected.map(String::from)), "{output:#?}");
+}
+
+/// The hundreds of flows of a full check all miss one dead uplink of 16 less than once in a million runs.
+#[test]
+fn a_dead_path_fails_a_survey_and_blames_no_node_and_no_cable() {
+    let mut site = without_gpus();
+    site.nodes_per_leaf = Some(2);
+    let cluster = start(4, "", site);
+    for (index, port) in cluster.ports("rxe1").enumerate() {
+        port.set("cable/leaf", index / 2).set("cable/dead_uplinks", u8::from(index < 2));
+    }
+    let output = cluster.user("fabric-check survey lab --reports /tmp/layer/kept");
+    output.exits(69).prints("1 dead path between switches:\n  paths of rail 1: a path is dead at ");
+    output.prints("UDP SOURCE PORT").prints("10.78.1.");
+    assert!(
+        output.stdout.ends_with("no cable to replace\n") && !output.stdout.contains(" failed  "),
+        "{output:#?}"
+    );
+    cluster
+        .user("fabric-check report /tmp/layer/kept/batch-1.json")
+        .prints(" PATH\n")
+        .prints("paths of rail 0: ");
+    cluster.user("fabric-check report --html /tmp/layer/kept/batch-1.json").prints("X dead path on rail 1");
+    assert_eq!(cluster.drained(), [""; 0]);
 }

@@ -2,9 +2,9 @@
 
 use fabric_check_core::admin::survey::{Suspect, rank};
 use fabric_check_core::model::finding::Finding;
-use fabric_check_core::report::text::repair_lines;
-use fabric_check_core::report::{Repairs, Report, Status, Verdict};
-use fabric_check_core::wording::{count, host_list};
+use fabric_check_core::report::text::{path_lines, repair_lines};
+use fabric_check_core::report::{RailPaths, Repairs, Report, Status, Verdict};
+use fabric_check_core::wording::{count, host_list, printable};
 use serde::Serialize;
 
 use crate::cli::output::table;
@@ -20,6 +20,8 @@ pub struct SurveyResult {
     ports_passed_in_gpu_memory: usize,
     suspects: Vec<Suspect>,
     findings: Vec<Finding>,
+    /// The sweeps that have found a dead path, which makes no node a suspect.
+    dead_paths: Vec<RailPaths>,
     #[serde(flatten)]
     repairs: Repairs,
 }
@@ -35,9 +37,13 @@ impl SurveyResult {
         let suspects = rank(&reports, repeats, unchecked);
         let nodes = || reports.iter().flat_map(|report| &report.nodes);
         let passed = || nodes().flat_map(|node| node.passed_ports());
+        let sweeps = reports.iter().flat_map(|report| &report.paths);
+        let dead_paths: Vec<_> = sweeps.filter(|paths| paths.status == Status::Fail).cloned().collect();
+        let of_nodes = suspects.first().map_or(Verdict::Pass, |worst| worst.suspicion.verdict());
         Self {
             schema: 1,
-            verdict: suspects.first().map_or(Verdict::Pass, |worst| worst.suspicion.verdict()),
+            verdict: if dead_paths.is_empty() { of_nodes } else { Verdict::Fail },
+            dead_paths,
             surveyed: nodes().count() + unchecked.len(),
             left_out,
             ports_passed: passed().count(),
@@ -64,6 +70,15 @@ pub fn describe(result: &SurveyResult) -> String {
     let rows = (1..).zip(suspects).map(|(rank, suspect)| suspect_row(rank, suspect)).collect();
     let left_out = (!left_out.is_empty())
         .then(|| format!("; not idle, and left out: {}", host_list(left_out.iter().map(String::as_str))));
+    let mut rest = Vec::new();
+    if !result.dead_paths.is_empty() {
+        rest.extend([
+            String::new(),
+            format!("{} between switches:", count(result.dead_paths.len(), "dead path")),
+        ]);
+        rest.extend(result.dead_paths.chunks(1).flat_map(path_lines).map(|line| printable(&line)));
+    }
+    rest.extend(repair_lines(&result.repairs));
     format!(
         "{}{} among {}; {} passed, {ports_passed_in_gpu_memory} of them in GPU memory too{}\n{}\n",
         table(["RANK", "NODE", "STATE", "WHY"], rows),
@@ -71,6 +86,6 @@ pub fn describe(result: &SurveyResult) -> String {
         count(*surveyed, "node"),
         count(*ports_passed, "port"),
         left_out.unwrap_or_default(),
-        repair_lines(&result.repairs).join("\n")
+        rest.join("\n")
     )
 }

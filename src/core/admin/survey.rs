@@ -48,6 +48,8 @@ impl Suspicion {
             return Some(Self::Unchecked);
         }
         match finding.severity {
+            // The nodes at its ends are sound.
+            Severity::Fail if finding.code == Code::PathDead => None,
             Severity::Fail if finding.owner == Owner::Node => Some(Self::Faulty),
             Severity::Fail => Some(Self::Failed),
             Severity::Warn => Some(Self::Warned),

@@ -1,7 +1,7 @@
 //! How a port or a node has fared, in one word.
 
 use super::nodes::{RailReport, Status};
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::{Code, Finding, Severity};
 
 /// The worst mark sorts first. The name of each variant is also its class in `page.css`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -82,7 +82,7 @@ impl Mark {
         }
         match finding.severity {
             Severity::Fail if finding.gpu.is_some() => Self::GpuFail,
-            Severity::Fail if finding.code.to_string() == "path-dead" => Self::DeadPath,
+            Severity::Fail if finding.code == Code::PathDead => Self::DeadPath,
             Severity::Fail => Self::Fail,
             Severity::Warn => Self::Warn,
             Severity::Info => Self::Absent,

@@ -2,6 +2,7 @@
 
 use super::{html, terminal};
 use crate::fixtures::{cluster, dead, dead_gpus, examine_with, report, report_of, with_gpus};
+use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::report::nodes::Status;
 use crate::report::operations::{OperationFailure, OperationResult, Operations};
 use crate::report::paths::RailPaths;
@@ -118,7 +119,7 @@ fn the_text_ends_with_the_coverage_the_dead_flows_and_the_origin() {
             "  paths of rails 1,2: 64 flows passed, at least 64 from each of 2 leaves; they would find one dead path of 16 with 98.3% confidence",
             "  dead flows of rail 0:",
             "    FROM     LEAF      ADDRESS   TO       LEAF      ADDRESS   UDP SOURCE PORT  LAST HOP",
-            "    n1 rxe0  r0-leaf0  10.0.0.1  n3 rxe0  r0-leaf1  10.0.0.3  49170            10.9.9.1",
+            "    n1 rxe0  r0-leaf0  10.0.0.1  n3 rxe0  r0-leaf1  10.0.0.3  49170            10.9.9.1 (hop 1)",
             "  checked 2026-03-01 10:00:00 UTC, cluster lab, user ann",
         ]
     );
@@ -138,7 +139,7 @@ fn the_page_shows_the_cable_the_dead_path_the_speeds_and_the_coverage() {
             "X dead path on rail 0</b></div><h3>r0-leaf0 ",
             ">0P</b>",
             "<td>10.0.0.1</td>",
-            "<td>10.0.0.3</td><td>49170</td><td>10.9.9.1</td>",
+            "<td>10.0.0.3</td><td>49170</td><td>10.9.9.1 (hop 1)</td>",
             "<td>rail 0</td><td>100 Gb/s with all rails busy</td><td>2.00 us</td>",
             "not covered: packets are sprayed",
             "one dead path of 16 with 98.3% confidence",
@@ -226,4 +227,13 @@ fn the_page_counts_each_operation_and_calls_none_passed_that_was_not_tried() {
             "3 not tested",
         ],
     );
+}
+
+#[test]
+fn the_ports_at_a_dead_path_are_not_shown_as_failed() {
+    let mut report = cabled(with_links_down(4, 1, &[]), 2);
+    let finding = Finding::new(Code::PathDead, Severity::Fail, Owner::Fabric, "a path is dead");
+    report.add([Finding { rail: Some(0), nodes: Some("n[1-3]".into()), ..finding }]);
+    let text = terminal::draw(&report, false);
+    assert_has(&text, &["n[1-3]     3    - PATH\nn4         1    -   ok\n"]);
 }

@@ -10,4 +10,5 @@ mod summary;
 pub(super) mod tables;
 
 pub use self::lines::{headline, notes, render, render_new};
+pub use self::paths::path_lines;
 pub use self::repairs::repair_lines;

@@ -67,7 +67,10 @@ pub(in crate::report) fn dead_flow_table(paths: &RailPaths) -> Table {
     let address = |end: &FlowEnd| {
         end.address.map(|address| address.to_string()).or(end.lid.map(|lid| format!("LID {lid}")))
     };
-    let last_hop = |end: &FlowEnd| end.last_hop.map(|hop| hop.to_string());
+    let last_hop = |end: &FlowEnd| {
+        let distance = end.hops.map(|hops| format!(" (hop {hops})")).unwrap_or_default();
+        end.last_hop.map(|router| format!("{router}{distance}"))
+    };
     let headings =
         ["From", "Leaf", "Address", "To", "Leaf", "Address", "UDP source port", "Last hop", "Last hop back"];
     let mut rows = Vec::new();
@@ -85,7 +88,7 @@ pub(in crate::report) fn dead_flow_table(paths: &RailPaths) -> Table {
     table
 }
 
-pub(in crate::report) fn path_lines(all: &[RailPaths]) -> Vec<String> {
+pub fn path_lines(all: &[RailPaths]) -> Vec<String> {
     let mut lines: Vec<_> =
         coverage(all).iter().map(|(_, rails, account)| format!("  paths of {rails}: {account}")).collect();
     for paths in all.iter().filter(|paths| !paths.dead_flows.is_empty()) {
@@ -95,7 +98,7 @@ pub(in crate::report) fn path_lines(all: &[RailPaths]) -> Vec<String> {
         lines.push(format!("  dead flows of rail {}:", paths.rail));
         lines.extend(aligned(table).iter().map(|line| format!("  {line}")));
         if paths.dead_flows.len() > MAX_FLOWS {
-            lines.push(format!("    and {} more, which --html shows", paths.dead_flows.len() - MAX_FLOWS));
+            lines.push(format!("    and {} more, which the JSON lists", paths.dead_flows.len() - MAX_FLOWS));
         }
     }
     lines

@@ -25,7 +25,7 @@ pub fn dead_flows(overview: &Overview<'_>, names_files: bool) -> Markup {
                 }
                 "Each failed twice, in one direction or both, between ports that work otherwise."
                 @if paths.dead_flows.iter().any(|flow| flow.udp_source_port.is_some()) {
-                    " The destination port is 4791. A last hop is the last router that answered a trace."
+                    " The destination port is 4791. A last hop is the last router that answered a trace, and the direction with the shorter trace is dead."
                 }
             }
             (table(&dead_flow_table(paths)))
