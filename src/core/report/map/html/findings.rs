@@ -88,8 +88,11 @@ fn finding_row(source: Source<'_>, finding: &Finding, names_file: bool) -> Marku
             td { (finding.code) }
             td { (finding.owner) }
             td {
-                @if finding.hosts().is_some() || !location.is_empty() {
-                    div.hosts { b { (text(finding.hosts().unwrap_or_default())) } " " (text(location.join(", "))) }
+                // A long host list scrolls, and must not take the rail with it.
+                @if let Some(nodes) = &finding.nodes { div.hosts { b { (text(nodes)) } } }
+                div {
+                    @if let Some(node) = &finding.node { b { (text(node)) } " " }
+                    (text(location.join(", ")))
                 }
                 (text(&finding.message))
                 @for (label, detail) in details {
