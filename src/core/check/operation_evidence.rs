@@ -180,13 +180,21 @@ mod tests {
 
     #[test]
     fn a_port_that_fails_both_ways_leaves_its_neighbours_unblamed() {
-        let statuses = in_a_ring(|ends, tried| ends.contains(&1).then(|| silence(tried)).unwrap_or_default());
+        let statuses = in_a_ring(|ends, tried| {
+            if ends.contains(&1) {
+                silence(tried);
+            }
+        });
         assert_eq!(statuses, [Works, AlwaysFails(NoAnswer), PARTNER_CANNOT]);
     }
 
     #[test]
     fn one_failure_is_not_called_lasting() {
-        let statuses = in_a_ring(|ends, tried| (ends == [0, 1]).then(|| silence(tried)).unwrap_or_default());
+        let statuses = in_a_ring(|ends, tried| {
+            if ends == [0, 1] {
+                silence(tried);
+            }
+        });
         assert_eq!(statuses, [Works, FailsWith(host(0), NoAnswer), Works]);
     }
 
