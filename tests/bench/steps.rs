@@ -19,6 +19,16 @@ fn added_by_a_pass(job: &Job, plain: f64, in_gpus: bool) -> f64 {
     added
 }
 
+fn added_without_the_sweep(job: &Job, plain: f64) -> f64 {
+    let edit = |from, to| lab::everywhere(&format!("sed -i 's/^{from}$/{to}/' /etc/slurm/fabric-check.toml"));
+    let (default, off) = ("#sweep_paths = true", "sweep_paths = false");
+    edit(default, off);
+    let added = added_by_a_pass(job, plain, true);
+    assert_eq!(job.report()["paths"][0]["flows_passed"], 0);
+    edit(off, default);
+    added
+}
+
 fn plain(job: &Job) -> f64 {
     lab::seconds(&format!("{} true", job.srun()))
 }
@@ -78,6 +88,8 @@ pub fn compare_with_baselines(rails: usize) {
                 phase["seconds"].as_f64().unwrap(),
             );
         }
+        assert_eq!(job.report()["paths"][0]["status"], "pass");
+        figure("check.unswept", added_without_the_sweep(&job, plain));
         figure("floor", floor(&job));
         figure("script", script(&job, rails, bytes));
         figure("black-hole", black_hole(&job) - plain);

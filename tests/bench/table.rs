@@ -21,8 +21,9 @@ const ANY: f64 = f64::INFINITY;
 type Row = (&'static str, &'static str, &'static str, Option<(&'static str, &'static str)>, Target);
 
 #[rustfmt::skip]
-const ROWS: [Row; 25] = [
+const ROWS: [Row; 26] = [
     ("Added by quick, 3 nodes x 4 rails, host and GPU", "s", "check.4", Some(("the floor", "floor")), Ratio(0.0, 1.5)),
+    ("The same", "s", "check.4", Some(("no path sweep", "check.unswept")), Ratio(0.0, 1.15)),
     ("The same in host memory only", "s", "check.host", Some(("the floor", "floor.host")), Reported),
     ("A script around ib_write_bw", "s", "script", Some(("quick", "check.4")), Ratio(3.0, ANY)),
     ("Added by quick, 8 rails", "s", "check.8", Some(("2 rails", "check.2")), Reported),

@@ -226,6 +226,17 @@ fn the_finding_has_what_a_network_engineer_needs() {
 }
 
 #[test]
+fn no_udp_port_is_named_where_the_firmware_chooses_it() {
+    let (mut world, _) = FULL.with_dead_cable(0);
+    world.nodes = each_port(world.nodes, |port| port.model = 0x14e4_1760);
+    let report = launcher::run(&world).report;
+    let flow = &report.paths[0].dead_flows[0];
+    assert!(flow.from.address.is_some() && flow.flow_label > 0);
+    assert_eq!((flow.udp_source_port, flow.from.last_hop, flow.to.last_hop), (None, None, None));
+    assert!(!report.findings[0].message.contains("UDP"));
+}
+
+#[test]
 fn loss_warns_and_claims_no_coverage() {
     for (outage, code) in
         [(Outage::SprayedOverDeadPath(1), Code::RailLossy), (Outage::LosesSomeFlows(1), Code::PathLossy)]

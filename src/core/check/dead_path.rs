@@ -9,6 +9,9 @@ use super::round::flows::{FlowAddress, udp_source_port};
 use crate::model::port_ref::PortRef;
 use crate::wording::{host_list, printable};
 
+/// The firmware of these NICs makes a UDP source port from a flow label by a rule that is not published.
+const BROADCOM: u32 = 0x14e4;
+
 pub struct DeadPath<'a> {
     evidence: &'a Evidence,
     /// The flows that failed twice. Those whose trace ended soonest come first.
@@ -61,12 +64,18 @@ impl<'a> DeadPath<'a> {
         self.evidence.sweep.results.addresses.get(&port).copied()
     }
 
+    /// There is none unless both ends are known to send RoCE v2 from this port.
     pub fn udp_source_port(&self, flow: Flow) -> Option<u16> {
-        matches!(self.address_of(flow.from.port_ref()), Some(FlowAddress::RoceV2(_)))
-            .then(|| udp_source_port(flow.label))
+        let follows_linux = |port| {
+            matches!(self.address_of(port), Some(FlowAddress::RoceV2(_)))
+                && self.evidence.port(port).model >> 16 != BROADCOM
+        };
+        flow.link().distinct_ends().all(follows_linux).then(|| udp_source_port(flow.label))
     }
 
+    /// A trace takes the flow's path only if it has the flow's UDP ports.
     pub fn last_hop(&self, id: FlowId, from: PortRef) -> Option<Hop> {
+        self.udp_source_port(self.evidence.sweep.plan.get(id))?;
         let trace = self.evidence.sweep.results.traces.get(&(id, from))?;
         trace
             .iter()

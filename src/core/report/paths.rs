@@ -63,8 +63,11 @@ pub struct DeadFlow {
     pub from: FlowEnd,
     /// The other end.
     pub to: FlowEnd,
-    /// The UDP source port in both directions, whose destination port is 4791. It is null except on RoCE v2.
+    /// The UDP source port in both directions, whose destination port is 4791. It is null except on RoCE v2,
+    /// and for Broadcom's NICs, whose firmware chooses it.
     pub udp_source_port: Option<u16>,
+    /// The flow label that both ends gave their queue pairs. It is 0 on InfiniBand.
+    pub flow_label: u16,
 }
 
 /// One end of a dead flow.
@@ -222,6 +225,7 @@ impl DeadFlow {
             from: end(flow.from.port_ref()),
             to: end(flow.to.port_ref()),
             udp_source_port: path.udp_source_port(flow),
+            flow_label: flow.label,
         }
     }
 }

@@ -81,6 +81,7 @@ pub fn dead_path() -> RailPaths {
         from: end(1, Some([10, 9, 9, 1].into())),
         to: end(3, None),
         udp_source_port: Some(49_170),
+        flow_label: 18,
     };
     RailPaths {
         status: Status::Fail,
