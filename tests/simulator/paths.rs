@@ -265,6 +265,21 @@ fn a_dead_port_or_a_leaf_that_is_cut_off_is_no_dead_path() {
 }
 
 #[test]
+fn a_port_that_only_receives_is_no_dead_path() {
+    let mut world = TWO_LEAVES.world(0, TWO_LEAVES.nodes(1));
+    world.port_faults.insert((1, 0), PortFault::CannotSend);
+    assert_eq!(codes(&launcher::run(&world)), [Code::PairUnreachable]);
+}
+
+#[test]
+fn a_dead_gpu_beside_a_dead_path_is_still_named() {
+    let (mut world, _) = FULL.with_dead_cable(0);
+    world.nodes = with_gpus(world.nodes);
+    world.port_faults.insert((1, 0), PortFault::DeadGpu);
+    assert_eq!(codes(&launcher::run(&world)), [Code::GpudirectFailed, Code::PathDead]);
+}
+
+#[test]
 fn a_dead_port_beside_a_dead_path_is_still_named() {
     let (mut world, _) = FULL.with_dead_cable(0);
     world.port_faults.insert((1, 0), PortFault::Dead);

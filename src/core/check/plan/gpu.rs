@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use crate::check::evidence::Evidence;
 use crate::check::gpu_evidence::{GpuEvidence, GpuPathStatus};
 use crate::check::shortcut::empty_if;
+use crate::check::test_result::TestResult;
 use crate::model::link::{Link, ring};
+use crate::model::outcome::Fault;
 use crate::model::port_ref::{PortMemory, PortRef};
 
 /// One round tests a GPU against host memory, one settles a single failure, and one tries the other
@@ -58,7 +60,11 @@ fn control_for(link: Link<PortMemory>) -> Link<PortMemory> {
 
 fn links_to_settle(evidence: &Evidence, preferred: PortMemory) -> Vec<Link<PortMemory>> {
     let mut links = Vec::new();
-    if evidence.gpu.path(preferred).is_none() || evidence.is_excused_by_dead_path(preferred.port_ref) {
+    let has_only_silences =
+        || evidence.gpu.tests(preferred).filter_map(TestResult::fault).all(Fault::is_silence);
+    if evidence.gpu.path(preferred).is_none()
+        || (evidence.is_excused_by_dead_path(preferred.port_ref) && has_only_silences())
+    {
         return links;
     }
     let Some(partner) = host_partner(evidence, preferred.port_ref) else { return links };

@@ -78,24 +78,31 @@ fn leave_ports_to_the_links(
 ) {
     let in_host = links.outcomes(tests).into_iter().filter(|(link, _)| link.is_host());
     let mut passed: Vec<Link> = Vec::new();
-    let mut failed_pairs = BTreeSet::new();
+    let mut failed: Vec<Link> = Vec::new();
     for (link, outcome) in in_host {
         passed.extend(outcome.is_ok().then(|| link.port_refs()));
-        failed_pairs.extend(fault_of(&outcome).map(|_| pair_of(link.port_refs())));
+        failed.extend(fault_of(&outcome).map(|_| link.port_refs()));
     }
+    let links_passed = passed.len();
     passed
         .extend(plan.iter().filter(|(id, _)| !results.misses.contains_key(id)).map(|(_, flow)| flow.link()));
+    let mut failed_pairs: BTreeSet<_> = failed.iter().copied().map(pair_of).collect();
+    // A dead path kills a flow whichever end sends, so a port that only receives is at fault itself.
+    let flows_to: BTreeSet<_> = passed[links_passed..].iter().map(|flow| flow.to).collect();
+    let mut only_receive: BTreeSet<_> =
+        failed.iter().map(|link| link.from).filter(|port| flows_to.contains(port)).collect();
     let mut parts = Parts::default();
     for link in passed {
         parts.join(link);
         failed_pairs.remove(&pair_of(link));
+        only_receive.remove(&link.from);
     }
     let steady: BTreeSet<_> = links.steady_ports().collect();
 
     let mut pairs_by_rail: BTreeMap<usize, BTreeSet<Link>> = BTreeMap::new();
     for (&id, miss) in results.misses.iter_mut().filter(|(_, miss)| **miss != FlowMiss::Untested) {
         let link = plan.get(id).link();
-        if parts.root(link.from) != parts.root(link.to) {
+        if parts.root(link.from) != parts.root(link.to) || only_receive.contains(&link.from) {
             *miss = FlowMiss::FailedWithItsPorts;
         } else if *miss == FlowMiss::Corrupt {
             continue;
