@@ -147,6 +147,7 @@ fn no_step_waits_for_a_switch_and_one_that_is_silent_is_asked_once() {
     cluster.port("n1", "mlx5_1").set("cable/switch", "7 1 a\x1b[2J<b> (job 1)");
     cluster.root("n1", &format!("rm /tmp/layer/switch-*; rm -f {STATE}/cables.json"));
     cluster.as_root("n1", "fabric-check recheck --if-due").exits(0).says_nothing();
+    cluster.root("n1", &format!("grep a_2J_b_job_1 {STATE}/cables.json"));
     cluster
         .as_root("n1", "fabric-check inspect")
         .prints("LID 32  -\n")

@@ -72,7 +72,7 @@ pub(super) struct Agent<Mad> {
 }
 
 fn load() -> Result<Api> {
-    Ok(Api::find(library::load("libibumad.so.3")?)?)
+    Api::find(library::load("libibumad.so.3")?)
 }
 
 /// libibumad returns a negated errno.

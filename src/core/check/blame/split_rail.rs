@@ -31,7 +31,15 @@ pub fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
 
 fn describe(rail: &RailView<'_>, parts: &[Vec<PortRef>]) -> String {
     let name = |part: &Vec<PortRef>| {
-        shortened(&host_list(part.iter().map(|&port| rail.evidence.node_name(port))), MAX_HOST_LIST_CHARS)
+        let nodes = shortened(
+            &host_list(part.iter().map(|&port| rail.evidence.node_name(port))),
+            MAX_HOST_LIST_CHARS,
+        );
+        let switches: Option<Vec<_>> = part.iter().map(|&port| rail.evidence.recorded_switch(port)).collect();
+        match switches {
+            Some(switches) => format!("{nodes} on {}", shortened(&host_list(switches), MAX_HOST_LIST_CHARS)),
+            None => nodes,
+        }
     };
     let mut names: Vec<_> = parts.iter().take(MAX_PARTS_NAMED).map(name).collect();
     names.extend((parts.len() > MAX_PARTS_NAMED).then(|| "more".into()));
@@ -44,7 +52,9 @@ fn describe(rail: &RailView<'_>, parts: &[Vec<PortRef>]) -> String {
 #[cfg(test)]
 mod tests {
     use crate::check::blame::test_support::*;
-    use crate::fixtures::report;
+    use crate::fixtures::{hosts, opened, report, report_of, run};
+    use crate::model::cable::Cable;
+    use crate::model::port_ref::PortRef;
     use crate::report::text::render;
 
     /// Each character of `sides` is the side of the split that a node is on.
@@ -69,6 +79,18 @@ mod tests {
             let lines = lines_for(sides);
             assert!(lines.len() == 1 && lines[0].contains(&format!("split into {parts}: ")), "{lines:?}");
         }
+    }
+
+    #[test]
+    fn each_part_is_named_with_its_recorded_switches() {
+        let mut evidence = opened(cluster(5, 1));
+        for (node, switch) in ["leaf1", "leaf1", "leaf2", "leaf2", "leaf3"].into_iter().enumerate() {
+            let cable = Cable { switch_id: Some(switch.into()), ..Cable::default() };
+            evidence.cables.insert(PortRef { node, port: 0 }, cable);
+        }
+        let fabric = hosts(|link| if (link.from.node < 2) == (link.to.node < 2) { PASS } else { SILENCE });
+        let message = &report_of(&run(evidence, fabric)).findings[0].message;
+        assert!(message.contains("split into n[1-2] on leaf1 and n[3-5] on leaf[2-3]: "), "{message}");
     }
 
     #[test]
