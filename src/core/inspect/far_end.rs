@@ -56,10 +56,23 @@ fn neighbour(entry: &Value) -> Option<Neighbour> {
     };
     let port =
         text("/port/0/descr/0/value").filter(|name| is_opaque && !name.trim().is_empty()).unwrap_or(id);
+    let name = text("/chassis/0/name/0/value");
+    // This may be the NIC's own firmware. Taken for a switch, it would be one that no other node is on.
+    if name.is_none() && !forwards {
+        return None;
+    }
+    let has_id_per_port = text("/chassis/0/descr/0/value").is_some_and(|system| is_cisco_nexus(&system));
+    let id = if has_id_per_port { name.clone() } else { text("/chassis/0/id/0/value") }?;
     Some(Neighbour {
         likeness_to_a_switch: (forwards, entry["via"] == "LLDP"),
-        far_end: FarEnd { name: text("/chassis/0/name/0/value"), id: text("/chassis/0/id/0/value")?, port },
+        far_end: FarEnd { name, id, port },
     })
+}
+
+/// By default these give each port's own MAC address as the chassis ID, so only the name tells which ports share a
+/// switch. Under ACI, the system's description is its place in the fabric.
+fn is_cisco_nexus(system: &str) -> bool {
+    system.contains("NX-OS") || system.starts_with("topology/pod-")
 }
 
 /// Takes the output of `lldpcli -f json0 show neighbors`, and gives each interface's far end. An interface that hears
@@ -141,6 +154,32 @@ mod tests {
         for output in ["", "{", r#"{"lldp": [{}]}"#, r#"{"lldp": [{"interface": [3, {"name": "eth0"}]}]}"#] {
             assert!(of_lldp(output).is_empty());
         }
+    }
+
+    fn id_of(chassis: &Value) -> Option<String> {
+        let mut entry = entry("eth0", "", false, ("ifname", "Ethernet1/18"));
+        entry["chassis"] = json!([chassis]);
+        of_lldp(&json!({"lldp": [{"interface": [entry]}]}).to_string()).remove("eth0").map(|end| end.id)
+    }
+
+    #[test]
+    fn a_switch_whose_chassis_id_differs_by_port_goes_by_its_name() {
+        for (system, id) in [
+            ("Cisco Nexus Operating System (NX-OS) Software 10.3(4a)", "leaf07"),
+            ("topology/pod-1/node-107", "leaf07"),
+            ("Cumulus Linux version 5.9", "mac"),
+        ] {
+            let chassis = json!({"id": [{"value": "mac"}], "name": [{"value": "leaf07"}], "descr": [{"value": system}]});
+            assert_eq!(id_of(&chassis).unwrap(), id);
+        }
+    }
+
+    #[test]
+    fn a_neighbour_with_no_name_is_a_switch_only_if_it_says_that_it_forwards() {
+        let mut chassis = json!({"id": [{"value": "mac"}]});
+        assert_eq!(id_of(&chassis), None);
+        chassis["capability"] = json!([{"type": "Router", "enabled": true}]);
+        assert_eq!(id_of(&chassis).unwrap(), "mac");
     }
 
     #[test]
