@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::recheck::Note;
 use crate::model::fabric::PortId;
+use crate::warden::cable_clause::with_preface;
 use crate::warden::drain_reason::DrainReason;
 use crate::warden::journal::{Event, Journal, JournalEvent};
 
@@ -184,10 +185,7 @@ impl Schedule {
         if note.is_drain && reason.evidence.starts_with(AWAITS_PERSON) {
             Task::AwaitPerson
         } else if note.is_drain && self.drains_in_a_week(records.journal, now) >= MAX_DRAINS {
-            Task::CallPerson(DrainReason {
-                evidence: format!("{AWAITS_PERSON}; {}", reason.evidence),
-                ..reason.clone()
-            })
+            Task::CallPerson(with_preface(reason, AWAITS_PERSON))
         } else if note.is_drain && records.down_links.iter().any(|port| reason.names_port(port)) {
             Task::AwaitLink
         } else if self.steady_link.is_some_and(|(_, since)| now.abs_diff(since) < DAY) {

@@ -43,8 +43,10 @@ pub fn switch_in(reason: &DrainReason) -> Option<&str> {
 /// The journal has them all.
 pub fn with_cable(reason: DrainReason, port: &PortCable, now: u64) -> DrainReason {
     let describe = |cable: &Cable| {
-        let id = cable.switch_id.as_ref().map(|id| format!("{BEFORE_SWITCH_ID}{id})"));
-        format!("; {cable}{}", id.unwrap_or_default())
+        let Some(id) = &cable.switch_id else { return format!("; {cable}") };
+        // A switch that goes by its ID is named once.
+        let cable = cable.to_string().replacen(&format!(" to {id} port "), " to port ", 1);
+        format!("; {cable}{BEFORE_SWITCH_ID}{id})")
     };
     let cable = port.cable.as_ref();
     let [whole, age, addresses, far_end] = [
@@ -66,6 +68,20 @@ pub fn with_cable(reason: DrainReason, port: &PortCable, now: u64) -> DrainReaso
     let ends = (0..=reason.evidence.len()).rev().filter_map(|end| reason.evidence.get(..end));
     let shortened = ends.map(|evidence| with(evidence, &far_end));
     in_full.chain(shortened).find(DrainReason::fits).unwrap_or(reason)
+}
+
+/// Puts `preface` before the evidence. To make room, whole details are left out from the end, but not the cable.
+pub fn with_preface(reason: &DrainReason, preface: &str) -> DrainReason {
+    let mut details: Vec<_> = reason.evidence.split("; ").collect();
+    loop {
+        let prefaced =
+            DrainReason { evidence: format!("{preface}; {}", details.join("; ")), ..reason.clone() };
+        let spare = details.iter().rposition(|detail| !detail.starts_with("cable "));
+        match spare.filter(|_| !prefaced.fits() && details.len() > 1) {
+            Some(spare) => details.remove(spare),
+            None => return prefaced,
+        };
+    }
 }
 
 #[cfg(test)]
@@ -110,6 +126,26 @@ mod tests {
             assert!(reason(&"x".repeat(length), &port).ends_with(end), "{length}");
         }
         assert_eq!(reason("no answer", &PortCable::default()), "FC:rail1 dead rxe1: no answer (job 7)");
+    }
+
+    #[test]
+    fn a_switch_that_goes_by_its_id_is_named_once() {
+        let text = reason("no answer", &port("", "0x7", "18", "MT2231"));
+        assert!(text.contains("; cable MT2231 to port 18 (switch 0x7), last seen "), "{text}");
+    }
+
+    #[test]
+    fn a_preface_takes_the_room_of_whole_details_and_never_that_of_the_cable() {
+        let text = reason("no answer; confirmed with n[1,3]", &port("leaf07", "0x7", "18", "MT2231"));
+        let cable = "cable MT2231 to leaf07 port 18 (switch 0x7), last seen 2 h ago";
+        for (length, end) in [
+            (60, format!("x; no answer; confirmed with n[1,3]; {cable}; ib3, GUID 0x1, LID 12 (job 7)")),
+            (115, format!("x; no answer; confirmed with n[1,3]; {cable} (job 7)")),
+            (160, format!("x; {cable} (job 7)")),
+        ] {
+            let prefaced = with_preface(&DrainReason::parse(&text).unwrap(), &"x".repeat(length)).to_string();
+            assert!(prefaced.ends_with(&end), "{prefaced}");
+        }
     }
 
     proptest! {

@@ -1,7 +1,7 @@
 //! What root does on a node. `machine` serves the probe's requests, `confirm` decides whether a fault is real and is
 //! the node's, and `drain_policy` decides whether to drain for it.
 
-mod cable_clause;
+pub mod cable_clause;
 pub mod cluster_notes;
 pub mod confirm;
 pub mod drain_policy;
