@@ -56,8 +56,14 @@ fn record(ports: &[PortId], max_age: u64) {
         if node.record_far_ends(&mut records, max_age) {
             save(&records)?;
         }
-        // Transceivers are slow to read, so the far ends are saved first.
-        if node.record_transceivers(&mut records) { save(&records) } else { Ok(()) }
+        // A step may end before all the transceivers are read, and the next must not start again from the first.
+        for port in &node.active {
+            if records.awaits_transceiver(&present, port) {
+                records.record_transceiver(&present, port, node.transceiver(&port.id));
+                save(&records)?;
+            }
+        }
+        Ok(())
     });
     if let Err(error) = recorded {
         tracing::debug!("the cables are not recorded: {error:#}");
@@ -70,8 +76,8 @@ struct Node<'a> {
     active: Vec<&'a Port>,
 }
 
-/// Each method gives whether it has changed the records.
 impl Node<'_> {
+    /// Gives whether it has changed the records.
     fn record_far_ends(&self, records: &mut CableRecords, max_age: u64) -> bool {
         let Self { sysfs, present, active } = self;
         let (boot, now) = (node::boot_id(), unix_time());
@@ -111,15 +117,9 @@ impl Node<'_> {
         !found.is_empty()
     }
 
-    fn record_transceivers(&self, records: &mut CableRecords) -> bool {
-        let awaited: Vec<_> =
-            self.active.iter().filter(|port| records.awaits_transceiver(self.present, port)).collect();
-        for port in &awaited {
-            let members: Vec<_> =
-                self.interfaces(&port.id).iter().map(|name| ethtool::transceiver(name)).collect();
-            records.record_transceiver(self.present, port, Transceiver::of_bond(&members));
-        }
-        !awaited.is_empty()
+    fn transceiver(&self, port: &PortId) -> Transceiver {
+        let members: Vec<_> = self.interfaces(port).iter().map(|name| ethtool::transceiver(name)).collect();
+        Transceiver::of_bond(&members)
     }
 
     /// The interfaces that have the port's cables: its own, or the members of its bond.
