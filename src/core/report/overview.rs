@@ -201,6 +201,7 @@ fn passes_what_failed(
         Mark::GpuFail => port.gpu.result.status == Status::Pass,
         Mark::DeadPath => {
             now.paths.iter().any(|paths| (paths.rail, paths.status) == (port.rail, Status::Pass))
+                && has_far_ends(before, now, &node.name, port.rail)
         }
         _ => port.passes(),
     };
@@ -208,6 +209,13 @@ fn passes_what_failed(
     // Loopback does not use the cable.
     let goes_as_far = now.nodes.len() > 1 || before.nodes.len() == 1;
     goes_as_far && ports.peek().is_some() && ports.all(passes)
+}
+
+/// A sweep that lacks the other end of one of the node's dead flows may never have come near their path.
+fn has_far_ends(before: &Report, now: &Report, node: &str, rail: usize) -> bool {
+    let flows = before.paths.iter().filter(|paths| paths.rail == rail).flat_map(|paths| &paths.dead_flows);
+    let ends = flows.map(|flow| [flow.from.node.as_str(), &flow.to.node]).filter(|ends| ends.contains(&node));
+    ends.flatten().all(|end| now.nodes.iter().any(|node| node.name == end))
 }
 
 type Cells<'a> = BTreeMap<Option<usize>, Cell<'a>>;
@@ -299,6 +307,8 @@ mod tests {
         unswept.paths[0].status = Status::Skipped;
         assert_eq!(in_turn(&[&cut, &unswept], 0), Mark::DeadPath);
         assert_eq!(in_turn(&[&cut, &swept], 0), Mark::Recovered);
+        swept.nodes[2].name = "elsewhere".into();
+        assert_eq!(in_turn(&[&cut, &swept], 0), Mark::DeadPath);
     }
 
     #[test]
