@@ -15,6 +15,7 @@ use super::paths::RailPaths;
 use super::timestamp::Timestamp;
 use crate::check::evidence::Evidence;
 use crate::doctor::LoadedRelease;
+use crate::model::cable::Cable;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::PhaseReport;
 use crate::model::versioned;
@@ -293,6 +294,11 @@ impl Report {
     /// since they are matched by a finding's node.
     pub fn fold(&mut self) {
         self.findings = fold::by_rail(std::mem::take(&mut self.findings));
+    }
+
+    /// The cable's age is that at the time of the check.
+    pub(super) fn describe_cable(&self, cable: &Cable) -> String {
+        self.time.map_or_else(|| cable.to_string(), |time| cable.describe(time.unix_time()))
     }
 
     /// Lists each finding once for each node that it names, with that node's index in `nodes`.

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cables::cable_lines;
 use crate::model::finding::{Finding, NodeOutcome};
 use crate::report::fold::done_by_host_list;
+use crate::report::step_report::Report;
 use crate::wording::host_list;
 
 const MAX_WHY_LINES: usize = 3;
-const MAX_CABLE_LINES: usize = 8;
 
 /// Findings with the same code, message and remedy, on the same nodes of one or more rails.
 pub(super) struct FindingGroup<'a> {
@@ -34,21 +35,21 @@ pub(super) fn group_findings<'a>(
 }
 
 impl FindingGroup<'_> {
-    /// `now` is the time of the check, in seconds since 1970.
-    pub fn failure_lines(&self, now: Option<u64>) -> Vec<String> {
-        let mut lines = vec![self.with_code(format!("  {}{}", self.description(), self.cable_clause(now)))];
-        lines.extend(self.cable_lines(now));
+    pub fn failure_lines(&self, report: &Report) -> Vec<String> {
+        let mut lines =
+            vec![self.with_code(format!("  {}{}", self.description(), self.cable_clause(report)))];
+        lines.extend(self.cable_lines(report));
         lines.extend(self.why_lines());
         lines.extend(self.done_lines());
         lines.push(format!("    next  {}", self.first.remedy));
         lines
     }
 
-    pub fn warning_lines(&self, now: Option<u64>) -> Vec<String> {
-        let (description, cable) = (self.description(), self.cable_clause(now));
+    pub fn warning_lines(&self, report: &Report) -> Vec<String> {
+        let (description, cable) = (self.description(), self.cable_clause(report));
         let mut lines =
             vec![self.with_code(format!("  warning: {description}{cable}; {}", self.first.remedy))];
-        lines.extend(self.cable_lines(now));
+        lines.extend(self.cable_lines(report));
         lines.extend(self.why_lines());
         lines.extend(self.done_lines());
         lines
@@ -81,29 +82,22 @@ impl FindingGroup<'_> {
         }
     }
 
-    fn cable_clause(&self, now: Option<u64>) -> String {
-        let [only] = self.all[..] else { return String::new() };
-        cable_of(only, now).map(|cable| format!("; {cable}")).unwrap_or_default()
+    fn cable_clause(&self, report: &Report) -> String {
+        let [Finding { cable: Some(cable), .. }] = self.all[..] else { return String::new() };
+        format!("; {}", report.describe_cable(cable))
     }
 
     /// Where several ports share the first line, each of their cables gets a line of its own.
-    fn cable_lines(&self, now: Option<u64>) -> impl Iterator<Item = String> {
-        let line = move |finding: &&Finding| {
-            Some(format!(
-                "    link  {} ({}): {}",
-                finding.hosts()?,
-                port_of(finding)?,
-                cable_of(finding, now)?
-            ))
-        };
-        self.all.iter().filter(|_| self.all.len() > 1).filter_map(line).take(MAX_CABLE_LINES)
+    fn cable_lines(&self, report: &Report) -> Vec<String> {
+        let is_in_first_line = matches!(self.all[..], [Finding { node: Some(_), .. }]);
+        if is_in_first_line { Vec::new() } else { cable_lines(&self.all, report) }
     }
 
     fn devices(&self) -> String {
-        if let [only @ Finding { identity: Some(_), .. }] = self.all[..]
-            && let Some(port) = port_of(only)
+        if let [only @ Finding { identity: Some(identity), .. }] = self.all[..]
+            && let Some(port) = only.port_id()
         {
-            return format!(" ({port})");
+            return format!(" ({port}, {identity})");
         }
         let ports = comma_list(self.all.iter().filter_map(|finding| finding.port_id()).collect());
         let gpus = comma_list(self.all.iter().filter_map(|finding| finding.gpu.as_ref()).collect());
@@ -135,17 +129,6 @@ impl FindingGroup<'_> {
         let of_folded: BTreeSet<_> = folded.filter_map(|finding| finding.done.clone()).collect();
         of_single_nodes.into_iter().chain(of_folded).map(|done| format!("    done  {done}"))
     }
-}
-
-/// Gives `mlx5_3, ib3, GUID 0x...`.
-fn port_of(finding: &Finding) -> Option<String> {
-    let identity = finding.identity.as_ref().map(|identity| format!(", {identity}")).unwrap_or_default();
-    Some(format!("{}{identity}", finding.port_id()?))
-}
-
-fn cable_of(finding: &Finding, now: Option<u64>) -> Option<String> {
-    let cable = finding.cable.as_ref()?;
-    Some(now.map_or_else(|| cable.to_string(), |now| cable.describe(now)))
 }
 
 fn comma_list(items: BTreeSet<impl ToString>) -> String {

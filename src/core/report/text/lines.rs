@@ -33,11 +33,11 @@ pub fn render(report: &Report) -> Vec<String> {
         Verdict::Fail => {
             let failures = group_findings(findings, |finding| finding.severity == Severity::Fail);
             lines.push(format!("FAILED{}", decision_clause(report)));
-            lines.extend(section(&failures, |group| group.failure_lines(time_of(report))));
+            lines.extend(section(&failures, |group| group.failure_lines(report)));
             lines.extend(section(&unchecked, FindingGroup::not_checked_lines));
         }
     }
-    lines.extend(section(&warnings, |group| group.warning_lines(time_of(report))));
+    lines.extend(section(&warnings, |group| group.warning_lines(report)));
     lines.extend(notes(findings));
     if let Some(fabric) = &report.fabric {
         lines.extend(table_lines(report, fabric));
@@ -65,14 +65,10 @@ pub fn render_new(report: &Report, new: &[Finding]) -> Vec<String> {
         Verdict::Fail if failures.is_empty() => format!("FAILED{}: {reuse}", decision_clause(report)),
         _ => headline(report),
     }];
-    lines.extend(section(&failures, |group| group.failure_lines(time_of(report))));
-    lines.extend(section(&warnings, |group| group.warning_lines(time_of(report))));
+    lines.extend(section(&failures, |group| group.failure_lines(report)));
+    lines.extend(section(&warnings, |group| group.warning_lines(report)));
     lines.extend(report.remark.iter().map(|remark| format!("  {remark}")));
     lines
-}
-
-fn time_of(report: &Report) -> Option<u64> {
-    report.time.map(|time| time.unix_time())
 }
 
 fn reuse_clause(Reused { step, whole_job, age }: Reused) -> String {

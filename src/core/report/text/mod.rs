@@ -1,5 +1,6 @@
 //! A report as the lines that a user reads.
 
+mod cables;
 pub(super) mod groups;
 mod lines;
 pub(super) mod operations;

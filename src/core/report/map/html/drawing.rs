@@ -2,7 +2,6 @@
 
 use maud::{Markup, html};
 
-use super::findings::describe_cable;
 use super::parts::{css_class, text};
 use crate::report::leaves::{Leaf, Member, Place, leaves};
 use crate::report::map::grid::Map;
@@ -139,7 +138,8 @@ impl<'a> Drawing<'a> {
         let (open, folded) = faulty[..faulty.len().min(MAX_LINKS)].split_at(faulty.len().min(OPEN_LINKS));
         let line = |&(node, rail, cell): &(&str, usize, &Cell<'_>)| {
             let report = self.overview.sources[cell.source].report;
-            let cable = cell.cable.map_or("no cable on record".into(), |cable| describe_cable(cable, report));
+            let cable =
+                cell.cable.map_or("no cable on record".into(), |cable| text(report.describe_cable(cable)));
             html! { p.link { b { (sign(cell.mark)) " " (text(node)) } " " (port_name(rail, cell)) ": " (cable) } }
         };
         html! {

@@ -5,12 +5,10 @@ use std::cmp::Reverse;
 use maud::{Markup, html};
 
 use super::parts::{css_class, file_and_time, long_table, table, text};
-use crate::model::cable::Cable;
 use crate::model::finding::{Finding, Severity};
 use crate::report::mark::Mark;
 use crate::report::overview::{Overview, Source};
 use crate::report::repairs::Repairs;
-use crate::report::step_report::Report;
 use crate::report::text::repairs::repair_tables;
 
 pub fn standing(overview: &Overview<'_>, names_files: bool) -> Markup {
@@ -42,11 +40,6 @@ pub fn repairs(overview: &Overview<'_>) -> Markup {
     }
 }
 
-/// A cable's age is that at the time of the check.
-pub fn describe_cable(cable: &Cable, report: &Report) -> String {
-    text(report.time.map_or_else(|| cable.to_string(), |time| cable.describe(time.unix_time())))
-}
-
 fn worst_first<'a>(overview: &Overview<'a>, that_stand: bool) -> Vec<(Source<'a>, &'a Finding)> {
     let mut all = Vec::new();
     for (index, &source) in overview.sources.iter().enumerate().rev() {
@@ -71,7 +64,7 @@ fn finding_row(source: Source<'_>, finding: &Finding, names_file: bool) -> Marku
     let identity = finding.identity.as_ref().filter(|identity| !identity.is_empty()).map(ToString::to_string);
     let location: Vec<_> = [rail, port, identity, finding.gpu.clone()].into_iter().flatten().collect();
     let details = [
-        ("Link:", finding.cable.as_ref().map(|cable| describe_cable(cable, source.report))),
+        ("Link:", finding.cable.as_ref().map(|cable| source.report.describe_cable(cable))),
         ("Why:", finding.why.clone()),
         ("Done:", finding.done.clone()),
         ("Next:", Some(finding.remedy.clone())),
