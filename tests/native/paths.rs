@@ -196,6 +196,16 @@ fn on_infiniband_a_dead_uplink_that_the_ring_misses_is_named_with_its_lids() {
 }
 
 #[test]
+fn flows_that_their_nics_are_still_retrying_leave_the_check_inconclusive() {
+    let cluster = infiniband_with_a_dead_uplink(true);
+    cluster.ports("rxe1").for_each(|port| _ = port.set("cable/shortest_timeout_ms", 60_000));
+    let step = Step::run(&cluster, "");
+    step.output.exits(0).says("still waiting for an answer");
+    assert_eq!(findings(&step.report, &["rail", "code"]), ["1 not-checked"]);
+    assert_eq!((statuses(&step), cluster.drained()), (vec!["pass", "skipped"], Vec::new()));
+}
+
+#[test]
 fn flows_that_pass_at_their_second_try_only_warn() {
     let cluster = infiniband_with_a_dead_uplink(true);
     // The uplink comes back while the second try lasts.

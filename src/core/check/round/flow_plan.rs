@@ -66,6 +66,9 @@ impl FlowPlan {
 pub enum FlowMiss {
     /// It showed nothing about its path.
     Untested,
+    /// It was sent, and had neither passed nor failed when its worker stopped waiting. A dead path looks like that to a
+    /// NIC that is slow to give up.
+    Unanswered,
     /// It failed, and so did one of its ports or a whole part of the rail. The tests of links say more about that.
     FailedWithItsPorts,
     /// It failed, and its second try showed nothing.

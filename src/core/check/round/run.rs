@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::exchange::{Exchange, Topic};
-use super::flow_plan::{Flow, FlowPlan};
+use super::flow_plan::{Flow, FlowMiss, FlowPlan};
 use super::link_test::{LinkTest, LocalConnection, LocalConnections, Sampling, local_connections};
 use super::messages::{Offers, WorkerResults, connection_info, worker_result};
 use super::results::RoundResults;
@@ -68,7 +68,8 @@ pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
 
     // An InfiniBand link takes just one path, so its silence does not show that the port is dead.
     let silent = ports_failing_every_link(tests, &results, plan, Fault::NoAnswer);
-    let own_flows = flows.send(&flows_connected, |flow| flow.label == 0 || avoids(&silent, flow)).await;
+    let is_due = |flow: Flow| flow.label == 0 || avoids(&silent, flow);
+    let own_flows = flows.send(&flows_connected, is_due).await;
     let own =
         workers.command(WorkerAction::Verify, connections.keys().map(|&worker| (worker, ())).collect()).await;
     let flows_sent;
@@ -76,6 +77,11 @@ pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
 
     let first_try = Attempt { connected: flows_connected, sent: flows_sent };
     results.flows = first_results(plan, &flow_offers, &first_try, tests, &results);
+    for (&id, miss) in &mut results.flows.misses {
+        if is_due(plan.get(id)) && first_try.is_unanswered(plan.get(id)) {
+            *miss = FlowMiss::Unanswered;
+        }
+    }
     retry_flows(workers, exchange, plan, (offers, &flow_offers), &mut results.flows).await?;
     Ok(results)
 }

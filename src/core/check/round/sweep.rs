@@ -38,6 +38,10 @@ fn stumble_at(all: &[Stumbles], end: FlowEnd) -> Result<(), Stumble> {
     }
 }
 
+pub(super) fn connection(connected: &[Stumbles], flow: Flow) -> Result<(), Stumble> {
+    stumble_at(connected, flow.from).and(stumble_at(connected, flow.to))
+}
+
 /// Every node's account of one try of the flows.
 pub struct Attempt {
     pub connected: Vec<Stumbles>,
@@ -46,9 +50,13 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn outcome(&self, flow: Flow) -> Result<(), Stumble> {
-        stumble_at(&self.connected, flow.from)?;
-        stumble_at(&self.connected, flow.to)?;
+        connection(&self.connected, flow)?;
         stumble_at(&self.sent, flow.from)
+    }
+
+    /// Whether a flow that was due to send did so with no result.
+    pub fn is_unanswered(&self, flow: Flow) -> bool {
+        connection(&self.connected, flow).is_ok() && self.outcome(flow) == Err(Stumble::Untested)
     }
 }
 
@@ -125,8 +133,8 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
     /// Sends on the flows for which `is_due` holds, and which both ends have connected.
     pub async fn send(&self, connected: &[Stumbles], is_due: impl Fn(Flow) -> bool) -> Stumbles {
         let sends = |flow: Flow, own: FlowEnd| flow.from == own;
-        let argument = |flow: Flow, ends @ [own, _]: [FlowEnd; 2]| {
-            let is_connected = ends.iter().all(|&end| stumble_at(connected, end).is_ok());
+        let argument = |flow: Flow, [own, _]: [FlowEnd; 2]| {
+            let is_connected = connection(connected, flow).is_ok();
             (sends(flow, own) && is_connected && is_due(flow)).then_some(own.index.into())
         };
         self.run_step(argument, FlowCommand::Send, sends).await
