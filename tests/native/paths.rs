@@ -118,6 +118,15 @@ fn one_dead_uplink_of_16_is_refused_with_its_leaves_addresses_and_udp_ports() {
     assert_eq!(step.report["paths"][1]["dead_at"], json!(["leaf0", "leaf1"]));
 }
 
+/// The 96 flows miss four times in a million.
+#[test]
+fn a_dead_uplink_is_found_by_nics_that_cannot_reset_a_queue_pair() {
+    let cluster = fabric(Link::Ethernet, 2, 6, true);
+    cluster.ports("rxe1").for_each(|port| _ = port.set("cable/cannot_reset", 1));
+    kill_uplinks(&cluster, 7..=12, 1 << 5);
+    assert_only_a_path_is_blamed(&cluster, &Step::run(&cluster, ""));
+}
+
 /// About 73 flows cross between the leaves, and miss less than once in a million.
 #[test]
 fn with_no_topology_random_partners_find_dead_uplinks_and_degrade_withdraws_the_rail() {

@@ -115,6 +115,7 @@ impl<'a> Bystanders<'a> {
             }
             // These answer for all flows, and the probes read only those that they try again.
             Topic::FlowsReconnected => pack(&self.connected_flows(node)).unwrap(),
+            Topic::FlowsRenewed => unreachable!("the simulated NICs reset their queue pairs"),
             Topic::FlowsResent => pack(&self.sent_flows(node, now)).unwrap(),
             Topic::FlowsAttested => {
                 let last_word = |own: End, _: &[Flow]| LastWord {

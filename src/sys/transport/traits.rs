@@ -40,6 +40,8 @@ pub trait OpenPort {
 /// A port's flows, which outlive the port. Each method carries out the `FlowCommand` of its name.
 pub trait PathSweep {
     fn offer(&self) -> FlowOffer;
+    /// Carries out a `Create` that comes after the first.
+    fn renew(&mut self, count: usize) -> Result<FlowOffer, String>;
     fn connect(&mut self, peers: &[(usize, FlowPeer)], attempt: u8) -> Vec<Result<(), TestError>>;
     fn send(&mut self, flows: &[usize]) -> Vec<Result<(), TestError>>;
     fn attest(&mut self) -> Attestation;

@@ -143,8 +143,8 @@ impl Worker {
             FlowAnswer::Outcomes(vec![Err(TestError::Untested("the port has no flows".into())); count])
         };
         match (command, &mut self.flows) {
+            (FlowCommand::Create(count), Some(flows)) => FlowAnswer::Created(flows.renew(count)),
             (FlowCommand::Create(count), flows) => {
-                *flows = None;
                 let port = self.port.as_ref().ok_or_else(|| "the port could not be opened".to_owned());
                 let created = port.and_then(|port| port.create_flows(count));
                 FlowAnswer::Created(created.map(|created| flows.insert(created).offer()))

@@ -15,8 +15,9 @@ pub enum Topic {
         wave: usize,
     },
     Verified,
-    /// These three follow only if flows of the path sweep have failed.
+    /// These follow only if flows of the path sweep have failed.
     FlowsReconnected,
+    FlowsRenewed,
     FlowsResent,
     FlowsAttested,
     /// Where Slurm's topologies put each node.

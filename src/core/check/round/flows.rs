@@ -23,7 +23,8 @@ pub fn udp_source_port(label: u16) -> u16 {
 /// Flows are named by their index among the worker's own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FlowCommand {
-    /// Makes this many flows, or as many as the NIC and the memlock limit allow. The answer is `Created`.
+    /// Makes this many flows, or as many as the NIC and the memlock limit allow. They replace any that the worker has.
+    /// The answer is `Created`.
     Create(usize),
     /// Connects these flows. One that was connected before is reset first, and so keeps its number. `attempt` counts
     /// from 0, and changes the packet sequence numbers. The answer is `Outcomes`.

@@ -100,7 +100,12 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
     }
 
     pub async fn create(&self) -> FlowOffers {
-        let answers = self.command(|flows| Some(FlowCommand::Create(flows.len()))).await;
+        let answers = self
+            .command(|flows| {
+                let last = flows.iter().map(|(_, [own, _])| own.index).max()?;
+                Some(FlowCommand::Create(usize::from(last) + 1))
+            })
+            .await;
         let offer = |(port, answer)| match answer {
             FlowAnswer::Created(offer) => Some((port, offer)),
             _ => None,

@@ -12,7 +12,7 @@ use super::exchange::{Exchange, Topic};
 use super::flow_plan::{Flow, FlowId, FlowMiss, FlowPlan, FlowResults};
 use super::flows::{Attestation, FlowAnswer, FlowCommand, Trace};
 use super::messages::Offers;
-use super::sweep::{Attempt, ByPort, FlowOffers, OwnFlows, Stumble, entry_of};
+use super::sweep::{Attempt, ByPort, FlowOffers, OwnFlows, Stumble, connection, entry_of};
 use super::workers::{WorkerAction, Workers};
 use crate::model::outcome::Fault;
 use crate::model::port_ref::PortRef;
@@ -42,8 +42,15 @@ pub(super) async fn retry_flows<Action: From<WorkerAction>>(
         return Ok(());
     }
     let own = OwnFlows::new(workers, exchange.position(), failed.values().copied());
-    let connected =
+    let mut connected =
         exchange.all_gather(Topic::FlowsReconnected, own.connect(offers, 1, |_| true).await).await?;
+    // Intel's irdma cannot bring a queue pair back from the error state. The label alone sets its UDP port, so a new
+    // queue pair takes the same path.
+    if failed.values().any(|&flow| connection(&connected, flow) == Err(Stumble::Untested)) {
+        let renewed: Vec<FlowOffers> = exchange.all_gather(Topic::FlowsRenewed, own.create().await).await?;
+        let stumbles = own.connect((offers.0, &renewed), 1, |_| true).await;
+        connected = exchange.all_gather(Topic::FlowsReconnected, stumbles).await?;
+    }
     let sent = exchange.all_gather(Topic::FlowsResent, own.send(&connected, |_| true).await).await?;
     let second = Attempt { connected, sent };
     let traced = flows_to_trace(&failed, &second);

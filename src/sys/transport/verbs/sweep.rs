@@ -59,6 +59,12 @@ impl PathSweep for VerbsSweep {
         self.flows.offer()
     }
 
+    fn renew(&mut self, count: usize) -> Result<FlowOffer, String> {
+        self.flows =
+            Flows::create(&self.device, self.endpoint.clone(), count).map_err(|error| error.to_string())?;
+        Ok(self.offer())
+    }
+
     fn connect(&mut self, peers: &[(usize, FlowPeer)], attempt: u8) -> Vec<Result<(), TestError>> {
         self.routes
             .extend(peers.iter().map(|(index, it)| (*index, (it.address.gid.to_canonical(), it.label))));

@@ -158,7 +158,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		pair->attr.timeout = attr->timeout;
 		pair->attr.retry_cnt = attr->retry_cnt;
 	} else if (to == IBV_QPS_RESET && !mask) {
-		reset((struct send_queue *)qp, pair);
+		if (port_number(&pair->port, "cable/cannot_reset", 0))
+			to = IBV_QPS_ERR;
+		else
+			reset((struct send_queue *)qp, pair);
 	} else if (to != IBV_QPS_ERR || mask) {
 		error = EINVAL;
 	}
