@@ -93,7 +93,7 @@ impl Flows {
         let buffer = Buffer::in_host(count.saturating_mul(packet_size(&endpoint.address)))?;
         Ok(Self {
             queue_pairs: Vec::new(),
-            region: MemoryRegion::register(device, buffer)?,
+            region: MemoryRegion::register_in_order(device, buffer)?,
             completion_queue: CompletionQueue::create(
                 device,
                 c_int::try_from(entries).unwrap_or(c_int::MAX),

@@ -13,8 +13,8 @@ use crate::sys::gpu::Dmabuf;
 use crate::sys::transport::buffer::Buffer;
 use crate::sys::transport::error::{CallError, MemoryError};
 
-const WITHOUT_ATOMICS: u32 =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_RELAXED_ORDERING;
+const IN_ORDER: u32 = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+const WITHOUT_ATOMICS: u32 = IN_ORDER | IBV_ACCESS_RELAXED_ORDERING;
 /// NCCL from 2.28.7 on, and NVSHMEM, ask for these by every way of registering.
 const AS_NCCL: u32 = WITHOUT_ATOMICS | IBV_ACCESS_REMOTE_ATOMIC;
 
@@ -57,6 +57,14 @@ impl MemoryRegion {
             registered => (registered?, None),
         };
         Ok(Self { handle, buffer, atomic_access_refused, _device: device.clone() })
+    }
+
+    /// For host memory that a partner reads right after writing it. With relaxed ordering, verbs does not promise that
+    /// the read sees the write.
+    pub fn register_in_order(device: &Arc<Device>, buffer: Buffer) -> Result<Self, MemoryError> {
+        // SAFETY: the buffer and the device are in later fields, and so outlive the registration.
+        let handle = unsafe { register_address(device, &buffer, IN_ORDER) }?;
+        Ok(Self { handle, buffer, atomic_access_refused: None, _device: device.clone() })
     }
 
     pub fn info(&self) -> RegionInfo {

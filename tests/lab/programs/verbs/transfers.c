@@ -81,6 +81,15 @@ static bool repeats_a_write(const struct send_queue *queue, const struct request
 	       last->local_key == request->local_key && last->remote_key == request->remote_key;
 }
 
+/* With relaxed ordering, a read may miss the write before it. Here it always does, and brings nothing new. */
+static bool overtakes_a_write(const struct send_queue *queue, const struct request *request)
+{
+	const struct request *last = request_at(queue, queue->sent - 1);
+
+	return queue->sent && request->is_read && last->opcode == IBV_WR_RDMA_WRITE && last->remote == request->remote &&
+	       (region(request->remote_key)->access & IBV_ACCESS_RELAXED_ORDERING);
+}
+
 /* Fails if the partner's process has ended. */
 static bool copy(struct send_queue *queue, const struct request *request, pid_t partner, uint64_t near, uint64_t far)
 {
@@ -140,7 +149,8 @@ static enum ibv_wc_status try_once(struct send_queue *queue, struct request *req
 	}
 	if (request->length < BULK)
 		spin_until(real_time() + LATENCY);
-	if (!repeats_a_write(queue, request) && !copy(queue, request, peer->process, near, far))
+	if (!repeats_a_write(queue, request) && !overtakes_a_write(queue, request) &&
+	    !copy(queue, request, peer->process, near, far))
 		return IBV_WC_RETRY_EXC_ERR;
 	if (takes_a_receive(request))
 		complete_receive(own, request, queue->memory, far);
