@@ -72,15 +72,19 @@ impl Members {
             *numbers.entry(&evidence.nodes[port.node].location).or_insert(next)
         };
         let mut leaves: Vec<_> = ports.iter().map(&mut number_of).collect();
+        let is_infiniband =
+            ports.iter().any(|&port| matches!(evidence.port(port).network, Some(Network::InfiniBand { .. })));
+        // A block may span several leaves, so a test of every route must take in the pairs within it.
+        let hides_routes = is_infiniband
+            && ports.len() <= MAX_PARTNERS + 1
+            && !numbers.keys().all(|location| location.has_switch());
         // One location for all says nothing: it may be a block, or a switch that stands for the whole cluster.
-        let has_topology = numbers.len() > 1;
+        let has_topology = numbers.len() > 1 && !hides_routes;
         if !has_topology {
             leaves = (0..ports.len()).collect();
         }
         let mut leaf_sizes = vec![0; leaves.iter().max().map_or(0, |last| last + 1)];
         leaves.iter().for_each(|&leaf| leaf_sizes[leaf] += 1);
-        let is_infiniband =
-            ports.iter().any(|&port| matches!(evidence.port(port).network, Some(Network::InfiniBand { .. })));
         Self { ports, leaves, leaf_sizes, has_topology, is_infiniband }
     }
 
@@ -191,6 +195,7 @@ mod tests {
 
     use super::*;
     use crate::fixtures::{cluster, each_port, leaf};
+    use crate::model::location::{Location, UnitKind};
 
     /// Each number of `leaves` is how many nodes a leaf has.
     fn flows(leaves: &[usize], full: bool, is_infiniband: bool) -> (Vec<Flow>, Vec<usize>) {
@@ -254,6 +259,18 @@ mod tests {
         for partners in partners(&flows(&[16; 8], false, true).0).values() {
             assert!(partners.len() >= 16 && BTreeSet::from_iter(partners).len() == partners.len());
         }
+    }
+
+    #[test]
+    fn a_small_infiniband_step_also_tests_the_pairs_within_a_block() {
+        let mut nodes = each_port(cluster(8, 1), |port| {
+            port.network = Some(Network::InfiniBand { prefix: 1, sm_lid: 1 })
+        });
+        for (index, node) in nodes.iter_mut().enumerate() {
+            node.location = Location::within(UnitKind::Block, ["a", "b"][index / 4]);
+            node.sweeps_paths = true;
+        }
+        assert_eq!(plan(&Evidence::new(nodes)).of_rail(0).len(), 8 * 7 / 2);
     }
 
     #[test]
