@@ -27,8 +27,10 @@ pub(super) fn apply(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
 fn warning(rail: &RailView<'_>, port: PortRef, usual_mtu: Option<u16>) -> Option<PortFinding> {
     let evidence = rail.evidence;
     let counters = evidence.error_counters(port);
-    // A partner that dies, or whose link drops, also leaves gaps in the packet sequence.
-    let is_loss_explained = evidence.tests(port).any(|test| !test.passed());
+    // A partner that dies, or whose link drops, also leaves gaps in the packet sequence. So does a dead path, which the
+    // port's GPUs or another job may have met.
+    let is_loss_explained =
+        evidence.tests(port).any(|test| !test.passed()) || evidence.sweep.is_live_beside_dead_path(port);
     let (kind, message) = KINDS
         .into_iter()
         .filter(|&kind| kind != FaultKind::Loss || !is_loss_explained)
@@ -85,7 +87,19 @@ pub fn describe_symptom(
 #[cfg(test)]
 mod tests {
     use crate::check::blame::test_support::*;
+    use crate::fixtures::with_dead_flows;
     use crate::model::port_ref::PortRef;
+
+    #[test]
+    fn a_dead_path_explains_the_packets_that_a_port_has_lost() {
+        let found = |pairs: &[[u32; 2]]| {
+            let mut evidence = with_dead_flows(4, pairs);
+            evidence.counters_by_port.entry(PortRef { node: 1, port: 0 }).or_default().lost_packets = 100;
+            summary(&evidence)
+        };
+        assert_eq!(found(&[]), ["n2/0 RailLossy Warn Fabric"]);
+        assert_eq!(found(&[[0, 2]]), ["-/0 PathDead Fail Fabric"]);
+    }
 
     #[test]
     fn a_port_is_warned_of_link_errors_before_its_odd_mtu() {
