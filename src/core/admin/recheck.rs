@@ -172,13 +172,22 @@ fn blocking_finding<'a>(reason: &DrainReason, report: &'a Report, name: &str) ->
     let is_absent = report.nodes.iter().all(|node| node.name != name);
     let general = report.findings.iter().filter(|finding| finding.hosts().is_none() || is_absent);
     findings_of(report, name).chain(general).find(|finding| {
-        finding.severity == Severity::Fail
+        (finding.severity == Severity::Fail && !is_dead_path_elsewhere(report, finding, name))
             || finding.code.is_unchecked()
             || matches!(finding.code, Code::PortMissing | Code::RailUnstable)
             // A reason names only the first of several broken GPUs or slow ports, so any of them counts.
             || (reason.gpu.is_some() && finding.code == Code::GpuSkipped)
             || (reason.has_label(FaultLabel::Slow) && finding.fault_kind() == FaultKind::Speed)
     })
+}
+
+/// Dead flows between other nodes show that the path is not this node's own, as half of a bond would be.
+fn is_dead_path_elsewhere(report: &Report, finding: &Finding, name: &str) -> bool {
+    let on_rail = report.paths.iter().filter(|paths| Some(paths.rail) == finding.rail);
+    finding.code == Code::PathDead
+        && on_rail
+            .flat_map(|paths| &paths.dead_flows)
+            .any(|flow| flow.from.node != name && flow.to.node != name)
 }
 
 /// Finds the port that the reason names among the node's rails that have passed.
@@ -246,6 +255,16 @@ mod tests {
         assert_eq!(refusal(DEAD, &report(cluster(3, 1), dead(&[]))), "rxe1 was not tested");
         assert_eq!(refusal(GPU, &passed), "the GPU 0000:81:00.0 was not tested");
         assert_eq!(refusal(GPU, &report_of(&examine_with(with_gpus(cluster(3, 2)), |_| PASS))), "");
+    }
+
+    #[test]
+    fn a_dead_path_keeps_a_node_drained_only_if_every_dead_flow_is_its_own() {
+        let with_flows = |pairs: &[[u32; 2]]| {
+            let report = report_of(&crate::fixtures::with_dead_flows(3, pairs));
+            refusal("FC:rail0 dead rxe0: no answer (job 7)", &report)
+        };
+        assert_eq!(with_flows(&[[0, 1], [0, 2]]), "");
+        assert!(with_flows(&[[0, 1], [1, 2]]).starts_with("a path between the switches is dead"));
     }
 
     #[test]
