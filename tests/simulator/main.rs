@@ -100,8 +100,9 @@ fn a_seed_gives_the_same_run_every_time() {
 /// These seeds have links that blink one after another, and checks that have little time left after a wait for a link.
 #[test]
 fn the_properties_hold_for_rare_combinations() {
-    let totals =
-        run_all([18_845, 20_334, 36_052, 58_767, 84_559, 97_213].into_iter(), |seed| World::new(seed, 4096));
+    let totals = run_all([11_704, 18_845, 20_334, 36_052, 58_767, 84_559, 97_213].into_iter(), |seed| {
+        World::new(seed, 4096)
+    });
     assert_eq!(totals.violations, BTreeMap::new());
 }
 

@@ -77,22 +77,17 @@ fn leave_ports_to_the_links(
     links: &RoundResults,
 ) {
     let in_host = links.outcomes(tests).into_iter().filter(|(link, _)| link.is_host());
-    let mut passed: Vec<Link> = Vec::new();
-    let mut failed: Vec<Link> = Vec::new();
-    for (link, outcome) in in_host {
-        passed.extend(outcome.is_ok().then(|| link.port_refs()));
-        failed.extend(fault_of(&outcome).map(|_| link.port_refs()));
-    }
-    let links_passed = passed.len();
-    passed
-        .extend(plan.iter().filter(|(id, _)| !results.misses.contains_key(id)).map(|(_, flow)| flow.link()));
-    let mut failed_pairs: BTreeSet<_> = failed.iter().copied().map(pair_of).collect();
-    // A dead path kills a flow whichever end sends, so a port that only receives is at fault itself.
-    let flows_to: BTreeSet<_> = passed[links_passed..].iter().map(|flow| flow.to).collect();
-    let mut only_receive: BTreeSet<_> =
-        failed.iter().map(|link| link.from).filter(|port| flows_to.contains(port)).collect();
+    let ring: Vec<_> = in_host.map(|(link, outcome)| (link.port_refs(), outcome)).collect();
+    let passed_flows = plan.iter().filter(|(id, _)| !results.misses.contains_key(id));
+    let passed_flows: Vec<_> = passed_flows.map(|(_, flow)| flow.link()).collect();
+    let passed_links = ring.iter().filter(|(_, outcome)| outcome.is_ok()).map(|&(link, _)| link);
+    let failed_links = ring.iter().filter(|(_, outcome)| fault_of(outcome).is_some());
+
     let mut parts = Parts::default();
-    for link in passed {
+    let mut failed_pairs: BTreeSet<_> = failed_links.map(|&(link, _)| pair_of(link)).collect();
+    // A dead path kills a flow whichever end sends, so a port that only receives is at fault itself.
+    let mut only_receive: BTreeSet<_> = passed_flows.iter().map(|flow| flow.to).collect();
+    for link in passed_links.chain(passed_flows) {
         parts.join(link);
         failed_pairs.remove(&pair_of(link));
         only_receive.remove(&link.from);
