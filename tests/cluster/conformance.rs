@@ -155,12 +155,21 @@ fn a_small_mtu_in_the_path_is_blamed_on_the_fabric() {
 fn roce_uses_the_jobs_gid_and_class_and_the_smaller_mtu() {
     let cluster = three_nodes();
     cluster.set_mtu("n2", 1, 1500);
-    cluster.configure("[traffic]\ntraffic_class = 32\nservice_level = 2\nqueue_pairs = 5");
+    let traffic = "[traffic]\ntraffic_class = 32\nservice_level = 2\nqueue_pairs = 5";
     let connections = |environment: &str| {
         cluster.turn_on("n1", "trace");
         cluster.user(&format!("{LAYER} {environment} {RUN}")).exits(0).says(PASS);
         cluster.root("n1", "sort /tmp/layer/trace | uniq -c | xargs")
     };
+    // The path sweep's queue pairs have the same settings, and their number varies.
+    cluster.configure(traffic);
+    let with_flows = connections("");
+    assert!(with_flows.split(' ').next().unwrap().parse::<usize>().unwrap() > 10, "{with_flows}");
+    assert_eq!(
+        cluster.root("n1", "sort -u /tmp/layer/trace | xargs"),
+        "rail=0 gid=1 class=32 level=2 mtu=4096 rail=1 gid=1 class=32 level=2 mtu=1024 rail=1 gid=1 class=32 level=2 mtu=4096"
+    );
+    cluster.configure(&format!("{traffic}\nsweep_paths = false"));
     assert_eq!(
         connections(""),
         "10 rail=0 gid=1 class=32 level=2 mtu=4096 5 rail=1 gid=1 class=32 level=2 mtu=1024 5 rail=1 gid=1 class=32 level=2 mtu=4096"

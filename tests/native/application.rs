@@ -80,8 +80,7 @@ fn over_pmix_the_tree_fence_is_used_where_it_works_and_the_report_times_its_phas
     let report = cluster.report();
     let phases: Vec<_> =
         report["phases"].as_array().unwrap().iter().map(|entry| entry["phase"].as_str().unwrap()).collect();
-    let all =
-        "prepare start discover open exchange connect transfer verify decide inspect confirm upkeep finish";
+    let all = "prepare start discover open exchange connect transfer sweep verify decide inspect confirm upkeep finish";
     assert_eq!(phases.join(" "), all);
 
     cluster.fault("black-hole", "n2", 1);

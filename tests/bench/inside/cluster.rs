@@ -177,7 +177,8 @@ impl Cluster {
         };
         let components: Vec<_> = self.workers().map(component).collect();
         let cable = |rail: u8| {
-            let identity = json!({"interface": format!("ib{rail}"), "guid": "0xa088c20300d1e2f4", "lid": 4711});
+            let identity =
+                json!({"interface": format!("ib{rail}"), "guid": "0xa088c20300d1e2f4", "lid": 4711});
             let cable = json!({"switch": format!("leaf{rail}-017"), "switch_id": "0xfc6a1c0300a1b2c0", "switch_port": "18",
                 "serial": "MT2231FT00009", "rx_power_dbm": -2.1, "last_seen": 1_800_000_000});
             let port = json!({"device": format!("mlx5_{rail}"), "number": 1});
