@@ -54,7 +54,10 @@ fn a_job_on_a_vlan_starts_although_the_first_address_is_closed() {
 #[test]
 fn roce_v1_passes_on_a_flat_network_and_crosses_no_router() {
     let v1 = "NCCL_IB_ROCE_VERSION_NUM=1";
-    Step::run(&start(3, "", Site::named("one-subnet-roce")), v1).passes("4 rails");
+    let step = Step::run(&start(3, "", Site::named("one-subnet-roce")), v1);
+    step.passes("4 rails");
+    let paths = &step.report["paths"][0];
+    assert!(paths["coverage"].is_null() && paths["reason"].as_str().unwrap().contains("RoCE v1"), "{paths}");
     let cluster = healthy(3, Site::named("routed-roce"), "8 rails");
     Step::run(&cluster, &format!("{v1} NCCL_IB_HCA=mlx5_0"))
         .is(&["69 fail", "fail rail-unreachable job: n1,n2,n3 mlx5_0"]);

@@ -49,6 +49,12 @@ impl<'a> DeadPath<'a> {
         Some(printable(&host_list(finest.iter().map(|unit| unit.name.as_str()))))
     }
 
+    /// Whether [`Self::leaf_of`] gives Slurm's blocks, for want of its switches.
+    pub fn has_only_blocks(&self) -> bool {
+        let has_switch = |port: &PortRef| self.evidence.nodes[port.node].location.has_switch();
+        !self.has_recorded_switches && !self.ports().iter().any(has_switch)
+    }
+
     /// The leaves that every dead flow touches, or `None` if some port's leaf is unknown.
     pub fn shared_leaves(&self) -> Option<Vec<String>> {
         let of_flow =

@@ -5,7 +5,7 @@ use super::port_finding::PortFinding;
 use super::rail_view::RailView;
 use crate::check::dead_path::DeadPath;
 use crate::check::evidence::Evidence;
-use crate::check::round::flow_plan::{Flow, FlowMiss};
+use crate::check::round::flow_plan::{Flow, FlowId, FlowMiss};
 use crate::check::round::flows::FlowAddress;
 use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::outcome::Fault;
@@ -92,10 +92,14 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
 
 fn describe(evidence: &Evidence, rail: usize, path: &DeadPath<'_>) -> String {
     let sweep = &evidence.sweep;
+    let (leaf, leaves) = if path.has_only_blocks() { ("block", "blocks") } else { ("leaf", "leaves") };
+    let is_silent = |(id, _): &(FlowId, Flow)| matches!(sweep.results.misses[id], FlowMiss::Dead(fault) if fault.is_silence());
     let place = match path.shared_leaves().as_deref() {
-        Some([leaf]) => format!("a path at leaf {leaf} is dead"),
-        Some([one, other]) => format!("a path between leaves {one} and {other} is dead"),
-        Some(_) => "a path above the leaves is dead, or several are".into(),
+        // A missing route or partition stops a flow before it takes any path.
+        _ if !path.flows.iter().any(is_silent) => "some ports cannot connect".into(),
+        Some([name]) => format!("a path at {leaf} {name} is dead"),
+        Some([one, other]) => format!("a path between {leaves} {one} and {other} is dead"),
+        Some(_) => format!("a path above the {leaves} is dead, or several are"),
         None => "a path between the switches is dead".into(),
     };
     let mut clauses = vec![format!(
@@ -142,4 +146,58 @@ fn example(evidence: &Evidence, path: &DeadPath<'_>, flow: Flow) -> String {
         ports => format!(" on UDP source ports {}", ports.join(", ")),
     };
     format!("for example {} with {}{by}", name(link.from), name(link.to))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::blame::test_support::*;
+    use crate::check::plan::sweep::plan;
+    use crate::check::round::flow_plan::FlowResults;
+    use crate::check::sweep_evidence::SweepEvidence;
+    use crate::fixtures::report_of;
+    use crate::model::location::{Location, UnitKind};
+    use crate::report::{Report, Verdict};
+
+    /// Two nodes, each in a unit of its own, whose first flows have these results.
+    fn report(kind: UnitKind, misses: &[FlowMiss]) -> Report {
+        let mut nodes = cluster(2, 1);
+        for (node, name) in nodes.iter_mut().zip(["a", "b"]) {
+            (node.location, node.sweeps_paths) = (Location::within(kind, name), true);
+        }
+        let mut evidence = examine(nodes, |_| PASS);
+        let misses = misses.iter().enumerate().map(|(position, &miss)| ((0, position), miss)).collect();
+        evidence.sweep =
+            SweepEvidence::new(plan(&evidence), FlowResults { misses, ..FlowResults::default() });
+        report_of(&evidence)
+    }
+
+    #[test]
+    fn the_finding_says_only_what_the_flows_show() {
+        for (kind, fault, start) in [
+            (UnitKind::Switch, Fault::NoAnswer, "a path between leaves a and b is dead: 1 of 32 flows"),
+            (UnitKind::Block, Fault::NoAnswer, "a path between blocks a and b is dead: "),
+            (UnitKind::Switch, Fault::NoPartition, "some ports cannot connect: "),
+        ] {
+            let message = &report(kind, &[FlowMiss::Dead(fault)]).findings[0].message;
+            assert!(message.starts_with(start), "{message}");
+        }
+    }
+
+    #[test]
+    fn no_failed_flow_leaves_a_claim_of_coverage() {
+        use FlowMiss::*;
+        let dead = Dead(Fault::NoAnswer);
+        for (misses, verdict) in [
+            (&[FailedWithItsPorts][..], Verdict::Pass),
+            (&[Recovered, dead], Verdict::Warn),
+            (&[FailedOnce], Verdict::Inconclusive),
+            (&[Recovered, dead, dead], Verdict::Fail),
+            (&[Corrupt], Verdict::Fail),
+        ] {
+            let report = report(UnitKind::Switch, misses);
+            assert_eq!((report.verdict, &report.paths[0].coverage), (verdict, &None), "{misses:?}");
+        }
+        assert!(report(UnitKind::Switch, &[]).paths[0].coverage.is_some());
+    }
 }

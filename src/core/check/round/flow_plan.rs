@@ -69,7 +69,8 @@ pub enum FlowMiss {
     /// It was sent, and had neither passed nor failed when its worker stopped waiting. A dead path looks like that to a
     /// NIC that is slow to give up.
     Unanswered,
-    /// It failed, and so did one of its ports or a whole part of the rail. The tests of links say more about that.
+    /// It failed while one of its ports was failing or changing, or across a split of the rail. The tests of links say
+    /// more about that.
     FailedWithItsPorts,
     /// It failed, and its second try showed nothing.
     FailedOnce,

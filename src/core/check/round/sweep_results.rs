@@ -104,7 +104,7 @@ fn leave_ports_to_the_links(
         } else if link.distinct_ends().all(|port| steady.contains(&port)) {
             pairs_by_rail.entry(id.0).or_default().insert(pair_of(link));
         } else {
-            *miss = FlowMiss::Untested;
+            *miss = FlowMiss::FailedWithItsPorts;
         }
     }
     // So will they if just two ports cannot reach each other at all, and the ring has come upon them.

@@ -62,7 +62,7 @@ pub(super) async fn retry_flows<Action: From<WorkerAction>>(
         let miss = match second.outcome(flow) {
             Err(Stumble::Failed(Fault::Corrupt)) => FlowMiss::Corrupt,
             // The port may have changed during the first try too.
-            _ if is_steady.contains(&Some(false)) => FlowMiss::Untested,
+            _ if is_steady.contains(&Some(false)) => FlowMiss::FailedWithItsPorts,
             Ok(()) => FlowMiss::Recovered,
             Err(Stumble::Failed(fault)) if !is_steady.contains(&None) => FlowMiss::Dead(fault),
             Err(_) => FlowMiss::FailedOnce,

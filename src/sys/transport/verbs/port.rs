@@ -176,6 +176,9 @@ impl OpenPort for VerbsPort {
     }
 
     fn create_flows(&self, count: usize) -> Result<Box<dyn PathSweep>, String> {
+        if self.flow_address == FlowAddress::RoceV1 {
+            return Err("RoCE v1 has no UDP port for a flow label to vary".into());
+        }
         let endpoint =
             Endpoint { local: self.local, address: self.address.clone(), settings: self.settings.clone() };
         let sweep = VerbsSweep::create(&self.device, endpoint, self.flow_address, count);
