@@ -97,12 +97,18 @@ fn a_seed_gives_the_same_run_every_time() {
     }
 }
 
-/// These seeds have links that blink one after another, and checks that have little time left after a wait for a link.
+/// These seeds have links that blink one after another, checks that have little time left after a wait for a link,
+/// and ports that die between the ring and the path sweep.
 #[test]
 fn the_properties_hold_for_rare_combinations() {
-    let totals = run_all([11_704, 18_845, 20_334, 36_052, 58_767, 84_559, 97_213].into_iter(), |seed| {
-        World::new(seed, 4096)
-    });
+    let totals = run_all(
+        [
+            11_704, 18_845, 20_334, 36_052, 58_767, 84_559, 97_213, 2_002_801, 2_006_569, 2_021_827,
+            2_032_213, 2_044_921,
+        ]
+        .into_iter(),
+        |seed| World::new(seed, 4096),
+    );
     assert_eq!(totals.violations, BTreeMap::new());
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::round::flow_plan::{Flow, FlowId, FlowMiss, FlowPlan, FlowResults};
-use crate::model::port_ref::PortRef;
+use crate::model::link::Link;
+use crate::model::outcome::{TestError, TestOutcome};
+use crate::model::port_ref::{PortMemory, PortRef};
 
 #[derive(Debug, Default)]
 pub struct SweepEvidence {
@@ -64,4 +66,28 @@ impl SweepEvidence {
     pub fn is_live_beside_dead_path(&self, port: PortRef) -> bool {
         self.live_ports.contains(&port)
     }
+}
+
+/// RoCE flows take many paths, so a port that has passed none of them has died since the ring. Its dead flows are taken
+/// out of `results`, and one is given as a failed link, which the ring's retries then judge.
+pub fn take_dead_ports(plan: &FlowPlan, results: &mut FlowResults) -> Vec<(Link<PortMemory>, TestOutcome)> {
+    if !results.misses.values().any(|miss| matches!(miss, FlowMiss::Dead(_))) {
+        return Vec::new();
+    }
+    let has_passed = |id: &FlowId| matches!(results.misses.get(id), None | Some(FlowMiss::Recovered));
+    let passed = plan.iter().filter(|(id, _)| has_passed(id));
+    let working: BTreeSet<_> = passed.flat_map(|(_, flow)| flow.link().distinct_ends()).collect();
+    let mut dead_ports = BTreeSet::new();
+    let mut failures = Vec::new();
+    for (&id, miss) in &mut results.misses {
+        let flow = plan.get(id);
+        let dead_end = flow.link().distinct_ends().find(|port| flow.label != 0 && !working.contains(port));
+        if let (FlowMiss::Dead(fault), Some(port)) = (*miss, dead_end) {
+            *miss = FlowMiss::FailedWithItsPorts;
+            if dead_ports.insert(port) {
+                failures.push((flow.link().in_host_memory(), Err(TestError::Failed(fault))));
+            }
+        }
+    }
+    failures
 }

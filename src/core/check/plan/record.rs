@@ -7,14 +7,14 @@ use super::round::{Purpose, Round};
 use crate::check::evidence::Evidence;
 use crate::check::round::messages::{Offers, Opened};
 use crate::check::round::results::RoundResults;
-use crate::check::sweep_evidence::SweepEvidence;
+use crate::check::sweep_evidence::{SweepEvidence, take_dead_ports};
 use crate::check::test_result::TestResult;
 use crate::model::link::Link;
 use crate::model::outcome::TestOutcome;
 use crate::model::port_ref::{PortMemory, PortRef};
 
 /// Records everything that the nodes have reported in a round.
-pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers], results: RoundResults) {
+pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers], mut results: RoundResults) {
     // A worker that breaks during a measurement spoils that measurement only. Its port stays proven.
     if !round.is_measurement() {
         evidence.record_offers(offers);
@@ -45,7 +45,8 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
         }
     }
     results.operations(&round.tests).for_each(|tried| evidence.operations.record(&tried));
-    let outcomes = results.outcomes(&round.tests);
+    let mut outcomes = results.outcomes(&round.tests);
+    outcomes.extend(take_dead_ports(&round.flows, &mut results.flows));
     if round.flows.iter().next().is_some() {
         evidence.sweep = SweepEvidence::new(round.flows.clone(), results.flows);
     }
