@@ -30,6 +30,13 @@ impl<T: Copy + PartialEq> Link<T> {
     }
 }
 
+impl<T: Copy + Ord> Link<T> {
+    /// The same value for both directions of a link.
+    pub fn undirected(self) -> Self {
+        self.min(self.reversed())
+    }
+}
+
 impl Link {
     pub fn in_host_memory(self) -> Link<PortMemory> {
         Link { from: self.from.host(), to: self.to.host() }

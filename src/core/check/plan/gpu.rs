@@ -54,8 +54,7 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link<PortMemory>> {
 
 /// Both directions of a link share one control.
 fn control_for(link: Link<PortMemory>) -> Link<PortMemory> {
-    let ports = link.port_refs();
-    ports.min(ports.reversed()).in_host_memory()
+    link.port_refs().undirected().in_host_memory()
 }
 
 fn links_to_settle(evidence: &Evidence, preferred: PortMemory) -> Vec<Link<PortMemory>> {

@@ -44,7 +44,7 @@ impl PortMatrix {
     /// cells of its ports.
     pub fn cell(&self, from: PortRef, to: PortRef) -> Option<Link> {
         let link = Link { from, to };
-        (from != to).then(|| if self.is_local() { link.min(link.reversed()) } else { link })
+        (from != to).then(|| if self.is_local() { link.undirected() } else { link })
     }
 
     fn links(&self) -> impl Iterator<Item = MeshLink> {

@@ -164,7 +164,7 @@ fn random_pairs(members: &Members, effort: Effort, rng: &mut Rng) -> Vec<Link<us
         }
         for pair in random_matching(&members.leaves, seed) {
             if wanted[pair.from] + wanted[pair.to] > 0
-                && (!members.is_infiniband || known.insert(pair.min(pair.reversed())))
+                && (!members.is_infiniband || known.insert(pair.undirected()))
             {
                 pair.distinct_ends().for_each(|end| wanted[end] = wanted[end].saturating_sub(1));
                 pairs.push(pair);

@@ -84,12 +84,12 @@ fn leave_ports_to_the_links(
     let failed_links = ring.iter().filter(|(_, outcome)| fault_of(outcome).is_some());
 
     let mut parts = Parts::default();
-    let mut failed_pairs: BTreeSet<_> = failed_links.map(|&(link, _)| pair_of(link)).collect();
+    let mut failed_pairs: BTreeSet<_> = failed_links.map(|&(link, _)| link.undirected()).collect();
     // A dead path kills a flow whichever end sends, so a port that only receives is at fault itself.
     let mut only_receive: BTreeSet<_> = passed_flows.iter().map(|flow| flow.to).collect();
     for link in passed_links.chain(passed_flows) {
         parts.join(link);
-        failed_pairs.remove(&pair_of(link));
+        failed_pairs.remove(&link.undirected());
         only_receive.remove(&link.from);
     }
     let steady: BTreeSet<_> = links.steady_ports().collect();
@@ -102,7 +102,7 @@ fn leave_ports_to_the_links(
         } else if *miss == FlowMiss::Corrupt {
             continue;
         } else if link.distinct_ends().all(|port| steady.contains(&port)) {
-            pairs_by_rail.entry(id.0).or_default().insert(pair_of(link));
+            pairs_by_rail.entry(id.0).or_default().insert(link.undirected());
         } else {
             *miss = FlowMiss::FailedWithItsPorts;
         }
@@ -114,11 +114,6 @@ fn leave_ports_to_the_links(
             *miss = FlowMiss::FailedWithItsPorts;
         }
     }
-}
-
-/// The same for both directions.
-fn pair_of(link: Link) -> Link {
-    link.min(link.reversed())
 }
 
 /// The groups of ports that passes have joined, as a disjoint-set forest.
