@@ -1,5 +1,7 @@
 //! Tests that need a real libibverbs on a real device, or the kernel's own events and retransmissions.
 
+use fabric_check_contract::config::HostList;
+
 use crate::cluster::libfabric::{blames_a_black_hole, passes_over_the_rails};
 use crate::cluster::{Cluster, LAYER, REPORT, named_in_groups};
 use crate::support::three_nodes;
@@ -23,17 +25,16 @@ fn a_lossy_rail_is_seen_in_the_counters_and_is_blamed_on_the_fabric() {
     let lab = three_nodes();
     // The sample sends hundreds of packets, so that some are lost. A second rail would take half the CPU.
     lab.configure(
-        "rails.ignore = [\"rxe0\"]\ntraffic.sample = \"1s\"\n[speed]\nfraction = 0.05\nsample = \"1ms\"",
+        "rails.ignore = [\"rxe0\"]\ntraffic.sample = \"2s\"\n[speed]\nfraction = 0.05\nsample = \"1ms\"",
     );
     lab.fault("lossy", "n2", 1);
     lab.user(&format!("srun -N3 --fabric-check=warn {REPORT} true"))
         .exits(0)
         .says("packets are lost and sent again");
+    // The port's partners count the gaps too, and are named with it if they have counted enough.
     let found = named_in_groups(&lab);
-    assert!(
-        found.iter().any(|line| line.contains('2') && line.ends_with(" 0 rail-lossy fabric")),
-        "{found:?}"
-    );
+    let mut lossy = found.iter().filter_map(|line| line.strip_suffix(" 0 rail-lossy fabric"));
+    assert!(lossy.any(|nodes| nodes.parse::<HostList>().unwrap().contains("n2")), "{found:?}");
     assert!(lab.drained().is_empty() && lab.annotated().iter().any(|line| line.contains("|FC:rail0 lossy")));
 }
 

@@ -47,10 +47,11 @@ shape() {
     change_guest "$1" "tc qdisc replace dev rail$2 root $3" "tc qdisc del dev rail$2 root 2>/dev/null || true"
 }
 
-# lose_some_rdma NODE RAIL: a lost ARP packet would look like a dead port for a second.
+# lose_some_rdma NODE RAIL: a lost ARP packet would look like a dead port for a second. At twice this rate,
+# Soft-RoCE now and then runs out of retries within one message, which breaks the link.
 lose_some_rdma() {
     shape "$1" "$2" 'handle 1: prio bands 4'
-    on "$1" "set -e; tc qdisc add dev rail$2 parent 1:4 netem loss 5%
+    on "$1" "set -e; tc qdisc add dev rail$2 parent 1:4 netem loss 2.5%
         tc filter add dev rail$2 parent 1: protocol ip u32 match ip dport 4791 0xffff flowid 1:4"
 }
 

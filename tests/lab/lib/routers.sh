@@ -105,8 +105,8 @@ kill_uplink() {
     drop_on_uplinks "oifname up$1"
 }
 
-# One dead uplink of 16 does this when packets are sprayed.
-lose_on_uplinks() { drop_on_uplinks 'oifname "up*" numgen random mod 16 == 0'; }
+# One dead uplink of 32 does this when packets are sprayed. At twice this rate, Soft-RoCE's links now and then break.
+lose_on_uplinks() { drop_on_uplinks 'oifname "up*" numgen random mod 32 == 0'; }
 
 remove_routers() {
     local leaf pid
