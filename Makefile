@@ -29,7 +29,7 @@ BARE_SUITE ?= $(shell . /etc/os-release && echo $$VERSION_CODENAME)
 BARE_TARGETS ?= deb demo
 # Many of the native cluster's tests wait out a deadline, and leave the CPUs to others meanwhile.
 CLUSTERS ?= 6
-SEEDS ?= 4000000..4250000
+SEEDS ?= 5000000..5250000
 CHECKS ?= 200
 
 CARGO ?= cargo

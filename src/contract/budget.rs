@@ -304,6 +304,12 @@ impl Budget {
         worker_timeout * 3 / 4
     }
 
+    /// A flow's first try ends after this much silence. A NIC that keeps to `retry_limit` has given up by then, and a
+    /// ConnectX, which takes far longer, is heard out only at the second try.
+    pub fn first_flow_silence(retry_limit: Duration) -> Duration {
+        retry_limit * 3 / 2
+    }
+
     /// A trace only adds a hop to a finding, so it holds the verdict up briefly.
     pub fn trace_wait(worker_timeout: Duration) -> Duration {
         Duration::from_millis(1500).min(worker_timeout / 2)

@@ -79,7 +79,7 @@ fn command_name(command: &FlowCommand) -> &'static str {
     match command {
         FlowCommand::Create(_) => "create",
         FlowCommand::Connect { .. } => "connect",
-        FlowCommand::Send(_) => "send on",
+        FlowCommand::Send { .. } => "send on",
         FlowCommand::Attest => "attest",
         FlowCommand::Trace(_) => "trace",
     }

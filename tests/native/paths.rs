@@ -209,9 +209,19 @@ fn flows_that_their_nics_are_still_retrying_leave_the_check_inconclusive() {
     let cluster = infiniband_with_a_dead_uplink(true);
     cluster.ports("rxe1").for_each(|port| _ = port.set("cable/shortest_timeout_ms", 60_000));
     let step = Step::run(&cluster, "");
-    step.output.exits(0).says("still waiting for an answer");
+    step.output.exits(0).says("their second try gave no result in time");
     assert_eq!(findings(&step.report, &["rail", "code"]), ["1 not-checked"]);
     assert_eq!((statuses(&step), cluster.drained()), (vec!["pass", "skipped"], Vec::new()));
+}
+
+#[test]
+fn a_nic_that_is_slow_to_give_up_is_waited_for_only_at_the_second_try() {
+    let cluster = infiniband_with_a_dead_uplink(true);
+    cluster.ports("rxe1").for_each(|port| _ = port.set("cable/shortest_timeout_ms", 537));
+    let step = Step::run(&cluster, "");
+    assert_only_a_path_is_blamed(&cluster, &step);
+    // The stand-in counts a flow's six retries when it gives up.
+    assert_eq!((dead_flows(&step).len(), retransmissions(&cluster)), (10, 10 * 6));
 }
 
 #[test]

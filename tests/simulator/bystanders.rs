@@ -13,8 +13,8 @@ use fabric_check_core::check::round::flow_plan::Flow;
 use fabric_check_core::check::round::gather_message::pack;
 use fabric_check_core::check::round::link_test::{Sampling, assign_connections};
 use fabric_check_core::check::round::messages::{Offers, WorkerResults};
-use fabric_check_core::check::round::sweep::{ByPort, FlowOffers, Stumble, Stumbles};
-use fabric_check_core::check::round::sweep_retry::LastWord;
+use fabric_check_core::check::round::sweep::{ByPort, FlowError, FlowErrors, FlowOffers};
+use fabric_check_core::check::round::sweep_retry::RetryReport;
 use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::location::Location;
 use fabric_check_core::model::node::Node;
@@ -118,11 +118,11 @@ impl<'a> Bystanders<'a> {
             Topic::FlowsRenewed => unreachable!("the simulated NICs reset their queue pairs"),
             Topic::FlowsResent => pack(&self.sent_flows(node, now)).unwrap(),
             Topic::FlowsAttested => {
-                let last_word = |own: End, _: &[Flow]| LastWord {
+                let report = |own: End, _: &[Flow]| RetryReport {
                     attestation: attestation(fabric, own.port, STEP_START_TIME, now),
                     trace: None,
                 };
-                pack(&self.by_port(node, last_word)).unwrap()
+                pack(&self.by_port(node, report)).unwrap()
             }
             Topic::Links => {
                 let ports = &self.nodes[node].ports;
@@ -169,18 +169,18 @@ impl<'a> Bystanders<'a> {
         self.flows[node].iter().map(of_port).collect()
     }
 
-    fn connected_flows(&self, node: usize) -> Stumbles {
+    fn connected_flows(&self, node: usize) -> FlowErrors {
         self.by_port(node, |_, _| Vec::new())
     }
 
-    fn sent_flows(&self, node: usize, now: Duration) -> Stumbles {
+    fn sent_flows(&self, node: usize, now: Duration) -> FlowErrors {
         self.by_port(node, |own, flows| {
-            let stumble = |flow: &Flow| {
+            let error = |flow: &Flow| {
                 let outcome = self.fabric.flow(own, self.host_end(flow.to.port_ref()), flow.label, now);
                 let Err(TestError::Failed(fault)) = outcome else { return None };
-                Some((flow.from.index, Stumble::Failed(fault)))
+                Some((flow.from.index, FlowError::Failed(fault)))
             };
-            flows.iter().filter(|flow| flow.from.node as usize == node).filter_map(stumble).collect()
+            flows.iter().filter(|flow| flow.from.node as usize == node).filter_map(error).collect()
         })
     }
 

@@ -47,15 +47,14 @@ pub fn router(leaf: usize, distance: usize) -> IpAddr {
 }
 
 impl Flows {
-    /// Also says whether the command had to wait for a flow to give up.
     pub fn perform(
         &mut self,
         fabric: Fabric<'_>,
         own: End,
         command: FlowCommand,
         now: Duration,
-    ) -> (FlowAnswer, bool) {
-        let answer = match command {
+    ) -> FlowAnswer {
+        match command {
             FlowCommand::Create(count) => {
                 self.created = now;
                 FlowAnswer::Created(Ok(flow_offer(own.port, count)))
@@ -69,20 +68,13 @@ impl Flows {
                 };
                 FlowAnswer::Outcomes(peers.into_iter().map(|(index, peer)| connect(index, peer)).collect())
             }
-            FlowCommand::Send(flows) => {
+            FlowCommand::Send { indices, .. } => {
                 let send = |index| fabric.flow(own, self.peers[&index].0, self.peers[&index].1, now);
-                FlowAnswer::Outcomes(flows.into_iter().map(send).collect())
+                FlowAnswer::Outcomes(indices.into_iter().map(send).collect())
             }
             FlowCommand::Attest => FlowAnswer::Attested(attestation(fabric, own.port, self.created, now)),
-            FlowCommand::Trace(flows) => FlowAnswer::Traces(
-                flows.into_iter().map(|index| trace(fabric, own, self.peers[&index])).collect(),
-            ),
-        };
-        let has_waited = match &answer {
-            FlowAnswer::Outcomes(outcomes) => outcomes.iter().any(Result::is_err),
-            other => matches!(other, FlowAnswer::Traces(_)),
-        };
-        (answer, has_waited)
+            FlowCommand::Trace(index) => FlowAnswer::Traced(trace(fabric, own, self.peers[&index])),
+        }
     }
 }
 

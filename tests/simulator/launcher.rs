@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use fabric_check_contract::budget::Budget;
 use fabric_check_contract::handoff::{LaterChange, Origin, Subject, TaskOrder};
+use fabric_check_core::check::round::exchange::Topic;
 use fabric_check_core::doctor::application::Application;
 use fabric_check_core::machine::Next;
 use fabric_check_core::report::Report;
@@ -40,7 +41,7 @@ pub struct Run {
     pub is_complete: bool,
     pub ended: Duration,
     pub rounds_of_proof: usize,
-    pub all_gathers: usize,
+    pub all_gathers: Vec<(Topic, Duration)>,
     pub has_tampered: bool,
 }
 

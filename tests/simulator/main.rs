@@ -21,6 +21,7 @@ mod probes;
 mod properties;
 mod quotas;
 mod recorded_switches;
+mod slow_nics;
 mod slurm;
 mod timer;
 mod tree;
@@ -104,7 +105,7 @@ fn the_properties_hold_for_rare_combinations() {
     let totals = run_all(
         [
             11_704, 18_845, 20_334, 36_052, 58_767, 84_559, 97_213, 2_002_801, 2_006_569, 2_021_827,
-            2_032_213, 2_044_921,
+            2_032_213, 2_044_921, 4_027_324,
         ]
         .into_iter(),
         |seed| World::new(seed, 4096),

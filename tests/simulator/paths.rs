@@ -1,6 +1,7 @@
 //! How often the path sweep finds one dead cable between switches, and what it then says.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use fabric_check_contract::request::{Depth, OnFailure};
 use fabric_check_core::model::fabric::Network;
@@ -14,7 +15,7 @@ use crate::fixtures::{cluster, each_port, route_each_port, with_gpus, with_histo
 use crate::flows::router;
 use crate::launcher::{self, Run};
 use crate::tree::{DeadCable, Packet, Pods, Tree};
-use crate::world::{Outage, PortFault, World, chosen_seeds};
+use crate::world::{Blink, CONNECTX_RETRY_TIME, Outage, PortFault, World, chosen_seeds};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Link {
@@ -187,7 +188,7 @@ fn a_healthy_fabric_raises_no_alarm_and_takes_four_all_gathers() {
         assert_eq!(case.alarms(0..2), 0, "{case:?}");
     }
     let run = launcher::run(&TWO_LEAVES.world(0, TWO_LEAVES.nodes(2)));
-    assert_eq!((run.rounds_of_proof, run.all_gathers), (1, 4));
+    assert_eq!((run.rounds_of_proof, run.all_gathers.len()), (1, 4));
     let coverage = run.report.paths[1].coverage.clone().unwrap();
     assert_eq!((coverage.leaves, coverage.flows_per_leaf, coverage.confidence), (Some(2), 72, 0.9904));
 }
@@ -286,6 +287,23 @@ fn a_dead_port_beside_a_dead_path_is_still_named() {
     let run = launcher::run(&world);
     assert_eq!(codes(&run), [Code::RailUnreachable, Code::PathDead]);
     assert_eq!(run.report.findings[0].node.as_deref(), Some("n2"));
+}
+
+#[test]
+fn a_connectx_leaves_time_to_drain_a_dead_port_beside_a_dead_path_or_a_link_that_blinks() {
+    for case in [FULL, Case { leaves: 4, nodes_per_leaf: 8, tree: Tree::two_levels(4), ..INFINIBAND }] {
+        let mut world = World { least_retry_time: CONNECTX_RETRY_TIME, ..case.world(0, case.nodes(2)) };
+        world.port_faults.insert((1, 0), PortFault::Dead);
+        let mut blinking = World { stored: Default::default(), ..world.clone() };
+
+        world.outages.insert(1, Outage::DeadPath(DeadCable::OfLeaf { leaf: 1, uplink: 1 }));
+        let run = launcher::run(&world);
+        assert_eq!((codes(&run), run.drained), (vec![Code::RailUnreachable, Code::PathDead], [1].into()));
+
+        let blink = Blink { from: Duration::ZERO, until: Duration::from_secs(2) };
+        blinking.port_faults.insert((6, 1), PortFault::Blinks(blink));
+        assert_eq!(launcher::run(&blinking).drained, [1].into(), "{case:?}");
+    }
 }
 
 #[test]

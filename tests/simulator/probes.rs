@@ -10,7 +10,7 @@ use fabric_check_core::check::plan::round::Round;
 use fabric_check_core::check::round::exchange::Topic;
 use fabric_check_core::check::round::gather_message::pack;
 use fabric_check_core::check::round::messages::{Verification, WorkerResults};
-use fabric_check_core::check::round::sweep::Stumbles;
+use fabric_check_core::check::round::sweep::FlowErrors;
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::machine::{Next, Reply};
 use fabric_check_core::model::fabric::LinkState;
@@ -109,8 +109,9 @@ impl<'a> Probes<'a> {
         probes
     }
 
-    pub fn all_gathers(&self) -> usize {
-        self.all_gathers.len()
+    /// Each all-gather so far, with the time at which it ended.
+    pub fn all_gathers(&self) -> Vec<(Topic, Duration)> {
+        self.all_gathers.iter().map(|all_gather| (all_gather.topic, all_gather.ended_at)).collect()
     }
 
     fn add_probe(&mut self, node: usize) {
@@ -184,7 +185,8 @@ impl<'a> Probes<'a> {
                     && topic == Topic::Verified
                     && node > 0
                 {
-                    messages[0] = pack(&(WorkerResults::<Verification>::default(), Stumbles::new())).unwrap();
+                    messages[0] =
+                        pack(&(WorkerResults::<Verification>::default(), FlowErrors::new())).unwrap();
                 }
                 reply.send(Ok(Gathered { own_rank: node, messages }));
             }

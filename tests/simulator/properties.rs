@@ -233,6 +233,7 @@ pub fn explain(world: &World, run: &Run) {
         world.nodes[0].ports[0]
     );
     println!("{port_faults:?} {outages:?} {gather_fault:?} {user:?} {request} {:?}", config.drain);
+    println!("all-gathers: {:.1?}; the end: {:.1?}", run.all_gathers, run.ended);
     println!("{}\n{:?}", render(&run.report).join("\n"), run.reasons);
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_check_contract::budget::Budget;
 use fabric_check_core::check::round::flows::{FlowAnswer, FlowCommand};
 use fabric_check_core::check::round::messages::{Offer, Verification, WorkerLost};
 use fabric_check_core::check::round::worker_command::{Peer, WaveRole};
@@ -11,10 +12,12 @@ use fabric_check_core::model::fabric::LinkState;
 use fabric_check_core::model::outcome::{Fault, TestError, TestOutcome};
 use fabric_check_core::model::port::Port;
 use fabric_check_core::model::port_ref::WorkerId;
+use fabric_check_core::transport::addressing::TrafficSettings;
 
 use crate::cluster::Cluster;
 use crate::fabric::{End, Fabric, offer};
 use crate::flows::Flows;
+use crate::world::World;
 
 pub const NO_PEER: &str = "its partner could not open its end";
 
@@ -26,10 +29,16 @@ struct Worker {
     end: End,
     opened: Duration,
     is_metered: bool,
-    give_up_after: Duration,
+    traffic: TrafficSettings,
     /// One for each connection.
     peers: Vec<Option<End>>,
     flows: Flows,
+}
+
+impl Worker {
+    fn gives_up_after(&self, world: &World) -> Duration {
+        self.traffic.give_up_after.max(world.least_retry_time)
+    }
 }
 
 pub struct Workers<'a> {
@@ -101,7 +110,7 @@ impl<'a> Workers<'a> {
             end,
             opened: self.now,
             is_metered: command.metered,
-            give_up_after: command.traffic.give_up_after,
+            traffic: command.traffic,
             peers: Vec::new(),
             flows: Flows::default(),
         };
@@ -131,7 +140,11 @@ impl<'a> Workers<'a> {
             } else {
                 Err(TestError::Failed(Fault::NoAnswer))
             };
-            let took = if outcome.is_ok() { sample.unwrap_or_default() } else { worker.give_up_after };
+            let took = if outcome.is_ok() {
+                sample.unwrap_or_default()
+            } else {
+                worker.gives_up_after(self.fabric.world)
+            };
             self.busy_until = self.busy_until.max(self.now + took);
             Some(outcome)
         };
@@ -140,8 +153,20 @@ impl<'a> Workers<'a> {
 
     fn sweep(&mut self, id: WorkerId, command: FlowCommand) -> FlowAnswer {
         let worker = self.running.get_mut(&id).unwrap();
-        let (answer, has_waited) = worker.flows.perform(self.fabric, worker.end, command, self.now);
-        self.busy_until = self.busy_until.max(self.now + worker.give_up_after * has_waited.into());
+        let gives_up_after = worker.gives_up_after(self.fabric.world);
+        let longest_wait = match command {
+            FlowCommand::Send { attempt: 0, .. } => {
+                gives_up_after.min(Budget::first_flow_silence(worker.traffic.give_up_after))
+            }
+            FlowCommand::Trace(_) => Budget::trace_wait(worker.traffic.command_timeout),
+            _ => gives_up_after,
+        };
+        let answer = worker.flows.perform(self.fabric, worker.end, command, self.now);
+        let has_waited = match &answer {
+            FlowAnswer::Outcomes(outcomes) => outcomes.iter().any(Result::is_err),
+            other => matches!(other, FlowAnswer::Traced(_)),
+        };
+        self.busy_until = self.busy_until.max(self.now + longest_wait * has_waited.into());
         answer
     }
 

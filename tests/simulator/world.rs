@@ -18,6 +18,9 @@ use crate::fixtures::{cluster, each_port, flatten, route_each_port, with_gpus};
 use crate::probes::{MAX_NODES_ALL_RUN, STEP_START_TIME};
 use crate::tree::{DeadCable, Pods, Tree};
 
+/// A ConnectX makes seven tries of at least 537 ms each.
+pub const CONNECTX_RETRY_TIME: Duration = Duration::from_millis(7 * 537);
+
 /// A node and a rail.
 pub type NodeRail = (usize, usize);
 
@@ -146,6 +149,8 @@ pub struct World {
     pub slurm_has_topology: bool,
     /// Every node has recorded the switch of each of its ports.
     pub has_cable_records: bool,
+    /// The NICs retry for this long, however little a queue pair asks for.
+    pub least_retry_time: Duration,
     pub controller_is_up: bool,
     pub config: Config,
     pub request: Request,
@@ -226,6 +231,7 @@ impl World {
             tree: Tree::two_levels(16),
             slurm_has_topology: false,
             has_cable_records: false,
+            least_retry_time: Duration::ZERO,
             controller_is_up: true,
             config: Config::default(),
             request: Request::default(),

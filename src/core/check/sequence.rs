@@ -1,4 +1,4 @@
-//! The order of a check's work: prove the links, wait for those that are down, confirm the failures,
+//! The order of a check's work: run the ring, wait for the links that are down, retry and confirm the failures,
 //! measure, and confirm what that adds.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use super::blame::{Assessment, assess};
 use super::confirm_request::ConfirmRequest;
 use super::evidence::Evidence;
 use super::link_waits::LinkWaits;
-use super::plan::round::Round;
+use super::plan::round::{Purpose, Round};
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
 use crate::model::cable::{Cable, with_distinct_names};
 use crate::model::location::Location;
@@ -92,10 +92,7 @@ impl Check {
                 self.has_asked_for_locations = true;
                 (Stage::ProofPublished, Task::Locate)
             }
-            Stage::ProofPublished => match next_proof(&self.evidence) {
-                Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
-                None => self.end_proof(),
-            },
+            Stage::ProofPublished => self.continue_proof(),
             stage @ Stage::Measuring { .. } if !self.evidence.dropped_in_measurement.is_empty() => {
                 let links = mem::take(&mut self.evidence.dropped_in_measurement);
                 self.evidence.link_waits.add(&links);
@@ -154,12 +151,30 @@ impl Check {
         (Stage::ProofPublished, Task::Publish)
     }
 
-    fn end_proof(&mut self) -> (Stage, Task) {
-        let links = awaited_links(&self.evidence, &self.assessment.findings);
-        if self.evidence.link_waits.allow(&links) && !self.evidence.out_of_time {
-            self.evidence.link_waits.add(&links);
+    fn continue_proof(&mut self) -> (Stage, Task) {
+        let evidence = &mut self.evidence;
+        let round = next_proof(evidence);
+        let links = awaited_links(evidence, &self.assessment.findings);
+        // If a port that had no link gets one, the check starts again, and the time for any retries has been wasted.
+        // Until the rails are matched, it is not known whether such a port should have a link.
+        let comes_before = |round: &Round| {
+            let are_rails_matched = evidence.rounds > 0 && round.purpose != Purpose::Rematch;
+            are_rails_matched && links.iter().any(|&link| evidence.port(link).state.is_inactive())
+        };
+        if round.as_ref().is_none_or(comes_before)
+            && evidence.link_waits.allow(&links)
+            && !evidence.out_of_time
+        {
+            evidence.link_waits.add(&links);
             return (Stage::ProofPublished, Task::AwaitLinks(links));
         }
+        match round {
+            Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
+            None => self.end_proof(),
+        }
+    }
+
+    fn end_proof(&self) -> (Stage, Task) {
         let measures = is_worth_measuring(&self.evidence, &self.assessment.findings);
         let next = if measures { Stage::Measuring { has_run: false } } else { Stage::Done };
         (next, Task::Confirm(self.assessment.confirm_requests.clone()))
@@ -175,13 +190,18 @@ impl Check {
 mod tests {
     use super::*;
     use crate::check::plan::record::record_outcomes;
-    use crate::fixtures::{PASS, at, cluster, dead, opened};
+    use crate::fixtures::{PASS, at, cluster, dead, opened, unplug};
     use crate::model::link::Link;
+    use crate::model::node::Node;
     use crate::model::outcome::TestOutcome;
 
     /// Each task of a check on four nodes, with repeats of one task in a row shown once.
     fn tasks(fabric: impl Fn(Link) -> TestOutcome) -> String {
-        let mut check = Check::new(opened(cluster(4, 1)), 2);
+        tasks_on(cluster(4, 1), fabric)
+    }
+
+    fn tasks_on(nodes: Vec<Node>, fabric: impl Fn(Link) -> TestOutcome) -> String {
+        let mut check = Check::new(opened(nodes), 2);
         let mut names = Vec::new();
         while let Some(task) = check.next_task() {
             names.push(match task {
@@ -208,6 +228,16 @@ mod tests {
     #[test]
     fn a_failure_is_published_after_each_round_and_is_not_measured() {
         assert_eq!(tasks(dead(&[(1, 0)])), "prove, publish, locate, prove, publish, confirm 1");
+    }
+
+    #[test]
+    fn a_link_that_is_down_is_awaited_before_another_ports_retries() {
+        let mut nodes = cluster(5, 1);
+        unplug(&mut nodes[4].ports[0]);
+        assert_eq!(
+            tasks_on(nodes, dead(&[(1, 0)])),
+            "prove, publish, locate, wait, prove, publish, confirm 2"
+        );
     }
 
     #[test]

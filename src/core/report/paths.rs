@@ -192,7 +192,7 @@ fn why_nothing_is_covered(evidence: &Evidence, rail: usize) -> Option<&'static s
         || ports().any(|port| evidence.error_counters(port).is_lossy())
     {
         Some("packets are lost, and with adaptive routing or spraying that is all that a dead path shows")
-    } else if sweep.count(rail, FlowMiss::Unanswered) > 0 {
+    } else if sweep.count(rail, FlowMiss::FailedOnce) > 0 {
         Some("some flows got no answer in time")
     } else if sweep.misses(rail).any(|(_, miss)| miss != FlowMiss::Untested)
         || ports().any(|port| evidence.failures(port).next().is_some())

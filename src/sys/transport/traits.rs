@@ -43,9 +43,9 @@ pub trait PathSweep {
     /// Carries out a `Create` that comes after the first.
     fn renew(&mut self, count: usize) -> Result<FlowOffer, String>;
     fn connect(&mut self, peers: &[(usize, FlowPeer)], attempt: u8) -> Vec<Result<(), TestError>>;
-    fn send(&mut self, flows: &[usize]) -> Vec<Result<(), TestError>>;
+    fn send(&mut self, flows: &[usize], attempt: u8) -> Vec<Result<(), TestError>>;
     fn attest(&mut self) -> Attestation;
-    fn trace(&self, flows: &[usize]) -> Vec<Trace>;
+    fn trace(&self, flow: usize) -> Trace;
 }
 
 /// A memory region, and the send queues that connect it to one peer's.

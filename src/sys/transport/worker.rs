@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use fabric_check_core::check::round::flows::{Attestation, FlowAddress, FlowAnswer, FlowCommand};
+use fabric_check_core::check::round::flows::{FlowAnswer, FlowCommand};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification};
 use fabric_check_core::check::round::worker_command::{GpuTarget, WaveRole};
 use fabric_check_core::model::fabric::LinkState;
@@ -139,9 +139,6 @@ impl Worker {
 
     /// Carries out one command of the path sweep.
     pub fn sweep(&mut self, command: FlowCommand) -> FlowAnswer {
-        let untested = |count| {
-            FlowAnswer::Outcomes(vec![Err(TestError::Untested("the port has no flows".into())); count])
-        };
         match (command, &mut self.flows) {
             (FlowCommand::Create(count), Some(flows)) => FlowAnswer::Created(flows.renew(count)),
             (FlowCommand::Create(count), flows) => {
@@ -152,19 +149,14 @@ impl Worker {
             (FlowCommand::Connect { peers, attempt }, Some(flows)) => {
                 FlowAnswer::Outcomes(flows.connect(&peers, attempt))
             }
-            (FlowCommand::Send(indices), Some(flows)) => {
-                let outcomes = flows.send(&indices);
+            (FlowCommand::Send { indices, attempt }, Some(flows)) => {
+                let outcomes = flows.send(&indices, attempt);
                 self.port_counters.iter_mut().for_each(|counters| counters.note_outcomes(outcomes.iter()));
                 FlowAnswer::Outcomes(outcomes)
             }
             (FlowCommand::Attest, Some(flows)) => FlowAnswer::Attested(flows.attest()),
-            (FlowCommand::Trace(indices), Some(flows)) => FlowAnswer::Traces(flows.trace(&indices)),
-            (FlowCommand::Connect { peers, .. }, None) => untested(peers.len()),
-            (FlowCommand::Send(indices), None) => untested(indices.len()),
-            (FlowCommand::Attest, None) => {
-                FlowAnswer::Attested(Attestation { steady: false, address: FlowAddress::RoceV1 })
-            }
-            (FlowCommand::Trace(indices), None) => FlowAnswer::Traces(vec![Vec::new(); indices.len()]),
+            (FlowCommand::Trace(index), Some(flows)) => FlowAnswer::Traced(flows.trace(index)),
+            (_, None) => FlowAnswer::NoFlows,
         }
     }
 

@@ -4,7 +4,7 @@ use fabric_check_core::check::introduction::Introduction;
 use fabric_check_core::check::round::flows::FlowOffer;
 use fabric_check_core::check::round::gather_message::{GatherMessage, pack};
 use fabric_check_core::check::round::messages::{ConnectionInfo, Offer, Opened, Verification, WorkerResults};
-use fabric_check_core::check::round::sweep::{ByPort, Stumble};
+use fabric_check_core::check::round::sweep::{ByPort, FlowError};
 use fabric_check_core::doctor::Diagnosis;
 use fabric_check_core::model::fabric::{Network, PortId};
 use fabric_check_core::model::gpu::GpuNicPair;
@@ -33,7 +33,7 @@ pub struct Cluster {
     pub has_gpus: bool,
 }
 
-fn no_stumbles(_: &mut Rng) -> Vec<(u16, Stumble)> {
+fn no_flow_errors(_: &mut Rng) -> Vec<(u16, FlowError)> {
     Vec::new()
 }
 
@@ -158,12 +158,12 @@ impl Cluster {
 
     pub fn transferred(self) -> Vec<GatherMessage> {
         let sample = |rng: &mut Rng| PerfSample { gbps: 300.0 + 90.0 * rng.f32(), ..PerfSample::default() };
-        self.results(|sends, rng| sends.then(|| TestOutcome::Ok(sample(rng))), no_stumbles)
+        self.results(|sends, rng| sends.then(|| TestOutcome::Ok(sample(rng))), no_flow_errors)
     }
 
     pub fn verified(self) -> Vec<GatherMessage> {
         let operations = Some(Box::new(ByOperation::from_fn(|_| OperationOutcome::Passed)));
-        self.results(|_, _| Verification { operations: operations.clone(), ..UP }, no_stumbles)
+        self.results(|_, _| Verification { operations: operations.clone(), ..UP }, no_flow_errors)
     }
 
     pub fn inspection(self) -> NodeInspection {

@@ -43,8 +43,8 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
             Finding { rail: Some(evidence.rail_number(rail)), nodes: Some(host_list(names)), ..finding }
         };
         let planned = count(sweep.plan.of_rail(rail).len(), "flow");
-        let [corrupt, recovered, failed_once, unanswered] =
-            [FlowMiss::Corrupt, FlowMiss::Recovered, FlowMiss::FailedOnce, FlowMiss::Unanswered]
+        let [corrupt, recovered, failed_once] =
+            [FlowMiss::Corrupt, FlowMiss::Recovered, FlowMiss::FailedOnce]
                 .map(|kind| sweep.count(rail, kind));
         let is_corruption_known = findings.iter().any(|finding| {
             finding.code == Code::PayloadCorrupt && finding.rail == Some(evidence.rail_number(rail))
@@ -71,20 +71,12 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
             findings.push(on_rail(finding, |miss| matches!(miss, FlowMiss::Recovered | FlowMiss::Dead(_))));
         }
         if failed_once > 0 {
-            let message = format!("{failed_once} of {planned} failed, and could not be tried again");
-            findings.push(on_rail(Finding::unchecked(Code::NotChecked, message), |miss| {
-                miss == FlowMiss::FailedOnce
-            }));
-        }
-        // A dead port or a lost worker also leaves flows unanswered, and its links say more about it.
-        let links_pass = |&port: &PortRef| evidence.tests(port).all(|test| test.passed());
-        if unanswered > 0 && evidence.rails[rail].iter().all(links_pass) {
             let message = format!(
-                "{unanswered} of {planned} were still waiting for an answer at the time limit; a path between the \
+                "{failed_once} of {planned} failed, and their second try gave no result in time; a path between the \
                  switches may be dead"
             );
             findings.push(on_rail(Finding::unchecked(Code::NotChecked, message), |miss| {
-                miss == FlowMiss::Unanswered
+                miss == FlowMiss::FailedOnce
             }));
         }
     }

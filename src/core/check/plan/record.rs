@@ -47,7 +47,7 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
     results.operations(&round.tests).for_each(|tried| evidence.operations.record(&tried));
     let mut outcomes = results.outcomes(&round.tests);
     outcomes.extend(take_dead_ports(&round.flows, &mut results.flows));
-    if round.flows.iter().next().is_some() {
+    if !round.flows.is_empty() {
         evidence.sweep = SweepEvidence::new(round.flows.clone(), results.flows);
     }
     record_outcomes(evidence, round.purpose, outcomes);

@@ -50,6 +50,10 @@ impl FlowPlan {
         self.0.get(rail).map_or(&[], Vec::as_slice)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(Vec::is_empty)
+    }
+
     pub fn get(&self, (rail, position): FlowId) -> Flow {
         self.0[rail][position]
     }
@@ -66,13 +70,11 @@ impl FlowPlan {
 pub enum FlowMiss {
     /// It showed nothing about its path.
     Untested,
-    /// It was sent, and had neither passed nor failed when its worker stopped waiting. A dead path looks like that to a
-    /// NIC that is slow to give up.
-    Unanswered,
     /// It failed while one of its ports was failing or changing, or across a split of the rail. The tests of links say
     /// more about that.
     FailedWithItsPorts,
-    /// It failed, and its second try showed nothing.
+    /// It failed, and its second try showed nothing: the flow could not be connected again, or its NIC had not given up
+    /// by the time limit.
     FailedOnce,
     /// It failed, and then passed.
     Recovered,

@@ -30,12 +30,13 @@ pub enum FlowCommand {
     /// from 0, and changes the packet sequence numbers. The answer is `Outcomes`.
     Connect { peers: Vec<(usize, FlowPeer)>, attempt: u8 },
     /// On all these flows at once, writes one packet of the path's MTU to the peer, reads it back and compares it.
-    /// The answer is `Outcomes`.
-    Send(Vec<usize>),
+    /// At attempt 0, a flow fails if it stays silent. At a later one, it fails only when its NIC gives up. The answer is
+    /// `Outcomes`.
+    Send { indices: Vec<usize>, attempt: u8 },
     /// Says whether the port has stayed up since `Verify`. The answer is `Attested`.
     Attest,
-    /// Finds the routers on the way of each of these flows. The answer is `Traces`.
-    Trace(Vec<usize>),
+    /// Finds the routers on the way of this flow. The answer is `Traced`.
+    Trace(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,8 +46,9 @@ pub enum FlowAnswer {
     /// One for each flow of the command, in its order.
     Outcomes(Vec<Result<(), TestError>>),
     Attested(Attestation),
-    /// One for each flow of the command, in its order.
-    Traces(Vec<Trace>),
+    Traced(Trace),
+    /// The worker has made no flows, and so cannot carry out the command.
+    NoFlows,
 }
 
 /// What partners need to connect to a worker's flows.

@@ -1,6 +1,7 @@
 //! What the results of one round prove about each link and port.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::flow_plan::FlowResults;
 use super::link_test::{ConnectionId, LinkTest, assign_connections};
@@ -19,6 +20,8 @@ pub struct RoundResults {
     pub transferred: Vec<Vec<WorkerResults<Option<TestOutcome>>>>,
     pub verified: Vec<WorkerResults<Verification>>,
     pub flows: FlowResults,
+    /// How long this node took from the round's start to the end of its last wave. The flows send after that.
+    pub time_for_links: Duration,
 }
 
 pub struct LinkOperations {

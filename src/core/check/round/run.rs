@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::exchange::{Exchange, Topic};
-use super::flow_plan::{Flow, FlowMiss, FlowPlan};
+use super::flow_plan::{Flow, FlowPlan};
 use super::link_test::{LinkTest, LocalConnection, LocalConnections, Sampling, local_connections};
 use super::messages::{Offers, WorkerResults, connection_info, worker_result};
 use super::results::RoundResults;
@@ -40,6 +40,7 @@ pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
     plan: &FlowPlan,
     offers: &[Offers],
 ) -> Result<RoundResults> {
+    let start = workers.io.now();
     let connections = opened_connections(exchange.position(), tests, offers);
     let flows = OwnFlows::of_plan(workers, exchange.position(), plan);
     let mut results = RoundResults::default();
@@ -65,11 +66,12 @@ pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
             gather(exchange, Topic::Transferred { wave }, own, own_flows).await?;
         results.transferred.push(transferred);
     }
+    results.time_for_links = workers.io.now() - start;
 
     // An InfiniBand link takes just one path, so its silence does not show that the port is dead.
     let silent = ports_failing_every_link(tests, &results, plan, Fault::NoAnswer);
     let is_due = |flow: Flow| flow.label == 0 || avoids(&silent, flow);
-    let own_flows = flows.send(&flows_connected, is_due).await;
+    let own_flows = flows.send(&flows_connected, 0, is_due).await;
     let own =
         workers.command(WorkerAction::Verify, connections.keys().map(|&worker| (worker, ())).collect()).await;
     let flows_sent;
@@ -77,11 +79,6 @@ pub(crate) async fn run_round_with_sweep<Action: From<WorkerAction>>(
 
     let first_try = Attempt { connected: flows_connected, sent: flows_sent };
     results.flows = first_results(plan, &flow_offers, &first_try, tests, &results);
-    for (&id, miss) in &mut results.flows.misses {
-        if is_due(plan.get(id)) && first_try.is_unanswered(plan.get(id)) {
-            *miss = FlowMiss::Unanswered;
-        }
-    }
     retry_flows(workers, exchange, plan, (offers, &flow_offers), &mut results.flows).await?;
     Ok(results)
 }

@@ -19,10 +19,11 @@ pub type ByPort<T> = Vec<(u16, T)>;
 pub type FlowOffers = ByPort<Result<FlowOffer, String>>;
 
 /// The flows of each port at which a step did not succeed, by their index.
-pub type Stumbles = ByPort<Vec<(u16, Stumble)>>;
+pub type FlowErrors = ByPort<Vec<(u16, FlowError)>>;
 
+/// A [`TestError`] without its text, which would swell the all-gather.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stumble {
+pub enum FlowError {
     Untested,
     Failed(Fault),
 }
@@ -31,32 +32,27 @@ pub(super) fn entry_of<T>(all: &[ByPort<T>], end: FlowEnd) -> Option<&T> {
     all.get(end.node as usize)?.iter().find(|(port, _)| *port == end.port).map(|(_, entry)| entry)
 }
 
-fn stumble_at(all: &[Stumbles], end: FlowEnd) -> Result<(), Stumble> {
-    match entry_of(all, end).ok_or(Stumble::Untested)?.iter().find(|(index, _)| *index == end.index) {
-        Some(&(_, stumble)) => Err(stumble),
+fn result_at(all: &[FlowErrors], end: FlowEnd) -> Result<(), FlowError> {
+    match entry_of(all, end).ok_or(FlowError::Untested)?.iter().find(|(index, _)| *index == end.index) {
+        Some(&(_, error)) => Err(error),
         None => Ok(()),
     }
 }
 
-pub(super) fn connection(connected: &[Stumbles], flow: Flow) -> Result<(), Stumble> {
-    stumble_at(connected, flow.from).and(stumble_at(connected, flow.to))
+pub(super) fn connection(connected: &[FlowErrors], flow: Flow) -> Result<(), FlowError> {
+    result_at(connected, flow.from).and(result_at(connected, flow.to))
 }
 
 /// Every node's account of one try of the flows.
 pub struct Attempt {
-    pub connected: Vec<Stumbles>,
-    pub sent: Vec<Stumbles>,
+    pub connected: Vec<FlowErrors>,
+    pub sent: Vec<FlowErrors>,
 }
 
 impl Attempt {
-    pub fn outcome(&self, flow: Flow) -> Result<(), Stumble> {
+    pub fn outcome(&self, flow: Flow) -> Result<(), FlowError> {
         connection(&self.connected, flow)?;
-        stumble_at(&self.sent, flow.from)
-    }
-
-    /// Whether a flow that was due to send did so with no result.
-    pub fn is_unanswered(&self, flow: Flow) -> bool {
-        connection(&self.connected, flow).is_ok() && self.outcome(flow) == Err(Stumble::Untested)
+        result_at(&self.sent, flow.from)
     }
 }
 
@@ -119,7 +115,7 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
         (offers, flow_offers): (&[Offers], &[FlowOffers]),
         attempt: u8,
         is_due: impl Fn(Flow) -> bool,
-    ) -> Stumbles {
+    ) -> FlowErrors {
         let peer = |end: FlowEnd, label| {
             let offer = entry_of(flow_offers, end)?.as_ref().ok()?;
             let of_port = offers.get(end.node as usize)?.get(&(end.port.into(), MemoryKind::Host))?;
@@ -136,13 +132,18 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
     }
 
     /// Sends on the flows for which `is_due` holds, and which both ends have connected.
-    pub async fn send(&self, connected: &[Stumbles], is_due: impl Fn(Flow) -> bool) -> Stumbles {
+    pub async fn send(
+        &self,
+        connected: &[FlowErrors],
+        attempt: u8,
+        is_due: impl Fn(Flow) -> bool,
+    ) -> FlowErrors {
         let sends = |flow: Flow, own: FlowEnd| flow.from == own;
         let argument = |flow: Flow, [own, _]: [FlowEnd; 2]| {
             let is_connected = connection(connected, flow).is_ok();
             (sends(flow, own) && is_connected && is_due(flow)).then_some(own.index.into())
         };
-        self.run_step(argument, FlowCommand::Send, sends).await
+        self.run_step(argument, |indices| FlowCommand::Send { indices, attempt }, sends).await
     }
 
     /// Puts each flow that has an `argument` in its port's command. Lists every flow that `has_step` and has not
@@ -152,7 +153,7 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
         argument: impl Fn(Flow, [FlowEnd; 2]) -> Option<T>,
         command: impl Fn(Vec<T>) -> FlowCommand,
         has_step: impl Fn(Flow, FlowEnd) -> bool,
-    ) -> Stumbles {
+    ) -> FlowErrors {
         let mut answers = self
             .command(|flows| {
                 let arguments: Vec<_> =
@@ -160,21 +161,21 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
                 (!arguments.is_empty()).then(|| command(arguments))
             })
             .await;
-        let mut all = Stumbles::new();
+        let mut all = FlowErrors::new();
         for (&port, flows) in &self.by_port {
             let mut outcomes = match answers.remove(&port) {
                 Some(FlowAnswer::Outcomes(outcomes)) => outcomes.into_iter(),
                 _ => Vec::new().into_iter(),
             };
-            let mut stumbles = Vec::new();
+            let mut errors = Vec::new();
             for &(flow, ends @ [own, _]) in flows.iter().filter(|(flow, [own, _])| has_step(*flow, *own)) {
                 match argument(flow, ends).and_then(|_| outcomes.next()) {
                     Some(Ok(())) => {}
-                    Some(Err(TestError::Failed(fault))) => stumbles.push((own.index, Stumble::Failed(fault))),
-                    _ => stumbles.push((own.index, Stumble::Untested)),
+                    Some(Err(TestError::Failed(fault))) => errors.push((own.index, FlowError::Failed(fault))),
+                    _ => errors.push((own.index, FlowError::Untested)),
                 }
             }
-            all.push((port, stumbles));
+            all.push((port, errors));
         }
         all
     }

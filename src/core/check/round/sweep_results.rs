@@ -6,7 +6,7 @@ use super::flow_plan::{FlowMiss, FlowPlan, FlowResults};
 use super::link_test::{LinkTest, assign_connections};
 use super::messages::worker_result;
 use super::results::RoundResults;
-use super::sweep::{Attempt, FlowOffers, Stumble};
+use super::sweep::{Attempt, FlowError, FlowOffers};
 use crate::model::link::Link;
 use crate::model::outcome::{Fault, TestError, fault_of};
 use crate::model::port_ref::PortRef;
@@ -19,7 +19,7 @@ pub(super) fn ports_failing_every_link(
     plan: &FlowPlan,
     fault: Fault,
 ) -> BTreeSet<PortRef> {
-    if plan.iter().next().is_none() {
+    if plan.is_empty() {
         return BTreeSet::new();
     }
     let failure = TestError::Failed(fault);
@@ -56,10 +56,10 @@ pub fn first_results(
         results.errors.extend(errors.map(|(port, why)| (PortRef { node, port: port.into() }, why.clone())));
     }
     for (id, flow) in plan.iter() {
-        results.misses.extend(attempt.outcome(flow).err().map(|stumble| match stumble {
-            Stumble::Untested => (id, FlowMiss::Untested),
-            Stumble::Failed(Fault::Corrupt) => (id, FlowMiss::Corrupt),
-            Stumble::Failed(_) => (id, FlowMiss::FailedOnce),
+        results.misses.extend(attempt.outcome(flow).err().map(|error| match error {
+            FlowError::Untested => (id, FlowMiss::Untested),
+            FlowError::Failed(Fault::Corrupt) => (id, FlowMiss::Corrupt),
+            FlowError::Failed(_) => (id, FlowMiss::FailedOnce),
         }));
     }
     if results.misses.values().any(|&miss| miss != FlowMiss::Untested) {

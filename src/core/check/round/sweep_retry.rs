@@ -12,7 +12,7 @@ use super::exchange::{Exchange, Topic};
 use super::flow_plan::{Flow, FlowId, FlowMiss, FlowPlan, FlowResults};
 use super::flows::{Attestation, FlowAnswer, FlowCommand, Trace};
 use super::messages::Offers;
-use super::sweep::{Attempt, ByPort, FlowOffers, OwnFlows, Stumble, connection, entry_of};
+use super::sweep::{Attempt, ByPort, FlowError, FlowOffers, OwnFlows, connection, entry_of};
 use super::workers::{WorkerAction, Workers};
 use crate::model::outcome::Fault;
 use crate::model::port_ref::PortRef;
@@ -20,9 +20,9 @@ use crate::model::port_ref::PortRef;
 /// Routers limit how fast they answer traces, and a few are enough to name a hop.
 const TRACES_PER_RAIL: usize = 3;
 
-/// What a port says once it has heard how the second try went.
+/// What a port reports once it has heard how the second try went.
 #[derive(Serialize, Deserialize)]
-pub struct LastWord {
+pub struct RetryReport {
     pub attestation: Attestation,
     /// The trace of the port's one flow that was chosen for that.
     pub trace: Option<Trace>,
@@ -46,32 +46,32 @@ pub(super) async fn retry_flows<Action: From<WorkerAction>>(
         exchange.all_gather(Topic::FlowsReconnected, own.connect(offers, 1, |_| true).await).await?;
     // Intel's irdma cannot bring a queue pair back from the error state. The label alone sets its UDP port, so a new
     // queue pair takes the same path.
-    if failed.values().any(|&flow| connection(&connected, flow) == Err(Stumble::Untested)) {
+    if failed.values().any(|&flow| connection(&connected, flow) == Err(FlowError::Untested)) {
         let renewed: Vec<FlowOffers> = exchange.all_gather(Topic::FlowsRenewed, own.create().await).await?;
-        let stumbles = own.connect((offers.0, &renewed), 1, |_| true).await;
-        connected = exchange.all_gather(Topic::FlowsReconnected, stumbles).await?;
+        let errors = own.connect((offers.0, &renewed), 1, |_| true).await;
+        connected = exchange.all_gather(Topic::FlowsReconnected, errors).await?;
     }
-    let sent = exchange.all_gather(Topic::FlowsResent, own.send(&connected, |_| true).await).await?;
+    let sent = exchange.all_gather(Topic::FlowsResent, own.send(&connected, 1, |_| true).await).await?;
     let second = Attempt { connected, sent };
     let traced = flows_to_trace(&failed, &second);
-    let last_words = exchange.all_gather(Topic::FlowsAttested, last_words(&own, &traced).await).await?;
+    let reports = exchange.all_gather(Topic::FlowsAttested, own_reports(&own, &traced).await).await?;
 
     for (&id, &flow) in &failed {
-        let words = [flow.from, flow.to].map(|end| (end, entry_of(&last_words, end)));
-        let is_steady = words.map(|(_, word)| word.map(|word| word.attestation.steady));
+        let of_ends = [flow.from, flow.to].map(|end| (end, entry_of(&reports, end)));
+        let is_steady = of_ends.map(|(_, report)| report.map(|report| report.attestation.steady));
         let miss = match second.outcome(flow) {
-            Err(Stumble::Failed(Fault::Corrupt)) => FlowMiss::Corrupt,
+            Err(FlowError::Failed(Fault::Corrupt)) => FlowMiss::Corrupt,
             // The port may have changed during the first try too.
             _ if is_steady.contains(&Some(false)) => FlowMiss::FailedWithItsPorts,
             Ok(()) => FlowMiss::Recovered,
-            Err(Stumble::Failed(fault)) if !is_steady.contains(&None) => FlowMiss::Dead(fault),
+            Err(FlowError::Failed(fault)) if !is_steady.contains(&None) => FlowMiss::Dead(fault),
             Err(_) => FlowMiss::FailedOnce,
         };
         results.misses.insert(id, miss);
-        for (end, word) in words {
-            let Some(word) = word else { continue };
-            results.addresses.insert(end.port_ref(), word.attestation.address);
-            if let Some(trace) = word.trace.clone().filter(|_| traced.contains(&flow)) {
+        for (end, report) in of_ends {
+            let Some(report) = report else { continue };
+            results.addresses.insert(end.port_ref(), report.attestation.address);
+            if let Some(trace) = report.trace.clone().filter(|_| traced.contains(&flow)) {
                 results.traces.insert((id, end.port_ref()), trace);
             }
         }
@@ -87,7 +87,7 @@ fn flows_to_trace(failed: &BTreeMap<FlowId, Flow>, second: &Attempt) -> Vec<Flow
         let busy = busy_ports.entry(rail).or_default();
         let ends = [flow.from.port_ref(), flow.to.port_ref()];
         if flow.label != 0
-            && matches!(second.outcome(flow), Err(Stumble::Failed(fault)) if fault.is_silence())
+            && matches!(second.outcome(flow), Err(FlowError::Failed(fault)) if fault.is_silence())
             && busy.len() < 2 * TRACES_PER_RAIL
             && !ends.iter().any(|port| busy.contains(port))
         {
@@ -99,24 +99,24 @@ fn flows_to_trace(failed: &BTreeMap<FlowId, Flow>, second: &Attempt) -> Vec<Flow
 }
 
 /// Both ends trace a flow, since either direction may be the dead one.
-async fn last_words<Action: From<WorkerAction>>(
+async fn own_reports<Action: From<WorkerAction>>(
     own: &OwnFlows<'_, Action>,
     traced: &[Flow],
-) -> ByPort<LastWord> {
+) -> ByPort<RetryReport> {
     let attestations = own.command(|_| Some(FlowCommand::Attest)).await;
     let mut traces = own
         .command(|flows| {
             let (_, [end, _]) = flows.iter().find(|(flow, _)| traced.contains(flow))?;
-            Some(FlowCommand::Trace(vec![end.index.into()]))
+            Some(FlowCommand::Trace(end.index.into()))
         })
         .await;
-    let last_word = |(port, answer)| {
+    let report = |(port, answer)| {
         let FlowAnswer::Attested(attestation) = answer else { return None };
         let trace = match traces.remove(&port) {
-            Some(FlowAnswer::Traces(mut traces)) => traces.pop(),
+            Some(FlowAnswer::Traced(trace)) => Some(trace),
             _ => None,
         };
-        Some((port, LastWord { attestation, trace }))
+        Some((port, RetryReport { attestation, trace }))
     };
-    attestations.into_iter().filter_map(last_word).collect()
+    attestations.into_iter().filter_map(report).collect()
 }

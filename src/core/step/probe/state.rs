@@ -150,10 +150,12 @@ impl Probe {
         if tracing::enabled!(tracing::Level::DEBUG) {
             self.log_own_links(&round, &results);
         }
-        record_results(&mut self.check.evidence, &round, &offers, results);
+        // The rounds that follow have no flows to wait for.
+        let took = if round.flows.is_empty() { self.io.now() - start } else { results.time_for_links };
         let longest =
             if round.is_measurement() { &mut self.longest_measurement } else { &mut self.longest_proof };
-        *longest = (self.io.now() - start).max(*longest);
+        *longest = took.max(*longest);
+        record_results(&mut self.check.evidence, &round, &offers, results);
         Ok(())
     }
 

@@ -1,10 +1,9 @@
-//! Finds the routers on the way of RoCE v2 flows, as traceroute does, and with no privilege.
+//! Finds the routers on the way of a RoCE v2 flow, as traceroute does, and with no privilege.
 //!
 //! Routers choose a path by a packet's addresses and ports, so a datagram that has a flow's goes the flow's way. Such a
 //! datagram must not arrive, since the NIC would count it as a damaged RoCE packet. So for each TTL a pilot goes first,
-//! to one of traceroute's own ports, and the flows follow only if the pilot has expired in a router.
+//! to one of traceroute's own ports, and the flow follows only if the pilot has expired in a router.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
@@ -26,7 +25,7 @@ const MAX_ROUTERS: u8 = 7;
 /// A question or its answer can be lost, so each is asked this often. A Linux router answers one host only six times
 /// in a burst, so nothing that has been answered is asked again.
 const TRIES: u16 = 3;
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(100);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(150);
 const FIRST_TRACEROUTE_PORT: u16 = 33434;
 const ICMP_TIME_EXCEEDED: u8 = 11;
 const ICMPV6_TIME_EXCEEDED: u8 = 3;
@@ -48,71 +47,28 @@ enum Answer {
     End,
 }
 
-/// Each flow is a destination and a label. One whose source port is in use gets an empty trace.
-pub(super) fn trace(source: &Source, flows: &[(IpAddr, u16)], deadline: Instant) -> Vec<Trace> {
-    let logged =
-        |opened: io::Result<Prober>| opened.inspect_err(|it| tracing::debug!("cannot trace: {it}")).ok();
-    let open = |(index, &(to, label))| Some((index, logged(Prober::for_flow(source, to, label))?));
-    let probers: BTreeMap<usize, _> = flows.iter().enumerate().filter_map(open).collect();
-    // The pilots take their source ports last, so that they take no flow's.
-    let destinations: BTreeSet<_> = probers.values().map(|prober| prober.destination.ip()).collect();
-    let mut pilots: BTreeMap<_, _> =
-        destinations.into_iter().filter_map(|to| Some((to, logged(Prober::pilot(source, to))?))).collect();
-
-    let mut traces = vec![Trace::new(); flows.len()];
+/// The trace is empty if the flow's source port is in use.
+pub(super) fn trace(source: &Source, to: IpAddr, label: u16, deadline: Instant) -> Trace {
+    // The pilot takes its source port last, so that it does not take the flow's.
+    let opened = Prober::for_flow(source, to, label).and_then(|flow| Ok((flow, Prober::pilot(source, to)?)));
+    let mut trace = Trace::new();
+    let Ok((flow, pilot)) = opened.inspect_err(|error| tracing::debug!("cannot trace: {error}")) else {
+        return trace;
+    };
     for ttl in 1..=MAX_ROUTERS {
-        let ahead = ask(pilots.iter(), ttl, deadline);
-        pilots.retain(|to, _| ahead.get(to) != Some(&Answer::End));
-        let router_towards = |to: IpAddr| ahead.get(&to).copied().filter(|&answer| answer != Answer::End);
-        let following =
-            probers.iter().filter(|(_, prober)| router_towards(prober.destination.ip()).is_some());
-        // A NIC sends all flows to the same first router. That one is asked the most, and is spared.
-        let answers = match ttl {
-            1 => following
-                .filter_map(|(&index, it)| Some((index, router_towards(it.destination.ip())?)))
-                .collect(),
-            _ => ask(following, ttl, deadline),
+        let answer = match pilot.ask(ttl, deadline) {
+            Some(Answer::End) => break,
+            None => continue,
+            // A NIC sends all flows to the same first router. That one is asked the most, and is spared.
+            first_router if ttl == 1 => first_router,
+            Some(Answer::ExpiredAt(_)) => flow.ask(ttl, deadline),
         };
-        for (index, answer) in answers {
-            if let Answer::ExpiredAt(router) = answer {
-                traces[index].resize(usize::from(ttl) - 1, None);
-                traces[index].push(Some(router));
-            }
+        if let Some(Answer::ExpiredAt(router)) = answer {
+            trace.resize(usize::from(ttl) - 1, None);
+            trace.push(Some(router));
         }
     }
-    traces
-}
-
-/// Sends a datagram with this TTL from each prober, and waits for the answers together.
-fn ask<'a, Key: Copy + Ord + 'a>(
-    probers: impl Iterator<Item = (&'a Key, &'a Prober)>,
-    ttl: u8,
-    deadline: Instant,
-) -> BTreeMap<Key, Answer> {
-    let mut waiting: Vec<_> = probers.collect();
-    let mut answers = BTreeMap::new();
-    for attempt in (0..TRIES).take_while(|_| Instant::now() < deadline) {
-        waiting.retain(|(_, prober)| prober.send(ttl, attempt).is_ok());
-        let attempt_ends = deadline.min(Instant::now() + ANSWER_TIMEOUT);
-        let mut is_last_look = false;
-        while !waiting.is_empty() && !is_last_look {
-            let left = time_left(attempt_ends);
-            is_last_look = Instant::now() >= attempt_ends;
-            // An error is reported whichever events are asked for.
-            let mut sockets: Vec<_> = waiting
-                .iter()
-                .map(|(_, prober)| PollFd::new(prober.socket.as_fd(), PollFlags::empty()))
-                .collect();
-            let timeout = PollTimeout::try_from(left.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::ZERO);
-            let _ = poll(&mut sockets, timeout);
-            waiting.retain(|&(&key, prober)| {
-                let answer = prober.take_answer(ttl);
-                answers.extend(answer.map(|answer| (key, answer)));
-                answer.is_none()
-            });
-        }
-    }
-    answers
+    trace
 }
 
 struct Prober {
@@ -132,7 +88,7 @@ impl Prober {
                 SocketAddrV6::new(to, ROCE_UDP_PORT, u32::from(label).to_be(), 0).into()
             }
         };
-        // Flows to two partners can have the same source port, and each socket must get only its own answers.
+        // Another job's flow can have the same source port, and each socket must get only its own answers.
         socket.connect(destination)?;
         Ok(Self { socket, destination, is_pilot: false })
     }
@@ -140,6 +96,27 @@ impl Prober {
     fn pilot(source: &Source, to: IpAddr) -> io::Result<Self> {
         let destination = SocketAddr::new(to, FIRST_TRACEROUTE_PORT);
         Ok(Self { socket: open_socket(source, 0)?, destination, is_pilot: true })
+    }
+
+    /// Sends a datagram with this TTL, and waits for its answer.
+    fn ask(&self, ttl: u8, deadline: Instant) -> Option<Answer> {
+        for attempt in (0..TRIES).take_while(|_| Instant::now() < deadline) {
+            self.send(ttl, attempt).ok()?;
+            let attempt_ends = deadline.min(Instant::now() + ANSWER_TIMEOUT);
+            let mut is_last_look = false;
+            while !is_last_look {
+                let left = time_left(attempt_ends);
+                is_last_look = Instant::now() >= attempt_ends;
+                let timeout =
+                    PollTimeout::try_from(left.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::ZERO);
+                // An error is reported whichever events are asked for.
+                let _ = poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], timeout);
+                if let Some(answer) = self.take_answer(ttl) {
+                    return Some(answer);
+                }
+            }
+        }
+        None
     }
 
     /// Each attempt of a pilot goes to another port, so that it does not keep to a dead path.

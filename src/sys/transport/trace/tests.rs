@@ -96,9 +96,9 @@ impl Row {
         );
     }
 
-    fn trace(&self, to: usize, labels: &[u16]) -> Vec<Trace> {
-        let flows: Vec<_> = labels.iter().map(|&label| (self.address(to), label)).collect();
-        self.at(0, || trace(&self.source(), &flows, Instant::now() + Duration::from_secs(60)))
+    fn trace(&self, to: usize, label: u16) -> Trace {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        self.at(0, || trace(&self.source(), self.address(to), label, deadline))
     }
 
     fn routers(&self, count: usize) -> Trace {
@@ -112,7 +112,7 @@ fn a_dead_flow_ends_before_a_working_one_and_nothing_reaches_the_nic() {
         let nic = row.at(4, || UdpSocket::bind((row.address(4), ROCE_UDP_PORT)).unwrap());
         row.drop_at(2, "ipproto udp sport 49153 dport 4791");
         row.drop_at(3, "ipproto udp sport 49154 dport 4791");
-        assert_eq!(row.trace(4, &[1, 2, 3, 4]), [1, 2, 3, 3].map(|count| row.routers(count)));
+        assert_eq!([1, 2, 3].map(|label| row.trace(4, label)), [1, 2, 3].map(|count| row.routers(count)));
 
         // The first datagram that arrives is the one that is sent now.
         row.at(0, || UdpSocket::bind((row.source().address, 1024))?.send_to(b"last", nic.local_addr()?))
@@ -135,7 +135,7 @@ fn a_trace_keeps_to_the_flows_traffic_class_and_to_the_ports_interface() {
                  ip route add {destination} dev other metric 1; ip route add {destination} via {ahead} metric 2"
             ),
         );
-        assert_eq!(row.trace(4, &[1]), [row.routers(2)]);
+        assert_eq!(row.trace(4, 1), row.routers(2));
     });
 }
 
@@ -143,7 +143,7 @@ fn a_trace_keeps_to_the_flows_traffic_class_and_to_the_ports_interface() {
 fn a_router_that_does_not_answer_leaves_a_gap() {
     in_both_families(|row| {
         row.drop_at(1, &format!("from {}", row.address(2)));
-        assert_eq!(row.trace(4, &[1]), [[Some(row.address(1)), None, Some(row.address(3))]]);
+        assert_eq!(row.trace(4, 1), [Some(row.address(1)), None, Some(row.address(3))]);
     });
 }
 
@@ -152,7 +152,7 @@ fn a_pilot_gets_round_a_dead_path_and_needs_no_answer_from_the_destination() {
     in_both_families(|row| {
         row.drop_at(2, "ipproto udp dport 33434");
         row.drop_at(3, &format!("from {}", row.address(4)));
-        assert_eq!(row.trace(4, &[1]), [row.routers(3)]);
+        assert_eq!(row.trace(4, 1), row.routers(3));
     });
 }
 
@@ -160,7 +160,7 @@ fn a_pilot_gets_round_a_dead_path_and_needs_no_answer_from_the_destination() {
 fn a_source_port_in_use_and_a_partner_with_no_router_between_give_no_trace() {
     in_both_families(|row| {
         let _taken = row.at(0, || UdpSocket::bind((row.source().address, udp_source_port(1))).unwrap());
-        assert_eq!(row.trace(4, &[1, 2]), [Vec::new(), row.routers(3)]);
-        assert_eq!(row.trace(1, &[2]), [Vec::new()]);
+        assert_eq!([row.trace(4, 1), row.trace(4, 2)], [Vec::new(), row.routers(3)]);
+        assert_eq!(row.trace(1, 2), Trace::new());
     });
 }

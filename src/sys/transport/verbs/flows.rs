@@ -135,10 +135,14 @@ impl Flows {
     }
 
     /// All the flows are under way at once, so dead ones wait out their retries together.
-    pub fn send(&mut self, indices: &[usize]) -> Vec<Outcome> {
+    pub fn send(&mut self, indices: &[usize], attempt: u8) -> Vec<Outcome> {
         let settings = &self.endpoint.settings;
         let wait = settings.transfer_timeout().min(Budget::flow_command_wait(settings.command_timeout));
         let deadline = Instant::now() + wait;
+        let (silence_limit, if_silent) = match attempt {
+            0 => (Budget::first_flow_silence(settings.give_up_after), TestError::Failed(Fault::NoAnswer)),
+            _ => (wait, deadline_passed()),
+        };
         self.sends += 1;
         let mut stages = BTreeMap::new();
         let mut outcomes = BTreeMap::new();
@@ -148,7 +152,12 @@ impl Flows {
                 Err(error) => drop(outcomes.insert(index, Err(error))),
             }
         }
-        let unfinished = self.finish(stages, &mut outcomes, deadline).err().unwrap_or_else(deadline_passed);
+        let unfinished =
+            self.finish(&mut stages, &mut outcomes, silence_limit, deadline).err().unwrap_or(if_silent);
+        for &index in stages.keys() {
+            // Further retries would count as the port's lost packets. If the call fails, they end with the round.
+            let _ = self.queue_pairs[index].move_to_error();
+        }
         let record = |index: &usize| {
             let outcome = outcomes.get(index).cloned().unwrap_or_else(|| Err(unfinished.clone()));
             if let (Err(_), Some(peer)) = (&outcome, self.peers.get_mut(index)) {
@@ -159,11 +168,12 @@ impl Flows {
         indices.iter().map(record).collect()
     }
 
-    /// Takes each flow through its stages, until all have an outcome or the deadline has passed.
+    /// Takes each flow through its stages, until all have an outcome or the time is up. The rest stay in `stages`.
     fn finish(
         &mut self,
-        mut stages: BTreeMap<usize, Stage>,
+        stages: &mut BTreeMap<usize, Stage>,
         outcomes: &mut BTreeMap<usize, Outcome>,
+        silence_limit: Duration,
         deadline: Instant,
     ) -> Result<(), TestError> {
         let mut last_progress = Instant::now();
@@ -171,7 +181,7 @@ impl Flows {
             // The time is read first, so that a worker that was descheduled still gets a last poll.
             let now = Instant::now();
             let Some(WorkCompletion { wr_id, status, .. }) = self.completion_queue.poll()? else {
-                if now > deadline {
+                if now > deadline.min(last_progress + silence_limit) {
                     break;
                 }
                 back_off(now - last_progress, MAX_POLL_SLEEP);

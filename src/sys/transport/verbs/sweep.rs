@@ -71,8 +71,8 @@ impl PathSweep for VerbsSweep {
         self.flows.connect(peers, attempt)
     }
 
-    fn send(&mut self, flows: &[usize]) -> Vec<Result<(), TestError>> {
-        self.flows.send(flows)
+    fn send(&mut self, flows: &[usize], attempt: u8) -> Vec<Result<(), TestError>> {
+        self.flows.send(flows, attempt)
     }
 
     fn attest(&mut self) -> Attestation {
@@ -83,12 +83,11 @@ impl PathSweep for VerbsSweep {
         Attestation { steady: !self.has_changed, address: self.address }
     }
 
-    fn trace(&self, flows: &[usize]) -> Vec<Trace> {
+    fn trace(&self, flow: usize) -> Trace {
         let deadline = Instant::now() + Budget::trace_wait(self.endpoint.settings.command_timeout);
-        let known: Vec<_> = flows.iter().filter_map(|index| self.routes.get(index).copied()).collect();
-        let traces = self.trace_source().map(|source| trace(&source, &known, deadline));
-        let mut traces = traces.into_iter().flatten();
-        let trace_of = |index| self.routes.get(index).and_then(|_| traces.next()).unwrap_or_default();
-        flows.iter().map(trace_of).collect()
+        let Some((source, &(to, label))) = self.trace_source().zip(self.routes.get(&flow)) else {
+            return Trace::new();
+        };
+        trace(&source, to, label, deadline)
     }
 }
