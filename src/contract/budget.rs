@@ -304,10 +304,10 @@ impl Budget {
         worker_timeout * 3 / 4
     }
 
-    /// A flow's first try ends after this much silence. A NIC that keeps to `retry_limit` has given up by then, and a
-    /// ConnectX, which takes far longer, is heard out only at the second try.
+    /// A flow's first try ends after this much silence. By then a NIC that keeps to `retry_limit` has given up, and a
+    /// ConnectX has sent a lost packet again twice.
     pub fn first_flow_silence(retry_limit: Duration) -> Duration {
-        retry_limit * 3 / 2
+        retry_limit.max(Duration::from_secs(1)) * 3 / 2
     }
 
     /// A trace only adds a hop to a finding, so it holds the verdict up briefly.

@@ -11,7 +11,7 @@ fn with_default_wait(nodes: usize) -> Native {
     cluster
 }
 
-/// Takes rail 1 of these nodes down before a step on three nodes, and brings it up once the check waits for it.
+/// Takes rail 1 of these nodes down before a step, and brings it up once the check waits for it.
 fn blink(cluster: &Native, nodes: &[&str], srun: &str) -> Output {
     nodes.iter().for_each(|node| cluster.fault("port-down", node, 1));
     cluster.user(": >/tmp/layer/log");
@@ -98,4 +98,22 @@ fn a_port_that_was_never_cabled_costs_no_wait() {
     cluster.ports("mlx5_3").for_each(|port| port.take_down());
     let output = cluster.user("FABRIC_CHECK_LOG=debug srun -N3 --fabric-check true");
     assert!(!output.exits(0).says("round Rails").stderr.contains(WAITS), "{output:#?}");
+}
+
+#[test]
+fn a_dead_port_is_drained_beside_a_link_that_comes_back_or_stays_down() {
+    for comes_back in [true, false] {
+        let cluster = with_default_wait(4);
+        cluster.learn_rails();
+        cluster.port("n4", "rxe0").black_hole();
+        let srun = "srun -N4 --fabric-check true";
+        let output = if comes_back {
+            blink(&cluster, &["n2"], srun)
+        } else {
+            cluster.fault("port-down", "n2", 1);
+            cluster.user(srun)
+        };
+        output.exits(69).says("n4 drained").says(if comes_back { "came back" } else { "n2 drained" });
+        assert_eq!(cluster.drained().len(), if comes_back { 1 } else { 2 });
+    }
 }

@@ -209,7 +209,7 @@ fn flows_that_their_nics_are_still_retrying_leave_the_check_inconclusive() {
     let cluster = infiniband_with_a_dead_uplink(true);
     cluster.ports("rxe1").for_each(|port| _ = port.set("cable/shortest_timeout_ms", 60_000));
     let step = Step::run(&cluster, "");
-    step.output.exits(0).says("their second try gave no result in time");
+    step.output.exits(0).says("their second try gave no result");
     assert_eq!(findings(&step.report, &["rail", "code"]), ["1 not-checked"]);
     assert_eq!((statuses(&step), cluster.drained()), (vec!["pass", "skipped"], Vec::new()));
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use fabric_check_contract::config::HostList;
 use fabric_check_contract::request::{Depth, OnFailure};
 use fabric_check_core::model::fabric::Network;
 use fabric_check_core::model::finding::{Code, Owner};
@@ -266,6 +267,22 @@ fn a_dead_port_or_a_leaf_that_is_cut_off_is_no_dead_path() {
 }
 
 #[test]
+fn a_port_that_dies_between_the_ring_and_the_sweep_is_no_dead_path() {
+    let small = Case { link: Link::InfiniBand, ..TWO_LEAVES };
+    for case in [TWO_LEAVES, small, INFINIBAND].into_iter().flat_map(|case| [case, case.without_topology()]) {
+        let mut world = case.world(0, case.nodes(2));
+        // The ring waits a second for the dead port of the other rail.
+        world.port_faults.insert((0, 1), PortFault::Dead);
+        world.port_faults.insert((1, 0), PortFault::Dies(Duration::from_millis(1700)));
+        let run = launcher::run(&world);
+        // It has passed in the ring, so it is named as one of a pair.
+        assert_eq!(codes(&run), [Code::PairUnreachable, Code::RailUnreachable], "{case:?}");
+        let pair: HostList = run.report.findings[0].hosts().unwrap().parse().unwrap();
+        assert!(pair.contains("n2"), "{case:?}");
+    }
+}
+
+#[test]
 fn a_port_that_only_receives_is_no_dead_path() {
     let mut world = TWO_LEAVES.world(0, TWO_LEAVES.nodes(1));
     world.port_faults.insert((1, 0), PortFault::CannotSend);
@@ -290,19 +307,21 @@ fn a_dead_port_beside_a_dead_path_is_still_named() {
 }
 
 #[test]
-fn a_connectx_leaves_time_to_drain_a_dead_port_beside_a_dead_path_or_a_link_that_blinks() {
+fn a_connectx_leaves_time_to_drain_a_dead_port_beside_a_dead_path_or_a_link_that_is_down() {
     for case in [FULL, Case { leaves: 4, nodes_per_leaf: 8, tree: Tree::two_levels(4), ..INFINIBAND }] {
-        let mut world = World { least_retry_time: CONNECTX_RETRY_TIME, ..case.world(0, case.nodes(2)) };
-        world.port_faults.insert((1, 0), PortFault::Dead);
-        let mut blinking = World { stored: Default::default(), ..world.clone() };
-
-        world.outages.insert(1, Outage::DeadPath(DeadCable::OfLeaf { leaf: 1, uplink: 1 }));
-        let run = launcher::run(&world);
+        let run_with = |outage: Option<Outage>, other_fault: Option<PortFault>| {
+            let mut world = World { least_retry_time: CONNECTX_RETRY_TIME, ..case.world(0, case.nodes(2)) };
+            world.port_faults.insert((1, 0), PortFault::Dead);
+            world.port_faults.extend(other_fault.map(|fault| ((6, 1), fault)));
+            world.outages.extend(outage.map(|outage| (1, outage)));
+            launcher::run(&world)
+        };
+        let run = run_with(Some(Outage::DeadPath(DeadCable::OfLeaf { leaf: 1, uplink: 1 })), None);
         assert_eq!((codes(&run), run.drained), (vec![Code::RailUnreachable, Code::PathDead], [1].into()));
 
         let blink = Blink { from: Duration::ZERO, until: Duration::from_secs(2) };
-        blinking.port_faults.insert((6, 1), PortFault::Blinks(blink));
-        assert_eq!(launcher::run(&blinking).drained, [1].into(), "{case:?}");
+        assert_eq!(run_with(None, Some(PortFault::Blinks(blink))).drained, [1].into(), "{case:?}");
+        assert_eq!(run_with(None, Some(PortFault::LinkDown)).drained, [1, 6].into(), "{case:?}");
     }
 }
 

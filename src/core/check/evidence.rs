@@ -145,7 +145,7 @@ impl Evidence {
         self.rounds = 0;
         self.host.keep_only_corruption();
         self.gpu.keep_only_corruption();
-        self.sweep = SweepEvidence::default();
+        self.sweep.keep_only_corruption();
     }
 
     pub fn port(&self, port: PortRef) -> &Port {
@@ -200,7 +200,7 @@ impl Evidence {
 
     /// Whether any transfer has changed a byte, in host memory or in a GPU's.
     pub fn has_corruption(&self) -> bool {
-        self.host.has_corruption() || self.gpu.has_corruption()
+        self.host.has_corruption() || self.gpu.has_corruption() || !self.sweep.corrupt_flows.is_empty()
     }
 
     /// Whether the ring has run, and every test in host memory has passed.

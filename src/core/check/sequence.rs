@@ -1,4 +1,4 @@
-//! The order of a check's work: run the ring, wait for the links that are down, retry and confirm the failures,
+//! The order of a check's work: prove the links, wait for those that are down, confirm the failures,
 //! measure, and confirm what that adds.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use super::blame::{Assessment, assess};
 use super::confirm_request::ConfirmRequest;
 use super::evidence::Evidence;
 use super::link_waits::LinkWaits;
-use super::plan::round::{Purpose, Round};
+use super::plan::round::Round;
 use super::plan::{is_worth_measuring, next_measurement, next_proof};
 use crate::model::cable::{Cable, with_distinct_names};
 use crate::model::location::Location;
@@ -24,6 +24,7 @@ pub struct Check {
     max_drains: usize,
     stage: Stage,
     has_asked_for_locations: bool,
+    has_looked_at_links: bool,
 }
 
 pub enum Task {
@@ -31,6 +32,8 @@ pub enum Task {
     Run(Round),
     /// Ask Slurm where the nodes are, and tell [`Check::set_locations`]. A check without a fault never needs that.
     Locate,
+    /// Look once at these links. If all are back, the check starts again.
+    LookAtLinks(Vec<PortRef>),
     /// Wait for these links. If any comes back, the check starts again with [`Check::after_waiting`].
     AwaitLinks(Vec<PortRef>),
     /// Wait for these links, which were proven before they dropped. The measurements then go on.
@@ -59,6 +62,7 @@ impl Check {
             max_drains,
             stage: Stage::Starting,
             has_asked_for_locations: false,
+            has_looked_at_links: false,
         }
     }
 
@@ -92,7 +96,10 @@ impl Check {
                 self.has_asked_for_locations = true;
                 (Stage::ProofPublished, Task::Locate)
             }
-            Stage::ProofPublished => self.continue_proof(),
+            Stage::ProofPublished => match next_proof(&self.evidence) {
+                Some(round) => self.look_at_links().unwrap_or((Stage::ProofRoundRan, Task::Run(round))),
+                None => self.end_proof(),
+            },
             stage @ Stage::Measuring { .. } if !self.evidence.dropped_in_measurement.is_empty() => {
                 let links = mem::take(&mut self.evidence.dropped_in_measurement);
                 self.evidence.link_waits.add(&links);
@@ -151,30 +158,21 @@ impl Check {
         (Stage::ProofPublished, Task::Publish)
     }
 
-    fn continue_proof(&mut self) -> (Stage, Task) {
-        let evidence = &mut self.evidence;
-        let round = next_proof(evidence);
-        let links = awaited_links(evidence, &self.assessment.findings);
-        // If a port that had no link gets one, the check starts again, and the time for any retries has been wasted.
-        // Until the rails are matched, it is not known whether such a port should have a link.
-        let comes_before = |round: &Round| {
-            let are_rails_matched = evidence.rounds > 0 && round.purpose != Purpose::Rematch;
-            are_rails_matched && links.iter().any(|&link| evidence.port(link).state.is_inactive())
-        };
-        if round.as_ref().is_none_or(comes_before)
-            && evidence.link_waits.allow(&links)
-            && !evidence.out_of_time
-        {
-            evidence.link_waits.add(&links);
-            return (Stage::ProofPublished, Task::AwaitLinks(links));
+    /// Retries take seconds, and a fresh start would discard their results. So the links are looked at first.
+    fn look_at_links(&mut self) -> Option<(Stage, Task)> {
+        if self.evidence.rounds == 0 || mem::replace(&mut self.has_looked_at_links, true) {
+            return None;
         }
-        match round {
-            Some(round) => (Stage::ProofRoundRan, Task::Run(round)),
-            None => self.end_proof(),
-        }
+        let links = awaited_links(&self.evidence, &self.assessment.findings);
+        self.evidence.link_waits.allow(&links).then_some((Stage::ProofPublished, Task::LookAtLinks(links)))
     }
 
-    fn end_proof(&self) -> (Stage, Task) {
+    fn end_proof(&mut self) -> (Stage, Task) {
+        let links = awaited_links(&self.evidence, &self.assessment.findings);
+        if self.evidence.link_waits.allow(&links) && !self.evidence.out_of_time {
+            self.evidence.link_waits.add(&links);
+            return (Stage::ProofPublished, Task::AwaitLinks(links));
+        }
         let measures = is_worth_measuring(&self.evidence, &self.assessment.findings);
         let next = if measures { Stage::Measuring { has_run: false } } else { Stage::Done };
         (next, Task::Confirm(self.assessment.confirm_requests.clone()))
@@ -211,6 +209,7 @@ mod tests {
                     if round.is_measurement() { "measure" } else { "prove" }.to_owned()
                 }
                 Task::AwaitLinks(_) | Task::AwaitMeasuredLinks(_) => "wait".to_owned(),
+                Task::LookAtLinks(_) => "look".to_owned(),
                 Task::Locate => "locate".to_owned(),
                 Task::Publish => "publish".to_owned(),
                 Task::Confirm(requests) => format!("confirm {}", requests.len()),
@@ -231,12 +230,12 @@ mod tests {
     }
 
     #[test]
-    fn a_link_that_is_down_is_awaited_before_another_ports_retries() {
+    fn a_link_that_is_down_is_looked_at_before_another_ports_retries_and_awaited_after_them() {
         let mut nodes = cluster(5, 1);
         unplug(&mut nodes[4].ports[0]);
         assert_eq!(
             tasks_on(nodes, dead(&[(1, 0)])),
-            "prove, publish, locate, wait, prove, publish, confirm 2"
+            "prove, publish, locate, look, prove, publish, wait, confirm 2"
         );
     }
 

@@ -1,6 +1,7 @@
 //! What the path sweep has shown of each rail.
 
 use std::collections::BTreeSet;
+use std::mem;
 
 use super::round::flow_plan::{Flow, FlowId, FlowMiss, FlowPlan, FlowResults};
 use crate::model::link::Link;
@@ -11,6 +12,8 @@ use crate::model::port_ref::{PortMemory, PortRef};
 pub struct SweepEvidence {
     pub plan: FlowPlan,
     pub results: FlowResults,
+    /// The ends of each flow that has changed a byte, in this sweep or in one before the rails were corrected.
+    pub corrupt_flows: Vec<Link>,
     /// Positions in `Evidence::rails`.
     rails_with_dead_path: BTreeSet<usize>,
     /// The ports on those rails that are known to work: they have passed a flow, or one of their flows was worth a
@@ -19,18 +22,24 @@ pub struct SweepEvidence {
 }
 
 impl SweepEvidence {
-    pub fn new(plan: FlowPlan, results: FlowResults) -> Self {
-        let mut sweep = Self { plan, results, ..Self::default() };
-        for rail in 0..sweep.plan.0.len() {
+    pub fn record(&mut self, plan: FlowPlan, results: FlowResults) {
+        self.keep_only_corruption();
+        let corrupt = results.misses.iter().filter(|(_, miss)| **miss == FlowMiss::Corrupt);
+        self.corrupt_flows.extend(corrupt.map(|(&id, _)| plan.get(id).link()));
+        (self.plan, self.results) = (plan, results);
+        for rail in 0..self.plan.0.len() {
             // Random loss also fails some flows twice, but lets more of them through at the second try.
-            if sweep.dead_flows(rail).count() > sweep.count(rail, FlowMiss::Recovered) {
-                sweep.rails_with_dead_path.insert(rail);
-                let flows = sweep.passed(rail).chain(sweep.dead_flows(rail).map(|id| sweep.plan.get(id)));
+            if self.dead_flows(rail).count() > self.count(rail, FlowMiss::Recovered) {
+                self.rails_with_dead_path.insert(rail);
+                let flows = self.passed(rail).chain(self.dead_flows(rail).map(|id| self.plan.get(id)));
                 let ports: Vec<_> = flows.flat_map(|flow| flow.link().distinct_ends()).collect();
-                sweep.live_ports.extend(ports);
+                self.live_ports.extend(ports);
             }
         }
-        sweep
+    }
+
+    pub fn keep_only_corruption(&mut self) {
+        *self = Self { corrupt_flows: mem::take(&mut self.corrupt_flows), ..Self::default() };
     }
 
     pub fn misses(&self, rail: usize) -> impl Iterator<Item = (FlowId, FlowMiss)> {
@@ -68,8 +77,8 @@ impl SweepEvidence {
     }
 }
 
-/// RoCE flows take many paths, so a port that has passed none of them has died since the ring. Its dead flows are taken
-/// out of `results`, and one is given as a failed link, which the ring's retries then judge.
+/// A port that has passed no flow has died since the ring: RoCE flows take many paths, and on InfiniBand two take the
+/// ring's own. Its dead flows are taken out of `results`, and one is given as a failed link for the ring's retries.
 pub fn take_dead_ports(plan: &FlowPlan, results: &mut FlowResults) -> Vec<(Link<PortMemory>, TestOutcome)> {
     if !results.misses.values().any(|miss| matches!(miss, FlowMiss::Dead(_))) {
         return Vec::new();
@@ -81,7 +90,7 @@ pub fn take_dead_ports(plan: &FlowPlan, results: &mut FlowResults) -> Vec<(Link<
     let mut failures = Vec::new();
     for (&id, miss) in &mut results.misses {
         let flow = plan.get(id);
-        let dead_end = flow.link().distinct_ends().find(|port| flow.label != 0 && !working.contains(port));
+        let dead_end = flow.link().distinct_ends().find(|port| !working.contains(port));
         if let (FlowMiss::Dead(fault), Some(port)) = (*miss, dead_end) {
             *miss = FlowMiss::FailedWithItsPorts;
             if dead_ports.insert(port) {

@@ -158,8 +158,14 @@ impl Coverage {
                 .unwrap_or_else(|| "the flows of some nodes could not be tested".into()));
         }
         let flows = flows_by_leaf.iter().sum::<usize>() / 2;
-        let flows_per_leaf =
-            if members.has_topology { fewest } else { members.estimated_flows_per_leaf(flows) };
+        // The ring's neighbours are not random partners, and often share a leaf.
+        let of_ring =
+            if members.is_infiniband && !members.tests_every_pair() { members.ports.len() } else { 0 };
+        let flows_per_leaf = if members.has_topology {
+            fewest
+        } else {
+            members.estimated_flows_per_leaf(flows.saturating_sub(of_ring))
+        };
         let pairs =
             members.leaf_sizes.iter().map(|size| size * (members.ports.len() - size)).sum::<usize>() / 2;
         let every_pair = members.is_infiniband && flows == pairs;
@@ -193,7 +199,7 @@ fn why_nothing_is_covered(evidence: &Evidence, rail: usize) -> Option<&'static s
     {
         Some("packets are lost, and with adaptive routing or spraying that is all that a dead path shows")
     } else if sweep.count(rail, FlowMiss::FailedOnce) > 0 {
-        Some("some flows got no answer in time")
+        Some("some flows failed, and their second try gave no result")
     } else if sweep.misses(rail).any(|(_, miss)| miss != FlowMiss::Untested)
         || ports().any(|port| evidence.failures(port).next().is_some())
     {

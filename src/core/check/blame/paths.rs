@@ -1,6 +1,8 @@
 //! Decides what the path sweep says of the fabric. Flows that fail twice between working ports are a dead path, and
 //! flows that fail now and then are loss. Neither is any node's fault.
 
+use std::collections::BTreeMap;
+
 use super::port_finding::PortFinding;
 use super::rail_view::RailView;
 use crate::check::dead_path::DeadPath;
@@ -34,6 +36,7 @@ pub fn excuse_live_ports(rail: &RailView<'_>, findings: &mut Vec<PortFinding>) {
 
 pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
     let sweep = &evidence.sweep;
+    report_corruption(evidence, findings);
     for rail in (0..evidence.rails.len()).filter(|&rail| sweep.misses(rail).next().is_some()) {
         let on_rail = |finding: Finding, is_meant: fn(FlowMiss) -> bool| {
             let flows =
@@ -43,18 +46,8 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
             Finding { rail: Some(evidence.rail_number(rail)), nodes: Some(host_list(names)), ..finding }
         };
         let planned = count(sweep.plan.of_rail(rail).len(), "flow");
-        let [corrupt, recovered, failed_once] =
-            [FlowMiss::Corrupt, FlowMiss::Recovered, FlowMiss::FailedOnce]
-                .map(|kind| sweep.count(rail, kind));
-        let is_corruption_known = findings.iter().any(|finding| {
-            finding.code == Code::PayloadCorrupt && finding.rail == Some(evidence.rail_number(rail))
-        });
-        if corrupt > 0 && !is_corruption_known {
-            let message =
-                format!("{} in {corrupt} of {planned} between these nodes", Fault::Corrupt.describe());
-            let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
-            findings.push(on_rail(finding, |miss| miss == FlowMiss::Corrupt));
-        }
+        let [recovered, failed_once] =
+            [FlowMiss::Recovered, FlowMiss::FailedOnce].map(|kind| sweep.count(rail, kind));
         if let Some(path) = DeadPath::on_rail(evidence, rail) {
             let finding =
                 Finding::new(Code::PathDead, Severity::Fail, Owner::Fabric, describe(evidence, rail, &path));
@@ -72,13 +65,32 @@ pub fn apply(evidence: &Evidence, findings: &mut Vec<Finding>) {
         }
         if failed_once > 0 {
             let message = format!(
-                "{failed_once} of {planned} failed, and their second try gave no result in time; a path between the \
+                "{failed_once} of {planned} failed, and their second try gave no result; a path between the \
                  switches may be dead"
             );
             findings.push(on_rail(Finding::unchecked(Code::NotChecked, message), |miss| {
                 miss == FlowMiss::FailedOnce
             }));
         }
+    }
+}
+
+/// A rail on which the links have shown corruption too needs no second finding.
+fn report_corruption(evidence: &Evidence, findings: &mut Vec<Finding>) {
+    let mut by_rail: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for flow in &evidence.sweep.corrupt_flows {
+        let rail = evidence.rail_of(flow.from).map(|rail| evidence.rail_number(rail));
+        by_rail.entry(rail).or_default().push(flow);
+    }
+    for (rail, flows) in by_rail {
+        if findings.iter().any(|finding| finding.code == Code::PayloadCorrupt && finding.rail == rail) {
+            continue;
+        }
+        let names = flows.iter().flat_map(|flow| flow.distinct_ends()).map(|port| evidence.node_name(port));
+        let message =
+            format!("{} in {} between these nodes", Fault::Corrupt.describe(), count(flows.len(), "flow"));
+        let finding = Finding::new(Code::PayloadCorrupt, Severity::Fail, Owner::Unknown, message);
+        findings.push(Finding { rail, nodes: Some(host_list(names)), ..finding });
     }
 }
 
@@ -146,22 +158,35 @@ mod tests {
     use crate::check::blame::test_support::*;
     use crate::check::plan::sweep::plan;
     use crate::check::round::flow_plan::FlowResults;
-    use crate::check::sweep_evidence::SweepEvidence;
     use crate::fixtures::report_of;
     use crate::model::location::{Location, UnitKind};
     use crate::report::{Report, Verdict};
 
     /// Two nodes, each in a unit of its own, whose first flows have these results.
-    fn report(kind: UnitKind, misses: &[FlowMiss]) -> Report {
+    fn swept(kind: UnitKind, misses: &[FlowMiss]) -> Evidence {
         let mut nodes = cluster(2, 1);
         for (node, name) in nodes.iter_mut().zip(["a", "b"]) {
             (node.location, node.sweeps_paths) = (Location::within(kind, name), true);
         }
         let mut evidence = examine(nodes, |_| PASS);
         let misses = misses.iter().enumerate().map(|(position, &miss)| ((0, position), miss)).collect();
-        evidence.sweep =
-            SweepEvidence::new(plan(&evidence), FlowResults { misses, ..FlowResults::default() });
-        report_of(&evidence)
+        let plan = plan(&evidence);
+        evidence.sweep.record(plan, FlowResults { misses, ..FlowResults::default() });
+        evidence
+    }
+
+    fn report(kind: UnitKind, misses: &[FlowMiss]) -> Report {
+        report_of(&swept(kind, misses))
+    }
+
+    #[test]
+    fn a_corrupt_flow_outlasts_a_correction_of_the_rails_and_the_next_sweep() {
+        let mut evidence = swept(UnitKind::Switch, &[FlowMiss::Corrupt]);
+        evidence.replace_rails(evidence.rails.clone(), Vec::new());
+        let plan = plan(&evidence);
+        evidence.sweep.record(plan, FlowResults::default());
+        assert!(evidence.has_corruption());
+        assert!(summary(&evidence).contains(&"-/0 PayloadCorrupt Fail Unknown".into()));
     }
 
     #[test]

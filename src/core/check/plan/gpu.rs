@@ -46,17 +46,10 @@ pub fn next_round(evidence: &Evidence) -> Vec<Link<PortMemory>> {
     empty_if(!evidence.full && evidence.gpu.has_only_passes(), || {
         let gpus = evidence.rails.iter().flatten().flat_map(|port| port.gpu_memories(&evidence.nodes));
         let mut links: BTreeSet<_> = gpus.flat_map(|gpu| links_to_settle(evidence, gpu)).collect();
-        links.retain(|link| !cannot_send(evidence, link.from.port_ref));
         let controls: Vec<_> = links.iter().map(|&link| control_for(link)).collect();
         links.extend(controls);
         links.into_iter().collect()
     })
-}
-
-/// Such a port's failure would say nothing of a GPU, and its NIC would take seconds to give up.
-fn cannot_send(evidence: &Evidence, port: PortRef) -> bool {
-    let sent = || evidence.tests(port).filter(move |test| test.link.from == port);
-    sent().any(|test| test.fault().is_some()) && !sent().any(TestResult::passed)
 }
 
 /// Both directions of a link share one control.

@@ -7,7 +7,7 @@ use super::round::{Purpose, Round};
 use crate::check::evidence::Evidence;
 use crate::check::round::messages::{Offers, Opened};
 use crate::check::round::results::RoundResults;
-use crate::check::sweep_evidence::{SweepEvidence, take_dead_ports};
+use crate::check::sweep_evidence::take_dead_ports;
 use crate::check::test_result::TestResult;
 use crate::model::link::Link;
 use crate::model::outcome::TestOutcome;
@@ -48,7 +48,7 @@ pub fn record_results(evidence: &mut Evidence, round: &Round, offers: &[Offers],
     let mut outcomes = results.outcomes(&round.tests);
     outcomes.extend(take_dead_ports(&round.flows, &mut results.flows));
     if !round.flows.is_empty() {
-        evidence.sweep = SweepEvidence::new(round.flows.clone(), results.flows);
+        evidence.sweep.record(round.flows.clone(), results.flows);
     }
     record_outcomes(evidence, round.purpose, outcomes);
 }

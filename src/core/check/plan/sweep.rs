@@ -2,17 +2,19 @@
 //! some. The flows of a port are bounded, whatever the size of the step.
 //!
 //! RoCE switches hash each flow to a path, so every flow counts. InfiniBand switches go by the destination's LID, so
-//! only another partner adds a path.
+//! only another partner adds a path. There, one dead cable can carry all of a port's flows to other leaves, so each port
+//! also has flows to its two neighbours in the ring. Those tell such a cable from a port that has died since the ring.
 
 use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 
+use super::host::RING_CONNECTIONS;
 use crate::check::evidence::Evidence;
 use crate::check::round::flow_plan::{Flow, FlowEnd, FlowPlan};
 use crate::check::round::flows::MAX_FLOW_LABEL;
 use crate::model::fabric::Network;
-use crate::model::link::Link;
+use crate::model::link::{Link, ring};
 use crate::model::port_ref::PortRef;
 use crate::model::transport::Transport;
 
@@ -141,11 +143,18 @@ fn flows_of(members: &Members, effort: Effort, rng: &mut Rng) -> Vec<Flow> {
     pairs.into_iter().zip(labels).filter_map(flow).collect()
 }
 
+fn ring_pairs(members: &Members) -> Vec<Link<usize>> {
+    ring(&Vec::from_iter(0..members.ports.len()), 1).collect()
+}
+
 /// Each port sends on about half of its flows.
 fn every_pair(members: &Members) -> Vec<Link<usize>> {
+    let of_ring: HashSet<_> = ring_pairs(members).into_iter().map(Link::undirected).collect();
     let pairs = (0..members.ports.len()).flat_map(|from| (0..from).map(move |to| Link { from, to }));
     pairs
-        .filter(|pair| members.leaves[pair.from] != members.leaves[pair.to])
+        .filter(|pair| {
+            members.leaves[pair.from] != members.leaves[pair.to] || of_ring.contains(&pair.undirected())
+        })
         .map(|pair| if (pair.from + pair.to) % 2 == 0 { pair } else { pair.reversed() })
         .collect()
 }
@@ -155,9 +164,9 @@ fn every_pair(members: &Members) -> Vec<Link<usize>> {
 fn random_pairs(members: &Members, effort: Effort, rng: &mut Rng) -> Vec<Link<usize>> {
     let mut wanted = members.wanted(effort);
     let seeds: Vec<_> = (0..MAX_PARTNERS).map(|_| rng.u64(..)).collect();
-    let passes = if members.is_infiniband { MAX_PARTNERS } else { effort.most_per_port };
-    let mut pairs = Vec::new();
-    let mut known = HashSet::new();
+    let passes = if members.is_infiniband { MAX_PARTNERS - RING_CONNECTIONS } else { effort.most_per_port };
+    let mut pairs = if members.is_infiniband { ring_pairs(members) } else { Vec::new() };
+    let mut known: HashSet<_> = pairs.iter().map(|pair| pair.undirected()).collect();
     for &seed in seeds.iter().cycle().take(passes) {
         if wanted.iter().all(|&flows| flows == 0) {
             break;
@@ -254,10 +263,14 @@ mod tests {
 
     #[test]
     fn infiniband_gets_other_partners_and_not_more_flows() {
-        assert_eq!(flows(&[4, 4], true, true).0.len(), 16);
+        // Six links of the ring stay within a leaf.
+        assert_eq!(flows(&[4, 4], true, true).0.len(), 4 * 4 + 6);
         assert_eq!(flows(&[5], false, true).0.len(), 10);
         for partners in partners(&flows(&[16; 8], false, true).0).values() {
-            assert!(partners.len() >= 16 && BTreeSet::from_iter(partners).len() == partners.len());
+            assert!(
+                (18..=MAX_PARTNERS).contains(&partners.len())
+                    && BTreeSet::from_iter(partners).len() == partners.len()
+            );
         }
     }
 

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 /// Every message starts with this, since two versions could reach different verdicts even if they understood each
 /// other. Raise the first byte with any change to the layout of a message between probes.
-const VERSION: &[u8] = concat!("\x0b", env!("CARGO_PKG_VERSION"), "\0").as_bytes();
+const VERSION: &[u8] = concat!("\x0c", env!("CARGO_PKG_VERSION"), "\0").as_bytes();
 /// This limit is far above what the largest node sends.
 const MAX_UNPACKED_BYTES: usize = 16 << 20;
 

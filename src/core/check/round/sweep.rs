@@ -25,6 +25,8 @@ pub type FlowErrors = ByPort<Vec<(u16, FlowError)>>;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FlowError {
     Untested,
+    /// The flow was told to send, and its worker gave neither a pass nor a failure.
+    NoResult,
     Failed(Fault),
 }
 
@@ -128,7 +130,13 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
             peer(own, flow.label).filter(|_| is_due(flow))?;
             Some((own.index.into(), peer(partner, flow.label)?))
         };
-        self.run_step(argument, |peers| FlowCommand::Connect { peers, attempt }, |_, _| true).await
+        self.run_step(
+            argument,
+            |peers| FlowCommand::Connect { peers, attempt },
+            |_, _| true,
+            FlowError::Untested,
+        )
+        .await
     }
 
     /// Sends on the flows for which `is_due` holds, and which both ends have connected.
@@ -143,7 +151,8 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
             let is_connected = connection(connected, flow).is_ok();
             (sends(flow, own) && is_connected && is_due(flow)).then_some(own.index.into())
         };
-        self.run_step(argument, |indices| FlowCommand::Send { indices, attempt }, sends).await
+        self.run_step(argument, |indices| FlowCommand::Send { indices, attempt }, sends, FlowError::NoResult)
+            .await
     }
 
     /// Puts each flow that has an `argument` in its port's command. Lists every flow that `has_step` and has not
@@ -153,6 +162,7 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
         argument: impl Fn(Flow, [FlowEnd; 2]) -> Option<T>,
         command: impl Fn(Vec<T>) -> FlowCommand,
         has_step: impl Fn(Flow, FlowEnd) -> bool,
+        without_result: FlowError,
     ) -> FlowErrors {
         let mut answers = self
             .command(|flows| {
@@ -169,11 +179,13 @@ impl<'a, Action: From<WorkerAction>> OwnFlows<'a, Action> {
             };
             let mut errors = Vec::new();
             for &(flow, ends @ [own, _]) in flows.iter().filter(|(flow, [own, _])| has_step(*flow, *own)) {
-                match argument(flow, ends).and_then(|_| outcomes.next()) {
-                    Some(Ok(())) => {}
-                    Some(Err(TestError::Failed(fault))) => errors.push((own.index, FlowError::Failed(fault))),
-                    _ => errors.push((own.index, FlowError::Untested)),
-                }
+                let error = match argument(flow, ends).map(|_| outcomes.next()) {
+                    Some(Some(Ok(()))) => continue,
+                    Some(Some(Err(TestError::Failed(fault)))) => FlowError::Failed(fault),
+                    Some(_) => without_result,
+                    None => FlowError::Untested,
+                };
+                errors.push((own.index, error));
             }
             all.push((port, errors));
         }

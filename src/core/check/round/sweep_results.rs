@@ -59,7 +59,7 @@ pub fn first_results(
         results.misses.extend(attempt.outcome(flow).err().map(|error| match error {
             FlowError::Untested => (id, FlowMiss::Untested),
             FlowError::Failed(Fault::Corrupt) => (id, FlowMiss::Corrupt),
-            FlowError::Failed(_) => (id, FlowMiss::FailedOnce),
+            FlowError::Failed(_) | FlowError::NoResult => (id, FlowMiss::FailedOnce),
         }));
     }
     if results.misses.values().any(|&miss| miss != FlowMiss::Untested) {

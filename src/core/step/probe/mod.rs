@@ -100,6 +100,7 @@ async fn run_check(
         match (task, mode) {
             (Task::Run(round), _) => probe.run_round(round).await?,
             (Task::Locate, _) => locate::locate_nodes(probe).await?,
+            (Task::LookAtLinks(links), _) => link_wait::look_and_start_again(probe, &links).await?,
             (Task::AwaitLinks(links), _) => link_wait::wait_and_start_again(probe, &links).await?,
             (Task::AwaitMeasuredLinks(links), _) => link_wait::wait_and_go_on(probe, &links).await?,
             (Task::Publish, Mode::UnderLauncher { me }) => {

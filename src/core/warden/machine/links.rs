@@ -22,11 +22,12 @@ pub(super) async fn read(warden: &Warden<'_>, port: &PortId) -> (PortStatus, Lin
     (status, record)
 }
 
+/// The shortest time for which any of these links has been down, of those that still are.
 pub(super) async fn down_for(warden: &Warden<'_>, named: &[PortId]) -> Duration {
     let mut times = Vec::new();
     for port in warden.settings.ports.keys().filter(|port| named.contains(port)) {
         let (_, record) = read(warden, port).await;
-        times.push(record.down_for(warden.io.now()));
+        times.extend(record.down_since.map(|_| record.down_for(warden.io.now())));
     }
     times.into_iter().min().unwrap_or_default()
 }

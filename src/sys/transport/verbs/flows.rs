@@ -30,6 +30,7 @@ const CAPACITY: ibv_qp_cap =
     ibv_qp_cap { max_send_wr: 2, max_recv_wr: 1, max_send_sge: 1, max_recv_sge: 1, max_inline_data: 0 };
 const LARGEST_MTU: usize = 4096;
 const MAX_POLL_SLEEP: Duration = Duration::from_millis(10);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The fields are dropped in this order, so each object is destroyed before those that it uses.
 pub(super) struct Flows {
@@ -154,10 +155,7 @@ impl Flows {
         }
         let unfinished =
             self.finish(&mut stages, &mut outcomes, silence_limit, deadline).err().unwrap_or(if_silent);
-        for &index in stages.keys() {
-            // Further retries would count as the port's lost packets. If the call fails, they end with the round.
-            let _ = self.queue_pairs[index].move_to_error();
-        }
+        self.abandon(stages);
         let record = |index: &usize| {
             let outcome = outcomes.get(index).cloned().unwrap_or_else(|| Err(unfinished.clone()));
             if let (Err(_), Some(peer)) = (&outcome, self.peers.get_mut(index)) {
@@ -166,6 +164,13 @@ impl Flows {
             outcome
         };
         indices.iter().map(record).collect()
+    }
+
+    /// Further retries would count as the port's lost packets. The flushed work requests are collected, since some
+    /// providers keep them over a reset.
+    fn abandon(&mut self, mut stages: BTreeMap<usize, Stage>) {
+        stages.retain(|&index, _| self.queue_pairs[index].move_to_error().is_ok());
+        let _ = self.finish(&mut stages, &mut BTreeMap::new(), FLUSH_TIMEOUT, Instant::now() + FLUSH_TIMEOUT);
     }
 
     /// Takes each flow through its stages, until all have an outcome or the time is up. The rest stay in `stages`.
@@ -202,6 +207,7 @@ impl Flows {
                 },
                 (IBV_WC_SUCCESS, Stage::Reading) => self.verify(index),
                 (IBV_WC_RETRY_EXC_ERR, _) => Err(TestError::Failed(Fault::NoAnswer)),
+                (IBV_WC_WR_FLUSH_ERR, _) => Err(TestError::Untested("the work request was flushed".into())),
                 (status, _) => Err(TestError::Failed(Fault::CompletionStatus(status))),
             };
             outcomes.insert(index, outcome);
