@@ -10,30 +10,26 @@ use crate::properties::{Property, Totals};
 use crate::world::{CONNECTX_RETRY_TIME, World};
 use crate::{launcher, on_every_core};
 
+const NEED_TIME: [Property; 3] =
+    [Property::EveryRunEndsInTime, Property::AnIdentifiableFaultIsNamed, Property::AProvableFaultIsDrained];
+
 /// Several faults, or the further rounds of a full check, may use up the time. Every other property holds even then.
+fn run(seed: u64) -> Totals {
+    let world = World { least_retry_time: CONNECTX_RETRY_TIME, ..World::new(seed, 48) };
+    let run = launcher::run(&world);
+    let mut totals = Totals::default();
+    totals.examine(seed, &world, &run);
+    if world.port_faults.len() + world.outages.len() > 1 || world.request.depth == Depth::Full {
+        totals.violations.retain(|property, _| !NEED_TIME.contains(property));
+    }
+    let has_finished = run.is_complete && totals.counts["missed faults"] == 0;
+    assert!(run.ended < world.config.timeout, "{seed}");
+    assert!(has_finished || run.report.verdict >= Verdict::Inconclusive, "{seed}");
+    totals
+}
+
 fn run_all(seeds: impl Iterator<Item = u64>) -> Totals {
-    let [mut with_time, mut short_of_time] = [Totals::default(), Totals::default()];
-    for seed in seeds {
-        let world = World { least_retry_time: CONNECTX_RETRY_TIME, ..World::new(seed, 48) };
-        let run = launcher::run(&world);
-        assert!(run.ended < world.config.timeout, "{seed}");
-        assert!(run.is_complete || run.report.verdict >= Verdict::Inconclusive, "{seed}");
-        let has_several = world.port_faults.len() + world.outages.len() > 1;
-        let totals = if has_several || world.request.depth == Depth::Full {
-            &mut short_of_time
-        } else {
-            &mut with_time
-        };
-        totals.examine(seed, &world, &run);
-    }
-    for needs_time in [
-        Property::EveryRunEndsInTime,
-        Property::AnIdentifiableFaultIsNamed,
-        Property::AProvableFaultIsDrained,
-    ] {
-        short_of_time.violations.remove(&needs_time);
-    }
-    with_time.merge(short_of_time)
+    seeds.map(run).fold(Totals::default(), Totals::merge)
 }
 
 #[test]
