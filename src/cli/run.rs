@@ -67,7 +67,7 @@ fn check(arguments: &Arguments, whole_node: bool, adjust: impl FnOnce(&mut Confi
         every_rail: whole_node,
     };
     let room = Cgroups::of_this_process().require_room(ROOM_FOR_A_CHECK).map_err(anyhow::Error::from);
-    let mut communicator = room.and_then(|()| Communicator::join(start + budget.deadline(), Arc::default()));
+    let mut communicator = room.and_then(|()| Communicator::new(start + budget.deadline(), Arc::default()));
     let report = match &mut communicator {
         Ok(communicator) => run_standalone(start, settings, communicator),
         Err(error) => Report::unchecked(Code::CheckUnfinished, format!("{error:#}")),

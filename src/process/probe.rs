@@ -53,7 +53,7 @@ pub fn main(Arguments { task: arguments, full, degrade }: &Arguments) -> Verdict
     let mut check = || {
         look::watch_room(&node)?;
         let communicator =
-            communicator.insert(Communicator::join(start + arguments.timeout, start_heartbeat(&node)?)?);
+            communicator.insert(Communicator::new(start + arguments.timeout, start_heartbeat(&node)?)?);
         let config = fabric_check_contract::load(arguments.config.as_deref())?.for_node(&node);
         look::tell_links(&node, &config);
         stopwatch.add(Phase::Discover, start.elapsed());
@@ -169,6 +169,11 @@ impl<'a> Driver<'a> {
             ProbeAction::AwaitStart { deadline, reply } | ProbeAction::ReadInput { deadline, reply } => {
                 reply.send(self.read_input(self.start + deadline));
             }
+            ProbeAction::ConnectToExchange if self.launcher_input.is_some() => {
+                let line = ProbeMessage::TriedToConnect.line(&self.node);
+                self.communicator.start_connecting(move || print(&line));
+            }
+            ProbeAction::ConnectToExchange => self.communicator.start_connecting(|| {}),
             ProbeAction::Tell(message) if self.launcher_input.is_some() => print(&message.line(&self.node)),
             ProbeAction::Tell(ProbeMessage::Progress(text)) => self.progress.show(&text),
             ProbeAction::Tell(_) => {}

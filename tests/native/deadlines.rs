@@ -104,20 +104,22 @@ fn a_check_ends_before_the_steps_credential_does() {
 }
 
 #[test]
-fn no_probe_enters_the_exchange_before_the_last_has_started() {
+fn no_probe_connects_to_the_exchange_before_the_last_has_started() {
     let cluster = three_nodes();
     cluster.turn_on("n2", "freeze");
     let srun = cluster
         .start(&format!("{LAYER} FABRIC_CHECK_LOG=debug srun -N3 --fabric-check true 2>/tmp/layer/log"));
     let find =
         "until probe=$(pgrep --runstates T --exact fabric-check); do ((SECONDS < 120)); sleep 0.1; done";
-    // The sleep gives the other probes time to enter the all-gather too early.
+    // The sleep gives the other probes time to connect too early.
     let probe = cluster.root("n2", &format!("{find}; sleep 3; echo $probe"));
     let early = cluster.root("n1", "cat /tmp/layer/log");
     cluster.root("n2", &format!("kill -CONT {probe}"));
     srun.finish().exits(0);
 
     let log = cluster.root("n1", "cat /tmp/layer/log");
-    assert!(!early.contains("enters all-gather"), "{early}");
-    assert!(log.contains("enters all-gather") && log.contains(PASS), "{log}");
+    for stage in ["connecting to the exchange", "enters all-gather"] {
+        assert!(!early.contains(stage), "{early}");
+        assert!(log.contains(stage) && log.contains(PASS), "{log}");
+    }
 }

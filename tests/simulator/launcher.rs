@@ -146,7 +146,10 @@ impl Driver<'_> {
                 self.probes = Some(Probes::start(self.cluster, request));
                 reply.send(Ok(()));
             }
-            LauncherAction::NextProbeEvent { deadline, reply } => reply.send(self.next_event(deadline)),
+            LauncherAction::NextProbeEvent { deadline, reply }
+            | LauncherAction::NextProbeEventDespiteSignals { deadline, reply } => {
+                reply.send(self.next_event(deadline))
+            }
             LauncherAction::TellProbes(message) => {
                 self.probes.as_mut().unwrap().input.push((self.now, Some(message)))
             }

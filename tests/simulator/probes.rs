@@ -104,6 +104,8 @@ impl<'a> Probes<'a> {
             probes.write(node, STEP_START_TIME, &ProbeMessage::Heartbeat(0));
             if size <= MAX_NODES_ALL_RUN || node == 0 || node == size - 1 {
                 probes.add_probe(node);
+            } else {
+                probes.write(node, STEP_START_TIME, &ProbeMessage::TriedToConnect);
             }
         }
         probes
@@ -211,6 +213,7 @@ impl<'a> Probes<'a> {
             ProbeAction::AwaitStart { deadline, reply } | ProbeAction::ReadInput { deadline, reply } => {
                 probe.state = State::Reading { deadline, reply };
             }
+            ProbeAction::ConnectToExchange => self.write(node, probe.now, &ProbeMessage::TriedToConnect),
             ProbeAction::Tell(message) => {
                 self.write(node, probe.now, &message);
                 if matches!(message, ProbeMessage::Piece(_) | ProbeMessage::EndOfReport(_)) {

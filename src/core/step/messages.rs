@@ -28,6 +28,8 @@ pub enum ProbeMessage {
     /// nothing, so this is the only way to tell which node holds it up.
     #[serde(rename = "Stage")]
     Heartbeat(u32),
+    /// The probe's attempt to connect to the exchange has ended, whether or not it has succeeded.
+    TriedToConnect,
     Piece(String),
     /// The pieces so far make up a report, which replaces any report with a lower number.
     EndOfReport(usize),

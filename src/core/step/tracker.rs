@@ -1,6 +1,6 @@
 //! What the launcher has heard from the probes, and which node it blames if they do not finish.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
@@ -48,6 +48,8 @@ pub struct ProbeTracker {
     /// The nodes on which the job's memory limit has left no room for the check.
     without_room: BTreeMap<String, String>,
     a_probe_lacks_pmix: bool,
+    /// The nodes whose probes have tried to connect to the exchange, or have ended without trying.
+    past_connecting: BTreeSet<String>,
     links: LinksByNode,
     needs: BTreeMap<String, NodeNeeds>,
 }
@@ -67,6 +69,7 @@ impl ProbeTracker {
         self.a_probe_lacks_pmix |= matches!(message, ProbeMessage::LacksPmix(_));
         match message {
             ProbeMessage::Heartbeat(number) => probe.heartbeat = probe.heartbeat.max(number),
+            ProbeMessage::TriedToConnect => _ = self.past_connecting.insert(node),
             ProbeMessage::Piece(piece) => probe.pieces.push_str(&piece),
             ProbeMessage::EndOfReport(number) => {
                 let joined = mem::take(&mut probe.pieces);
@@ -101,6 +104,7 @@ impl ProbeTracker {
             ProbeMessage::GaveUp(why) | ProbeMessage::LacksPmix(why) => {
                 self.first_loss
                     .get_or_insert_with(|| Finding::unchecked(Code::CheckUnfinished, why).on_node(&node));
+                self.past_connecting.insert(node);
             }
             ProbeMessage::Done(times) => probe.done = Some((now, times)),
         }
@@ -120,6 +124,7 @@ impl ProbeTracker {
             let message = format!("the check died on this node{how}");
             self.first_loss
                 .get_or_insert_with(|| Finding::unchecked(Code::NodeSilent, message).on_node(node));
+            self.past_connecting.insert(node.into());
         }
         if self.srun_errors.len() < MAX_ERROR_LINES && !line.trim().is_empty() {
             self.srun_errors.push(line.into());
@@ -171,6 +176,10 @@ impl ProbeTracker {
 
     pub fn have_all_started(&self, nodes: usize) -> bool {
         self.probes.len() >= nodes
+    }
+
+    pub fn are_all_past_connecting(&self, nodes: usize) -> bool {
+        self.past_connecting.len() >= nodes
     }
 
     pub fn is_complete(&self, nodes: usize) -> bool {

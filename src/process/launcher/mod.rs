@@ -120,7 +120,10 @@ impl Driver<'_> {
                 reply.send(self.start(|steps| steps.note(&placement, &note)))
             }
             LauncherAction::NextProbeEvent { deadline, reply } => {
-                reply.send(self.next_event(self.start + deadline))
+                reply.send(self.next_event(deadline, || self.interrupted.load(Ordering::Relaxed)))
+            }
+            LauncherAction::NextProbeEventDespiteSignals { deadline, reply } => {
+                reply.send(self.next_event(deadline, || false))
             }
             LauncherAction::TellProbes(message) => {
                 self.with_probes(|probes| probes.tell(&message.to_string()))
@@ -193,14 +196,14 @@ impl Driver<'_> {
         }
     }
 
-    fn next_event(&self, deadline: Instant) -> ProbeStepEvent {
+    fn next_event(&self, deadline: Duration, is_interrupted: impl Fn() -> bool) -> ProbeStepEvent {
         let Some(probes) = &self.probes else { return ProbeStepEvent::Ended };
-        while !self.interrupted.load(Ordering::Relaxed) {
+        while !is_interrupted() {
             match probes.next_line(SIGNAL_POLL_INTERVAL) {
                 Ok(Line::Output(line)) => return ProbeStepEvent::Output(line),
                 Ok(Line::Error(line)) => return ProbeStepEvent::Error(line),
                 Err(RecvTimeoutError::Disconnected) => return ProbeStepEvent::Ended,
-                Err(RecvTimeoutError::Timeout) if Instant::now() >= deadline => {
+                Err(RecvTimeoutError::Timeout) if self.start.elapsed() >= deadline => {
                     return ProbeStepEvent::TimedOut;
                 }
                 Err(RecvTimeoutError::Timeout) => {}

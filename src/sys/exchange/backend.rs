@@ -2,7 +2,14 @@
 
 use anyhow::Result;
 
+/// What to call when the attempt to connect has ended, whether or not it has succeeded.
+pub(super) type AfterAttempt = Box<dyn FnOnce() + Send>;
+
 pub(super) trait Backend {
+    /// Only PMIx has a connection to make. The others inherit theirs, or need none.
+    fn start_connecting(&mut self, after_attempt: AfterAttempt) {
+        after_attempt();
+    }
     /// Waits for the connection, and gives this task's rank.
     fn rank(&mut self) -> Result<usize>;
     /// `key` is new each time. The results are in rank order.

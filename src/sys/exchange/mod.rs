@@ -25,9 +25,9 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// Starts to connect to whatever launched this task, and does not wait. `heartbeat` is raised on entering and on
-    /// leaving each all-gather.
-    pub fn join(deadline: Instant, heartbeat: Arc<AtomicU32>) -> Result<Self> {
+    /// Chooses the exchange by what launched this task. `heartbeat` is raised on entering and on leaving each
+    /// all-gather.
+    pub fn new(deadline: Instant, heartbeat: Arc<AtomicU32>) -> Result<Self> {
         let is_several = |name| env::var(name).is_ok_and(|size| size != "1");
         let backend: Box<dyn Backend> = if env::var_os("PMIX_NAMESPACE").is_some() {
             Box::new(pmix::Pmix::start(deadline)?)
@@ -41,6 +41,12 @@ impl Communicator {
             Box::new(Alone)
         };
         Ok(Self { backend, rank: 0, all_gathers: 0, heartbeat })
+    }
+
+    /// Does not wait. `after_attempt` is called whether or not the connection is made.
+    pub fn start_connecting(&mut self, after_attempt: impl FnOnce() + Send + 'static) {
+        tracing::debug!("connecting to the exchange");
+        self.backend.start_connecting(Box::new(after_attempt));
     }
 
     /// The rank is 0 until the first all-gather has connected.

@@ -13,7 +13,7 @@ use fabric_check_contract::budget::Budget;
 use fabric_check_core::step::messages::PmixUnusable;
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
-use super::backend::Backend;
+use super::backend::{AfterAttempt, Backend};
 use crate::sys::os::clock::time_left;
 use crate::sys::os::library::{self, function_table};
 
@@ -37,6 +37,8 @@ const TIMED_OUT: &str = "not every task joined the exchange in time";
 pub struct Pmix {
     deadline: Instant,
     rank: Option<usize>,
+    /// The thread loads the library, and then waits for this before it connects.
+    go_ahead: Option<Sender<AfterAttempt>>,
     /// The thread sends this task's rank once it has connected.
     connected: Receiver<Result<usize>>,
     /// Closing this channel makes the thread finalize and end.
@@ -57,11 +59,16 @@ fn may_fetch_on_demand() -> bool {
 
 impl Pmix {
     pub fn start(deadline: Instant) -> Result<Self> {
+        let (go_ahead, go_ahead_receiver) = channel::<AfterAttempt>();
         let (rank_sender, connected) = channel();
         let (requests, request_receiver) = channel();
         let (result_sender, results) = channel();
         thread::Builder::new().name("pmix".into()).spawn(move || {
-            match Client::connect().context(PmixUnusable) {
+            let api = load();
+            let Ok(after_attempt) = go_ahead_receiver.recv() else { return };
+            let client = api.and_then(Client::connect).context(PmixUnusable);
+            after_attempt();
+            match client {
                 Err(error) => drop(rank_sender.send(Err(error))),
                 Ok(client) => {
                     let _ = rank_sender.send(Ok(client.me.rank as usize));
@@ -77,11 +84,24 @@ impl Pmix {
                 }
             }
         })?;
-        Ok(Self { deadline, rank: None, connected, requests: Some(requests), results })
+        Ok(Self {
+            deadline,
+            rank: None,
+            go_ahead: Some(go_ahead),
+            connected,
+            requests: Some(requests),
+            results,
+        })
     }
 }
 
 impl Backend for Pmix {
+    fn start_connecting(&mut self, after_attempt: AfterAttempt) {
+        if let Some(go_ahead) = self.go_ahead.take() {
+            let _ = go_ahead.send(after_attempt);
+        }
+    }
+
     fn rank(&mut self) -> Result<usize> {
         let wait =
             || self.connected.recv_timeout(time_left(self.deadline)).context("PMIx_Init did not return")?;
@@ -101,7 +121,7 @@ impl Backend for Pmix {
 impl Drop for Pmix {
     /// Slurm kills a step whose client exits without finalizing, so this waits for the thread to end.
     fn drop(&mut self) {
-        self.requests = None;
+        (self.go_ahead, self.requests) = (None, None);
         let last_fence = if may_fetch_on_demand() { time_left(self.deadline) } else { Duration::ZERO };
         let deadline = Instant::now() + last_fence + Budget::PMIX_FINALIZE_TIMEOUT;
         while self.results.recv_timeout(time_left(deadline)).is_ok() {}
@@ -176,8 +196,7 @@ pub fn try_to_load_pmix() -> Result<()> {
 }
 
 impl Client {
-    fn connect() -> Result<Self> {
-        let api = load()?;
+    fn connect(api: Api) -> Result<Self> {
         // SAFETY: all zeros is a valid, empty process name.
         let mut me = unsafe { mem::zeroed() };
         // SAFETY: `me` is writable, and no attributes are passed.

@@ -58,6 +58,11 @@ pub enum LauncherAction {
         deadline: Duration,
         reply: Reply<ProbeStepEvent>,
     },
+    /// Does as [`Self::NextProbeEvent`], but waits even if a signal has asked the launcher to stop.
+    NextProbeEventDespiteSignals {
+        deadline: Duration,
+        reply: Reply<ProbeStepEvent>,
+    },
     TellProbes(LauncherMessage),
     CloseProbeInput,
     /// Tells the probes' step to end, and wipes the progress line.

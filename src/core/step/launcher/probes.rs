@@ -21,6 +21,8 @@ use crate::wording::{host_list, printable};
 /// One run of the probes' step.
 struct Attempt {
     tracker: ProbeTracker,
+    /// Whether the launcher has told the probes to begin.
+    has_begun: bool,
     /// When the launcher stopped waiting, if the step was still running at its deadline.
     timed_out_at: Option<Duration>,
 }
@@ -92,6 +94,9 @@ async fn run_step(launcher: &Launcher, config: &Config, pmi: Pmi) -> Result<Atte
     };
     io.request(|reply| LauncherAction::StartProbes(request, reply)).await?;
     let mut attempt = follow_step(launcher).await;
+    if attempt.has_begun {
+        let_probes_connect(launcher, &mut attempt.tracker).await;
+    }
     io.perform(LauncherAction::StopProbes).await;
     let deadline = settings.budget.cause_of_death_deadline(io.now());
     while attempt.tracker.awaits_cause_of_death() && io.now() < deadline {
@@ -112,7 +117,7 @@ async fn follow_step(launcher: &Launcher) -> Attempt {
     let mut annotations_allowed = 0;
     while !tracker.has_lost_a_probe() {
         if io.now() >= deadline {
-            return Attempt { tracker, timed_out_at: Some(io.now()) };
+            return Attempt { tracker, has_begun, timed_out_at: Some(io.now()) };
         }
         if !has_begun && tracker.have_all_started(launcher.node_count()) {
             has_begun = true;
@@ -140,11 +145,25 @@ async fn follow_step(launcher: &Launcher) -> Attempt {
                 tracing::debug!("from the probes' step: {}", printable(&line));
                 tracker.read_error(&line);
             }
-            ProbeStepEvent::TimedOut => return Attempt { tracker, timed_out_at: Some(io.now()) },
+            ProbeStepEvent::TimedOut => return Attempt { tracker, has_begun, timed_out_at: Some(io.now()) },
             ProbeStepEvent::Ended | ProbeStepEvent::Interrupted => break,
         }
     }
-    Attempt { tracker, timed_out_at: None }
+    Attempt { tracker, has_begun, timed_out_at: None }
+}
+
+/// A client that is killed while it connects makes the server of PMIx 4.2 and 5.0.7 free an object twice. That server
+/// is part of slurmstepd, which then never exits.
+async fn let_probes_connect(launcher: &Launcher, tracker: &mut ProbeTracker) {
+    let io = &launcher.io;
+    let deadline = launcher.settings.budget.connection_deadline(io.now());
+    while !tracker.are_all_past_connecting(launcher.node_count()) && io.now() < deadline {
+        match io.request(|reply| LauncherAction::NextProbeEventDespiteSignals { deadline, reply }).await {
+            ProbeStepEvent::Output(line) => _ = tracker.read_output(&line, io.now()),
+            ProbeStepEvent::Error(line) => tracker.read_error(&line),
+            ProbeStepEvent::Ended | ProbeStepEvent::TimedOut | ProbeStepEvent::Interrupted => break,
+        }
+    }
 }
 
 async fn explain_if_unfinished(launcher: &Launcher, attempt: &Attempt) -> Vec<Finding> {
@@ -161,5 +180,99 @@ async fn explain_if_unfinished(launcher: &Launcher, attempt: &Attempt) -> Vec<Fi
         vec![Finding::unchecked(Code::Interrupted, "the job was cancelled")]
     } else {
         vec![attempt.tracker.explain_early_end()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabric_check_contract::budget::{Budget, DEFAULT_TIMEOUT};
+    use fabric_check_contract::handoff::{LaterChange, Origin, Subject};
+
+    use super::*;
+    use crate::machine::{Machine, Next};
+    use crate::step::job::StepComponent;
+    use crate::step::launcher::LauncherSettings;
+    use crate::step::messages::ProbeMessage::{self, GaveUp, Heartbeat, LacksPmix, NoRoom, TriedToConnect};
+
+    fn says(node: &str, message: ProbeMessage) -> ProbeStepEvent {
+        ProbeStepEvent::Output(message.line(node))
+    }
+
+    /// Runs a step of two nodes. Gives the number of events that were still to come when it was stopped, and the time.
+    fn stop_of(events: impl IntoIterator<Item = ProbeStepEvent>) -> (usize, Duration) {
+        let settings = LauncherSettings {
+            job: 1,
+            step: Some(0),
+            subject: Subject::Step,
+            request: Default::default(),
+            origin: Origin::Flag,
+            budget: Budget::new(DEFAULT_TIMEOUT),
+            prolog: None,
+            tree_width: None,
+            application: Default::default(),
+            later_change: LaterChange::Nothing,
+            variables: Vec::new(),
+        };
+        let mut machine = Machine::new(|io| async move {
+            let mut launcher = Launcher::new(io, settings);
+            launcher.components = vec![StepComponent { nodes: 2, ..StepComponent::default() }];
+            run_step(&launcher, &Config::default(), Pmi::Pmix).await.is_ok()
+        });
+        let (mut events, mut now) = (Vec::from_iter(events).into_iter(), Duration::ZERO);
+        let mut is_interrupted = false;
+        while let Next::Perform(action) = machine.resume(now) {
+            match action {
+                LauncherAction::StartProbes(_, reply) => reply.send(Ok(())),
+                LauncherAction::NextProbeEvent { reply, .. } if is_interrupted => {
+                    reply.send(ProbeStepEvent::Interrupted)
+                }
+                LauncherAction::NextProbeEvent { deadline, reply }
+                | LauncherAction::NextProbeEventDespiteSignals { deadline, reply } => {
+                    let event = events.next().unwrap_or_else(|| {
+                        now = deadline;
+                        ProbeStepEvent::TimedOut
+                    });
+                    is_interrupted |= matches!(event, ProbeStepEvent::Interrupted);
+                    reply.send(event);
+                }
+                LauncherAction::StopProbes => return (events.len(), now),
+                _ => {}
+            }
+        }
+        panic!("the step was never stopped");
+    }
+
+    fn after_both_have_started(events: impl IntoIterator<Item = ProbeStepEvent>) -> (usize, Duration) {
+        stop_of([says("n1", Heartbeat(0)), says("n2", Heartbeat(0))].into_iter().chain(events))
+    }
+
+    #[test]
+    fn a_step_is_stopped_as_soon_as_no_probe_is_connecting() {
+        let tried = || says("n1", TriedToConnect);
+        let causes = [
+            vec![says("n1", GaveUp("why".into()))],
+            vec![ProbeStepEvent::Error("srun: error: n1: task 0: Killed".into())],
+            vec![tried(), says("n1", LacksPmix("why".into()))],
+            vec![says("n1", NoRoom("why".into())), tried()],
+            vec![ProbeStepEvent::Interrupted, tried()],
+        ];
+        for (index, cause) in causes.into_iter().enumerate() {
+            let of_n2 = [Heartbeat(0), TriedToConnect, Heartbeat(0)].map(|message| says("n2", message));
+            let stop = after_both_have_started(cause.into_iter().chain(of_n2));
+            assert_eq!(stop, (1, Duration::ZERO), "cause {index}");
+        }
+    }
+
+    #[test]
+    fn a_step_that_has_not_begun_is_stopped_at_once() {
+        for cause in [says("n2", NoRoom("why".into())), ProbeStepEvent::Interrupted] {
+            assert_eq!(stop_of([says("n1", Heartbeat(0)), cause]), (0, Duration::ZERO));
+        }
+    }
+
+    #[test]
+    fn a_probe_that_never_connects_delays_the_stop_only_briefly_and_never_past_the_deadline() {
+        assert_eq!(after_both_have_started([ProbeStepEvent::Interrupted]).1, Duration::from_secs(2));
+        assert_eq!(after_both_have_started([]).1, Budget::new(DEFAULT_TIMEOUT).probes_deadline());
     }
 }

@@ -37,6 +37,8 @@ pub enum ProbeAction {
         reply: Reply<Input>,
     },
     Tell(ProbeMessage),
+    /// Starts to connect, and does not wait. The launcher gets [`ProbeMessage::TriedToConnect`] afterwards.
+    ConnectToExchange,
 
     Sleep(Duration),
 
@@ -153,7 +155,7 @@ impl ProbeAction {
             Self::AllGather { topic: Topic::Wardens | Topic::Locations, .. }
             | Self::ReadTopology { .. }
             | Self::ReadCables(_) => Phase::Confirm,
-            Self::AllGather { .. } | Self::AwaitStart { .. } => Phase::Exchange,
+            Self::AllGather { .. } | Self::AwaitStart { .. } | Self::ConnectToExchange => Phase::Exchange,
             Self::FinishInspection(_) | Self::Tcp(TcpAction::Collect { .. }) => Phase::Inspect,
             Self::Tcp(TcpAction::Listen | TcpAction::ReadListeners(_)) => Phase::Open,
             Self::Tcp(TcpAction::Connect(_)) => Phase::Connect,

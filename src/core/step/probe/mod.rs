@@ -75,8 +75,10 @@ pub fn standalone_machine(settings: ProbeSettings) -> ProbeMachine<Report> {
     })
 }
 
-/// Slurm 22.05's fence hangs if data reaches a node that is still starting its task, so the probes wait for the
-/// launcher to say that all have started. In a heterogeneous step, some only see the end of their input.
+/// The probes connect to PMIx only when the launcher says that all have started. Until then the step may be killed
+/// for one node's sake, and Slurm 22.05's fence hangs if data reaches a node that is still starting its task.
+///
+/// In a heterogeneous step, some probes only see the end of their input.
 async fn wait_for_launcher(io: &Io<ProbeAction>, settings: &mut ProbeSettings) -> Result<()> {
     let deadline = settings.budget.deadline();
     match io.request(|reply| ProbeAction::AwaitStart { deadline, reply }).await {

@@ -66,6 +66,7 @@ impl Probe {
     /// Opens this node's ports and GPUs, and learns those of every other node.
     pub async fn introduce(io: Io<ProbeAction>, settings: ProbeSettings) -> Result<Self> {
         let ProbeSettings { config, budget, .. } = &settings;
+        io.perform(ProbeAction::ConnectToExchange).await;
         let LocalNode { job, facts, findings, location, boot_id } = io.request(ProbeAction::ReadNode).await;
         let speaks_for_node = facts.is_some();
         // `recheck` has no job, and runs as root.
