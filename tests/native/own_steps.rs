@@ -216,6 +216,38 @@ fn a_task_prolog_cannot_give_a_withdrawn_rail_back_unnoticed() {
     }
 }
 
+/// `proctrack/linuxproc` spares a task that has not yet started its program, so the prolog holds n3's probe there
+/// until n1's has been killed. n2 then dies only once both have come that far.
+#[test]
+fn a_probe_that_slurms_kill_has_missed_ends_before_the_application_starts() {
+    let cluster = three_nodes();
+    let prolog = "#!/bin/bash
+        [[ $SLURM_STEP_ID == 1 ]] || exit 0
+        case $HOSTNAME in
+        n1) echo $SLURM_TASK_PID >/tmp/layer/task ;;
+        n2) until [[ -e /tmp/layer/die ]]; do sleep 0.1; done; kill -KILL $SLURM_TASK_PID ;;
+        n3) kill -STOP $SLURM_TASK_PID; echo $SLURM_TASK_PID >/tmp/layer/task ;;
+        esac";
+    install_script(&cluster, "/etc/slurm/task-prolog", prolog);
+    // srun repeats its kill only after KillWait.
+    cluster.configure_slurm("TaskProlog=/etc/slurm/task-prolog\nKillWait=600");
+    let wait_until = |test: &str| format!("until {test}; do ((SECONDS < 120)); sleep 0.1; done");
+    let task = "$(</tmp/layer/task)";
+    let count_probes = "pgrep --count --full '^[^ ]*fabric-check probe '";
+
+    let srun = cluster.start(&format!("srun -N3 --fabric-check bash -c \"{count_probes}; true\""));
+    cluster.root("n1", &wait_until(count_probes));
+    cluster.root("n3", &wait_until(&format!("pgrep --runstates Z --parent {task}")));
+    cluster.turn_on("n2", "die");
+    cluster.root("n1", &wait_until(&format!("[ ! -e /proc/{task} ]")));
+    // The sleep gives the kill time to reach n3 too.
+    cluster.root("n3", &format!("sleep 1; kill -CONT {task}"));
+
+    let output = srun.finish();
+    assert_eq!(output.says("n2: the check died on this node").sorted_lines(), ["0"; 3]);
+    cluster.assert_nothing_left();
+}
+
 #[test]
 fn a_probe_that_cannot_run_over_pmix_is_started_again_with_pmi2() {
     let cluster = three_nodes();

@@ -13,6 +13,8 @@ use nix::unistd::Pid;
 use super::command::{self, Line};
 use crate::sys::os::process;
 
+const REPEAT_KILL_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct ProbeStep {
     srun: Child,
     lines: Receiver<Line>,
@@ -46,14 +48,26 @@ impl ProbeStep {
 
     /// On SIGTERM, srun kills the step's tasks and waits for them.
     pub fn stop(&mut self) {
-        if let (Ok(None), Ok(pid)) = (self.srun.try_wait(), self.srun.id().try_into()) {
-            let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
-        }
+        self.signal(Signal::SIGTERM);
     }
 
+    /// Waits for a step that has been stopped. Slurm's kill can miss a task that is just starting, and srun repeats it
+    /// only after `KillWait`. It does pass on every SIGUSR1, which ends a probe too.
+    ///
     /// After the deadline srun is left to finish by itself, since killing it would only strand the step.
     pub fn wait(&mut self, deadline: Instant) {
-        let status = process::wait_until(&mut self.srun, deadline);
+        let status = loop {
+            match process::wait_until(&mut self.srun, deadline.min(Instant::now() + REPEAT_KILL_INTERVAL)) {
+                None if Instant::now() < deadline => self.signal(Signal::SIGUSR1),
+                status => break status,
+            }
+        };
         tracing::debug!("the probes' step has ended: {status:?}");
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        if let (Ok(None), Ok(pid)) = (self.srun.try_wait(), self.srun.id().try_into()) {
+            let _ = kill(Pid::from_raw(pid), signal);
+        }
     }
 }
