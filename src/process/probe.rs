@@ -52,9 +52,12 @@ pub fn main(Arguments { task: arguments, full, degrade }: &Arguments) -> Verdict
     let mut communicator = None;
     let mut check = || {
         look::watch_room(&node)?;
-        let communicator =
-            communicator.insert(Communicator::new(start + arguments.timeout, start_heartbeat(&node)?)?);
         let config = fabric_check_contract::load(arguments.config.as_deref())?.for_node(&node);
+        let heartbeat = Arc::default();
+        let communicator =
+            communicator.insert(Communicator::new(start + arguments.timeout, Arc::clone(&heartbeat))?);
+        // The launcher takes a node's first line as a sign that it can take part, so what may fail comes before it.
+        start_heartbeat(&node, heartbeat)?;
         look::tell_links(&node, &config);
         stopwatch.add(Phase::Discover, start.elapsed());
         let settings = ProbeSettings {
@@ -89,9 +92,7 @@ pub fn run_standalone(start: Instant, settings: ProbeSettings, communicator: &mu
 }
 
 /// A thread of its own sends the heartbeat, so that it goes on while the probe waits.
-fn start_heartbeat(node: &str) -> Result<Arc<AtomicU32>> {
-    let heartbeat = Arc::new(AtomicU32::new(0));
-    let latest = heartbeat.clone();
+fn start_heartbeat(node: &str, latest: Arc<AtomicU32>) -> Result<()> {
     let node = node.to_owned();
     thread::Builder::new().spawn(move || {
         loop {
@@ -99,7 +100,7 @@ fn start_heartbeat(node: &str) -> Result<Arc<AtomicU32>> {
             thread::sleep(HEARTBEAT_INTERVAL);
         }
     })?;
-    Ok(heartbeat)
+    Ok(())
 }
 
 struct Driver<'a> {

@@ -269,3 +269,21 @@ fn no_check_fetches_the_node_table() {
     cluster.user(&command).exits(0).says("reusing");
     assert_eq!(fetches(), before);
 }
+
+/// Slurm's PMIx server outlives a step that is killed as its first fence begins, by half a minute or more.
+#[test]
+fn over_pmix_no_probe_connects_if_one_node_cannot_take_part() {
+    let cluster = three_nodes();
+    let connections = |log: &Output| log.stderr.matches("connecting to the exchange").count();
+    let check = "FABRIC_CHECK_LOG=debug srun -N3 --fabric-check true";
+
+    // Only the second step's probes connect, over PMI-2.
+    cluster.root("n2", "chmod 600 /usr/lib/*/libpmix.so.2");
+    let output = cluster.user(check);
+    assert_eq!(connections(output.exits(0).says(PASS)), 3, "{output:#?}");
+
+    cluster.root("n2", &format!("echo 'rails = [' >{CONFIG}"));
+    let output = cluster.user(check);
+    assert_eq!(connections(output.exits(0).says("inconclusive").says(CONFIG)), 0, "{output:#?}");
+    cluster.assert_nothing_left();
+}

@@ -30,7 +30,7 @@ impl Communicator {
     pub fn new(deadline: Instant, heartbeat: Arc<AtomicU32>) -> Result<Self> {
         let is_several = |name| env::var(name).is_ok_and(|size| size != "1");
         let backend: Box<dyn Backend> = if env::var_os("PMIX_NAMESPACE").is_some() {
-            Box::new(pmix::Pmix::start(deadline)?)
+            Box::new(pmix::Pmix::new(deadline)?)
         } else if let Some(socket) = inherited_socket("PMI_FD") {
             Box::new(pmi2::Pmi2::new(socket, deadline))
         } else if is_several("SLURM_STEP_NUM_TASKS") && !is_interactive_step()

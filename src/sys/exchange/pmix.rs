@@ -14,7 +14,7 @@ use fabric_check_core::step::messages::PmixUnusable;
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
 use super::backend::{AfterAttempt, Backend};
-use crate::sys::os::clock::time_left;
+use crate::sys::os::clock::{time_left, with_timeout};
 use crate::sys::os::library::{self, function_table};
 
 #[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction)]
@@ -37,7 +37,7 @@ const TIMED_OUT: &str = "not every task joined the exchange in time";
 pub struct Pmix {
     deadline: Instant,
     rank: Option<usize>,
-    /// The thread loads the library, and then waits for this before it connects.
+    /// The thread waits for this before it connects.
     go_ahead: Option<Sender<AfterAttempt>>,
     /// The thread sends this task's rank once it has connected.
     connected: Receiver<Result<usize>>,
@@ -58,15 +58,16 @@ fn may_fetch_on_demand() -> bool {
 }
 
 impl Pmix {
-    pub fn start(deadline: Instant) -> Result<Self> {
+    pub fn new(deadline: Instant) -> Result<Self> {
+        let api = with_timeout(time_left(deadline), load).context("libpmix did not load in time")?;
+        let api = api.context(PmixUnusable)?;
         let (go_ahead, go_ahead_receiver) = channel::<AfterAttempt>();
         let (rank_sender, connected) = channel();
         let (requests, request_receiver) = channel();
         let (result_sender, results) = channel();
         thread::Builder::new().name("pmix".into()).spawn(move || {
-            let api = load();
             let Ok(after_attempt) = go_ahead_receiver.recv() else { return };
-            let client = api.and_then(Client::connect).context(PmixUnusable);
+            let client = Client::connect(api).context(PmixUnusable);
             after_attempt();
             match client {
                 Err(error) => drop(rank_sender.send(Err(error))),
