@@ -11,11 +11,13 @@ use std::{env, mem, ptr, slice, thread};
 use anyhow::{Context, Result, ensure};
 use fabric_check_contract::budget::Budget;
 use fabric_check_core::step::messages::PmixUnusable;
+use nix::sys::signal::Signal;
 
 use self::sys::{pmix_info_t, pmix_op_cbfunc_t, pmix_proc_t, pmix_scope_t, pmix_status_t, pmix_value_t};
 use super::backend::{AfterAttempt, Backend};
 use crate::sys::os::clock::{time_left, with_timeout};
 use crate::sys::os::library::{self, function_table};
+use crate::sys::os::signals;
 
 #[allow(warnings, clippy::all, clippy::pedantic, clippy::restriction)]
 mod sys {
@@ -67,7 +69,8 @@ impl Pmix {
         let (result_sender, results) = channel();
         thread::Builder::new().name("pmix".into()).spawn(move || {
             let Ok(after_attempt) = go_ahead_receiver.recv() else { return };
-            let client = Client::connect(api).context(PmixUnusable);
+            // Slurm ends a job with SIGTERM, and a client that dies while it connects can hang slurmstepd for good.
+            let client = signals::defer(Signal::SIGTERM, || Client::connect(api)).context(PmixUnusable);
             after_attempt();
             match client {
                 Err(error) => drop(rank_sender.send(Err(error))),

@@ -11,4 +11,5 @@ pub mod log;
 pub mod memlock;
 pub mod memory;
 pub mod process;
+pub mod signals;
 pub mod stopwatch;

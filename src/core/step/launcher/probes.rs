@@ -152,8 +152,8 @@ async fn follow_step(launcher: &Launcher) -> Attempt {
     Attempt { tracker, has_begun, timed_out_at: None }
 }
 
-/// A client that is killed while it connects makes the server of PMIx 4.2 and 5.0.7 free an object twice. That server
-/// is part of slurmstepd, which then never exits.
+/// A client that is killed while it connects makes PMIx's server free an object twice, up to release 5.0.7. That
+/// server is part of slurmstepd, which then never exits.
 async fn let_probes_connect(launcher: &Launcher, tracker: &mut ProbeTracker) {
     let io = &launcher.io;
     let deadline = launcher.settings.budget.connection_deadline(io.now());
