@@ -112,9 +112,11 @@ impl Budget {
         self.end.min(now + self.scaled(Self::NOTE_TIMEOUT + Duration::from_secs(1)))
     }
 
-    /// Before the probes' step is stopped, they get this long to finish connecting to PMIx, which takes a moment.
+    /// Before the probes' step is stopped, they get this long to finish connecting to PMIx, which takes a moment. It may
+    /// use a third of the time that is kept for ending the step.
     pub fn connection_deadline(self, now: Duration) -> Duration {
-        self.probes_deadline().min(now + self.scaled(Duration::from_secs(2)))
+        let latest = self.probes_deadline() + self.left(self.probes_deadline()) / 3;
+        latest.min(now + self.scaled(Duration::from_secs(2)))
     }
 
     /// Slurm says why a probe has died only as its step ends, which normally takes a moment.

@@ -14,6 +14,7 @@ use crate::model::finding::{Code, Finding, Owner, Severity};
 use crate::model::phases::{self, Phase, PhaseReport, PhaseTimes, microseconds};
 use crate::report::Report;
 use crate::report::inspection::{self, NodeInspection};
+use crate::wording::printable;
 
 /// The first lines of srun's standard error name the cause, and a large step can print thousands more.
 const MAX_ERROR_LINES: usize = 32;
@@ -113,6 +114,7 @@ impl ProbeTracker {
 
     /// Takes a line of the standard error of the probes' srun.
     pub fn read_error(&mut self, line: &str) {
+        tracing::debug!("from the check's step: {}", printable(line));
         // Slurm says this of a probe that has finished too, if the kernel killed one of its children.
         if let Some(node) = lost_node(line).filter(|_| ran_out_of_memory(line)) {
             let why = "the job reached its memory limit, so the kernel killed the check";

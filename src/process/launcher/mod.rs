@@ -120,10 +120,10 @@ impl Driver<'_> {
                 reply.send(self.start(|steps| steps.note(&placement, &note)))
             }
             LauncherAction::NextProbeEvent { deadline, reply } => {
-                reply.send(self.next_event(deadline, || self.interrupted.load(Ordering::Relaxed)))
+                reply.send(self.next_event(deadline, &Arc::clone(&self.interrupted)))
             }
             LauncherAction::NextProbeEventDespiteSignals { deadline, reply } => {
-                reply.send(self.next_event(deadline, || false))
+                reply.send(self.next_event(deadline, &AtomicBool::new(false)))
             }
             LauncherAction::TellProbes(message) => {
                 self.with_probes(|probes| probes.tell(&message.to_string()))
@@ -196,9 +196,9 @@ impl Driver<'_> {
         }
     }
 
-    fn next_event(&self, deadline: Duration, is_interrupted: impl Fn() -> bool) -> ProbeStepEvent {
-        let Some(probes) = &self.probes else { return ProbeStepEvent::Ended };
-        while !is_interrupted() {
+    fn next_event(&mut self, deadline: Duration, interrupted: &AtomicBool) -> ProbeStepEvent {
+        let Some(probes) = &mut self.probes else { return ProbeStepEvent::Ended };
+        while !interrupted.load(Ordering::Relaxed) {
             match probes.next_line(SIGNAL_POLL_INTERVAL) {
                 Ok(Line::Output(line)) => return ProbeStepEvent::Output(line),
                 Ok(Line::Error(line)) => return ProbeStepEvent::Error(line),

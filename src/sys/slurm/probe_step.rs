@@ -13,11 +13,15 @@ use nix::unistd::Pid;
 use super::command::{self, Line};
 use crate::sys::os::process;
 
-const REPEAT_KILL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a kill may take. A probe that writes any later has survived it.
+const KILL_TIME: Duration = Duration::from_secs(1);
+/// How often a wait for srun's exit reads what the probes write.
+const READ_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct ProbeStep {
     srun: Child,
     lines: Receiver<Line>,
+    last_kill: Option<Instant>,
 }
 
 impl ProbeStep {
@@ -27,12 +31,18 @@ impl ProbeStep {
         srun.process_group(0).stdin(Stdio::piped());
         tracing::debug!("starting {srun:?}");
         let (srun, lines) = command::start(&mut srun, Signal::SIGTERM)?;
-        Ok(Self { srun, lines })
+        Ok(Self { srun, lines, last_kill: None })
     }
 
     /// Gives `Disconnected` once srun has closed its output.
-    pub fn next_line(&self, timeout: Duration) -> Result<Line, RecvTimeoutError> {
-        self.lines.recv_timeout(timeout)
+    pub fn next_line(&mut self, timeout: Duration) -> Result<Line, RecvTimeoutError> {
+        let line = self.lines.recv_timeout(timeout)?;
+        // Slurm's kill can miss a task that is just starting, and srun repeats it only after `KillWait`. It does pass on
+        // every SIGUSR1, which ends a probe too.
+        if matches!(line, Line::Output(_)) && self.last_kill.is_some_and(|at| at.elapsed() >= KILL_TIME) {
+            self.kill_tasks(Signal::SIGUSR1);
+        }
+        Ok(line)
     }
 
     /// Sends a line to every probe. An error is ignored, since srun's output shows why it has ended.
@@ -48,26 +58,26 @@ impl ProbeStep {
 
     /// On SIGTERM, srun kills the step's tasks and waits for them.
     pub fn stop(&mut self) {
-        self.signal(Signal::SIGTERM);
+        self.kill_tasks(Signal::SIGTERM);
     }
 
-    /// Waits for a step that has been stopped. Slurm's kill can miss a task that is just starting, and srun repeats it
-    /// only after `KillWait`. It does pass on every SIGUSR1, which ends a probe too.
-    ///
     /// After the deadline srun is left to finish by itself, since killing it would only strand the step.
     pub fn wait(&mut self, deadline: Instant) {
         let status = loop {
-            match process::wait_until(&mut self.srun, deadline.min(Instant::now() + REPEAT_KILL_INTERVAL)) {
-                None if Instant::now() < deadline => self.signal(Signal::SIGUSR1),
+            match process::wait_until(&mut self.srun, deadline.min(Instant::now() + READ_INTERVAL)) {
+                None if Instant::now() < deadline => {
+                    while self.next_line(Duration::ZERO).is_ok() && Instant::now() < deadline {}
+                }
                 status => break status,
             }
         };
         tracing::debug!("the probes' step has ended: {status:?}");
     }
 
-    fn signal(&mut self, signal: Signal) {
+    fn kill_tasks(&mut self, signal_to_srun: Signal) {
         if let (Ok(None), Ok(pid)) = (self.srun.try_wait(), self.srun.id().try_into()) {
-            let _ = kill(Pid::from_raw(pid), signal);
+            let _ = kill(Pid::from_raw(pid), signal_to_srun);
+            self.last_kill = Some(Instant::now());
         }
     }
 }

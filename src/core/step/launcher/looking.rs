@@ -6,7 +6,7 @@ use super::action::{LauncherAction, ProbeStepEvent};
 use super::state::Launcher;
 use crate::model::finding::{Code, Finding};
 use crate::step::tracker::ProbeTracker;
-use crate::wording::{host_list, printable};
+use crate::wording::host_list;
 
 /// Gives what the nodes have said. A node that does not answer in time is simply missing from that.
 pub(super) async fn look_at_nodes(launcher: &Launcher) -> ProbeTracker {
@@ -73,10 +73,7 @@ pub(super) async fn follow_to_its_end(launcher: &Launcher, deadline: Duration) -
     while io.now() < deadline {
         match io.request(|reply| LauncherAction::NextProbeEvent { deadline, reply }).await {
             ProbeStepEvent::Output(line) => _ = tracker.read_output(&line, io.now()),
-            ProbeStepEvent::Error(line) => {
-                tracing::debug!("from the check's step: {}", printable(&line));
-                tracker.read_error(&line);
-            }
+            ProbeStepEvent::Error(line) => tracker.read_error(&line),
             ProbeStepEvent::Ended | ProbeStepEvent::TimedOut | ProbeStepEvent::Interrupted => break,
         }
     }

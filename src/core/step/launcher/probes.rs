@@ -16,7 +16,7 @@ use crate::step::look::LinksByNode;
 use crate::step::messages::LauncherMessage;
 use crate::step::probe_step::{Placement, Pmi, fence};
 use crate::step::tracker::{Notice, ProbeTracker};
-use crate::wording::{host_list, printable};
+use crate::wording::host_list;
 
 /// One run of the probes' step.
 struct Attempt {
@@ -34,7 +34,7 @@ pub(super) async fn run_probes(launcher: &Launcher, config: &Config) -> Result<(
     let mut attempt = loop {
         let attempt = run_step(launcher, config, pmi).await?;
         let may_fall_back = pmi == Pmi::Pmix && config.exchange == ExchangeChoice::Auto;
-        if attempt.timed_out_at.is_some() {
+        if attempt.timed_out_at.is_some() || launcher.is_interrupted().await {
             break attempt;
         } else if may_fall_back && attempt.tracker.lacks_pmix(launcher.node_count()) {
             pmi = Pmi::Pmi2;
@@ -141,10 +141,7 @@ async fn follow_step(launcher: &Launcher) -> Attempt {
                 }
                 None => {}
             },
-            ProbeStepEvent::Error(line) => {
-                tracing::debug!("from the probes' step: {}", printable(&line));
-                tracker.read_error(&line);
-            }
+            ProbeStepEvent::Error(line) => tracker.read_error(&line),
             ProbeStepEvent::TimedOut => return Attempt { tracker, has_begun, timed_out_at: Some(io.now()) },
             ProbeStepEvent::Ended | ProbeStepEvent::Interrupted => break,
         }
@@ -271,8 +268,9 @@ mod tests {
     }
 
     #[test]
-    fn a_probe_that_never_connects_delays_the_stop_only_briefly_and_never_past_the_deadline() {
+    fn a_probe_that_never_connects_delays_the_stop_only_briefly() {
         assert_eq!(after_both_have_started([ProbeStepEvent::Interrupted]).1, Duration::from_secs(2));
-        assert_eq!(after_both_have_started([]).1, Budget::new(DEFAULT_TIMEOUT).probes_deadline());
+        // After the probes' own deadline, time must be left to end the step.
+        assert_eq!(after_both_have_started([]).1, DEFAULT_TIMEOUT - Duration::from_secs(2));
     }
 }
